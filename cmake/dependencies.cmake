@@ -1,0 +1,57 @@
+# Finds what scripts/setup.sh installs. Every target here is headers alone, so that Keel starts on
+# a machine with only the C and C++ runtimes.
+
+set(keel_venv ${PROJECT_SOURCE_DIR}/.deps/venv)
+file(GLOB keel_wheels ${keel_venv}/lib/python3*/site-packages)
+set(keel_toolkit /usr/local/cuda)
+if(DEFINED ENV{CUDA_HOME})
+  set(keel_toolkit $ENV{CUDA_HOME})
+endif()
+# The wheels come first: they are only installed when the system's toolkit will not do.
+set(keel_cuda_roots ${keel_wheels}/nvidia/cu13 ${keel_wheels}/nvidia/cudnn ${keel_toolkit})
+
+function(keel_require variable what)
+  if(NOT ${variable})
+    message(FATAL_ERROR "Cannot find ${what}. Run `make setup` to install it, or set ${variable}.")
+  endif()
+endfunction()
+
+# Defines keel::<name>, with the folder of each of HEADERS on its system include path.
+function(keel_header_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "HEADERS;ROOTS")
+  list(TRANSFORM arg_ROOTS APPEND /include)
+  add_library(keel::${name} INTERFACE IMPORTED GLOBAL)
+  foreach(header IN LISTS arg_HEADERS)
+    string(MAKE_C_IDENTIFIER KEEL_${header}_DIR variable)
+    string(TOUPPER ${variable} variable)
+    find_path(${variable} ${header} HINTS ${arg_ROOTS})
+    keel_require(${variable} ${header})
+    target_include_directories(keel::${name} SYSTEM INTERFACE ${${variable}})
+  endforeach()
+endfunction()
+
+keel_header_library(cli11 HEADERS CLI/CLI.hpp)
+keel_header_library(fmt HEADERS fmt/format.h)
+keel_header_library(highway HEADERS hwy/highway.h)
+keel_header_library(json HEADERS nlohmann/json.hpp)
+keel_header_library(protozero HEADERS protozero/pbf_reader.hpp)
+keel_header_library(cuda_headers
+  HEADERS cuda.h nvrtc.h cublasLt.h cudnn.h cudnn_frontend.h
+  ROOTS ${keel_cuda_roots} ${keel_wheels})
+
+# The last places to load CUDA's libraries from at run time. Building needs none of them.
+set(KEEL_CUDA_LIBRARY_DIRS "")
+foreach(library libnvrtc.so.13 libcublasLt.so.13 libcudart.so.13 libcudnn.so.9)
+  unset(keel_library)
+  find_library(keel_library ${library} HINTS ${keel_cuda_roots} PATH_SUFFIXES lib64 lib NO_CACHE)
+  if(keel_library)
+    cmake_path(GET keel_library PARENT_PATH keel_library_dir)
+    list(APPEND KEEL_CUDA_LIBRARY_DIRS ${keel_library_dir})
+  endif()
+endforeach()
+list(REMOVE_DUPLICATES KEEL_CUDA_LIBRARY_DIRS)
+
+if(KEEL_TESTS)
+  find_program(KEEL_PYTHON python PATHS ${keel_venv}/bin NO_DEFAULT_PATH)
+  keel_require(KEEL_PYTHON "the Python environment for the tests")
+endif()
