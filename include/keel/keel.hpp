@@ -1,0 +1,224 @@
+// Keel's C++20 API: ownership and exceptions over keel.h, whose contracts hold here too.
+//
+// Copies of a Tensor, Model or Engine share one object. Options and Session are move-only.
+#ifndef KEEL_KEEL_HPP
+#define KEEL_KEEL_HPP
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "keel/keel.h"
+
+namespace keel {
+
+using Shape = std::vector<std::int64_t>;
+
+class Error : public std::runtime_error {
+ public:
+  Error(keel_code code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  keel_code code() const noexcept { return code_; }
+
+ private:
+  keel_code code_;
+};
+
+// Not part of the API.
+namespace detail {
+
+struct Free {
+  void operator()(char* text) const { keel_string_free(text); }
+  void operator()(keel_status* status) const { keel_status_free(status); }
+  void operator()(keel_tensor* tensor) const { keel_tensor_free(tensor); }
+  void operator()(keel_options* options) const { keel_options_free(options); }
+  void operator()(keel_model* model) const { keel_model_free(model); }
+  void operator()(keel_engine* engine) const { keel_engine_free(engine); }
+  void operator()(keel_session* session) const { keel_session_free(session); }
+};
+
+template <class T>
+using Owned = std::unique_ptr<T, Free>;
+
+inline void check(keel_status* result) {
+  if (const Owned<keel_status> status{result})
+    throw Error(keel_status_code(result), keel_status_message(result));
+}
+
+// Calls a function that hands out a T through its last argument.
+template <class T, class Function, class... Arguments>
+Owned<T> take(Function function, Arguments... arguments) {
+  T* result = nullptr;
+  check(function(arguments..., &result));
+  return Owned<T>(result);
+}
+
+}  // namespace detail
+
+// Dense, row-major and in host memory.
+class Tensor {
+ public:
+  static Tensor zeros(keel_dtype dtype, const Shape& shape) {
+    return Tensor(detail::take<keel_tensor>(keel_tensor_create, dtype, shape.data(), shape.size()));
+  }
+  // `bytes` must outlive the tensor and its copies.
+  static Tensor borrow(keel_dtype dtype, const Shape& shape, std::span<std::byte> bytes) {
+    return Tensor(detail::take<keel_tensor>(keel_tensor_borrow, dtype, shape.data(), shape.size(),
+                                            bytes.data(), bytes.size()));
+  }
+  static Tensor load(const std::string& path) {
+    return Tensor(detail::take<keel_tensor>(keel_tensor_load, path.c_str()));
+  }
+
+  void save(const std::string& path) const { detail::check(keel_tensor_save(get(), path.c_str())); }
+  Tensor cast(keel_dtype dtype) const {
+    return Tensor(detail::take<keel_tensor>(keel_tensor_cast, get(), dtype));
+  }
+
+  std::string name() const { return keel_tensor_name(get()); }
+  keel_dtype dtype() const { return keel_tensor_dtype(get()); }
+  Shape shape() const {
+    const std::span extents(keel_tensor_shape(get()), keel_tensor_rank(get()));
+    return {extents.begin(), extents.end()};
+  }
+  // The memory as elements of T, which must be the C++ type of dtype(), or std::byte.
+  template <class T>
+  std::span<T> data() const {
+    return {static_cast<T*>(keel_tensor_data(get())), keel_tensor_bytes(get()) / sizeof(T)};
+  }
+
+ private:
+  friend class Session;
+  explicit Tensor(detail::Owned<keel_tensor> handle) : handle_(std::move(handle)) {}
+  const keel_tensor* get() const { return handle_.get(); }
+
+  std::shared_ptr<keel_tensor> handle_;
+};
+
+class Options {
+ public:
+  Options& set(const std::string& key, const std::string& value) {
+    detail::check(keel_options_set(handle_.get(), key.c_str(), value.c_str()));
+    return *this;
+  }
+
+ private:
+  friend class Engine;
+  detail::Owned<keel_options> handle_ = detail::take<keel_options>(keel_options_create);
+};
+
+inline std::string inspect(const std::string& path) {
+  return detail::take<char>(keel_inspect, path.c_str()).get();
+}
+
+class Model {
+ public:
+  struct Input {
+    std::string name;
+    keel_dtype dtype;
+    Shape shape;  // A dynamic dimension is -1.
+  };
+
+  explicit Model(const std::string& path)
+      : handle_(detail::take<keel_model>(keel_model_load, path.c_str())) {}
+
+  std::vector<Input> inputs() const {
+    const keel_model* model = handle_.get();
+    std::vector<Input> result(keel_model_input_count(model));
+    for (std::size_t i = 0; i < result.size(); ++i) {
+      const std::span extents(keel_model_input_shape(model, i), keel_model_input_rank(model, i));
+      result[i] = {keel_model_input_name(model, i), keel_model_input_dtype(model, i),
+                   Shape(extents.begin(), extents.end())};
+    }
+    return result;
+  }
+  std::vector<std::string> output_names() const {
+    std::vector<std::string> names(keel_model_output_count(handle_.get()));
+    for (std::size_t i = 0; i < names.size(); ++i)
+      names[i] = keel_model_output_name(handle_.get(), i);
+    return names;
+  }
+
+ private:
+  friend class Engine;
+  std::shared_ptr<keel_model> handle_;
+};
+
+class Engine {
+ public:
+  explicit Engine(const Model& model, const Options& options = {})
+      : handle_(detail::take<keel_engine>(keel_engine_create, model.handle_.get(),
+                                          options.handle_.get())),
+        output_count_(keel_model_output_count(model.handle_.get())) {}
+
+  std::string device() const { return keel_engine_device(handle_.get()); }
+  std::string plan(const std::vector<Shape>& input_shapes) const {
+    std::vector<const std::int64_t*> extents;
+    std::vector<std::size_t> ranks;
+    for (const Shape& shape : input_shapes) {
+      extents.push_back(shape.data());
+      ranks.push_back(shape.size());
+    }
+    const auto report = detail::take<char>(keel_engine_plan, handle_.get(), extents.data(),
+                                           ranks.data(), ranks.size());
+    return report.get();
+  }
+
+ private:
+  friend class Session;
+  std::shared_ptr<keel_engine> handle_;
+  std::size_t output_count_;
+};
+
+class Session {
+ public:
+  explicit Session(const Engine& engine)
+      : handle_(detail::take<keel_session>(keel_session_create, engine.handle_.get())),
+        output_count_(engine.output_count_) {}
+
+  // `names` says which input each tensor is; if it is empty, they are in the model's order.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs,
+                          const std::vector<std::string>& names = {}) {
+    if (!names.empty() && names.size() != inputs.size())
+      throw Error(KEEL_INVALID_INPUT, std::to_string(names.size()) + " names were given for " +
+                                          std::to_string(inputs.size()) + " inputs");
+    std::vector<const keel_tensor*> raw_inputs(inputs.size());
+    for (std::size_t i = 0; i < inputs.size(); ++i) raw_inputs[i] = inputs[i].get();
+    std::vector<const char*> raw_names(names.size());
+    for (std::size_t i = 0; i < names.size(); ++i) raw_names[i] = names[i].c_str();
+
+    // Nothing may throw between the run and the moment that every output has an owner.
+    std::vector<keel_tensor*> raw_outputs(output_count_);
+    std::vector<detail::Owned<keel_tensor>> owned(output_count_);
+    detail::check(keel_session_run(handle_.get(), names.empty() ? nullptr : raw_names.data(),
+                                   raw_inputs.data(), inputs.size(), raw_outputs.data(),
+                                   output_count_));
+    for (std::size_t i = 0; i < output_count_; ++i) owned[i].reset(raw_outputs[i]);
+
+    std::vector<Tensor> outputs;
+    outputs.reserve(output_count_);
+    for (auto& output : owned) outputs.push_back(Tensor(std::move(output)));
+    return outputs;
+  }
+
+  double time_ms() {
+    double milliseconds = 0;
+    detail::check(keel_session_time(handle_.get(), &milliseconds));
+    return milliseconds;
+  }
+  std::string profile() { return detail::take<char>(keel_session_profile, handle_.get()).get(); }
+  std::string statistics() const {
+    return detail::take<char>(keel_session_statistics, handle_.get()).get();
+  }
+
+ private:
+  detail::Owned<keel_session> handle_;
+  std::size_t output_count_;
+};
+
+}  // namespace keel
+
+#endif
