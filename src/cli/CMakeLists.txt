@@ -1,0 +1,10 @@
+add_executable(keel_cli
+  check.cpp commands.cpp compare.cpp inputs.cpp main.cpp report.cpp terminal.cpp)
+set_target_properties(keel_cli PROPERTIES OUTPUT_NAME keel)
+target_include_directories(keel_cli PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(keel_cli PRIVATE FMT_HEADER_ONLY)
+target_link_libraries(keel_cli PRIVATE keel_static keel::cli11 keel::fmt keel::json)
+install(TARGETS keel_cli)
+
+# Argument parsing and reports are cold, and their libraries take twice as long to optimise.
+set_source_files_properties(main.cpp report.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,0 +1,153 @@
+// `keel check`: folders in the ONNX backend-test layout.
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+#include <fstream>
+#include <map>
+
+#include "cli/commands.h"
+#include "cli/report.h"
+
+namespace keel::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<fs::path> model_in(const fs::path& folder) {
+  for (const char* name : {"model.onnx", "model.cfg"})
+    if (fs::exists(folder / name)) return folder / name;
+  return std::nullopt;
+}
+
+std::vector<fs::path> cases_in(const fs::path& folder) {
+  if (!fs::is_directory(folder)) throw Error(KEEL_IO, folder.string() + " is not a folder");
+  if (model_in(folder)) return {folder};
+  std::vector<fs::path> cases;
+  for (const fs::path& entry : fs::directory_iterator(folder))
+    if (fs::is_directory(entry) && model_in(entry)) cases.push_back(entry);
+  if (cases.empty())
+    throw Error(KEEL_IO, "neither " + folder.string() + " nor a folder in it has a model.onnx");
+  std::ranges::sort(cases);
+  return cases;
+}
+
+// The entries of `folder` that are named PREFIX<number>SUFFIX, by number.
+std::vector<std::string> numbered(const fs::path& folder, std::string_view prefix,
+                                  std::string_view suffix) {
+  std::multimap<size_t, std::string> found;
+  for (const fs::path& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.filename();
+    if (!name.starts_with(prefix)) continue;
+    size_t number = 0;
+    const auto [rest, error] =
+        std::from_chars(name.data() + prefix.size(), name.data() + name.size(), number);
+    if (error == std::errc() && rest == suffix) found.emplace(number, entry);
+  }
+  std::vector<std::string> paths;
+  paths.reserve(found.size());
+  for (const auto& [number, path] : found) paths.push_back(path);
+  return paths;
+}
+
+struct ExpectedError {
+  std::string code;
+  std::vector<std::string> phrases;
+};
+
+std::optional<ExpectedError> expected_error_in(const fs::path& folder) {
+  const fs::path path = folder / "expect_error.txt";
+  if (!fs::exists(path)) return std::nullopt;
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  ExpectedError expected;
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
+    line.erase(line.find_last_not_of(" \t\r") + 1);
+    if (expected.code.empty())
+      expected.code = line;
+    else
+      expected.phrases.push_back(line);
+  }
+  if (expected.code.empty()) throw Error(KEEL_IO, "cannot read a code from " + path.string());
+  return expected;
+}
+
+std::optional<std::string> compare_outputs(const std::vector<Tensor>& outputs,
+                                           const fs::path& data_set, const Tolerance& tolerance) {
+  const std::vector<std::string> files = numbered(data_set, "output_", ".pb");
+  if (files.size() != outputs.size())
+    return std::to_string(files.size()) + " output files, but the model has " +
+           std::to_string(outputs.size()) + " outputs";
+  for (size_t i = 0; i < files.size(); ++i)
+    if (const auto difference = find_difference(outputs[i], Tensor::load(files[i]), tolerance))
+      return "output \"" + outputs[i].name() + "\": " + *difference;
+  return std::nullopt;
+}
+
+// Runs every data set, and says what is wrong with the first that gives a wrong answer.
+std::optional<std::string> run_case(const fs::path& folder, const Arguments& arguments,
+                                    bool has_outputs, std::string& device) {
+  const Model model(*model_in(folder));
+  const Engine engine(model, arguments.options);
+  device = engine.device();
+  Session session(engine);
+  const std::vector<std::string> data_sets = numbered(folder, "test_data_set_", "");
+  if (data_sets.empty()) return "there is no test_data_set_N folder";
+  for (const fs::path data_set : data_sets) {
+    const Feed feed = load_feed(model, numbered(data_set, "input_", ".pb"));
+    const std::vector<Tensor> outputs = session.run(feed.tensors, feed.names);
+    if (!has_outputs) continue;
+    if (const auto difference = compare_outputs(outputs, data_set, arguments.tolerance))
+      return data_set.filename().string() + ": " + *difference;
+  }
+  return std::nullopt;
+}
+
+CaseResult judge_error(const fs::path& folder, const Error& error,
+                       const std::optional<ExpectedError>& expected) {
+  const std::string code = keel_code_name(error.code());
+  const std::string message = error.what();
+  const std::string got = "error[" + code + "]: " + message;
+  if (!expected || expected->code != code) {
+    if (error.code() == KEEL_UNSUPPORTED) return {folder, Verdict::Unsupported, message};
+    return {folder, Verdict::Failed,
+            expected ? "expected " + expected->code + ", got " + got : got};
+  }
+  const auto missing = std::ranges::find_if(expected->phrases, [&](const std::string& phrase) {
+    return message.find(phrase) == std::string::npos;
+  });
+  if (missing == expected->phrases.end()) return {folder, Verdict::Passed};
+  return {folder, Verdict::Failed, "expected \"" + *missing + "\" in " + got};
+}
+
+CaseResult check_case(const fs::path& folder, const Arguments& arguments, std::string& device) {
+  std::optional<ExpectedError> expected;
+  try {
+    expected = expected_error_in(folder);
+    const std::optional<std::string> problem = run_case(folder, arguments, !expected, device);
+    if (expected) return {folder, Verdict::Failed, "expected " + expected->code + ", got no error"};
+    return {folder, problem ? Verdict::Failed : Verdict::Passed, problem.value_or("")};
+  } catch (const Error& error) {
+    if (error.code() == KEEL_DEVICE_UNAVAILABLE) throw;  // That is no verdict on the folder.
+    return judge_error(folder, error, expected);
+  }
+}
+
+}  // namespace
+
+bool check_command(const Arguments& arguments) {
+  std::vector<fs::path> folders;
+  for (const std::string& folder : arguments.folders)
+    std::ranges::copy(cases_in(folder), std::back_inserter(folders));
+
+  std::string device;
+  std::vector<CaseResult> results;
+  for (const fs::path& folder : folders) {
+    results.push_back(check_case(folder, arguments, device));
+    if (!arguments.json) report_case(results.back());
+  }
+  report_check(device, results, arguments.json);
+  return std::ranges::count(results, Verdict::Passed, &CaseResult::verdict) == std::ssize(results);
+}
+
+}  // namespace keel::cli

@@ -1,0 +1,91 @@
+#include "cli/commands.h"
+
+#include <chrono>
+#include <filesystem>
+
+#include "cli/report.h"
+
+namespace keel::cli {
+namespace {
+
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+template <class Sample>
+std::vector<double> sample_for(double seconds, size_t least_count, const Sample& sample) {
+  std::vector<double> samples;
+  for (const Stopwatch watch; samples.size() < least_count || watch.seconds() < seconds;)
+    samples.push_back(sample());
+  return samples;
+}
+
+}  // namespace
+
+void run_command(const Arguments& arguments) {
+  std::optional<Model> model(std::in_place, arguments.model);
+  const Feed feed = load_feed(*model, arguments.inputs);
+  Session session(Engine(*model, arguments.options));
+  model.reset();  // The engine has its own copy of the weights.
+  const std::vector<Tensor> outputs = session.run(feed.tensors, feed.names);
+
+  const std::filesystem::path folder = arguments.output_folder;
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error)
+    throw Error(KEEL_IO, "cannot create the folder " + folder.string() + ": " + error.message());
+  std::vector<std::string> files;
+  for (const Tensor& output : outputs) {
+    files.push_back(folder / ("output_" + std::to_string(files.size()) + ".npy"));
+    output.save(files.back());
+  }
+  report_run(session.statistics(), outputs, files, arguments.json);
+}
+
+void bench_command(const Arguments& arguments) {
+  Benchmark result{.transfers = arguments.transfers};
+  const Stopwatch loading;
+  std::optional<Model> model(std::in_place, arguments.model);
+  result.build_seconds = loading.seconds();
+
+  Feed feed = load_feed(*model, arguments.inputs);
+  complete_feed(*model, arguments.shapes, feed);
+
+  const Stopwatch building;
+  Session session(Engine(*model, arguments.options));
+  model.reset();
+  session.run(feed.tensors, feed.names);
+  result.build_seconds += building.seconds();
+
+  const auto time_one_run = [&] {
+    if (!arguments.transfers) return session.time_ms();
+    const Stopwatch watch;
+    session.run(feed.tensors, feed.names);
+    return watch.seconds() * 1e3;
+  };
+  sample_for(arguments.seconds / 10, 1, time_one_run);
+  result.statistics_before = session.statistics();
+  result.samples_ms = sample_for(arguments.seconds, 3, time_one_run);
+  result.statistics_after = session.statistics();
+  if (arguments.profile) result.profile = session.profile();
+  report_benchmark(std::move(result), arguments.json);
+}
+
+void plan_command(const Arguments& arguments) {
+  const Model model(arguments.model);
+  const Feed feed = load_feed(model, arguments.inputs);
+  for (const std::string& name : feed.names) require_input(model, name);
+  const std::vector<Shape> shapes = input_shapes(model, feed, arguments.shapes);
+  report_plan(Engine(model, arguments.options).plan(shapes), arguments.json);
+}
+
+void inspect_command(const Arguments& arguments) {
+  report_inspection(inspect(arguments.model), arguments.json);
+}
+
+}  // namespace keel::cli

@@ -1,0 +1,39 @@
+// From files and --shape flags to what a model is fed.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "keel/keel.hpp"
+
+namespace keel::cli {
+
+struct NamedShape {
+  std::string name;  // Empty for the model's only input.
+  Shape shape;
+};
+
+// Parses [NAME=]1x3x224x224.
+std::optional<NamedShape> parse_shape(const std::string& text);
+
+// Tensors and the input that each is for.
+struct Feed {
+  std::vector<Tensor> tensors;
+  std::vector<std::string> names;
+};
+
+// Loads [NAME=]FILE arguments. Tensors with no name take the inputs that are left, in order.
+Feed load_feed(const Model& model, const std::vector<std::string>& arguments);
+
+// A shape for each of the model's inputs: from `feed`, from `shapes`, or the model's fixed one.
+std::vector<Shape> input_shapes(const Model& model, const Feed& feed,
+                                const std::vector<NamedShape>& shapes);
+
+// Adds seeded values for each input that `feed` lacks.
+void complete_feed(const Model& model, const std::vector<NamedShape>& shapes, Feed& feed);
+
+// Throws unless `name` is one of the inputs that must be fed.
+void require_input(const Model& model, const std::string& name);
+
+}  // namespace keel::cli

@@ -1,0 +1,197 @@
+#include "cli/report.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "cli/terminal.h"
+
+namespace keel::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json parse(const std::string& report) { return Json::parse(valid_utf8(report)); }
+
+// Only ASCII is written, so that no control character reaches a terminal.
+void print_json(const Json& report) {
+  print(report.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n");
+}
+
+std::string text(const Json& value) {
+  if (value.is_null()) return "?";
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+std::string joined(const Json& values) {
+  std::string result;
+  for (const Json& value : values) result += (result.empty() ? "" : ", ") + text(value);
+  return result;
+}
+
+std::string size_text(const Json& value) {
+  if (value.is_null()) return "none";
+  const auto bytes = value.get<uint64_t>();
+  if (bytes < 1024) return fmt::format("{} bytes", bytes);
+  auto amount = static_cast<double>(bytes) / 1024;
+  const char* prefix = "KMGTPE";
+  for (; amount >= 1024; amount /= 1024) ++prefix;
+  return fmt::format("{:.1f} {}iB ({} bytes)", amount, *prefix, bytes);
+}
+
+Table device_rows(const Json& report) {
+  return {{"device", text(report.at("device"))}, {"precision", text(report.at("precision"))}};
+}
+
+void add_tensor_rows(Table& table, const char* role, const Json& tensors) {
+  for (const Json& tensor : tensors) {
+    const Json& shape = tensor.at("shape");
+    table.push_back({role, text(tensor.at("name")), text(tensor.at("dtype")),
+                     shape.is_null() ? "?" : "[" + joined(shape) + "]"});
+    if (tensor.contains("file")) table.back().push_back(text(tensor.at("file")));
+  }
+}
+
+void print_kernels(const Json& kernels) {
+  std::multimap<double, const Json*, std::greater<>> slowest_first;
+  double total = 0;
+  for (const Json& kernel : kernels)
+    total += slowest_first.emplace(kernel.at("ms").get<double>(), &kernel)->first;
+  Table table{{}, {"       ms", " share", "kernel", "nodes"}};
+  for (const auto& [ms, kernel] : slowest_first)
+    table.push_back({fmt::format("{:9.4f}", ms),
+                     fmt::format("{:5.1f}%", total > 0 ? 100 * ms / total : 0),
+                     text(kernel->at("kernel")), joined(kernel->at("nodes"))});
+  table.push_back({fmt::format("{:9.4f}", total), "100.0%",
+                   fmt::format("{} kernels, timed one by one", kernels.size())});
+  print_table(std::move(table));
+}
+
+const char* name_of(Verdict verdict) {
+  constexpr const char* kNames[] = {"passed", "failed", "unsupported"};
+  return kNames[static_cast<size_t>(verdict)];
+}
+
+}  // namespace
+
+void report_run(const std::string& statistics, const std::vector<Tensor>& outputs,
+                const std::vector<std::string>& files, bool json) {
+  Json report = parse(statistics);
+  Json& described = report["outputs"] = Json::array();
+  for (size_t i = 0; i < outputs.size(); ++i)
+    described.push_back({{"name", outputs[i].name()},
+                         {"dtype", keel_dtype_name(outputs[i].dtype())},
+                         {"shape", outputs[i].shape()},
+                         {"file", files[i]}});
+  if (json) return print_json(report);
+
+  Table table = device_rows(report);
+  table.push_back({"peak", size_text(report.at("peak_bytes"))});
+  add_tensor_rows(table, "output", described);
+  print_table(std::move(table));
+}
+
+void report_benchmark(Benchmark benchmark, bool json) {
+  std::vector<double>& samples = benchmark.samples_ms;
+  std::ranges::sort(samples);
+  const size_t runs = samples.size();
+  const double median = (samples[(runs - 1) / 2] + samples[runs / 2]) / 2;
+  const double p99 = samples[runs - 1 - runs / 100];
+
+  Json report = parse(benchmark.statistics_after);
+  report.update({{"median_ms", median},
+                 {"p99_ms", p99},
+                 {"min_ms", samples.front()},
+                 {"runs", runs},
+                 {"transfers", benchmark.transfers},
+                 {"build_s", benchmark.build_seconds},
+                 {"warm_allocations",
+                  report.at("allocations").get<int64_t>() -
+                      parse(benchmark.statistics_before).at("allocations").get<int64_t>()}});
+  if (!benchmark.profile.empty()) report.update(parse(benchmark.profile));
+  if (json) return print_json(report);
+
+  Table table = device_rows(report);
+  table.insert(
+      table.end(),
+      {{"median", fmt::format("{:.4f} ms", median)},
+       {"p99", fmt::format("{:.4f} ms", p99)},
+       {"fastest", fmt::format("{:.4f} ms", samples.front())},
+       {"runs", fmt::format("{}, {} transfers", runs, benchmark.transfers ? "with" : "without")},
+       {"build", fmt::format("{:.2f} s", benchmark.build_seconds)},
+       {"peak", size_text(report.at("peak_bytes"))},
+       {"warm allocations", text(report.at("warm_allocations"))}});
+  print_table(std::move(table));
+  if (!benchmark.profile.empty()) print_kernels(report.at("kernels"));
+}
+
+void report_plan(const std::string& plan, bool json) {
+  const Json report = parse(plan);
+  if (json) return print_json(report);
+
+  Table table = device_rows(report);
+  table.insert(table.end(), {{"peak", size_text(report.at("peak_bytes"))},
+                             {"  weights", size_text(report.at("weight_bytes"))},
+                             {"  arena", size_text(report.at("arena_bytes"))},
+                             {"  fullest at", text(report.at("peak_node"))},
+                             {"budget", size_text(report.at("budget_bytes"))}});
+  if (text(report.at("device")).starts_with("cuda"))
+    table.push_back(
+        {"CUDA context", size_text(report.at("context_bytes")) + ", outside the budget"});
+  table.push_back({"tiles", text(report.at("tiles"))});
+  table.push_back({"steps", text(report.at("steps"))});
+  add_tensor_rows(table, "output", report.at("outputs"));
+  print_table(std::move(table));
+}
+
+void report_inspection(const std::string& inspection, bool json) {
+  const Json report = parse(inspection);
+  if (json) return print_json(report);
+
+  Table table{{"format", text(report.at("format"))}};
+  if (const std::string producer = text(report.at("producer")); !producer.empty())
+    table.push_back({"producer", producer});
+  for (const auto& [domain, version] : report.at("opsets").items())
+    table.push_back({"opset", (domain.empty() ? "ai.onnx" : domain) + " " + text(version)});
+  const Json& weights = report.at("weights");
+  table.push_back(
+      {"weights", text(weights.at("tensors")) + " tensors, " + size_text(weights.at("bytes"))});
+  add_tensor_rows(table, "input", report.at("inputs"));
+  add_tensor_rows(table, "output", report.at("outputs"));
+  for (const auto& [name, count] : report.at("operators").items())
+    table.push_back({"operator", name, text(count)});
+  for (const Json& reason : report.at("unsupported"))
+    table.push_back({"unsupported", text(reason)});
+  if (report.at("unsupported").empty()) table.push_back({"unsupported", "nothing"});
+  print_table(std::move(table));
+}
+
+void report_case(const CaseResult& result) {
+  print(fmt::format("{:<12} {}{}{}\n", name_of(result.verdict), printable(result.folder),
+                    result.detail.empty() ? "" : ": ", printable(result.detail)));
+}
+
+void report_check(const std::string& device, const std::vector<CaseResult>& results, bool json) {
+  const auto count = [&](Verdict verdict) {
+    return std::ranges::count(results, verdict, &CaseResult::verdict);
+  };
+  if (json) {
+    Json cases = Json::array();
+    for (const CaseResult& result : results)
+      cases.push_back({{"folder", result.folder},
+                       {"status", name_of(result.verdict)},
+                       {"detail", result.detail}});
+    return print_json({{"device", device.empty() ? Json() : Json(device)},
+                       {"passed", count(Verdict::Passed)},
+                       {"failed", count(Verdict::Failed)},
+                       {"unsupported", count(Verdict::Unsupported)},
+                       {"cases", cases}});
+  }
+  if (!device.empty()) print(fmt::format("{:<12} {}\n", "device", device));
+  const auto unsupported = count(Verdict::Unsupported);
+  print(fmt::format("{} passed, {} failed{}\n", count(Verdict::Passed), count(Verdict::Failed),
+                    unsupported > 0 ? fmt::format(", {} unsupported", unsupported) : ""));
+}
+
+}  // namespace keel::cli

@@ -1,0 +1,38 @@
+// What the commands print: a table for people, or one line of JSON. The strings that these
+// functions take are the library's JSON reports.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "keel/keel.hpp"
+
+namespace keel::cli {
+
+struct Benchmark {
+  bool transfers = false;
+  double build_seconds = 0;
+  std::vector<double> samples_ms;  // Never empty.
+  std::string statistics_before;
+  std::string statistics_after;
+  std::string profile;  // Empty unless it was asked for.
+};
+
+enum class Verdict : uint8_t { Passed, Failed, Unsupported };
+
+struct CaseResult {
+  std::string folder;
+  Verdict verdict;
+  std::string detail;
+};
+
+void report_run(const std::string& statistics, const std::vector<Tensor>& outputs,
+                const std::vector<std::string>& files, bool json);
+void report_benchmark(Benchmark benchmark, bool json);
+void report_plan(const std::string& plan, bool json);
+void report_inspection(const std::string& inspection, bool json);
+void report_case(const CaseResult& result);
+// `device` is empty if no model got as far as an engine.
+void report_check(const std::string& device, const std::vector<CaseResult>& results, bool json);
+
+}  // namespace keel::cli

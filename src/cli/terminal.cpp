@@ -1,0 +1,109 @@
+#include "cli/terminal.h"
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+
+namespace keel::cli {
+namespace {
+
+constexpr std::string_view kReplacement = "\xef\xbf\xbd";
+
+bool continues_character(char byte) { return (byte & 0xc0) == 0x80; }
+
+struct Character {
+  std::string_view bytes;  // kReplacement for a byte that starts no valid sequence.
+  char32_t code;
+};
+
+Character pop_character(std::string_view& text) {
+  const auto lead = static_cast<unsigned char>(text.front());
+  const size_t ones = std::countl_one(lead);
+  const std::string_view bytes = text.substr(0, std::max<size_t>(ones, 1));
+  char32_t code = lead & (0x7fU >> ones);
+  for (const char byte : bytes.substr(1)) code = code << 6 | (byte & 0x3f);
+
+  constexpr char32_t kShortest[] = {0x80, 0x800, 0x10000};
+  const bool valid = ones == 0 || (ones >= 2 && ones <= 4 && bytes.size() == ones &&
+                                   std::ranges::all_of(bytes.substr(1), continues_character) &&
+                                   code >= kShortest[ones - 2] && code <= 0x10ffff &&
+                                   (code < 0xd800 || code > 0xdfff));
+  text.remove_prefix(valid ? bytes.size() : 1);
+  return valid ? Character{bytes, code} : Character{kReplacement, 0xfffd};
+}
+
+// C0 and C1 controls, and the characters that break or reorder a line.
+bool is_control(char32_t code) {
+  return code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
+         (code >= 0x2066 && code <= 0x2069);
+}
+
+size_t width_of(const std::string& cell) {
+  return cell.size() - std::ranges::count_if(cell, continues_character);
+}
+
+}  // namespace
+
+std::string valid_utf8(std::string_view text) {
+  std::string result;
+  while (!text.empty()) result += pop_character(text).bytes;
+  return result;
+}
+
+std::string printable(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const auto [bytes, code] = pop_character(text);
+    if (is_control(code)) {
+      char escape[16];
+      std::snprintf(escape, sizeof escape, "\\u%04x", static_cast<unsigned>(code));
+      result += escape;
+    } else {
+      result += bytes;
+    }
+  }
+  return result;
+}
+
+std::string shape_text(const Shape& shape) {
+  std::string text;
+  for (const int64_t extent : shape) {
+    if (!text.empty()) text += ", ";
+    text += extent < 0 ? "?" : std::to_string(extent);
+  }
+  return "[" + text + "]";
+}
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
+    throw Error(KEEL_IO,
+                "cannot write to standard output: " + std::generic_category().message(errno));
+}
+
+void print_table(Table table) {
+  std::vector<size_t> widths;
+  for (auto& row : table) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::string& cell : row) cell = printable(cell);
+    // A row's last cell is not padded, so it may be long without widening its column.
+    for (size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
+  }
+  std::string text;
+  for (const auto& row : table) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      text += row[i];
+      if (i + 1 < row.size()) text.append(widths[i] - width_of(row[i]) + 2, ' ');
+    }
+    text += '\n';
+  }
+  print(text);
+}
+
+void print_error(std::string_view code, std::string_view message) {
+  const std::string line = "error[" + std::string(code) + "]: " + printable(message) + "\n";
+  std::fputs(line.c_str(), stderr);
+}
+
+}  // namespace keel::cli
