@@ -1,0 +1,49 @@
+"""Checks that each folder of C++ includes only from itself and the folders above it."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+PUBLIC = "include/keel"
+CORE = ["src/base", "src/graph", "src/import", "src/passes", "src/plan"]
+BACKENDS = ["src/backend/reference", "src/backend/cpu", "src/backend/cuda"]
+
+# What each folder may include besides itself.
+ALLOWED = {
+    **{folder: CORE[:index] for index, folder in enumerate(CORE)},
+    **dict.fromkeys(BACKENDS, CORE),
+    "src/runtime": [*CORE, *BACKENDS, PUBLIC],
+    PUBLIC: [],
+    "src/cli": [PUBLIC],
+}
+INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
+SUFFIXES = {".h", ".hpp", ".c", ".cpp", ".cu", ".cuh", ".inc"}
+
+
+def layer_of(path: PurePosixPath) -> str | None:
+    return next((folder for folder in ALLOWED if path.is_relative_to(folder)), None)
+
+
+def violations(root: Path) -> Iterator[str]:
+    for file in sorted([*root.glob("src/**/*"), *root.glob("include/**/*")]):
+        if file.suffix not in SUFFIXES:
+            continue
+        path = PurePosixPath(file.relative_to(root))
+        layer = layer_of(path)
+        if layer is None:
+            yield f"{path}: its folder has no place in scripts/check_layers.py"
+            continue
+        for number, line in enumerate(file.read_text(encoding="utf-8").splitlines(), 1):
+            if not (match := INCLUDE.match(line)):
+                continue
+            bracket, header = match[1], PurePosixPath(match[2])
+            used = layer_of("src" / header) or layer_of("include" / header)
+            if ".." in header.parts or (bracket == '"' and (file.parent / header).exists()):
+                yield f"{path}:{number}: write {header} relative to src/ or include/"
+            elif used is not None and used not in (layer, *ALLOWED[layer]):
+                yield f"{path}:{number}: {layer} may not include {header}"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(violations(Path(__file__).resolve().parents[1])) or 0)
