@@ -6,5 +6,5 @@ target_compile_definitions(keel_cli PRIVATE FMT_HEADER_ONLY)
 target_link_libraries(keel_cli PRIVATE keel_static keel::cli11 keel::fmt keel::json)
 install(TARGETS keel_cli)
 
-# Argument parsing and reports are cold, and their libraries take twice as long to optimise.
+# Argument parsing and reports are cold, and their libraries are slow to optimise.
 set_source_files_properties(main.cpp report.cpp PROPERTIES COMPILE_OPTIONS -O0)
