@@ -1,0 +1,28 @@
+"""Pretrained models that other people exported."""
+
+import pytest
+
+MODELS = [
+    "espcn-x3",
+    "fastestdet",
+    "ppocr-cls",
+    "ppocr-det",
+    "selfie-segmentation",
+    "ultraface-rfb-320",
+    "yunet",
+]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_gives_the_expected_outputs(keel, shared, name):
+    result = keel.check(shared / "zoo" / name, "--of-largest", 1e-3)[name]
+    assert result["status"] == "passed", result["detail"]
+
+
+@pytest.mark.parametrize("name", ["ppocr-cls", "yunet"])
+def test_peak_is_as_planned_and_warm_runs_allocate_nothing(keel, shared, name):
+    folder = shared / "zoo" / name
+    words = folder / "model.onnx", "-i", folder / "test_data_set_0/input_0.pb"
+    bench = keel.json("bench", *words, "--seconds", 0)
+    assert bench["peak_bytes"] == keel.json("plan", *words)["peak_bytes"]
+    assert bench["warm_allocations"] == 0
