@@ -1,0 +1,50 @@
+"""Drives the `keel` command."""
+
+import argparse
+import json
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+ROOT = Path(__file__).resolve().parents[1]
+
+Array = NDArray[Any]
+
+
+class KeelError(Exception):
+    pass
+
+
+def add_keel_argument(parser: argparse.ArgumentParser) -> None:
+    def program(text: str) -> Path:
+        if not Path(text).is_file():
+            raise argparse.ArgumentTypeError(f"{text} does not exist; `make` builds it")
+        return Path(text).resolve()
+
+    default = str(ROOT / "build/bin/keel")
+    parser.add_argument("--keel", type=program, default=default, help="default: %(default)s")
+
+
+def report(keel: Path, command: str, model: Path, inputs: Sequence[Path], *flags: str) -> Any:
+    """What the command prints with --json."""
+    feeds = [f"--input={path}" for path in inputs]
+    done = subprocess.run(
+        [keel, command, model, *feeds, *flags, "--json"], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise KeelError(f"keel {command} exited with {done.returncode}: {done.stderr.strip()}")
+    return json.loads(done.stdout)
+
+
+def outputs(
+    keel: Path, model: Path, inputs: Sequence[Path], device: str, precision: str
+) -> list[Array]:
+    with tempfile.TemporaryDirectory() as folder:
+        flags = (f"--device={device}", f"--precision={precision}", f"--output={folder}")
+        written = report(keel, "run", model, inputs, *flags)["outputs"]
+        return [np.load(output["file"]) for output in written]
