@@ -1,0 +1,151 @@
+/* Keel's C API. Entries are only ever appended.
+ *
+ * A call that can fail returns a status: NULL for success, otherwise an object to pass to
+ * keel_status_free. After a failure no output argument has been written. Whatever a call hands out
+ * through a `**` argument belongs to the caller; a returned `const` pointer is borrowed from the
+ * object it was asked of. The free functions accept NULL, and objects may be freed in any order.
+ *
+ * Models, engines and tensors may be shared by threads. Options and sessions take one call at a
+ * time. Strings are UTF-8. Reports are JSON objects, described in docs/api.md, that may gain keys.
+ */
+#ifndef KEEL_KEEL_H
+#define KEEL_KEEL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define KEEL_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct keel_status keel_status;
+typedef struct keel_tensor keel_tensor;
+typedef struct keel_options keel_options;
+typedef struct keel_model keel_model;
+typedef struct keel_engine keel_engine;
+typedef struct keel_session keel_session;
+
+typedef enum keel_code {
+  KEEL_OK = 0,
+  KEEL_INVALID_MODEL = 1,
+  KEEL_UNSUPPORTED = 2,
+  KEEL_INVALID_INPUT = 3, /* Also a bad argument or option. */
+  KEEL_OUT_OF_MEMORY = 4,
+  KEEL_DEVICE_UNAVAILABLE = 5,
+  KEEL_DEVICE_LOST = 6,
+  KEEL_CANCELLED = 7,
+  KEEL_IO = 8,
+  KEEL_INTERNAL = 9
+} keel_code;
+
+/* Numbered as in ONNX's TensorProto.DataType. */
+typedef enum keel_dtype {
+  KEEL_FLOAT32 = 1,
+  KEEL_UINT8 = 2,
+  KEEL_INT8 = 3,
+  KEEL_UINT16 = 4,
+  KEEL_INT16 = 5,
+  KEEL_INT32 = 6,
+  KEEL_INT64 = 7,
+  KEEL_BOOL = 9,
+  KEEL_FLOAT16 = 10,
+  KEEL_FLOAT64 = 11,
+  KEEL_UINT32 = 12,
+  KEEL_UINT64 = 13,
+  KEEL_BFLOAT16 = 16
+} keel_dtype;
+
+KEEL_API const char* keel_version(void);
+KEEL_API void keel_string_free(char* text);
+
+/* "invalid_model" and so on. */
+KEEL_API const char* keel_code_name(keel_code code);
+KEEL_API keel_code keel_status_code(const keel_status* status);
+KEEL_API const char* keel_status_message(const keel_status* status);
+KEEL_API void keel_status_free(keel_status* status);
+
+/* "float32" and so on; NULL for a number that is no keel_dtype. */
+KEEL_API const char* keel_dtype_name(keel_dtype dtype);
+
+/* A tensor is dense, row-major and in host memory. */
+
+/* A tensor of zeros that owns its memory. */
+KEEL_API keel_status* keel_tensor_create(keel_dtype dtype, const int64_t* shape, size_t rank,
+                                         keel_tensor** tensor);
+/* A tensor over the caller's `bytes` bytes, which must outlive it and match the shape. */
+KEEL_API keel_status* keel_tensor_borrow(keel_dtype dtype, const int64_t* shape, size_t rank,
+                                         void* data, size_t bytes, keel_tensor** tensor);
+/* Reads a NumPy .npy file or an ONNX TensorProto. */
+KEEL_API keel_status* keel_tensor_load(const char* path, keel_tensor** tensor);
+/* Writes a .npy file, whole or not at all. NumPy has no bfloat16, which is widened to float32. */
+KEEL_API keel_status* keel_tensor_save(const keel_tensor* tensor, const char* path);
+/* A copy with another element type, converted as ONNX's Cast does. */
+KEEL_API keel_status* keel_tensor_cast(const keel_tensor* tensor, keel_dtype dtype,
+                                       keel_tensor** copy);
+/* The name in the TensorProto it was read from, or of the output it is; otherwise "". */
+KEEL_API const char* keel_tensor_name(const keel_tensor* tensor);
+KEEL_API keel_dtype keel_tensor_dtype(const keel_tensor* tensor);
+KEEL_API size_t keel_tensor_rank(const keel_tensor* tensor);
+KEEL_API const int64_t* keel_tensor_shape(const keel_tensor* tensor);
+KEEL_API size_t keel_tensor_bytes(const keel_tensor* tensor);
+KEEL_API void* keel_tensor_data(const keel_tensor* tensor);
+KEEL_API void keel_tensor_free(keel_tensor* tensor);
+
+/* Options are set by key, and a value is checked as it is set:
+ *   device     cpu, cuda, cuda:N or reference. Default: cuda if there is a GPU, otherwise cpu.
+ *   precision  fp32 (default), tf32, fp16, int8 or fp8.
+ *   memory     The budget on the device, in bytes or with a unit: 1.5GiB, 800MB. Default: none.
+ *   threads    CPU threads. Default: the cores that this process may use. */
+KEEL_API keel_status* keel_options_create(keel_options** options);
+KEEL_API keel_status* keel_options_set(keel_options* options, const char* key, const char* value);
+KEEL_API void keel_options_free(keel_options* options);
+
+/* Reports on a model file, also on one that Keel cannot run. */
+KEEL_API keel_status* keel_inspect(const char* path, char** report);
+
+/* Reads and checks a model. Its files are not needed afterwards. */
+KEEL_API keel_status* keel_model_load(const char* path, keel_model** model);
+/* Inputs are those that must be fed. An index past the count gives NULL, or 0 for a number. */
+KEEL_API size_t keel_model_input_count(const keel_model* model);
+KEEL_API const char* keel_model_input_name(const keel_model* model, size_t index);
+KEEL_API keel_dtype keel_model_input_dtype(const keel_model* model, size_t index);
+KEEL_API size_t keel_model_input_rank(const keel_model* model, size_t index);
+/* A dynamic dimension is -1. */
+KEEL_API const int64_t* keel_model_input_shape(const keel_model* model, size_t index);
+KEEL_API size_t keel_model_output_count(const keel_model* model);
+KEEL_API const char* keel_model_output_name(const keel_model* model, size_t index);
+KEEL_API void keel_model_free(keel_model* model);
+
+/* Optimises a model for one device and precision. `options` may be NULL. */
+KEEL_API keel_status* keel_engine_create(const keel_model* model, const keel_options* options,
+                                         keel_engine** engine);
+/* "cpu", "cuda:0" or "reference". */
+KEEL_API const char* keel_engine_device(const keel_engine* engine);
+/* Reports what a run would need, without allocating on the device. There is a shape for each of
+ * the model's inputs, in order. Fails as that run would if it exceeds the budget. */
+KEEL_API keel_status* keel_engine_plan(const keel_engine* engine, const int64_t* const* shapes,
+                                       const size_t* ranks, size_t input_count, char** report);
+KEEL_API void keel_engine_free(keel_engine* engine);
+
+/* The sessions of an engine share its weights and its budget. */
+KEEL_API keel_status* keel_session_create(const keel_engine* engine, keel_session** session);
+/* One run. `names` says which input each tensor is; if NULL, they are in the model's order.
+ * `outputs` receives a new tensor for each of the model's `output_count` outputs. */
+KEEL_API keel_status* keel_session_run(keel_session* session, const char* const* names,
+                                       const keel_tensor* const* inputs, size_t input_count,
+                                       keel_tensor** outputs, size_t output_count);
+/* Repeats the last run with inputs and outputs staying on the device, timed by its clock. */
+KEEL_API keel_status* keel_session_time(keel_session* session, double* milliseconds);
+/* Repeats the last run kernel by kernel, and reports the time of each. */
+KEEL_API keel_status* keel_session_profile(keel_session* session, char** report);
+/* Reports the engine's memory use so far. */
+KEEL_API keel_status* keel_session_statistics(const keel_session* session, char** report);
+KEEL_API void keel_session_free(keel_session* session);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <memory>
+
+#include "plan/backend.h"
+
+namespace keel::core {
+
+std::unique_ptr<Backend> make_cpu_backend(int threads);
+
+}  // namespace keel::core

@@ -1,0 +1,56 @@
+#include "base/dtype.h"
+
+#include <array>
+#include <bit>
+#include <cmath>
+
+namespace keel::core {
+namespace {
+
+constexpr std::array<const char*, 17> kNames{
+    nullptr, "float32", "uint8",   "int8",   "uint16", "int16", "int32", "int64",   nullptr,
+    "bool",  "float16", "float64", "uint32", "uint64", nullptr, nullptr, "bfloat16"};
+
+// Drops the low `bits` bits, rounding to nearest and ties to even.
+uint32_t round_off(uint32_t value, int bits) {
+  return (value + (1U << (bits - 1)) - 1 + ((value >> bits) & 1)) >> bits;
+}
+
+}  // namespace
+
+std::optional<DType> dtype_from_number(int64_t number) {
+  if (number < 0 || number >= std::ssize(kNames) || !kNames[number]) return std::nullopt;
+  return static_cast<DType>(number);
+}
+
+const char* name_of(DType type) { return kNames[static_cast<size_t>(type)]; }
+
+float from_f16(uint16_t bits) {
+  const uint32_t magnitude = bits & 0x7fffU;
+  float value = 0;
+  if (magnitude >= 0x7c00)
+    value = std::bit_cast<float>(0x7f800000U | magnitude << 13);
+  else if (magnitude >= 0x400)
+    value = std::bit_cast<float>((magnitude << 13) + (112U << 23));
+  else
+    value = static_cast<float>(magnitude) * 0x1p-24F;
+  return bits & 0x8000 ? -value : value;
+}
+
+uint16_t to_f16(float value) {
+  const uint32_t sign = std::signbit(value) ? 0x8000 : 0;
+  const float magnitude = std::fabs(value);
+  if (std::isnan(value)) return sign | 0x7e00;
+  if (magnitude >= 65520) return sign | 0x7c00;
+  // Floats just above 0.5 are 2^-24 apart, as subnormal halves are, so the addition rounds.
+  if (magnitude < 0x1p-14F) return sign | (std::bit_cast<uint32_t>(magnitude + 0.5F) & 0x7ff);
+  return sign | round_off(std::bit_cast<uint32_t>(magnitude) - (112U << 23), 13);
+}
+
+float from_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+uint16_t to_bf16(float value) {
+  return std::isnan(value) ? 0x7fc0 : round_off(std::bit_cast<uint32_t>(value), 16);
+}
+
+}  // namespace keel::core

@@ -1,0 +1,128 @@
+#include "base/os.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace keel::core::os {
+namespace {
+
+[[noreturn]] void io_failure(const char* action, const std::string& path) {
+  fail(Code::Io, "cannot {} \"{}\": {}", action, path, std::generic_category().message(errno));
+}
+
+class Descriptor {
+ public:
+  Descriptor(const std::string& path, int flags)
+      : number_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (number_ >= 0) close(number_);
+  }
+  int number() const { return number_; }
+
+ private:
+  int number_;
+};
+
+// With overcommit a larger request may succeed, and the process is then killed for using it.
+bool could_be_backed(int64_t bytes) {
+  if (bytes < (int64_t{1} << 26)) return true;
+  struct sysinfo info{};
+  return sysinfo(&info) != 0 ||
+         static_cast<uint64_t>(bytes) / info.mem_unit <= info.totalram + info.totalswap;
+}
+
+bool write_all(int file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(file, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    bytes.remove_prefix(std::max<ssize_t>(written, 0));
+  }
+  return true;
+}
+
+}  // namespace
+
+std::shared_ptr<std::byte> allocate_zeroed(int64_t bytes) {
+  void* data = could_be_backed(bytes) ? std::calloc(std::max<int64_t>(bytes, 1), 1) : nullptr;
+  if (!data) fail(Code::OutOfMemory, "the host cannot provide {} bytes", bytes);
+  return {static_cast<std::byte*>(data), std::free};
+}
+
+void* map_pages(int64_t bytes) {
+  if (!could_be_backed(bytes)) return nullptr;
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) return nullptr;
+  madvise(pages, bytes, MADV_HUGEPAGE);
+  return pages;
+}
+
+void unmap_pages(void* pages, int64_t bytes) { munmap(pages, bytes); }
+
+int64_t file_size(const std::string& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) io_failure("read", path);
+  if (!S_ISREG(status.st_mode)) fail(Code::Io, "cannot read \"{}\": it is not a file", path);
+  return status.st_size;
+}
+
+Bytes read_file(const std::string& path, int64_t offset, int64_t size) {
+  const Descriptor file(path, O_RDONLY);
+  if (file.number() < 0) io_failure("read", path);
+  Bytes bytes{allocate_zeroed(size), size};
+  for (int64_t done = 0; done < size;) {
+    const ssize_t got = pread(file.number(), bytes.data.get() + done, size - done, offset + done);
+    if (got == 0) fail(Code::Io, "cannot read \"{}\": it shrank while being read", path);
+    if (got < 0 && errno != EINTR) io_failure("read", path);
+    done += std::max<ssize_t>(got, 0);
+  }
+  return bytes;
+}
+
+Bytes read_file(const std::string& path) { return read_file(path, 0, file_size(path)); }
+
+void write_file(const std::string& path, std::initializer_list<std::string_view> parts) {
+  const std::string partial = format("{}.{}.partial", path, gettid());
+  const Descriptor file(partial, O_WRONLY | O_CREAT | O_TRUNC);
+  if (file.number() < 0) io_failure("write", path);
+  const auto append = [&](std::string_view part) { return write_all(file.number(), part); };
+  if (std::ranges::all_of(parts, append) && std::rename(partial.c_str(), path.c_str()) == 0) return;
+  const int cause = errno;
+  unlink(partial.c_str());
+  errno = cause;
+  io_failure("write", path);
+}
+
+int available_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : get_nprocs();
+}
+
+std::optional<std::string> environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? std::optional<std::string>(value) : std::nullopt;
+}
+
+void* open_library(const std::string& name, std::string& why_not) {
+  void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!library) why_not = dlerror();
+  return library;
+}
+
+void* find_symbol(void* library, const char* name) { return dlsym(library, name); }
+
+}  // namespace keel::core::os

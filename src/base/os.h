@@ -1,0 +1,48 @@
+// Every call into the operating system.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace keel::core::os {
+
+std::shared_ptr<std::byte> allocate_zeroed(int64_t bytes);
+
+// Zeroed pages, or null if the system will not or cannot provide them.
+void* map_pages(int64_t bytes);
+void unmap_pages(void* pages, int64_t bytes);
+
+struct Bytes {
+  std::shared_ptr<std::byte> data;
+  int64_t size = 0;
+
+  std::string_view text() const {
+    return {reinterpret_cast<const char*>(data.get()), static_cast<size_t>(size)};
+  }
+  // A pointer to `part` of these bytes that keeps them all alive.
+  std::shared_ptr<std::byte> share(std::string_view part) const {
+    return {data, data.get() + (part.data() - text().data())};
+  }
+};
+
+// Files are read, not mapped: a mapped file that shrinks kills the process. Failures are `io`.
+int64_t file_size(const std::string& path);
+Bytes read_file(const std::string& path, int64_t offset, int64_t size);
+Bytes read_file(const std::string& path);
+// The file appears whole under its name, or not at all.
+void write_file(const std::string& path, std::initializer_list<std::string_view> parts);
+
+// Those that the affinity mask allows.
+int available_cores();
+std::optional<std::string> environment(const char* name);
+
+// Libraries stay loaded until the process ends. Returns null, and says why, on failure.
+void* open_library(const std::string& name, std::string& why_not);
+void* find_symbol(void* library, const char* name);
+
+}  // namespace keel::core::os

@@ -1,0 +1,185 @@
+#include "graph/builder.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "graph/primitives/source.h"
+#include "graph/primitives/view.h"
+#include "graph/size_folding.h"
+
+namespace keel::core {
+namespace {
+
+// Folding a broadcast would turn a few bytes into a tensor that has to be read from memory.
+constexpr int64_t kMostGrowth = 1024;
+
+}  // namespace
+
+Node Value::node() const { return builder_->graph()[id_]; }
+TensorType Value::type() const { return builder_->graph()[id_].type; }
+DType Value::dtype() const { return builder_->graph()[id_].type.dtype; }
+Shape Value::shape() const { return builder_->graph()[id_].type.shape; }
+size_t Value::rank() const { return builder_->graph()[id_].type.rank(); }
+Value Value::input(size_t which) const { return {builder_, builder_->graph()[id_].inputs[which]}; }
+
+Dim Value::size(int64_t axis) const {
+  const Shape& sizes = builder_->graph()[id_].type.shape;
+  if (axis < -std::ssize(sizes) || axis >= std::ssize(sizes))
+    fail(Code::InvalidModel, "a tensor of shape {} has no axis {}", sizes, axis);
+  return sizes[axis < 0 ? axis + std::ssize(sizes) : axis];
+}
+
+const Tensor* Value::constant() const {
+  const auto* op = as<Constant>();
+  return op ? &op->tensor : nullptr;
+}
+
+Builder::Builder(const Graph& graph) {
+  graph_.symbols = graph.symbols;
+  graph_.requirements = graph.requirements;
+}
+
+void Builder::set_origins(std::vector<OriginPtr> origins) {
+  origins_ = std::move(origins);
+  graph_.requirements.blame(origins_.front());
+}
+
+void Builder::absorb_origins(Value value) {
+  std::vector<OriginPtr> origins = graph_[value.id()].origins;
+  for (const OriginPtr& origin : origins_)
+    if (std::ranges::find(origins, origin) == origins.end()) origins.push_back(origin);
+  set_origins(std::move(origins));
+}
+
+Dim Builder::input_size(size_t input, size_t axis, std::string name) {
+  graph_.symbols.push_back({input, axis, {}});
+  return Dim::symbol(static_cast<int>(graph_.symbols.size() - 1), std::move(name));
+}
+
+Dim Builder::size_from(const Expr& formula) {
+  const Expr integer = cast(formula, DType::I64);
+  if (const std::optional<Dim> size = integer.dim()) return *size;
+  const auto found = std::ranges::find(graph_.symbols, integer, &SymbolSource::formula);
+  const auto id = static_cast<int>(found - graph_.symbols.begin());
+  if (found == graph_.symbols.end()) graph_.symbols.push_back({0, 0, integer});
+  using Limits = std::numeric_limits<int64_t>;
+  return Dim::symbol(id, format("size{}", id), {Limits::min(), Limits::max()});
+}
+
+Value Builder::add_input(std::string name, TensorType type) {
+  const auto origin = std::make_shared<Origin>(Origin{name, "input"});
+  const Value value = append({std::make_shared<Input>(), {}, std::move(type), {origin}});
+  graph_.inputs.push_back({std::move(name), value.id()});
+  return value;
+}
+
+Value Builder::add_constant(Tensor tensor) {
+  TensorType type{tensor.dtype(), to_shape(tensor.shape())};
+  return append({std::make_shared<Constant>(std::move(tensor)), {}, std::move(type), origins_});
+}
+
+void Builder::add_output(std::string name, Value value) {
+  graph_.outputs.push_back({std::move(name), value.id()});
+}
+
+Value Builder::add(std::shared_ptr<const Primitive> op, const Values& inputs) {
+  Node node{std::move(op), {}, {}, origins_};
+  Inference given{{}, graph_.requirements};
+  int64_t constant_elements = 0;
+  for (const Value& input : inputs) {
+    node.inputs.push_back(input.id());
+    given.in.push_back(input.type());
+    if (const Tensor* tensor = input.constant()) constant_elements += tensor->count();
+  }
+  node.type = node.op->infer(given);
+  for (const Dim& size : node.type.shape)
+    require().nonnegative(size, {"the result would have shape {}", node.type.shape});
+
+  const std::optional<Extents> extents = fixed(node.type.shape);
+  if (extents && element_count(*extents) <= constant_elements + kMostGrowth)
+    if (std::optional<Tensor> tensor = compute_constant(node))
+      return add_constant(std::move(*tensor));
+
+  std::optional<std::vector<Expr>> known = compute_known(node);
+  if (known && std::ranges::all_of(*known, [](const Expr& x) { return x->op == Op::Constant; })) {
+    Tensor tensor(node.type.dtype, *extents);
+    for (int64_t i = 0; i < tensor.count(); ++i) tensor.set(i, (*known)[i]->constant);
+    return add_constant(std::move(tensor));
+  }
+  const Value value = append(std::move(node));
+  if (known) known_[value.id()] = std::move(*known);
+  return value;
+}
+
+Value Builder::materialized(Value value) {
+  if (value.node().role() == Role::Source) return value;
+  std::optional<Tensor> tensor = compute_constant(graph_[value.id()]);
+  return tensor ? add_constant(std::move(*tensor)) : value;
+}
+
+void Builder::store_as(Value value, DType dtype) {
+  Node& node = graph_.nodes[value.id()];
+  ensure(compute_type(dtype) == compute_type(node.type.dtype) && node.role() != Role::Source,
+         "only the storage of a computed float changes");
+  node.type.dtype = dtype;
+}
+
+std::optional<std::vector<Expr>> Builder::known_elements(ValueId value) const {
+  if (const auto found = known_.find(value); found != known_.end()) return found->second;
+  const auto* source = graph_[value].as<Constant>();
+  if (!source || source->tensor.count() > kMostKnownElements) return std::nullopt;
+  std::vector<Expr> elements(source->tensor.count());
+  for (int64_t i = 0; i < std::ssize(elements); ++i)
+    elements[i] = constant(source->tensor.get(i), source->tensor.dtype());
+  return elements;
+}
+
+Graph Builder::finish() {
+  graph_.prune();
+  return std::move(graph_);
+}
+
+Value Builder::append(Node node) {
+  if (node.type.rank() > kMaxRank)
+    fail(Code::Unsupported, "a tensor has {} axes; the limit is {}", node.type.rank(), kMaxRank);
+  graph_.nodes.push_back(std::move(node));
+  return {this, graph_.nodes.size() - 1};
+}
+
+std::optional<Tensor> Builder::compute_constant(const Node& node) const {
+  const std::optional<Extents> extents = fixed(node.type.shape);
+  if (!extents) return std::nullopt;
+  if (element_count(*extents) == 0) return Tensor(node.type.dtype, *extents);
+  const Bindings no_symbols;
+  Operands io{no_symbols, {}, {}};
+  for (const ValueId input : node.inputs) {
+    const auto* source = graph_[input].as<Constant>();
+    if (!source) return std::nullopt;
+    io.in.push_back(source->tensor.view());
+  }
+  if (node.op->depends_on_symbols()) return std::nullopt;
+  if (const auto* view = node.as<View>();
+      view && view->is_reshape_of(graph_[node.inputs[0]].type.shape))
+    return graph_[node.inputs[0]].as<Constant>()->tensor.reshaped(*extents);
+  Tensor result(node.type.dtype, *extents);
+  io.out = result.view();
+  try {
+    node.op->reference(io);
+  } catch (const Error& error) {
+    // A fault in constants is visible in the model alone.
+    throw error.code() == Code::InvalidInput ? Error(Code::InvalidModel, error.what()) : error;
+  }
+  return result;
+}
+
+std::optional<std::vector<Expr>> Builder::compute_known(const Node& node) const {
+  std::vector<std::vector<Expr>> inputs;
+  for (const ValueId input : node.inputs) {
+    auto elements = known_elements(input);
+    if (!elements) return std::nullopt;
+    inputs.push_back(std::move(*elements));
+  }
+  return fold_sizes(node, graph_, inputs);
+}
+
+}  // namespace keel::core

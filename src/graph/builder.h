@@ -1,0 +1,100 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace keel::core {
+
+class Builder;
+
+// A value of a graph being built. Accessors return copies, as adding a node moves the others.
+class Value {
+ public:
+  Value() = default;
+  Value(Builder* builder, ValueId id) : builder_(builder), id_(id) {}
+
+  explicit operator bool() const { return builder_ != nullptr; }
+  bool operator==(const Value&) const = default;
+  Builder& builder() const { return *builder_; }
+  ValueId id() const { return id_; }
+
+  Node node() const;
+  TensorType type() const;
+  DType dtype() const;
+  Shape shape() const;
+  size_t rank() const;
+  // A negative axis counts from the end.
+  Dim size(int64_t axis) const;
+  Value input(size_t which) const;
+  template <typename P>
+  const P* as() const;
+  // Null unless the value is a constant.
+  const Tensor* constant() const;
+
+ private:
+  Builder* builder_ = nullptr;
+  ValueId id_ = 0;
+};
+
+using Values = std::vector<Value>;
+
+// Builds a graph node by node. Each is checked by its shape rule as it is added, and folded if its
+// inputs are constants or sizes.
+class Builder {
+ public:
+  Builder() = default;
+  // Goes on with the symbols and requirements of `graph`, and none of its nodes.
+  explicit Builder(const Graph& graph);
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+
+  // What the nodes and requirements added from now came from.
+  void set_origins(std::vector<OriginPtr> origins);
+  // Also credits them to where `value` came from, ahead of the others.
+  void absorb_origins(Value value);
+
+  Dim input_size(size_t input, size_t axis, std::string name);
+  // An integer expression of symbols, as a size.
+  Dim size_from(const Expr& formula);
+  Requirements& require() { return graph_.requirements; }
+
+  Value add_input(std::string name, TensorType type);
+  Value add_constant(Tensor tensor);
+  void add_output(std::string name, Value value);
+  Value add(std::shared_ptr<const Primitive> op, const Values& inputs);
+  template <typename P>
+  Value add(P op, const Values& inputs) {
+    return add(std::shared_ptr<const Primitive>(std::make_shared<P>(std::move(op))), inputs);
+  }
+  // `value` as a constant if its inputs are, even where that makes them much larger.
+  Value materialized(Value value);
+  // Changes the type that a computed float is stored in; arithmetic is unaffected.
+  void store_as(Value value, DType dtype);
+
+  // The elements of a small value that depends on nothing but sizes.
+  std::optional<std::vector<Expr>> known_elements(ValueId value) const;
+
+  const Graph& graph() const { return graph_; }
+  Graph finish();
+
+ private:
+  Value append(Node node);
+  std::optional<Tensor> compute_constant(const Node& node) const;
+  std::optional<std::vector<Expr>> compute_known(const Node& node) const;
+
+  Graph graph_;
+  std::map<ValueId, std::vector<Expr>> known_;
+  std::vector<OriginPtr> origins_{std::make_shared<Origin>()};
+};
+
+template <typename P>
+const P* Value::as() const {
+  return builder_->graph()[id_].as<P>();
+}
+
+}  // namespace keel::core

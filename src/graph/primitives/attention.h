@@ -1,0 +1,16 @@
+#pragma once
+
+#include "graph/primitive.h"
+
+namespace keel::core {
+
+// softmax(scale * q k^T + bias) v, for q [B, H, Q, D], k [B, H, K, D] and v [B, H, K, E]. The bias
+// is an optional fourth input [B or 1, H or 1, Q, K].
+struct Attention final : Primitive {
+  float scale;
+
+  explicit Attention(float factor) : scale(factor) {}
+  KEEL_PRIMITIVE(Attention, Matrix);
+};
+
+}  // namespace keel::core

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "graph/primitives/epilogue.h"
+#include "graph/primitives/window.h"
+
+namespace keel::core {
+
+// x [N, C, ...] with weights [K, C / groups, ...] gives [N, K, ...].
+struct Conv final : Primitive {
+  Windows windows;
+  int64_t groups;
+  Epilogue epilogue;
+
+  Conv(Windows over, int64_t group_count, Epilogue then)
+      : windows(std::move(over)), groups(group_count), epilogue(std::move(then)) {}
+  KEEL_PRIMITIVE(Conv, Matrix);
+  bool depends_on_symbols() const override { return has_symbols(windows); }
+
+  // Each channel is filtered on its own, once.
+  bool is_depthwise(const Shape& weights) const {
+    return groups > 1 && weights[0].is(groups) && weights[1].is(1);
+  }
+};
+
+}  // namespace keel::core

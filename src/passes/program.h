@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "graph/graph.h"
+#include "passes/target.h"
+
+namespace keel::core {
+
+using BufferId = size_t;
+
+struct Buffer {
+  DType dtype = DType::F32;
+  Dim elements;
+  OriginPtr origin;
+};
+
+// Where a value is. One with no buffer is a constant, or is computed inside the kernels that use
+// it. One with a buffer and no kernel is an input, a View of another value's elements, or a Concat
+// whose parts were written in place.
+struct Placement {
+  Axes order;  // The order of axes, outermost first, in which it is or would best be stored.
+  std::optional<BufferId> buffer;
+  Shape strides;
+  Dim offset;
+  bool has_kernel = false;
+};
+
+// A graph optimised for one target. Its inputs and outputs are dense and row-major.
+struct Program {
+  Graph graph;
+  std::vector<Placement> placements;  // By value.
+  std::vector<Buffer> buffers;
+
+  BufferId add_buffer(const Node& node);
+  // Gives a value a dense buffer of its own.
+  void store(ValueId value, const Axes& order);
+};
+
+// Runs every pass.
+Program optimise(const Graph& graph, const Target& target);
+
+}  // namespace keel::core

@@ -1,0 +1,67 @@
+// What the passes need to know of a backend.
+#pragma once
+
+#include <optional>
+
+#include "graph/graph.h"
+
+namespace keel::core {
+
+enum class Precision : uint8_t { Fp32, Tf32, Fp16 };
+
+// One axis cut into runs of `width`. The position within a run is the innermost index of all, and
+// the last run is filled up with zeros.
+struct Panels {
+  size_t axis = 0;
+  int64_t width = 1;
+  bool operator==(const Panels&) const = default;
+};
+
+// How a tensor lies in memory. Shapes are always logical, as the model has them.
+struct Layout {
+  Axes order;  // Outermost first.
+  std::optional<Panels> panels;
+
+  static Layout row_major(size_t rank);
+  // Axis 1 innermost.
+  static Layout channels_last(size_t rank);
+
+  // In elements. That of a panelled axis is from one run to the next.
+  Shape strides(const Shape& shape) const;
+  Dim elements(const Shape& shape) const;
+  bool operator==(const Layout&) const = default;
+};
+
+// Element `at` is at offset + dot(at, strides) in a buffer aligned to 256 bytes.
+struct Strided {
+  TensorType type;
+  Shape strides;
+  Dim offset;
+};
+
+// The dense layout that a matrix primitive's kernel must take an input in: channels last for Conv,
+// otherwise row-major.
+Layout plain_layout(const Node& node, size_t rank);
+
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  // If not, the graph runs as imported, one node at a time, and nothing else here is asked.
+  virtual bool optimises() const { return true; }
+  // What matrix primitives on floats of this type take and give.
+  virtual DType matrix_type(DType dtype) const { return compute_type(dtype); }
+  // Channel counts are padded to a multiple of this.
+  virtual int64_t channel_multiple(DType) const { return 1; }
+  // Given the matrix type, and the widths of a key and of a value.
+  virtual bool has_attention(DType, const Dim&, const Dim&) const { return false; }
+  // For the second input of a Conv or MatMul, where that is a constant.
+  virtual Layout weight_layout(const Node& node, const TensorType& weights) const {
+    return plain_layout(node, weights.rank());
+  }
+  // Whether a matrix primitive can read an input where it lies; if not, it gets a plain copy.
+  // A Conv's output is channels last, but may be some of the channels of a wider tensor.
+  virtual bool reads_in_place(const Node&, size_t /*input*/, const Strided&) const { return false; }
+};
+
+}  // namespace keel::core

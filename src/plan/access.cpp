@@ -1,0 +1,39 @@
+#include "plan/access.h"
+
+namespace keel::core {
+
+Dim Access::address(const Index& at) const {
+  Dim sum = offset;
+  for (size_t axis = 0; axis < at.size(); ++axis) {
+    const Dim index = at[axis] - origin[axis];
+    if (panels && panels->axis == axis)
+      sum = sum + floor_div(index, panels->width) * strides[axis] + mod(index, panels->width);
+    else
+      sum = sum + index * strides[axis];
+  }
+  return sum;
+}
+
+Access Access::narrowed(const Index& new_origin, const Shape& new_extent) const {
+  if (panels) return *this;
+  return {is_weight, buffer, type, new_origin, new_extent, strides, address(new_origin), {}};
+}
+
+Box Access::window(const Bindings& bindings) const {
+  Box box;
+  for (size_t axis = 0; axis < origin.size(); ++axis) {
+    const int64_t begin = bindings(origin[axis]);
+    box.push_back({begin, begin + bindings(extent[axis])});
+  }
+  return box;
+}
+
+TensorView Access::view(std::byte* buffer_start, const Bindings& bindings) const {
+  ensure(!panels, "panelled weights are not viewed");
+  // An empty window may start anywhere, and no pointer is formed for it.
+  const int64_t first = element_count(bindings(extent)) == 0 ? 0 : bindings(offset);
+  return {buffer_start + first * size_of(type.dtype), type.dtype, bindings(type.shape),
+          window(bindings), bindings(strides)};
+}
+
+}  // namespace keel::core

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "passes/program.h"
+
+namespace keel::core {
+
+// How a step reaches one operand: a window of a tensor, somewhere in a buffer.
+struct Access {
+  bool is_weight = false;
+  size_t buffer = 0;  // Among the weights, or among the program's buffers.
+  TensorType type;    // Of the whole tensor.
+  Index origin;       // The window: what is there to read, or what is to be written.
+  Shape extent;
+  Shape strides;
+  Dim offset;  // Of the window's first element.
+  std::optional<Panels> panels;
+
+  // From the start of the buffer, in elements. `at` is in the whole tensor's coordinates.
+  Dim address(const Index& at) const;
+  // The same memory, with a smaller window.
+  Access narrowed(const Index& new_origin, const Shape& new_extent) const;
+  Box window(const Bindings& bindings) const;
+  // Not for panelled weights.
+  TensorView view(std::byte* buffer_start, const Bindings& bindings) const;
+};
+
+}  // namespace keel::core

@@ -1,0 +1,72 @@
+// What a backend implements.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "passes/target.h"
+#include "plan/step.h"
+
+namespace keel::core {
+
+// Buffers and workspaces start at multiples of this.
+constexpr int64_t kAlignment = 256;
+
+// A step with its sizes and its memory. Its output window is not empty, and overlaps no input.
+// Pointers are to the start of each buffer. The step and bindings outlive what is made from it.
+struct Launch {
+  const Step* step = nullptr;
+  const Bindings* bindings = nullptr;
+  std::vector<std::byte*> inputs;
+  std::byte* output = nullptr;
+  std::byte* workspace = nullptr;
+  int64_t workspace_bytes = 0;
+  std::vector<size_t> after;  // The earlier launches that must have ended.
+};
+
+struct KernelTime {
+  std::string kernel;
+  double milliseconds = 0;
+};
+
+// Launches that are ready to run. Running allocates and compiles nothing.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+  // Returns when all have ended, with the milliseconds they took. Throws a kernel's Fault.
+  virtual double run() = 0;
+  // One entry for each launch.
+  virtual std::vector<KernelTime> profile() = 0;
+};
+
+// A session's queue of work. Copies have ended when they return.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+  virtual void upload(std::byte* to, const std::byte* from, int64_t bytes) = 0;
+  virtual void download(std::byte* to, const std::byte* from, int64_t bytes) = 0;
+  // The inputs are in place, so a backend may run the launches to choose between kernels.
+  // `fault_word` is kAlignment bytes of the device's memory for the runner's own use.
+  virtual std::unique_ptr<Runner> prepare(const std::vector<Launch>& launches,
+                                          std::byte* fault_word) = 0;
+};
+
+// One device at one precision. Any thread may call it.
+class Backend : public Target {
+ public:
+  virtual std::string name() const = 0;
+  // What using the device takes outside the budget.
+  virtual int64_t context_bytes() const { return 0; }
+  // Depends on nothing but its arguments and the backend's options, so plans are exact.
+  virtual int64_t workspace_bytes(const Step&, const Bindings&) const { return 0; }
+
+  // For the budgeted allocator alone. Null if the device has no room.
+  virtual std::byte* allocate(int64_t bytes) = 0;
+  virtual void release(std::byte* memory, int64_t bytes) noexcept = 0;
+
+  virtual std::unique_ptr<Stream> open_stream() = 0;
+};
+
+}  // namespace keel::core

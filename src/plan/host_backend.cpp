@@ -1,0 +1,71 @@
+#include "plan/host_backend.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/os.h"
+
+namespace keel::core {
+namespace {
+
+double milliseconds_of(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+      .count();
+}
+
+class HostRunner final : public Runner {
+ public:
+  HostRunner(HostBackend& backend, const std::vector<Launch>& launches) {
+    for (const Launch& launch : launches) kernels_.push_back(backend.kernel_for(launch));
+  }
+
+  double run() override {
+    return milliseconds_of([&] {
+      for (const HostBackend::Kernel& kernel : kernels_) kernel.run();
+    });
+  }
+
+  std::vector<KernelTime> profile() override {
+    std::vector<KernelTime> times;
+    times.reserve(kernels_.size());
+    for (const auto& [name, run] : kernels_) times.push_back({name, milliseconds_of(run)});
+    return times;
+  }
+
+ private:
+  std::vector<HostBackend::Kernel> kernels_;
+};
+
+class HostStream final : public Stream {
+ public:
+  explicit HostStream(HostBackend& backend) : backend_(backend) {}
+
+  void upload(std::byte* to, const std::byte* from, int64_t bytes) override {
+    std::copy_n(from, bytes, to);
+  }
+  void download(std::byte* to, const std::byte* from, int64_t bytes) override {
+    std::copy_n(from, bytes, to);
+  }
+  std::unique_ptr<Runner> prepare(const std::vector<Launch>& launches, std::byte*) override {
+    return std::make_unique<HostRunner>(backend_, launches);
+  }
+
+ private:
+  HostBackend& backend_;
+};
+
+}  // namespace
+
+std::byte* HostBackend::allocate(int64_t bytes) {
+  return static_cast<std::byte*>(os::map_pages(bytes));
+}
+
+void HostBackend::release(std::byte* memory, int64_t bytes) noexcept {
+  os::unmap_pages(memory, bytes);
+}
+
+std::unique_ptr<Stream> HostBackend::open_stream() { return std::make_unique<HostStream>(*this); }
+
+}  // namespace keel::core

@@ -1,0 +1,51 @@
+#include "plan/problem.h"
+
+#include "graph/primitives/conv.h"
+
+namespace keel::core {
+namespace {
+
+Piece piece_of(const Access& access, const Box& box, const Bindings& bindings) {
+  Piece piece{{}, bindings(access.strides), 0};
+  Index corner;
+  for (const Interval& range : box) {
+    corner.emplace_back(range.begin);
+    piece.shape.push_back(range.size());
+  }
+  piece.offset = bindings(access.address(corner));
+  return piece;
+}
+
+}  // namespace
+
+std::optional<Problem> localise(const Step& step, const Bindings& bindings) {
+  const Box out = step.output.window(bindings);
+  const auto* conv = step.node->as<Conv>();
+  const size_t channels = conv ? 1 : out.size() - 1;
+  if (!step.counts.empty() || out[channels].size() != bindings(step.output.type.shape[channels]))
+    return std::nullopt;
+
+  Problem problem{.dtype = step.output.type.dtype, .out = piece_of(step.output, out, bindings)};
+  std::vector<Box> boxes = footprints(step, out, bindings);
+  for (size_t i = 0; conv && i < conv->windows.size(); ++i) {
+    const Window& window = conv->windows[i];
+    Interval& read = boxes[0][i + 2];
+    const int64_t first = bindings(window.source(out[i + 2].begin, 0));
+    const int64_t end = bindings(window.source(out[i + 2].end - 1, window.size - 1)) + 1;
+    // Libraries are fastest on dense inputs with even padding, so what the last stride skips stays.
+    const int64_t slack = end + window.stride - 1;
+    read.end = std::min(slack, step.inputs[0].window(bindings)[i + 2].end);
+    const int64_t before = read.begin - first;
+    const int64_t least = std::max<int64_t>(end - read.end, 0);
+    if (read.size() <= 0 || before < 0 || end <= read.begin) return std::nullopt;
+    problem.before.push_back(before);
+    problem.after.push_back(std::clamp(before, least, slack - read.end));
+  }
+  for (size_t i = 0; i < boxes.size(); ++i) {
+    problem.in.push_back(piece_of(step.inputs[i], boxes[i], bindings));
+    if (element_count(problem.in.back().shape) == 0) return std::nullopt;
+  }
+  return problem;
+}
+
+}  // namespace keel::core

@@ -1,0 +1,34 @@
+// A matrix step as a whole, smaller problem in plain numbers, for kernels that know nothing of
+// windows or symbols.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "plan/step.h"
+
+namespace keel::core {
+
+// The part of an operand that the step uses, with its own first element as the origin.
+struct Piece {
+  Extents shape;
+  Extents strides;     // In elements. For a panelled axis, from one run to the next.
+  int64_t offset = 0;  // From the start of the buffer.
+
+  bool operator==(const Piece&) const = default;
+};
+
+struct Problem {
+  DType dtype = DType::F32;  // Of every operand.
+  std::vector<Piece> in;
+  Piece out;
+  // Of a Conv, for each spatial axis: the padding that this piece of the input needs.
+  Extents before;
+  Extents after;
+};
+
+// Empty if the step needs its loop nest: an input piece is empty, a size is held on the device, or
+// the window has only some of the channels of a Conv or the columns of a MatMul.
+std::optional<Problem> localise(const Step& step, const Bindings& bindings);
+
+}  // namespace keel::core
