@@ -1,0 +1,66 @@
+// A model as its file has it. File formats and opsets end here.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace keel::core {
+
+// An input or output as the file declares it.
+struct Declaration {
+  struct Size {
+    int64_t value = -1;  // Negative if dynamic.
+    std::string name;
+  };
+
+  std::string name;
+  std::optional<DType> dtype;              // Always known for the inputs of a supported model.
+  std::optional<std::vector<Size>> shape;  // Empty if even the rank is left open.
+};
+
+struct ModelSummary {
+  std::string format;
+  std::string producer;
+  std::map<std::string, int64_t> opsets;
+  std::vector<Declaration> inputs;
+  std::vector<Declaration> optional_inputs;  // Constants, unless they are fed.
+  std::vector<Declaration> outputs;
+  std::map<std::string, int64_t> operators;  // How many of each.
+  int64_t weight_tensors = 0;
+  int64_t weight_bytes = 0;
+  std::vector<std::string> unsupported;
+};
+
+// What is taken as fixed of the inputs, by name. An input with a value here becomes a constant.
+struct Assumptions {
+  std::map<std::string, Tensor> values;
+  std::map<std::string, Extents> shapes;
+};
+
+// A graph, or else the inputs that decide its form, as the axes of a Slice or an open rank do.
+// Once those are assumed, lowering gets further and may ask for more.
+struct Lowered {
+  std::optional<Graph> graph;
+  std::set<std::string> needs_values;
+  std::set<std::string> needs_shapes;
+};
+
+class ModelFile {
+ public:
+  virtual ~ModelFile() = default;
+  virtual const ModelSummary& summary() const = 0;
+  // Throws `unsupported` with all that the summary lists. The graph does not need this object, and
+  // its weights share memory with it. Any thread may call this.
+  virtual Lowered lower(const Assumptions& assumptions) const = 0;
+};
+
+// Reads the model and its side files whole.
+std::unique_ptr<ModelFile> read_model(const std::string& path);
+
+}  // namespace keel::core

@@ -1,0 +1,20 @@
+// Tensors in files of their own.
+#pragma once
+
+#include <string>
+
+#include "base/tensor.h"
+
+namespace keel::core {
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+};
+
+// A NumPy .npy file or an ONNX TensorProto. A damaged one is `invalid_input`.
+NamedTensor read_tensor(const std::string& path);
+// NumPy has no bfloat16, which is widened to float32.
+void write_npy(const Tensor& tensor, const std::string& path);
+
+}  // namespace keel::core
