@@ -95,6 +95,11 @@ Bytes read_file(const std::string& path, int64_t offset, int64_t size) {
 
 Bytes read_file(const std::string& path) { return read_file(path, 0, file_size(path)); }
 
+std::optional<std::string> real_path(const std::string& path) {
+  const std::unique_ptr<char, void (*)(void*)> real(realpath(path.c_str(), nullptr), std::free);
+  return real ? std::optional<std::string>(real.get()) : std::nullopt;
+}
+
 void write_file(const std::string& path, std::initializer_list<std::string_view> parts) {
   const std::string partial = format("{}.{}.partial", path, gettid());
   const Descriptor file(partial, O_WRONLY | O_CREAT | O_TRUNC);

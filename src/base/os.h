@@ -34,6 +34,8 @@ struct Bytes {
 int64_t file_size(const std::string& path);
 Bytes read_file(const std::string& path, int64_t offset, int64_t size);
 Bytes read_file(const std::string& path);
+// Absolute, and with every link followed. Empty if nothing is there.
+std::optional<std::string> real_path(const std::string& path);
 // The file appears whole under its name, or not at all.
 void write_file(const std::string& path, std::initializer_list<std::string_view> parts);
 

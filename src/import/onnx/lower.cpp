@@ -1,0 +1,225 @@
+#include "import/onnx/lower.h"
+
+#include <algorithm>
+
+#include "import/onnx/operator.h"
+
+namespace keel::core::onnx {
+namespace {
+
+// Assuming an input's value moves all that follows from it to the host's plain kernels. That suits
+// a list of sizes or a flag, and never an image.
+constexpr int64_t kMostAssumedElements = 1024;
+
+bool can_be_assumed(const Shape& shape) {
+  const std::optional<int64_t> count = product(shape).value();
+  return count ? *count <= kMostAssumedElements : shape.size() == 1;
+}
+
+std::string describe(const std::vector<Declaration::Size>& shape) {
+  std::vector<std::string> sizes;
+  sizes.reserve(shape.size());
+  for (const auto& [value, name] : shape)
+    sizes.push_back(value >= 0 ? std::to_string(value) : name.empty() ? "?" : name);
+  return format("{}", sizes);
+}
+
+void check_shape(const Declaration& input, const Extents& given) {
+  const auto fits = [](const Declaration::Size& wanted, int64_t size) {
+    return size >= 0 && (wanted.value < 0 || wanted.value == size);
+  };
+  if (input.shape && !std::ranges::equal(*input.shape, given, fits))
+    fail(Code::InvalidInput, "input \"{}\" must have shape {}, but has shape {}", input.name,
+         describe(*input.shape), given);
+}
+
+// Thrown to end the walk once it has noted which inputs it needs.
+struct Undecided : std::exception {};
+
+class ModelWalk final : public Walk {
+ public:
+  ModelWalk(const ResolvedModel& model, const Assumptions& assumptions)
+      : model_(model), assumptions_(assumptions), slots_(model.slot_count) {}
+
+  Lowered lower() {
+    for (const Declaration& input : model_.summary.optional_inputs) assume_value(input);
+    for (const Declaration& input : model_.summary.inputs)
+      if (!assume_value(input)) add_input(input);
+    if (!result_.needs_shapes.empty()) return std::move(result_);
+    try {
+      const Values outputs = run(model_.main);
+      for (size_t i = 0; i < outputs.size(); ++i) add_output(model_.summary.outputs[i], outputs[i]);
+    } catch (const Undecided&) {
+      return std::move(result_);
+    }
+    return {builder_.finish()};
+  }
+
+  Builder& builder() override { return builder_; }
+
+  Values run(const Body& body) override {
+    if (++depth_ > kMaxNesting + 1)
+      fail(Code::Unsupported, "subgraphs are nested more than {} deep", kMaxNesting);
+    for (const Operation& operation : body.operations) lower(operation);
+    --depth_;
+    Values outputs;
+    for (const Slot slot : body.outputs) {
+      if (slot == kLeftOut)
+        fail(Code::InvalidModel, "a graph's output is an input that is left out");
+      outputs.push_back(read(slot));
+    }
+    return outputs;
+  }
+
+  Tensor constant(Value value) override {
+    if (value.constant()) return *value.constant();
+    const std::set<ValueId> sources = ancestors(value.id());
+    for (const Port& input : builder_.graph().inputs) {
+      if (!sources.contains(input.value)) continue;
+      if (!can_be_assumed(builder_.graph().type_of(input).shape))
+        fail(Code::Unsupported, "a size or a branch that depends on the data in input \"{}\"",
+             input.name);
+      result_.needs_values.insert(input.name);
+    }
+    if (!result_.needs_values.empty()) throw Undecided();
+
+    // What is left depends on sizes, or was too large to fold unasked.
+    std::map<ValueId, Value> folded;
+    for (const ValueId id : sources) {
+      const Node node = builder_.graph()[id];
+      Values inputs;
+      for (const ValueId input : node.inputs) inputs.push_back(folded[input]);
+      folded[id] = builder_.materialized(inputs.empty() ? Value(&builder_, id)
+                                                        : builder_.add(node.op, inputs));
+      if (!folded[id].constant()) ask_for_shapes();
+    }
+    return *folded[value.id()].constant();
+  }
+
+  int64_t number(const Dim& size) override {
+    if (!size.value()) ask_for_shapes();
+    return size.constant();
+  }
+
+ private:
+  struct Binding {
+    Value value;
+    bool assumed = false;  // Its value or shape follows from an assumption.
+  };
+
+  bool assume_value(const Declaration& input) {
+    const auto given = assumptions_.values.find(input.name);
+    if (given == assumptions_.values.end()) return false;
+    const Tensor& tensor = given->second;
+    if (tensor.dtype() != input.dtype)
+      fail(Code::InvalidInput, "input \"{}\" must be {}, but is {}", input.name, *input.dtype,
+           tensor.dtype());
+    check_shape(input, tensor.shape());
+    builder_.set_origins({std::make_shared<Origin>(Origin{input.name, "input"})});
+    slots_[model_.input_slots.at(input.name)] = {builder_.add_constant(tensor), true};
+    return true;
+  }
+
+  void add_input(const Declaration& input) {
+    Shape shape;
+    const auto given = assumptions_.shapes.find(input.name);
+    const bool assumed = given != assumptions_.shapes.end();
+    if (assumed) {
+      check_shape(input, given->second);
+      shape = to_shape(given->second);
+    } else if (input.shape) {
+      for (const auto& [value, name] : *input.shape) {
+        const std::string shown = name.empty() ? format("{}[{}]", input.name, shape.size()) : name;
+        shape.push_back(
+            value >= 0 ? Dim(value)
+                       : builder_.input_size(builder_.graph().inputs.size(), shape.size(), shown));
+      }
+    } else {
+      result_.needs_shapes.insert(input.name);
+    }
+    slots_[model_.input_slots.at(input.name)] = {
+        builder_.add_input(input.name, {*input.dtype, shape}), assumed};
+  }
+
+  // Files often declare wrong shapes for their outputs, so only the type is held against them.
+  void add_output(const Declaration& output, Value value) {
+    if (output.dtype && output.dtype != value.dtype())
+      fail(Code::InvalidModel, "output \"{}\" is declared as {}, but computed as {}", output.name,
+           *output.dtype, value.dtype());
+    builder_.add_output(output.name, value);
+  }
+
+  Value read(Slot slot) {
+    if (slot == kLeftOut) return {};
+    Binding& binding = slots_[slot];
+    if (!binding.value) binding.value = builder_.add_constant(model_.initializers.at(slot).tensor);
+    assumed_ |= binding.assumed;
+    return binding.value;
+  }
+
+  void lower(const Operation& operation) {
+    const bool in_assumed_branch = assumed_;
+    try {
+      if (++operations_ > kMaxOperations)
+        fail(Code::Unsupported, "the model expands to more than {} nodes", kMaxOperations);
+      builder_.set_origins({operation.origin});
+      Values inputs;
+      for (const Slot slot : operation.inputs) inputs.push_back(read(slot));
+      if (inputs.size() > operation.op->most_inputs)
+        fail(Code::InvalidModel, "it takes at most {} inputs", operation.op->most_inputs);
+
+      const Values outputs = operation.op->lower({*this, operation, std::move(inputs)}).values;
+      for (size_t i = 0; i < operation.outputs.size(); ++i) {
+        if (operation.outputs[i] == kLeftOut) continue;
+        if (i >= outputs.size() || !outputs[i]) fail(Code::InvalidModel, "it has no output {}", i);
+        slots_[operation.outputs[i]] = {outputs[i], assumed_};
+      }
+    } catch (const Error& error) {
+      // Only the innermost node is named.
+      if (std::exchange(blamed_, true)) throw;
+      const bool fed = assumed_ && error.code() == Code::InvalidModel;
+      throw Error(fed ? Code::InvalidInput : error.code(), error.what())
+          .at(to_string(*operation.origin));
+    }
+    assumed_ = in_assumed_branch;
+  }
+
+  // With `value` itself.
+  std::set<ValueId> ancestors(ValueId value) const {
+    std::set<ValueId> found{value};
+    for (std::vector<ValueId> pending{value}; !pending.empty();) {
+      const Node& node = builder_.graph()[pending.back()];
+      pending.pop_back();
+      for (const ValueId input : node.inputs)
+        if (found.insert(input).second) pending.push_back(input);
+    }
+    return found;
+  }
+
+  [[noreturn]] void ask_for_shapes() {
+    for (const Port& input : builder_.graph().inputs)
+      if (!fixed(builder_.graph().type_of(input).shape)) result_.needs_shapes.insert(input.name);
+    ensure(!result_.needs_shapes.empty(), "a symbolic size comes from an input");
+    throw Undecided();
+  }
+
+  const ResolvedModel& model_;
+  const Assumptions& assumptions_;
+  Builder builder_;
+  std::vector<Binding> slots_;
+  Lowered result_;
+  bool assumed_ = false;  // Of what the node being lowered has read, or the Ifs around it.
+  bool blamed_ = false;
+  int depth_ = 0;
+  int64_t operations_ = 0;
+};
+
+}  // namespace
+
+Lowered lower(const ResolvedModel& model, const Assumptions& assumptions) {
+  if (!model.summary.unsupported.empty())
+    fail(Code::Unsupported, "Keel does not support {}", join(model.summary.unsupported));
+  return ModelWalk(model, assumptions).lower();
+}
+
+}  // namespace keel::core::onnx

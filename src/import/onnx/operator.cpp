@@ -1,0 +1,191 @@
+#include "import/onnx/operator.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace keel::core::onnx {
+namespace {
+
+// A list that steers an operator has an entry for each axis or output.
+constexpr int64_t kLongestList = 1 << 16;
+
+[[noreturn]] void mistyped(std::string_view name, const char* expected) {
+  fail(Code::InvalidModel, "attribute \"{}\" must be {}", name, expected);
+}
+
+template <typename T>
+const T& only(const std::vector<T>& values, std::string_view name, const char* expected) {
+  if (values.size() != 1) mistyped(name, expected);
+  return values.front();
+}
+
+}  // namespace
+
+Value Call::operator[](size_t input) const {
+  if (!optional(input)) fail(Code::InvalidModel, "input {} is missing", input);
+  return inputs_[input];
+}
+
+Values Call::inputs() const {
+  Values all{(*this)[0]};
+  while (all.size() < inputs_.size()) all.push_back((*this)[all.size()]);
+  return all;
+}
+
+const Attribute& Call::attribute(std::string_view name) const {
+  if (!has(name)) fail(Code::InvalidModel, "attribute \"{}\" is missing", name);
+  return *operation_.attributes.find(name)->second;
+}
+
+int64_t Call::integer(std::string_view name, std::optional<int64_t> otherwise) const {
+  return otherwise && !has(name) ? *otherwise : only(attribute(name).integers, name, "an integer");
+}
+
+double Call::real(std::string_view name, std::optional<float> otherwise) const {
+  return otherwise && !has(name) ? *otherwise : only(attribute(name).reals, name, "a float");
+}
+
+std::string Call::text(std::string_view name, const char* otherwise) const {
+  return otherwise && !has(name) ? otherwise : only(attribute(name).texts, name, "a string");
+}
+
+size_t Call::choice(std::string_view name, std::initializer_list<std::string_view> options) const {
+  if (!has(name)) return 0;
+  const auto* found = std::ranges::find(options, text(name));
+  if (found == options.end())
+    fail(Code::InvalidModel, "attribute \"{}\" is \"{}\", which is none of {}", name, text(name),
+         join(options));
+  return found - options.begin();
+}
+
+DType Call::dtype(std::string_view name, std::optional<DType> otherwise) const {
+  const int64_t code = otherwise ? integer(name, 0) : integer(name);
+  if (code == 0 && otherwise) return *otherwise;
+  if (code <= 0) mistyped(name, "an element type");
+  const std::optional<DType> type = dtype_from_number(code);
+  if (!type) fail(Code::Unsupported, "Keel does not support {}", describe_foreign_type(code));
+  return *type;
+}
+
+Extents Call::integers(std::string_view name) const {
+  if (!has(name)) return {};
+  const Attribute& given = attribute(name);
+  if (!given.reals.empty() || !given.texts.empty() || given.tensor) mistyped(name, "integers");
+  return given.integers;
+}
+
+Extents Call::integers(std::string_view name, size_t count, int64_t otherwise) const {
+  Extents values = integers(name);
+  if (values.empty()) values.assign(count, otherwise);
+  expect_count(std::string(name).c_str(), values.size(), count);
+  return values;
+}
+
+std::vector<double> Call::reals(std::string_view name) const {
+  if (!has(name)) return {};
+  if (!attribute(name).integers.empty()) mistyped(name, "floats");
+  return attribute(name).reals;
+}
+
+Values Call::run(std::string_view name) const {
+  const Body* body = attribute(name).body.get();
+  if (!body || !body->inputs.empty()) mistyped(name, "a graph without inputs");
+  return walk_.run(*body);
+}
+
+Value Call::list(size_t input, std::string_view name) const {
+  return has(name) ? builder().add_constant(Tensor::of_integers(integers(name))) : optional(input);
+}
+
+Extents Call::integers_of(Value value) const {
+  Extents numbers;
+  for (const Dim& size : sizes_of(value)) numbers.push_back(number(size));
+  return numbers;
+}
+
+std::vector<Expr> Call::elements_of(Value value) const {
+  if (!value) return {};
+  if (auto known = builder().known_elements(value.id())) return std::move(*known);
+  if (product(value.shape()).value() > kLongestList)
+    fail(Code::InvalidModel, "expected a short list, got shape {}", value.shape());
+  const Tensor tensor = constant(value);
+  std::vector<Expr> elements(tensor.count());
+  for (int64_t i = 0; i < std::ssize(elements); ++i)
+    elements[i] = core::constant(tensor.get(i), tensor.dtype());
+  return elements;
+}
+
+Shape Call::sizes_of(Value value) const {
+  if (value && is_float(value.dtype()))
+    fail(Code::InvalidModel, "expected integers, got a {} tensor", value.dtype());
+  Shape sizes;
+  for (const Expr& element : elements_of(value)) sizes.push_back(builder().size_from(element));
+  return sizes;
+}
+
+Expr Call::element_of(Value value) const { return elements_of(as_scalar(value)).front(); }
+
+const Operator* find_operator(std::string_view name) {
+  for (const std::span<const Operator> family :
+       {elementwise_operators(), shape_operators(), window_operators(), matrix_operators(),
+        reduction_operators(), indexing_operators(), sampling_operators()})
+    if (const auto found = std::ranges::find(family, name, &Operator::name); found != family.end())
+      return &*found;
+  return nullptr;
+}
+
+size_t to_axis(int64_t axis, size_t rank) {
+  const auto count = static_cast<int64_t>(rank);
+  if (axis < -count || axis >= count)
+    fail(Code::InvalidModel, "a tensor of rank {} has no axis {}", rank, axis);
+  return axis < 0 ? axis + count : axis;
+}
+
+Axes to_axes(const Extents& axes, size_t rank) {
+  Axes result;
+  for (const int64_t axis : axes) {
+    if (contains(result, to_axis(axis, rank)))
+      fail(Code::InvalidModel, "axis {} is listed twice", axis);
+    result.push_back(to_axis(axis, rank));
+  }
+  return result;
+}
+
+Axes axes_between(size_t first, size_t end) {
+  Axes axes(end - std::min(first, end));
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+bool contains(const Axes& axes, size_t axis) { return std::ranges::count(axes, axis) > 0; }
+
+Shape part_of(const Shape& shape, size_t first, size_t end) {
+  Shape part;
+  for (const size_t axis : axes_between(first, end)) part.push_back(shape[axis]);
+  return part;
+}
+
+Shape operator+(Shape front, const Shape& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+void expect_rank(Value x, size_t least, size_t most) {
+  if (x.rank() >= least && x.rank() <= most) return;
+  const char* bound = least == most ? "" : x.rank() < least ? "at least " : "at most ";
+  fail(Code::InvalidModel, "expected rank {}{}, got shape {}", bound,
+       x.rank() < least ? least : most, x.shape());
+}
+
+void expect_count(const char* what, size_t count, size_t expected) {
+  if (count != expected) fail(Code::InvalidModel, "expected {} {}, got {}", expected, what, count);
+}
+
+Value indices_along(Builder& builder, const Shape& shape, size_t axis) {
+  Shape column(shape.size() - axis, 1);
+  column[0] = shape[axis];
+  return generate(builder, {DType::I64, column},
+                  [](const Index& at) { return index_value(at[0]); });
+}
+
+}  // namespace keel::core::onnx

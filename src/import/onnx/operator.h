@@ -1,0 +1,133 @@
+// What an ONNX operator is to the importer: a function from one node to primitives.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "graph/elementwise.h"
+#include "graph/movement.h"
+#include "import/onnx/resolve.h"
+
+namespace keel::core::onnx {
+
+constexpr int64_t kNewestOpset = 26;
+
+// The walk over a model, as one node sees it.
+class Walk {
+ public:
+  virtual ~Walk() = default;
+  virtual Builder& builder() = 0;
+  // Lowers a subgraph in place, and returns its outputs.
+  virtual Values run(const Body& body) = 0;
+  // These two end the walk, to ask for the inputs that decide the answer, if it is not known.
+  virtual Tensor constant(Value value) = 0;
+  virtual int64_t number(const Dim& size) = 0;
+};
+
+// One node being lowered. A missing or mistyped input or attribute is `invalid_model`.
+class Call {
+ public:
+  Call(Walk& walk, const Operation& operation, Values inputs)
+      : walk_(walk), operation_(operation), inputs_(std::move(inputs)) {}
+
+  Builder& builder() const { return walk_.builder(); }
+  Requirements& require() const { return builder().require(); }
+  int64_t opset() const { return operation_.opset; }
+
+  Value operator[](size_t input) const;
+  // Null if it is left out.
+  Value optional(size_t input) const { return input < inputs_.size() ? inputs_[input] : Value(); }
+  // Of a variadic operator; at least one.
+  Values inputs() const;
+  size_t output_count() const { return operation_.outputs.size(); }
+  bool wants(size_t output) const {
+    return output < output_count() && operation_.outputs[output] != kLeftOut;
+  }
+
+  // Attributes. One with no `otherwise` is required, but an absent list is empty.
+  bool has(std::string_view name) const { return operation_.attributes.contains(name); }
+  const Attribute& attribute(std::string_view name) const;
+  int64_t integer(std::string_view name, std::optional<int64_t> otherwise = {}) const;
+  bool flag(std::string_view name, bool otherwise = false) const {
+    return integer(name, otherwise) != 0;
+  }
+  double real(std::string_view name, std::optional<float> otherwise = {}) const;
+  std::string text(std::string_view name, const char* otherwise = nullptr) const;
+  // The position of its value among `options`. The first is the default.
+  size_t choice(std::string_view name, std::initializer_list<std::string_view> options) const;
+  DType dtype(std::string_view name, std::optional<DType> otherwise = {}) const;
+  Extents integers(std::string_view name) const;
+  // Exactly `count` of them.
+  Extents integers(std::string_view name, size_t count, int64_t otherwise) const;
+  std::vector<double> reals(std::string_view name) const;
+  // The outputs of a subgraph without inputs.
+  Values run(std::string_view name) const;
+
+  // A list that later opsets take as an input, and earlier ones as an attribute. Null if absent.
+  Value list(size_t input, std::string_view name) const;
+
+  // The elements of a tensor that decides the graph's form; none for a null one.
+  Tensor constant(Value value) const { return walk_.constant(value); }
+  Extents integers_of(Value value) const;
+  std::vector<Expr> elements_of(Value value) const;
+  Shape sizes_of(Value value) const;
+  // Of a tensor with one element.
+  Expr element_of(Value value) const;
+  Dim size_of(Value value) const { return sizes_of(as_scalar(value)).front(); }
+  int64_t integer_of(Value value) const { return number(size_of(value)); }
+  int64_t number(const Dim& size) const { return walk_.number(size); }
+
+  // A tensor with one element, as one of rank 0.
+  static Value as_scalar(Value value) { return reshape(value, {}); }
+
+ private:
+  Walk& walk_;
+  const Operation& operation_;
+  Values inputs_;
+};
+
+// A node's outputs. Those that it does not want may be null or missing.
+struct Results {
+  Results(Value only) : values{only} {}
+  Results(Values all) : values(std::move(all)) {}
+  Values values;
+};
+
+struct Operator {
+  static constexpr size_t kVariadic = std::numeric_limits<size_t>::max();
+
+  std::string_view name;  // Led by its domain, unless that is ONNX's own.
+  Results (*lower)(const Call&);
+  size_t most_inputs = 1;
+  int64_t since = 1;  // It meant something else in earlier opsets.
+};
+
+// Null if Keel does not have it.
+const Operator* find_operator(std::string_view name);
+
+// One for each file in operators/.
+std::span<const Operator> elementwise_operators();
+std::span<const Operator> indexing_operators();
+std::span<const Operator> matrix_operators();
+std::span<const Operator> reduction_operators();
+std::span<const Operator> sampling_operators();
+std::span<const Operator> shape_operators();
+std::span<const Operator> window_operators();
+
+// Negative axes count from the end. One that is out of range or repeated is `invalid_model`.
+size_t to_axis(int64_t axis, size_t rank);
+Axes to_axes(const Extents& axes, size_t rank);
+// first, first + 1, ..., end - 1
+Axes axes_between(size_t first, size_t end);
+bool contains(const Axes& axes, size_t axis);
+Shape part_of(const Shape& shape, size_t first, size_t end);
+Shape operator+(Shape front, const Shape& back);
+void expect_rank(Value x, size_t least, size_t most = kMaxRank);
+void expect_count(const char* what, size_t count, size_t expected);
+
+// Each element's own index along an axis of `shape`; broadcasts to that shape.
+Value indices_along(Builder& builder, const Shape& shape, size_t axis);
+// A 16-bit float as float32, for a result that the next primitive must get unrounded.
+inline Value widened(Value x) { return cast(x, compute_type(x.dtype())); }
+
+}  // namespace keel::core::onnx

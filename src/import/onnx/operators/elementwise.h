@@ -1,0 +1,11 @@
+// Elementwise functions that fused operators apply too.
+#pragma once
+
+#include "import/onnx/operator.h"
+
+namespace keel::core::onnx {
+
+// The activation that a FusedConv or FusedGemm names, given its parameters in ONNX's order.
+Value fused_activation(Value x, std::string_view name, const std::vector<double>& parameters);
+
+}  // namespace keel::core::onnx

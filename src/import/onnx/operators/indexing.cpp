@@ -1,0 +1,155 @@
+// Operators that pick elements by their index.
+#include "graph/dim_bounds.h"
+#include "graph/primitives/gather.h"
+#include "import/onnx/operator.h"
+
+namespace keel::core::onnx {
+namespace {
+
+using Pick = Gather::Pick;
+
+Pick output_axis(size_t axis) { return {false, axis}; }
+Pick index_input(size_t input) { return {true, input}; }
+
+// With `count` more axes of size 1 at the end.
+Value with_trailing_axes(Value x, size_t count) { return reshape(x, x.shape() + Shape(count, 1)); }
+
+// Indices that are known, of one sign and evenly spaced need no gather. Null for any others.
+Value gather_as_view(const Call& call, size_t axis) {
+  const Value indices = call[1];
+  const bool known = indices.constant() || call.builder().known_elements(indices.id());
+  if (!known || indices.rank() > 1 || !is_signed_integer(indices.dtype())) return {};
+  const int64_t count = product(indices.shape()).constant();
+  if (count == 0) return {};
+  const Shape symbolic = indices.constant() ? Shape() : call.sizes_of(indices);
+  const Dim length = call[0].shape()[axis];
+  const auto position = [&](int64_t i) {
+    const Dim index = symbolic.empty() ? indices.constant()->get(i).integer() : symbolic[i];
+    call.require().nonnegative(min(index, length) + length,
+                               {"index {} is outside an axis of size {}", index, length});
+    call.require().nonnegative(length - 1 - max(index, -1),
+                               {"index {} is outside an axis of size {}", index, length});
+    return index - clamp(index, -1, 0) * length;
+  };
+  const auto modest = [&](int64_t i) {
+    const int64_t index = symbolic.empty() ? indices.constant()->get(i).integer() : 0;
+    return index >= -Dim::kMaxExtent && index <= Dim::kMaxExtent;
+  };
+  for (int64_t i = 0; i < count; ++i)
+    if (!modest(i)) return {};
+  const Dim start = position(0);
+  const Dim step = count > 1 ? position(1) - start : 1;
+  for (int64_t i = 2; i < count; ++i)
+    if (position(i) != start + step * i) return {};
+  return indices.rank() == 0 ? pick(call[0], axis, start)
+                             : slice(call[0], axis, start, count, step);
+}
+
+Results gather(const Call& call) {
+  const Shape from = call[0].shape();
+  const size_t axis = to_axis(call.integer("axis", 0), from.size());
+  if (const Value strided = gather_as_view(call, axis)) return strided;
+  std::vector<Pick> picks;
+  picks.reserve(from.size());
+  for (size_t i = 0; i < from.size(); ++i)
+    picks.push_back(i == axis ? index_input(1)
+                              : output_axis(i < axis ? i : i + call[1].rank() - 1));
+  const Shape shape =
+      part_of(from, 0, axis) + call[1].shape() + part_of(from, axis + 1, from.size());
+  return call.builder().add(Gather(shape, picks),
+                            {call[0], with_trailing_axes(call[1], from.size() - axis - 1)});
+}
+
+Value gather_along(Value data, size_t axis, const Shape& shape, Value indices) {
+  std::vector<Pick> picks;
+  picks.reserve(data.rank());
+  for (size_t i = 0; i < data.rank(); ++i)
+    picks.push_back(i == axis ? index_input(1) : output_axis(i));
+  return data.builder().add(Gather(shape, picks), {data, indices});
+}
+
+Results gather_elements(const Call& call) {
+  expect_rank(call[1], call[0].rank(), call[0].rank());
+  return gather_along(call[0], to_axis(call.integer("axis", 0), call[0].rank()), call[1].shape(),
+                      call[1]);
+}
+
+Results gather_nd(const Call& call) {
+  const Value data = call[0];
+  const Value indices = call[1];
+  const int64_t depth = call.number(indices.size(-1));
+  const size_t lead = indices.rank() - 1;
+  const auto batch = static_cast<size_t>(call.integer("batch_dims", 0));
+  if (batch > lead || depth < 1 || batch + depth > data.rank())
+    fail(Code::InvalidModel, "indices of shape {} do not fit data of shape {}", indices.shape(),
+         data.shape());
+  const Shape rest = part_of(data.shape(), batch + depth, data.rank());
+  Values inputs{data};
+  std::vector<Pick> picks;
+  for (size_t axis = 0; axis < batch; ++axis) {
+    call.require().equal(data.shape()[axis], indices.shape()[axis],
+                         {"the batches of {} and {} differ", data.shape(), indices.shape()});
+    picks.push_back(output_axis(axis));
+  }
+  for (int64_t i = 0; i < depth; ++i) {
+    picks.push_back(index_input(inputs.size()));
+    inputs.push_back(with_trailing_axes(pick(indices, lead, i), rest.size()));
+  }
+  for (size_t i = 0; i < rest.size(); ++i) picks.push_back(output_axis(lead + i));
+  return call.builder().add(Gather(part_of(indices.shape(), 0, lead) + rest, picks), inputs);
+}
+
+Results reverse_sequence(const Call& call) {
+  const Value x = call[0];
+  const Axes axes =
+      to_axes({call.integer("time_axis", 0), call.integer("batch_axis", 1)}, x.rank());
+  const Value lengths = along_axis(broadcast_to(call[1], {x.shape()[axes[1]]}), axes[1], x.rank());
+  const Value source =
+      map([](const Expr& t, const Expr& length) { return select(t < length, length - 1 - t, t); },
+          indices_along(call.builder(), x.shape(), axes[0]), lengths);
+  return gather_along(x, axes[0], x.shape(), source);
+}
+
+Results one_hot(const Call& call) {
+  const size_t axis = to_axis(call.integer("axis", -1), call[0].rank() + 1);
+  const Dim depth = call.size_of(cast(call[1], DType::I64));
+  call.require().nonnegative(depth - 1, "depth must be positive");
+  const Value indices = insert_axis(cast(call[0], DType::I64), axis);
+  Shape shape = indices.shape();
+  shape[axis] = depth;
+  const bool wraps = call.opset() >= 11;
+  const Value hot = map(
+      [&](const Expr& index, const Expr& at) {
+        return equal(index, at) | (truth(wraps) & equal(index, at - index_value(depth)));
+      },
+      indices, indices_along(call.builder(), shape, axis));
+  const Value values = reshape(call[2], {2});
+  return where(hot, pick(values, 0, 1), pick(values, 0, 0));
+}
+
+Results trilu(const Call& call) {
+  const Value x = call[0];
+  expect_rank(x, 2);
+  const bool upper = call.flag("upper", true);
+  const Value offset =
+      call.optional(1) ? Call::as_scalar(call[1]) : scalar(call.builder(), 0, DType::I64);
+  const Value diagonal = generate(call.builder(), {DType::I64, {x.size(-2), x.size(-1)}},
+                                  [](const Index& at) { return index_value(at[1] - at[0]); });
+  return map(
+      [&](const Expr& value, const Expr& own, const Expr& k) {
+        return select(upper ? own >= k : own <= k, value, number(0, value->type));
+      },
+      x, diagonal, offset);
+}
+
+constexpr Operator kOperators[] = {
+    {"Gather", gather, 2},      {"GatherElements", gather_elements, 2},
+    {"GatherND", gather_nd, 2}, {"ReverseSequence", reverse_sequence, 2},
+    {"OneHot", one_hot, 3},     {"Trilu", trilu, 2},
+};
+
+}  // namespace
+
+std::span<const Operator> indexing_operators() { return kOperators; }
+
+}  // namespace keel::core::onnx

@@ -1,0 +1,229 @@
+// Matrix products: MatMul, Gemm and Einsum.
+#include "import/onnx/operators/matrix.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "graph/primitives/matmul.h"
+#include "import/onnx/operators/elementwise.h"
+#include "import/onnx/operators/reduction.h"
+
+namespace keel::core::onnx {
+
+Value matmul(Value a, Value b) {
+  expect_rank(a, 1);
+  expect_rank(b, 1);
+  if (b.rank() == 1) {
+    const Value column = matmul(a, insert_axis(b, 1));
+    return pick(column, column.rank() - 1, 0);
+  }
+  if (a.rank() == 1) {
+    const Value row = matmul(insert_axis(a, 0), b);
+    return pick(row, row.rank() - 2, 0);
+  }
+  if (b.rank() > 2) {
+    const Shape b_batch = part_of(b.shape(), 0, b.rank() - 2);
+    const Shape b_matrix{b.size(-2), b.size(-1)};
+    const Shape batch = broadcast_shapes(a.builder(), part_of(a.shape(), 0, a.rank() - 2), b_batch);
+    a = broadcast_to(a, batch + Shape{a.size(-2), a.size(-1)});
+    const bool shared = b.constant() && product(b_batch).is(1);
+    b = shared ? reshape(b, b_matrix) : broadcast_to(b, batch + b_matrix);
+  }
+  return a.builder().add(MatMul(), {a, b});
+}
+
+Value times(Value x, double factor) {
+  if (factor == 1) return x;
+  const Value real = is_float(x.dtype()) ? x : cast(x, DType::F64);
+  return cast(map([&](const Expr& value) { return value * factor; }, real), x.dtype());
+}
+
+namespace {
+
+Value transposed_if(const Call& call, const char* flag, Value x) {
+  return call.flag(flag) && x.rank() >= 2 ? swap_axes(x, x.rank() - 2, x.rank() - 1) : x;
+}
+
+Value gemm(const Call& call) {
+  expect_rank(call[0], 2, 2);
+  expect_rank(call[1], 2, 2);
+  const Value y =
+      times(matmul(transposed_if(call, "transA", call[0]), transposed_if(call, "transB", call[1])),
+            call.real("alpha", 1));
+  if (!call.optional(2) || call.real("beta", 1) == 0) return y;
+  const Value c = times(call[2], call.real("beta", 1));
+  return y + (broadcasts_to(c.shape(), y.shape()) ? c : broadcast_to(c, y.shape()));
+}
+
+Results fused_gemm(const Call& call) {
+  std::vector<double> parameters;
+  for (const char* name : {"activation_alpha", "activation_beta"})
+    if (call.has(name)) parameters.push_back(call.real(name));
+  return fused_activation(gemm(call), call.text("activation", ""), parameters);
+}
+
+Results fused_matmul(const Call& call) {
+  const auto operand = [&](Value x, const char* batch_flag, const char* flag) {
+    if (call.flag(batch_flag)) {
+      // The first axis is the matrix's rows, and the batch lies between them and the columns.
+      expect_rank(x, 3);
+      Axes order = axes_between(0, x.rank());
+      std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
+      x = transpose(x, order);
+    }
+    return transposed_if(call, flag, x);
+  };
+  return times(
+      matmul(operand(call[0], "transBatchA", "transA"), operand(call[1], "transBatchB", "transB")),
+      call.real("alpha", 1));
+}
+
+// A tensor with a letter for each axis. The axes of an ellipsis are numbered from the last, and
+// those numbers serve as their letters.
+struct Labelled {
+  Value value;
+  std::string labels;
+
+  bool has(char label) const { return labels.find(label) != std::string::npos; }
+  Dim size(char label) const { return value.shape()[labels.find(label)]; }
+};
+
+class Einsum {
+ public:
+  explicit Einsum(const Call& call) : call_(call), equation_(call.text("equation")) {}
+
+  Value lower() {
+    std::erase(equation_, ' ');
+    const size_t arrow = equation_.find("->");
+    std::string terms = equation_.substr(0, arrow) + ',';
+    std::vector<Labelled> operands;
+    for (const Value& input : call_.inputs()) {
+      const size_t comma = terms.find(',');
+      if (comma == std::string::npos) misfit();
+      operands.push_back(label(input, terms.substr(0, comma)));
+      terms.erase(0, comma + 1);
+    }
+    if (!terms.empty()) misfit();
+    const std::string output = arrow == std::string::npos
+                                   ? implicit_output(operands)
+                                   : expanded(equation_.substr(arrow + 2), ellipsis_rank_);
+    for (const char label : output)
+      if (!sizes_.contains(label) || std::ranges::count(output, label) > 1) misfit();
+
+    Labelled total = operands.front();
+    for (size_t i = 1; i < operands.size(); ++i) {
+      std::string needed = output;
+      for (size_t later = i + 1; later < operands.size(); ++later) needed += operands[later].labels;
+      total = contract(total, operands[i], needed);
+    }
+    return arranged(summed(total, output), output);
+  }
+
+ private:
+  [[noreturn]] void misfit() const {
+    fail(Code::InvalidModel, "the equation \"{}\" does not fit its inputs", equation_);
+  }
+
+  std::string expanded(std::string term, size_t ellipsis_rank) const {
+    const size_t at = term.find("...");
+    if (at != std::string::npos) term.erase(at, 3);
+    if (!std::ranges::all_of(term, [](unsigned char c) { return c < 128 && std::isalpha(c); }))
+      misfit();
+    for (size_t i = 0; i < ellipsis_rank && at != std::string::npos; ++i)
+      term.insert(at, 1, static_cast<char>(i));
+    return term;
+  }
+
+  Labelled label(Value x, const std::string& term) {
+    const size_t letters = expanded(term, 0).size();
+    if (letters > x.rank()) misfit();
+    const Labelled operand{x, expanded(term, x.rank() - letters)};
+    if (operand.labels.size() != x.rank()) misfit();
+    ellipsis_rank_ = std::max(ellipsis_rank_, x.rank() - letters);
+    for (size_t axis = 0; axis < x.rank(); ++axis) {
+      const char label = operand.labels[axis];
+      call_.require().equal(x.shape()[axis], operand.size(label),
+                            {"shape {} has no diagonal", x.shape()});
+      Dim& size = sizes_.try_emplace(label, 1).first->second;
+      size = broadcast_shapes(call_.builder(), {size}, {x.shape()[axis]}).front();
+    }
+    return operand;
+  }
+
+  std::string implicit_output(const std::vector<Labelled>& operands) const {
+    std::string all;
+    for (const Labelled& operand : operands) all += operand.labels;
+    std::string output = expanded("...", ellipsis_rank_);
+    for (const auto& [label, size] : sizes_)
+      if (label >= 'A' && std::ranges::count(all, label) == 1) output += label;
+    return output;
+  }
+
+  Shape shape_of(const std::string& labels) const {
+    Shape shape;
+    for (const char label : labels) shape.push_back(sizes_.at(label));
+    return shape;
+  }
+
+  // With these axes, which include all of its own. A repeated label takes the diagonal.
+  Value arranged(const Labelled& x, const std::string& labels) const {
+    return view(broadcast_to(x.value, shape_of(x.labels)), shape_of(labels), [&](const Index& at) {
+      Index from;
+      for (const char label : x.labels) from.push_back(at[labels.find(label)]);
+      return from;
+    });
+  }
+
+  // Summed over the labels that are not `needed`.
+  Labelled summed(const Labelled& x, const std::string& needed) const {
+    std::string kept;
+    std::string dropped;
+    for (const char label : x.labels) {
+      std::string& group = needed.find(label) == std::string::npos ? dropped : kept;
+      if (group.find(label) == std::string::npos) group += label;
+    }
+    const Axes axes = axes_between(kept.size(), kept.size() + dropped.size());
+    return {without_axes(reduce(arranged(x, kept + dropped), Op::Add, axes), axes), kept};
+  }
+
+  Labelled contract(Labelled a, Labelled b, const std::string& needed) const {
+    a = summed(a, needed + b.labels);
+    b = summed(b, needed + a.labels);
+    std::string batch;
+    std::string rows;
+    std::string inner;
+    std::string columns;
+    for (const char label : a.labels)
+      (!b.has(label) ? rows : needed.find(label) == std::string::npos ? inner : batch) += label;
+    for (const char label : b.labels)
+      if (!a.has(label)) columns += label;
+    const auto matrices = [&](const Labelled& x, const std::string& down,
+                              const std::string& across) {
+      return reshape(arranged(x, batch + down + across),
+                     shape_of(batch) + Shape{product(shape_of(down)), product(shape_of(across))});
+    };
+    const std::string labels = batch + rows + columns;
+    const Value result = matmul(matrices(a, rows, inner), matrices(b, inner, columns));
+    return {reshape(result, shape_of(labels)), labels};
+  }
+
+  const Call& call_;
+  std::string equation_;
+  std::map<char, Dim> sizes_;
+  size_t ellipsis_rank_ = 0;
+};
+
+constexpr Operator kOperators[] = {
+    {"MatMul", [](const Call& call) -> Results { return matmul(call[0], call[1]); }, 2},
+    {"Gemm", [](const Call& call) -> Results { return gemm(call); }, 3},
+    {"Einsum", [](const Call& call) -> Results { return Einsum(call).lower(); },
+     Operator::kVariadic},
+    {"com.microsoft.FusedGemm", fused_gemm, 3},
+    {"com.microsoft.FusedMatMul", fused_matmul, 2},
+};
+
+}  // namespace
+
+std::span<const Operator> matrix_operators() { return kOperators; }
+
+}  // namespace keel::core::onnx

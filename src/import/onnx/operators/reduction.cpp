@@ -1,0 +1,311 @@
+// Operators that combine a row: reductions, running totals, softmax and normalisations.
+#include "import/onnx/operators/reduction.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/primitives/row.h"
+
+namespace keel::core::onnx {
+
+Value reduce(Value x, Op combine, Axes axes, bool mean) {
+  std::ranges::sort(axes);
+  return axes.empty() ? x : x.builder().add(Reduce(combine, std::move(axes), mean), {x});
+}
+
+Value without_axes(Value x, const Axes& axes) {
+  Shape shape;
+  for (size_t axis = 0; axis < x.rank(); ++axis)
+    if (!contains(axes, axis)) shape.push_back(x.shape()[axis]);
+  return view(x, shape, [&](const Index& at) {
+    Index from(x.rank(), 0);
+    auto next = at.begin();
+    for (size_t axis = 0; axis < from.size(); ++axis)
+      if (!contains(axes, axis)) from[axis] = *next++;
+    return from;
+  });
+}
+
+Value index_of_extreme(Value x, Op extreme, size_t axis, bool last) {
+  const Dim length = x.shape()[axis];
+  x.builder().require().nonnegative(length - 1, {"shape {} has no element to choose", x.shape()});
+  // The extreme of a row with a NaN is NaN, which equals nothing.
+  const Value candidates = map(
+      [&](const Expr& value, const Expr& best, const Expr& at) {
+        return select(equal(value, best) | ~equal(value, value), at,
+                      index_value(last ? 0 : length - 1));
+      },
+      x, reduce(x, extreme, {axis}), indices_along(x.builder(), x.shape(), axis));
+  return reduce(candidates, last ? Op::Max : Op::Min, {axis});
+}
+
+namespace {
+
+using In = const Expr&;
+
+// For functions that only floats have.
+Value as_real(Value x) { return is_float(x.dtype()) ? widened(x) : cast(x, DType::F64); }
+
+template <Op kCombine>
+Value plain(Value x, const Axes& axes) {
+  return reduce(x, kCombine, axes);
+}
+
+Value mean(Value x, const Axes& axes) { return reduce(x, Op::Add, axes, true); }
+Value l1(Value x, const Axes& axes) { return reduce(apply(Op::Abs, x), Op::Add, axes); }
+
+Value sum_square(Value x, const Axes& axes) {
+  const Value wide = widened(x);
+  return reduce(wide * wide, Op::Add, axes);
+}
+
+Value l2(Value x, const Axes& axes) { return apply(Op::Sqrt, sum_square(as_real(x), axes)); }
+
+Value log_sum(Value x, const Axes& axes) {
+  return apply(Op::Log, reduce(as_real(x), Op::Add, axes));
+}
+
+Value log_sum_exp(Value x, const Axes& axes) {
+  const Value real = as_real(x);
+  const Value shift =
+      map([](In top) { return select(apply(Op::Abs, top) < HUGE_VAL, top, number(0, top->type)); },
+          reduce(real, Op::Max, axes));
+  return log_sum(apply(Op::Exp, real - shift), axes) + shift;
+}
+
+template <Value (*kReduce)(Value, const Axes&)>
+Results reduction(const Call& call) {
+  const Value x = call[0];
+  Axes axes = to_axes(call.integers_of(call.list(1, "axes")), x.rank());
+  if (axes.empty() && !call.flag("noop_with_empty_axes")) axes = axes_between(0, x.rank());
+  const Value result = cast(kReduce(x, axes), x.dtype());
+  return call.flag("keepdims", true) ? result : without_axes(result, axes);
+}
+
+template <Value (*kReduce)(Value, const Axes&)>
+Results global_pool(const Call& call) {
+  expect_rank(call[0], 2);
+  return kReduce(call[0], axes_between(2, call[0].rank()));
+}
+
+Results global_lp_pool(const Call& call) {
+  const auto p = static_cast<double>(call.integer("p", 2));
+  const Value powers = map([&](In x) { return power(apply(Op::Abs, x), p); }, as_real(call[0]));
+  const Value sum = reduce(powers, Op::Add, axes_between(2, powers.rank()));
+  return cast(map([&](In x) { return power(x, 1 / p); }, sum), call[0].dtype());
+}
+
+template <Op kExtreme>
+Results arg_extreme(const Call& call) {
+  const size_t axis = to_axis(call.integer("axis", 0), call[0].rank());
+  const Value index = index_of_extreme(call[0], kExtreme, axis, call.flag("select_last_index"));
+  return call.flag("keepdims", true) ? index : without_axes(index, {axis});
+}
+
+// Each step doubles the number of elements that a total covers.
+template <Op kCombine>
+Results running_total(const Call& call) {
+  const size_t axis = to_axis(call.integer_of(call[1]), call[0].rank());
+  const int64_t length = call.number(call[0].shape()[axis]);
+  const int64_t direction = call.flag("reverse") ? -1 : 1;
+  const auto shifted = [&](Value x, int64_t distance) {
+    Shape before(x.rank(), 0);
+    Shape after = before;
+    before[axis] = direction * distance;
+    after[axis] = -before[axis];
+    return map(
+        [&](In value, In at) {
+          const Expr from = at - index_value(before[axis]);
+          return select((from >= 0) & (from < index_value(length)), value,
+                        constant(identity_of(kCombine, value->type), value->type));
+        },
+        pad(x, before, after), indices_along(call.builder(), x.shape(), axis));
+  };
+  Value total = widened(call[0]);
+  if (call.flag("exclusive")) total = shifted(total, 1);
+  for (int64_t distance = 1; distance < length; distance += std::min(distance, length - distance))
+    total = apply(kCombine, total, shifted(total, distance));
+  return cast(total, call[0].dtype());
+}
+
+// Before opset 13, a row runs from the axis to the last one.
+Axes softmax_axes(const Call& call) {
+  const bool single = call.opset() >= 13;
+  const size_t axis = to_axis(call.integer("axis", single ? -1 : 1), call[0].rank());
+  return axes_between(axis, single ? axis + 1 : call[0].rank());
+}
+
+template <bool kLogarithm>
+Results softmax(const Call& call) {
+  return call.builder().add(Softmax(softmax_axes(call), kLogarithm), {call[0]});
+}
+
+Results hardmax(const Call& call) {
+  const Shape shape = call[0].shape();
+  const Axes axes = softmax_axes(call);
+  const size_t axis = axes.front();
+  const size_t end = axes.back() + 1;
+  const Value rows =
+      reshape(call[0], part_of(shape, 0, axis) + Shape{product(part_of(shape, axis, end))} +
+                           part_of(shape, end, shape.size()));
+  const Value hot = apply(Op::Equal, index_of_extreme(rows, Op::Max, axis),
+                          indices_along(call.builder(), rows.shape(), axis));
+  return reshape(cast(hot, call[0].dtype()), shape);
+}
+
+// x * scale + shift as one Map of x's type and shape. The shift may be null.
+Value scaled(Value x, Value scale, Value shift) {
+  Values inputs{x, scale};
+  if (shift) inputs.push_back(shift);
+  for (Value& input : inputs)
+    if (!broadcasts_to(input.shape(), x.shape())) input = broadcast_to(input, x.shape());
+  return map_all(inputs, [](std::span<const Expr> in) {
+    const DType type = in[0]->type;
+    const Expr product = in[0] * cast(in[1], type);
+    return in.size() > 2 ? product + cast(in[2], type) : product;
+  });
+}
+
+// Input `which` has a value for each channel of `x`; the result broadcasts along them.
+Value per_channel(const Call& call, size_t which, Value x) {
+  const Value values = call[which];
+  call.require().equal(product(values.shape()), x.size(1),
+                       {"shape {} does not fit the channels of {}", values.shape(), x.shape()});
+  return along_axis(reshape(values, {call.require().equal(x.size(1), product(values.shape()), "")}),
+                    1, x.rank());
+}
+
+Value normalised(const Call& call, Value x, const Axes& axes, bool centred = true,
+                 float default_epsilon = 1e-5) {
+  return call.builder().add(Norm(axes, call.real("epsilon", default_epsilon), centred), {x});
+}
+
+Results batch_normalization(const Call& call) {
+  if (call.flag("training_mode") || call.wants(1))
+    fail(Code::Unsupported, "updating statistics, as in training");
+  // A vector is a batch with one channel.
+  const Value x = call[0].rank() == 1 ? insert_axis(call[0], 1) : call[0];
+  const DType type = compute_type(x.dtype());
+  const auto parameter = [&](size_t which) {
+    return cast(call.flag("spatial", true) ? per_channel(call, which, x) : call[which], type);
+  };
+  const double epsilon = call.real("epsilon", 1e-5);
+  const Value scale =
+      map([&](In gamma, In variance) { return gamma / apply(Op::Sqrt, variance + epsilon); },
+          parameter(1), parameter(4));
+  return reshape(scaled(x, scale, parameter(2) - parameter(3) * scale), call[0].shape());
+}
+
+Results instance_normalization(const Call& call) {
+  const Value x = call[0];
+  expect_rank(x, 3);
+  return scaled(normalised(call, x, axes_between(2, x.rank())), per_channel(call, 1, x),
+                per_channel(call, 2, x));
+}
+
+Results group_normalization(const Call& call) {
+  const Value x = call[0];
+  const int64_t groups = call.integer("num_groups");
+  if (groups < 1) fail(Code::InvalidModel, "num_groups must be positive");
+  const Value grouped = reshape(
+      x, Shape{x.size(0), groups, floor_div(x.size(1), groups)} + part_of(x.shape(), 2, x.rank()));
+  const Value unit = normalised(call, grouped, axes_between(2, grouped.rank()));
+  // Opset 18 has a scale and a bias for each group, later ones for each channel.
+  const Value target = call.opset() < 21 ? unit : reshape(unit, x.shape());
+  return reshape(scaled(target, per_channel(call, 1, target), per_channel(call, 2, target)),
+                 x.shape());
+}
+
+Axes trailing_axes(const Call& call) {
+  return axes_between(to_axis(call.integer("axis", -1), call[0].rank()), call[0].rank());
+}
+
+// The mean, and the inverse of the standard deviation.
+Values statistics(Value x, const Axes& axes, double epsilon, DType dtype) {
+  const Value centre = mean(widened(x), axes);
+  const Value deviation = widened(x) - centre;
+  const Value inverse = map([&](In variance) { return 1 / apply(Op::Sqrt, variance + epsilon); },
+                            mean(deviation * deviation, axes));
+  return {cast(centre, dtype), cast(inverse, dtype)};
+}
+
+Results layer_normalization(const Call& call) {
+  const Axes axes = trailing_axes(call);
+  const Value y = scaled(normalised(call, call[0], axes), call[1], call.optional(2));
+  if (call.output_count() == 1) return y;
+  const Values saved =
+      statistics(call[0], axes, call.real("epsilon", 1e-5), call.dtype("stash_type", DType::F32));
+  return Values{y, saved[0], saved[1]};
+}
+
+Results skip_layer_normalization(const Call& call) {
+  constexpr float kEpsilon = 1e-12;
+  expect_rank(call[0], 2, 3);
+  const Value sum = (call.optional(4) ? call[0] + call[4] : call[0]) + call[1];
+  const Axes last{sum.rank() - 1};
+  const Value y = scaled(normalised(call, sum, last, true, kEpsilon), call[2], call.optional(3));
+  const Values saved = call.wants(1) || call.wants(2)
+                           ? statistics(sum, last, call.real("epsilon", kEpsilon), DType::F32)
+                           : Values(2);
+  return Values{y, saved[0], saved[1], sum};
+}
+
+Results rms_normalization(const Call& call) {
+  const Value unit = normalised(call, call[0], trailing_axes(call), false);
+  return cast(scaled(unit, call[1], {}), call[1].dtype());
+}
+
+Results mean_variance_normalization(const Call& call) {
+  const Axes axes =
+      to_axes(call.has("axes") ? call.integers("axes") : Extents{0, 2, 3}, call[0].rank());
+  const Value x = as_real(call[0]);
+  const Value deviation = x - mean(x, axes);
+  return cast(map([](In d, In variance) { return d / (apply(Op::Sqrt, variance) + 1e-9); },
+                  deviation, mean(deviation * deviation, axes)),
+              call[0].dtype());
+}
+
+Results lp_normalization(const Call& call) {
+  const int64_t p = call.integer("p", 2);
+  if (p != 1 && p != 2) fail(Code::InvalidModel, "p must be 1 or 2, not {}", p);
+  const Axes axis{to_axis(call.integer("axis", -1), call[0].rank())};
+  return map([](In x, In norm) { return select(equal(norm, 0), norm, x / norm); }, call[0],
+             p == 1 ? l1(as_real(call[0]), axis) : l2(call[0], axis));
+}
+
+constexpr Operator kOperators[] = {
+    {"ReduceSum", reduction<plain<Op::Add>>, 2},
+    {"ReduceProd", reduction<plain<Op::Mul>>, 2},
+    {"ReduceMin", reduction<plain<Op::Min>>, 2},
+    {"ReduceMax", reduction<plain<Op::Max>>, 2},
+    {"ReduceMean", reduction<mean>, 2},
+    {"ReduceL1", reduction<l1>, 2},
+    {"ReduceL2", reduction<l2>, 2},
+    {"ReduceSumSquare", reduction<sum_square>, 2},
+    {"ReduceLogSum", reduction<log_sum>, 2},
+    {"ReduceLogSumExp", reduction<log_sum_exp>, 2},
+    {"GlobalAveragePool", global_pool<mean>},
+    {"GlobalMaxPool", global_pool<plain<Op::Max>>},
+    {"GlobalLpPool", global_lp_pool, 1, 2},
+    {"ArgMax", arg_extreme<Op::Max>},
+    {"ArgMin", arg_extreme<Op::Min>},
+    {"CumSum", running_total<Op::Add>, 2},
+    {"CumProd", running_total<Op::Mul>, 2},
+    {"Softmax", softmax<false>},
+    {"LogSoftmax", softmax<true>},
+    {"Hardmax", hardmax},
+    {"BatchNormalization", batch_normalization, 5, 7},
+    {"InstanceNormalization", instance_normalization, 3},
+    {"GroupNormalization", group_normalization, 3},
+    {"LayerNormalization", layer_normalization, 3},
+    {"RMSNormalization", rms_normalization, 2},
+    {"MeanVarianceNormalization", mean_variance_normalization, 1, 9},
+    {"LpNormalization", lp_normalization},
+    {"com.microsoft.SkipLayerNormalization", skip_layer_normalization, 5},
+};
+
+}  // namespace
+
+std::span<const Operator> reduction_operators() { return kOperators; }
+
+}  // namespace keel::core::onnx

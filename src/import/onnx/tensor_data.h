@@ -1,0 +1,43 @@
+// Where the elements of a TensorProto are: in one of its fields, or in a file beside the model.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/os.h"
+#include "base/tensor.h"
+
+namespace keel::core::onnx {
+
+struct TensorProto {
+  std::string name;
+  int64_t type = 0;
+  Extents shape;
+  std::vector<std::string_view> pieces;  // Of raw_data, float_data or double_data.
+  std::vector<int64_t> integers;         // Also the bits of 16-bit floats.
+  bool is_external = false;
+  std::map<std::string_view, std::string_view> external;
+};
+
+class TensorData {
+ public:
+  // `bytes` are those of the file at `path`, and hold the pieces of every TensorProto.
+  TensorData(os::Bytes bytes, std::string path)
+      : bytes_(std::move(bytes)), path_(std::move(path)) {}
+
+  // Shares the file's bytes where it can. Throws `invalid_model`, naming the tensor.
+  Tensor load(const TensorProto& proto, DType dtype);
+
+ private:
+  os::Bytes elements(const TensorProto& proto, DType dtype, int64_t needed);
+  os::Bytes external_elements(const TensorProto& proto, int64_t needed);
+  const os::Bytes& side_file(const std::string& location);
+
+  os::Bytes bytes_;
+  std::string path_;
+  std::map<std::string, os::Bytes> side_files_;  // By real path.
+};
+
+}  // namespace keel::core::onnx
