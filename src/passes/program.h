@@ -32,10 +32,6 @@ struct Program {
   Graph graph;
   std::vector<Placement> placements;  // By value.
   std::vector<Buffer> buffers;
-
-  BufferId add_buffer(const Node& node);
-  // Gives a value a dense buffer of its own.
-  void store(ValueId value, const Axes& order);
 };
 
 // Runs every pass.

@@ -9,6 +9,10 @@ namespace keel::core {
 
 enum class Precision : uint8_t { Fp32, Tf32, Fp16 };
 
+constexpr const char* name_of(Precision precision) {
+  return precision == Precision::Fp32 ? "fp32" : precision == Precision::Tf32 ? "tf32" : "fp16";
+}
+
 // One axis cut into runs of `width`. The position within a run is the innermost index of all, and
 // the last run is filled up with zeros.
 struct Panels {

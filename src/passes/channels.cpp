@@ -1,0 +1,107 @@
+#include <algorithm>
+
+#include "base/checked.h"
+#include "graph/movement.h"
+#include "graph/primitives/view.h"
+#include "passes/matrix_node.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace keel::core {
+namespace {
+
+// Cuts each spatial axis of `x` into `blocks` runs of the window's stride, from `-before` on, and
+// moves the position within a run into the channels. Beyond the edges are zeros.
+Value space_to_depth(Value x, const Windows& windows, const Shape& blocks, const Shape& before) {
+  const Shape from = x.shape();
+  Shape shape{from[0], from[1]};
+  for (size_t i = 0; i < windows.size(); ++i) {
+    shape[1] = shape[1] * windows[i].stride;
+    shape.push_back(blocks[i]);
+  }
+  View view(shape, axis_variables(shape));
+  for (size_t i = windows.size(); i-- > 0;) {
+    const int64_t stride = windows[i].stride;
+    Dim& index = view.source[i + 2];
+    index = index * stride + mod(view.source[1], stride) - before[i];
+    view.source[1] = floor_div(view.source[1], stride);
+    view.conditions.push_back(index);
+    view.conditions.push_back(from[i + 2] - 1 - index);
+  }
+  return x.builder().add(view, {x});
+}
+
+// A strided convolution of few channels, as a network's first is, would mostly multiply padding.
+// With the stride moved into the channels it has none to speak of, and a patch embedding becomes a
+// plain matrix product.
+void absorb_strides(MatrixNode& matrix, const Shape& result) {
+  Windows& windows = matrix.conv->windows;
+  const auto is_strided = [](const Window& window) { return window.stride > 1; };
+  const auto is_dense = [](const Window& window) {
+    return window.dilation == 1 && window.stride <= window.size;
+  };
+  if (std::ranges::none_of(windows, is_strided) || !std::ranges::all_of(windows, is_dense)) return;
+  Shape taps;
+  Shape blocks;
+  Shape before;
+  for (size_t i = 0; i < windows.size(); ++i) {
+    taps.emplace_back(ceil_div(windows[i].size, windows[i].stride));
+    blocks.push_back(result[i + 2] + taps[i] - 1);
+    before.push_back(windows[i].before);
+  }
+  matrix.x = space_to_depth(matrix.x, windows, blocks, before);
+  matrix.weights = matrix.x.builder().materialized(
+      space_to_depth(matrix.weights, windows, taps, Shape(taps.size())));
+  for (size_t i = 0; i < windows.size(); ++i) windows[i] = {.size = taps[i].constant()};
+}
+
+class Aligner {
+ public:
+  explicit Aligner(const Target& target) : target_(target) {}
+
+  Value operator()(Rewrite&, const Node& node, const Values& inputs) {
+    std::optional<MatrixNode> matrix = MatrixNode::of(node, inputs);
+    if (!matrix || !matrix->weights.constant() || (matrix->conv && matrix->conv->groups != 1))
+      return {};
+    const int64_t multiple = target_.channel_multiple(target_.matrix_type(node.type.dtype));
+    const auto channels = [&](size_t axis) { return matrix->weights.shape()[axis].constant(); };
+    const size_t in_axis = matrix->weights_in_axis();
+    const size_t out_axis = matrix->weights_out_axis();
+    const size_t axis = matrix->channel_axis();
+    const int64_t results = channels(out_axis);
+    if (channels(in_axis) % multiple == 0 && results % multiple == 0) return {};
+    if (!matrix->x.shape()[axis].value()) return {};
+    if (matrix->conv && channels(in_axis) < multiple) absorb_strides(*matrix, node.type.shape);
+
+    const int64_t in = round_up(channels(in_axis), multiple);
+    const int64_t out = round_up(results, multiple);
+    matrix->x = widened(matrix->x, axis, in);
+    matrix->weights = widened(widened(matrix->weights, in_axis, in), out_axis, out);
+    if (matrix->bias) matrix->bias = widened(matrix->bias, 0, out);
+    if (matrix->residual) matrix->residual = widened(matrix->residual, axis, out);
+    const Value wide = matrix->build();
+    const Value result = slice(wide, axis, 0, results);
+    wide_[{result.id(), axis}] = wide;
+    return result;
+  }
+
+ private:
+  // The extra channels meet only zero weights, so those of an earlier result serve as well as
+  // zeros.
+  Value widened(Value x, size_t axis, int64_t size) const {
+    const auto found = wide_.find({x.id(), axis});
+    if (found != wide_.end() && found->second.shape()[axis].is(size)) return found->second;
+    return x.builder().materialized(pad_to(x, axis, size));
+  }
+
+  const Target& target_;
+  std::map<std::pair<ValueId, size_t>, Value> wide_;
+};
+
+}  // namespace
+
+Graph align_channels(const Graph& graph, const Target& target) {
+  return Rewrite::run(graph, Aligner(target));
+}
+
+}  // namespace keel::core

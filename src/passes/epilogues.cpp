@@ -1,0 +1,121 @@
+#include <cmath>
+
+#include "graph/elementwise.h"
+#include "graph/movement.h"
+#include "graph/primitives/map.h"
+#include "passes/matrix_node.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace keel::core {
+namespace {
+
+// scale * x + shift. A null scale stands for an expression without x.
+struct Line {
+  Expr scale;
+  Expr shift;
+};
+
+std::optional<Line> as_line(const Expr& formula, const Expr& x) {
+  if (formula == x) return Line{number(1, x->type), number(0, x->type)};
+  if (formula->op == Op::Constant || formula->op == Op::Operand) return Line{{}, formula};
+  const Op op = formula->op;
+  if (op != Op::Add && op != Op::Sub && op != Op::Mul && op != Op::Div) return std::nullopt;
+  const std::optional<Line> a = as_line(formula[0], x);
+  const std::optional<Line> b = as_line(formula[1], x);
+  if (!a || !b || (b->scale && (a->scale || op == Op::Div))) return std::nullopt;
+  if (!a->scale && !b->scale) return Line{{}, formula};
+  if (op == Op::Add || op == Op::Sub)
+    return Line{a->scale        ? a->scale
+                : op == Op::Add ? b->scale
+                                : -b->scale,
+                apply(op, a->shift, b->shift)};
+  const Line& line = a->scale ? *a : *b;
+  const Expr& factor = a->scale ? b->shift : a->shift;
+  return Line{apply(op, line.scale, factor),
+              line.shift.is(0) ? line.shift : apply(op, line.shift, factor)};
+}
+
+bool is_per_channel(Value constant, size_t axis, size_t rank) {
+  const Shape shape = constant.shape();
+  for (size_t i = 0; i < shape.size(); ++i)
+    if (!shape[i].is(1) && i + rank - shape.size() != axis) return false;
+  return true;
+}
+
+bool is_finite(const Tensor& tensor) {
+  for (int64_t i = 0; i < tensor.count(); ++i)
+    if (!std::isfinite(tensor.real(i))) return false;
+  return true;
+}
+
+// Batch norm, a bias or a layer scale: a line whose scale and shift are constant in each channel.
+bool fold_line(MatrixNode& matrix, const Map& map, const Values& inputs, size_t slot) {
+  const DType dtype = map.result.dtype;
+  const size_t axis = matrix.channel_axis();
+  const Dim& channels = map.result.shape[axis];
+  const std::optional<Line> line = as_line(map.formula, operand(static_cast<int>(slot), dtype));
+  if (!line || !line->scale || matrix.residual || !channels.value()) return false;
+  if (!line->scale.is(1) && !matrix.weights.constant()) return false;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    if (i != slot && !(inputs[i].constant() && is_per_channel(inputs[i], axis, map.result.rank())))
+      return false;
+
+  Builder& builder = matrix.x.builder();
+  Values vectors;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    vectors.push_back(i == slot ? scalar(builder, 0, dtype)
+                                : reshape(inputs[i], {product(inputs[i].shape())}));
+  const auto vector = [&](const Expr& formula) {
+    return builder.materialized(builder.add(Map({dtype, {channels}}, formula), vectors));
+  };
+  const Value scale = vector(line->scale);
+  const Value shift = vector(line->shift);
+  if (!is_finite(*scale.constant())) return false;
+  if (!line->scale.is(1))
+    matrix.weights =
+        matrix.weights * along_axis(scale, matrix.weights_out_axis(), matrix.weights.rank());
+  if (matrix.bias)
+    matrix.bias = matrix.bias * scale + shift;
+  else if (!line->shift.is(0))
+    matrix.bias = shift;
+  return true;
+}
+
+bool fold_residual(MatrixNode& matrix, const Map& map, const Values& inputs, size_t slot) {
+  if (matrix.residual || inputs.size() != 2 || inputs[1 - slot].type() != map.result) return false;
+  const Expr a = operand(0, map.result.dtype);
+  const Expr b = operand(1, map.result.dtype);
+  if (map.formula != a + b && map.formula != b + a) return false;
+  matrix.residual = inputs[1 - slot];
+  return true;
+}
+
+bool fold_activation(MatrixNode& matrix, const Map& map, const Values& inputs) {
+  if (inputs.size() != 1 || !Ramp::from(map.formula)) return false;
+  matrix.activation = map.formula;
+  return true;
+}
+
+Value fold(Rewrite& rewrite, const Node& node, const Values& inputs) {
+  const auto* map = node.as<Map>();
+  if (!map || !is_float(node.type.dtype)) return {};
+  for (size_t slot = inputs.size(); slot-- > 0;) {
+    const Value input = inputs[slot];
+    if (!rewrite.is_sole(input) || input.type() != node.type) continue;
+    std::optional<MatrixNode> matrix = MatrixNode::of(input.node(), inputs_of(input));
+    if (!matrix || matrix->activation) continue;
+    if (fold_line(*matrix, *map, inputs, slot) || fold_residual(*matrix, *map, inputs, slot) ||
+        fold_activation(*matrix, *map, inputs)) {
+      rewrite.builder().absorb_origins(input);
+      return matrix->build();
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Graph fold_epilogues(const Graph& graph) { return Rewrite::run(graph, fold); }
+
+}  // namespace keel::core

@@ -1,0 +1,131 @@
+#include <algorithm>
+#include <cmath>
+
+#include "graph/primitives/grid_sample.h"
+#include "graph/primitives/map.h"
+#include "graph/primitives/pool.h"
+#include "graph/primitives/resize.h"
+#include "graph/primitives/source.h"
+#include "graph/primitives/view.h"
+#include "passes/passes.h"
+
+namespace keel::core {
+namespace {
+
+// In nodes of a formula. The first bounds a kernel's compile time and the depth of its lowering.
+constexpr double kLargestKernel = 600;
+constexpr double kCheap = 12;
+// How often an element may be computed before it is better stored: any, and a cheap one.
+constexpr double kMostRepeats = 1.5;
+constexpr double kMostCheapRepeats = 4.5;
+
+// A kernel's need for a value.
+struct Demand {
+  ValueId kernel = 0;
+  bool direct = true;  // At the index that the kernel stores, through Maps alone.
+  double repeats = 1;  // How often each element is computed.
+  double copies = 1;   // How often the value's formula is written out.
+};
+
+double elements(const Node& node) { return std::max(typical(product(node.type.shape)), 1.0); }
+
+// How many elements of an input make one of the output.
+double taps(const Node& node, size_t input) {
+  if (const auto* pool = node.as<Pool>()) return typical(product(tap_counts(pool->windows)));
+  if (const auto* resize = node.as<Resize>())
+    return std::pow(resize->filter.taps(), resize->axes.size());
+  if (const auto* sample = node.as<GridSample>())
+    return input == 0 ? std::pow(sample->filter.taps(), node.type.rank() - 2) : 2;
+  return 1;
+}
+
+double formula_size(const Node& node) {
+  const auto* map = node.as<Map>();
+  if (map) return static_cast<double>(map->formula->size);
+  return 4 * (static_cast<double>(node.inputs.size()) + (node.as<Pool>() ? 1 : taps(node, 0)));
+}
+
+bool is_cheap(const Graph& graph, const Node& node) {
+  const auto is_tensor = [&](ValueId input) { return !graph[input].as<Constant>(); };
+  const auto* map = node.as<Map>();
+  if (!map || formula_size(node) > kCheap || std::ranges::count_if(node.inputs, is_tensor) > 1)
+    return false;
+  bool plain = true;
+  for_each_node({map->formula}, [&](const Expr& part) {
+    plain = plain && part->op != Op::Pow && (part->op < Op::Sqrt || part->op >= Op::Add);
+  });
+  return plain;
+}
+
+void add(std::vector<Demand>& demands, const Demand& demand) {
+  const auto same = std::ranges::find(demands, demand.kernel, &Demand::kernel);
+  if (same == demands.end())
+    demands.push_back(demand);
+  else if (!same->direct || !demand.direct)
+    *same = {demand.kernel, false, same->repeats + demand.repeats, same->copies + demand.copies};
+}
+
+class Fusion {
+ public:
+  Fusion(const Graph& graph, std::vector<bool> stored)
+      : graph_(graph),
+        stored_(std::move(stored)),
+        demands_(stored_.size()),
+        sizes_(stored_.size()),
+        has_row_(stored_.size()) {}
+
+  // From the outputs backwards, so that all of a value's users are settled before it is.
+  std::vector<bool> run() {
+    for (ValueId value = stored_.size(); value-- > 0;) {
+      const Node& node = graph_[value];
+      if (node.role() == Role::Source) continue;
+      if (!stored_[value] && !can_inline(node, demands_[value])) stored_[value] = true;
+      if (stored_[value]) demands_[value] = {{value}};
+      for (const Demand& demand : demands_[value]) {
+        sizes_[demand.kernel] += formula_size(node) * demand.copies;
+        if (node.role() == Role::Row) has_row_[demand.kernel] = true;
+        for (size_t i = 0; i < node.inputs.size(); ++i) pass_on(demand, node, i);
+      }
+    }
+    return std::move(stored_);
+  }
+
+ private:
+  bool can_inline(const Node& node, const std::vector<Demand>& demands) const {
+    for (const Demand& demand : demands)
+      if (sizes_[demand.kernel] + formula_size(node) * demand.copies > kLargestKernel) return false;
+    if (node.as<View>() || (node.inputs.empty() && is_cheap(graph_, node))) return true;
+    if (demands.size() != 1) return false;
+    const Demand& only = demands.front();
+    if (node.role() == Role::Row) return only.direct && !has_row_[only.kernel];
+    return only.repeats <= (is_cheap(graph_, node) ? kMostCheapRepeats : kMostRepeats);
+  }
+
+  void pass_on(const Demand& demand, const Node& node, size_t which) {
+    const ValueId value = node.inputs[which];
+    const Node& input = graph_[value];
+    // Views that were too intricate to merge would be as much so in a kernel.
+    if (node.as<View>() && input.as<View>()) stored_[value] = true;
+    const double reads = taps(node, which);
+    const double spread = node.as<Concat>() ? 1 : reads * elements(node) / elements(input);
+    // A Pool's taps are a loop, and a norm or softmax walks its row up to three times.
+    const double copies = node.role() == Role::Row ? 3 : node.as<Pool>() ? 1 : reads;
+    add(demands_[value],
+        {demand.kernel, demand.direct && node.as<Map>() && input.type.shape == node.type.shape,
+         demand.repeats * (node.role() == Role::Row ? 1 : spread), demand.copies * copies});
+  }
+
+  const Graph& graph_;
+  std::vector<bool> stored_;
+  std::vector<std::vector<Demand>> demands_;
+  std::vector<double> sizes_;  // By kernel, as is the next.
+  std::vector<bool> has_row_;
+};
+
+}  // namespace
+
+std::vector<bool> fuse(const Graph& graph, std::vector<bool> stored) {
+  return Fusion(graph, std::move(stored)).run();
+}
+
+}  // namespace keel::core

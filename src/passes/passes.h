@@ -1,0 +1,45 @@
+// The passes, in the order that `optimise` runs them.
+#pragma once
+
+#include "passes/program.h"
+
+namespace keel::core {
+
+// Makes a chain of Views one View, and a chain of Maps of one tensor one Map. Recognises GELU.
+Graph simplify(const Graph& graph);
+// Recognises layer norm, RMS norm and attention in the forms that exporters write.
+Graph recognise(const Graph& graph, const Target& target);
+// Moves batch norm, bias, residual and activation into the convolution or product before them.
+Graph fold_epilogues(const Graph& graph);
+// Gives convolutions and products the channel counts that the target is fast on.
+Graph align_channels(const Graph& graph, const Target& target);
+// Chooses the type that each float is stored in.
+Graph choose_precision(const Graph& graph, const Target& target);
+
+// Where the order of axes is not Keel's to choose: at an operand of a matrix primitive, and at an
+// output. Each is a copy that is only made if the source does not lie as it is needed.
+struct Boundary {
+  struct Reader {
+    ValueId value = 0;
+    size_t input = 0;
+  };
+
+  Axes order;
+  std::vector<Reader> readers;  // None for an output.
+};
+using Boundaries = std::map<ValueId, Boundary>;
+
+Boundaries add_boundaries(Graph& graph);
+// The best order of axes for each value.
+std::vector<Axes> choose_orders(const Graph& graph, const Boundaries& boundaries);
+// For each value that is written straight into a Concat, that Concat.
+std::map<ValueId, ValueId> join_in_place(const Graph& graph, const std::vector<Axes>& orders,
+                                         const Target& target);
+// Given the values that must be stored, adds those that are better stored than computed in the
+// kernels that use them.
+std::vector<bool> fuse(const Graph& graph, std::vector<bool> stored);
+
+// A size for weighing choices, with a typical number for each symbol.
+double typical(const Dim& x);
+
+}  // namespace keel::core

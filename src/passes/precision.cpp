@@ -1,0 +1,57 @@
+#include <algorithm>
+
+#include "graph/elementwise.h"
+#include "graph/primitives/grid_sample.h"
+#include "graph/primitives/row.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace keel::core {
+namespace {
+
+// Coordinates need more than float16's eleven bits. They are what reaches a sampling grid, an
+// integer or an output, as boxes do, with no matrix primitive on the way.
+std::vector<bool> find_exact(const Graph& graph) {
+  std::vector<bool> exact(graph.nodes.size());
+  for (const Port& output : graph.outputs) exact[output.value] = true;
+  for (ValueId value = graph.nodes.size(); value-- > 0;) {
+    const Node& node = graph[value];
+    if (node.role() == Role::Matrix) continue;
+    if (node.as<GridSample>()) exact[node.inputs[1]] = true;
+    const bool to_integer = !is_float(node.type.dtype) && node.type.dtype != DType::Bool;
+    if (exact[value] || to_integer)
+      for (const ValueId input : node.inputs) exact[input] = true;
+  }
+  return exact;
+}
+
+}  // namespace
+
+Graph choose_precision(const Graph& graph, const Target& target) {
+  const std::vector<bool> exact = find_exact(graph);
+  const DType reduced = target.matrix_type(DType::F32);
+  std::map<std::pair<ValueId, DType>, Value> casts;
+
+  return Rewrite::run(graph, [&](Rewrite& rewrite, const Node& node, Values inputs) -> Value {
+    Builder& builder = rewrite.builder();
+    if (node.role() == Role::Matrix) {
+      const DType dtype = target.matrix_type(node.type.dtype);
+      for (Value& input : inputs) {
+        Value& converted = casts[{input.id(), dtype}];
+        if (!converted) converted = cast(input, dtype);
+        input = converted;
+      }
+      return builder.add(node.op, inputs);
+    }
+    const Value result = builder.add(node.op, inputs);
+    if (node.type.dtype != DType::F32 || !is_half(reduced) || result.constant()) return result;
+    // What is computed from a narrow value is stored narrow, but for a sum, which may be large.
+    const bool narrow = !exact[rewrite.current()] && !node.as<Reduce>() &&
+                        std::ranges::count(inputs, reduced, &Value::dtype) > 0;
+    const bool only_moves = node.role() == Role::Movement && inputs.size() == 1;
+    if (!only_moves) builder.store_as(result, narrow ? reduced : DType::F32);
+    return result;
+  });
+}
+
+}  // namespace keel::core

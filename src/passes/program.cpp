@@ -1,0 +1,112 @@
+#include "passes/program.h"
+
+#include <algorithm>
+
+#include "graph/primitives/source.h"
+#include "graph/primitives/view.h"
+#include "passes/passes.h"
+
+namespace keel::core {
+namespace {
+
+// Gives a value a dense buffer of its own.
+void store(Program& program, ValueId value) {
+  const Node& node = program.graph[value];
+  Placement& place = program.placements[value];
+  place.buffer = program.buffers.size();
+  place.strides = Layout{place.order, {}}.strides(node.type.shape);
+  place.has_kernel = node.role() != Role::Source;
+  program.buffers.push_back({node.type.dtype, product(node.type.shape), node.origins.front()});
+}
+
+void store_in_concat(Program& program, ValueId part, ValueId concat) {
+  const Node& node = program.graph[concat];
+  Placement& whole = program.placements[concat];
+  if (!whole.buffer) {
+    whole.order = Layout::channels_last(node.type.rank()).order;
+    store(program, concat);
+    whole.has_kernel = false;
+  }
+  Placement& place = program.placements[part] = whole;
+  place.has_kernel = true;
+  for (size_t i = 0; node.inputs[i] != part; ++i)
+    place.offset = place.offset + program.graph[node.inputs[i]].type.shape[1];
+}
+
+// Lets a boundary's readers use its source's memory, if they can.
+bool alias(Program& program, ValueId copy, const Boundary& boundary, const Target& target) {
+  const Graph& graph = program.graph;
+  const TensorType& type = graph[copy].type;
+  const Index variables = axis_variables(type.shape);
+  ValueId source = graph[copy].inputs[0];
+  Index at = variables;
+  const auto* view = graph[source].as<View>();
+  if (view && view->conditions.empty() && !program.placements[source].buffer) {
+    at = view->source;
+    source = graph[source].inputs[0];
+  }
+  const Placement& from = program.placements[source];
+  if (!from.buffer || graph[source].type.dtype != type.dtype) return false;
+  std::optional<Affine> found = as_affine(from.offset + dot(at, from.strides), variables);
+  if (!found) return false;
+
+  const Shape plain = Layout{boundary.order, {}}.strides(type.shape);
+  for (size_t axis = 0; axis < type.rank(); ++axis)
+    if (type.shape[axis].is(1)) found->strides[axis] = plain[axis];
+  const auto accepts = [&](const Boundary::Reader& reader) {
+    return target.reads_in_place(graph[reader.value], reader.input,
+                                 {type, found->strides, found->offset});
+  };
+  const bool is_plain = found->strides == plain && found->offset.is(0);
+  if (!is_plain && (boundary.readers.empty() || !std::ranges::all_of(boundary.readers, accepts)))
+    return false;
+  program.placements[copy] = {boundary.order, from.buffer, found->strides, found->offset, false};
+  return true;
+}
+
+Program place(Graph graph, const Target& target) {
+  const Boundaries boundaries = add_boundaries(graph);
+  const size_t count = graph.nodes.size();
+  const std::vector<Axes> orders = choose_orders(graph, boundaries);
+  const std::map<ValueId, ValueId> joined = join_in_place(graph, orders, target);
+  std::vector<bool> stored(count);
+  for (ValueId value = 0; value < count; ++value)
+    stored[value] = graph[value].role() == Role::Matrix || graph[value].as<Input>() ||
+                    boundaries.contains(value);
+  for (const auto& [part, concat] : joined) stored[part] = stored[concat] = true;
+  stored = fuse(graph, std::move(stored));
+
+  Program program{std::move(graph), {}, {}};
+  for (const Axes& order : orders) program.placements.push_back({order});
+  for (ValueId value = 0; value < count; ++value) {
+    if (!stored[value] || program.placements[value].buffer) continue;
+    if (joined.contains(value))
+      store_in_concat(program, value, joined.at(value));
+    else if (!boundaries.contains(value) || !alias(program, value, boundaries.at(value), target))
+      store(program, value);
+  }
+  return program;
+}
+
+Program place_unoptimised(Graph graph) {
+  add_boundaries(graph);
+  Program program{std::move(graph), {}, {}};
+  for (const Node& node : program.graph.nodes) {
+    program.placements.push_back({Layout::row_major(node.type.rank()).order});
+    if (!node.as<Constant>()) store(program, program.placements.size() - 1);
+  }
+  return program;
+}
+
+}  // namespace
+
+Program optimise(const Graph& graph, const Target& target) {
+  if (!target.optimises()) return place_unoptimised(graph);
+  Graph better = recognise(simplify(graph), target);
+  better = fold_epilogues(better);
+  better = align_channels(better, target);
+  better = choose_precision(simplify(better), target);
+  return place(std::move(better), target);
+}
+
+}  // namespace keel::core

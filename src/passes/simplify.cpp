@@ -1,0 +1,119 @@
+#include <cmath>
+#include <numbers>
+
+#include "graph/dim_bounds.h"
+#include "graph/primitives/map.h"
+#include "graph/primitives/view.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace keel::core {
+namespace {
+
+constexpr int64_t kLargestFormula = 256;
+constexpr int kLargestIndex = 128;
+
+// Takes the nodes of `x`, written out as a tree, from the allowance.
+bool fits(const Dim& x, int& allowance) {
+  for (const Term& term : x.terms())
+    for (const AtomPtr& atom : term.factors) {
+      if (--allowance < 0) return false;
+      if (!atom->has_variables || atom->is_leaf()) continue;
+      if (!fits(atom->a, allowance) || !fits(atom->b, allowance)) return false;
+    }
+  return true;
+}
+
+Value merge_views(const View& outer, Value x) {
+  const auto* inner = x.as<View>();
+  if (!inner) return {};
+  Substitution through = Substitution::of_axes(outer.source);
+  View both(outer.shape, through(inner->source), outer.conditions);
+  for (const Dim& condition : through(inner->conditions))
+    if (!provably_nonnegative(condition)) both.conditions.push_back(condition);
+  int allowance = kLargestIndex;
+  for (const Index* indices : {&both.source, &both.conditions})
+    for (const Dim& index : *indices)
+      if (!fits(index, allowance)) return {};
+  const Value source = x.input(0);
+  if (both.conditions.empty() && both.shape == source.shape() &&
+      both.source == axis_variables(both.shape))
+    return source;
+  x.builder().absorb_origins(x);
+  return x.builder().add(both, {source});
+}
+
+// A product as a number times the factors that are not numbers.
+struct Product {
+  double number = 1;
+  std::vector<Expr> factors;
+
+  explicit Product(const Expr& x) { take(x); }
+  void take(const Expr& x) {
+    if (x.number()) {
+      number *= *x.number();
+    } else if (x->op == Op::Mul) {
+      take(x[0]);
+      take(x[1]);
+    } else if (x->op == Op::Div && x[1].number()) {
+      take(x[0]);
+      number /= *x[1].number();
+    } else {
+      factors.push_back(x);
+    }
+  }
+};
+
+// Exporters write the constants in the tensor's own precision.
+bool is_about(double value, double exact) { return std::fabs(value / exact - 1) < 2e-4; }
+
+// x * (1 + erf(x / sqrt 2)) / 2, with the factors in any order.
+Expr recognise_gelu(const Expr& whole) {
+  if (whole->op != Op::Mul && whole->op != Op::Div) return whole;
+  const Product outer(whole);
+  if (outer.number != 0.5 || outer.factors.size() != 2) return whole;
+  for (const size_t first : {0, 1}) {
+    const Expr& x = outer.factors[first];
+    const Expr& sum = outer.factors[1 - first];
+    if (sum->op != Op::Add || !(sum[0].is(1) || sum[1].is(1))) continue;
+    const Expr& erf = sum[sum[0].is(1) ? 1 : 0];
+    if (erf->op != Op::Erf) continue;
+    const Product inner(erf[0]);
+    if (inner.factors == std::vector{x} && is_about(inner.number, 1 / std::numbers::sqrt2))
+      return apply(Op::Gelu, x);
+  }
+  return whole;
+}
+
+Value merge_maps(Rewrite& rewrite, const Map& map, const Values& inputs) {
+  Value source;
+  Values absorbed;
+  std::vector<Expr> operands;
+  for (const Value& input : inputs) {
+    if (input.shape() != map.result.shape) return {};
+    const auto* inner = rewrite.sole<Map>(input);
+    const bool absorbs = inner && inputs_of(input).size() == 1;
+    const Value origin = absorbs ? input.input(0) : input;
+    if (source && origin != source) return {};
+    source = origin;
+    operands.push_back(absorbs ? inner->formula : operand(0, input.dtype()));
+    if (absorbs) absorbed.push_back(input);
+  }
+  if (absorbed.empty()) return {};
+  const Expr formula = with_operands(map.formula, operands);
+  if (formula->size > kLargestFormula) return {};
+  for (const Value& input : absorbed) rewrite.builder().absorb_origins(input);
+  return rewrite.builder().add(Map(map.result, recognise_gelu(formula)), {source});
+}
+
+}  // namespace
+
+Graph simplify(const Graph& graph) {
+  return Rewrite::run(graph, [](Rewrite& rewrite, const Node& node, const Values& inputs) -> Value {
+    if (const auto* view = node.as<View>()) return merge_views(*view, inputs[0]);
+    if (const auto* map = node.as<Map>()) return merge_maps(rewrite, *map, inputs);
+    return {};
+  });
+}
+
+}  // namespace keel::core

@@ -1,0 +1,50 @@
+// A schedule at concrete sizes: where each buffer lies, and what each step must wait for.
+#pragma once
+
+#include <vector>
+
+#include "plan/backend.h"
+#include "plan/schedule.h"
+
+namespace keel::core {
+
+// Bytes of a session's arena.
+struct Block {
+  int64_t offset = 0;
+  int64_t bytes = 0;
+
+  int64_t end() const { return offset + bytes; }
+  bool overlaps(const Block& other) const {
+    return std::max(offset, other.offset) < std::min(end(), other.end());
+  }
+};
+
+struct Task {
+  const Step* step = nullptr;
+  Block workspace;
+  std::vector<size_t> after;  // Earlier tasks. Any order that respects these is a right one.
+};
+
+struct Plan {
+  // The runner's fault word.
+  static constexpr Block kReserved{0, kAlignment};
+
+  Bindings bindings;
+  std::vector<Task> tasks;
+  std::vector<Block> buffers;  // By BufferId. A run leaves its inputs intact.
+  int64_t arena_bytes = 0;
+  OriginPtr peak;  // The node at which most memory is in use.
+
+  std::vector<Launch> launches(const Schedule& schedule, std::byte* weights,
+                               std::byte* arena) const;
+};
+
+// Every plan that this returns has been verified.
+Plan make_plan(const Schedule& schedule, Bindings bindings, const Backend& backend);
+
+// Throws `internal` unless each access is inside its buffer and follows the writes to it, and any
+// two blocks that share bytes have all uses of one ordered before all uses of the other. It shares
+// no code with the planner.
+void verify(const Plan& plan, const Schedule& schedule);
+
+}  // namespace keel::core

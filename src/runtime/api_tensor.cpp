@@ -1,0 +1,90 @@
+#include <algorithm>
+
+#include "graph/primitive.h"
+#include "runtime/handles.h"
+
+using namespace keel::core;
+
+namespace {
+
+DType checked_dtype(keel_dtype number) {
+  const std::optional<DType> dtype = dtype_from_number(number);
+  if (!dtype) fail(Code::InvalidInput, "{} is not an element type", static_cast<int>(number));
+  return *dtype;
+}
+
+void hand_out(NamedTensor made, keel_tensor** tensor) {
+  keel_tensor*& result = required(tensor, "tensor");
+  result = new keel_tensor{std::move(made)};
+}
+
+}  // namespace
+
+Extents keel::core::checked_shape(const int64_t* shape, size_t rank) {
+  if (rank > kMaxRank)
+    fail(Code::InvalidInput, "{} axes are given; the limit is {}", rank, kMaxRank);
+  if (rank > 0) required(shape, "shape");
+  Extents extents(shape, shape + rank);
+  if (std::ranges::any_of(extents, [](int64_t size) { return size < 0; }))
+    fail(Code::InvalidInput, "shape {} has a negative size", extents);
+  return extents;
+}
+
+const char* keel_dtype_name(keel_dtype dtype) {
+  const std::optional<DType> known = dtype_from_number(dtype);
+  return known ? name_of(*known) : nullptr;
+}
+
+keel_status* keel_tensor_create(keel_dtype dtype, const int64_t* shape, size_t rank,
+                                keel_tensor** tensor) {
+  return guarded(
+      [&] { hand_out({"", {checked_dtype(dtype), checked_shape(shape, rank)}}, tensor); });
+}
+
+keel_status* keel_tensor_borrow(keel_dtype dtype, const int64_t* shape, size_t rank, void* data,
+                                size_t bytes, keel_tensor** tensor) {
+  return guarded([&] {
+    auto* first = static_cast<std::byte*>(data);
+    if (bytes > 0) required(first, "data");
+    const Tensor borrowed(checked_dtype(dtype), checked_shape(shape, rank),
+                          {std::shared_ptr<std::byte>(), first});
+    if (static_cast<size_t>(borrowed.bytes()) != bytes)
+      fail(Code::InvalidInput, "a {} tensor of shape {} takes {} bytes, not {}", borrowed.dtype(),
+           borrowed.shape(), borrowed.bytes(), bytes);
+    hand_out({"", borrowed}, tensor);
+  });
+}
+
+keel_status* keel_tensor_load(const char* path, keel_tensor** tensor) {
+  return guarded([&] {
+    NamedTensor loaded = read_tensor(&required(path, "path"));
+    // The caller gets a typed pointer, and elements in a file need not be aligned.
+    const DType dtype = loaded.tensor.dtype();
+    if (reinterpret_cast<uintptr_t>(loaded.tensor.data()) % size_of(dtype) != 0)
+      loaded.tensor = loaded.tensor.converted(dtype);
+    hand_out(std::move(loaded), tensor);
+  });
+}
+
+keel_status* keel_tensor_save(const keel_tensor* tensor, const char* path) {
+  return guarded([&] { write_npy(required(tensor, "tensor").tensor, &required(path, "path")); });
+}
+
+keel_status* keel_tensor_cast(const keel_tensor* tensor, keel_dtype dtype, keel_tensor** copy) {
+  return guarded([&] {
+    const keel_tensor& source = required(tensor, "tensor");
+    hand_out({source.name, source.tensor.converted(checked_dtype(dtype))}, copy);
+  });
+}
+
+const char* keel_tensor_name(const keel_tensor* tensor) { return tensor->name.c_str(); }
+keel_dtype keel_tensor_dtype(const keel_tensor* tensor) {
+  return static_cast<keel_dtype>(tensor->tensor.dtype());
+}
+size_t keel_tensor_rank(const keel_tensor* tensor) { return tensor->tensor.shape().size(); }
+const int64_t* keel_tensor_shape(const keel_tensor* tensor) {
+  return tensor->tensor.shape().data();
+}
+size_t keel_tensor_bytes(const keel_tensor* tensor) { return tensor->tensor.bytes(); }
+void* keel_tensor_data(const keel_tensor* tensor) { return tensor->tensor.data(); }
+void keel_tensor_free(keel_tensor* tensor) { delete tensor; }

@@ -1,0 +1,37 @@
+// What is behind the C API's handles, and the boundary that no exception crosses.
+#pragma once
+
+#include <exception>
+#include <string>
+
+#include "base/error.h"
+#include "import/tensor_file.h"
+#include "keel/keel.h"
+
+struct keel_tensor : keel::core::NamedTensor {};
+
+namespace keel::core {
+
+// For the exception that is being handled.
+keel_status* current_status() noexcept;
+
+template <typename Body>
+keel_status* guarded(const Body& body) noexcept {
+  try {
+    body();
+    return nullptr;
+  } catch (...) {
+    return current_status();
+  }
+}
+
+template <typename T>
+T& required(T* pointer, const char* argument) {
+  if (!pointer) fail(Code::InvalidInput, "the argument `{}` is null", argument);
+  return *pointer;
+}
+
+// Throws `invalid_input` for a negative size or too many axes.
+Extents checked_shape(const int64_t* shape, size_t rank);
+
+}  // namespace keel::core

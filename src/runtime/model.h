@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "import/model_file.h"
+
+namespace keel::core {
+
+// What is fed to one input. Planning needs no elements.
+struct Fed {
+  DType dtype = DType::F32;
+  Extents shape;
+  const Tensor* tensor = nullptr;
+};
+using Feed = std::map<std::string, Fed>;
+
+struct Model {
+  explicit Model(std::shared_ptr<const ModelFile> source);
+
+  // Throws `invalid_input` unless every input is fed as it is declared.
+  void check(const Feed& feed) const;
+  // Whether a graph that was lowered under these assumptions is right for the feed.
+  bool holds(const Assumptions& assumptions, const Feed& feed) const;
+  // The graph for a feed, and what had to be assumed of the feed to get it.
+  std::pair<Graph, Assumptions> specialise(const Feed& feed) const;
+
+  ModelSummary summary;
+  std::optional<Graph> graph;             // Unless inputs decide its form.
+  std::shared_ptr<const ModelFile> file;  // Only kept if it may have to be lowered again.
+};
+
+}  // namespace keel::core

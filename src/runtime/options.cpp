@@ -1,0 +1,76 @@
+#include "runtime/options.h"
+
+#include <charconv>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/cuda_backend.h"
+#include "backend/reference/reference_backend.h"
+#include "base/byte_size.h"
+#include "base/os.h"
+
+namespace keel::core {
+namespace {
+
+constexpr int kMostThreads = 1024;
+
+std::optional<int> whole_number(std::string_view text, int least, int most) {
+  int number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || end != text.end() || number < least || number > most) return {};
+  return number;
+}
+
+std::optional<Precision> precision_named(std::string_view name) {
+  for (const Precision precision : {Precision::Fp32, Precision::Tf32, Precision::Fp16})
+    if (name == name_of(precision)) return precision;
+  return std::nullopt;
+}
+
+}  // namespace
+
+void Options::set(std::string_view key, std::string_view value) {
+  const auto require = [&](bool valid, std::string_view expected) {
+    if (!valid) fail(Code::InvalidInput, "{} must be {}, not \"{}\"", key, expected, value);
+  };
+  if (key == "device" && (value == "cpu" || value == "reference")) {
+    device = value == "cpu" ? Device::Cpu : Device::Reference;
+  } else if (key == "device") {
+    const auto number = value.starts_with("cuda:") ? whole_number(value.substr(5), 0, 1 << 16)
+                                                   : std::optional<int>();
+    require(number || value == "cuda", "cpu, cuda, cuda:N or reference");
+    device = Device::Cuda;
+    ordinal = number.value_or(0);
+  } else if (key == "precision") {
+    require(precision_named(value) || value == "int8" || value == "fp8",
+            "fp32, tf32, fp16, int8 or fp8");
+    precision = value;
+  } else if (key == "memory") {
+    memory = parse_byte_size(value);
+  } else if (key == "threads") {
+    const std::optional<int> count = whole_number(value, 1, kMostThreads);
+    require(count.has_value(), format("a whole number from 1 to {}", kMostThreads));
+    threads = count;
+  } else {
+    fail(Code::InvalidInput,
+         "no option is named \"{}\"; there are device, precision, memory and threads", key);
+  }
+}
+
+std::unique_ptr<Backend> open_backend(const Options& options) {
+  using Device = Options::Device;
+  const std::optional<Precision> precision = precision_named(options.precision);
+  if (!precision)
+    fail(Code::Unsupported, "precision {} is not available; use fp32, tf32 or fp16",
+         options.precision);
+  if (options.device == Device::Reference) return make_reference_backend();
+  if (options.device != Device::Cpu) {
+    try {
+      return make_cuda_backend(options.ordinal, *precision);
+    } catch (const Error& error) {
+      if (options.device == Device::Cuda || error.code() != Code::DeviceUnavailable) throw;
+    }
+  }
+  return make_cpu_backend(options.threads.value_or(os::available_cores()));
+}
+
+}  // namespace keel::core

@@ -1,0 +1,90 @@
+#include "runtime/reports.h"
+
+#include <nlohmann/json.hpp>
+
+namespace keel::core {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Names in a model need not be UTF-8.
+std::string text_of(const Json& report) {
+  return report.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+Json describe(const std::vector<Declaration>& declarations) {
+  Json all = Json::array();
+  for (const auto& [name, dtype, shape] : declarations) {
+    Json sizes = shape ? Json::array() : Json();
+    if (shape)
+      for (const Declaration::Size& size : *shape)
+        sizes.push_back(size.value >= 0 ? Json(size.value)
+                                        : Json(size.name.empty() ? "?" : size.name));
+    all.push_back(
+        {{"name", name}, {"dtype", dtype ? Json(name_of(*dtype)) : Json()}, {"shape", sizes}});
+  }
+  return all;
+}
+
+Json describe(const Backend& backend) {
+  return {{"device", backend.name()}, {"precision", name_of(backend.precision())}};
+}
+
+}  // namespace
+
+std::string inspection_report(const ModelSummary& summary) {
+  return text_of(
+      {{"format", summary.format},
+       {"producer", summary.producer},
+       {"opsets", summary.opsets},
+       {"inputs", describe(summary.inputs)},
+       {"outputs", describe(summary.outputs)},
+       {"operators", summary.operators},
+       {"weights", {{"tensors", summary.weight_tensors}, {"bytes", summary.weight_bytes}}},
+       {"unsupported", summary.unsupported}});
+}
+
+std::string plan_report(Engine& engine, const Planned& planned) {
+  const Plan& plan = planned.plan;
+  const Schedule& schedule = planned.variant->schedule;
+  Json outputs = Json::array();
+  for (const Port& output : schedule.program.graph.outputs) {
+    const TensorType& type = schedule.program.graph.type_of(output);
+    outputs.push_back({{"name", output.name},
+                       {"dtype", name_of(type.dtype)},
+                       {"shape", plan.bindings(type.shape)}});
+  }
+  const std::optional<int64_t> budget = engine.allocator().budget();
+  Json report = describe(engine.backend());
+  report.update({{"peak_bytes", planned.peak_bytes()},
+                 {"weight_bytes", schedule.weight_bytes},
+                 {"arena_bytes", plan.arena_bytes},
+                 {"peak_node", plan.peak ? plan.peak->name : ""},
+                 {"context_bytes", engine.backend().context_bytes()},
+                 {"budget_bytes", budget ? Json(*budget) : Json()},
+                 {"tiles", 1},
+                 {"steps", plan.tasks.size()},
+                 {"outputs", outputs}});
+  return text_of(report);
+}
+
+std::string statistics_report(Engine& engine) {
+  const Allocator::Usage usage = engine.allocator().usage();
+  Json report = describe(engine.backend());
+  report.update({{"peak_bytes", usage.peak_bytes},
+                 {"held_bytes", usage.held_bytes},
+                 {"allocations", usage.allocations}});
+  return text_of(report);
+}
+
+std::string profile_report(const std::vector<ProfileEntry>& entries) {
+  Json kernels = Json::array();
+  for (const auto& [time, origins] : entries) {
+    Json nodes = Json::array();
+    for (const OriginPtr& origin : origins) nodes.push_back(origin->name);
+    kernels.push_back({{"kernel", time.kernel}, {"ms", time.milliseconds}, {"nodes", nodes}});
+  }
+  return text_of({{"kernels", kernels}});
+}
+
+}  // namespace keel::core

@@ -1,0 +1,312 @@
+#include "unit/cases.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "graph/elementwise.h"
+#include "graph/movement.h"
+#include "graph/primitives/conv.h"
+#include "graph/primitives/gather.h"
+#include "graph/primitives/grid_sample.h"
+#include "graph/primitives/matmul.h"
+#include "graph/primitives/pool.h"
+#include "graph/primitives/resize.h"
+#include "graph/primitives/row.h"
+
+namespace keel::core::test {
+namespace {
+
+using Kind = Filter::Kind;
+
+Window window(int64_t size, int64_t stride = 1, int64_t dilation = 1) {
+  const int64_t pad = (size - 1) / 2 * dilation;
+  return {size, stride, dilation, pad, pad};
+}
+
+Value conv(Maker& m, Value x, int64_t filters, const Window& each, int64_t groups = 1) {
+  Extents shape(x.rank(), each.size);
+  shape[0] = filters;
+  shape[1] = x.size(1).constant() / groups;
+  return m.builder.add(Conv(Windows(x.rank() - 2, each), groups, {.bias = true}),
+                       {x, m.weights(shape, element_count(shape) / filters), m.weights({filters})});
+}
+
+Value matmul(Value a, Value b) { return a.builder().add(MatMul(), {a, b}); }
+
+Value linear(Maker& m, Value x, int64_t columns) {
+  const int64_t depth = x.size(-1).constant();
+  return matmul(x, m.weights({depth, columns}, depth)) + m.weights({columns});
+}
+
+Value relu(Value x) {
+  return map([](const Expr& v) { return maximum(v, 0); }, x);
+}
+
+Value leaky(Value x) {
+  return map([](const Expr& v) { return select(v < 0, v * 0.1, v); }, x);
+}
+
+Value constant_like(Value x, double value) { return scalar(x.builder(), value, x.dtype()); }
+
+Value batch_norm(Maker& m, Value x) {
+  const Extents shape{x.size(1).constant(), 1, 1};
+  return map([](const Expr& v, const Expr& a, const Expr& b) { return v * a + b; }, x,
+             m.weights(shape), m.weights(shape));
+}
+
+Value pool(Value x, Pool::Kind kind, const Window& each) {
+  return x.builder().add(Pool(kind, Windows(x.rank() - 2, each)), {x});
+}
+
+Value reduce(Value x, Op op, Axes axes, bool mean = false) {
+  return x.builder().add(Reduce(op, std::move(axes), mean), {x});
+}
+
+Value softmax(Value x, size_t axis) { return x.builder().add(Softmax({axis}), {x}); }
+
+Value resize(Value x, Kind kind, int64_t up, int64_t down) {
+  std::vector<Resize::Axis> axes;
+  for (const int64_t axis : {2, 3}) {
+    const Dim size = floor_div(x.size(axis) * up, down);
+    const double step = static_cast<double>(down) / static_cast<double>(up);
+    Expr position = (real_value(axis_variable(axis, size)) + 0.5) * step;
+    position = kind == Kind::Nearest ? apply(Op::Floor, position) : position - 0.5;
+    axes.push_back({static_cast<size_t>(axis), size, position, {}, Filter{kind}.taps()});
+  }
+  return x.builder().add(Resize(axes, {kind}, false), {x});
+}
+
+// The next three are written out as exporters write them.
+Value layer_norm(Maker& m, Value x) {
+  const Axes last{x.rank() - 1};
+  const Value centred = x - reduce(x, Op::Add, last, true);
+  const Value variance = reduce(apply(Op::Pow, centred, constant_like(x, 2)), Op::Add, last, true);
+  const Extents width{x.size(-1).constant()};
+  return centred / apply(Op::Sqrt, variance + constant_like(x, 1e-5)) * m.weights(width) +
+         m.weights(width);
+}
+
+Value gelu(Value x) {
+  const Value erf = apply(Op::Erf, x / constant_like(x, std::numbers::sqrt2));
+  return x * (erf + constant_like(x, 1)) * constant_like(x, 0.5);
+}
+
+Value attention(Maker& m, Value x, int64_t heads, Value mask = {}) {
+  const int64_t width = x.size(-1).constant();
+  const Value merged =
+      transpose(reshape(linear(m, x, 3 * width), {x.size(0), x.size(1), 3, heads, width / heads}),
+                {2, 0, 3, 1, 4});
+  Value scores =
+      matmul(pick(merged, 0, 0) * constant_like(x, 0.4), swap_axes(pick(merged, 0, 1), 2, 3));
+  if (mask) scores = scores + mask;
+  const Value mixed = matmul(softmax(scores, 3), pick(merged, 0, 2));
+  return linear(m, reshape(swap_axes(mixed, 1, 2), x.shape()), width);
+}
+
+Value transformer(Maker& m, Value x) {
+  x = x + attention(m, layer_norm(m, x), 2);
+  return x + linear(m, gelu(linear(m, layer_norm(m, x), 48)), x.size(-1).constant());
+}
+
+Value residual_block(Maker& m, Value x) {
+  const Value inner = relu(batch_norm(m, conv(m, x, 8, window(1))));
+  return relu(batch_norm(m, conv(m, inner, x.size(1).constant(), window(3))) + x);
+}
+
+Values every_operation(Maker& m, DType dtype) {
+  const Value a = m.input({3, 8}, dtype, is_signed_integer(dtype) ? -9 : 0, 9);
+  const Value b = m.input({3, 8}, dtype, 1, 5);
+  Values results;
+  Values truths;
+  for (auto op = Op::Neg; op <= Op::LessEqual; op = static_cast<Op>(static_cast<int>(op) + 1)) {
+    if (!is_defined_for(op, compute_type(dtype))) continue;
+    (is_comparison(op) ? truths : results).push_back(is_unary(op) ? apply(op, a) : apply(op, a, b));
+  }
+  results.insert(results.end(), truths.begin(), truths.end());
+  return results;
+}
+
+#define CASE(name, ...) {#name, [](Maker& m) -> Values { __VA_ARGS__; }}
+
+std::vector<Case> convolution_cases() {
+  return {
+    CASE(conv_3x3, return {conv(m, m.input({2, 16, 9, 7}), 24, window(3))}),
+        CASE(conv_odd_channels,
+             return {conv(m, conv(m, m.input({1, 11, 6, 7}), 5, window(3)), 13, window(1))}),
+        CASE(conv_stem, return {relu(conv(m, m.input({2, 3, 19, 22}), 16, window(7, 2)))}),
+        CASE(conv_patches, return {conv(m, m.input({2, 3, 16, 13}), 16, {4, 4})}),
+        CASE(conv_pointwise_strided, return {conv(m, m.input({2, 16, 7, 8}), 32, window(1, 2))}),
+        CASE(conv_dilated, return {leaky(conv(m, m.input({1, 8, 11, 9}), 8, window(3, 1, 2)))}),
+        CASE(conv_uneven_padding, return {conv(m, m.input({1, 8, 8, 8}), 8, {3, 2, 1, 0, 1})}),
+        CASE(conv_grouped, return {conv(m, m.input({2, 12, 6, 6}), 18, window(3), 3)}),
+        CASE(conv_depthwise, return {relu(conv(m, m.input({2, 24, 9, 9}), 24, window(5, 2), 24))}),
+        CASE(conv_1d, return {conv(m, m.input({2, 8, 21}), 8, window(3))}),
+        CASE(conv_3d, return {conv(m, m.input({1, 8, 4, 5, 3}), 8, window(3))}),
+        CASE(conv_fed_weights,
+             return {m.builder.add(Conv({window(3), window(3)}, 1, {}),
+                                   {m.input({1, 4, 5, 5}), m.input({6, 4, 3, 3})})}),
+        CASE(conv_of_nothing, return {conv(m, m.dynamic({0, 8, 4, 4}, {0}), 8, window(3))}),
+        CASE(conv_relu6, return {map([](const Expr& v) { return clamp(v, 0, 0.5); },
+                                     conv(m, m.input({1, 16, 5, 5}), 16, window(1)))}),
+        CASE(residual_blocks,
+             return {residual_block(m, residual_block(m, m.input({2, 16, 6, 5})))}),
+        CASE(pointwise_residual, const Value x = conv(m, m.input({1, 8, 6, 6}), 16, window(3));
+             return {relu(conv(m, x, 16, window(1)) + x)}),
+        CASE(dynamic_network,
+             const Value x = relu(conv(m, m.dynamic({2, 3, 21, 18}, {0, 2, 3}), 16, window(3, 2)));
+             const Value y = pool(residual_block(m, x), Pool::Kind::Max, window(3, 2));
+             return {y, linear(m, reshape(reduce(y, Op::Add, {2, 3}, true), {y.size(0), 16}), 10)}),
+        CASE(split_and_join, const Value x = leaky(conv(m, m.input({2, 8, 6, 6}), 32, window(3)));
+             const Value a = leaky(conv(m, slice(x, 1, 16, 16), 16, window(3)));
+             const Value b = leaky(conv(m, a, 16, window(3)));
+             const Value c = leaky(conv(m, concat({b, a}, 1), 32, window(1)));
+             return {conv(m, pool(concat({x, c}, 1), Pool::Kind::Max, {2, 2}), 9, window(1)), c}),
+        CASE(squeeze_and_excite, const Value x = conv(m, m.input({2, 8, 9, 9}), 24, window(3));
+             const Value gate = conv(m, reduce(x, Op::Add, {2, 3}, true), 24, window(1));
+             return {conv(m, x * apply(Op::Sigmoid, gate), 8, window(1))}),
+        CASE(pixel_shuffle, const Value x = conv(m, m.dynamic({1, 8, 5, 6}, {2, 3}), 8, window(3));
+             const Value split = reshape(x, {1, 2, 2, 2, x.size(2), x.size(3)}); return {reshape(
+                 transpose(split, {0, 1, 4, 2, 5, 3}), {1, 2, x.size(2) * 2, x.size(3) * 2})}),
+  };
+}
+
+std::vector<Case> product_cases() {
+  return {
+      CASE(linear_odd, return {relu(linear(m, m.input({3, 7, 19}), 21))}),
+      CASE(matmul_batched, return {matmul(m.input({2, 3, 5, 9}), m.input({2, 3, 9, 6}))}),
+      CASE(matmul_transposed, return {matmul(swap_axes(m.input({2, 16, 8}), 1, 2),
+                                             swap_axes(m.input({2, 24, 16}), 1, 2))}),
+      CASE(matmul_constant_left, return {matmul(m.weights({5, 8}), m.input({8, 3}))}),
+      CASE(matmul_no_depth, return {matmul(m.input({3, 0}), m.input({0, 4})) + m.weights({4})}),
+      CASE(matmul_integers,
+           return {matmul(m.input({3, 5}, DType::I32), m.input({5, 4}, DType::I32))}),
+      CASE(matmul_half,
+           return {matmul(m.input({8, 16}, DType::F16), m.input({16, 8}, DType::F16))}),
+      CASE(attention_masked, return {attention(m, m.input({2, 11, 32}), 2, m.input({11, 11}))}),
+      CASE(attention_odd_width, return {attention(m, m.input({1, 5, 15}), 3)}),
+      CASE(transformer, return {transformer(m, m.input({2, 13, 32}))}),
+      CASE(transformer_dynamic, return {transformer(m, m.dynamic({2, 9, 32}, {0, 1}))}),
+  };
+}
+
+std::vector<Case> generated_cases() {
+  using Outside = GridSample::Outside;
+  return {
+    CASE(operations_f32, return every_operation(m, DType::F32)),
+        CASE(operations_f64, return every_operation(m, DType::F64)),
+        CASE(operations_i32, return every_operation(m, DType::I32)),
+        CASE(operations_u8, return every_operation(m, DType::U8)),
+        CASE(casts, const Value x = m.input({4, 8}); const Value big = x * constant_like(x, 100);
+             return {cast(x, DType::F16), cast(x, DType::BF16), cast(x, DType::F64),
+                     cast(big, DType::I8), cast(big, DType::I64), cast(relu(x), DType::Bool),
+                     cast(m.input({16}, DType::U8), DType::F32), m.input({5}, DType::BF16)}),
+        CASE(broadcasts, return {m.input({2, 1, 8}) * m.input({3, 1}) + m.input({})}),
+        CASE(passed_through, const Value x = m.input({3, 4}); return {x, x, m.weights({2, 3})}),
+        CASE(sizes_as_output, const Value x = m.dynamic({3, 5}, {0, 1});
+             return {vector_of(m.builder, {x.size(0) * x.size(1), 7})}),
+        CASE(transposes, const Value x = m.input({3, 8, 5, 16});
+             return {transpose(x, {0, 2, 3, 1}), reshape(swap_axes(x, 0, 2), {10, 192})}),
+        CASE(slices_and_pads, const Value x = m.dynamic({2, 9, 16}, {1});
+             return {slice(x, 2, 15, 8, -2), slice(x, 2, 1, 8), pad(x, {0, 2, 3}, {1, -1, 5})}),
+        CASE(concats, const Value x = m.input({2, 3, 8});
+             return {concat({x, relu(x), m.input({2, 3, 0}), m.input({2, 3, 4})}, 2),
+                     concat({m.weights({2, 1, 8}), x}, 1)}),
+        CASE(channel_shuffle, const Value x = conv(m, m.input({1, 8, 4, 4}), 16, window(1));
+             return {conv(m, reshape(swap_axes(reshape(x, {1, 2, 8, 4, 4}), 1, 2), x.shape()), 8,
+                          window(1))}),
+        CASE(gather, return {m.builder.add(Gather({5, 8}, {{true, 1}, {false, 1}}),
+                                           {m.input({7, 8}), m.input({5, 1}, DType::I64, -7, 6)})}),
+        CASE(pools, const Value x = m.input({1, 4, 9, 10});
+             return {pool(x, Pool::Kind::Max, window(3, 2)), pool(x, Pool::Kind::Mean, window(3)),
+                     pool(x, Pool::Kind::MeanWithPadding, {3, 2, 1, 1, 1, true})}),
+        CASE(resizes, const Value x = m.dynamic({1, 2, 6, 8}, {2, 3});
+             return {resize(x, Kind::Nearest, 2, 1), resize(x, Kind::Linear, 3, 2),
+                     resize(x, Kind::Cubic, 1, 2)}),
+        CASE(resize_between_convs, const Value x = conv(m, m.input({1, 8, 5, 4}), 8, window(3));
+             return {conv(m, resize(relu(x), Kind::Linear, 2, 1), 8, window(3))}),
+        CASE(
+            grid_samples, const Value x = m.input({2, 3, 6, 7});
+            const Value grid = m.input({2, 4, 5, 2}) * constant_like(x, 1.3); return {
+                m.builder.add(GridSample({Kind::Linear}, Outside::Zeros, false), {x, grid}),
+                m.builder.add(GridSample({Kind::Linear}, Outside::Border, true), {x, grid}),
+                m.builder.add(GridSample({Kind::Cubic}, Outside::Reflection, false), {x, grid})}),
+        CASE(reductions, const Value x = m.input({3, 40, 24});
+             return {reduce(x, Op::Add, {2}), reduce(x, Op::Max, {1}), reduce(x, Op::Min, {0, 2}),
+                     reduce(x, Op::Add, {0, 1, 2}, true), reduce(x, Op::Mul, {0}),
+                     reduce(m.input({5, 33}, DType::I64), Op::Add, {1})}),
+        CASE(reduce_nothing, return {reduce(m.dynamic({2, 0, 3}, {1}), Op::Max, {1})}),
+        CASE(long_rows, const Value x = m.input({2, 5000});
+             return {softmax(x, 1), layer_norm(m, x), reduce(swap_axes(x, 0, 1), Op::Add, {0})}),
+        CASE(softmaxes, const Value x = m.dynamic({3, 21, 2}, {1});
+             return {softmax(x, 1), softmax(x, 2), m.builder.add(Softmax({0}, true), {x})}),
+        CASE(instance_norm, const Value x = conv(m, m.input({2, 8, 7, 6}), 16, window(3));
+             return {conv(m, relu(m.builder.add(Norm({2, 3}, 1e-5), {x})), 8, window(1))}),
+        CASE(many_rows, return {softmax(m.input({70000, 2}), 1)}),
+  };
+}
+
+}  // namespace
+
+Tensor Maker::random(const Extents& shape, DType dtype, double low, double high) {
+  const Tensor tensor(dtype, shape);
+  for (int64_t i = 0; i < tensor.count(); ++i) {
+    const double value = low + (high - low) * std::ldexp(static_cast<double>(random_()), -32);
+    tensor.set(i, from_real(is_float(dtype) ? value : std::floor(value), dtype));
+  }
+  return tensor;
+}
+
+Value Maker::input(const Extents& shape, DType dtype, int64_t low, int64_t high) {
+  inputs.push_back(is_float(dtype) ? random(shape, dtype, -1, 1)
+                                   : random(shape, dtype, static_cast<double>(low),
+                                            static_cast<double>(high + 1)));
+  return builder.add_input(format("x{}", inputs.size() - 1), {dtype, to_shape(shape)});
+}
+
+Value Maker::dynamic(const Extents& shape, const Axes& axes) {
+  Shape sizes = to_shape(shape);
+  for (const size_t axis : axes)
+    sizes[axis] = builder.input_size(inputs.size(), axis, format("n{}", axis));
+  inputs.push_back(random(shape, DType::F32, -1, 1));
+  return builder.add_input(format("x{}", inputs.size() - 1), {DType::F32, sizes});
+}
+
+Value Maker::weights(const Extents& shape, int64_t fan_in) {
+  const double bound = std::sqrt(3 / static_cast<double>(fan_in));
+  return builder.add_constant(random(shape, DType::F32, -bound, bound));
+}
+
+Example::Example(const std::function<Values(Maker&)>& outputs) {
+  Maker maker;
+  maker.builder.set_origins({std::make_shared<Origin>(Origin{"example", "Test"})});
+  int count = 0;
+  for (const Value& output : outputs(maker))
+    maker.builder.add_output(format("y{}", count++), output);
+  graph = maker.builder.finish();
+  inputs = std::move(maker.inputs);
+}
+
+Bindings Example::bindings() const {
+  std::vector<Extents> shapes(inputs.size());
+  std::ranges::transform(inputs, shapes.begin(), &Tensor::shape);
+  return graph.bind(shapes);
+}
+
+const std::vector<Case>& all_cases() {
+  static const std::vector<Case> cases = [] {
+    std::vector<Case> all;
+    for (const auto& some : {convolution_cases(), product_cases(), generated_cases()})
+      all.insert(all.end(), some.begin(), some.end());
+    return all;
+  }();
+  return cases;
+}
+
+Example example(const std::string& name) {
+  const auto found = std::ranges::find(all_cases(), name, &Case::name);
+  ensure(found != all_cases().end(), "a case has that name");
+  return Example(found->outputs);
+}
+
+}  // namespace keel::core::test

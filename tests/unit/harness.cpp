@@ -1,0 +1,111 @@
+#include "unit/harness.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backend/reference/reference_backend.h"
+
+namespace keel::core::test {
+
+GuardedRun::GuardedRun(const Example& example, Backend& backend)
+    : schedule(optimise(example.graph, backend), backend),
+      plan(make_plan(schedule, example.bindings(), backend)),
+      allocator_(backend, std::nullopt),
+      stream_(backend.open_stream()) {
+  int64_t top = Plan::kReserved.end() + kAlignment;
+  const auto isolate = [&](Block& block, int64_t used) {
+    block.offset = top;
+    top = block.end() + kAlignment;
+    guards_.push_back({block.offset + used, top - block.offset - used});
+  };
+  guards_.push_back({Plan::kReserved.end(), kAlignment});
+  for (BufferId id = 0; id < plan.buffers.size(); ++id) {
+    const Buffer& buffer = schedule.program.buffers[id];
+    isolate(plan.buffers[id], plan.bindings(buffer.elements) * size_of(buffer.dtype));
+  }
+  for (Task& task : plan.tasks) isolate(task.workspace, task.workspace.bytes);
+  plan.arena_bytes = top;
+
+  weights_ = allocator_.allocate(schedule.weight_bytes + kAlignment);
+  arena_ = allocator_.allocate(top);
+  ensure(weights_ && arena_, "the device has room");
+  for (const Weight& weight : schedule.weights)
+    stream_->upload(weights_.get() + weight.offset, weight.packed().data(), weight.bytes);
+  const Tensor poison(DType::U8, {top});
+  std::fill_n(poison.data(), top, kPoison);
+  write({0, top}, poison);
+  for (size_t i = 0; i < example.inputs.size(); ++i)
+    write(plan.buffers[schedule.access(schedule.program.graph.inputs[i].value).buffer],
+          example.inputs[i]);
+}
+
+void GuardedRun::run(const std::vector<Launch>& launches) {
+  stream_->prepare(launches, arena_.get())->run();
+  for (const Block& guard : guards_) {
+    const Tensor bytes = read(guard);
+    ensure(std::count(bytes.data(), bytes.data() + guard.bytes, kPoison) == guard.bytes,
+           "no kernel writes outside its buffer");
+  }
+}
+
+std::vector<Launch> GuardedRun::launches() const {
+  return plan.launches(schedule, weights_.get(), arena_.get());
+}
+
+std::vector<Tensor> GuardedRun::outputs() const {
+  std::vector<Tensor> all;
+  for (const Port& port : schedule.program.graph.outputs) {
+    const Access access = schedule.access(port.value);
+    const Tensor& tensor = all.emplace_back(access.type.dtype, plan.bindings(access.type.shape));
+    stream_->download(tensor.data(), arena_.get() + plan.buffers[access.buffer].offset,
+                      tensor.bytes());
+  }
+  return all;
+}
+
+Tensor GuardedRun::read(const Block& block) const {
+  Tensor bytes(DType::U8, {block.bytes});
+  stream_->download(bytes.data(), arena_.get() + block.offset, block.bytes);
+  return bytes;
+}
+
+void GuardedRun::write(const Block& block, const Tensor& bytes) const {
+  stream_->upload(arena_.get() + block.offset, bytes.data(), bytes.bytes());
+}
+
+std::vector<Tensor> run_guarded(const Example& example, Backend& backend) {
+  GuardedRun run(example, backend);
+  run.run(run.launches());
+  return run.outputs();
+}
+
+std::vector<Tensor> run_reference(const Example& example) {
+  return run_guarded(example, *make_reference_backend());
+}
+
+std::string difference(const std::vector<Tensor>& got, const std::vector<Tensor>& expected,
+                       double tolerance) {
+  for (size_t which = 0; which < expected.size(); ++which) {
+    const Tensor& a = got.at(which);
+    const Tensor& b = expected[which];
+    if (a.dtype() != b.dtype() || a.shape() != b.shape())
+      return format("output {} is {} {}, not {} {}", which, a.dtype(), a.shape(), b.dtype(),
+                    b.shape());
+    double largest = 0;
+    for (int64_t i = 0; i < b.count(); ++i)
+      if (std::isfinite(b.real(i))) largest = std::max(largest, std::fabs(b.real(i)));
+    // A 16-bit result may round the other way.
+    const double rounding = b.dtype() == DType::F16    ? 0x1p-10
+                            : b.dtype() == DType::BF16 ? 0x1p-7
+                                                       : 0;
+    const double allowed = is_float(b.dtype()) ? (tolerance + rounding) * largest : -1;
+    for (int64_t i = 0; i < b.count(); ++i) {
+      const bool both_nan = std::isnan(a.real(i)) && std::isnan(b.real(i));
+      if (a.get(i) != b.get(i) && !both_nan && !(std::fabs(a.real(i) - b.real(i)) <= allowed))
+        return format("element {} of output {} is {}, not {}", i, which, a.real(i), b.real(i));
+    }
+  }
+  return "";
+}
+
+}  // namespace keel::core::test

@@ -1,0 +1,47 @@
+// Runs examples on a backend with nothing of the runtime in between.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plan/allocator.h"
+#include "plan/plan.h"
+#include "unit/cases.h"
+
+namespace keel::core::test {
+
+// An example in a backend's memory. No two blocks share bytes, and guard bytes lie around each.
+class GuardedRun {
+ public:
+  GuardedRun(const Example& example, Backend& backend);
+
+  // Throws `internal` if a guard was overwritten.
+  void run(const std::vector<Launch>& launches);
+  std::vector<Launch> launches() const;
+  std::vector<Tensor> outputs() const;
+  Tensor read(const Block& block) const;
+  void write(const Block& block, const Tensor& bytes) const;
+
+  Schedule schedule;
+  Plan plan;
+
+ private:
+  Allocator allocator_;
+  std::unique_ptr<Stream> stream_;
+  Allocator::Memory weights_{nullptr, Allocator::Release{}};
+  Allocator::Memory arena_{nullptr, Allocator::Release{}};
+  std::vector<Block> guards_;
+};
+
+// What memory holds before it is written: a NaN in every float type.
+constexpr std::byte kPoison{0xff};
+
+std::vector<Tensor> run_guarded(const Example& example, Backend& backend);
+std::vector<Tensor> run_reference(const Example& example);
+
+// Empty if every element is within `tolerance` of the largest finite one of its tensor. Integers,
+// infinities and NaNs must match exactly.
+std::string difference(const std::vector<Tensor>& got, const std::vector<Tensor>& expected,
+                       double tolerance);
+
+}  // namespace keel::core::test
