@@ -128,7 +128,8 @@ Expr Call::element_of(Value value) const { return elements_of(as_scalar(value)).
 const Operator* find_operator(std::string_view name) {
   for (const std::span<const Operator> family :
        {elementwise_operators(), shape_operators(), window_operators(), matrix_operators(),
-        reduction_operators(), indexing_operators(), sampling_operators()})
+        reduction_operators(), indexing_operators(), sampling_operators(), quantization_operators(),
+        attention_operators(), signal_operators()})
     if (const auto found = std::ranges::find(family, name, &Operator::name); found != family.end())
       return &*found;
   return nullptr;
@@ -175,6 +176,13 @@ void expect_rank(Value x, size_t least, size_t most) {
   const char* bound = least == most ? "" : x.rank() < least ? "at least " : "at most ";
   fail(Code::InvalidModel, "expected rank {}{}, got shape {}", bound,
        x.rank() < least ? least : most, x.shape());
+}
+
+void expect_shape(Value x, const Shape& shape) {
+  const Complaint misfit{"expected shape {}, got {}", shape, x.shape()};
+  x.builder().require().equal(static_cast<int64_t>(x.rank()), std::ssize(shape), misfit);
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    x.builder().require().equal(x.shape()[axis], shape[axis], misfit);
 }
 
 void expect_count(const char* what, size_t count, size_t expected) {

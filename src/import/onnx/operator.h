@@ -106,12 +106,15 @@ struct Operator {
 const Operator* find_operator(std::string_view name);
 
 // One for each file in operators/.
+std::span<const Operator> attention_operators();
 std::span<const Operator> elementwise_operators();
 std::span<const Operator> indexing_operators();
 std::span<const Operator> matrix_operators();
+std::span<const Operator> quantization_operators();
 std::span<const Operator> reduction_operators();
 std::span<const Operator> sampling_operators();
 std::span<const Operator> shape_operators();
+std::span<const Operator> signal_operators();
 std::span<const Operator> window_operators();
 
 // Negative axes count from the end. One that is out of range or repeated is `invalid_model`.
@@ -123,6 +126,7 @@ bool contains(const Axes& axes, size_t axis);
 Shape part_of(const Shape& shape, size_t first, size_t end);
 Shape operator+(Shape front, const Shape& back);
 void expect_rank(Value x, size_t least, size_t most = kMaxRank);
+void expect_shape(Value x, const Shape& shape);
 void expect_count(const char* what, size_t count, size_t expected);
 
 // Each element's own index along an axis of `shape`; broadcasts to that shape.

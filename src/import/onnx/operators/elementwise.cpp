@@ -182,6 +182,16 @@ Results where_operator(const Call& call) {
   return where(call[0], call[1], call[2]);
 }
 
+// No primitive sees the bits of a float.
+Results bit_cast(const Call& call) {
+  const DType from = call[0].dtype();
+  const DType to = call.dtype("to");
+  if (size_of(from) != size_of(to)) fail(Code::InvalidModel, "{} and {} differ in width", from, to);
+  if (from != to && (is_float(from) || is_float(to)))
+    fail(Code::Unsupported, "reading the bits of {} as {}", from, to);
+  return cast(call[0], to);
+}
+
 Results dropout(const Call& call) {
   const bool training = call.optional(2) && !call.element_of(call[2]).is(0);
   if (training && !(call.optional(1) && call.element_of(call[1]).is(0)))
@@ -275,6 +285,7 @@ constexpr Operator kOperators[] = {
 
     {"Cast", [](C call) -> Results { return cast(call[0], call.dtype("to")); }, 1, 6},
     {"CastLike", [](C call) -> Results { return cast(call[0], call[1].dtype()); }, 2},
+    {"BitCast", bit_cast},
     {"Dropout", dropout, 3, 7},
 };
 

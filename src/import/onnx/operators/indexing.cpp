@@ -142,10 +142,43 @@ Results trilu(const Call& call) {
       x, diagonal, offset);
 }
 
+// Each position of the cache takes the update that lands on it, if one does.
+Results tensor_scatter(const Call& call) {
+  const Value cache = call[0];
+  const size_t axis = to_axis(call.integer("axis", -2), cache.rank());
+  if (axis == 0) fail(Code::InvalidModel, "axis 0 is the batch");
+  const Dim length = cache.shape()[axis];
+  const Dim count = call[1].size(static_cast<int64_t>(axis));
+  Shape update_shape = cache.shape();
+  update_shape[axis] = min(count, length);
+  expect_shape(call[1], update_shape);
+  const bool circular = call.choice("mode", {"linear", "circular"}) == 1;
+  const Value starts = call.optional(2) ? call[2] : scalar(call.builder(), 0, DType::I64);
+
+  const Value source = map(
+      [&](const Expr& at, const Expr& start) {
+        const Expr size = index_value(length);
+        if (circular) return apply(Op::Rem, at - apply(Op::Rem, start, size) + size, size);
+        // A write outside the cache becomes an index that the gather refuses.
+        const Expr fits = (start >= 0) & (start <= index_value(length - count));
+        return select(fits, select(at < start, at - start + size, at - start), size);
+      },
+      indices_along(call.builder(), cache.shape(), axis),
+      along_axis(broadcast_to(starts, {cache.size(0)}), 0, cache.rank()));
+  return map([&](const Expr& update, const Expr& old,
+                 const Expr& from) { return select(from < index_value(count), update, old); },
+             gather_along(pad_to(call[1], axis, length), axis, cache.shape(), source), cache,
+             source);
+}
+
 constexpr Operator kOperators[] = {
-    {"Gather", gather, 2},      {"GatherElements", gather_elements, 2},
-    {"GatherND", gather_nd, 2}, {"ReverseSequence", reverse_sequence, 2},
-    {"OneHot", one_hot, 3},     {"Trilu", trilu, 2},
+    {"Gather", gather, 2},
+    {"GatherElements", gather_elements, 2},
+    {"GatherND", gather_nd, 2},
+    {"ReverseSequence", reverse_sequence, 2},
+    {"TensorScatter", tensor_scatter, 3},
+    {"OneHot", one_hot, 3},
+    {"Trilu", trilu, 2},
 };
 
 }  // namespace

@@ -272,11 +272,7 @@ Results affine_grid(const Call& call) {
     fail(Code::InvalidModel, "expected 4 or 5 sizes, got {}", sizes);
   const int64_t rank = std::ssize(sizes) - 2;
   const Shape image = part_of(sizes, 2, sizes.size());
-  expect_rank(call[0], 3, 3);
-  const Shape expected{sizes[0], rank, rank + 1};
-  for (size_t axis = 0; axis < expected.size(); ++axis)
-    call.require().equal(call[0].shape()[axis], expected[axis],
-                         {"theta has shape {}, not {}", call[0].shape(), expected});
+  expect_shape(call[0], {sizes[0], rank, rank + 1});
   const Value theta =
       reshape(widened(call[0]), Shape{call[0].size(0)} + Shape(rank, 1) + Shape{rank, rank + 1});
 

@@ -5,6 +5,7 @@
 
 #include "graph/dim_bounds.h"
 #include "graph/primitives/conv.h"
+#include "graph/primitives/grid_sample.h"
 #include "graph/primitives/pool.h"
 #include "graph/primitives/view.h"
 #include "import/onnx/operators/elementwise.h"
@@ -179,6 +180,54 @@ Results conv_transpose(const Call& call) {
               });
 }
 
+// Samples the input at every displaced tap. The taps then count as channels of a 1x1 convolution.
+Results deform_conv(const Call& call) {
+  const Value x = call[0];
+  const Windows windows = windows_over(call, x, kernel_of(call, call[1]));
+  const size_t rank = windows.size();
+  const Shape out = part_of(slide(windows, x.shape(), call.require()), 2, rank + 2);
+  const Shape tap_strides = row_major_strides(tap_counts(windows));
+  const Dim taps = product(tap_counts(windows));
+  const Dim batch = x.size(0);
+  const Dim groups = call.integer("offset_group", 1);
+  call.require().nonnegative(groups - 1, "offset_group must be positive");
+  const Dim channels = floor_div(x.size(1), groups);
+  expect_shape(call[2], Shape{batch, groups * taps * std::ssize(windows)} + out);
+  const Value offsets =
+      reshape(widened(call[2]), Shape{batch * groups, taps, std::ssize(windows)} + out);
+
+  Values coordinates;
+  for (size_t i = rank; i-- > 0;) {
+    const Value regular =
+        generate(call.builder(), {offsets.dtype(), Shape{taps} + out}, [&](const Index& at) {
+          return index_value(
+              windows[i].source(at[i + 1], mod(floor_div(at[0], tap_strides[i]), windows[i].size)));
+        });
+    const auto normalised = [&](In position, In offset) {
+      return ((position + offset) * 2 + 1) / cast(index_value(x.shape()[i + 2]), offset->type) - 1;
+    };
+    coordinates.push_back(
+        insert_axis(map(normalised, regular, pick(offsets, 2, static_cast<int64_t>(i))), rank + 2));
+  }
+  const Value grid = reshape(
+      concat(coordinates, rank + 2),
+      Shape{batch * groups, taps * out[0]} + part_of(out, 1, rank) + Shape{std::ssize(windows)});
+  const Value images =
+      reshape(x, Shape{batch * groups, channels} + part_of(x.shape(), 2, rank + 2));
+  const GridSample sample({Filter::Kind::Linear}, GridSample::Outside::Zeros, false);
+  Value columns = reshape(call.builder().add(sample, {images, grid}),
+                          Shape{batch, groups, channels, taps} + out);
+  if (call.optional(4)) {
+    expect_shape(call[4], Shape{batch, groups * taps} + out);
+    columns = columns * reshape(call[4], Shape{batch, groups, 1, taps} + out);
+  }
+  const Value weights =
+      reshape(call[1], Shape{call[1].size(0), call[1].size(1) * taps} + Shape(rank, 1));
+  return add_conv(Windows(rank), call.integer("group", 1),
+                  reshape(columns, Shape{batch, x.size(1) * taps} + out), weights,
+                  call.optional(3));
+}
+
 Windows pool_windows(const Call& call) {
   call.attribute("kernel_shape");
   expect_rank(call[0], 3);
@@ -297,6 +346,7 @@ Results col2im(const Call& call) {
 constexpr Operator kOperators[] = {
     {"Conv", conv, 3},
     {"ConvTranspose", conv_transpose, 3},
+    {"DeformConv", deform_conv, 5},
     {"AveragePool", average_pool},
     {"MaxPool", max_pool},
     {"LpPool", lp_pool, 1, 2},

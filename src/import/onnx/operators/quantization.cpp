@@ -1,0 +1,148 @@
+// Quantised operators. Products are summed in int32, so results are exact.
+#include "import/onnx/operators/matrix.h"
+#include "import/onnx/operators/reduction.h"
+#include "import/onnx/operators/window.h"
+
+namespace keel::core::onnx {
+namespace {
+
+using In = const Expr&;
+
+// A scale or zero point, shaped to broadcast to `x`: one in all, or a vector along `axis`.
+Value spread(Value parameter, Value x, int64_t axis) {
+  if (product(parameter.shape()).is(1)) return Call::as_scalar(parameter);
+  if (parameter.rank() > 1) return broadcast_to(parameter, x.shape());
+  return along_axis(broadcast_to(parameter, {x.size(axis)}), to_axis(axis, x.rank()), x.rank());
+}
+
+// The same for QuantizeLinear and DequantizeLinear, which can also have one for each block.
+Value parameter(const Call& call, size_t input) {
+  const Value x = call[0];
+  const int64_t block = call.integer("block_size", 0);
+  if (block < 0) fail(Code::InvalidModel, "block_size must not be negative");
+  if (block == 0) return spread(call[input], x, call.integer("axis", 1));
+  const size_t axis = to_axis(call.integer("axis", 1), x.rank());
+  Shape blocks = x.shape();
+  blocks[axis] = ceil_div(blocks[axis], block);
+  expect_shape(call[input], blocks);
+  return view(call[input], x.shape(), [&](Index at) {
+    at[axis] = floor_div(at[axis], block);
+    return at;
+  });
+}
+
+void expect_quantised(DType type) {
+  if (is_float(type) || type == DType::Bool || size_of(type) > 4)
+    fail(Code::InvalidModel, "{} is no quantised type", type);
+}
+
+// Rounds `steps`, adds the zero point, and saturates to its type.
+Expr quantised(In steps, In zero_point) {
+  const DType type = zero_point->type;
+  expect_quantised(type);
+  const auto limit = [&](Op op) { return to_real(identity_of(op, type), type); };
+  const Expr shifted = apply(Op::Round, steps) + cast(zero_point, steps->type);
+  return cast(clamp(shifted, limit(Op::Max), limit(Op::Min)), type);
+}
+
+// `divided_as` is the type that the quotient is rounded to.
+Value quantize(Value x, Value scale, Value zero_point, DType divided_as) {
+  return map(
+      [&](In value, In step, In zero) {
+        return quantised(cast(cast(value, divided_as) / cast(step, divided_as), divided_as), zero);
+      },
+      x, scale, zero_point);
+}
+
+Results quantize_linear(const Call& call) {
+  const Value zero_point = call.optional(2)
+                               ? parameter(call, 2)
+                               : scalar(call.builder(), 0, call.dtype("output_dtype", DType::U8));
+  const DType scale_type = is_float(call[1].dtype()) ? call[1].dtype() : DType::F32;
+  return quantize(call[0], parameter(call, 1), zero_point, call.dtype("precision", scale_type));
+}
+
+Results dequantize_linear(const Call& call) {
+  expect_quantised(call[0].dtype());
+  const Value zero_point =
+      call.optional(2) ? parameter(call, 2) : scalar(call.builder(), 0, call[0].dtype());
+  const DType type = call.dtype("output_dtype", call[1].dtype());
+  const DType real = compute_type(type);
+  return map_all(
+      {call[0], zero_point, parameter(call, 1)},
+      [&](std::span<const Expr> in) {
+        return (cast(in[0], real) - cast(in[1], real)) * cast(in[2], real);
+      },
+      type);
+}
+
+Results dynamic_quantize_linear(const Call& call) {
+  constexpr double kSteps = 255;
+  const auto extreme = [&](Op op) {
+    const Value found = reduce(call[0], op, axes_between(0, call[0].rank()));
+    return map([&](In x) { return combine(op, x, 0); }, Call::as_scalar(found));
+  };
+  const Value lowest = extreme(Op::Min);
+  const Value scale = map(
+      [&](In low, In high) {
+        return select(equal(low, high), number(1, low->type), high - low) / kSteps;
+      },
+      lowest, extreme(Op::Max));
+  const Value zero_point = map(
+      [](In low, In step) { return quantised(-low / step, number(0, DType::U8)); }, lowest, scale);
+  return Values{quantize(call[0], scale, zero_point, scale.dtype()), scale, zero_point};
+}
+
+// As int32, less its zero point, which may be null.
+Value centred(Value x, Value zero_point, int64_t axis) {
+  expect_quantised(x.dtype());
+  const Value wide = cast(x, DType::I32);
+  return zero_point ? wide - cast(spread(zero_point, x, axis), DType::I32) : wide;
+}
+
+// Takes `sum` from the two operands' scales to the output's, which inputs 6 and 7 give.
+Value requantised(const Call& call, Value sum, Value a_scale, Value b_scale) {
+  const auto real = [](In x) { return cast(x, DType::F32); };
+  const Value factor = map([&](In a, In b, In y) { return real(a) * real(b) / real(y); },
+                           widened(a_scale), widened(b_scale), spread(call[6], sum, -2));
+  return map([&](In total, In by, In zero) { return quantised(real(total) * by, zero); }, sum,
+             factor, spread(call[7], sum, -2));
+}
+
+Results matmul_integer(const Call& call) {
+  return matmul(centred(call[0], call.optional(2), -2), centred(call[1], call.optional(3), -1));
+}
+
+Results conv_integer(const Call& call) {
+  return convolve(call, centred(call[0], call.optional(2), 0),
+                  centred(call[1], call.optional(3), 0), {});
+}
+
+Results qlinear_matmul(const Call& call) {
+  const Value sum = matmul(centred(call[0], call[2], -2), centred(call[3], call[5], -1));
+  return requantised(call, sum, spread(call[1], sum, -2), spread(call[4], sum, -1));
+}
+
+Results qlinear_conv(const Call& call) {
+  const Value sum =
+      convolve(call, centred(call[0], call[2], 0), centred(call[3], call[5], 0), call.optional(8));
+  return requantised(call, sum, Call::as_scalar(call[1]), spread(call[4], sum, 1));
+}
+
+constexpr Operator kOperators[] = {
+    {"QuantizeLinear", quantize_linear, 3},
+    {"DequantizeLinear", dequantize_linear, 3},
+    {"DynamicQuantizeLinear", dynamic_quantize_linear},
+    {"MatMulInteger", matmul_integer, 4},
+    {"ConvInteger", conv_integer, 4},
+    {"QLinearMatMul", qlinear_matmul, 8},
+    {"QLinearConv", qlinear_conv, 9},
+    {"com.microsoft.QuantizeLinear", quantize_linear, 3},
+    {"com.microsoft.DequantizeLinear", dequantize_linear, 3},
+};
+
+}  // namespace
+
+std::span<const Operator> quantization_operators() { return kOperators; }
+
+}  // namespace keel::core::onnx
