@@ -27,6 +27,9 @@ std::string join(const Range& items, std::string_view separator = ", ") {
 
 namespace detail {
 
+// Hides all but the argument's own to_string: a number would otherwise convert to a Dim.
+void to_string() = delete;
+
 template <typename T>
 decltype(auto) printable(const T& value) {
   if constexpr (requires { to_string(value); })
