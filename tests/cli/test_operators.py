@@ -1,0 +1,212 @@
+"""Forms of operators that ONNX's node tests leave out, against ONNX Runtime.
+
+Each runs twice: with fixed sizes, and with those of its first input left open.
+"""
+
+import itertools
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import helper, numpy_helper
+
+from models import value, write_pb
+
+RANDOM = np.random.default_rng(0)
+MICROSOFT = "com.microsoft"
+
+
+def floats(*shape):
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def octets(*shape, dtype=np.uint8):
+    return RANDOM.integers(0, 256, shape).astype(dtype)
+
+
+def case(op, x, *constants, opset=19, outputs=1, **attributes):
+    """One node. Lists become int64 tensors, and None is an input that is left out."""
+    domain, _, op = op.rpartition(".")
+    weights = [
+        numpy_helper.from_array(np.int64(c) if isinstance(c, list) else c, f"c{i}")
+        for i, c in enumerate(constants)
+        if c is not None
+    ]
+    inputs = ["x", *("" if c is None else f"c{i}" for i, c in enumerate(constants))]
+    results = [f"y{i}" for i in range(outputs)]
+    return helper.make_node(op, inputs, results, domain=domain, **attributes), x, weights, opset
+
+
+def transposed_convolutions():
+    for size, stride, dilation in itertools.product((1, 2, 3, 4), (1, 2, 3), (1, 2, 3)):
+        yield case(
+            "ConvTranspose",
+            floats(2, 4, 5, 4),
+            floats(4, 3, size, 3),
+            floats(6),
+            group=2,
+            strides=[stride, 2],
+            dilations=[dilation, 1],
+            pads=[size - 1, 3, size // 2, 0],
+            output_padding=[stride - 1, 0],
+        )
+    for mode in ("SAME_UPPER", "SAME_LOWER", "VALID"):
+        yield case("ConvTranspose", floats(1, 2, 5), floats(2, 1, 3), strides=[2], auto_pad=mode)
+    yield case("ConvTranspose", floats(1, 2, 5), floats(2, 1, 4), strides=[2], output_shape=[9])
+
+
+def windows():
+    x = floats(2, 4, 7, 6)
+    for mode in ("SAME_UPPER", "SAME_LOWER", "VALID"):
+        yield case("Conv", x, floats(2, 2, 3, 2), group=2, strides=[2, 3], auto_pad=mode)
+        yield case("AveragePool", x, kernel_shape=[2, 3], strides=[2, 2], auto_pad=mode)
+    for order in (0, 1):
+        window = {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 1, 1], "ceil_mode": 1}
+        yield case("MaxPool", x.round(), outputs=2, storage_order=order, **window)
+    yield case("LRN", x, size=3, alpha=0.5)
+    yield case("GlobalLpPool", x, p=3)
+    offsets, mask = floats(2, 24, 4, 5), floats(2, 12, 4, 5)
+    window = {"strides": [2, 1], "pads": [1, 0, 1, 0], "group": 2, "offset_group": 2}
+    yield case("DeformConv", x, floats(6, 2, 3, 2), offsets, floats(6), mask, **window)
+
+
+def resizes():
+    x = floats(1, 2, 6, 5)
+    modes = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
+    roundings = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+    filters = [{"nearest_mode": name} for name in roundings]
+    filters += [{"mode": "linear"}, {"mode": "cubic"}]
+    for mode, attributes in itertools.product(modes, filters):
+        options = {"coordinate_transformation_mode": mode, **attributes}
+        yield case("Resize", x, None, np.float32([1, 1, 2, 3]), **options)
+        yield case("Resize", x, None, np.float32([1, 1, 0.7, 1.7]), **options)
+        yield case("Resize", x, None, None, [1, 2, 1, 8], **options)
+    yield case("Resize", x, None, None, [1, 2, 2, 3], mode="linear", antialias=1)
+    for mode in ("nearest", "linear"):
+        yield case("Resize", x, np.float32([1, 1, 0.6, 1.5]), opset=10, mode=mode)
+        yield case("Upsample", x, opset=7, scales=[1.0, 1.0, 2.0, 1.5], mode=mode)
+
+
+def movements():
+    x = floats(2, 5, 4)
+    bounds = (-(2**63), -7, -2, 0, 3, 9)
+    for start, end, step in itertools.product(bounds, bounds, (2, -1)):
+        yield case("Slice", x, [start], [end], [1], [step])
+    yield case("Slice", x, opset=9, starts=[1, -3], ends=[2**63 - 1, -1])
+    for indices in (-1, [1, 3], [4, 2, 0], [-1, 0], [0, 1, 3], [2, 2], [[0, 1]], []):
+        yield case("Gather", x, np.array(indices, np.int64), axis=1)
+    for mode in ("constant", "reflect", "edge", "wrap"):
+        yield case("Pad", x, [0, 2, 1, 0, 3, 2], np.array(7, "f4"), mode=mode)
+        yield case("Pad", x, [0, -1, 1, 0, 2, 0], mode=mode)
+    yield case("Pad", x, opset=10, pads=[0, 1, 0, 0, 0, 2], value=1.5)
+    yield case("Reshape", x, [0, -1, 2])
+    yield case("Split", x, opset=11, outputs=2, axis=1, split=[2, 3])
+    yield case("Split", x, outputs=3, axis=1, num_outputs=3)
+    yield case("Tile", x, [2, 1, 3])
+    yield case("Expand", x[:, :1], [3, 1, 4, 1])
+    yield case("SpaceToDepth", floats(1, 3, 4, 6), blocksize=2)
+
+
+def rows():
+    x = floats(2, 4, 3)
+    for op in ("Softmax", "LogSoftmax", "Hardmax"):
+        yield case(op, x, opset=11)
+    yield case("Clip", x, opset=10, min=-0.5)
+    yield case("ReduceMean", x, opset=11, axes=[-1, 0], keepdims=0)
+    yield case("ArgMax", x.round(), axis=1, select_last_index=1)
+    yield case("CumSum", floats(2, 11), np.array(1), exclusive=1, reverse=1)
+    yield case("BatchNormalization", x, floats(4), floats(4), floats(4), floats(4) ** 2, opset=9)
+    yield case("InstanceNormalization", x, floats(4), floats(4))
+    yield case("LayerNormalization", x, floats(4, 3), axis=1, outputs=3)
+
+
+def products():
+    x = floats(2, 3, 4)
+    for shape in ((4,), (1, 4, 2), (5, 1, 4, 2)):
+        yield case("MatMul", x, floats(*shape))
+    yield case("Einsum", x, floats(4, 5), floats(2, 5), equation="bij,jk,bk->ib")
+    yield case("Einsum", x, floats(2, 4, 5), equation="...ij,...jk")
+    yield case("Einsum", floats(3, 3, 2), floats(4), equation="iij,k->kji")
+
+
+def quantised():
+    image, kernel = octets(1, 2, 5, 5), octets(3, 2, 3, 3, dtype=np.int8)
+    scale, zero = np.array(0.5, "f4"), np.array(100, "u1")
+    scales, zeros = np.float32([1, 2, 4]) / 1024, np.zeros(3, "i1")
+    bias = np.int32([500, -500, 0])
+    yield case(
+        "QLinearConv",
+        image,
+        scale,
+        zero,
+        kernel // 2,
+        scales,
+        zeros,
+        scale,
+        zero,
+        bias,
+        pads=[1] * 4,
+    )
+    yield case("ConvInteger", image, octets(3, 2, 2, 2), zero, zero, pads=[1] * 4)
+    yield case("MatMulInteger", image, octets(5, 3), zero, octets(3))
+    yield case("QuantizeLinear", floats(2, 3), scales * 10, zeros)
+    yield case("DequantizeLinear", bias, scales, axis=0)
+
+
+def fused():
+    def fused_case(op, *operands, **attributes):
+        return case(f"{MICROSOFT}.{op}", *operands, **attributes)
+
+    x = floats(2, 3, 8)
+    yield from (fused_case(op, x) for op in ("Gelu", "FastGelu", "QuickGelu"))
+    yield from (fused_case(op, x, floats(8)) for op in ("BiasGelu", "FastGelu"))
+    yield fused_case("SkipLayerNormalization", x, floats(2, 3, 8), floats(8), floats(8), floats(8))
+    convolution = floats(1, 2, 4, 4), floats(3, 2, 3, 3), floats(3)
+    yield fused_case("FusedConv", *convolution, floats(1, 3, 2, 2), activation="Relu")
+    yield fused_case("FusedConv", *convolution, activation="Clip", activation_params=[0.0, 1.0])
+    leaky = {"activation": "LeakyRelu", "activation_alpha": 0.1}
+    yield fused_case("FusedGemm", x[0], floats(5, 8), floats(5), transB=1, **leaky)
+    yield fused_case("FusedMatMul", x, floats(2, 5, 8), transB=1, alpha=0.5)
+    yield fused_case("FusedMatMul", x, floats(3, 2, 5), transBatchA=1, transA=1)
+
+    keep = np.int32([[1, 1, 0], [1, 0, 0]])
+    projection = x, floats(8, 24), floats(24)
+    for mask in (None, np.int32([2, 3]), keep, np.int32(np.tril(np.ones((2, 3, 3))))):
+        yield fused_case("Attention", *projection, mask, num_heads=2)
+    yield fused_case("Attention", *projection, None, None, floats(1, 2, 3, 3), num_heads=2)
+    yield fused_case("Attention", *projection, num_heads=2, unidirectional=1, scale=0.3)
+    yield fused_case("Attention", *projection, num_heads=2, qkv_hidden_sizes=[6, 6, 12])
+    heads = x, floats(2, 3, 8), floats(2, 3, 4)
+    yield fused_case("MultiHeadAttention", *heads, floats(20), keep, num_heads=2)
+    split = x, floats(2, 2, 5, 4), floats(2, 2, 5, 4)
+    yield fused_case("MultiHeadAttention", *split, floats(24), num_heads=2)
+
+
+def write_case(folder, node, x, weights, opset, shape):
+    outputs = [onnx.ValueInfoProto(name=name) for name in node.output]
+    graph = helper.make_graph([node], "test", [value("x", shape, x.dtype)], outputs, weights)
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid(MICROSOFT, 1)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString()
+    write_pb(folder / "test_data_set_0/input_0.pb", x, "x")
+    (folder / "model.onnx").write_bytes(model)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    for i, y in enumerate(onnxruntime.InferenceSession(model, options).run(None, {"x": x})):
+        write_pb(folder / f"test_data_set_0/output_{i}.pb", y)
+
+
+@pytest.mark.parametrize(
+    "family",
+    [transposed_convolutions, windows, resizes, movements, rows, products, quantised, fused],
+)
+def test_agrees_with_onnx_runtime(keel, tmp_path, family):
+    for number, (node, x, weights, opset) in enumerate(family()):
+        for form, shape in (("fixed", x.shape), ("open", [None] * x.ndim)):
+            folder = tmp_path / f"cases/{number}-{node.op_type}-{form}"
+            write_case(folder, node, x, weights, opset, shape)
+    results = keel.check("cases")
+    assert not {
+        name: case["detail"] for name, case in results.items() if case["status"] != "passed"
+    }
