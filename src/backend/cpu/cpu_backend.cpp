@@ -1,0 +1,69 @@
+#include "backend/cpu/cpu_backend.h"
+
+#include <utility>
+
+#include "backend/cpu/machine.h"
+#include "backend/cpu/matrix/attention_kernel.h"
+#include "backend/cpu/matrix/product_kernel.h"
+#include "backend/cpu/matrix/schedule.h"
+#include "backend/cpu/nest/nest_kernel.h"
+#include "graph/primitives/attention.h"
+#include "graph/primitives/conv.h"
+#include "plan/host_backend.h"
+
+namespace keel::core {
+namespace cpu {
+namespace {
+
+class CpuBackend final : public HostBackend {
+ public:
+  explicit CpuBackend(int threads) : machine_(choose_isa(), threads) {}
+
+  std::string name() const override { return "cpu"; }
+
+  bool has_attention(DType type, const Dim&, const Dim&) const override {
+    return type == DType::F32;
+  }
+
+  Layout weight_layout(const Node& node, const TensorType& weights) const override {
+    return packed_layout(node, weights, machine_.kernels.matrix);
+  }
+
+  bool reads_in_place(const Node& node, size_t input, const Strided& operand) const override {
+    const size_t rank = operand.type.rank();
+    const auto is_contiguous = [&](size_t axis) {
+      return operand.strides[axis].is(1) || operand.type.shape[axis].is(1);
+    };
+    if (node.as<Conv>()) return input == 1 || is_contiguous(rank == 1 ? 0 : 1);
+    // A matrix may be transposed, but what an epilogue adds may not.
+    const bool is_matrix = input < 2 || node.as<Attention>();
+    return is_contiguous(rank - 1) || (is_matrix && is_contiguous(rank - 2));
+  }
+
+  int64_t workspace_bytes(const Step& step, const Bindings& bindings) const override {
+    if (const auto product = Product::of(step, bindings, machine_.kernels.matrix))
+      return Schedule(*product, machine_).workspace_bytes;
+    const auto attention = BlockedAttention::of(step, bindings, machine_);
+    return attention ? attention->workspace_bytes() : 0;
+  }
+
+  Kernel kernel_for(const Launch& launch) override {
+    if (const auto product = Product::of(*launch.step, *launch.bindings, machine_.kernels.matrix))
+      if (auto kernel = product_kernel(*product, launch, machine_)) return *std::move(kernel);
+    if (const auto attention = BlockedAttention::of(*launch.step, *launch.bindings, machine_))
+      return attention->kernel(launch);
+    return nest_kernel(launch, machine_);
+  }
+
+ private:
+  mutable Machine machine_;  // Its pool is safe to share between threads.
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(int threads) {
+  return std::make_unique<cpu::CpuBackend>(threads);
+}
+
+}  // namespace keel::core

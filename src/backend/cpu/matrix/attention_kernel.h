@@ -1,0 +1,40 @@
+// Attention a block of keys at a time, with a running softmax. It works on transposes, with a query
+// in each lane: keys and values are then read where they lie, and no vector is summed across.
+#pragma once
+
+#include <optional>
+
+#include "backend/cpu/machine.h"
+#include "plan/host_backend.h"
+#include "plan/problem.h"
+
+namespace keel::core::cpu {
+
+class BlockedAttention {
+ public:
+  // Empty unless the step is a float32 Attention that can be localised.
+  static std::optional<BlockedAttention> of(const Step& step, const Bindings& bindings,
+                                            Machine& machine);
+
+  int64_t workspace_bytes() const;
+  HostBackend::Kernel kernel(const Launch& launch) const;
+
+ private:
+  BlockedAttention(Problem problem, float scale, Machine& machine);
+
+  void run_task(const Launch& launch, int64_t task, float* memory) const;
+  // out (+)= a * b. `out` and `b` have rows of `width`.
+  void multiply(float* out, const Grid& a, int64_t rows, int64_t depth, const float* b,
+                int64_t width, bool resumes) const;
+
+  Machine& machine_;
+  Problem problem_;
+  float scale_;
+  int64_t block_queries_;
+  int64_t block_keys_;
+  int64_t query_blocks_;
+  int64_t tasks_;
+  int64_t thread_elements_;
+};
+
+}  // namespace keel::core::cpu

@@ -1,0 +1,148 @@
+#include "backend/cpu/matrix/product.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/checked.h"
+#include "graph/primitives/conv.h"
+#include "graph/primitives/matmul.h"
+
+namespace keel::core::cpu {
+namespace {
+
+using Axis = Product::Axis;
+
+// Panels of about equal width, in whole vectors. They fill a group exactly, if any can.
+int64_t panel_width_for(int64_t columns, int64_t groups, bool is_depthwise,
+                        const MatrixKernels& kernels) {
+  const int64_t lanes = kernels.vector_lanes;
+  const int64_t most = is_depthwise ? kernels.depthwise_columns : kernels.panel_columns;
+  int64_t width = round_up(ceil_div(columns, ceil_div(columns, most)), lanes);
+  if (groups > 1 && columns % lanes == 0)
+    while (columns % width != 0) width -= lanes;
+  return width;
+}
+
+bool is_contiguous(const Piece& piece, size_t axis) {
+  return piece.shape[axis] == 1 || piece.strides[axis] == 1;
+}
+
+// Along a tensor axis that is neither the channels nor slid over.
+Axis plain_axis(const Product& product, size_t axis) {
+  const Problem& problem = product.problem;
+  return {.size = problem.out.shape[axis],
+          .input_size = problem.in[0].shape[axis],
+          .a_stride = problem.in[0].strides[axis],
+          .out_stride = problem.out.strides[axis],
+          .residual_stride = product.epilogue->residual ? problem.in.back().strides[axis] : 0};
+}
+
+void describe(const Conv& conv, Product& product) {
+  const Piece& w = product.problem.in[1];
+  product.is_depthwise = conv.is_depthwise(to_shape(w.shape));
+  product.groups = product.is_depthwise ? 1 : conv.groups;
+  product.channels = w.shape[1];
+  product.columns = w.shape[0] / product.groups;
+  product.b_channel_stride = w.strides[1];
+  product.b_column_stride = w.strides[0];
+  product.axes.push_back(plain_axis(product, 0));
+  for (size_t i = 0; i < conv.windows.size(); ++i) {
+    Axis& axis = product.axes.emplace_back(plain_axis(product, i + 2));
+    axis.taps = conv.windows[i].size;
+    axis.step = conv.windows[i].stride;
+    axis.dilation = conv.windows[i].dilation;
+    axis.before = product.problem.before[i];
+    axis.b_tap_stride = w.strides[i + 2];
+    product.taps *= axis.taps;
+  }
+}
+
+void describe_matmul(Product& product) {
+  const Piece& a = product.problem.in[0];
+  const Piece& b = product.problem.in[1];
+  product.channels = a.shape.back();
+  product.columns = b.shape.back();
+  product.a_channel_stride = a.strides.back();
+  product.b_channel_stride = b.strides[b.shape.size() - 2];
+  product.b_column_stride = b.strides.back();
+  for (size_t i = 0; i + 1 < a.shape.size(); ++i) {
+    Axis& axis = product.axes.emplace_back(plain_axis(product, i));
+    if (i + 2 < b.shape.size() && axis.size > 1) axis.b_stride = b.strides[i];
+  }
+}
+
+// Long axes make rows cheap to locate.
+std::vector<Axis> merged(const std::vector<Axis>& axes) {
+  const auto is_plain = [](const Axis& axis) {
+    return axis.taps == 1 && axis.step == 1 && axis.b_stride == 0 && !axis.is_padded();
+  };
+  std::vector<Axis> result;
+  for (Axis inner : axes) {
+    if (!result.empty() && is_plain(result.back())) {
+      const Axis& outer = result.back();
+      const bool continues = is_plain(inner) && outer.a_stride == inner.size * inner.a_stride &&
+                             outer.out_stride == inner.size * inner.out_stride &&
+                             outer.residual_stride == inner.size * inner.residual_stride;
+      if (continues) inner.input_size = inner.size *= outer.size;
+      if (continues || outer.size == 1) result.pop_back();
+    }
+    result.push_back(inner);
+  }
+  return result;
+}
+
+}  // namespace
+
+std::optional<Product> Product::of(const Step& step, const Bindings& bindings,
+                                   const MatrixKernels& kernels) {
+  const auto* conv = step.node->as<Conv>();
+  const auto* matmul = step.node->as<MatMul>();
+  if ((!conv && !matmul) || step.output.type.dtype != DType::F32) return std::nullopt;
+  std::optional<Problem> problem = localise(step, bindings);
+  if (!problem) return std::nullopt;
+
+  Product product{.problem = *std::move(problem),
+                  .epilogue = conv ? &conv->epilogue : &matmul->epilogue};
+  const std::vector<Piece>& in = product.problem.in;
+  const size_t channel_axis = conv ? 1 : in[0].shape.size() - 1;
+  if (!is_contiguous(product.problem.out, channel_axis) || (conv && !is_contiguous(in[0], 1)) ||
+      (product.epilogue->bias && !is_contiguous(in[Epilogue::kBiasInput], 0)) ||
+      (product.epilogue->residual && !is_contiguous(in.back(), channel_axis)))
+    return std::nullopt;
+
+  if (conv)
+    describe(*conv, product);
+  else
+    describe_matmul(product);
+  product.axes = merged(product.axes);
+  for (const Axis& axis : product.axes) {
+    product.rows *= axis.size;
+    if (axis.b_stride != 0) product.matrices *= std::exchange(product.rows, 1);
+  }
+  product.panel_width =
+      panel_width_for(product.columns, product.groups, product.is_depthwise, kernels);
+  const std::optional<Panels>& panels = step.inputs[1].panels;
+  product.is_packed = panels.has_value();
+  ensure(!panels || panels->width == product.panel_width, "weights are packed for this backend");
+  return product;
+}
+
+Layout packed_layout(const Node& node, const TensorType& weights, const MatrixKernels& kernels) {
+  const size_t rank = weights.rank();
+  Layout layout = plain_layout(node, rank);
+  const std::optional<Extents> shape = fixed(weights.shape);
+  if (compute_type(weights.dtype) != DType::F32 || !shape || element_count(*shape) == 0)
+    return layout;
+  const auto* conv = node.as<Conv>();
+  const bool is_depthwise = conv && conv->is_depthwise(weights.shape);
+  const int64_t groups = conv && !is_depthwise ? conv->groups : 1;
+  const size_t axis = conv ? 0 : rank - 1;
+  const int64_t columns = (*shape)[axis] / groups;
+  const int64_t width = panel_width_for(columns, groups, is_depthwise, kernels);
+  if (groups > 1 && columns % width != 0) return layout;
+  if (!conv) std::swap(layout.order[rank - 2], layout.order[rank - 1]);
+  layout.panels = Panels{axis, width};
+  return layout;
+}
+
+}  // namespace keel::core::cpu

@@ -1,0 +1,61 @@
+// Conv and MatMul as one kind of problem: each output position is a row, made of the inputs under
+// its window, and the rows are multiplied by a matrix. A MatMul has windows of one tap.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "backend/cpu/simd/kernels.h"
+#include "graph/primitives/epilogue.h"
+#include "passes/target.h"
+#include "plan/problem.h"
+
+namespace keel::core::cpu {
+
+struct Product {
+  struct Axis {
+    int64_t size = 1;
+    int64_t input_size = 1;
+    int64_t taps = 1;
+    int64_t step = 1;
+    int64_t dilation = 1;
+    int64_t before = 0;
+
+    int64_t a_stride = 0;
+    int64_t b_stride = 0;  // From position to position, where each has its own matrix.
+    int64_t b_tap_stride = 0;
+    int64_t out_stride = 0;
+    int64_t residual_stride = 0;
+
+    bool is_padded() const {
+      return before > 0 || (size - 1) * step + (taps - 1) * dilation >= input_size;
+    }
+  };
+
+  Problem problem;
+  const Epilogue* epilogue = nullptr;
+  std::vector<Axis> axes;  // Outermost first; at least one.
+  int64_t matrices = 1;
+  int64_t rows = 1;  // For each matrix.
+  int64_t taps = 1;
+
+  // A depthwise product has one group and one channel, which is a different one for each column.
+  bool is_depthwise = false;
+  int64_t groups = 1;
+  int64_t channels = 1;  // Of each group, as are the columns.
+  int64_t columns = 1;
+  int64_t a_channel_stride = 1;
+  int64_t b_channel_stride = 1;
+  int64_t b_column_stride = 1;  // Or from panel to panel.
+  int64_t panel_width = 1;
+  bool is_packed = false;  // Whether b lies in panels already.
+
+  // Empty unless the step is a float32 Conv or MatMul whose operands lie as the kernels need.
+  static std::optional<Product> of(const Step& step, const Bindings& bindings,
+                                   const MatrixKernels& kernels);
+};
+
+// Panels, where the kernels can use them as they are.
+Layout packed_layout(const Node& node, const TensorType& weights, const MatrixKernels& kernels);
+
+}  // namespace keel::core::cpu

@@ -1,0 +1,77 @@
+// A loop nest as a register program. Each instruction works on a whole block of rows and lanes.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "backend/cpu/simd/kernels.h"
+
+namespace keel::core::cpu {
+
+// The axes of the block that a value varies along, as bits. It is stored only for those.
+using Span = uint8_t;
+constexpr Span kUniform = 0;
+constexpr Span kAlongRows = 1;
+constexpr Span kAlongLanes = 2;
+
+// A register from 0 up, or a constant from -2 down.
+using Source = int;
+constexpr Source kAbsent = -1;
+constexpr Source constant_source(size_t index) { return -2 - static_cast<int>(index); }
+constexpr size_t constant_index(Source source) { return -2 - source; }
+
+struct Instruction {
+  enum class Kind : uint8_t {
+    Map,           // out = kernel(in...)
+    Spread,        // out = in[0], repeated over the span
+    Count,         // out = in[0] + the position along the span's one axis
+    Load,          // out = input `slot` at the place, or in[kValue] where it is masked off
+    Store,         // The output at the place = in[kValue]
+    CombineRows,   // out = kernel over the rows of in[0]
+    CombineLanes,  // out = kernel over the lanes of in[0]
+    Check,         // Raises fault `slot` unless all of in[0] is true.
+    Enter,         // Starts inner loop `slot`, whose counter is `out`.
+    Repeat,        // Ends it. The counter is in[0].
+  };
+  // A place is given as for Scattered. With an output offset, `out` lies in the output itself.
+  enum Role : uint8_t { kRowOffsets, kLaneOffsets, kRowMask, kLaneMask, kValue, kOutputOffset };
+
+  Kind kind = Kind::Map;
+  Span span = kUniform;
+  Meaning meaning;  // `to` is the type of what is made or moved.
+  MapKernel kernel = nullptr;
+  Source out = kAbsent;
+  std::array<Source, 6> in{kAbsent, kAbsent, kAbsent, kAbsent, kAbsent, kAbsent};
+  int slot = 0;
+  int64_t row_stride = 0;
+  int64_t lane_stride = 0;
+};
+
+struct Loop {
+  int64_t extent = 1;
+  int64_t step = 1;
+  Span axis = kUniform;  // That of the block, if the loop moves it.
+  Source counter = kAbsent;
+  size_t entry = 0;  // The first instruction that runs again when the counter changes.
+};
+
+struct Code {
+  std::vector<Instruction> instructions;
+  std::vector<uint64_t> constants;
+  // Their iterations are independent, and they all end where the code does. Outermost first.
+  std::vector<Loop> outer_loops;
+  std::vector<Loop> inner_loops;
+  int64_t rows = 1;
+  int64_t lanes = 1;
+  int64_t output_row_stride = 0;
+  // Scratch memory starts with a Grid for each register.
+  std::vector<int64_t> register_offsets;
+  int64_t scratch_bytes = 0;
+
+  int64_t elements(Span span) const {
+    return (span & kAlongRows ? rows : 1) * (span & kAlongLanes ? lanes : 1);
+  }
+};
+
+}  // namespace keel::core::cpu

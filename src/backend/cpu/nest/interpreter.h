@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "backend/cpu/nest/code.h"
+#include "plan/loop_nest.h"
+
+namespace keel::core::cpu {
+
+// Runs Code on one thread.
+class Interpreter {
+ public:
+  struct Memory {
+    std::byte* const* inputs;
+    std::byte* output;
+    std::byte* scratch;  // Aligned to 8 bytes at least.
+  };
+
+  Interpreter(const Code& code, const Kernels& kernels, std::span<const Fault> faults,
+              Memory memory);
+
+  // Runs a range of the iterations of the outer loops, counted as one loop.
+  void run(int64_t begin, int64_t end);
+  // For code without loops over the block: runs it on a block that may be smaller.
+  void run_block(int64_t rows, int64_t lanes);
+
+ private:
+  struct Size {
+    int64_t rows;
+    int64_t lanes;
+  };
+
+  void execute(size_t first);
+  void set_counter(const Loop& loop, int64_t value);
+  int64_t counter(const Loop& loop) const;
+
+  Size size_of_block(Span span) const;
+  Grid operand(Source source) const;
+  Grid destination(const Instruction& instruction, Size size);
+  Scattered place(const Instruction& instruction, std::byte* memory) const;
+
+  void map(const Instruction& instruction);
+  void count(const Instruction& instruction);
+  void load(const Instruction& instruction);
+  void store(const Instruction& instruction);
+  void combine(const Instruction& instruction);
+
+  const Code& code_;
+  const Kernels& kernels_;
+  std::span<const Fault> faults_;
+  Memory memory_;
+  // Where each register's elements are. A load may point one at the input, and copy nothing.
+  Grid* registers_;
+  Size block_;
+};
+
+}  // namespace keel::core::cpu

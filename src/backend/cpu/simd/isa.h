@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdint>
+
+namespace keel::core::cpu {
+
+// The instruction sets that kernels are compiled for. The baseline is SSSE3 on x86, NEON on Arm.
+enum class Isa : uint8_t { Baseline, Avx2, Avx512 };
+
+// The best that this processor has and that KEEL_CPU_ISA allows.
+Isa choose_isa();
+
+}  // namespace keel::core::cpu

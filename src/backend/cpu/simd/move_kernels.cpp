@@ -1,0 +1,189 @@
+#include <algorithm>
+#include <cstdlib>
+#include <type_traits>
+#include <utility>
+
+#include "backend/cpu/simd/kernels.h"
+#include "backend/cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/simd/move_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace keel::core::cpu::HWY_NAMESPACE {
+namespace {
+
+// Elements of four bytes are moved as floats, whatever they are.
+template <typename T>
+constexpr bool kInVectors = std::is_same_v<T, float>;
+
+template <typename T>
+HWY_INLINE void fill_row(T* to, T value, int64_t count) {
+  if constexpr (kInVectors<T>) {
+    for (; count >= kLanes; count -= kLanes, to += kLanes) store_all(splat(value), to);
+    if (count > 0) store_first(splat(value), to, count);
+  } else {
+    std::fill_n(to, count, value);
+  }
+}
+
+template <typename T>
+HWY_INLINE void copy_row(T* to, int64_t to_stride, const T* from, int64_t from_stride,
+                         int64_t count) {
+  if (to_stride == 1 && from_stride == 0) return fill_row(to, *from, count);
+  if (to_stride != 1 || from_stride != 1) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) to[i * to_stride] = from[i * from_stride];
+  } else if constexpr (kInVectors<T>) {
+    for (; count >= kLanes; count -= kLanes, to += kLanes, from += kLanes)
+      store_all(load_all(from), to);
+    if (count > 0) store_first(load_first(from, count), to, count);
+  } else {
+    std::copy_n(from, count, to);
+  }
+}
+
+// to[row][lane] = from[lane][row], for four rows. Returns how many lanes it did.
+HWY_INLINE int64_t transpose_four_rows([[maybe_unused]] float* to,
+                                       [[maybe_unused]] int64_t to_pitch,
+                                       [[maybe_unused]] const float* from,
+                                       [[maybe_unused]] int64_t from_pitch,
+                                       [[maybe_unused]] int64_t lanes) {
+  int64_t lane = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::Full128<float> four;
+  for (; lane + 4 <= lanes; lane += 4) {
+    const float* corner = from + lane * from_pitch;
+    const auto a = hn::LoadU(four, corner);
+    const auto b = hn::LoadU(four, corner + from_pitch);
+    const auto c = hn::LoadU(four, corner + 2 * from_pitch);
+    const auto d = hn::LoadU(four, corner + 3 * from_pitch);
+    const auto low_ac = hn::InterleaveLower(four, a, c);
+    const auto low_bd = hn::InterleaveLower(four, b, d);
+    const auto high_ac = hn::InterleaveUpper(four, a, c);
+    const auto high_bd = hn::InterleaveUpper(four, b, d);
+    hn::StoreU(hn::InterleaveLower(four, low_ac, low_bd), four, to + lane);
+    hn::StoreU(hn::InterleaveUpper(four, low_ac, low_bd), four, to + to_pitch + lane);
+    hn::StoreU(hn::InterleaveLower(four, high_ac, high_bd), four, to + 2 * to_pitch + lane);
+    hn::StoreU(hn::InterleaveUpper(four, high_ac, high_bd), four, to + 3 * to_pitch + lane);
+  }
+#endif
+  return lane;
+}
+
+template <typename T>
+void copy(Grid to, Grid from, int64_t rows, int64_t lanes) {
+  // The inner loop writes neighbours, unless that makes it very short.
+  const bool rows_are_inner =
+      std::min(rows, lanes) < 4 ? rows > lanes : std::abs(to.row_stride) < std::abs(to.lane_stride);
+  if (rows_are_inner) {
+    std::swap(rows, lanes);
+    to = to.transposed();
+    from = from.transposed();
+  }
+  if (to.row_stride == lanes * to.lane_stride && from.row_stride == lanes * from.lane_stride)
+    lanes *= std::exchange(rows, 1);
+  int64_t row = 0;
+  if constexpr (kInVectors<T>) {
+    const bool transposes = to.lane_stride == 1 && from.row_stride == 1 && from.lane_stride > 1;
+    for (; transposes && row + 4 <= rows; row += 4) {
+      const int64_t done = transpose_four_rows(to.row<T>(row), to.row_stride, from.row<T>(row),
+                                               from.lane_stride, lanes);
+      for (int64_t lane = done; lane < lanes; ++lane)
+        for (int64_t i = row; i < row + 4; ++i)
+          to.row<T>(i)[lane] = from.row<T>(i)[lane * from.lane_stride];
+    }
+  }
+  for (; row < rows; ++row)
+    copy_row(to.row<T>(row), to.lane_stride, from.row<T>(row), from.lane_stride, lanes);
+}
+
+// The address of an element that is masked off may be anything, so these wrap.
+HWY_INLINE uint64_t row_start(const Scattered& place, int64_t row) {
+  return *place.row_offsets.row<uint64_t>(row) +
+         static_cast<uint64_t>(row) * static_cast<uint64_t>(place.memory.row_stride);
+}
+
+HWY_INLINE int64_t advanced(uint64_t start, int64_t lane, int64_t stride) {
+  return static_cast<int64_t>(start + static_cast<uint64_t>(lane) * static_cast<uint64_t>(stride));
+}
+
+HWY_INLINE bool allows(const Grid& mask, int64_t row, int64_t lane = 0) {
+  return !mask.data || mask.row<int32_t>(row)[lane];
+}
+
+template <typename T>
+void gather(const Grid& to, const Scattered& given, int64_t rows, int64_t lanes,
+            const void* fill_bytes) {
+  Scattered from = given;
+  T fill;
+  std::memcpy(&fill, fill_bytes, sizeof(T));
+  // Padding and concatenation allow one stretch of lanes, which then needs no mask.
+  int64_t begin = 0;
+  int64_t end = lanes;
+  if (from.lane_mask.data && from.lane_mask.row_stride == 0) {
+    const auto* mask = from.lane_mask.row<int32_t>(0);
+    while (begin < end && !mask[begin]) ++begin;
+    while (begin < end && !mask[end - 1]) --end;
+    if (std::find(mask + begin, mask + end, 0) == mask + end) from.lane_mask.data = nullptr;
+  }
+  const auto* memory = static_cast<const T*>(from.memory.data);
+  const int64_t stride = from.memory.lane_stride;
+  for (int64_t row = 0; row < rows; ++row) {
+    T* out = to.row<T>(row);
+    const bool is_empty = begin == end || !allows(from.row_mask, row);
+    if (is_empty || end - begin < lanes) fill_row(out, fill, lanes);
+    if (is_empty) continue;
+    const uint64_t start = row_start(from, row);
+    const uint64_t* offsets =
+        from.lane_offsets.data ? from.lane_offsets.row<uint64_t>(row) : nullptr;
+    if (from.lane_mask.data) {
+      const auto* mask = from.lane_mask.row<int32_t>(row);
+      for (int64_t lane = begin; lane < end; ++lane) {
+        const int64_t at = advanced(start + (offsets ? offsets[lane] : 0), lane, stride);
+        out[lane] = mask[lane] ? memory[at] : fill;
+      }
+    } else if (offsets) {
+      for (int64_t lane = begin; lane < end; ++lane)
+        out[lane] = memory[advanced(start + offsets[lane], lane, stride)];
+    } else {
+      copy_row(out + begin, 1, memory + advanced(start, begin, stride), stride, end - begin);
+    }
+  }
+}
+
+template <typename T>
+void scatter(const Scattered& to, const Grid& from, int64_t rows, int64_t lanes) {
+  auto* memory = static_cast<T*>(to.memory.data);
+  for (int64_t row = 0; row < rows; ++row) {
+    if (!allows(to.row_mask, row)) continue;
+    const uint64_t start = row_start(to, row);
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      if (!allows(to.lane_mask, row, lane)) continue;
+      const uint64_t offset = to.lane_offsets.data ? to.lane_offsets.row<uint64_t>(row)[lane] : 0;
+      memory[advanced(start + offset, lane, to.memory.lane_stride)] =
+          from.row<T>(row)[lane * from.lane_stride];
+    }
+  }
+}
+
+template <typename T>
+constexpr MoveKernels::OfSize kOfType{copy<T>, gather<T>, scatter<T>};
+
+constexpr MoveKernels kMoveKernels{
+    {kOfType<uint8_t>, kOfType<uint16_t>, kOfType<float>, kOfType<uint64_t>}};
+
+}  // namespace
+}  // namespace keel::core::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace keel::core::cpu {
+
+const MoveKernels& move_kernels(Isa isa) { return KEEL_VERSION_FOR(isa, kMoveKernels); }
+
+}  // namespace keel::core::cpu
+#endif
