@@ -94,15 +94,17 @@ void allocate_registers(Code& code, size_t values) {
   const std::vector<std::vector<Source>> ending = last_uses(code, values);
   RegisterFile file(code);
   std::vector<Source> registers(values, kAbsent);
+  std::vector<bool> is_total(values);
   for (Loop& loop : code.outer_loops)
     loop.counter = registers[loop.counter] = file.take(kUniform, DType::I64);
 
   for (size_t at = 0; at < code.instructions.size(); ++at) {
     Instruction& instruction = code.instructions[at];
     const Source made = instruction.out;
-    // Nothing is released early but an operand of a Map, which the result may overwrite.
+    // A Map may overwrite its operand, unless that is a total: it fills only part of its register,
+    // and is read many times.
     const auto is_early = [&](Source value) {
-      return instruction.kind == Kind::Map && value != made;
+      return instruction.kind == Kind::Map && value != made && !is_total[value];
     };
     for (Source& value : instruction.in)
       if (value >= 0) value = registers[value];
@@ -112,6 +114,8 @@ void allocate_registers(Code& code, size_t values) {
       if (registers[made] < 0)
         registers[made] = file.take(instruction.span, instruction.meaning.to);
       instruction.out = registers[made];
+      is_total[made] =
+          instruction.kind == Kind::CombineRows || instruction.kind == Kind::CombineLanes;
     }
     for (const Source value : ending[at])
       if (!is_early(value)) file.release(registers[value]);
