@@ -29,7 +29,7 @@ list(JOIN KEEL_CUDA_LIBRARY_DIRS ":" cuda_library_path)
 target_compile_definitions(keel_cuda PRIVATE KEEL_CUDA_LIBRARY_DIRS="${cuda_library_path}")
 target_compile_definitions(keel_runtime PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
 # Cold code over libraries that are slow to optimise.
-set_source_files_properties(runtime/reports.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(runtime/reports.cpp backend/cuda/dnn.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_library(keel_static STATIC ${keel_objects})
 add_library(keel_shared SHARED ${keel_objects})

@@ -14,6 +14,15 @@ Dim Access::address(const Index& at) const {
   return sum;
 }
 
+Expr Access::load(size_t slot, const Index& at, const Expr& valid) const {
+  return Expr({.op = Op::Load,
+               .type = compute_type(type.dtype),
+               .args = {valid},
+               .slot = static_cast<int>(slot),
+               .dim = address(at),
+               .stored = type.dtype});
+}
+
 Access Access::narrowed(const Index& new_origin, const Shape& new_extent) const {
   if (panels) return *this;
   return {is_weight, buffer, type, new_origin, new_extent, strides, address(new_origin), {}};

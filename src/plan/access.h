@@ -20,6 +20,8 @@ struct Access {
 
   // From the start of the buffer, in elements. `at` is in the whole tensor's coordinates.
   Dim address(const Index& at) const;
+  // The element at `at`, for a kernel that has this operand as its input `slot`.
+  Expr load(size_t slot, const Index& at, const Expr& valid) const;
   // The same memory, with a smaller window.
   Access narrowed(const Index& new_origin, const Shape& new_extent) const;
   Box window(const Bindings& bindings) const;

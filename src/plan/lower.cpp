@@ -13,7 +13,7 @@ class Lowering {
   Lowering(const Step& step, const Program& program) : step_(step), program_(program) {
     for (const HeldCount& count : step.counts) {
       const Access& holder = step.inputs[count.input];
-      const Expr value = load(truth(true), count.input, holder.origin);
+      const Expr value = holder.load(count.input, holder.origin, truth(true));
       counts_[count.symbol] = computed_variable(value, Dim::kMaxExtent);
     }
   }
@@ -168,22 +168,12 @@ class Lowering {
     return entry->second;
   }
 
-  Expr load(const Expr& valid, size_t slot, const Index& at) const {
-    const Access& access = step_.inputs[slot];
-    const DType dtype = access.type.dtype;
-    return Expr({.op = Op::Load,
-                 .type = compute_type(dtype),
-                 .args = {valid},
-                 .slot = static_cast<int>(slot),
-                 .dim = access.address(at),
-                 .stored = dtype});
-  }
-
   Expr read(ValueId value, const Index& at, const Expr& valid) {
     if (valid.is(0)) return number(0, program_.graph[value].type.dtype);
     const auto input = std::ranges::find(step_.input_values, value);
     if (input == step_.input_values.end()) return compute(value, at, valid);
-    return load(valid, input - step_.input_values.begin(), at);
+    const size_t slot = input - step_.input_values.begin();
+    return step_.inputs[slot].load(slot, at, valid);
   }
 
   Expr compute(ValueId value, const Index& at, const Expr& valid) {

@@ -7,6 +7,24 @@
 
 namespace keel::core::test {
 
+namespace {
+
+class ExampleFile final : public ModelFile {
+ public:
+  explicit ExampleFile(const Graph& graph) : graph_(graph) {
+    for (const Port& input : graph.inputs)
+      summary_.inputs.push_back({input.name, graph.type_of(input).dtype, {}});
+  }
+  const ModelSummary& summary() const override { return summary_; }
+  Lowered lower(const Assumptions&) const override { return {graph_}; }
+
+ private:
+  Graph graph_;
+  ModelSummary summary_;
+};
+
+}  // namespace
+
 GuardedRun::GuardedRun(const Example& example, Backend& backend)
     : schedule(optimise(example.graph, backend), backend),
       plan(make_plan(schedule, example.bindings(), backend)),
@@ -81,6 +99,29 @@ std::vector<Tensor> run_guarded(const Example& example, Backend& backend) {
 
 std::vector<Tensor> run_reference(const Example& example) {
   return run_guarded(example, *make_reference_backend());
+}
+
+std::shared_ptr<Engine> engine_for(const Example& example, std::unique_ptr<Backend> backend,
+                                   std::optional<int64_t> budget) {
+  return std::make_shared<Engine>(Model(std::make_shared<ExampleFile>(example.graph)),
+                                  std::move(backend), budget);
+}
+
+Feed feed_of(const Example& example) {
+  Feed feed;
+  for (const Tensor& input : example.inputs)
+    feed.emplace(example.graph.inputs[feed.size()].name, Fed{input.dtype(), input.shape(), &input});
+  return feed;
+}
+
+std::string error_of(Code code, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    if (error.code() != code) throw;
+    return error.what();
+  }
+  throw Error(Code::Internal, "an error was expected");
 }
 
 std::string difference(const std::vector<Tensor>& got, const std::vector<Tensor>& expected,

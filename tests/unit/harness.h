@@ -1,11 +1,10 @@
-// Runs examples on a backend with nothing of the runtime in between.
+// Ways to run examples, and to judge what comes of it.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "plan/allocator.h"
-#include "plan/plan.h"
+#include "runtime/session.h"
 #include "unit/cases.h"
 
 namespace keel::core::test {
@@ -38,6 +37,13 @@ constexpr std::byte kPoison{0xff};
 
 std::vector<Tensor> run_guarded(const Example& example, Backend& backend);
 std::vector<Tensor> run_reference(const Example& example);
+
+std::shared_ptr<Engine> engine_for(const Example& example, std::unique_ptr<Backend> backend,
+                                   std::optional<int64_t> budget = std::nullopt);
+// Points into the example.
+Feed feed_of(const Example& example);
+// The message of the error with this code that `work` must throw.
+std::string error_of(Code code, const std::function<void()>& work);
 
 // Empty if every element is within `tolerance` of the largest finite one of its tensor. Integers,
 // infinities and NaNs must match exactly.

@@ -1,9 +1,140 @@
 #include "backend/cuda/cuda_backend.h"
 
-namespace keel::core {
+#include <algorithm>
 
-std::unique_ptr<Backend> make_cuda_backend(int, Precision) {
-  fail(Code::DeviceUnavailable, "this build has no GPU backend");
+#include "backend/cuda/cuda_stream.h"
+#include "graph/dim_bounds.h"
+#include "graph/primitives/attention.h"
+#include "graph/primitives/conv.h"
+
+namespace keel::core {
+namespace cuda {
+namespace {
+
+// Tensor cores take their operands 16 bytes at a time.
+constexpr int64_t kOperandAlignment = 16;
+
+// Whether these axes, outermost first, could be one.
+bool are_nested(const Strided& operand, const Axes& axes) {
+  std::optional<Dim> next;
+  for (size_t i = axes.size(); i-- > 0;) {
+    const Dim& size = operand.type.shape[axes[i]];
+    if (size.is(1)) continue;
+    if (next && *next != operand.strides[axes[i]]) return false;
+    next = operand.strides[axes[i]] * size;
+  }
+  return true;
+}
+
+// Whether `inner` is contiguous, and every run along it is aligned and apart from the others.
+bool has_aligned_runs(const Strided& operand, size_t inner) {
+  const int64_t multiple = kOperandAlignment / size_of(operand.type.dtype);
+  const Shape& shape = operand.type.shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Dim& stride = operand.strides[axis];
+    if (axis == inner || shape[axis].is(1)) continue;
+    const bool is_apart =
+        stride.value() ? provably_nonnegative(stride - shape[inner]) : provably_nonnegative(stride);
+    if (!provably_multiple(stride, multiple) || !is_apart) return false;
+  }
+  return operand.strides[inner].is(1) && provably_multiple(operand.offset, multiple);
+}
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(const Driver& driver, int ordinal, Precision precision)
+      : precision_(precision), shared_(driver, ordinal, precision) {
+    const Device::Current current(shared_.device);
+    size_t free = 0;
+    size_t total = 0;
+    KEEL_CU(driver, cuMemGetInfo, &free, &total);
+    context_bytes_ = static_cast<int64_t>(total - free);
+  }
+
+  std::string name() const override { return format("cuda:{}", shared_.device.ordinal); }
+  Precision precision() const override { return precision_; }
+  int64_t context_bytes() const override { return context_bytes_; }
+
+  DType matrix_type(DType dtype) const override {
+    if (dtype == DType::BF16 && shared_.device.architecture < 80) return DType::F32;
+    return dtype == DType::F32 && precision_ == Precision::Fp16 ? DType::F16 : dtype;
+  }
+
+  int64_t channel_multiple(DType dtype) const override {
+    return compute_type(dtype) == DType::F32 ? kOperandAlignment / size_of(dtype) : 1;
+  }
+
+  bool has_attention(DType dtype, const Dim& key, const Dim& value) const override {
+    const auto fits = [](const Dim& width) {
+      return width.value() && width.constant() % 8 == 0 && width.constant() <= 128;
+    };
+    return is_half(dtype) && shared_.device.architecture >= 80 && fits(key) && fits(value);
+  }
+
+  // The depth is innermost, but for a depthwise filter, whose channels a thread takes together.
+  Layout weight_layout(const Node& node, const TensorType& weights) const override {
+    Layout layout = plain_layout(node, weights.rank());
+    Axes& order = layout.order;
+    const auto* conv = node.as<Conv>();
+    if (!conv) std::swap(order[order.size() - 2], order.back());
+    if (conv && conv->is_depthwise(weights.shape))
+      std::rotate(order.begin(), order.begin() + 1, order.end());
+    return layout;
+  }
+
+  bool reads_in_place(const Node& node, size_t input, const Strided& operand) const override {
+    Axes outer = plain_layout(node, operand.type.rank()).order;
+    const size_t inner = outer.back();
+    outer.pop_back();
+    if (node.as<Attention>()) return input < 3 && has_aligned_runs(operand, inner);
+    if (outer.empty()) return false;
+    if (node.as<Conv>())
+      return input != 1 && has_aligned_runs(operand, inner) && are_nested(operand, outer);
+    const size_t rows = outer.back();
+    outer.pop_back();
+    return input < 2 && are_nested(operand, outer) &&
+           (has_aligned_runs(operand, inner) || has_aligned_runs(operand, rows));
+  }
+
+  // Room to split the depth of a small result a few ways, in float32.
+  int64_t workspace_bytes(const Step& step, const Bindings& bindings) const override {
+    constexpr int64_t kLeast = 64 << 10;
+    constexpr int64_t kMost = 8 << 20;
+    constexpr int64_t kBytesAnElement = 32;
+    if (!suits_libraries(step)) return 0;
+    const int64_t elements = element_count(bindings(step.output.extent));
+    return kLeast + std::min(elements, kMost / kBytesAnElement) * kBytesAnElement;
+  }
+
+  std::byte* allocate(int64_t bytes) override {
+    const Device::Current current(shared_.device);
+    const Driver& driver = shared_.device.driver;
+    CUdeviceptr memory = 0;
+    const CUresult result = driver.cuMemAlloc(&memory, bytes);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
+    driver.check(result, "cuMemAlloc");
+    return reinterpret_cast<std::byte*>(memory);
+  }
+
+  void release(std::byte* memory, int64_t) noexcept override {
+    shared_.device.quietly([&] { shared_.device.driver.cuMemFree(address_of(memory)); });
+  }
+
+  std::unique_ptr<Stream> open_stream() override { return open_cuda_stream(shared_); }
+
+ private:
+  Precision precision_;
+  Shared shared_;
+  int64_t context_bytes_ = 0;
+};
+
+}  // namespace
+}  // namespace cuda
+
+std::unique_ptr<Backend> make_cuda_backend(int ordinal, Precision precision,
+                                           const cuda::Driver* driver) {
+  return std::make_unique<cuda::CudaBackend>(driver ? *driver : cuda::Driver::installed(), ordinal,
+                                             precision);
 }
 
 }  // namespace keel::core

@@ -1,0 +1,171 @@
+#include "backend/cuda/chooser.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <list>
+
+#include "backend/cuda/finishing.h"
+#include "graph/primitives/attention.h"
+#include "graph/primitives/conv.h"
+
+namespace keel::core::cuda {
+namespace {
+
+constexpr size_t kMostCached = 1024;
+constexpr size_t kCandidates = 8;
+
+Job job_of(const LoopNest& nest, const Launch& launch) {
+  Job job{
+      &nest, launch.bindings, {{}, launch.step->output.type.dtype}, launch.inputs, launch.output};
+  for (const Access& input : launch.step->inputs) job.signature.inputs.push_back(input.type.dtype);
+  return job;
+}
+
+Job finishing_job(const LoopNest& nest, const Launch& launch) {
+  Job job = job_of(nest, launch);
+  job.signature.inputs.push_back(job.signature.output);
+  job.inputs.push_back(job.output);
+  return job;
+}
+
+// Everything that a routine depends on; or, for a bucket, with sizes to the next power of two.
+Fingerprint key_of(const Request& request, bool bucket) {
+  const Problem& problem = request.problem;
+  const Epilogue epilogue = epilogue_of(request.node);
+  Fingerprint key = epilogue.activation ? epilogue.activation->fingerprint : Fingerprint();
+  key = key.with(epilogue.bias).with(epilogue.residual).with(static_cast<uint64_t>(problem.dtype));
+  if (const auto* attention = request.node.as<Attention>())
+    key = key.with(std::bit_cast<uint32_t>(attention->scale));
+  if (const auto* conv = request.node.as<Conv>())
+    for (const Window& window : conv->windows) key = key.with(window.stride).with(window.dilation);
+  std::vector<Piece> pieces = problem.in;
+  pieces.push_back(problem.out);
+  for (const Piece& piece : pieces) {
+    key = key.with(piece.shape.size()).with(alignment_of(piece, problem.dtype));
+    for (size_t axis = 0; axis < piece.shape.size(); ++axis)
+      key = bucket ? key.with(std::bit_ceil<uint64_t>(piece.shape[axis]))
+                   : key.with(piece.shape[axis]).with(piece.strides[axis]);
+  }
+  for (size_t i = 0; i < problem.before.size() && !bucket; ++i)
+    key = key.with(problem.before[i]).with(problem.after[i]);
+  return bucket ? key : key.with(request.workspace_bytes);
+}
+
+// Infinite if a library finds only now that it cannot run the kernel.
+double time_of(const Kernel& kernel, const Queue& queue) {
+  try {
+    // A library loads a kernel at its first launch, which a capture does not allow.
+    kernel.enqueue(queue.stream());
+    return queue.measure(kernel.enqueue);
+  } catch (const Error& error) {
+    if (error.code() != Code::Internal) throw;
+    queue.wait();
+    return std::numeric_limits<double>::infinity();
+  }
+}
+
+}  // namespace
+
+bool suits_libraries(const Step& step) {
+  const auto* conv = step.node->as<Conv>();
+  return step.node->role() == Role::Matrix && compute_type(step.output.type.dtype) == DType::F32 &&
+         !(conv && conv->is_depthwise(step.inputs[1].type.shape));
+}
+
+Chooser::Chooser(const Device& device, Precision precision)
+    : precision_(precision), generator_(device), blas_(device), dnn_(device) {}
+
+std::vector<Kernel> Chooser::choose(const std::vector<Launch>& launches, std::byte* fault_word,
+                                    const Queue& queue) {
+  std::vector<Job> likely;
+  std::list<LoopNest> finishings;
+  for (const Launch& launch : launches) {
+    if (!suits_libraries(*launch.step))
+      likely.push_back(job_of(launch.step->nest, launch));
+    else if (launch.step->node->as<Conv>())
+      if (std::optional<LoopNest> nest = finishing_nest(*launch.step, Finish::Nothing))
+        likely.push_back(finishing_job(finishings.emplace_back(std::move(*nest)), launch));
+  }
+  generator_.warm(likely);
+
+  std::vector<Kernel> kernels;
+  uint32_t faults = 0;
+  for (const Launch& launch : launches) {
+    const Step& step = *launch.step;
+    try {
+      std::optional<Kernel> kernel = from_libraries(launch, queue);
+      if (!kernel) {
+        Job job = job_of(step.nest, launch);
+        job.fault_word = fault_word;
+        job.first_fault = faults;
+        kernel = {format("generated {}", step.node->op->name()), generator_.bind(job)};
+      }
+      kernel->enqueue(queue.stream());
+      kernels.push_back(std::move(*kernel));
+    } catch (const Error& error) {
+      throw error.at(step.node->blame());
+    }
+    faults += step.nest.faults.size();
+  }
+  queue.wait();
+  return kernels;
+}
+
+Routines Chooser::routines(Family family, const Request& request) {
+  if (family == Family::Blas) return blas_.routines(request);
+  return dnn_.routines(request, family == Family::FusedDnn ? Finish::All : Finish::Nothing);
+}
+
+Kernel Chooser::bind(const Routine& routine, const Launch& launch, const Problem& problem) {
+  const int64_t size = size_of(problem.dtype);
+  Call call{{}, launch.output + problem.out.offset * size, launch.workspace};
+  for (size_t i = 0; i < problem.in.size(); ++i)
+    call.inputs.push_back(launch.inputs[i] + problem.in[i].offset * size);
+  const std::optional<LoopNest> rest = finishing_nest(*launch.step, routine.finish);
+  const Enqueue finish = rest ? generator_.bind(finishing_job(*rest, launch)) : nullptr;
+  return {routine.name + (finish ? " + epilogue" : ""),
+          [start = routine.enqueue, call, finish](CUstream stream) {
+            start(call, stream);
+            if (finish) finish(stream);
+          }};
+}
+
+std::optional<Kernel> Chooser::from_libraries(const Launch& launch, const Queue& queue) {
+  const Step& step = *launch.step;
+  const auto problem = suits_libraries(step) ? localise(step, *launch.bindings) : std::nullopt;
+  if (!problem) return std::nullopt;
+  Request request{*step.node, *problem, precision_, launch.workspace_bytes};
+  const Fingerprint key = key_of(request, false);
+  if (by_problem_.contains(key)) return bind(by_problem_.at(key), launch, *problem);
+  if (by_problem_.size() > kMostCached) by_problem_.clear();
+
+  // A new size in a known bucket takes the library's own first choice, and times nothing.
+  const Fingerprint bucket = key_of(request, true);
+  if (by_bucket_.contains(bucket))
+    if (const Routines first = routines(by_bucket_.at(bucket), request); !first.empty())
+      return bind(by_problem_[key] = first.front(), launch, *problem);
+
+  request.most = kCandidates;
+  request.may_compile = fixed(step.output.type.shape).has_value() && !getenv("NOCOMPILE");
+  std::optional<Kernel> best;
+  double best_time = std::numeric_limits<double>::infinity();
+  for (const Family family : {Family::Blas, Family::FusedDnn, Family::PlainDnn})
+    for (const Routine& routine : routines(family, request)) {
+      Kernel kernel = bind(routine, launch, *problem);
+      const double time = time_of(kernel, queue);
+      if (getenv("TRACE"))
+        fprintf(stderr, "%s\n",
+                format("{} {} {} {} {:.1f}", step.node->blame(), problem->in[0].shape,
+                       problem->in[1].shape, kernel.name, time * 1e3)
+                    .c_str());
+      if (time >= best_time) continue;
+      best = std::move(kernel);
+      best_time = time;
+      by_problem_[key] = routine;
+      by_bucket_[bucket] = family;
+    }
+  return best;
+}
+
+}  // namespace keel::core::cuda

@@ -1,0 +1,95 @@
+#include "backend/cuda/cuda_stream.h"
+
+namespace keel::core::cuda {
+namespace {
+
+constexpr uint32_t kNoFault = ~uint32_t{0};
+
+class CudaRunner final : public Runner {
+ public:
+  CudaRunner(Shared& shared, const Queue& queue, const std::vector<Launch>& launches,
+             std::byte* fault_word)
+      : shared_(shared), queue_(queue), fault_word_(address_of(fault_word)) {
+    const std::scoped_lock lock(shared.choosing);
+    kernels_ = shared.chooser.choose(launches, fault_word, queue);
+    std::vector<Work> all;
+    for (const Launch& launch : launches) {
+      all.push_back({kernels_[all.size()].enqueue, launch.after});
+      const std::vector<Fault>& own = launch.step->nest.faults;
+      faults_.insert(faults_.end(), own.begin(), own.end());
+    }
+    graph_ = queue.record(all);
+  }
+
+  double run() override {
+    const Device::Current current(shared_.device);
+    if (faults_.empty()) return queue_.run(graph_.get());
+    const Driver& driver = shared_.device.driver;
+    KEEL_CU(driver, cuMemsetD32Async, fault_word_, kNoFault, 1, queue_.stream());
+    const double milliseconds = queue_.run(graph_.get());
+    KEEL_CU(driver, cuMemcpyDtoHAsync, &first_fault_, fault_word_, sizeof first_fault_,
+            queue_.stream());
+    queue_.wait();
+    if (first_fault_ != kNoFault) faults_.at(first_fault_).raise();
+    return milliseconds;
+  }
+
+  std::vector<KernelTime> profile() override {
+    const Device::Current current(shared_.device);
+    const std::scoped_lock lock(shared_.choosing);
+    std::vector<KernelTime> times;
+    times.reserve(kernels_.size());
+    for (const auto& [name, enqueue] : kernels_) times.push_back({name, queue_.measure(enqueue)});
+    return times;
+  }
+
+ private:
+  Shared& shared_;
+  const Queue& queue_;
+  CUdeviceptr fault_word_;
+  uint32_t first_fault_ = kNoFault;
+  std::vector<Fault> faults_;
+  std::vector<Kernel> kernels_;  // They keep the graph's code loaded.
+  Owned<CUgraphExec> graph_;
+};
+
+class CudaStream final : public Stream {
+ public:
+  explicit CudaStream(Shared& shared) : shared_(shared), queue_(shared.device) {}
+
+  void upload(std::byte* to, const std::byte* from, int64_t bytes) override {
+    if (bytes == 0) return;
+    const Device::Current current(shared_.device);
+    KEEL_CU(shared_.device.driver, cuMemcpyHtoDAsync, address_of(to), from, bytes, queue_.stream());
+    queue_.wait();
+  }
+
+  void download(std::byte* to, const std::byte* from, int64_t bytes) override {
+    if (bytes == 0) return;
+    const Device::Current current(shared_.device);
+    KEEL_CU(shared_.device.driver, cuMemcpyDtoHAsync, to, address_of(from), bytes, queue_.stream());
+    queue_.wait();
+  }
+
+  std::unique_ptr<Runner> prepare(const std::vector<Launch>& launches,
+                                  std::byte* fault_word) override {
+    const Device::Current current(shared_.device);
+    return std::make_unique<CudaRunner>(shared_, queue_, launches, fault_word);
+  }
+
+ private:
+  Shared& shared_;
+  Queue queue_;
+};
+
+}  // namespace
+
+Shared::Shared(const Driver& driver, int ordinal, Precision precision)
+    : device(driver, ordinal), chooser(device, precision) {}
+
+std::unique_ptr<Stream> open_cuda_stream(Shared& shared) {
+  const Device::Current current(shared.device);
+  return std::make_unique<CudaStream>(shared);
+}
+
+}  // namespace keel::core::cuda

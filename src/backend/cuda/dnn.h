@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+#include "backend/cuda/routine.h"
+
+namespace keel::core::cuda {
+
+// cuDNN, for Conv and Attention. One thread at a time may call it and its routines, with the
+// device's context current.
+class Dnn {
+ public:
+  // Loads the library, or throws `device_unavailable`.
+  explicit Dnn(const Device& device);
+  // They must not outlive the device.
+  Routines routines(const Request& request, Finish finish);
+
+ private:
+  const Device& device_;
+  std::shared_ptr<void> handle_;
+};
+
+}  // namespace keel::core::cuda

@@ -1,0 +1,48 @@
+// Generated kernels: written, compiled and loaded once each. One thread at a time may call this,
+// with the device's context current.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "backend/cuda/kernel_source.h"
+#include "backend/cuda/queue.h"
+
+namespace keel::core::cuda {
+
+// A loop nest and its memory.
+struct Job {
+  const LoopNest* nest = nullptr;
+  const Bindings* bindings = nullptr;
+  Signature signature;
+  std::vector<std::byte*> inputs;
+  std::byte* output = nullptr;
+  // A fault lowers the word to `first_fault` plus its slot.
+  std::byte* fault_word = nullptr;
+  uint32_t first_fault = 0;
+};
+
+class Generator {
+ public:
+  // Loads NVRTC, or throws `device_unavailable`.
+  explicit Generator(const Device& device);
+
+  // Compiles on all cores what `bind` would compile one by one.
+  void warm(const std::vector<Job>& jobs);
+  Enqueue bind(const Job& job);
+
+ private:
+  struct Function {
+    Owned<CUmodule> module;
+    CUfunction entry = nullptr;
+  };
+
+  const KernelSource& source_of(const Job& job);
+  void load(const std::string& text, const std::string& cubin);
+
+  const Device& device_;
+  std::map<Fingerprint, KernelSource> sources_;
+  std::map<std::string, std::shared_ptr<Function>> functions_;  // By their text.
+};
+
+}  // namespace keel::core::cuda

@@ -1,0 +1,290 @@
+#include "backend/cuda/kernel_source.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "backend/cuda/formula_writer.h"
+#include "backend/cuda/prelude.h"
+#include "backend/cuda/spelling.h"
+#include "base/error.h"
+#include "graph/dim_bounds.h"
+#include "passes/passes.h"
+
+namespace keel::core::cuda {
+namespace {
+
+constexpr int64_t kWidestAccess = 16;
+constexpr int64_t kMostLanes = 8;
+constexpr int64_t kMostStatements = 1600;
+constexpr int64_t kUsualThreads = 256;
+constexpr int64_t kMostThreads = 1024;
+// Enough threads to fill any card, and enough to keep it from idling.
+constexpr double kFullCard = 1 << 18;
+constexpr double kBusyCard = 1 << 14;
+
+int64_t power_of_two_for(double count, int64_t most) {
+  return static_cast<int64_t>(
+      std::bit_ceil(static_cast<uint64_t>(std::clamp(count, 1.0, static_cast<double>(most)))));
+}
+
+// How many neighbouring elements a thread takes, so that its accesses are 16 bytes wide.
+int64_t count_lanes(const LoopNest& nest, DType output) {
+  const Index& loops = nest.row_is_innermost ? nest.row : nest.kept;
+  if (loops.empty()) return 1;
+  int64_t narrowest = size_of(output);
+  int64_t statements = 0;
+  bool has_loop = false;
+  nest.for_each_node([&](const Expr& x) {
+    ++statements;
+    has_loop |= x->op == Op::Fold;
+    if (x->op == Op::Load) narrowest = std::min(narrowest, size_of(x->stored));
+  });
+  const double elements = typical(product(extents_of(nest.kept)) * product(extents_of(nest.row)));
+  int64_t lanes = std::min(kWidestAccess / narrowest, kMostLanes);
+  const auto idles = [&] { return has_loop && elements / static_cast<double>(lanes) < kBusyCard; };
+  while (lanes > 1 && (!provably_multiple(extent_of(loops.back()), lanes) ||
+                       statements * lanes > kMostStatements || idles()))
+    lanes /= 2;
+  return lanes;
+}
+
+// The nest once for each lane, all over the same loops and computed variables.
+std::vector<LoopNest> split_lanes(const LoopNest& nest, int64_t count,
+                                  std::map<int, Expr>& computed) {
+  if (count == 1) {
+    computed = nest.computed;
+    return {nest};
+  }
+  const auto innermost = nest.row_is_innermost ? &LoopNest::row : &LoopNest::kept;
+  const Dim inner = (nest.*innermost).back();
+  const Dim outer = Dim::variable(id_of(inner), floor_div(extent_of(inner), count));
+  std::map<Fingerprint, int> ids;
+  std::vector<LoopNest> lanes;
+  for (int64_t lane = 0; lane < count; ++lane) {
+    std::map<int, int> renamed;
+    const Substitution to_lane([&](const Atom& leaf) -> std::optional<Dim> {
+      if (leaf.kind != Atom::Kind::Variable) return std::nullopt;
+      if (leaf.id == id_of(inner)) return outer * count + lane;
+      if (!renamed.contains(leaf.id)) return std::nullopt;
+      return Dim::variable(renamed.at(leaf.id), leaf.a);
+    });
+    // A computed variable depends only on earlier ones. Lanes with the same formula share it.
+    for (const auto& [id, formula] : nest.computed) {
+      constexpr int kFirstFreeId = 1 << 20;
+      const Expr own = Rewriter(to_lane)(formula);
+      const int next = kFirstFreeId + static_cast<int>(ids.size());
+      renamed[id] = ids.try_emplace(own->fingerprint.with(id), next).first->second;
+      computed[renamed[id]] = own;
+    }
+    LoopNest& own = lanes.emplace_back(nest.rewritten(to_lane));
+    own.kept = nest.kept;
+    own.row = nest.row;
+    own.row_is_innermost = nest.row_is_innermost;
+    (own.*innermost).back() = outer;
+    std::erase(own.*innermost, Dim(0));
+  }
+  return lanes;
+}
+
+// A block works on `items` values of the kept variables at once, and `sharers` threads walk each
+// one's row. Neighbouring threads are neighbours in memory.
+struct Team {
+  int64_t items = kUsualThreads;
+  int64_t sharers = 1;
+  bool along_row = false;
+
+  explicit Team(const LoopNest& nest) : along_row(nest.row_is_innermost) {
+    constexpr double kTurns = 4;
+    const double length = typical(product(extents_of(nest.row)));
+    const Dim kept = product(extents_of(nest.kept));
+    if (along_row) {
+      sharers =
+          std::max(power_of_two_for(length / kTurns, kMostThreads), power_of_two_for(length, 32));
+      items = std::max<int64_t>(kUsualThreads / 2 / sharers, 1);
+    } else if (!nest.row.empty()) {
+      const double width = nest.kept.empty() ? 1 : typical(extent_of(nest.kept.back()));
+      const double useful = kept.value() ? kFullCard / typical(kept) : length;
+      sharers = power_of_two_for(std::min(length / kTurns, useful),
+                                 kMostThreads / power_of_two_for(width, 8));
+      items = std::max(kUsualThreads / sharers, power_of_two_for(width, 8));
+    }
+  }
+  int64_t threads() const { return items * sharers; }
+};
+
+class KernelWriter {
+ public:
+  KernelWriter(FormulaWriter& out, std::vector<LoopNest> lanes, DType output)
+      : out_(out), lanes_(std::move(lanes)), nest_(lanes_.front()), output_(output), team_(nest_) {}
+
+  const Team& team() const { return team_; }
+  Dim items() const { return product(extents_of(nest_.kept)); }
+
+  void write() {
+    const std::string count = out_.size(items());
+    const std::string item = team_.along_row ? format("threadIdx.x / {}", team_.sharers)
+                                             : format("threadIdx.x % {}", team_.items);
+    if (nest_.reductions.empty() && team_.sharers == 1) {
+      out_.open(
+          format("for (I item = blockIdx.x * (I){0} + {1}; item < {2}; "
+                 "item += gridDim.x * (I){0})",
+                 team_.items, item, count));
+      out_.line("constexpr bool live = true;");
+    } else {
+      // Spare threads repeat the last item, as all must take part in a reduction.
+      out_.open(
+          format("for (I first = blockIdx.x * (I){0}; first < {1}; "
+                 "first += gridDim.x * (I){0})",
+                 team_.items, count));
+      out_.line(format("const bool live = first + (I)({}) < {};", item, count));
+      out_.line(format("const I item = live ? first + (I)({}) : {} - 1;", item, count));
+    }
+    out_.line(team_.along_row     ? format("const I sharer = threadIdx.x % {};", team_.sharers)
+              : team_.sharers > 1 ? format("const I sharer = threadIdx.x / {};", team_.items)
+                                  : "constexpr I sharer = 0;");
+    out_.unflatten(nest_.kept, "item");
+    for (size_t i = 0; i < nest_.reductions.size(); ++i) write_reduction(i);
+    if (nest_.reduces)
+      write_stores(team_.along_row ? 1 : lanes_.size(), "live && sharer == 0");
+    else
+      for_each_in_row([&] { write_stores(lanes_.size(), "live"); });
+    out_.close();
+  }
+
+ private:
+  void for_each_in_row(const std::function<void()>& body) {
+    constexpr int64_t kMostUnrolled = 4;
+    const Dim length = product(extents_of(nest_.row));
+    if (length.is(0)) return;
+    // Unrolled whole, a short row is loaded once for all its passes.
+    const Dim turns = ceil_div(length, team_.sharers);
+    out_.open(format("#pragma unroll {}\nfor (I turn = 0; turn < {}; ++turn)", kMostUnrolled,
+                     out_.size(turns)));
+    out_.line(format("const I along = turn * {} + sharer;", team_.sharers));
+    out_.open(provably_multiple(length, team_.sharers)
+                  ? ""
+                  : format("if (along < {})", out_.size(length)));
+    out_.unflatten(nest_.row, "along");
+    body();
+    out_.close();
+    out_.close();
+  }
+
+  void write_reduction(size_t which) {
+    std::vector<Expr> parts;
+    std::vector<std::string> totals;
+    for (const LoopNest& lane : lanes_) {
+      parts.push_back(lane.reductions[which]);
+      const bool shares = team_.along_row && !totals.empty();
+      totals.push_back(shares ? totals.front() : out_.start_total(parts.back()));
+    }
+    for_each_in_row([&] { out_.add_terms(totals, parts); });
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const DType type = parts[i]->type;
+      if (i == 0 || !team_.along_row)
+        out_.line(
+            format("{0} = across<{1}, {2}, {3}>({0}, []({4} a, {4} b) {{ return ({4}){5}; }});",
+                   totals[i], team_.threads(), team_.sharers, team_.along_row ? 1 : team_.items,
+                   value_type(type), spell(parts[i]->combine, type, "a", "b")));
+      out_.bind(parts[i], totals[i]);
+    }
+  }
+
+  void write_stores(size_t count, const char* condition) {
+    std::vector<Expr> roots;
+    for (size_t i = 0; i < count; ++i) {
+      // The store itself rounds.
+      const Expr& value = lanes_[i].value;
+      const bool rounds =
+          value->op == Op::Cast && value->stored == output_ && value[0]->type == value->type;
+      roots.insert(roots.end(), {rounds ? value[0] : value, lanes_[i].stores});
+    }
+    const std::vector<std::string> names = out_.values(roots);
+    for (size_t first = 0; first < count;) {
+      size_t width = std::min<size_t>(count - first, kWidestAccess / size_of(output_));
+      while (width > 1 && !are_neighbours(first, width)) width /= 2;
+      std::vector<std::string> elements;
+      for (size_t i = first; i < first + width; ++i)
+        elements.push_back(spell_store(names[2 * i], output_));
+      const std::string address = out_.size(lanes_[first].address);
+      out_.line(format("if ({} && {}) {};", condition, names[2 * first + 1],
+                       width == 1 ? format("out[{}] = {}", address, elements[0])
+                                  : format("put(out + {}, Pack<{}, {}>{{{{{}}}}})", address,
+                                           stored_type(output_), width, join(elements))));
+      first += width;
+    }
+  }
+
+  bool are_neighbours(size_t first, size_t width) const {
+    const LoopNest& lead = lanes_[first];
+    for (size_t i = 1; i < width; ++i)
+      if (lanes_[first + i].address != lead.address + static_cast<int64_t>(i) ||
+          lanes_[first + i].stores != lead.stores)
+        return false;
+    return std::has_single_bit(width) &&
+           provably_multiple(lead.address, static_cast<int64_t>(width));
+  }
+
+  FormulaWriter& out_;
+  std::vector<LoopNest> lanes_;
+  const LoopNest& nest_;
+  DType output_;
+  Team team_;
+};
+
+}  // namespace
+
+KernelSource::KernelSource(const LoopNest& nest, const Signature& signature) {
+  std::map<int, Expr> computed;
+  std::vector<LoopNest> lanes = split_lanes(nest, count_lanes(nest, signature.output), computed);
+  FormulaWriter body(std::move(computed));
+  KernelWriter writer(body, std::move(lanes), signature.output);
+  writer.write();
+  parameters = body.parameters();
+  indices = body.indices();
+  indices.push_back(product(extents_of(nest.row)));
+  threads = static_cast<int>(writer.team().threads());
+  blocks = ceil_div(writer.items(), writer.team().items);
+
+  std::vector<std::string> arguments;
+  for (const DType input : signature.inputs)
+    arguments.push_back(
+        format("const {}* __restrict__ in{}", stored_type(input), arguments.size()));
+  arguments.push_back(
+      format("{}* __restrict__ out, u32* fault, u32 first_fault", stored_type(signature.output)));
+  for (size_t i = 0; i < parameters.size(); ++i) arguments.push_back(format("i64 p{}", i));
+  function = format("extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n", threads,
+                    kKernelName, join(arguments), body.text());
+}
+
+bool KernelSource::is_narrow(const Bindings& bindings) const {
+  // With room for a partial sum, or a loop's last step, to be twice as large.
+  constexpr int64_t kLimit = int64_t{1} << 30;
+  const auto leaf = [&](const Atom& atom) -> Range {
+    if (atom.kind == Atom::Kind::Variable) return {0, bindings(atom.a)};
+    return {bindings.symbols[atom.id], bindings.symbols[atom.id]};
+  };
+  return std::ranges::all_of(indices, [&](const Dim& index) {
+    const Range range = range_of(index, leaf);
+    return range.low > -kLimit && range.high < kLimit;
+  });
+}
+
+std::string KernelSource::text(bool narrow) const {
+  return format("typedef {0} I;\ntypedef unsigned {0} U;{1}{2}", narrow ? "int" : "long long",
+                kPrelude, function);
+}
+
+Fingerprint fingerprint_of(const LoopNest& nest, const Signature& signature) {
+  Fingerprint key = nest.value->fingerprint.with(nest.stores->fingerprint);
+  key = key.with(nest.address.fingerprint()).with(nest.reduces).with(nest.row_is_innermost);
+  for (const Index* loops : {&nest.kept, &nest.row}) {
+    key = key.with(loops->size());
+    for (const Dim& variable : *loops) key = key.with(variable.fingerprint());
+  }
+  for (const auto& [id, formula] : nest.computed) key = key.with(id).with(formula->fingerprint);
+  for (const DType input : signature.inputs) key = key.with(static_cast<uint64_t>(input));
+  return key.with(static_cast<uint64_t>(signature.output));
+}
+
+}  // namespace keel::core::cuda

@@ -1,0 +1,48 @@
+// What a vendor library offers for a matrix step.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "backend/cuda/driver.h"
+#include "graph/primitives/epilogue.h"
+#include "passes/target.h"
+#include "plan/problem.h"
+
+namespace keel::core::cuda {
+
+// How much of a step's epilogue a routine applies. A generated kernel does the rest in place.
+enum class Finish : uint8_t { Nothing, AllButActivation, All };
+
+struct Request {
+  const Node& node;
+  Problem problem;  // Its offsets only say how the operands are aligned.
+  Precision precision = Precision::Fp32;
+  int64_t workspace_bytes = 0;
+  size_t most = 1;           // How many routines are wanted, the likeliest first.
+  bool may_compile = false;  // Whether routines that are compiled for this one size are.
+};
+
+// Pointers are to the first element of each piece.
+struct Call {
+  std::vector<void*> inputs;
+  void* output = nullptr;
+  void* workspace = nullptr;
+};
+
+struct Routine {
+  std::string name;
+  Finish finish = Finish::All;
+  // Throws `internal` if the library turns out not to be able to.
+  std::function<void(const Call&, CUstream)> enqueue;
+};
+
+using Routines = std::vector<Routine>;
+
+// Empty for Attention.
+Epilogue epilogue_of(const Node& node);
+// In bytes, of the first element of a piece in an aligned buffer.
+int64_t alignment_of(const Piece& piece, DType dtype);
+
+}  // namespace keel::core::cuda

@@ -1,0 +1,132 @@
+// The half of the CUDA backend that needs no GPU.
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "backend/cuda/cuda_backend.h"
+#include "backend/cuda/finishing.h"
+#include "backend/cuda/kernel_source.h"
+#include "backend/cuda/nvrtc.h"
+#include "graph/elementwise.h"
+#include "unit/fake_driver.h"
+#include "unit/harness.h"
+
+namespace keel::core::test {
+namespace {
+
+Values divisions(Maker& m) {
+  const Value quotient = m.input({4}, DType::I32) / m.input({4}, DType::I32);
+  return {quotient, m.dynamic({3}, {0}) * m.weights({2, 1})};
+}
+
+Session session_on(const FakeDriver& fake, const Example& example) {
+  return Session(engine_for(example, make_cuda_backend(0, Precision::Fp32, &fake.table)));
+}
+
+// All the kernels of the cases that are not in `seen`, in one program.
+std::string program_of(const Backend& backend, bool narrow, std::set<std::string>& seen) {
+  std::string program;
+  const auto add = [&](const LoopNest& nest, const cuda::Signature& signature) {
+    cuda::KernelSource source(nest, signature);
+    if (!seen.insert(source.function).second) return;
+    program += format("\n#undef {0}\n#define {0} k{1}\n{2}", cuda::kKernelName, seen.size(),
+                      program.empty() ? source.text(narrow) : source.function);
+  };
+  for (const Case& each : all_cases()) {
+    const Schedule schedule(optimise(Example(each.outputs).graph, backend), backend);
+    for (const Step& step : schedule.steps) {
+      cuda::Signature signature{{}, step.output.type.dtype};
+      for (const Access& input : step.inputs) signature.inputs.push_back(input.type.dtype);
+      add(step.nest, signature);
+      signature.inputs.push_back(signature.output);
+      if (step.node->role() == Role::Matrix)
+        if (const auto nest = finishing_nest(step, cuda::Finish::Nothing)) add(*nest, signature);
+    }
+  }
+  return program;
+}
+
+TEST(CudaKernels, AllCompile) {
+  const FakeDriver fake;
+  std::set<std::string> seen;
+  for (const auto& [precision, architecture] :
+       {std::pair{Precision::Fp16, 90}, {Precision::Fp32, 75}}) {
+    const auto backend = make_cuda_backend(0, precision, &fake.table);
+    EXPECT_FALSE(
+        cuda::compile(program_of(*backend, architecture == 90, seen), architecture).empty());
+  }
+}
+
+TEST(CudaKernels, IndicesWidenBeforeTheyWouldOverflow) {
+  const FakeDriver fake;
+  const auto backend = make_cuda_backend(0, Precision::Fp32, &fake.table);
+  const Example example(
+      [](Maker& m) -> Values { return {apply(Op::Neg, m.dynamic({1, 8}, {0}))}; });
+  const Schedule schedule(optimise(example.graph, *backend), *backend);
+  const cuda::KernelSource source(schedule.steps.at(0).nest, {{DType::F32}, DType::F32});
+  EXPECT_TRUE(source.is_narrow({{1 << 20}}));
+  EXPECT_FALSE(source.is_narrow({{1 << 28}}));
+}
+
+TEST(CudaHost, AWarmRunIsOneGraphLaunch) {
+  FakeDriver fake;
+  const Example example(divisions);
+  Session session = session_on(fake, example);
+  session.run(feed_of(example));
+  fake.counts.clear();
+  session.run(feed_of(example));
+  EXPECT_EQ(fake.counts["cuGraphLaunch"], 1);
+  for (const char* call : {"cuMemAlloc", "cuModuleLoadData", "cuLaunchKernelEx"})
+    EXPECT_EQ(fake.counts[call], 0) << call;
+}
+
+TEST(CudaHost, ANewSizeCompilesNothing) {
+  FakeDriver fake;
+  Example example(divisions);
+  Session session = session_on(fake, example);
+  session.run(feed_of(example));
+  fake.counts.clear();
+  example.inputs[2] = Tensor(DType::F32, {1001});
+  EXPECT_EQ(session.run(feed_of(example))[1].shape(), (Extents{2, 1001}));
+  EXPECT_EQ(fake.counts["cuModuleLoadData"], 0);
+}
+
+TEST(CudaHost, AnyCallMayFail) {
+  const Example example(divisions);
+  int calls = 1;
+  for (int failing = -1; failing < calls; ++failing) {
+    FakeDriver fake;
+    fake.failing = failing;
+    fake.failure = failing % 2 ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_ERROR_OUT_OF_MEMORY;
+    std::optional<Session> session;
+    try {
+      session.emplace(session_on(fake, example));
+      session->run(feed_of(example));
+      if (failing < 0) calls = fake.calls;
+    } catch (const Error& error) {
+      EXPECT_EQ(error.code(), failing % 2 ? Code::DeviceLost : Code::OutOfMemory) << error.what();
+      if (session) session->run(feed_of(example));
+    }
+    session.reset();
+    EXPECT_EQ(fake.misuses, std::vector<std::string>()) << "call " << failing;
+    EXPECT_EQ(fake.live.size(), 0) << "call " << failing;
+    EXPECT_EQ(fake.pushed_contexts, 0) << "call " << failing;
+  }
+  EXPECT_GT(calls, 30);
+}
+
+TEST(CudaHost, SaysWhyAGpuIsUnusable) {
+  FakeDriver fake;
+  const auto refusal = [&](int ordinal) {
+    return error_of(Code::DeviceUnavailable,
+                    [&] { make_cuda_backend(ordinal, Precision::Fp32, &fake.table); });
+  };
+  EXPECT_EQ(refusal(1), "cannot use GPU 1: the driver finds 1 GPUs");
+  fake.architecture = 61;
+  EXPECT_EQ(refusal(0), "cannot use GPU 0: it has compute capability 6.1, and Keel needs 7.5");
+  fake.version = 12040;
+  EXPECT_NE(refusal(0).find("CUDA 12.4"), std::string::npos);
+}
+
+}  // namespace
+}  // namespace keel::core::test

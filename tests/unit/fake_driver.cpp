@@ -1,0 +1,119 @@
+#include "unit/fake_driver.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace keel::core::test {
+namespace {
+
+FakeDriver* fake = nullptr;
+
+// Says whether the call goes ahead.
+bool enter(const std::string& name) {
+  const bool can_be_captured = name.starts_with("cuLaunch") || name.find("Capture") != name.npos;
+  const bool needs_context =
+      !name.starts_with("cuDevice") && !name.starts_with("cuCtx") && !name.starts_with("cuDriver");
+  ++fake->counts[name];
+  if (fake->capturing && !can_be_captured) fake->misuses.push_back(name + " in a capture");
+  if (needs_context && name != "cuInit" && fake->pushed_contexts == 0)
+    fake->misuses.push_back(name + " with no context");
+  return fake->calls++ != fake->failing;
+}
+
+template <typename Handle>
+void create(Handle* handle, size_t bytes = 1) {
+  std::vector<std::byte> memory(bytes);
+  *handle = reinterpret_cast<Handle>(memory.data());
+  fake->live[memory.data()] = std::move(memory);
+}
+
+// Nothing can be done about a failure to free, so none is made.
+template <typename Handle>
+CUresult destroy(Handle handle) {
+  if (fake->live.erase(reinterpret_cast<void*>(handle)) == 0)
+    fake->misuses.emplace_back("a handle is freed twice");
+  return CUDA_SUCCESS;
+}
+
+void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
+
+template <typename Function>
+struct Faked;
+
+template <typename... Args>
+struct Faked<CUresult (*)(Args...)> {
+  template <typename Name, typename Body>
+  static CUresult call(Args... args) {
+    if (!enter(Name()())) return fake->failure;
+    Body()(args...);
+    return CUDA_SUCCESS;
+  }
+  template <typename Name, typename Body>
+  static auto with(Name, Body) {
+    return &call<Name, Body>;
+  }
+};
+
+}  // namespace
+
+#define FAKE(name, ...) \
+  table.name = Faked<decltype(table.name)>::with([] { return #name; }, __VA_ARGS__)
+
+FakeDriver::FakeDriver() {
+  fake = this;
+#define DOES_NOTHING(name) FAKE(name, [](auto...) {});
+  KEEL_DRIVER_FUNCTIONS(DOES_NOTHING)
+  table.cuGetErrorName = [](CUresult, const char** name) {
+    *name = "FAKE_ERROR";
+    return CUDA_SUCCESS;
+  };
+  FAKE(cuDriverGetVersion, [](int* number) { *number = fake->version; });
+  FAKE(cuDeviceGetCount, [](int* count) { *count = 1; });
+  FAKE(cuDeviceGetAttribute, [](int* value, CUdevice_attribute which, CUdevice) {
+    const bool major = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
+    *value = major ? fake->architecture / 10 : fake->architecture % 10;
+  });
+  FAKE(cuDevicePrimaryCtxRetain, [](auto...) { fake->live[nullptr] = {}; });
+  table.cuDevicePrimaryCtxRelease = [](CUdevice) { return destroy<void*>(nullptr); };
+  FAKE(cuCtxPushCurrent, [](CUcontext) { ++fake->pushed_contexts; });
+  table.cuCtxPopCurrent = [](CUcontext*) {
+    --fake->pushed_contexts;
+    return CUDA_SUCCESS;
+  };
+  FAKE(cuMemAlloc, [](CUdeviceptr* memory, size_t bytes) { create(memory, bytes); });
+  FAKE(cuMemcpyHtoDAsync, [](CUdeviceptr to, const void* from, size_t bytes, CUstream) {
+    std::memcpy(pointer(to), from, bytes);
+  });
+  FAKE(cuMemcpyDtoHAsync, [](void* to, CUdeviceptr from, size_t bytes, CUstream) {
+    std::memcpy(to, pointer(from), bytes);
+  });
+  FAKE(cuMemsetD32Async, [](CUdeviceptr to, unsigned word, size_t count, CUstream) {
+    std::fill_n(static_cast<unsigned*>(pointer(to)), count, word);
+  });
+  const auto creates = [](auto* handle, auto...) { create(handle); };
+  FAKE(cuModuleLoadData, creates);
+  FAKE(cuStreamCreate, creates);
+  FAKE(cuEventCreate, creates);
+  FAKE(cuGraphInstantiateWithFlags, creates);
+  FAKE(cuEventElapsedTime, [](float* milliseconds, auto...) { *milliseconds = 1; });
+  FAKE(cuStreamBeginCapture, [](CUstream, CUstreamCaptureMode mode) {
+    if (mode == CU_STREAM_CAPTURE_MODE_GLOBAL) fake->misuses.emplace_back("a global capture");
+    fake->capturing = true;
+  });
+  table.cuStreamEndCapture = [](CUstream, CUgraph* graph) {
+    const bool succeeds = enter("cuStreamEndCapture");
+    fake->capturing = false;
+    if (succeeds) create(graph);
+    return succeeds ? CUDA_SUCCESS : fake->failure;
+  };
+  table.cuMemFree = destroy;
+  table.cuModuleUnload = destroy;
+  table.cuStreamDestroy = destroy;
+  table.cuEventDestroy = destroy;
+  table.cuGraphDestroy = destroy;
+  table.cuGraphExecDestroy = destroy;
+}
+
+FakeDriver::~FakeDriver() { fake = nullptr; }
+
+}  // namespace keel::core::test
