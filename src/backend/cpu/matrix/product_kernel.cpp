@@ -21,7 +21,7 @@ class ProductKernel {
       : machine_(machine),
         product_(product),
         schedule_(product, machine),
-        locator_(product),
+        locator_(product, machine.kernels.move),
         workspace_(launch.workspace) {
     ensure(launch.workspace_bytes >= schedule_.workspace_bytes, "a product has its workspace");
     const auto input = [&](size_t which) {

@@ -27,7 +27,8 @@ Segments::Segments(const Product& product) {
   table_bytes_per_row = checked_mul(count, patch + sizeof(float*)) + 2 * sizeof(float*);
 }
 
-RowLocator::RowLocator(const Product& product) : axes_(product.axes), segments_(product) {
+RowLocator::RowLocator(const Product& product, const MoveKernels& kernels)
+    : kernels_(kernels), axes_(product.axes), segments_(product) {
   Extents taps;
   for (const Axis& axis : axes_) taps.push_back(axis.taps);
   taps.back() /= segments_.joined_taps;
@@ -76,10 +77,9 @@ RowTable RowLocator::locate(const ProductOperands& operands, int64_t first, int6
     for (int64_t s = 0; s < segments_.count; ++s)
       locate_segment(starts[s * count], x * last.step + sources_[s * rank + rank - 1], length,
                      starts + s * count, patches);
-    for (int64_t i = 0; i < length; ++i)
-      table.out[row + i] = operands.out + out + i * last.out_stride;
-    for (int64_t i = 0; operands.residual && i < length; ++i)
-      table.residual[row + i] = operands.residual + residual + i * last.residual_stride;
+    point(table.out + row, operands.out + out, last.out_stride, length);
+    if (operands.residual)
+      point(table.residual + row, operands.residual + residual, last.residual_stride, length);
     row += length;
   }
   return table;
@@ -107,8 +107,14 @@ void RowLocator::locate_segment(const float* line, int64_t first_source, int64_t
   for (; begin < end && first_source + begin * step < 0; ++begin) out[begin] = at_edge(begin);
   for (; begin < end && first_source + (end - 1) * step + taps > size; --end)
     out[end - 1] = at_edge(end - 1);
-#pragma GCC unroll 4
-  for (int64_t i = begin; i < end; ++i) out[i] = line + (first_source + i * step) * stride;
+  if (begin < end)
+    point(out + begin, line + (first_source + begin * step) * stride, step * stride, end - begin);
+}
+
+void RowLocator::point(void* pointers, const float* first, int64_t stride, int64_t count) const {
+  static_assert(sizeof(first) == sizeof(int64_t));
+  kernels_.count(pointers, reinterpret_cast<intptr_t>(first), stride * int64_t{sizeof(float)},
+                 count);
 }
 
 }  // namespace keel::core::cpu

@@ -39,7 +39,7 @@ struct Segments {
 
 class RowLocator {
  public:
-  explicit RowLocator(const Product& product);
+  RowLocator(const Product& product, const MoveKernels& kernels);
 
   // The rows are counted over all matrices, but belong to one. `memory` has table_bytes_per_row for
   // each.
@@ -49,7 +49,9 @@ class RowLocator {
  private:
   void locate_segment(const float* line, int64_t first_source, int64_t count, const float** out,
                       float*& patches) const;
+  void point(void* pointers, const float* first, int64_t stride, int64_t count) const;
 
+  const MoveKernels& kernels_;
   std::vector<Product::Axis> axes_;
   Segments segments_;
   // For each segment and axis: the input position that output position 0 reads.

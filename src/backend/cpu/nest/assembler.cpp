@@ -211,7 +211,14 @@ Value Assembler::map(MapKernel kernel, Meaning meaning, std::initializer_list<Va
   Fingerprint key{reinterpret_cast<uintptr_t>(kernel), static_cast<uint64_t>(meaning.op)};
   key = key.with(static_cast<uint64_t>(meaning.from)).with(static_cast<uint64_t>(meaning.to));
   for (const Value& operand : operands) key = key.with(operand.source);
-  return remembered(key, [&] { return emit({.meaning = meaning, .kernel = kernel}, operands); });
+  const bool is_offset =
+      kernel == kernels_.multiply_add_i64 &&
+      std::ranges::all_of(operands, [](const Value& x) { return x.span == kUniform; });
+  return remembered(key, [&] {
+    return emit(
+        {.kind = is_offset ? Kind::Offset : Kind::Map, .meaning = meaning, .kernel = kernel},
+        operands);
+  });
 }
 
 MapKernel Assembler::kernel_for(Meaning meaning) const {

@@ -2,57 +2,17 @@
 
 #include <algorithm>
 #include <optional>
-#include <set>
 
+#include "backend/cpu/nest/splitting.h"
 #include "backend/cpu/parts.h"
 #include "base/checked.h"
 
 namespace keel::core::cpu {
 namespace {
 
-// Above the ids that lowering gives out.
-constexpr int kFirstSplitId = 1 << 30;
 // A loop shorter than this wastes most of a vector.
 constexpr int64_t kFewestLanes = 8;
 constexpr int64_t kWidestVector = 16;
-
-int64_t length_of(const Dim& variable) {
-  return variable.is(0) ? 1 : extent_of(variable).constant();
-}
-
-bool is_loop(const LoopNest& nest, const Dim& x) {
-  return std::ranges::count(nest.kept, x) + std::ranges::count(nest.row, x) > 0;
-}
-
-// Finds an atom `variable / n` that splitting a loop would remove.
-class DivisionFinder {
- public:
-  explicit DivisionFinder(const LoopNest& nest) : nest_(nest) {
-    search(nest.address);
-    nest.for_each_node([&](const Expr& x) { search(x->dim); });
-  }
-
-  AtomPtr found;
-
- private:
-  void search(const Dim& x) {
-    for (const Term& term : x.terms())
-      for (const AtomPtr& atom : term.factors) search(atom);
-  }
-
-  void search(const AtomPtr& atom) {
-    if (atom->is_leaf() || !seen_.insert(atom->fingerprint).second) return;
-    const int64_t n = atom->b.value().value_or(0);
-    if (atom->kind == Atom::Kind::FloorDiv && n > 1 && is_loop(nest_, atom->a) &&
-        length_of(atom->a) > n && length_of(atom->a) % n == 0)
-      found = atom;
-    search(atom->a);
-    search(atom->b);
-  }
-
-  const LoopNest& nest_;
-  std::set<Fingerprint> seen_;
-};
 
 // Innermost in memory first.
 Index loops_outwards(const LoopNest& nest) {
@@ -100,23 +60,6 @@ BlockAxis cut(const Dim& variable, int64_t most) {
 }
 
 }  // namespace
-
-LoopNest with_divided_loops_split(LoopNest nest) {
-  for (int id = kFirstSplitId; const AtomPtr division = DivisionFinder(nest).found; id += 2) {
-    const Dim& whole = division->a;
-    const int64_t n = division->b.constant();
-    const Dim outer = Dim::variable(id, length_of(whole) / n);
-    const Dim inner = Dim::variable(id + 1, n);
-    for (Index* loops : {&nest.kept, &nest.row}) {
-      const auto place = std::ranges::find(*loops, whole);
-      if (place == loops->end()) continue;
-      *place = inner;
-      loops->insert(place, outer);
-    }
-    nest = nest.rewritten(Substitution::of_variables({{id_of(whole), outer * n + inner}}));
-  }
-  return nest;
-}
 
 Blocking choose_blocking(const LoopNest& nest, int64_t elements) {
   Index loops = loops_outwards(nest);

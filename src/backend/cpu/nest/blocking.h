@@ -15,10 +15,6 @@ struct Blocking {
   BlockAxis lanes;
 };
 
-// Splits each loop whose variable is divided by a factor of its extent. The addresses of reshapes
-// and shuffles then have plain strides. The nest has no symbols.
-LoopNest with_divided_loops_split(LoopNest nest);
-
 // Blocks of about `elements`.
 Blocking choose_blocking(const LoopNest& nest, int64_t elements);
 

@@ -24,6 +24,7 @@ constexpr size_t constant_index(Source source) { return -2 - source; }
 struct Instruction {
   enum class Kind : uint8_t {
     Map,           // out = kernel(in...)
+    Offset,        // out = in[0] * in[1] + in[2], all uniform int64: most of what addresses take
     Spread,        // out = in[0], repeated over the span
     Count,         // out = in[0] + the position along the span's one axis
     Load,          // out = input `slot` at the place, or in[kValue] where it is masked off

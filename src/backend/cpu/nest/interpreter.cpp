@@ -88,6 +88,7 @@ void Interpreter::execute(size_t first) {
     const Instruction& instruction = code_.instructions[next++];
     switch (instruction.kind) {
       case Kind::Map: map(instruction); break;
+      case Kind::Offset: offset(instruction); break;
       case Kind::Count: count(instruction); break;
       case Kind::Load: load(instruction); break;
       case Kind::Store: store(instruction); break;
@@ -139,13 +140,16 @@ inline Grid Interpreter::operand(Source source) const {
 }
 
 // Operands are looked up first: the result may take the register of one.
-inline Grid Interpreter::destination(const Instruction& instruction, Size size) {
+[[gnu::always_inline]] inline Grid Interpreter::destination(const Instruction& instruction,
+                                                            Size size) {
   if (const Source offset = instruction.in[kOutputOffset]; offset != kAbsent)
     return shifted({memory_.output, code_.output_row_stride, 1}, *operand(offset).row<int64_t>(0),
                    instruction.meaning.to);
-  return registers_[instruction.out] = {memory_.scratch + code_.register_offsets[instruction.out],
-                                        instruction.span & kAlongRows ? size.lanes : 0,
-                                        instruction.span & kAlongLanes ? 1 : 0};
+  const Grid grid{memory_.scratch + code_.register_offsets[instruction.out],
+                  instruction.span & kAlongRows ? size.lanes : 0,
+                  instruction.span & kAlongLanes ? 1 : 0};
+  registers_[instruction.out] = grid;
+  return grid;
 }
 
 inline Scattered Interpreter::place(const Instruction& instruction, std::byte* memory) const {
@@ -170,8 +174,13 @@ inline void Interpreter::map(const Instruction& instruction) {
 void Interpreter::count(const Instruction& instruction) {
   const Size size = size_of_block(instruction.span);
   const int64_t first = *operand(instruction.in[0]).row<int64_t>(0);
-  auto* out = destination(instruction, size).row<int64_t>(0);
-  for (int64_t i = 0; i < size.rows * size.lanes; ++i) out[i] = first + i;
+  kernels_.move.count(destination(instruction, size).data, first, 1, size.rows * size.lanes);
+}
+
+inline void Interpreter::offset(const Instruction& instruction) {
+  const auto word = [&](size_t which) { return *operand(instruction.in[which]).row<uint64_t>(0); };
+  const uint64_t result = word(0) * word(1) + word(2);
+  *destination(instruction, {1, 1}).row<uint64_t>(0) = result;
 }
 
 void Interpreter::load(const Instruction& instruction) {
@@ -181,7 +190,11 @@ void Interpreter::load(const Instruction& instruction) {
   const std::optional<Grid> grid = as_grid(from, size.rows, size.lanes, type);
   const int64_t inner_stride =
       instruction.span & kAlongLanes ? instruction.lane_stride : instruction.row_stride;
-  const bool is_usable = inner_stride == 1 || instruction.span == kUniform;
+  // Rows shorter than a vector are worth gathering into one long row.
+  const bool is_sparse = size.rows > 1 && size.lanes > 1 &&
+                         size.lanes < kernels_.matrix.vector_lanes &&
+                         instruction.row_stride != size.lanes;
+  const bool is_usable = instruction.span == kUniform || (inner_stride == 1 && !is_sparse);
   if (grid && is_usable && instruction.in[kOutputOffset] == kAbsent)
     registers_[instruction.out] = *grid;
   else if (grid)

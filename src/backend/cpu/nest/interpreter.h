@@ -41,6 +41,7 @@ class Interpreter {
   Scattered place(const Instruction& instruction, std::byte* memory) const;
 
   void map(const Instruction& instruction);
+  void offset(const Instruction& instruction);
   void count(const Instruction& instruction);
   void load(const Instruction& instruction);
   void store(const Instruction& instruction);

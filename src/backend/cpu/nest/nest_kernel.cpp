@@ -1,9 +1,11 @@
 #include "backend/cpu/nest/nest_kernel.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backend/cpu/nest/compiler.h"
 #include "backend/cpu/nest/interpreter.h"
+#include "backend/cpu/nest/splitting.h"
 #include "base/checked.h"
 
 namespace keel::core::cpu {
@@ -43,7 +45,7 @@ class NestKernel {
     if (code_.scratch_bytes > kStackScratchBytes) own_scratch_.resize(code_.scratch_bytes);
   }
 
-  void operator()() {
+  void run() {
     if (!own_scratch_.empty()) return run(0, iterations_, own_scratch_.data());
     machine_.pool.run(ceil_div(iterations_, per_task_), [this](int64_t task, int) {
       alignas(64) std::byte scratch[kStackScratchBytes];
@@ -72,8 +74,12 @@ class NestKernel {
 }  // namespace
 
 HostBackend::Kernel nest_kernel(const Launch& launch, Machine& machine) {
-  const LoopNest nest = with_divided_loops_split(launch.step->nest.specialised(*launch.bindings));
-  return {nest.row.empty() ? "map" : "reduce", NestKernel(nest, launch, machine)};
+  const LoopNest nest = launch.step->nest.specialised(*launch.bindings);
+  std::vector<NestKernel> pieces;
+  for (const LoopNest& piece : split_loops(nest)) pieces.emplace_back(piece, launch, machine);
+  return {nest.row.empty() ? "map" : "reduce", [pieces = std::move(pieces)]() mutable {
+            for (NestKernel& piece : pieces) piece.run();
+          }};
 }
 
 }  // namespace keel::core::cpu

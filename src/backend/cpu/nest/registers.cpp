@@ -95,6 +95,8 @@ void allocate_registers(Code& code, size_t values) {
   RegisterFile file(code);
   std::vector<Source> registers(values, kAbsent);
   std::vector<bool> is_total(values);
+  // The load of a very short row would wait for the masked store of the row before.
+  const bool computes_in_place = code.lanes * int64_t{sizeof(float)} >= kCacheLine;
   for (Loop& loop : code.outer_loops)
     loop.counter = registers[loop.counter] = file.take(kUniform, DType::I64);
 
@@ -104,7 +106,8 @@ void allocate_registers(Code& code, size_t values) {
     // A Map may overwrite its operand, unless that is a total: it fills only part of its register,
     // and is read many times.
     const auto is_early = [&](Source value) {
-      return instruction.kind == Kind::Map && value != made && !is_total[value];
+      return computes_in_place && instruction.kind == Kind::Map && value != made &&
+             !is_total[value];
     };
     for (Source& value : instruction.in)
       if (value >= 0) value = registers[value];

@@ -74,6 +74,8 @@ struct MoveKernels {
     void (*scatter)(const Scattered& to, const Grid& from, int64_t rows, int64_t lanes);
   };
   std::array<OfSize, 4> sizes;
+  // Writes first, first + step, ... as 64-bit words: indices, or addresses.
+  void (*count)(void* to, int64_t first, int64_t step, int64_t length);
 
   const OfSize& of(DType type) const {
     return sizes[std::countr_zero(static_cast<uint64_t>(size_of(lane_type(type))))];

@@ -34,30 +34,54 @@ class RowReader {
   alignas(64) T copies_[kWidth];
 };
 
+// Walks over an operand a vector at a time.
+struct Cursor {
+  const float* at;
+  int64_t step;
+  bool repeats;
+
+  HWY_INLINE Cursor(const Grid& grid, int64_t row, int64_t lane, bool goes_down)
+      : at(grid.row<const float>(row) + lane * grid.lane_stride),
+        step(goes_down ? grid.row_stride : kLanes * grid.lane_stride),
+        repeats(grid.lane_stride == 0) {}
+
+  template <bool kWhole>
+  HWY_INLINE Floats read(int64_t index, int64_t lanes) const {
+    const float* from = at + index * step;
+    return repeats ? splat(*from) : kWhole ? load_all(from) : load_first(from, lanes);
+  }
+};
+
+// `count` vectors of `lanes` lanes, along a row or down the rows.
+template <bool kWhole, int kArity, Floats (*kCompute)(Floats, Floats, Floats)>
+HWY_INLINE void sweep(const MapCall& call, int64_t row, int64_t lane, bool goes_down, int64_t count,
+                      int64_t lanes) {
+  // Unused operands repeat the first, and their loads are dropped.
+  const Cursor a(call.in[0], row, lane, goes_down);
+  const Cursor b(call.in[kArity > 1 ? 1 : 0], row, lane, goes_down);
+  const Cursor c(call.in[kArity > 2 ? 2 : 0], row, lane, goes_down);
+  float* out = call.out.row<float>(row) + lane;
+  const int64_t out_step = goes_down ? call.out.row_stride : kLanes;
+  for (int64_t i = 0; i < count; ++i) {
+    const Floats result =
+        kCompute(a.read<kWhole>(i, lanes), b.read<kWhole>(i, lanes), c.read<kWhole>(i, lanes));
+    if constexpr (kWhole)
+      store_all(result, out + i * out_step);
+    else
+      store_first(result, out + i * out_step, lanes);
+  }
+}
+
 // For operations whose operands and result are all 32 bits wide.
 template <int kArity, Floats (*kCompute)(Floats, Floats, Floats)>
-void map_vectors(const MapCall& given) {
-  const MapCall call = given;
-  // Unused operands repeat the first, and their loads are dropped.
-  const Grid& x = call.in[0];
-  const Grid& y = call.in[kArity > 1 ? 1 : 0];
-  const Grid& z = call.in[kArity > 2 ? 2 : 0];
-  RowReader<float, kLanes> readers[3];
-  for (int64_t row = 0; row < call.rows; ++row) {
-    const float* a = readers[0].start(x, row);
-    const float* b = kArity > 1 ? readers[1].start(y, row) : a;
-    const float* c = kArity > 2 ? readers[2].start(z, row) : a;
-    auto* out = call.out.row<float>(row);
-    int64_t left = call.lanes;
-    for (; left >= kLanes; left -= kLanes, out += kLanes) {
-      store_all(kCompute(load_all(a), load_all(b), load_all(c)), out);
-      a += x.lane_stride * kLanes;
-      b += y.lane_stride * kLanes;
-      c += z.lane_stride * kLanes;
-    }
-    if (left == 0) continue;
-    store_first(kCompute(load_first(a, left), load_first(b, left), load_first(c, left)), out, left);
-  }
+void map_vectors(const MapCall& call) {
+  const int64_t vectors = call.lanes / kLanes;
+  const bool goes_down = vectors <= 4 && call.rows > vectors;
+  for (int64_t i = 0; i < (goes_down ? vectors : call.rows); ++i)
+    sweep<true, kArity, kCompute>(call, goes_down ? 0 : i, goes_down ? i * kLanes : 0, goes_down,
+                                  goes_down ? call.rows : vectors, kLanes);
+  if (const int64_t left = call.lanes % kLanes; left > 0)
+    sweep<false, kArity, kCompute>(call, 0, vectors * kLanes, true, call.rows, left);
 }
 
 // For other widths. The compiler vectorises the loop of fixed length.
@@ -189,17 +213,38 @@ constexpr MapKernel kConvert = map_elements<1, To, From, From, convert_element<T
 
 HWY_INLINE int32_t byte_to_bool(uint8_t x, uint8_t, uint8_t) { return x != 0; }
 
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-constexpr hn::Rebind<hwy::float16_t, hn::ScalableTag<float>> kHalves;
-HWY_INLINE void convert_vector(const hwy::float16_t* from, float* to) {
-  store_all(hn::PromoteTo(kFloats, hn::LoadU(kHalves, from)), to);
-}
-HWY_INLINE void convert_vector(const float* from, hwy::float16_t* to) {
-  hn::StoreU(hn::DemoteTo(kHalves, load_all(from)), kHalves, to);
+// Compilers vectorise conversions to and from narrow types poorly.
+template <typename T>
+constexpr hn::Rebind<T, hn::ScalableTag<float>> kNarrow;
+
+template <typename Byte>
+HWY_INLINE void convert_vector(const Byte* from, float* to) {
+  store_all(hn::ConvertTo(kFloats, hn::PromoteTo(kInts, hn::LoadU(kNarrow<Byte>, from))), to);
 }
 
+// Signed bytes get the same bits. Floats too large for int32 are multiples of 256, until they
+// saturate.
+HWY_INLINE void convert_vector(const float* from, uint8_t* to) {
+  const Floats x = load_all(from);
+  const Floats large = hn::IfThenElseZero(x >= splat(0x1p63F), splat(-1));
+  const Ints whole = hn::ConvertTo(kInts, hn::IfThenElse(hn::Abs(x) < splat(0x1p31F), x, large));
+  hn::StoreU(hn::DemoteTo(kNarrow<uint8_t>, whole & hn::Set(kInts, 255)), kNarrow<uint8_t>, to);
+}
+
+// Highway's emulation of these gets infinities wrong.
+#define KEEL_CONVERTS_HALVES (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)
+#if KEEL_CONVERTS_HALVES
+HWY_INLINE void convert_vector(const hwy::float16_t* from, float* to) {
+  store_all(hn::PromoteTo(kFloats, hn::LoadU(kNarrow<hwy::float16_t>, from)), to);
+}
+HWY_INLINE void convert_vector(const float* from, hwy::float16_t* to) {
+  hn::StoreU(hn::DemoteTo(kNarrow<hwy::float16_t>, load_all(from)), kNarrow<hwy::float16_t>, to);
+}
+#endif
+
 template <typename To, typename From>
-void convert_halves(const MapCall& call) {
+void convert_vectors(const MapCall& given) {
+  const MapCall call = given;
   RowReader<From, kLanes> reader;
   for (int64_t row = 0; row < call.rows; ++row) {
     const From* in = reader.start(call.in[0], row);
@@ -215,13 +260,6 @@ void convert_halves(const MapCall& call) {
     std::copy_n(converted, left, out);
   }
 }
-constexpr MapKernel kFromHalf = convert_halves<float, hwy::float16_t>;
-constexpr MapKernel kToHalf = convert_halves<hwy::float16_t, float>;
-#else
-// Highway's emulation gets infinities wrong.
-constexpr MapKernel kFromHalf = nullptr;
-constexpr MapKernel kToHalf = nullptr;
-#endif
 
 MapKernel find_conversion(DType from, DType to) {
   struct Entry {
@@ -230,10 +268,10 @@ MapKernel find_conversion(DType from, DType to) {
     MapKernel kernel;
   };
   static constexpr Entry kEntries[] = {
-      {U8, F32, kConvert<float, uint8_t>},
-      {F32, U8, kConvert<uint8_t, float>},
-      {I8, F32, kConvert<float, int8_t>},
-      {F32, I8, kConvert<int8_t, float>},
+      {U8, F32, convert_vectors<float, uint8_t>},
+      {F32, U8, convert_vectors<uint8_t, float>},
+      {I8, F32, convert_vectors<float, int8_t>},
+      {F32, I8, convert_vectors<uint8_t, float>},
       {I32, F32, kConvert<float, int32_t>},
       {F32, I32, kConvert<int32_t, float>},
       {I64, F32, kConvert<float, int64_t>},
@@ -245,8 +283,10 @@ MapKernel find_conversion(DType from, DType to) {
       {U8, I32, kConvert<int32_t, uint8_t>},
       {I32, U8, kConvert<uint8_t, int32_t>},
       {I8, I32, kConvert<int32_t, int8_t>},
-      {F16, F32, kFromHalf},
-      {F32, F16, kToHalf},
+#if KEEL_CONVERTS_HALVES
+      {F16, F32, convert_vectors<float, hwy::float16_t>},
+      {F32, F16, convert_vectors<hwy::float16_t, float>},
+#endif
       {U8, Bool, map_elements<1, int32_t, uint8_t, uint8_t, byte_to_bool>}};
   for (const Entry& entry : kEntries)
     if (entry.from == lane_type(from) && entry.to == to) return entry.kernel;

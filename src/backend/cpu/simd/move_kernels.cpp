@@ -74,6 +74,44 @@ HWY_INLINE int64_t transpose_four_rows([[maybe_unused]] float* to,
   return lane;
 }
 
+// Between kRows rows and their lanes taken in turns, as the colours of an image are. Returns how
+// many lanes it did.
+template <int kRows>
+int64_t interleave(float* to, const Grid& from, int64_t lanes) {
+  int64_t lane = 0;
+  for (; lane + kLanes <= lanes; lane += kLanes, to += kRows * kLanes) {
+    Floats x[kRows];
+#pragma GCC unroll 4
+    for (int row = 0; row < kRows; ++row) x[row] = load_all(from.row<float>(row) + lane);
+    if constexpr (kRows == 2) hn::StoreInterleaved2(x[0], x[1], kFloats, to);
+    if constexpr (kRows == 3) hn::StoreInterleaved3(x[0], x[1], x[2], kFloats, to);
+  }
+  return lane;
+}
+
+template <int kRows>
+int64_t deinterleave(const Grid& to, const float* from, int64_t lanes) {
+  int64_t lane = 0;
+  for (; lane + kLanes <= lanes; lane += kLanes, from += kRows * kLanes) {
+    Floats x[kRows];
+    if constexpr (kRows == 2) hn::LoadInterleaved2(kFloats, from, x[0], x[1]);
+    if constexpr (kRows == 3) hn::LoadInterleaved3(kFloats, from, x[0], x[1], x[2]);
+#pragma GCC unroll 4
+    for (int row = 0; row < kRows; ++row) store_all(x[row], to.row<float>(row) + lane);
+  }
+  return lane;
+}
+
+// For too few rows to transpose in fours.
+int64_t shuffle_few_rows(const Grid& to, const Grid& from, int64_t rows, int64_t lanes) {
+  if (rows != 2 && rows != 3) return 0;
+  if (from.lane_stride == 1 && to.row_stride == 1 && to.lane_stride == rows)
+    return (rows == 2 ? interleave<2> : interleave<3>)(to.row<float>(0), from, lanes);
+  if (to.lane_stride == 1 && from.row_stride == 1 && from.lane_stride == rows)
+    return (rows == 2 ? deinterleave<2> : deinterleave<3>)(to, from.row<float>(0), lanes);
+  return 0;
+}
+
 template <typename T>
 void copy(Grid to, Grid from, int64_t rows, int64_t lanes) {
   // The inner loop writes neighbours, unless that makes it very short.
@@ -88,6 +126,11 @@ void copy(Grid to, Grid from, int64_t rows, int64_t lanes) {
     lanes *= std::exchange(rows, 1);
   int64_t row = 0;
   if constexpr (kInVectors<T>) {
+    const int64_t shuffled = shuffle_few_rows(to, from, rows, lanes);
+    lanes -= shuffled;
+    if (lanes == 0) return;
+    to.data = to.row<T>(0) + shuffled * to.lane_stride;
+    from.data = from.row<T>(0) + shuffled * from.lane_stride;
     const bool transposes = to.lane_stride == 1 && from.row_stride == 1 && from.lane_stride > 1;
     for (; transposes && row + 4 <= rows; row += 4) {
       const int64_t done = transpose_four_rows(to.row<T>(row), to.row_stride, from.row<T>(row),
@@ -170,11 +213,29 @@ void scatter(const Scattered& to, const Grid& from, int64_t rows, int64_t lanes)
   }
 }
 
+void count(void* to, int64_t first, int64_t step, int64_t length) {
+  const hn::ScalableTag<int64_t> words;
+  constexpr int64_t kWords = hn::MaxLanes(words);
+  auto* out = static_cast<int64_t*>(to);
+  int64_t i = 0;
+  if (length >= kWords) {
+    int64_t steps[kWords];
+    for (int64_t lane = 0; lane < kWords; ++lane) steps[lane] = lane * step;
+    const auto offsets = hn::LoadU(words, steps);
+    for (; i + kWords <= length; i += kWords)
+      hn::StoreU(hn::Set(words, first + i * step) + offsets, words, out + i);
+  }
+  for (; i < length; ++i) {
+    const int64_t value = first + i * step;
+    std::memcpy(out + i, &value, sizeof(value));
+  }
+}
+
 template <typename T>
 constexpr MoveKernels::OfSize kOfType{copy<T>, gather<T>, scatter<T>};
 
 constexpr MoveKernels kMoveKernels{
-    {kOfType<uint8_t>, kOfType<uint16_t>, kOfType<float>, kOfType<uint64_t>}};
+    {kOfType<uint8_t>, kOfType<uint16_t>, kOfType<float>, kOfType<uint64_t>}, count};
 
 }  // namespace
 }  // namespace keel::core::cpu::HWY_NAMESPACE

@@ -1,0 +1,63 @@
+#include "backend/cpu/thread_pool.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <thread>
+#include <vector>
+
+#include "base/error.h"
+
+namespace keel::core::cpu {
+namespace {
+
+constexpr int kThreads = 4;
+
+// Each task must run once, in a seat that no other task has at the time.
+void run_and_check(ThreadPool& pool, int64_t tasks) {
+  std::vector<int> runs(tasks);
+  std::array<std::atomic<bool>, kThreads> occupied{};
+  pool.run(tasks, [&](int64_t task, int seat) {
+    ASSERT_LT(seat, std::min<int64_t>(tasks, pool.threads()));
+    EXPECT_FALSE(occupied[seat].exchange(true));
+    ++runs[task];
+    occupied[seat] = false;
+  });
+  EXPECT_EQ(std::ranges::count(runs, 1), tasks);
+}
+
+TEST(ThreadPool, RunsEachTaskOnce) {
+  for (const int threads : {1, kThreads}) {
+    ThreadPool pool(threads);
+    for (const int64_t tasks : {0, 1, 2, 7, 1000}) run_and_check(pool, tasks);
+  }
+}
+
+TEST(ThreadPool, ServesSeveralCallersAtOnce) {
+  ThreadPool pool(kThreads);
+  std::array<std::jthread, 3> callers;
+  for (std::jthread& caller : callers)
+    caller = std::jthread([&] {
+      for (int round = 0; round < 200; ++round) run_and_check(pool, round % 20);
+    });
+}
+
+TEST(ThreadPool, HandsAWorkersErrorToTheCallerAndStaysUsable) {
+  ThreadPool pool(2);
+  const std::thread::id caller = std::this_thread::get_id();
+  std::atomic<bool> worker_came = false;
+  const auto task = [&](int64_t, int) {
+    if (std::this_thread::get_id() != caller) {
+      worker_came = true;
+      fail(Code::InvalidInput, "from a worker");
+    }
+    while (!worker_came) std::this_thread::yield();
+  };
+  EXPECT_THROW(pool.run(2, task), Error);
+  run_and_check(pool, 50);
+}
+
+}  // namespace
+}  // namespace keel::core::cpu
