@@ -255,6 +255,7 @@ def test_a_branch_on_sizes_or_on_pixels(keel, refusal, tmp_path):
         ([make_node("Neg", ["x"], ["t", "y"])], "no output 1"),
         ([make_node("Concat", ["x"], ["y"], "join")], '"join" (Concat): attribute "axis"'),
         ([make_node("Elu", ["x"], ["y"], alpha="big")], '"alpha" must be a float'),
+        ([make_node("ReduceSum", ["x"], ["y"], keepdims=2)], '"keepdims" must be 0 or 1'),
         ([make_node("Shape", ["x"], ["y"])], "declared as float32"),
         ([constant("i", np.array(3)), make_node("Gather", ["x", "i"], ["y"])], "index 3"),
     ],

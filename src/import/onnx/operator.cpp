@@ -41,6 +41,13 @@ int64_t Call::integer(std::string_view name, std::optional<int64_t> otherwise) c
   return otherwise && !has(name) ? *otherwise : only(attribute(name).integers, name, "an integer");
 }
 
+// Runtimes disagree about any other value.
+bool Call::flag(std::string_view name, bool otherwise) const {
+  const int64_t value = integer(name, otherwise);
+  if (value != 0 && value != 1) mistyped(name, "0 or 1");
+  return value == 1;
+}
+
 double Call::real(std::string_view name, std::optional<float> otherwise) const {
   return otherwise && !has(name) ? *otherwise : only(attribute(name).reals, name, "a float");
 }

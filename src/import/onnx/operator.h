@@ -48,9 +48,7 @@ class Call {
   bool has(std::string_view name) const { return operation_.attributes.contains(name); }
   const Attribute& attribute(std::string_view name) const;
   int64_t integer(std::string_view name, std::optional<int64_t> otherwise = {}) const;
-  bool flag(std::string_view name, bool otherwise = false) const {
-    return integer(name, otherwise) != 0;
-  }
+  bool flag(std::string_view name, bool otherwise = false) const;
   double real(std::string_view name, std::optional<float> otherwise = {}) const;
   std::string text(std::string_view name, const char* otherwise = nullptr) const;
   // The position of its value among `options`. The first is the default.

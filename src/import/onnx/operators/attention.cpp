@@ -244,12 +244,11 @@ Results rotary_embedding(const Call& call) {
   const Value cosine = table(call[1]);
   const Value sine = table(call[2]);
   const size_t pair_axis = interleaved ? 4 : 3;
-  const Value turned = concat({insert_axis(map([](In a, In b, In c, In s) { return a * c - b * s; },
-                                               first, second, cosine, sine),
-                                           pair_axis),
-                               insert_axis(map([](In a, In b, In c, In s) { return a * s + b * c; },
-                                               first, second, cosine, sine),
-                                           pair_axis)},
+  const auto rotated = [&](auto formula) {
+    return insert_axis(map(formula, first, second, cosine, sine), pair_axis);
+  };
+  const Value turned = concat({rotated([](In a, In b, In c, In s) { return a * c - b * s; }),
+                               rotated([](In a, In b, In c, In s) { return a * s + b * c; })},
                               pair_axis);
   Value y = reshape(turned, part_of(x.shape(), 0, 3) + Shape{pairs * 2});
   if (y.shape() != x.shape()) y = concat({y, slice(x, 3, pairs * 2, x.size(3) - pairs * 2)}, 3);

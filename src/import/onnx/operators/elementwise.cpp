@@ -102,7 +102,7 @@ Results modulo(const Call& call) {
 }
 
 Results bit_shift(const Call& call) {
-  call.attribute("direction");
+  call.attribute("direction");  // It has no default.
   const bool left = call.choice("direction", {"LEFT", "RIGHT"}) == 0;
   return combined(left ? Op::ShiftLeft : Op::ShiftRight, call[0], call[1]);
 }
@@ -292,6 +292,11 @@ constexpr Operator kOperators[] = {
 }  // namespace
 
 std::span<const Operator> elementwise_operators() { return kOperators; }
+
+Expr saturated(const Expr& x, DType type) {
+  const auto limit = [&](Op op) { return to_real(identity_of(op, type), type); };
+  return cast(clamp(x, limit(Op::Max), limit(Op::Min)), type);
+}
 
 Value fused_activation(Value x, std::string_view name, const std::vector<double>& parameters) {
   const auto parameter = [&](size_t i) {

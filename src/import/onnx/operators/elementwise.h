@@ -1,9 +1,12 @@
-// Elementwise functions that fused operators apply too.
+// Elementwise functions that other operators apply too.
 #pragma once
 
 #include "import/onnx/operator.h"
 
 namespace keel::core::onnx {
+
+// A whole number held in a float, as the nearest value of an integer type.
+Expr saturated(const Expr& x, DType type);
 
 // The activation that a FusedConv or FusedGemm names, given its parameters in ONNX's order.
 Value fused_activation(Value x, std::string_view name, const std::vector<double>& parameters);

@@ -1,5 +1,4 @@
 // Operators that pick elements by their index.
-#include "graph/dim_bounds.h"
 #include "graph/primitives/gather.h"
 #include "import/onnx/operator.h"
 
@@ -14,7 +13,7 @@ Pick index_input(size_t input) { return {true, input}; }
 // With `count` more axes of size 1 at the end.
 Value with_trailing_axes(Value x, size_t count) { return reshape(x, x.shape() + Shape(count, 1)); }
 
-// Indices that are known, of one sign and evenly spaced need no gather. Null for any others.
+// Indices that are known and evenly spaced need no gather. Null for any others.
 Value gather_as_view(const Call& call, size_t axis) {
   const Value indices = call[1];
   const bool known = indices.constant() || call.builder().known_elements(indices.id());
@@ -24,19 +23,14 @@ Value gather_as_view(const Call& call, size_t axis) {
   const Shape symbolic = indices.constant() ? Shape() : call.sizes_of(indices);
   const Dim length = call[0].shape()[axis];
   const auto position = [&](int64_t i) {
-    const Dim index = symbolic.empty() ? indices.constant()->get(i).integer() : symbolic[i];
-    call.require().nonnegative(min(index, length) + length,
-                               {"index {} is outside an axis of size {}", index, length});
-    call.require().nonnegative(length - 1 - max(index, -1),
-                               {"index {} is outside an axis of size {}", index, length});
+    const Dim given = symbolic.empty() ? indices.constant()->get(i).integer() : symbolic[i];
+    // The extremes of int64 must stay out of symbolic sums.
+    const Dim index =
+        given.value() ? clamp(given, -2 * Dim::kMaxExtent, 2 * Dim::kMaxExtent) : given;
+    call.require().nonnegative(min(index + length, length - 1 - index),
+                               {"index {} is outside an axis of size {}", given, length});
     return index - clamp(index, -1, 0) * length;
   };
-  const auto modest = [&](int64_t i) {
-    const int64_t index = symbolic.empty() ? indices.constant()->get(i).integer() : 0;
-    return index >= -Dim::kMaxExtent && index <= Dim::kMaxExtent;
-  };
-  for (int64_t i = 0; i < count; ++i)
-    if (!modest(i)) return {};
   const Dim start = position(0);
   const Dim step = count > 1 ? position(1) - start : 1;
   for (int64_t i = 2; i < count; ++i)

@@ -1,4 +1,5 @@
 // Quantised operators. Products are summed in int32, so results are exact.
+#include "import/onnx/operators/elementwise.h"
 #include "import/onnx/operators/matrix.h"
 #include "import/onnx/operators/reduction.h"
 #include "import/onnx/operators/window.h"
@@ -38,11 +39,8 @@ void expect_quantised(DType type) {
 
 // Rounds `steps`, adds the zero point, and saturates to its type.
 Expr quantised(In steps, In zero_point) {
-  const DType type = zero_point->type;
-  expect_quantised(type);
-  const auto limit = [&](Op op) { return to_real(identity_of(op, type), type); };
-  const Expr shifted = apply(Op::Round, steps) + cast(zero_point, steps->type);
-  return cast(clamp(shifted, limit(Op::Max), limit(Op::Min)), type);
+  expect_quantised(zero_point->type);
+  return saturated(apply(Op::Round, steps) + cast(zero_point, steps->type), zero_point->type);
 }
 
 // `divided_as` is the type that the quotient is rounded to.

@@ -143,6 +143,7 @@ Results softmax(const Call& call) {
 Results hardmax(const Call& call) {
   const Shape shape = call[0].shape();
   const Axes axes = softmax_axes(call);
+  if (product(shape).is(0)) return call[0];
   const size_t axis = axes.front();
   const size_t end = axes.back() + 1;
   const Value rows =
@@ -171,8 +172,7 @@ Value per_channel(const Call& call, size_t which, Value x) {
   const Value values = call[which];
   call.require().equal(product(values.shape()), x.size(1),
                        {"shape {} does not fit the channels of {}", values.shape(), x.shape()});
-  return along_axis(reshape(values, {call.require().equal(x.size(1), product(values.shape()), "")}),
-                    1, x.rank());
+  return along_axis(values, 1, x.rank());
 }
 
 Value normalised(const Call& call, Value x, const Axes& axes, bool centred = true,

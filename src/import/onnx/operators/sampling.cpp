@@ -4,7 +4,7 @@
 
 #include "graph/primitives/grid_sample.h"
 #include "graph/primitives/resize.h"
-#include "import/onnx/operator.h"
+#include "import/onnx/operators/elementwise.h"
 
 namespace keel::core::onnx {
 namespace {
@@ -157,9 +157,9 @@ class Resizer {
   Expr position(const Stretch& stretch, const Dim& at, Coordinates coordinates) const {
     const Expr x = real_value(at);
     const Expr last = real_value(stretch.from - 1);
-    const Expr centred = stretch.unscaled(x + 0.5) - 0.5;
+    Expr centred = stretch.unscaled(x + 0.5) - 0.5;
     const Expr several = nonnegative(stretch.to - 2);
-    const Expr across = x * last / real_value(max(stretch.to - 1, 1));
+    Expr across = x * last / real_value(max(stretch.to - 1, 1));
     switch (coordinates) {
       case Coordinates::HalfPixel: return centred;
       case Coordinates::HalfPixelSymmetric:
@@ -188,7 +188,7 @@ class Resizer {
   // How often each element is repeated, if that is all that happens to the axis; otherwise 0.
   int64_t repetitions(const Stretch& stretch) const {
     const double scale = stretch.scale().number().value_or(0);
-    if (!(scale >= 1 && scale < static_cast<double>(Dim::kMaxExtent))) return 0;
+    if (std::isnan(scale) || scale < 1 || scale > static_cast<double>(Dim::kMaxExtent)) return 0;
     const auto copies = static_cast<int64_t>(scale);
     if (scale != std::floor(scale) || stretch.to != stretch.from * copies) return 0;
     if (!stretch.crop_start.is(0) || !stretch.crop_end.is(1)) return 0;
@@ -223,12 +223,7 @@ class Resizer {
     const DType type = x.dtype();
     const Value exact =
         call_.builder().add(op, {cast(x, size_of(type) < 4 ? DType::F32 : DType::F64)});
-    const auto limit = [&](Op op) { return to_real(identity_of(op, type), type); };
-    return map(
-        [&](In y) {
-          return cast(clamp(apply(Op::Round, y), limit(Op::Max), limit(Op::Min)), type);
-        },
-        exact);
+    return map([&](In y) { return saturated(apply(Op::Round, y), type); }, exact);
   }
 
   Value extrapolated(Value y) const {

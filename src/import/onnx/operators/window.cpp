@@ -180,13 +180,18 @@ Results conv_transpose(const Call& call) {
               });
 }
 
+// What the window at `position` reads along spatial axis `i`, with its taps counted in one row.
+Dim tap_source(const Windows& windows, size_t i, const Dim& position, const Dim& tap) {
+  const Dim stride = row_major_strides(tap_counts(windows))[i];
+  return windows[i].source(position, mod(floor_div(tap, stride), windows[i].size));
+}
+
 // Samples the input at every displaced tap. The taps then count as channels of a 1x1 convolution.
 Results deform_conv(const Call& call) {
   const Value x = call[0];
   const Windows windows = windows_over(call, x, kernel_of(call, call[1]));
   const size_t rank = windows.size();
   const Shape out = part_of(slide(windows, x.shape(), call.require()), 2, rank + 2);
-  const Shape tap_strides = row_major_strides(tap_counts(windows));
   const Dim taps = product(tap_counts(windows));
   const Dim batch = x.size(0);
   const Dim groups = call.integer("offset_group", 1);
@@ -198,11 +203,9 @@ Results deform_conv(const Call& call) {
 
   Values coordinates;
   for (size_t i = rank; i-- > 0;) {
-    const Value regular =
-        generate(call.builder(), {offsets.dtype(), Shape{taps} + out}, [&](const Index& at) {
-          return index_value(
-              windows[i].source(at[i + 1], mod(floor_div(at[0], tap_strides[i]), windows[i].size)));
-        });
+    const Value regular = generate(
+        call.builder(), {offsets.dtype(), Shape{taps} + out},
+        [&](const Index& at) { return index_value(tap_source(windows, i, at[i + 1], at[0])); });
     const auto normalised = [&](In position, In offset) {
       return ((position + offset) * 2 + 1) / cast(index_value(x.shape()[i + 2]), offset->type) - 1;
     };
@@ -229,9 +232,10 @@ Results deform_conv(const Call& call) {
 }
 
 Windows pool_windows(const Call& call) {
-  call.attribute("kernel_shape");
   expect_rank(call[0], 3);
-  return windows_over(call, call[0], call.integers("kernel_shape"));
+  const Extents kernel = call.integers("kernel_shape");
+  expect_count("sizes in kernel_shape", kernel.size(), call[0].rank() - 2);
+  return windows_over(call, call[0], kernel);
 }
 
 Results average_pool(const Call& call) {
@@ -244,18 +248,12 @@ Value indices_of_largest(const Call& call, const Windows& windows, Value largest
   const Shape from = call[0].shape();
   const size_t rank = from.size();
   const Shape shape = largest.shape() + Shape{product(tap_counts(windows))};
-  const auto source_of = [&](const Index& at) {
-    const Shape strides = row_major_strides(tap_counts(windows));
-    Index source = part_of(at, 0, rank);
-    for (size_t i = 0; i < windows.size(); ++i)
-      source[i + 2] =
-          windows[i].source(at[i + 2], mod(floor_div(at[rank], strides[i]), windows[i].size));
-    return source;
-  };
-  const Index source = source_of(axis_variables(shape));
+  const Index at = axis_variables(shape);
+  Index source{at[0], at[1]};
   std::vector<Dim> conditions;
   Expr inside = truth(true);
   for (size_t axis = 2; axis < rank; ++axis) {
+    source.push_back(tap_source(windows, axis - 2, at[axis], at[rank]));
     conditions.insert(conditions.end(), {source[axis], from[axis] - 1 - source[axis]});
     inside = inside & within(source[axis], from[axis]);
   }
@@ -263,21 +261,17 @@ Value indices_of_largest(const Call& call, const Windows& windows, Value largest
   Shape strides = row_major_strides(from);
   for (size_t axis = 2; axis < rank && call.flag("storage_order"); ++axis)
     strides[axis] = product(part_of(from, 2, axis));
-  const Expr none = index_value(Dim::kMaxExtent);
   const Value flat = generate(call.builder(), {DType::I64, shape}, [&](const Index&) {
     return select(inside, index_value(dot(source, strides)), index_value(-1));
   });
-  const Value taps = indices_along(call.builder(), shape, rank);
-  const Value first = reduce(
-      map(
-          [&](In value, In best, In index, In tap) {
-            return select((index >= 0) & (equal(value, best) | ~equal(value, value)), tap, none);
-          },
-          masked_view(call[0], shape, source, conditions), insert_axis(largest, rank), flat, taps),
-      Op::Min, {rank});
+  const auto wins = [](In value, In best, In index) {
+    return (index >= 0) & (equal(value, best) | ~equal(value, value));
+  };
+  const Value winners =
+      map(wins, masked_view(call[0], shape, source, conditions), insert_axis(largest, rank), flat);
   const Value chosen = map(
-      [](In index, In tap, In best) { return select(equal(tap, best), index, index_value(-1)); },
-      flat, taps, first);
+      [](In index, In tap, In first) { return select(equal(tap, first), index, index_value(-1)); },
+      flat, indices_along(call.builder(), shape, rank), index_of_extreme(winners, Op::Max, rank));
   return without_axes(reduce(chosen, Op::Max, {rank}), {rank});
 }
 
