@@ -131,9 +131,14 @@ void report_plan(const std::string& plan, bool json) {
   if (json) return print_json(report);
 
   Table table = device_rows(report);
-  table.insert(table.end(), {{"peak", size_text(report.at("peak_bytes"))},
+  const auto bound = [&](const Json& bytes) {
+    if (bytes.is_null())
+      return std::string("not known: the data decide, and the model gives no bound");
+    return (report.at("peak_is_exact") ? "" : "at most ") + size_text(bytes);
+  };
+  table.insert(table.end(), {{"peak", bound(report.at("peak_bytes"))},
                              {"  weights", size_text(report.at("weight_bytes"))},
-                             {"  arena", size_text(report.at("arena_bytes"))},
+                             {"  arena", bound(report.at("arena_bytes"))},
                              {"  fullest at", text(report.at("peak_node"))},
                              {"budget", size_text(report.at("budget_bytes"))}});
   if (text(report.at("device")).starts_with("cuda"))

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "graph/dim_bounds.h"
 #include "graph/primitives/source.h"
 #include "graph/primitives/view.h"
 #include "graph/size_folding.h"
@@ -64,6 +65,29 @@ Dim Builder::size_from(const Expr& formula) {
   if (found == graph_.symbols.end()) graph_.symbols.push_back({0, 0, integer});
   using Limits = std::numeric_limits<int64_t>;
   return Dim::symbol(id, format("size{}", id), {Limits::min(), Limits::max()});
+}
+
+Dim Builder::paused_symbol(Range range, std::optional<Dim> most) {
+  const auto id = static_cast<int>(graph_.symbols.size());
+  if (most) range = {0, std::clamp<int64_t>(range_of(*most).high, 0, range.high)};
+  graph_.symbols.push_back({.from_pause = true, .most = std::move(most)});
+  return Dim::symbol(id, format("count{}", id), range);
+}
+
+Value Builder::add_variable(TensorType type) {
+  return append({std::make_shared<Variable>(), {}, std::move(type), origins_});
+}
+
+size_t Builder::add_pause() {
+  graph_.pauses.push_back({graph_.nodes.size(), std::move(graph_.requirements)});
+  rewind_to(graph_.pauses.size() - 1);
+  return graph_.pauses.size() - 1;
+}
+
+void Builder::rewind_to(size_t pause) {
+  graph_.pauses.resize(pause + 1);
+  graph_.requirements = {};
+  graph_.requirements.blame(origins_.front());
 }
 
 Value Builder::add_input(std::string name, TensorType type) {

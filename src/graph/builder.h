@@ -55,12 +55,15 @@ class Builder {
 
   // What the nodes and requirements added from now came from.
   void set_origins(std::vector<OriginPtr> origins);
+  const std::vector<OriginPtr>& origins() const { return origins_; }
   // Also credits them to where `value` came from, ahead of the others.
   void absorb_origins(Value value);
 
   Dim input_size(size_t input, size_t axis, std::string name);
   // An integer expression of symbols, as a size.
   Dim size_from(const Expr& formula);
+  // A symbol that only a Pause sets. With `most`, it is in [0, most].
+  Dim paused_symbol(Range range, std::optional<Dim> most = std::nullopt);
   Requirements& require() { return graph_.requirements; }
 
   Value add_input(std::string name, TensorType type);
@@ -75,6 +78,13 @@ class Builder {
   Value materialized(Value value);
   // Changes the type that a computed float is stored in; arithmetic is unaffected.
   void store_as(Value value, DType dtype);
+
+  // For control.h. A pause is named by its position among the others.
+  Value add_variable(TensorType type);
+  size_t add_pause();
+  Pause& pause(size_t which) { return graph_.pauses[which]; }
+  // Forgets what has followed a pause.
+  void rewind_to(size_t pause);
 
   // The elements of a small value that depends on nothing but sizes.
   std::optional<std::vector<Expr>> known_elements(ValueId value) const;

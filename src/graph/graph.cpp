@@ -22,24 +22,36 @@ std::vector<int> Graph::use_counts() const {
 }
 
 void Graph::prune() {
+  const auto for_each_root = [&](const std::function<void(ValueId&)>& visit) {
+    for (auto* ports : {&inputs, &outputs})
+      for (Port& port : *ports) visit(port.value);
+    for (Pause& pause : pauses) {
+      if (pause.measures) visit(pause.measures->value);
+      for (std::pair<ValueId, ValueId> entry : std::exchange(pause.variables, {})) {
+        visit(entry.first);
+        visit(entry.second);
+        pause.variables.insert(entry);
+      }
+    }
+  };
   std::vector<bool> needed(nodes.size());
-  for (const auto* ports : {&inputs, &outputs})
-    for (const Port& port : *ports) needed[port.value] = true;
+  for_each_root([&](ValueId value) { needed[value] = true; });
   for (ValueId value = nodes.size(); value-- > 0;)
     if (needed[value])
       for (const ValueId input : nodes[value].inputs) needed[input] = true;
 
   std::vector<Node> kept;
-  std::vector<ValueId> moved_to(nodes.size());
+  std::vector<ValueId> moved_to;
   for (ValueId value = 0; value < nodes.size(); ++value) {
+    moved_to.push_back(kept.size());
     if (!needed[value]) continue;
-    moved_to[value] = kept.size();
     for (ValueId& input : nodes[value].inputs) input = moved_to[input];
     kept.push_back(std::move(nodes[value]));
   }
+  moved_to.push_back(kept.size());
   nodes = std::move(kept);
-  for (auto* ports : {&inputs, &outputs})
-    for (Port& port : *ports) port.value = moved_to[port.value];
+  for_each_root([&](ValueId& value) { value = moved_to[value]; });
+  for (Pause& pause : pauses) pause.position = moved_to[pause.position];
 }
 
 Bindings Graph::bind(const std::vector<Extents>& input_shapes) const {
@@ -53,10 +65,17 @@ Bindings Graph::bind(const std::vector<Extents>& input_shapes) const {
 
   Bindings bindings;
   for (const SymbolSource& source : symbols)
-    bindings.symbols.push_back(source.formula ? evaluate(source.formula, bindings).integer()
-                                              : input_shapes[source.input][source.axis]);
+    bindings.symbols.push_back(
+        source.formula || source.from_pause ? 0 : input_shapes[source.input][source.axis]);
+  derive(bindings);
   requirements.check(bindings);
   return bindings;
+}
+
+void Graph::derive(Bindings& bindings) const {
+  for (size_t id = 0; id < symbols.size(); ++id)
+    if (symbols[id].formula)
+      bindings.symbols[id] = evaluate(symbols[id].formula, bindings).integer();
 }
 
 }  // namespace keel::core

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +24,8 @@ struct Node {
     return dynamic_cast<const P*>(op.get());
   }
   Role role() const { return op->role(); }
+  // Nothing is fused into such a node, and it takes its operands in a layout of its choosing.
+  bool stands_alone() const { return role() == Role::Matrix || role() == Role::Opaque; }
   std::string blame() const { return to_string(*origins.front()); }
 };
 
@@ -30,11 +34,32 @@ struct Port {
   ValueId value = 0;
 };
 
-// How a symbol gets its value: from an axis of an input, or by a formula in earlier symbols.
+// How a symbol gets its value: from an axis of an input, by a formula in earlier symbols, or from a
+// Pause during the run.
 struct SymbolSource {
   size_t input = 0;
   size_t axis = 0;
   Expr formula;
+  bool from_pause = false;
+  std::optional<Dim> most;  // If it comes from a Pause, and is known to be in [0, most].
+};
+
+// A point at which the host waits for the nodes so far, and decides what follows. All that it reads
+// is read before anything is changed.
+struct Pause {
+  // Symbols from `first_symbol` on take the elements of an int64 value.
+  struct Measurement {
+    ValueId value = 0;
+    int first_symbol = 0;
+  };
+
+  size_t position = 0;        // How many nodes come before it.
+  Requirements requirements;  // Of the nodes since the last pause.
+  std::optional<Measurement> measures;
+  std::map<int, Dim> symbols;            // Their new values.
+  std::map<ValueId, ValueId> variables;  // Their new values.
+  Expr jumps_if;                         // Null for never.
+  size_t target = 0;                     // A jump goes on with what follows this pause.
 };
 
 struct Graph {
@@ -42,17 +67,20 @@ struct Graph {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<SymbolSource> symbols;
-  Requirements requirements;
+  std::vector<Pause> pauses;
+  Requirements requirements;  // Of the nodes after the last pause.
 
   const Node& operator[](ValueId value) const { return nodes[value]; }
   const TensorType& type_of(const Port& port) const { return nodes[port.value].type; }
 
   // How often each value is read; being an output counts as once.
   std::vector<int> use_counts() const;
-  // Drops the nodes that no output needs. Inputs stay.
+  // Drops the nodes that no output or pause needs. Inputs stay.
   void prune();
-  // Checks the inputs' shapes and every requirement. Throws `invalid_input`.
+  // Checks the inputs' shapes and `requirements`. Throws `invalid_input`.
   Bindings bind(const std::vector<Extents>& input_shapes) const;
+  // Gives the symbols that have formulas their values, from those of the others.
+  void derive(Bindings& bindings) const;
 };
 
 }  // namespace keel::core

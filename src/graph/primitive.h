@@ -82,6 +82,7 @@ enum class Role : uint8_t {
   Sampling,     // Reads several elements, or ones that the data choose.
   Row,          // Combines along axes.
   Matrix,       // Has a kernel of its own in each fast backend.
+  Opaque,       // Has no formula, as its elements depend on one another.
 };
 
 class Primitive {

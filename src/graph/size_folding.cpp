@@ -72,7 +72,7 @@ std::optional<std::vector<Expr>> fold_sizes(const Node& node, const Graph& graph
                                             const std::vector<std::vector<Expr>>& inputs) {
   const std::optional<Extents> extents = fixed(node.type.shape);
   if (!extents || element_count(*extents) > kMostKnownElements) return std::nullopt;
-  if (node.role() == Role::Matrix) return std::nullopt;
+  if (node.stands_alone()) return std::nullopt;
   SizeScope scope(node, graph, inputs);
   std::vector<Expr> elements;
   for_each_point(whole(*extents), [&](const Point& at) {

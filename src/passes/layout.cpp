@@ -49,7 +49,7 @@ Axes order_through(const View& view, const Shape& source, const Axes& source_ord
 Axes inherited_order(const Graph& graph, const Node& node, const std::vector<Axes>& orders) {
   const size_t rank = node.type.rank();
   if (node.as<Attention>()) return {0, 2, 1, 3};  // So that joining the heads moves nothing.
-  if (node.role() == Role::Matrix) return plain_layout(node, rank).order;
+  if (node.stands_alone()) return plain_layout(node, rank).order;
   if (const auto* view = node.as<View>())
     return order_through(*view, graph[node.inputs[0]].type.shape, orders[node.inputs[0]]);
   std::optional<ValueId> leader;
@@ -89,13 +89,13 @@ Boundaries add_boundaries(Graph& graph) {
   for (Node& node : graph.nodes) {
     for (ValueId& input : node.inputs) {
       input = moved_to[input];
-      if (node.role() != Role::Matrix || nodes[input].as<Constant>()) continue;
+      if (!node.stands_alone() || nodes[input].as<Constant>()) continue;
       const Axes order = plain_layout(node, nodes[input].type.rank()).order;
       const auto [copy, is_new] = shared.try_emplace({input, order});
       if (is_new) copy->second = add_copy(input, order, nodes[input].origins);
       input = copy->second;
     }
-    for (size_t i = 0; node.role() == Role::Matrix && i < node.inputs.size(); ++i)
+    for (size_t i = 0; node.stands_alone() && i < node.inputs.size(); ++i)
       if (boundaries.contains(node.inputs[i]))
         boundaries[node.inputs[i]].readers.push_back({nodes.size(), i});
     moved_to.push_back(nodes.size());
@@ -117,7 +117,7 @@ std::vector<Axes> choose_orders(const Graph& graph, const Boundaries& boundaries
   for (const auto& [copy, boundary] : boundaries) {
     wanted[copy] = boundary.order;
     const ValueId source = graph[copy].inputs[0];
-    if (graph[source].role() != Role::Source && graph[source].role() != Role::Matrix)
+    if (graph[source].role() != Role::Source && !graph[source].stands_alone())
       wanted.try_emplace(source, boundary.order);
   }
   std::vector<Axes> orders;
@@ -143,7 +143,7 @@ std::map<ValueId, ValueId> join_in_place(const Graph& graph, const std::vector<A
       continue;
     const auto can_join = [&](ValueId part) {
       const Node& maker = graph[part];
-      const bool can_stride = maker.role() == Role::Matrix
+      const bool can_stride = maker.stands_alone()
                                   ? maker.as<Conv>() != nullptr
                                   : maker.role() != Role::Source && !maker.as<Concat>();
       return can_stride && maker.type.dtype == node.type.dtype && !joined.contains(part) &&

@@ -19,7 +19,7 @@ std::vector<bool> find_exact(const Graph& graph) {
     if (node.role() == Role::Matrix) continue;
     if (node.as<GridSample>()) exact[node.inputs[1]] = true;
     const bool to_integer = !is_float(node.type.dtype) && node.type.dtype != DType::Bool;
-    if (exact[value] || to_integer)
+    if (exact[value] || to_integer || node.role() == Role::Opaque)
       for (const ValueId input : node.inputs) exact[input] = true;
   }
   return exact;
@@ -43,8 +43,12 @@ Graph choose_precision(const Graph& graph, const Target& target) {
       }
       return builder.add(node.op, inputs);
     }
+    for (size_t i = 0; node.role() == Role::Opaque && i < inputs.size(); ++i)
+      inputs[i] = cast(inputs[i], graph[node.inputs[i]].type.dtype);
     const Value result = builder.add(node.op, inputs);
-    if (node.type.dtype != DType::F32 || !is_half(reduced) || result.constant()) return result;
+    if (node.type.dtype != DType::F32 || !is_half(reduced) || result.constant() ||
+        node.stands_alone())
+      return result;
     // What is computed from a narrow value is stored narrow, but for a sum, which may be large.
     const bool narrow = !exact[rewrite.current()] && !node.as<Reduce>() &&
                         std::ranges::count(inputs, reduced, &Value::dtype) > 0;

@@ -54,7 +54,8 @@ bool alias(Program& program, ValueId copy, const Boundary& boundary, const Targe
   for (size_t axis = 0; axis < type.rank(); ++axis)
     if (type.shape[axis].is(1)) found->strides[axis] = plain[axis];
   const auto accepts = [&](const Boundary::Reader& reader) {
-    return target.reads_in_place(graph[reader.value], reader.input,
+    return graph[reader.value].role() == Role::Matrix &&
+           target.reads_in_place(graph[reader.value], reader.input,
                                  {type, found->strides, found->offset});
   };
   const bool is_plain = found->strides == plain && found->offset.is(0);
@@ -71,8 +72,8 @@ Program place(Graph graph, const Target& target) {
   const std::map<ValueId, ValueId> joined = join_in_place(graph, orders, target);
   std::vector<bool> stored(count);
   for (ValueId value = 0; value < count; ++value)
-    stored[value] = graph[value].role() == Role::Matrix || graph[value].as<Input>() ||
-                    boundaries.contains(value);
+    stored[value] =
+        graph[value].stands_alone() || graph[value].as<Input>() || boundaries.contains(value);
   for (const auto& [part, concat] : joined) stored[part] = stored[concat] = true;
   stored = fuse(graph, std::move(stored));
 

@@ -15,6 +15,22 @@ double milliseconds_of(const std::function<void()>& work) {
       .count();
 }
 
+void run_reference(const Launch& launch) {
+  const Step& step = *launch.step;
+  Bindings bindings = *launch.bindings;
+  for (const auto& [symbol, input] : step.counts)
+    bindings.symbols[symbol] =
+        load(launch.inputs[input], DType::I64, bindings(step.inputs[input].offset)).integer();
+  Operands io{bindings, {}, step.output.view(launch.output, bindings)};
+  for (size_t i = 0; i < step.node->inputs.size(); ++i)
+    io.in.push_back(step.inputs[i].view(launch.inputs[i], bindings));
+  try {
+    step.node->op->reference(io);
+  } catch (const Error& error) {
+    throw error.at(step.node->blame());
+  }
+}
+
 class HostRunner final : public Runner {
  public:
   HostRunner(HostBackend& backend, const std::vector<Launch>& launches) {
@@ -57,6 +73,10 @@ class HostStream final : public Stream {
 };
 
 }  // namespace
+
+HostBackend::Kernel HostBackend::reference_kernel(const Launch& launch) {
+  return {launch.step->node->op->name(), [launch] { run_reference(launch); }};
+}
 
 std::byte* HostBackend::allocate(int64_t bytes) {
   return static_cast<std::byte*>(os::map_pages(bytes));

@@ -16,6 +16,8 @@ class HostBackend : public Backend {
   };
 
   virtual Kernel kernel_for(const Launch& launch) = 0;
+  // For a step of one node.
+  static Kernel reference_kernel(const Launch& launch);
 
   std::byte* allocate(int64_t bytes) final;
   void release(std::byte* memory, int64_t bytes) noexcept final;

@@ -61,9 +61,10 @@ int64_t place(std::vector<Tenant>& tenants) {
   int64_t top = Plan::kReserved.end();
   std::vector<Block> taken;
   for (auto tenant = tenants.begin(); tenant != tenants.end(); ++tenant) {
+    if (tenant->block->is_outside) continue;
     taken.clear();
     for (auto other = tenants.begin(); other != tenant; ++other)
-      if (coexist(*tenant, *other)) taken.push_back(*other->block);
+      if (!other->block->is_outside && coexist(*tenant, *other)) taken.push_back(*other->block);
     std::ranges::sort(taken, {}, &Block::offset);
     int64_t offset = Plan::kReserved.end();
     for (const Block& block : taken) {
@@ -124,7 +125,7 @@ void order(Plan& plan, const std::vector<Tenant>& tenants) {
 
 }  // namespace
 
-Plan make_plan(const Schedule& schedule, Bindings bindings, const Backend& backend) {
+Plan make_plan(const Schedule& schedule, Bindings bindings, const Backend& backend, Ports ports) {
   Plan plan{.bindings = std::move(bindings)};
   for (const Buffer& buffer : schedule.program.buffers)
     plan.buffers.push_back({0, blaming(*buffer.origin, [&] {
@@ -132,6 +133,9 @@ Plan make_plan(const Schedule& schedule, Bindings bindings, const Backend& backe
                               return round_up(checked_mul(count, size_of(buffer.dtype)),
                                               kAlignment);
                             })});
+  for (const auto* list : {&schedule.program.graph.inputs, &schedule.program.graph.outputs})
+    for (const Port& port : *list)
+      plan.buffers[schedule.access(port.value).buffer].is_outside = ports == Ports::Outside;
   for (const Step& step : schedule.steps)
     blaming(*step.node->origins.front(), [&] {
       if (element_count(plan.bindings(step.output.extent)) == 0) return;
@@ -147,11 +151,12 @@ Plan make_plan(const Schedule& schedule, Bindings bindings, const Backend& backe
   return plan;
 }
 
-std::vector<Launch> Plan::launches(const Schedule& schedule, std::byte* weights,
-                                   std::byte* arena) const {
+std::vector<Launch> Plan::launches(const Schedule& schedule, std::byte* weights, std::byte* arena,
+                                   const std::map<BufferId, std::byte*>& outside) const {
   const auto start_of = [&](const Access& access) {
-    return access.is_weight ? weights + schedule.weights[access.buffer].offset
-                            : arena + buffers[access.buffer].offset;
+    if (access.is_weight) return weights + schedule.weights[access.buffer].offset;
+    const Block& block = buffers[access.buffer];
+    return block.is_outside ? outside.at(access.buffer) : arena + block.offset;
   };
   std::vector<Launch> all;
   for (const auto& [step, workspace, after] : tasks) {

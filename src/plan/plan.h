@@ -1,6 +1,7 @@
 // A schedule at concrete sizes: where each buffer lies, and what each step must wait for.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "plan/backend.h"
@@ -12,10 +13,12 @@ namespace keel::core {
 struct Block {
   int64_t offset = 0;
   int64_t bytes = 0;
+  bool is_outside = false;  // Then it is memory of its own, and has no offset.
 
   int64_t end() const { return offset + bytes; }
   bool overlaps(const Block& other) const {
-    return std::max(offset, other.offset) < std::min(end(), other.end());
+    return !is_outside && !other.is_outside &&
+           std::max(offset, other.offset) < std::min(end(), other.end());
   }
 };
 
@@ -35,12 +38,17 @@ struct Plan {
   int64_t arena_bytes = 0;
   OriginPtr peak;  // The node at which most memory is in use.
 
-  std::vector<Launch> launches(const Schedule& schedule, std::byte* weights,
-                               std::byte* arena) const;
+  // `outside` has the memory of the buffers that are.
+  std::vector<Launch> launches(const Schedule& schedule, std::byte* weights, std::byte* arena,
+                               const std::map<BufferId, std::byte*>& outside = {}) const;
 };
 
+// Whether the buffers of the inputs and outputs are in the arena.
+enum class Ports : uint8_t { Inside, Outside };
+
 // Every plan that this returns has been verified.
-Plan make_plan(const Schedule& schedule, Bindings bindings, const Backend& backend);
+Plan make_plan(const Schedule& schedule, Bindings bindings, const Backend& backend,
+               Ports ports = Ports::Inside);
 
 // Throws `internal` unless each access is inside its buffer and follows the writes to it, and any
 // two blocks that share bytes have all uses of one ordered before all uses of the other. It shares

@@ -37,9 +37,10 @@ Layout layout_of_constant(const Step& step, size_t which, const Program& program
                           const Target& target) {
   const ValueId value = step.input_values[which];
   const TensorType& type = program.graph[value].type;
-  if (!target.optimises() || step.node->role() != Role::Matrix)
+  if (!target.optimises() || !step.node->stands_alone())
     return {program.placements[value].order, {}};
-  if (which == 1 && !step.node->as<Attention>()) return target.weight_layout(*step.node, type);
+  if (which == 1 && step.node->role() == Role::Matrix && !step.node->as<Attention>())
+    return target.weight_layout(*step.node, type);
   return plain_layout(*step.node, type.rank());
 }
 
@@ -93,7 +94,7 @@ Schedule::Schedule(Program optimised, const Target& target) : program(std::move(
                 ? weight_access(input,
                                 layout_of_constant(step, step.inputs.size(), program, target))
                 : access(input));
-      if (target.optimises()) step.nest = lower(step, program);
+      if (target.optimises() && step.node->role() != Role::Opaque) step.nest = lower(step, program);
     } catch (const Error& error) {
       throw error.at(step.node->blame());
     }

@@ -24,8 +24,8 @@ struct Step {
   Access output;
   std::vector<HeldCount> counts;
   std::vector<OriginPtr> origins;
-  // Every step of an optimised program has one. It is all that a step needs, and what a matrix
-  // step falls back on where the backend has nothing faster.
+  // Every step of an optimised program has one, but an Opaque. It is all that a step needs, and
+  // what a matrix step falls back on where the backend has nothing faster.
   LoopNest nest;
 };
 

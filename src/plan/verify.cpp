@@ -108,7 +108,7 @@ std::vector<Use> find_uses(const Plan& plan, const Schedule& schedule, const Ord
 void verify(const Plan& plan, const Schedule& schedule) {
   const Ordering ordering(plan);
   std::vector<Use> uses = find_uses(plan, schedule, ordering);
-  std::erase_if(uses, [](const Use& use) { return use.block.bytes == 0; });
+  std::erase_if(uses, [](const Use& use) { return use.block.bytes == 0 || use.block.is_outside; });
   for (auto a = uses.begin(); a != uses.end(); ++a) {
     if (a->block.offset < Plan::kReserved.end() || a->block.offset % kAlignment != 0 ||
         a->block.end() > plan.arena_bytes)

@@ -134,7 +134,7 @@ keel_status* keel_engine_plan(const keel_engine* engine, const int64_t* const* s
       feed[inputs[i].name] = {*inputs[i].dtype, checked_shape((&required(shapes, "shapes"))[i],
                                                               (&required(ranks, "ranks"))[i])};
     planner.model().check(feed);
-    return copy_of(plan_report(planner, planner.plan(feed)));
+    return copy_of(plan_report(planner, planner.forecast(feed)));
   });
 }
 

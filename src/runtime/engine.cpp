@@ -13,10 +13,18 @@ constexpr size_t kMostVariants = 8;
 }  // namespace
 
 Variant::Variant(const Graph& graph, Assumptions assumed, const Target& target)
-    : assumptions(std::move(assumed)), schedule(optimise(graph, target), target) {}
+    : assumptions(std::move(assumed)), procedure(graph, target) {}
 
-int64_t Planned::peak_bytes() const {
-  return checked_add(variant->schedule.weight_bytes, plan.arena_bytes);
+const Graph& Variant::ports() const {
+  return procedure.is_staged() ? procedure.outline : procedure.stages.front().graph();
+}
+
+Bindings Variant::bind(const Feed& feed) const {
+  std::vector<Extents> shapes;
+  for (const Port& input : ports().inputs) shapes.push_back(feed.at(input.name).shape);
+  Bindings bindings = ports().bind(shapes);
+  if (procedure.is_staged()) procedure.stages.front().graph().requirements.check(bindings);
+  return bindings;
 }
 
 Engine::Engine(Model model, std::unique_ptr<Backend> backend, std::optional<int64_t> budget)
@@ -40,25 +48,31 @@ std::shared_ptr<Variant> Engine::variant_for(const Feed& feed) {
   return specialised_.front();
 }
 
-Planned Engine::plan(const Feed& feed) {
-  Planned planned{variant_for(feed), {}};
-  const Schedule& schedule = planned.variant->schedule;
-  std::vector<Extents> shapes;
-  for (const Port& input : schedule.program.graph.inputs)
-    shapes.push_back(feed.at(input.name).shape);
-  planned.plan = make_plan(schedule, schedule.program.graph.bind(shapes), *backend_);
-  if (allocator_.budget() && planned.peak_bytes() > *allocator_.budget()) refuse(planned);
-  return planned;
+Forecast Engine::forecast(const Feed& feed) {
+  const std::shared_ptr<Variant> variant = variant_for(feed);
+  const Procedure& procedure = variant->procedure;
+  return procedure.is_staged() ? core::forecast(procedure, variant->bind(feed), *backend_)
+                               : core::forecast(procedure, plan(*variant, feed));
+}
+
+Plan Engine::plan(const Variant& variant, const Feed& feed) {
+  Plan plan = make_plan(*variant.procedure.stages.front().schedule, variant.bind(feed), *backend_);
+  const int64_t needed = checked_add(variant.procedure.weight_bytes, plan.arena_bytes);
+  if (allocator_.budget() && needed > *allocator_.budget()) refuse({needed, true, plan.peak});
+  return plan;
 }
 
 bool Engine::upload_weights(Variant& variant, Stream& stream) {
   const std::scoped_lock lock(variant.uploading);
-  if (variant.weights || variant.schedule.weight_bytes == 0) return true;
-  Allocator::Memory memory = allocator_.allocate(variant.schedule.weight_bytes);
+  if (variant.weights || variant.procedure.weight_bytes == 0) return true;
+  Allocator::Memory memory = allocator_.allocate(variant.procedure.weight_bytes);
   if (!memory) return false;
-  for (const Weight& weight : variant.schedule.weights)
-    stream.upload(memory.get() + weight.offset, weight.packed().data(), weight.bytes);
-  for (Weight& weight : variant.schedule.weights) weight.source = {};
+  for (const Stage& stage : variant.procedure.stages)
+    for (const Weight& weight : stage.schedule->weights)
+      stream.upload(memory.get() + stage.weights_offset + weight.offset, weight.packed().data(),
+                    weight.bytes);
+  for (const Stage& stage : variant.procedure.stages)
+    for (Weight& weight : stage.schedule->weights) weight.source = {};
   variant.weights = std::move(memory);
   return true;
 }
@@ -68,14 +82,14 @@ void Engine::drop_variants() {
   specialised_.clear();
 }
 
-void Engine::refuse(const Planned& planned) const {
-  const int64_t needed = planned.peak_bytes();
+void Engine::refuse(const Shortage& shortage) const {
+  const int64_t needed = shortage.needed;
   const std::optional<int64_t> budget = allocator_.budget();
   std::string message =
-      format("the run needs {} bytes ({}) on {}", needed, describe_bytes(needed), backend_->name());
-  if (planned.plan.peak) message += format(", with the peak at {}", *planned.plan.peak);
-  const int64_t own = planned.variant->weights ? planned.variant->schedule.weight_bytes : 0;
-  const int64_t others = allocator_.usage().held_bytes - own;
+      format("the run needs {}{} bytes ({}) on {}", shortage.is_exact ? "" : "at least ", needed,
+             describe_bytes(needed), backend_->name());
+  if (shortage.peak) message += format(", with the peak at {}", *shortage.peak);
+  const int64_t others = allocator_.usage().held_bytes - shortage.held;
   if (!budget || needed <= *budget - others)
     fail(Code::OutOfMemory, "{}, and the device does not have that much free", message);
   message += format(", but the budget is {} bytes", *budget);

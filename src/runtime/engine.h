@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "plan/allocator.h"
-#include "plan/plan.h"
+#include "plan/forecast.h"
 #include "runtime/model.h"
 
 namespace keel::core {
@@ -14,18 +14,15 @@ namespace keel::core {
 struct Variant {
   Variant(const Graph& graph, Assumptions assumed, const Target& target);
 
+  // The graph that has the model's inputs and outputs.
+  const Graph& ports() const;
+  // Throws `invalid_input` if the shapes do not fit.
+  Bindings bind(const Feed& feed) const;
+
   Assumptions assumptions;
-  Schedule schedule;
+  Procedure procedure;
   std::mutex uploading;
   Allocator::Memory weights{nullptr, Allocator::Release{}};  // From the first run on.
-};
-
-// A plan, with what it points into.
-struct Planned {
-  std::shared_ptr<Variant> variant;
-  Plan plan;
-
-  int64_t peak_bytes() const;
 };
 
 // A model optimised for one backend, and the budget that its sessions share. Any thread may call
@@ -38,15 +35,25 @@ class Engine {
   Backend& backend() const { return *backend_; }
   Allocator& allocator() { return allocator_; }
 
-  // The feed must have passed the model's check.
+  // A feed must have passed the model's check.
   std::shared_ptr<Variant> variant_for(const Feed& feed);
-  // Allocates nothing on the device. Throws `out_of_memory` if the run would exceed the budget.
-  Planned plan(const Feed& feed);
+  // These two allocate nothing on the device, and throw `out_of_memory` if the run is sure to
+  // exceed the budget. Only a variant of one stage has a plan.
+  Forecast forecast(const Feed& feed);
+  Plan plan(const Variant& variant, const Feed& feed);
+
   // Says whether the variant's weights are on the device, which they are unless it has no room.
   bool upload_weights(Variant& variant, Stream& stream);
   // Frees the variants that can be made again, once no session uses them.
   void drop_variants();
-  [[noreturn]] void refuse(const Planned& planned) const;
+
+  struct Shortage {
+    int64_t needed = 0;  // By the whole run, weights included.
+    bool is_exact = true;
+    OriginPtr peak;
+    int64_t held = 0;  // The part of that which is allocated.
+  };
+  [[noreturn]] void refuse(const Shortage& shortage) const;
 
  private:
   Model model_;

@@ -44,26 +44,26 @@ std::string inspection_report(const ModelSummary& summary) {
        {"unsupported", summary.unsupported}});
 }
 
-std::string plan_report(Engine& engine, const Planned& planned) {
-  const Plan& plan = planned.plan;
-  const Schedule& schedule = planned.variant->schedule;
+std::string plan_report(Engine& engine, const Forecast& forecast) {
+  const auto or_null = [](std::optional<int64_t> number) {
+    return number ? Json(*number) : Json();
+  };
   Json outputs = Json::array();
-  for (const Port& output : schedule.program.graph.outputs) {
-    const TensorType& type = schedule.program.graph.type_of(output);
-    outputs.push_back({{"name", output.name},
-                       {"dtype", name_of(type.dtype)},
-                       {"shape", plan.bindings(type.shape)}});
+  for (const auto& [name, dtype, shape] : forecast.outputs) {
+    Json sizes = Json::array();
+    for (const std::optional<int64_t>& size : shape) sizes.push_back(or_null(size));
+    outputs.push_back({{"name", name}, {"dtype", name_of(dtype)}, {"shape", sizes}});
   }
-  const std::optional<int64_t> budget = engine.allocator().budget();
   Json report = describe(engine.backend());
-  report.update({{"peak_bytes", planned.peak_bytes()},
-                 {"weight_bytes", schedule.weight_bytes},
-                 {"arena_bytes", plan.arena_bytes},
-                 {"peak_node", plan.peak ? plan.peak->name : ""},
+  report.update({{"peak_bytes", or_null(forecast.peak_bytes())},
+                 {"peak_is_exact", forecast.is_exact},
+                 {"weight_bytes", forecast.weight_bytes},
+                 {"arena_bytes", or_null(forecast.arena_bytes)},
+                 {"peak_node", forecast.peak ? forecast.peak->name : ""},
                  {"context_bytes", engine.backend().context_bytes()},
-                 {"budget_bytes", budget ? Json(*budget) : Json()},
+                 {"budget_bytes", or_null(engine.allocator().budget())},
                  {"tiles", 1},
-                 {"steps", plan.tasks.size()},
+                 {"steps", forecast.steps},
                  {"outputs", outputs}});
   return text_of(report);
 }

@@ -9,7 +9,7 @@
 namespace keel::core {
 
 std::string inspection_report(const ModelSummary& summary);
-std::string plan_report(Engine& engine, const Planned& planned);
+std::string plan_report(Engine& engine, const Forecast& forecast);
 std::string statistics_report(Engine& engine);
 std::string profile_report(const std::vector<ProfileEntry>& entries);
 

@@ -1,20 +1,13 @@
 #pragma once
 
-#include <list>
 #include <memory>
-#include <string>
 #include <vector>
 
-#include "runtime/engine.h"
+#include "runtime/executor.h"
 
 namespace keel::core {
 
-struct ProfileEntry {
-  KernelTime time;
-  std::vector<OriginPtr> origins;
-};
-
-// One arena, one stream, and the runs that are ready in them. One call at a time.
+// One stream, and the memory of one run at a time.
 class Session {
  public:
   explicit Session(std::shared_ptr<Engine> engine);
@@ -23,25 +16,16 @@ class Session {
   // In the model's order.
   std::vector<Tensor> run(const Feed& feed);
   // These repeat the last run, on the inputs that it left on the device.
-  double time();
-  std::vector<ProfileEntry> profile();
+  double time() { return last().time(); }
+  std::vector<ProfileEntry> profile() { return last().profile(); }
 
  private:
-  struct Ready {
-    Planned planned;
-    std::vector<Extents> input_shapes;
-    std::unique_ptr<Runner> runner;
-  };
-
-  // Puts the feed's run first in `ready_`.
-  Ready& select(const Feed& feed);
-  void make_room(const Planned& planned);
-  Ready& last();
+  Executor& last();
 
   std::shared_ptr<Engine> engine_;
   std::unique_ptr<Stream> stream_;
-  Allocator::Memory arena_{nullptr, Allocator::Release{}};
-  std::list<Ready> ready_;  // The last used first.
+  std::unique_ptr<Executor> executor_;
+  bool is_staged_ = false;
   bool can_repeat_ = false;
 };
 

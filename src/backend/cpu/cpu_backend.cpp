@@ -48,6 +48,7 @@ class CpuBackend final : public HostBackend {
   }
 
   Kernel kernel_for(const Launch& launch) override {
+    if (launch.step->node->role() == Role::Opaque) return reference_kernel(launch);
     if (const auto product = Product::of(*launch.step, *launch.bindings, machine_.kernels.matrix))
       if (auto kernel = product_kernel(*product, launch, machine_)) return *std::move(kernel);
     if (const auto attention = BlockedAttention::of(*launch.step, *launch.bindings, machine_))

@@ -142,23 +142,19 @@ std::optional<Kernel> Chooser::from_libraries(const Launch& launch, const Queue&
 
   // A new size in a known bucket takes the library's own first choice, and times nothing.
   const Fingerprint bucket = key_of(request, true);
-  if (by_bucket_.contains(bucket))
+  const bool is_fixed = fixed(step.output.type.shape).has_value();
+  if (!is_fixed && by_bucket_.contains(bucket))
     if (const Routines first = routines(by_bucket_.at(bucket), request); !first.empty())
       return bind(by_problem_[key] = first.front(), launch, *problem);
 
   request.most = kCandidates;
-  request.may_compile = fixed(step.output.type.shape).has_value() && !getenv("NOCOMPILE");
+  request.may_compile = is_fixed;
   std::optional<Kernel> best;
   double best_time = std::numeric_limits<double>::infinity();
   for (const Family family : {Family::Blas, Family::FusedDnn, Family::PlainDnn})
     for (const Routine& routine : routines(family, request)) {
       Kernel kernel = bind(routine, launch, *problem);
       const double time = time_of(kernel, queue);
-      if (getenv("TRACE"))
-        fprintf(stderr, "%s\n",
-                format("{} {} {} {} {:.1f}", step.node->blame(), problem->in[0].shape,
-                       problem->in[1].shape, kernel.name, time * 1e3)
-                    .c_str());
       if (time >= best_time) continue;
       best = std::move(kernel);
       best_time = time;

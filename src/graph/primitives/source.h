@@ -23,6 +23,11 @@ struct Input final : Source {
   const char* name() const override { return "Input"; }
 };
 
+// Holds whatever value a Pause last gave it.
+struct Variable final : Source {
+  const char* name() const override { return "Variable"; }
+};
+
 struct Constant final : Source {
   explicit Constant(Tensor value) : tensor(std::move(value)) {}
   const char* name() const override { return "Constant"; }

@@ -1,0 +1,154 @@
+#include "graph/primitives/opaque.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+
+namespace keel::core {
+namespace {
+
+// Element [row][column] of a matrix, without the cost of a Point.
+int64_t offset_in(const TensorView& x, int64_t row, int64_t column) {
+  return (row - x.window[0].begin) * x.strides[0] + (column - x.window[1].begin) * x.strides[1];
+}
+
+Scalar get(const TensorView& x, int64_t row, int64_t column) {
+  return load(x.data, x.dtype, offset_in(x, row, column));
+}
+
+void set(const TensorView& x, int64_t row, int64_t column, Scalar value) {
+  if (x.window[0].contains(row) && x.window[1].contains(column))
+    store(x.data, x.dtype, offset_in(x, row, column), value);
+}
+
+void require_defined(Op op, DType type) {
+  if (!is_defined_for(op, type))
+    fail(Code::InvalidModel, "{} is not defined for {} tensors", name_of(op), type);
+}
+
+// Integers that are in the order of the elements.
+int64_t sort_key(Scalar value, DType type) {
+  constexpr int64_t kLargest = std::numeric_limits<int64_t>::max();
+  if (type == DType::U64) return value.integer() ^ ~kLargest;
+  if (!is_float(type)) return value.integer();
+  if (std::isnan(value.real())) return kLargest;
+  const int64_t magnitude = value.integer() & kLargest;
+  return value.integer() < 0 ? -magnitude : magnitude;
+}
+
+using Corners = std::array<float, 4>;
+
+bool overlaps_more(const Corners& a, const Corners& b, float threshold) {
+  const float height = std::min(a[2], b[2]) - std::max(a[0], b[0]);
+  const float width = std::min(a[3], b[3]) - std::max(a[1], b[1]);
+  if (!(height > 0 && width > 0)) return false;
+  const auto area = [](const Corners& box) { return (box[2] - box[0]) * (box[3] - box[1]); };
+  return height * width / (area(a) + area(b) - height * width) > threshold;
+}
+
+}  // namespace
+
+TensorType Scan::infer(Inference& given) const {
+  ensure(given.in[0].rank() == 2, "Scan has rows");
+  require_defined(combine, given.in[0].dtype);
+  return given.in[0];
+}
+
+void Scan::reference(const Operands& io) const {
+  const TensorView& x = io.in[0];
+  const DType type = is_float(x.dtype) ? DType::F64 : x.dtype;
+  for (int64_t row = io.out.window[0].begin; row < io.out.window[0].end; ++row) {
+    Scalar total = identity_of(combine, type);
+    for (int64_t i = 0; i < io.out.window[1].end; ++i)
+      set(io.out, row, i, total = compute(combine, type, total, get(x, row, i)));
+  }
+}
+
+TensorType Scatter::infer(Inference& given) const {
+  const TensorType& data = given.in[0];
+  const TensorType& positions = given.in[1];
+  const TensorType& updates = given.in[2];
+  ensure(data.rank() == 2 && positions.rank() == 1 && positions.dtype == DType::I64 &&
+             updates.rank() == 2,
+         "Scatter has rows and their positions");
+  if (data.dtype != updates.dtype)
+    fail(Code::InvalidModel, "cannot update a {} tensor with a {} one", data.dtype, updates.dtype);
+  if (combine) require_defined(*combine, data.dtype);
+  const Complaint misfit{"the updates do not fit the indices"};
+  given.requirements.equal(updates.shape[0], positions.shape[0], misfit);
+  given.requirements.equal(updates.shape[1], data.shape[1], misfit);
+  return data;
+}
+
+void Scatter::reference(const Operands& io) const {
+  const TensorView& out = io.out;
+  const TensorView& positions = io.in[1];
+  copy_window(io.in[0], out);
+  for (int64_t i = 0; i < positions.shape[0]; ++i) {
+    const int64_t row = load(positions.data, DType::I64, i * positions.strides[0]).integer();
+    if (!out.window[0].contains(row)) continue;
+    for (int64_t column = out.window[1].begin; column < out.window[1].end; ++column) {
+      const Scalar update = get(io.in[2], i, column);
+      set(out, row, column,
+          combine ? compute(*combine, out.dtype, get(out, row, column), update) : update);
+    }
+  }
+}
+
+TensorType Sort::infer(Inference& given) const {
+  ensure(given.in[0].rank() == 2, "Sort has rows");
+  const Shape& x = given.in[0].shape;
+  given.requirements.nonnegative(min(count, x[1] - count),
+                                 {"cannot take the first {} of {} elements", count, x[1]});
+  return {DType::I64, {x[0], count}};
+}
+
+void Sort::reference(const Operands& io) const {
+  const TensorView& x = io.in[0];
+  const int64_t wanted = io.out.window[1].end;
+  std::vector<std::pair<int64_t, int64_t>> entries(x.shape[1]);
+  for (int64_t row = io.out.window[0].begin; row < io.out.window[0].end; ++row) {
+    for (int64_t i = 0; i < x.shape[1]; ++i) {
+      const int64_t key = sort_key(get(x, row, i), x.dtype);
+      entries[i] = {descending ? ~key : key, i};
+    }
+    std::nth_element(entries.begin(), entries.begin() + wanted - 1, entries.end());
+    std::sort(entries.begin(), entries.begin() + wanted);
+    for (int64_t i = 0; i < wanted; ++i) set(io.out, row, i, Scalar::of_integer(entries[i].second));
+  }
+}
+
+TensorType Suppress::infer(Inference& given) const {
+  const std::vector<TensorType>& in = given.in;
+  ensure(in.size() == 4 && in[0].dtype == DType::F32 && in[0].rank() == 3 && in[0].shape[2].is(4) &&
+             in[1].dtype == DType::I64 && in[1].rank() == 3 && in[2] == TensorType{DType::F32} &&
+             in[3] == TensorType{DType::I64},
+         "Suppress has boxes, candidates and two limits");
+  given.requirements.equal(in[0].shape[0], in[1].shape[0],
+                           {"boxes of shape {} do not fit scores of {}", in[0].shape, in[1].shape});
+  return {DType::Bool, in[1].shape};
+}
+
+void Suppress::reference(const Operands& io) const {
+  const TensorView& boxes = io.in[0];
+  const Box& window = io.out.window;
+  const auto threshold = static_cast<float>(io.in[2].real({}));
+  const int64_t most = io.in[3].get({}).integer();
+  std::vector<Corners> kept;
+  for_each_point({window[0], window[1], {0, window[2].end}}, [&](const Point& at) {
+    if (at[2] == 0) kept.clear();
+    const int64_t index = io.in[1].get(at).integer();
+    bool keeps = index >= 0 && index < boxes.shape[1] && std::ssize(kept) < most;
+    if (keeps) {
+      Corners box{};
+      for (int64_t i = 0; i < 4; ++i) box[i] = static_cast<float>(boxes.real({at[0], index, i}));
+      keeps = std::ranges::none_of(
+          kept, [&](const Corners& other) { return overlaps_more(box, other, threshold); });
+      if (keeps) kept.push_back(box);
+    }
+    if (window[2].contains(at[2])) io.out.set(at, Scalar::of_integer(keeps));
+  });
+}
+
+}  // namespace keel::core

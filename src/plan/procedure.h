@@ -1,0 +1,37 @@
+// A graph cut at its pauses into stages, each of which is a graph with none. What passes from one
+// stage to another is held in a register, which is named as the value was in the whole graph.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "plan/schedule.h"
+
+namespace keel::core {
+
+struct Stage {
+  std::unique_ptr<Schedule> schedule;
+  int64_t weights_offset = 0;   // Of its weights among those of all stages.
+  std::vector<ValueId> reads;   // The register of each of its inputs,
+  std::vector<ValueId> writes;  // and of each of its outputs.
+  Pause pause;                  // That follows it.
+
+  const Graph& graph() const { return schedule->program.graph; }
+};
+
+struct Procedure {
+  // Optimises each stage.
+  Procedure(const Graph& graph, const Target& target);
+
+  bool is_staged() const { return stages.size() > 1; }
+
+  std::vector<Stage> stages;
+  int64_t weight_bytes = 0;
+  // Only if it is staged: the whole graph's symbols, ports and types, without any constant's
+  // elements; and for each register the last stage whose graph or pause may read it.
+  Graph outline;
+  std::map<ValueId, size_t> last_use;
+};
+
+}  // namespace keel::core
