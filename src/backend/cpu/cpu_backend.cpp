@@ -1,7 +1,5 @@
 #include "backend/cpu/cpu_backend.h"
 
-#include <utility>
-
 #include "backend/cpu/machine.h"
 #include "backend/cpu/matrix/attention_kernel.h"
 #include "backend/cpu/matrix/product_kernel.h"
@@ -50,7 +48,7 @@ class CpuBackend final : public HostBackend {
   Kernel kernel_for(const Launch& launch) override {
     if (launch.step->node->role() == Role::Opaque) return reference_kernel(launch);
     if (const auto product = Product::of(*launch.step, *launch.bindings, machine_.kernels.matrix))
-      if (auto kernel = product_kernel(*product, launch, machine_)) return *std::move(kernel);
+      return product_kernel(*product, launch, machine_);
     if (const auto attention = BlockedAttention::of(*launch.step, *launch.bindings, machine_))
       return attention->kernel(launch);
     return nest_kernel(launch, machine_);

@@ -99,15 +99,16 @@ std::optional<Product> Product::of(const Step& step, const Bindings& bindings,
   const auto* matmul = step.node->as<MatMul>();
   if ((!conv && !matmul) || step.output.type.dtype != DType::F32) return std::nullopt;
   std::optional<Problem> problem = localise(step, bindings);
-  if (!problem) return std::nullopt;
+  const Epilogue& epilogue = conv ? conv->epilogue : matmul->epilogue;
+  const std::optional<Ramp> ramp = Ramp::from(epilogue.activation);
+  if (!problem || !ramp) return std::nullopt;
 
-  Product product{.problem = *std::move(problem),
-                  .epilogue = conv ? &conv->epilogue : &matmul->epilogue};
+  Product product{.problem = *std::move(problem), .epilogue = &epilogue, .ramp = *ramp};
   const std::vector<Piece>& in = product.problem.in;
   const size_t channel_axis = conv ? 1 : in[0].shape.size() - 1;
   if (!is_contiguous(product.problem.out, channel_axis) || (conv && !is_contiguous(in[0], 1)) ||
-      (product.epilogue->bias && !is_contiguous(in[Epilogue::kBiasInput], 0)) ||
-      (product.epilogue->residual && !is_contiguous(in.back(), channel_axis)))
+      (epilogue.bias && !is_contiguous(in[Epilogue::kBiasInput], 0)) ||
+      (epilogue.residual && !is_contiguous(in.back(), channel_axis)))
     return std::nullopt;
 
   if (conv)

@@ -34,6 +34,7 @@ struct Product {
 
   Problem problem;
   const Epilogue* epilogue = nullptr;
+  Ramp ramp;
   std::vector<Axis> axes;  // Outermost first; at least one.
   int64_t matrices = 1;
   int64_t rows = 1;  // For each matrix.
@@ -50,7 +51,8 @@ struct Product {
   int64_t panel_width = 1;
   bool is_packed = false;  // Whether b lies in panels already.
 
-  // Empty unless the step is a float32 Conv or MatMul whose operands lie as the kernels need.
+  // Empty unless the step is a float32 Conv or MatMul whose activation is a Ramp, and whose
+  // operands lie as the kernels need.
   static std::optional<Product> of(const Step& step, const Bindings& bindings,
                                    const MatrixKernels& kernels);
 };

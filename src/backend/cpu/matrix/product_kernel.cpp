@@ -1,19 +1,13 @@
 #include "backend/cpu/matrix/product_kernel.h"
 
 #include <algorithm>
-#include <utility>
 
-#include "backend/cpu/matrix/activation.h"
 #include "backend/cpu/matrix/row_table.h"
 #include "backend/cpu/matrix/schedule.h"
-#include "base/checked.h"
 #include "graph/primitives/conv.h"
 
 namespace keel::core::cpu {
 namespace {
-
-// An activation that is a formula waits until about this many results are ready.
-constexpr int64_t kStripElements = 4096;
 
 class ProductKernel {
  public:
@@ -32,16 +26,7 @@ class ProductKernel {
     operands_ = {input(0), input(1), epilogue.bias ? input(Epilogue::kBiasInput) : nullptr,
                  epilogue.residual ? input(epilogue.residual_input()) : nullptr,
                  reinterpret_cast<float*>(launch.output) + product.problem.out.offset};
-    if (const std::optional<Ramp> ramp = Ramp::from(epilogue.activation)) {
-      ramp_ = *ramp;
-    } else {
-      activation_.emplace(Rewriter(launch.bindings->substitution())(epilogue.activation),
-                          product.axes.back().out_stride,
-                          columns_of({0, schedule_.slab_panels}).size(), machine.kernels);
-    }
   }
-
-  bool is_usable() const { return !activation_ || activation_->fits_on_stack(); }
 
   void operator()() const {
     machine_.pool.run(schedule_.tasks, [this](int64_t task, int seat) {
@@ -80,13 +65,9 @@ class ProductKernel {
     }
   }
 
-  Interval columns_of(Interval panels) const {
-    const auto start_of = [&](int64_t panel) {
-      if (product_.groups == 1) return std::min(panel * product_.panel_width, product_.columns);
-      return panel / schedule_.panels_per_group * product_.columns +
-             panel % schedule_.panels_per_group * product_.panel_width;
-    };
-    return {start_of(panels.begin), start_of(panels.end)};
+  int64_t first_column_of(int64_t panel) const {
+    return panel / schedule_.panels_per_group * product_.columns +
+           panel % schedule_.panels_per_group * product_.panel_width;
   }
 
   int64_t tap_offset(int64_t tap) const {
@@ -110,7 +91,7 @@ class ProductKernel {
     slab.panel_pitch = (end - first) * width;
     const auto copy = machine_.kernels.move.of(DType::F32).copy;
     for (int64_t panel = slab.panels.begin; panel < slab.panels.end; ++panel) {
-      const Interval columns = columns_of({panel, panel + 1});
+      const Interval columns{first_column_of(panel), first_column_of(panel + 1)};
       if (columns.size() < width) std::fill_n(room, slab.panel_pitch, 0.0F);
       for (int64_t k = first; k < end;) {
         const int64_t channel = k % product_.channels;
@@ -133,6 +114,7 @@ class ProductKernel {
     const bool is_first = slab.segments.begin == 0 && slab.depth.begin == 0;
     const bool is_last =
         slab.segments.end == schedule_.segments.count && slab.depth.end == schedule_.segments.depth;
+    const Ramp& ramp = product_.ramp;
     ProductTile tile{.a_pitch = rows.count,
                      .a_stride = product_.a_channel_stride,
                      .segments = slab.segments.size(),
@@ -140,11 +122,11 @@ class ProductKernel {
                      .b_pitch = product_.panel_width,
                      .resumes = !is_first,
                      .bias = is_first ? operands_.bias : nullptr,
-                     .leaks = is_last && ramp_.slope != 1,
-                     .clamps = is_last && ramp_ != Ramp{.slope = ramp_.slope},
-                     .slope = ramp_.slope,
-                     .low = ramp_.low,
-                     .high = ramp_.high};
+                     .leaks = is_last && ramp.slope != 1,
+                     .clamps = is_last && ramp != Ramp{.slope = ramp.slope},
+                     .slope = ramp.slope,
+                     .low = ramp.low,
+                     .high = ramp.high};
 
     // Each of the first tiles prefetches its share of the next slab.
     const int64_t panel_elements = tile.segments * tile.depth * product_.panel_width;
@@ -153,15 +135,14 @@ class ProductKernel {
         is_last ? (slab.panels.size() - 1) * slab.panel_pitch + panel_elements : panel_elements;
     int64_t prefetched = product_.is_packed ? 0 : panel_elements;
 
-    const Interval columns = columns_of(slab.panels);
+    const int64_t first_column = first_column_of(slab.panels.begin);
     const int64_t first_group = slab.panels.begin / schedule_.panels_per_group;
-    int64_t activated = 0;
     for (int64_t row = 0; row < rows.count; row += kTileRows, prefetched += share) {
       tile.rows = std::min(kTileRows, rows.count - row);
       tile.a = rows.a + slab.segments.begin * rows.count + row;
       tile.out = rows.out + row;
       tile.residual = is_last && operands_.residual ? rows.residual + row : nullptr;
-      tile.first_column = columns.begin;
+      tile.first_column = first_column;
       const int64_t ahead = prefetched < panel_elements ? to_next_slab + prefetched : 0;
       for (int64_t panel = 0, group = first_group; panel < slab.panels.size(); ++panel) {
         const int64_t group_end = (group + 1) * product_.columns;
@@ -175,18 +156,6 @@ class ProductKernel {
         tile.first_column += tile.columns;
         group += tile.first_column == group_end;
       }
-      const int64_t done = row + tile.rows;
-      const bool strip_is_ready =
-          done == rows.count || (done - activated + kTileRows) * columns.size() > kStripElements;
-      if (is_last && activation_ && strip_is_ready)
-        activate(rows.out, {std::exchange(activated, done), done}, columns);
-    }
-  }
-
-  void activate(float* const* out, Interval rows, Interval columns) const {
-    for (int64_t first = rows.begin, end = first; first < rows.end; first = end) {
-      for (++end; end < rows.end && out[end] - out[end - 1] == activation_->pitch();) ++end;
-      activation_->apply(out[first] + columns.begin, end - first, columns.size());
     }
   }
 
@@ -196,18 +165,13 @@ class ProductKernel {
   RowLocator locator_;
   ProductOperands operands_;
   std::byte* workspace_;
-  Ramp ramp_;
-  std::optional<Activation> activation_;
 };
 
 }  // namespace
 
-std::optional<HostBackend::Kernel> product_kernel(const Product& product, const Launch& launch,
-                                                  Machine& machine) {
-  ProductKernel kernel(product, launch, machine);
-  if (!kernel.is_usable()) return std::nullopt;
+HostBackend::Kernel product_kernel(const Product& product, const Launch& launch, Machine& machine) {
   const char* name = launch.step->node->as<Conv>() ? "conv" : "matmul";
-  return HostBackend::Kernel{product.is_depthwise ? "depthwise" : name, std::move(kernel)};
+  return {product.is_depthwise ? "depthwise" : name, ProductKernel(product, launch, machine)};
 }
 
 }  // namespace keel::core::cpu

@@ -107,8 +107,10 @@ void RowLocator::locate_segment(const float* line, int64_t first_source, int64_t
   for (; begin < end && first_source + begin * step < 0; ++begin) out[begin] = at_edge(begin);
   for (; begin < end && first_source + (end - 1) * step + taps > size; --end)
     out[end - 1] = at_edge(end - 1);
-  if (begin < end)
-    point(out + begin, line + (first_source + begin * step) * stride, step * stride, end - begin);
+  if (begin == end) return;
+  // A step that is never taken inside the input may be too long to multiply.
+  point(out + begin, line + (first_source + begin * step) * stride, std::min(step, size) * stride,
+        end - begin);
 }
 
 void RowLocator::point(void* pointers, const float* first, int64_t stride, int64_t count) const {

@@ -59,6 +59,10 @@ Value Assembler::multiply_add(const Value& a, const Value& b, const Value& c) {
              {.to = c.type}, {a, b, c});
 }
 
+Value Assembler::clamp(const Value& x, const Value& low, const Value& high) {
+  return map(kernels_.clamp_f32, {.to = DType::F32}, {x, low, high});
+}
+
 Value Assembler::floor_div(const Value& a, const Value& b) {
   return map(floor_divide, {.to = DType::I64}, {a, b});
 }

@@ -40,6 +40,8 @@ class Assembler {
   Value convert(const Value& x, DType to);
   // a * b + c, of float32 or int64.
   Value multiply_add(const Value& a, const Value& b, const Value& c);
+  // Of float32. The bounds are not NaN.
+  Value clamp(const Value& x, const Value& low, const Value& high);
   Value floor_div(const Value& a, const Value& b);
   Value load(int input, const Place& place, const Value& fill);
   void check(const Value& ok, int fault);

@@ -66,17 +66,20 @@ Blocking choose_blocking(const LoopNest& nest, int64_t elements) {
   const Dim lanes = first_of_length(loops, kFewestLanes);
   if (lanes.is(0)) return {};
   std::erase(loops, lanes);
-  const std::optional<Dim> transposing = transposing_loop(nest, lanes, loops);
-  const Dim rows = transposing
-                       ? *transposing
-                       : first_of_length(loops, ceil_div(elements / 4, length_of(lanes)) + 1);
+  // Rows that would leave the block almost empty are no use, wherever they lie.
+  std::optional<Dim> transposing = transposing_loop(nest, lanes, loops);
+  if (transposing && length_of(*transposing) < ceil_div(elements / 8, length_of(lanes)))
+    transposing.reset();
+  const Dim rows =
+      transposing.value_or(first_of_length(loops, ceil_div(elements / 4, length_of(lanes)) + 1));
 
   // Rows share what is computed for each lane, but a reduction whose lanes fit in one block
   // computes its operand only once.
   const int64_t fewest_rows = std::min(length_of(rows), transposing ? kWidestVector : 4);
   const bool reduces_lanes = std::ranges::count(nest.row, lanes) > 0 && !transposing;
   const BlockAxis lane_axis = cut(lanes, reduces_lanes ? 2 * elements : elements / fewest_rows);
-  return {cut(rows, elements / lane_axis.size), lane_axis};
+  const int64_t most_rows = std::max(elements / lane_axis.size, reduces_lanes ? 1 : fewest_rows);
+  return {cut(rows, most_rows), lane_axis};
 }
 
 }  // namespace keel::core::cpu

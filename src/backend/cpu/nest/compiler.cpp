@@ -1,7 +1,10 @@
 #include "backend/cpu/nest/compiler.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
+#include <optional>
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -17,6 +20,13 @@ constexpr int64_t kSmallestBlock = 16;
 
 // Bools lie in memory as bytes.
 DType type_in_memory(DType type) { return type == DType::Bool ? DType::U8 : type; }
+
+bool is_bound(const Expr& x) { return x.number() && !std::isnan(*x.number()); }
+
+bool has_exact_inverse(const Expr& x) {
+  int exponent = 0;
+  return x.number() && std::frexp(*x.number(), &exponent) == 0.5 && std::abs(exponent) < 100;
+}
 
 class Compiler {
  public:
@@ -79,16 +89,27 @@ class Compiler {
     if (x->op == Op::Not && x->type == DType::Bool)
       return code_.apply(Op::Xor, {value(x[0]), value(truth(true))});
     if (is_unary(x->op)) return code_.apply(x->op, {value(x[0])});
-    if (x->op == Op::Add && x->type == DType::F32) {
-      for (const size_t side : {1, 0}) {
-        const Expr& product = x[side];
-        if (product->op != Op::Mul || uses_[product->fingerprint] > 1) continue;
-        const Value addend = value(x[1 - side]);
-        const Value factor = value(product[0]);
-        return code_.multiply_add(factor, value(product[1]), addend);
-      }
+    if (x->type == DType::F32)
+      if (const std::optional<Value> shorter = in_fewer_passes(x)) return *shorter;
+    const Value first = value(x[0]);
+    return code_.apply(x->op, {first, value(x[1])});
+  }
+
+  bool is_sole_use_of(Op op, const Expr& x) { return x->op == op && uses_[x->fingerprint] == 1; }
+
+  // Cheaper instructions that give the same float32 values.
+  std::optional<Value> in_fewer_passes(const Expr& x) {
+    for (const size_t side : {1, 0}) {
+      if (x->op != Op::Add || !is_sole_use_of(Op::Mul, x[side])) continue;
+      const Value addend = value(x[1 - side]);
+      const Value factor = value(x[side][0]);
+      return code_.multiply_add(factor, value(x[side][1]), addend);
     }
-    return code_.apply(x->op, {value(x[0]), value(x[1])});
+    if (x->op == Op::Min && is_bound(x[1]) && is_sole_use_of(Op::Max, x[0]) && is_bound(x[0][1]))
+      return code_.clamp(value(x[0][0]), value(x[0][1]), value(x[1]));
+    if (x->op == Op::Div && has_exact_inverse(x[1]))
+      return code_.apply(Op::Mul, {value(x[0]), value(1 / x[1])});
+    return std::nullopt;
   }
 
   Value load(const Expr& x, Scalar fill) {
@@ -119,12 +140,12 @@ class Compiler {
   // Conditions that do not depend on the lane are tested once for a row.
   void add_masks(const Expr& valid, Place& place) {
     std::vector<Expr> pending{valid};
-    std::map<Fingerprint, bool> seen;
+    std::set<Fingerprint> seen;
     std::vector<Value> conditions;
     while (!pending.empty()) {
       const Expr part = pending.back();
       pending.pop_back();
-      if (part.is(1) || std::exchange(seen[part->fingerprint], true)) continue;
+      if (part.is(1) || !seen.insert(part->fingerprint).second) continue;
       if (part->op == Op::And)
         pending.insert(pending.end(), part->args.begin(), part->args.end());
       else
@@ -191,14 +212,9 @@ class Compiler {
 
 }  // namespace
 
-Code compile(const LoopNest& nest, Blocking blocking, DType output_type,
-             const MapKernels& kernels) {
-  return Compiler(nest, kernels, std::move(blocking)).run(output_type);
-}
-
-Code with_largest_block(const std::function<Code(int64_t elements)>& compile_for) {
+Code compile(const LoopNest& nest, DType output_type, const MapKernels& kernels) {
   for (int64_t elements = kLargestBlock;; elements /= 2) {
-    Code code = compile_for(elements);
+    Code code = Compiler(nest, kernels, choose_blocking(nest, elements)).run(output_type);
     if (code.scratch_bytes <= kStackScratchBytes || elements == kSmallestBlock) return code;
   }
 }

@@ -36,7 +36,7 @@ bool is_all_true(const Grid& mask, int64_t rows, int64_t lanes) {
   return true;
 }
 
-Grid shifted(Grid grid, int64_t elements, DType type) {
+inline Grid shifted(Grid grid, int64_t elements, DType type) {
   grid.data = static_cast<std::byte*>(grid.data) + elements * size_of(lane_type(type));
   return grid;
 }
@@ -75,11 +75,6 @@ void Interpreter::run(int64_t begin, int64_t end) {
     set_counter(*loop, counter(*loop) + loop->step);
     execute(loop->entry);
   }
-}
-
-void Interpreter::run_block(int64_t rows, int64_t lanes) {
-  block_ = {rows, lanes};
-  execute(0);
 }
 
 void Interpreter::execute(size_t first) {

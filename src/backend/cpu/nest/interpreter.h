@@ -22,8 +22,6 @@ class Interpreter {
 
   // Runs a range of the iterations of the outer loops, counted as one loop.
   void run(int64_t begin, int64_t end);
-  // For code without loops over the block: runs it on a block that may be smaller.
-  void run_block(int64_t rows, int64_t lanes);
 
  private:
   struct Size {

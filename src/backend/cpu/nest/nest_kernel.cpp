@@ -31,10 +31,7 @@ class NestKernel {
  public:
   NestKernel(const LoopNest& nest, const Launch& launch, Machine& machine)
       : machine_(machine),
-        code_(with_largest_block([&](int64_t elements) {
-          return compile(nest, choose_blocking(nest, elements), launch.step->output.type.dtype,
-                         machine.kernels.map);
-        })),
+        code_(compile(nest, launch.step->output.type.dtype, machine.kernels.map)),
         faults_(nest.faults),
         inputs_(launch.inputs),
         output_(launch.output) {

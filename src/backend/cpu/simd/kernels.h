@@ -50,6 +50,7 @@ struct MapKernels {
   MapKernel (*find)(Meaning);
   MapKernel multiply_add_f32;  // Rounds twice.
   MapKernel multiply_add_i64;
+  MapKernel clamp_f32;
   // out[row] = the sum, least or greatest of a row of float32 that lie side by side.
   void (*combine_lanes)(Op combine, const Grid& in, int64_t rows, int64_t lanes, float* out);
 };

@@ -191,6 +191,9 @@ MapKernel find_for_integers(Op op) {
 }
 
 HWY_INLINE Floats multiply_add_floats(Floats a, Floats b, Floats c) { return a * b + c; }
+HWY_INLINE Floats clamp(Floats x, Floats low, Floats high) {
+  return at_most(at_least(x, low), high);
+}
 HWY_INLINE uint64_t multiply_add_integers(uint64_t a, uint64_t b, uint64_t c) { return a * b + c; }
 HWY_INLINE double add_doubles(double a, double b, double) { return a + b; }
 HWY_INLINE int64_t select_wide(int32_t condition, int64_t yes, int64_t no) {
@@ -353,7 +356,8 @@ void combine_lanes(Op combine, const Grid& in, int64_t rows, int64_t lanes, floa
 
 constexpr MapKernels kMapKernels{
     find, map_vectors<3, multiply_add_floats>,
-    map_elements<3, uint64_t, uint64_t, uint64_t, multiply_add_integers>, combine_lanes};
+    map_elements<3, uint64_t, uint64_t, uint64_t, multiply_add_integers>, map_vectors<3, clamp>,
+    combine_lanes};
 
 }  // namespace
 }  // namespace keel::core::cpu::HWY_NAMESPACE

@@ -175,8 +175,19 @@ void gather(const Grid& to, const Scattered& given, int64_t rows, int64_t lanes,
   }
   const auto* memory = static_cast<const T*>(from.memory.data);
   const int64_t stride = from.memory.lane_stride;
+  const Grid rows_out = to;
+  // Pools and resizes take whole rows of a few channels, and then every test in the loop shows.
+  if (!from.lane_mask.data && !from.lane_offsets.data && stride == 1 && end - begin == lanes) {
+    for (int64_t row = 0; row < rows; ++row) {
+      if (allows(from.row_mask, row))
+        copy_row(rows_out.row<T>(row), 1, memory + advanced(row_start(from, row), 0, 1), 1, lanes);
+      else
+        fill_row(rows_out.row<T>(row), fill, lanes);
+    }
+    return;
+  }
   for (int64_t row = 0; row < rows; ++row) {
-    T* out = to.row<T>(row);
+    T* out = rows_out.row<T>(row);
     const bool is_empty = begin == end || !allows(from.row_mask, row);
     if (is_empty || end - begin < lanes) fill_row(out, fill, lanes);
     if (is_empty) continue;
