@@ -184,8 +184,8 @@ TEST_F(CpuBackend, ComputesAFormulaWithTooManyRegistersForTheStack) {
   expect_reference_answer([](Maker& m) -> Values {
     // Every term is live from the first product until the second.
     const auto formula = [](const Expr& x) {
-      std::vector<Expr> rising;
-      for (int i = 0; i < 1024; ++i) rising.push_back(x * (i / 1e6) + 1);
+      std::vector<Expr> rising(1024);
+      for (size_t i = 0; i < rising.size(); ++i) rising[i] = x * (i / 1e6) + 1;
       std::vector<Expr> both = rising;
       both.insert(both.end(), rising.rbegin(), rising.rend());
       for (size_t i = 0; i + 1 < both.size(); i += 2) both.push_back(both[i] * both[i + 1]);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "base/checked.h"
@@ -63,9 +64,9 @@ Interpreter::Interpreter(const Code& code, const Kernels& kernels, std::span<con
 void Interpreter::run(int64_t begin, int64_t end) {
   const std::vector<Loop>& loops = code_.outer_loops;
   int64_t rest = begin;
-  for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
-    const int64_t iterations = ceil_div(loop->extent, loop->step);
-    set_counter(*loop, rest % iterations * loop->step);
+  for (const Loop& loop : std::views::reverse(loops)) {
+    const int64_t iterations = ceil_div(loop.extent, loop.step);
+    set_counter(loop, rest % iterations * loop.step);
     rest /= iterations;
   }
   execute(0);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <type_traits>
 
@@ -203,7 +204,7 @@ HWY_INLINE int64_t select_wide(int32_t condition, int64_t yes, int64_t no) {
 template <typename To, typename From>
 HWY_INLINE To convert_element(From x, From, From) {
   if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
-    const From bounded = x >= 0x1p63F || x != x ? 0 : x < -0x1p63F ? -0x1p63F : x;
+    const From bounded = x >= 0x1p63F || std::isnan(x) ? 0 : x < -0x1p63F ? -0x1p63F : x;
     const auto whole = static_cast<int64_t>(bounded);
     return static_cast<To>(x >= 0x1p63F ? std::numeric_limits<int64_t>::max() : whole);
   } else {
