@@ -23,9 +23,15 @@ Expr Access::load(size_t slot, const Index& at, const Expr& valid) const {
                .stored = type.dtype});
 }
 
-Access Access::narrowed(const Index& new_origin, const Shape& new_extent) const {
+Access Access::narrowed(const Box& box) const {
   if (panels) return *this;
-  return {is_weight, buffer, type, new_origin, new_extent, strides, address(new_origin), {}};
+  Access part{is_weight, buffer, type, {}, {}, strides};
+  for (const Interval& range : box) {
+    part.origin.emplace_back(range.begin);
+    part.extent.emplace_back(range.size());
+  }
+  part.offset = address(part.origin);
+  return part;
 }
 
 Box Access::window(const Bindings& bindings) const {

@@ -23,7 +23,7 @@ struct Access {
   // The element at `at`, for a kernel that has this operand as its input `slot`.
   Expr load(size_t slot, const Index& at, const Expr& valid) const;
   // The same memory, with a smaller window.
-  Access narrowed(const Index& new_origin, const Shape& new_extent) const;
+  Access narrowed(const Box& box) const;
   Box window(const Bindings& bindings) const;
   // Not for panelled weights.
   TensorView view(std::byte* buffer_start, const Bindings& bindings) const;

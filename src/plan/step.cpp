@@ -1,19 +1,6 @@
 #include "plan/step.h"
 
 namespace keel::core {
-namespace {
-
-Access narrowed(const Access& access, const Box& box) {
-  Index origin;
-  Shape extent;
-  for (const Interval& range : box) {
-    origin.emplace_back(range.begin);
-    extent.emplace_back(range.size());
-  }
-  return access.narrowed(origin, extent);
-}
-
-}  // namespace
 
 std::vector<Box> footprints(const Step& step, const Box& out, const Bindings& bindings) {
   const size_t count = step.node->inputs.size();
@@ -27,9 +14,9 @@ std::vector<Box> footprints(const Step& step, const Box& out, const Bindings& bi
 Step windowed(const Step& step, const Program& program, const Box& out, const Bindings& bindings) {
   ensure(step.input_values == step.node->inputs, "a windowed step is of one node");
   Step part = step;
-  part.output = narrowed(step.output, out);
+  part.output = step.output.narrowed(out);
   const std::vector<Box> boxes = footprints(step, out, bindings);
-  for (size_t i = 0; i < boxes.size(); ++i) part.inputs[i] = narrowed(step.inputs[i], boxes[i]);
+  for (size_t i = 0; i < boxes.size(); ++i) part.inputs[i] = step.inputs[i].narrowed(boxes[i]);
   if (step.nest.value) part.nest = lower(part, program);
   return part;
 }

@@ -2,117 +2,20 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 
 #include "graph/elementwise.h"
 #include "graph/movement.h"
 #include "graph/primitives/conv.h"
 #include "graph/primitives/gather.h"
 #include "graph/primitives/grid_sample.h"
-#include "graph/primitives/matmul.h"
-#include "graph/primitives/pool.h"
-#include "graph/primitives/resize.h"
+#include "graph/primitives/opaque.h"
 #include "graph/primitives/row.h"
+#include "unit/layers.h"
 
 namespace keel::core::test {
 namespace {
 
 using Kind = Filter::Kind;
-
-Window window(int64_t size, int64_t stride = 1, int64_t dilation = 1) {
-  const int64_t pad = (size - 1) / 2 * dilation;
-  return {size, stride, dilation, pad, pad};
-}
-
-Value conv(Maker& m, Value x, int64_t filters, const Window& each, int64_t groups = 1) {
-  Extents shape(x.rank(), each.size);
-  shape[0] = filters;
-  shape[1] = x.size(1).constant() / groups;
-  return m.builder.add(Conv(Windows(x.rank() - 2, each), groups, {.bias = true}),
-                       {x, m.weights(shape, element_count(shape) / filters), m.weights({filters})});
-}
-
-Value matmul(Value a, Value b) { return a.builder().add(MatMul(), {a, b}); }
-
-Value linear(Maker& m, Value x, int64_t columns) {
-  const int64_t depth = x.size(-1).constant();
-  return matmul(x, m.weights({depth, columns}, depth)) + m.weights({columns});
-}
-
-Value relu(Value x) {
-  return map([](const Expr& v) { return maximum(v, 0); }, x);
-}
-
-Value leaky(Value x) {
-  return map([](const Expr& v) { return select(v < 0, v * 0.1, v); }, x);
-}
-
-Value constant_like(Value x, double value) { return scalar(x.builder(), value, x.dtype()); }
-
-Value batch_norm(Maker& m, Value x) {
-  const Extents shape{x.size(1).constant(), 1, 1};
-  return map([](const Expr& v, const Expr& a, const Expr& b) { return v * a + b; }, x,
-             m.weights(shape), m.weights(shape));
-}
-
-Value pool(Value x, Pool::Kind kind, const Window& each) {
-  return x.builder().add(Pool(kind, Windows(x.rank() - 2, each)), {x});
-}
-
-Value reduce(Value x, Op op, Axes axes, bool mean = false) {
-  return x.builder().add(Reduce(op, std::move(axes), mean), {x});
-}
-
-Value softmax(Value x, size_t axis) { return x.builder().add(Softmax({axis}), {x}); }
-
-Value resize(Value x, Kind kind, int64_t up, int64_t down) {
-  std::vector<Resize::Axis> axes;
-  for (const int64_t axis : {2, 3}) {
-    const Dim size = floor_div(x.size(axis) * up, down);
-    const double step = static_cast<double>(down) / static_cast<double>(up);
-    Expr position = (real_value(axis_variable(axis, size)) + 0.5) * step;
-    position = kind == Kind::Nearest ? apply(Op::Floor, position) : position - 0.5;
-    axes.push_back({static_cast<size_t>(axis), size, position, {}, Filter{kind}.taps()});
-  }
-  return x.builder().add(Resize(axes, {kind}, false), {x});
-}
-
-// The next three are written out as exporters write them.
-Value layer_norm(Maker& m, Value x) {
-  const Axes last{x.rank() - 1};
-  const Value centred = x - reduce(x, Op::Add, last, true);
-  const Value variance = reduce(apply(Op::Pow, centred, constant_like(x, 2)), Op::Add, last, true);
-  const Extents width{x.size(-1).constant()};
-  return centred / apply(Op::Sqrt, variance + constant_like(x, 1e-5)) * m.weights(width) +
-         m.weights(width);
-}
-
-Value gelu(Value x) {
-  const Value erf = apply(Op::Erf, x / constant_like(x, std::numbers::sqrt2));
-  return x * (erf + constant_like(x, 1)) * constant_like(x, 0.5);
-}
-
-Value attention(Maker& m, Value x, int64_t heads, Value mask = {}) {
-  const int64_t width = x.size(-1).constant();
-  const Value merged =
-      transpose(reshape(linear(m, x, 3 * width), {x.size(0), x.size(1), 3, heads, width / heads}),
-                {2, 0, 3, 1, 4});
-  Value scores =
-      matmul(pick(merged, 0, 0) * constant_like(x, 0.4), swap_axes(pick(merged, 0, 1), 2, 3));
-  if (mask) scores = scores + mask;
-  const Value mixed = matmul(softmax(scores, 3), pick(merged, 0, 2));
-  return linear(m, reshape(swap_axes(mixed, 1, 2), x.shape()), width);
-}
-
-Value transformer(Maker& m, Value x) {
-  x = x + attention(m, layer_norm(m, x), 2);
-  return x + linear(m, gelu(linear(m, layer_norm(m, x), 48)), x.size(-1).constant());
-}
-
-Value residual_block(Maker& m, Value x) {
-  const Value inner = relu(batch_norm(m, conv(m, x, 8, window(1))));
-  return relu(batch_norm(m, conv(m, inner, x.size(1).constant(), window(3))) + x);
-}
 
 Values every_operation(Maker& m, DType dtype) {
   const Value a = m.input({3, 8}, dtype, is_signed_integer(dtype) ? -9 : 0, 9);
@@ -246,6 +149,31 @@ std::vector<Case> generated_cases() {
   };
 }
 
+std::vector<Case> opaque_cases() {
+  using enum DType;
+  return {
+    CASE(scans, return {m.builder.add(Scan(Op::Add), {m.input({3, 7})}),
+                        m.builder.add(Scan(Op::Add), {m.input({2, 9001}, I64)}),
+                        m.builder.add(Scan(Op::Mul), {m.input({2, 300}, I32)})}),
+        CASE(scatters,
+             const Values in{m.input({9, 5}), m.input({40}, I64, -2, 11), m.input({40, 5})};
+             return {m.builder.add(Scatter(), in), m.builder.add(Scatter(Op::Add), in),
+                     m.builder.add(Scatter(), {in[0], m.input({0}, I64), m.input({0, 5})})}),
+        CASE(sorts, const Value x = m.input({2, 9001});
+             const Value ties = m.input({700, 5}, I64, -2, 2);
+             return {m.builder.add(Sort(9001, true), {x}), m.builder.add(Sort(30, true), {x}),
+                     m.builder.add(Sort(2500, true), {apply(Op::Sqrt, x)}),
+                     m.builder.add(Sort(4, false), {ties}),
+                     m.builder.add(Sort(3000, false), {m.input({1, 4097}, U8)}),
+                     m.builder.add(Sort(1, false), {m.input({3, 1}, F16)})}),
+        CASE(suppression, const Value corner = m.input({2, 300, 2});
+             const Value boxes = concat({corner, corner + apply(Op::Abs, m.input({2, 300, 2}))}, 2);
+             const Values in{boxes, m.input({2, 3, 290}, I64, -20, 299), constant_like(boxes, 0.3)};
+             return {m.builder.add(Suppress(), {in[0], in[1], in[2], scalar(m.builder, 1000, I64)}),
+                     m.builder.add(Suppress(), {in[0], in[1], in[2], scalar(m.builder, 70, I64)})}),
+  };
+}
+
 }  // namespace
 
 Tensor Maker::random(const Extents& shape, DType dtype, double low, double high) {
@@ -296,7 +224,8 @@ Bindings Example::bindings() const {
 const std::vector<Case>& all_cases() {
   static const std::vector<Case> cases = [] {
     std::vector<Case> all;
-    for (const auto& some : {convolution_cases(), product_cases(), generated_cases()})
+    for (const auto& some :
+         {convolution_cases(), product_cases(), generated_cases(), opaque_cases()})
       all.insert(all.end(), some.begin(), some.end());
     return all;
   }();

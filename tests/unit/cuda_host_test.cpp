@@ -7,6 +7,7 @@
 #include "backend/cuda/finishing.h"
 #include "backend/cuda/kernel_source.h"
 #include "backend/cuda/nvrtc.h"
+#include "backend/cuda/opaque.h"
 #include "graph/elementwise.h"
 #include "unit/fake_driver.h"
 #include "unit/harness.h"
@@ -29,12 +30,14 @@ std::string program_of(const Backend& backend, bool narrow, std::set<std::string
   const auto add = [&](const LoopNest& nest, const cuda::Signature& signature) {
     cuda::KernelSource source(nest, signature);
     if (!seen.insert(source.function).second) return;
-    program += format("\n#undef {0}\n#define {0} k{1}\n{2}", cuda::kKernelName, seen.size(),
-                      program.empty() ? source.text(narrow) : source.function);
+    program +=
+        format("\n#undef {0}\n#define {0} k{1}\n{2}", cuda::kKernelName, seen.size(),
+               program.empty() ? cuda::with_prelude(source.function, narrow) : source.function);
   };
   for (const Case& each : all_cases()) {
     const Schedule schedule(optimise(Example(each.outputs).graph, backend), backend);
     for (const Step& step : schedule.steps) {
+      if (step.node->role() == Role::Opaque) continue;
       cuda::Signature signature{{}, step.output.type.dtype};
       for (const Access& input : step.inputs) signature.inputs.push_back(input.type.dtype);
       add(step.nest, signature);
@@ -55,6 +58,20 @@ TEST(CudaKernels, AllCompile) {
     EXPECT_FALSE(
         cuda::compile(program_of(*backend, architecture == 90, seen), architecture).empty());
   }
+}
+
+TEST(CudaKernels, ThoseOfOpaquePrimitivesCompile) {
+  const FakeDriver fake;
+  const auto backend = make_cuda_backend(0, Precision::Fp32, &fake.table);
+  std::set<std::string> texts;
+  for (const char* name : {"scans", "scatters", "sorts", "suppression"}) {
+    const Schedule schedule(optimise(example(name).graph, *backend), *backend);
+    for (const Step& step : schedule.steps)
+      if (step.node->role() == Role::Opaque)
+        texts.insert(cuda::OpaqueKernel::of(step, example(name).bindings()).text);
+  }
+  EXPECT_GE(texts.size(), 4);
+  for (const std::string& text : texts) EXPECT_FALSE(cuda::compile(text, 75).empty());
 }
 
 TEST(CudaKernels, IndicesWidenBeforeTheyWouldOverflow) {

@@ -25,8 +25,8 @@ class ExampleFile final : public ModelFile {
 
 }  // namespace
 
-GuardedRun::GuardedRun(const Example& example, Backend& backend)
-    : schedule(optimise(example.graph, backend), backend),
+GuardedRun::GuardedRun(const Example& example, Backend& backend, Program program)
+    : schedule(std::move(program), backend),
       plan(make_plan(schedule, example.bindings(), backend)),
       allocator_(backend, std::nullopt),
       stream_(backend.open_stream()) {
@@ -92,7 +92,7 @@ void GuardedRun::write(const Block& block, const Tensor& bytes) const {
 }
 
 std::vector<Tensor> run_guarded(const Example& example, Backend& backend) {
-  GuardedRun run(example, backend);
+  GuardedRun run(example, backend, optimise(example.graph, backend));
   run.run(run.launches());
   return run.outputs();
 }

@@ -12,12 +12,13 @@ namespace keel::core::test {
 // An example in a backend's memory. No two blocks share bytes, and guard bytes lie around each.
 class GuardedRun {
  public:
-  GuardedRun(const Example& example, Backend& backend);
+  GuardedRun(const Example& example, Backend& backend, Program program);
 
   // Throws `internal` if a guard was overwritten.
   void run(const std::vector<Launch>& launches);
   std::vector<Launch> launches() const;
   std::vector<Tensor> outputs() const;
+  std::byte* memory_of(BufferId id) const { return arena_.get() + plan.buffers[id].offset; }
   Tensor read(const Block& block) const;
   void write(const Block& block, const Tensor& bytes) const;
 

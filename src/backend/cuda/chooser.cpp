@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
-#include <list>
 
 #include "backend/cuda/finishing.h"
+#include "backend/cuda/opaque.h"
 #include "graph/primitives/attention.h"
 #include "graph/primitives/conv.h"
 
@@ -78,14 +78,15 @@ Chooser::Chooser(const Device& device, Precision precision)
 
 std::vector<Kernel> Chooser::choose(const std::vector<Launch>& launches, std::byte* fault_word,
                                     const Queue& queue) {
-  std::vector<Job> likely;
-  std::list<LoopNest> finishings;
+  std::set<std::string> likely;
   for (const Launch& launch : launches) {
-    if (!suits_libraries(*launch.step))
-      likely.push_back(job_of(launch.step->nest, launch));
+    if (launch.step->node->role() == Role::Opaque)
+      likely.insert(OpaqueKernel::of(launch).text);
+    else if (!suits_libraries(*launch.step))
+      likely.insert(generator_.text_of(job_of(launch.step->nest, launch)));
     else if (launch.step->node->as<Conv>())
-      if (std::optional<LoopNest> nest = finishing_nest(*launch.step, Finish::Nothing))
-        likely.push_back(finishing_job(finishings.emplace_back(std::move(*nest)), launch));
+      if (const std::optional<LoopNest> nest = finishing_nest(*launch.step, Finish::Nothing))
+        likely.insert(generator_.text_of(finishing_job(*nest, launch)));
   }
   generator_.warm(likely);
 
@@ -94,7 +95,8 @@ std::vector<Kernel> Chooser::choose(const std::vector<Launch>& launches, std::by
   for (const Launch& launch : launches) {
     const Step& step = *launch.step;
     try {
-      std::optional<Kernel> kernel = from_libraries(launch, queue);
+      std::optional<Kernel> kernel =
+          step.node->role() == Role::Opaque ? opaque(launch) : from_libraries(launch, queue);
       if (!kernel) {
         Job job = job_of(step.nest, launch);
         job.fault_word = fault_word;
@@ -110,6 +112,17 @@ std::vector<Kernel> Chooser::choose(const std::vector<Launch>& launches, std::by
   }
   queue.wait();
   return kernels;
+}
+
+Kernel Chooser::opaque(const Launch& launch) {
+  const OpaqueKernel kernel = OpaqueKernel::of(launch);
+  std::vector<Enqueue> passes;
+  passes.reserve(kernel.passes.size());
+  for (const auto& [blocks, arguments] : kernel.passes)
+    passes.push_back(generator_.bind(kernel.text, blocks, kernel.threads, arguments));
+  return {launch.step->node->op->name(), [passes](CUstream stream) {
+            for (const Enqueue& pass : passes) pass(stream);
+          }};
 }
 
 Routines Chooser::routines(Family family, const Request& request) {

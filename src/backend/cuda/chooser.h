@@ -32,6 +32,7 @@ class Chooser {
  private:
   enum class Family : uint8_t { Blas, FusedDnn, PlainDnn };
 
+  Kernel opaque(const Launch& launch);
   Routines routines(Family family, const Request& request);
   Kernel bind(const Routine& routine, const Launch& launch, const Problem& problem);
   std::optional<Kernel> from_libraries(const Launch& launch, const Queue& queue);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cuda/cuda_stream.h"
+#include "backend/cuda/opaque.h"
 #include "graph/dim_bounds.h"
 #include "graph/primitives/attention.h"
 #include "graph/primitives/conv.h"
@@ -101,6 +102,7 @@ class CudaBackend final : public Backend {
     constexpr int64_t kLeast = 64 << 10;
     constexpr int64_t kMost = 8 << 20;
     constexpr int64_t kBytesAnElement = 32;
+    if (step.node->role() == Role::Opaque) return OpaqueKernel::of(step, bindings).workspace_bytes;
     if (!suits_libraries(step)) return 0;
     const int64_t elements = element_count(bindings(step.output.extent));
     return kLeast + std::min(elements, kMost / kBytesAnElement) * kBytesAnElement;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
-#include <set>
 
 #include "backend/cuda/nvrtc.h"
 #include "base/os.h"
@@ -18,19 +17,20 @@ constexpr int64_t kMostBlocks = 1 << 19;
 
 Generator::Generator(const Device& device) : device_(device) { require_nvrtc(device.architecture); }
 
-void Generator::warm(const std::vector<Job>& jobs) {
+std::string Generator::text_of(const Job& job) {
+  const KernelSource& source = source_of(job);
+  return with_prelude(source.function, source.is_narrow(*job.bindings));
+}
+
+void Generator::warm(const std::set<std::string>& wanted) {
   // What is in use lives on in the runs that hold it.
   if (sources_.size() > kMostCached) {
     sources_.clear();
     functions_.clear();
   }
-  std::set<std::string> missing;
-  for (const Job& job : jobs) {
-    const KernelSource& source = source_of(job);
-    std::string text = source.text(source.is_narrow(*job.bindings));
-    if (!functions_.contains(text)) missing.insert(std::move(text));
-  }
-  const std::vector<std::string> texts(missing.begin(), missing.end());
+  std::vector<std::string> texts;
+  std::ranges::copy_if(wanted, std::back_inserter(texts),
+                       [&](const std::string& text) { return !functions_.contains(text); });
   std::vector<std::string> cubins(texts.size());
   std::atomic<size_t> next = 0;
   std::vector<std::future<void>> workers(std::min<size_t>(texts.size(), os::available_cores()));
@@ -46,20 +46,23 @@ void Generator::warm(const std::vector<Job>& jobs) {
 Enqueue Generator::bind(const Job& job) {
   const KernelSource& source = source_of(job);
   const Bindings& bindings = *job.bindings;
-  const std::string text = source.text(source.is_narrow(bindings));
-  if (!functions_.contains(text)) load(text, compile(text, device_.architecture));
-
-  std::vector<uint64_t> words;
-  for (const std::byte* input : job.inputs) words.push_back(address_of(input));
+  std::vector<uint64_t> words(job.inputs.size());
+  std::ranges::transform(job.inputs, words.begin(), address_of);
   words.insert(words.end(), {address_of(job.output), address_of(job.fault_word), job.first_fault});
   for (const int64_t parameter : bindings(source.parameters)) words.push_back(parameter);
-  const auto blocks = static_cast<unsigned>(std::min(bindings(source.blocks), kMostBlocks));
-  const auto threads = static_cast<unsigned>(source.threads);
-  return [&driver = device_.driver, function = functions_.at(text), words, blocks,
-          threads](CUstream stream) mutable {
-    std::vector<void*> arguments;
-    for (uint64_t& word : words) arguments.push_back(&word);
-    const CUlaunchConfig config{blocks, 1, 1, threads, 1, 1, 0, stream, nullptr, 0};
+  return bind(text_of(job), bindings(source.blocks), source.threads, std::move(words));
+}
+
+Enqueue Generator::bind(const std::string& text, int64_t blocks, int threads,
+                        std::vector<uint64_t> words) {
+  if (!functions_.contains(text)) load(text, compile(text, device_.architecture));
+  const auto grid = static_cast<unsigned>(std::clamp<int64_t>(blocks, 1, kMostBlocks));
+  CUlaunchConfig config{grid, 1, 1, static_cast<unsigned>(threads), 1, 1};
+  return [&driver = device_.driver, function = functions_.at(text), words = std::move(words),
+          config](CUstream stream) mutable {
+    std::vector<void*> arguments(words.size());
+    std::ranges::transform(words, arguments.begin(), [](uint64_t& word) { return &word; });
+    config.hStream = stream;
     KEEL_CU(driver, cuLaunchKernelEx, &config, function->entry, arguments.data(), nullptr);
   };
 }

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 
 #include "backend/cuda/kernel_source.h"
 #include "backend/cuda/queue.h"
@@ -27,9 +28,12 @@ class Generator {
   // Loads NVRTC, or throws `device_unavailable`.
   explicit Generator(const Device& device);
 
+  std::string text_of(const Job& job);
   // Compiles on all cores what `bind` would compile one by one.
-  void warm(const std::vector<Job>& jobs);
+  void warm(const std::set<std::string>& wanted);
   Enqueue bind(const Job& job);
+  // Every argument of the program's kernel is at most 64 bits wide.
+  Enqueue bind(const std::string& text, int64_t blocks, int threads, std::vector<uint64_t> words);
 
  private:
   struct Function {

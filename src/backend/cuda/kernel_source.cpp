@@ -270,7 +270,7 @@ bool KernelSource::is_narrow(const Bindings& bindings) const {
   });
 }
 
-std::string KernelSource::text(bool narrow) const {
+std::string with_prelude(const std::string& function, bool narrow) {
   return format("typedef {0} I;\ntypedef unsigned {0} U;{1}{2}", narrow ? "int" : "long long",
                 kPrelude, function);
 }

@@ -22,7 +22,6 @@ struct KernelSource {
 
   // Whether 32 bits hold every index at these sizes.
   bool is_narrow(const Bindings& bindings) const;
-  std::string text(bool narrow) const;
 
   std::string function;
   std::vector<Dim> parameters;
@@ -30,6 +29,9 @@ struct KernelSource {
   int threads = 0;  // In a block.
   Dim blocks;       // That each have one turn of work.
 };
+
+// A whole program, whose indices have 32 bits if it is narrow.
+std::string with_prelude(const std::string& function, bool narrow);
 
 // Equal for nests that give the same source.
 Fingerprint fingerprint_of(const LoopNest& nest, const Signature& signature);

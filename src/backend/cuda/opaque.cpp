@@ -1,0 +1,141 @@
+#include "backend/cuda/opaque.h"
+
+#include <bit>
+
+#include "backend/cuda/kernel_source.h"
+#include "backend/cuda/opaque_sources.h"
+#include "backend/cuda/spelling.h"
+#include "base/checked.h"
+#include "graph/primitives/opaque.h"
+
+namespace keel::core::cuda {
+namespace {
+
+uint64_t word(const std::byte* pointer) { return reinterpret_cast<uint64_t>(pointer); }
+uint64_t word(int64_t number) { return number; }
+
+template <typename... Args>
+OpaqueKernel::Pass pass(int64_t blocks, Args... args) {
+  return {blocks, {word(args)...}};
+}
+
+Extents shape_of(const Launch& launch, size_t input) {
+  return (*launch.bindings)(launch.step->inputs[input].type.shape);
+}
+
+std::string text_of(const Launch& launch, const std::string& definitions, const char* source) {
+  const DType dtype = launch.step->inputs[0].type.dtype;
+  return with_prelude(
+      format("#define KERNEL(threads) extern \"C\" __global__ void __launch_bounds__(threads) {}\n"
+             "typedef {} T;\nINLINE {} load(T x) {{ return widen(x); }}\n{}{}",
+             kKernelName, stored_type(dtype), value_type(dtype), definitions, source),
+      false);
+}
+
+// Floats are combined as doubles, so that the order hardly shows.
+std::string combining(Op op, DType dtype) {
+  const DType total = is_float(dtype) ? DType::F64 : dtype;
+  return format(
+      "typedef {0} Total;\n#define kIdentity {1}\n"
+      "INLINE Total combine(Total a, Total b) {{ return {2}; }}\n"
+      "INLINE T narrow(Total x) {{ return {3}; }}\n",
+      value_type(total), literal(identity_of(op, total), total), spell(op, total, "a", "b"),
+      spell_store("x", dtype));
+}
+
+OpaqueKernel scan(const Scan& op, const Launch& launch) {
+  constexpr int64_t kTile = 2048;
+  constexpr int64_t kMostTiles = 1024;
+  const Extents x = shape_of(launch, 0);
+  const int64_t tiles = std::clamp<int64_t>(ceil_div(x[1], kTile), 1, kMostTiles);
+  OpaqueKernel kernel{
+      text_of(launch, combining(op.combine, launch.step->output.type.dtype), kScanSource),
+      kScanThreads};
+  for (int64_t totals_known = tiles == 1; totals_known <= 1; ++totals_known)
+    kernel.passes.push_back(pass(x[0] * tiles, launch.inputs[0], launch.output, launch.workspace,
+                                 x[0], x[1], tiles, totals_known));
+  kernel.workspace_bytes = tiles == 1 ? 0 : x[0] * tiles * size_of(DType::F64);
+  return kernel;
+}
+
+OpaqueKernel scatter(const Scatter& op, const Launch& launch) {
+  const Extents data = shape_of(launch, 0);
+  const int64_t updates = shape_of(launch, 1)[0];
+  const std::string definitions =
+      combining(op.combine.value_or(Op::Max), launch.step->output.type.dtype) +
+      format("constexpr bool kCombines = {};\n", op.combine.has_value());
+  OpaqueKernel kernel{text_of(launch, definitions, kScatterSource), kScanThreads};
+  for (const int64_t count : {data[0], updates, element_count(data)})
+    kernel.passes.push_back(pass(
+        ceil_div(count, kernel.threads), launch.inputs[0], launch.inputs[1], launch.inputs[2],
+        launch.output, launch.workspace, data[0], updates, data[1], std::ssize(kernel.passes)));
+  kernel.workspace_bytes = checked_mul(data[0] + (op.combine ? updates : 0), size_of(DType::U64));
+  return kernel;
+}
+
+OpaqueKernel sort(const Sort& op, const Launch& launch) {
+  const Extents x = shape_of(launch, 0);
+  const int64_t wanted = (*launch.bindings)(op.count);
+  if (x[1] >= std::numeric_limits<uint32_t>::max())
+    fail(Code::Unsupported, "sorting {} elements at once on a GPU", x[1]);
+  OpaqueKernel kernel{
+      text_of(launch, format("constexpr bool kDescending = {};\n", op.descending), kSortSource),
+      kSortThreads};
+  struct Level {
+    int64_t runs;
+    int64_t length;
+  };
+  const auto span =
+      static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min<int64_t>(x[1], kSortTile)));
+  std::vector<Level> levels{{ceil_div(x[1], span), std::min(span, wanted)}};
+  int64_t most_entries = 0;
+  for (Level last = levels.back(); last.runs > 1; last = levels.back()) {
+    most_entries = std::max(most_entries, checked_mul(x[0], last.runs * last.length));
+    levels.push_back({ceil_div(last.runs, 2), std::min(2 * last.length, wanted)});
+  }
+
+  // Two halves of the workspace take turns.
+  const int64_t half = most_entries * (size_of(launch.step->inputs[0].type.dtype) == 8 ? 16 : 8);
+  kernel.workspace_bytes = 2 * half;
+  int64_t from = 0;
+  for (size_t i = 0; i < levels.size(); ++i) {
+    const Level read = i == 0 ? Level{levels[0].runs, span} : levels[i - 1];
+    const auto to = static_cast<int64_t>(
+        i + 1 == levels.size() ? 0 : word(launch.workspace) + i % 2 * word(half));
+    const int64_t entries = x[0] * read.runs * read.length;
+    kernel.passes.push_back(pass(ceil_div(entries, i == 0 ? kSortTile : kSortThreads),
+                                 launch.inputs[0], launch.output, from, to, x[0], x[1], read.runs,
+                                 read.length, levels[i].length));
+    from = to;
+  }
+  return kernel;
+}
+
+OpaqueKernel suppress(const Launch& launch) {
+  const Extents candidates = shape_of(launch, 1);
+  const int64_t rows = candidates[0] * candidates[1];
+  const std::vector<std::byte*>& in = launch.inputs;
+  return {text_of(launch, "", kSuppressSource),
+          kSuppressThreads,
+          {pass(rows, in[0], in[1], in[2], in[3], launch.output, launch.workspace, rows,
+                candidates[1], shape_of(launch, 0)[1], candidates[2])},
+          checked_mul(element_count(candidates), 4 * size_of(DType::F32))};
+}
+
+}  // namespace
+
+OpaqueKernel OpaqueKernel::of(const Launch& launch) {
+  const Step& step = *launch.step;
+  ensure(step.output.extent == step.output.type.shape, "an opaque step is whole");
+  if (const auto* op = step.node->as<Scan>()) return scan(*op, launch);
+  if (const auto* op = step.node->as<Scatter>()) return scatter(*op, launch);
+  if (const auto* op = step.node->as<Sort>()) return sort(*op, launch);
+  ensure(step.node->as<Suppress>(), "every opaque primitive has a GPU kernel");
+  return suppress(launch);
+}
+
+OpaqueKernel OpaqueKernel::of(const Step& step, const Bindings& bindings) {
+  return of({&step, &bindings, std::vector<std::byte*>(step.inputs.size())});
+}
+
+}  // namespace keel::core::cuda

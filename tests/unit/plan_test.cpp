@@ -1,0 +1,129 @@
+// The passes' results, the planner, its verifier and the budget.
+#include <gtest/gtest.h>
+
+#include <thread>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/cuda_backend.h"
+#include "graph/elementwise.h"
+#include "graph/movement.h"
+#include "graph/primitives/grid_sample.h"
+#include "unit/fake_driver.h"
+#include "unit/harness.h"
+#include "unit/layers.h"
+
+namespace keel::core::test {
+namespace {
+
+class HalfOnGpu : public testing::Test {
+ protected:
+  // The primitive that ends each kernel.
+  std::string kernels_of(const std::string& name) const {
+    const Schedule schedule(optimise(example(name).graph, *backend_), *backend_);
+    std::vector<std::string> names;
+    names.reserve(schedule.steps.size());
+    for (const Step& step : schedule.steps) names.emplace_back(step.node->op->name());
+    return join(names, " ");
+  }
+
+  FakeDriver fake_;
+  std::unique_ptr<Backend> backend_ = make_cuda_backend(0, Precision::Fp16, &fake_.table);
+};
+
+TEST_F(HalfOnGpu, BatchNormResidualAndReluJoinTheConvolution) {
+  EXPECT_EQ(kernels_of("residual_blocks"), "Map Conv Conv Conv Conv Map");
+}
+
+TEST_F(HalfOnGpu, AttentionLayerNormAndGeluAreOneKernelEach) {
+  EXPECT_EQ(kernels_of("transformer"), "Map MatMul Attention Map MatMul Map MatMul Map MatMul Map");
+}
+
+TEST_F(HalfOnGpu, SlicesAndConcatsOfChannelsCopyNothing) {
+  EXPECT_EQ(kernels_of("split_and_join"), "Map Conv Conv Conv Conv Map Conv Map Map");
+}
+
+TEST_F(HalfOnGpu, SamplingGridsStayFloat32) {
+  const Example warp([](Maker& m) -> Values {
+    const Value x = conv(m, m.input({1, 8, 6, 6}), 8, window(3));
+    const Value grid = transpose(conv(m, x, 2, window(3)), {0, 2, 3, 1}) + m.weights({6, 6, 2});
+    const GridSample sample({Filter::Kind::Linear}, GridSample::Outside::Border, true);
+    return {conv(m, m.builder.add(sample, {x, grid}), 8, window(3))};
+  });
+  const Graph graph = optimise(warp.graph, *backend_).graph;
+  const Node& sample =
+      *std::ranges::find_if(graph.nodes, [](const Node& node) { return node.as<GridSample>(); });
+  EXPECT_EQ(graph[sample.inputs[0]].type.dtype, DType::F16);
+  EXPECT_EQ(graph[sample.inputs[1]].type.dtype, DType::F32);
+}
+
+class Planned : public testing::Test {
+ protected:
+  std::string complaint() const {
+    return error_of(Code::Internal, [&] { verify(plan_, schedule_); });
+  }
+
+  std::unique_ptr<Backend> backend_ = make_cpu_backend(1);
+  Example example_ = example("transformer");
+  Schedule schedule_{optimise(example_.graph, *backend_), *backend_};
+  Plan plan_ = make_plan(schedule_, example_.bindings(), *backend_);
+};
+
+TEST_F(Planned, MemoryIsReused) {
+  int64_t total = 0;
+  for (const Block& block : plan_.buffers) total += block.bytes;
+  for (const Task& task : plan_.tasks) total += task.workspace.bytes;
+  EXPECT_LT(plan_.arena_bytes, total * 2 / 3);
+}
+
+TEST_F(Planned, TheVerifierMissesNoEdge) {
+  for (Task& task : plan_.tasks)
+    for (size_t i = 0; i < task.after.size(); ++i) {
+      const std::vector<size_t> all = task.after;
+      std::erase(task.after, all[i]);
+      EXPECT_NE(complaint().find(" may "), std::string::npos);
+      task.after = all;
+    }
+}
+
+TEST_F(Planned, TheVerifierFindsSharedBytes) {
+  const Step& step = *plan_.tasks[1].step;
+  plan_.buffers[step.output.buffer].offset = plan_.buffers[step.inputs[0].buffer].offset;
+  plan_.arena_bytes *= 2;
+  EXPECT_NE(complaint().find("at the same time"), std::string::npos);
+}
+
+TEST_F(Planned, TheVerifierFindsAShortBuffer) {
+  plan_.buffers[plan_.tasks[1].step->output.buffer].bytes -= kAlignment;
+  EXPECT_NE(complaint().find("reaches elements"), std::string::npos);
+}
+
+TEST(Budget, SessionsShareIt) {
+  const Example net = example("residual_blocks");
+  const int64_t peak = *engine_for(net, make_cpu_backend(1))->forecast(feed_of(net)).peak_bytes();
+  const auto engine = engine_for(net, make_cpu_backend(1), peak);
+  Session second(engine);
+  {
+    Session first(engine);
+    first.run(feed_of(net));
+    EXPECT_NE(error_of(Code::OutOfMemory, [&] { second.run(feed_of(net)); }).find("other runs"),
+              std::string::npos);
+  }
+  EXPECT_EQ(difference(second.run(feed_of(net)), run_reference(net), 2e-5), "");
+  EXPECT_EQ(engine->allocator().usage().peak_bytes, peak);
+}
+
+TEST(Engine, ThreadsShareIt) {
+  const Example net = example("dynamic_network");
+  const std::vector<Tensor> expected = run_reference(net);
+  const auto engine = engine_for(net, make_cpu_backend(2));
+  std::vector<std::jthread> threads(4);
+  for (std::jthread& thread : threads)
+    thread = std::jthread([&] {
+      Session session(engine);
+      for (int i = 0; i < 5; ++i)
+        EXPECT_EQ(difference(session.run(feed_of(net)), expected, 2e-5), "");
+    });
+}
+
+}  // namespace
+}  // namespace keel::core::test

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "unit/cases.h"
+
+namespace keel::core::test {
+
+// A valid graph of awkward sizes, in which values are shared as they are in real networks.
+Case random_case(int seed);
+
+}  // namespace keel::core::test
