@@ -157,9 +157,10 @@ Expr select(const Expr& condition, const Expr& yes, const Expr& no) {
 
 Expr apply(Op op, const Expr& x) {
   require_defined(op, x->type);
-  if (is_constant(x)) return constant(compute(op, x->type, x->constant), x->type);
+  const DType type = op == Op::Reinterpret ? reinterpretation_of(x->type) : x->type;
+  if (is_constant(x)) return constant(compute(op, x->type, x->constant), type);
   if (const auto size = x.dim(); size && op == Op::Neg) return cast(index_value(-*size), x->type);
-  return Expr({.op = op, .type = x->type, .args = {x}});
+  return Expr({.op = op, .type = type, .args = {x}});
 }
 
 Expr apply(Op op, const Expr& a, const Expr& b) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -13,7 +14,7 @@ namespace {
 
 constexpr std::array kNames{
     "constant", "operand",   "index",  "nonnegative", "cast",       "select",      "load",
-    "check",    "fold",      "across", "neg",         "abs",        "not",         "floor",
+    "check",    "fold",      "across", "neg",         "abs",        "not", "reinterpret",       "floor",
     "ceil",     "rint",      "sqrt",   "exp",         "log",        "sigmoid",     "softplus",
     "tanh",     "erf",       "gelu",   "sin",         "cos",        "tan",         "asin",
     "acos",     "atan",      "sinh",   "cosh",        "asinh",      "acosh",       "atanh",
@@ -105,11 +106,20 @@ uint64_t compute_integer(Op op, DType type, uint64_t a, uint64_t b) {
   }
 }
 
+Scalar reinterpret(Scalar a, DType type) {
+  if (type == DType::F32)
+    return Scalar::of_integer(std::bit_cast<int32_t>(static_cast<float>(a.real())));
+  if (type == DType::I32)
+    return Scalar::of_real(std::bit_cast<float>(static_cast<int32_t>(a.integer())));
+  return a;  // A Scalar is the 64 bits of either.
+}
+
 }  // namespace
 
 const char* name_of(Op op) { return kNames[static_cast<size_t>(op)]; }
 
 bool is_defined_for(Op op, DType type) {
+  if (op == Op::Reinterpret) return reinterpretation_of(reinterpretation_of(type)) == type;
   if (op == Op::ShiftLeft || op == Op::ShiftRight)
     return !is_float(type) && !is_signed_integer(type);
   if (op == Op::Not || op == Op::And || op == Op::Or || op == Op::Xor) return !is_float(type);
@@ -118,6 +128,7 @@ bool is_defined_for(Op op, DType type) {
 }
 
 Scalar compute(Op op, DType type, Scalar a, Scalar b) {
+  if (op == Op::Reinterpret) return reinterpret(a, type);
   const DType result = is_comparison(op) ? DType::Bool : type;
   if (is_float(type)) return from_real(compute_real(op, a.real(), b.real()), result);
   const uint64_t bits = compute_integer(op, type, a.integer(), b.integer());

@@ -25,6 +25,7 @@ enum class Op : uint8_t {
   Neg,
   Abs,
   Not,
+  Reinterpret,  // The bits of a float32 or float64 as a signed integer, or the reverse.
 
   // One float argument. Round takes ties to even. Gelu is the exact, erf form.
   Floor,
@@ -76,6 +77,11 @@ enum class Op : uint8_t {
 constexpr bool is_unary(Op op) { return op >= Op::Neg && op < Op::Add; }
 constexpr bool is_binary(Op op) { return op >= Op::Add; }
 constexpr bool is_comparison(Op op) { return op >= Op::Equal; }
+
+constexpr DType reinterpretation_of(DType type) {
+  if (type == DType::F32 || type == DType::I32) return type == DType::F32 ? DType::I32 : DType::F32;
+  return type == DType::F64 ? DType::I64 : DType::F64;
+}
 
 // Lower case. Functions of floats are named as in C's math library.
 const char* name_of(Op op);

@@ -34,6 +34,7 @@ double taps(const Node& node, size_t input) {
   if (const auto* pool = node.as<Pool>()) return typical(product(tap_counts(pool->windows)));
   if (const auto* resize = node.as<Resize>())
     return std::pow(resize->filter.taps(), resize->axes.size());
+  if (node.as<RegionSample>()) return 16;
   if (const auto* sample = node.as<GridSample>())
     return input == 0 ? std::pow(sample->filter.taps(), node.type.rank() - 2) : 2;
   return 1;

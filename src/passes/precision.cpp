@@ -18,6 +18,7 @@ std::vector<bool> find_exact(const Graph& graph) {
     const Node& node = graph[value];
     if (node.role() == Role::Matrix) continue;
     if (node.as<GridSample>()) exact[node.inputs[1]] = true;
+    if (node.as<RegionSample>()) exact[node.inputs[2]] = exact[node.inputs[3]] = true;
     const bool to_integer = !is_float(node.type.dtype) && node.type.dtype != DType::Bool;
     if (exact[value] || to_integer || node.role() == Role::Opaque)
       for (const ValueId input : node.inputs) exact[input] = true;

@@ -26,6 +26,11 @@ const char* symbol_of(Op op) {
   }
 }
 
+const char* reinterpreter_of(DType type) {
+  if (is_float(type)) return type == DType::F32 ? "__float_as_int" : "__double_as_longlong";
+  return type == DType::I32 ? "__int_as_float" : "__longlong_as_double";
+}
+
 // Wrapping arithmetic is unsigned, where overflow is defined.
 std::string spell_integer(Op op, DType type, const std::string& a, const std::string& b) {
   const char* wide = size_of(type) == 8 ? "u64" : "u32";
@@ -76,6 +81,7 @@ std::string literal(Scalar value, DType type) {
 }
 
 std::string spell(Op op, DType type, const std::string& a, const std::string& b) {
+  if (op == Op::Reinterpret) return format("{}({})", reinterpreter_of(type), a);
   if (op == Op::Min || op == Op::Max)
     return format("{}({}, {})", op == Op::Min ? "least" : "greatest", a, b);
   const bool logical = type == DType::Bool && is_binary(op);

@@ -1,6 +1,14 @@
 #include "graph/primitives/grid_sample.h"
 
+#include <array>
+#include <cmath>
+
 namespace keel::core {
+namespace {
+
+constexpr const char* kNoSuchImage = "a batch index is outside the batch";
+
+}  // namespace
 
 TensorType GridSample::infer(Inference& given) const {
   const Shape& x = given.in[0].shape;
@@ -116,6 +124,92 @@ Expr GridSample::interpolate(Scope& scope, const Index& at, const Index& from,
     sum = sum ? sum + term : term;
   }
   return sum;
+}
+
+TensorType RegionSample::infer(Inference& given) const {
+  const std::vector<TensorType>& in = given.in;
+  ensure(in[0].rank() == 4 && in[2].rank() == 3 && in[3].rank() == 3,
+         "RegionSample has images, rows and columns");
+  if (!is_float(in[0].dtype)) fail(Code::Unsupported, "sampling of integer tensors");
+  if (in[1].rank() != 1 || !is_signed_integer(in[1].dtype))
+    fail(Code::InvalidModel, "batch indices must be a vector of int32 or int64");
+  const Dim& regions = in[2].shape[0];
+  for (size_t i = 1; i < in.size(); ++i)
+    given.requirements.equal(in[i].shape[0], regions,
+                             {"{} regions have {} batch indices", regions, in[i].shape[0]});
+  return {in[0].dtype, {regions, in[0].shape[1], in[2].shape[1], in[3].shape[1]}};
+}
+
+Box RegionSample::footprint(size_t which, const Box& out, const Sizes& sizes) const {
+  Box box = whole(sizes.in[which]);
+  if (which > 0) box[0] = out[0];
+  if (box.size() > 1) box[1] = out[which == 0 ? 1 : which];
+  return box;
+}
+
+void RegionSample::reference(const Operands& io) const {
+  const TensorView& x = io.in[0];
+  const bool sums = io.in.size() > 4;
+  const Box corners{{0, io.in[2].shape[2]}, {0, io.in[3].shape[2]}, {0, 2}, {0, 2}};
+  for_each_point(io.out.window, [&](const Point& at) {
+    Point from{io.in[1].get({at[0]}).integer(), at[1], 0, 0};
+    if (from[0] < 0 || from[0] >= x.shape[0]) throw Error(Code::InvalidInput, kNoSuchImage);
+    const auto weighted = [&](const Point& corner) {
+      double weight = 1;
+      for (const size_t axis : {2, 3}) {
+        const double position = io.in[axis].real({at[0], at[axis], corner[axis - 2]});
+        const int64_t last = x.shape[axis] - 1;
+        if (!(position >= 0 && position <= static_cast<double>(last))) return 0.0;
+        from[axis] = std::min(static_cast<int64_t>(position) + corner[axis], last);
+        const double fraction = position - std::floor(position);
+        weight *= corner[axis] ? fraction : 1 - fraction;
+      }
+      return weight * x.real(from);
+    };
+    const Op combine = sums ? Op::Add : Op::Max;
+    Scalar total = identity_of(combine, DType::F64);
+    for_each_point(corners, [&](const Point& corner) {
+      total = compute(combine, DType::F64, total, Scalar::of_real(weighted(corner)));
+    });
+    io.out.set_real(at, sums ? total.real() / io.in[4].real({at[0]}) : total.real());
+  });
+}
+
+Expr RegionSample::element(Scope& scope, const Index& at) const {
+  const Shape& x = scope.input(0).shape;
+  const DType type = compute_type(scope.input(0).dtype);
+  const bool sums = scope.input_count() > 4;
+  const Op combine = sums ? Op::Add : Op::Max;
+  const Expr given = cast(scope.read(1, {at[0]}), DType::I64);
+  const Expr exists = (given >= 0) & (given < index_value(x[0]));
+  const Dim image = scope.index(select(exists, given, index_value(0)), x[0]);
+
+  const auto sample = [&](const Index& which) {
+    Expr valid = exists;
+    std::array<std::array<std::pair<Dim, Expr>, 2>, 2> taps;
+    for (const size_t axis : {2, 3}) {
+      const Expr position = cast(scope.read(axis, {at[0], at[axis], which[axis - 2]}), type);
+      const Expr inside = (position >= 0) & (position <= cast(index_value(x[axis] - 1), type));
+      const Expr safe = select(inside, position, number(0, type));
+      const Expr fraction = safe - apply(Op::Floor, safe);
+      const Expr last = index_value(max(x[axis] - 1, 0));
+      const Dim low = scope.index(minimum(cast(safe, DType::I64), last), x[axis]);
+      taps[axis - 2] = {{{low, 1 - fraction}, {min(low + 1, x[axis] - 1), fraction}}};
+      valid = valid & inside;
+    }
+    Expr total;
+    for (const auto& [row, row_weight] : taps[0]) {
+      for (const auto& [column, weight] : taps[1]) {
+        const Expr term =
+            row_weight * weight * scope.read_or_zero(valid, 0, {image, at[1], row, column});
+        total = total ? apply(combine, total, term) : term;
+      }
+    }
+    return total;
+  };
+  const Expr total = scope.fold(combine, {scope.input(2).shape[2], scope.input(3).shape[2]}, sample);
+  return scope.checked(exists, sums ? total / cast(scope.read(4, {at[0]}), type) : total,
+                       kNoSuchImage);
 }
 
 }  // namespace keel::core

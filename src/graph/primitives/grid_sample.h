@@ -1,3 +1,4 @@
+// Sampling at positions that the data give.
 #pragma once
 
 #include "graph/primitive.h"
@@ -24,6 +25,14 @@ struct GridSample final : Primitive {
   // Where the sample at the whole number `index` is found; outside the axis if it is a zero.
   Expr resolve(const Expr& index, const Dim& extent) const;
   Expr interpolate(Scope& scope, const Index& at, const Index& from, const Expr& valid) const;
+};
+
+// Pools bilinear samples of x [N, C, H, W] into [R, C, P, Q]. Region r is in image images[r], and
+// its bin (p, q) has a sample at each of rows[r, p, :] and columns[r, q, :], which are in pixels. A
+// sample beyond the outer pixels' centres is zero. With a fifth input, a bin is the sum of its
+// samples over divisors[r]; without, the largest of their weighted corners, as in ONNX's RoiAlign.
+struct RegionSample final : Primitive {
+  KEEL_PRIMITIVE(RegionSample, Sampling);
 };
 
 }  // namespace keel::core

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
-#include "import/onnx/operator.h"
+#include "graph/control.h"
+#include "graph/primitives/source.h"
+#include "graph/size_folding.h"
+#include "import/onnx/operators/elementwise.h"
 
 namespace keel::core::onnx {
 namespace {
@@ -10,6 +13,8 @@ namespace {
 // Assuming an input's value moves all that follows from it to the host's plain kernels. That suits
 // a list of sizes or a flag, and never an image.
 constexpr int64_t kMostAssumedElements = 1024;
+// A list that steers an operator has an entry for each axis or output.
+constexpr int64_t kLongestList = 1 << 16;
 
 bool can_be_assumed(const Shape& shape) {
   const std::optional<int64_t> count = product(shape).value();
@@ -47,7 +52,7 @@ class ModelWalk final : public Walk {
       if (!assume_value(input)) add_input(input);
     if (!result_.needs_shapes.empty()) return std::move(result_);
     try {
-      const Values outputs = run(model_.main);
+      const Values outputs = run_operations(model_.main);
       for (size_t i = 0; i < outputs.size(); ++i) add_output(model_.summary.outputs[i], outputs[i]);
     } catch (const Undecided&) {
       return std::move(result_);
@@ -57,7 +62,42 @@ class ModelWalk final : public Walk {
 
   Builder& builder() override { return builder_; }
 
-  Values run(const Body& body) override {
+  Values run(const Body& body, const Values& arguments) override {
+    expect_count("inputs of a subgraph", body.inputs.size(), arguments.size());
+    for (size_t i = 0; i < arguments.size(); ++i) slots_[body.inputs[i]] = {arguments[i], assumed_};
+    // What a body measures is unknown where it has not run.
+    const auto outside = measured_;
+    const Values outputs = run_operations(body);
+    measured_ = outside;
+    return outputs;
+  }
+
+  std::vector<Expr> elements(Value value) override {
+    if (auto found = known(value.id())) return std::move(*found);
+    if (product(value.shape()).value() > kLongestList)
+      fail(Code::InvalidModel, "expected a short list, got shape {}", value.shape());
+    const Tensor* tensor = folded(value).constant();
+    if (!tensor) return measured(value);
+    std::vector<Expr> elements(tensor->count());
+    for (int64_t i = 0; i < std::ssize(elements); ++i)
+      elements[i] = constant(tensor->get(i), tensor->dtype());
+    return elements;
+  }
+
+  int64_t number(const Dim& size) override {
+    if (size.value()) return size.constant();
+    if (depends_on_data(builder_.graph(), size))
+      fail(Code::Unsupported, "a rank, an axis, a step or a kernel size that depends on the data");
+    ask_for_shapes();
+  }
+
+ private:
+  struct Binding {
+    Value value;
+    bool assumed = false;  // Its value or shape follows from an assumption.
+  };
+
+  Values run_operations(const Body& body) {
     if (++depth_ > kMaxNesting + 1)
       fail(Code::Unsupported, "subgraphs are nested more than {} deep", kMaxNesting);
     for (const Operation& operation : body.operations) lower(operation);
@@ -71,41 +111,97 @@ class ModelWalk final : public Walk {
     return outputs;
   }
 
-  Tensor constant(Value value) override {
-    if (value.constant()) return *value.constant();
-    const std::set<ValueId> sources = ancestors(value.id());
-    for (const Port& input : builder_.graph().inputs) {
+  std::optional<std::vector<Expr>> known(ValueId value) const {
+    const auto found = measured_.find(value);
+    return found != measured_.end() ? found->second : builder_.known_elements(value);
+  }
+
+  // `value` as a constant, if small inputs and constants decide it.
+  Value folded(Value value) {
+    const Graph& graph = builder_.graph();
+    const std::set<ValueId> sources = ancestors(value.id(), [](ValueId) { return true; });
+    if (std::ranges::any_of(sources, [&](ValueId id) { return graph[id].as<Variable>(); }))
+      return value;
+    std::set<std::string> deciding;
+    for (const Port& input : graph.inputs) {
       if (!sources.contains(input.value)) continue;
-      if (!can_be_assumed(builder_.graph().type_of(input).shape))
-        fail(Code::Unsupported, "a size or a branch that depends on the data in input \"{}\"",
-             input.name);
-      result_.needs_values.insert(input.name);
+      if (!can_be_assumed(graph.type_of(input).shape)) return value;
+      deciding.insert(input.name);
     }
-    if (!result_.needs_values.empty()) throw Undecided();
+    if (!deciding.empty()) {
+      result_.needs_values = std::move(deciding);
+      throw Undecided();
+    }
 
     // What is left depends on sizes, or was too large to fold unasked.
-    std::map<ValueId, Value> folded;
+    std::map<ValueId, Value> constants;
     for (const ValueId id : sources) {
-      const Node node = builder_.graph()[id];
+      const Node node = graph[id];
       Values inputs;
-      for (const ValueId input : node.inputs) inputs.push_back(folded[input]);
-      folded[id] = builder_.materialized(inputs.empty() ? Value(&builder_, id)
-                                                        : builder_.add(node.op, inputs));
-      if (!folded[id].constant()) ask_for_shapes();
+      for (const ValueId input : node.inputs) inputs.push_back(constants[input]);
+      constants[id] = builder_.materialized(inputs.empty() ? Value(&builder_, id)
+                                                           : builder_.add(node.op, inputs));
+      if (!constants[id].constant()) return value;
     }
-    return *folded[value.id()].constant();
+    return constants[value.id()];
   }
 
-  int64_t number(const Dim& size) override {
-    if (!size.value()) ask_for_shapes();
-    return size.constant();
+  // Measures only what the list is assembled from, so that its constants stay constants.
+  std::vector<Expr> measured(Value list) {
+    number(product(list.shape()));
+    const Graph& graph = builder_.graph();
+    const auto is_short = [&](ValueId id) {
+      const std::optional<int64_t> count = product(graph[id].type.shape).value();
+      return count && *count <= kMostKnownElements;
+    };
+    const auto is_assembled = [&](ValueId id) {
+      const Node& node = graph[id];
+      const bool only_moves = node.role() == Role::Movement;
+      return !known(id) && is_short(id) && (only_moves || node.role() == Role::Elementwise) &&
+             std::ranges::all_of(node.inputs, [&](ValueId input) {
+               return is_short(input) && (only_moves || !is_float(graph[input].type.dtype));
+             });
+    };
+    std::vector<ValueId> assembled;
+    Values parts;
+    for (const ValueId id : ancestors(list.id(), is_assembled)) {
+      if (is_assembled(id))
+        assembled.push_back(id);
+      else if (!known(id))
+        parts.emplace_back(&builder_, id);
+    }
+    measure_together(parts);
+    for (const ValueId id : assembled) {
+      std::vector<std::vector<Expr>> inputs;
+      for (const ValueId input : graph[id].inputs) inputs.push_back(*known(input));
+      if (auto elements = fold_sizes(graph[id], graph, inputs))
+        measured_[id] = std::move(*elements);
+      else
+        measure_together({Value(&builder_, id)});
+    }
+    return *known(list.id());
   }
 
- private:
-  struct Binding {
-    Value value;
-    bool assumed = false;  // Its value or shape follows from an assumption.
-  };
+  // In one pause. A float travels as its bits.
+  void measure_together(const Values& values) {
+    if (values.empty()) return;
+    Values lists;
+    for (const Value& value : values)
+      lists.push_back(flattened(is_float(value.dtype())
+                                    ? reinterpreted(cast(value, DType::F64), DType::I64)
+                                    : cast(value, DType::I64)));
+    const Shape sizes = measure(concat(lists, 0));
+    auto next = sizes.begin();
+    for (const Value& value : values) {
+      std::vector<Expr>& elements = measured_[value.id()];
+      elements.resize(product(value.shape()).constant());
+      for (Expr& element : elements) {
+        const Expr bits = index_value(*next++);
+        element = cast(is_float(value.dtype()) ? apply(Op::Reinterpret, bits) : bits,
+                       compute_type(value.dtype()));
+      }
+    }
+  }
 
   bool assume_value(const Declaration& input) {
     const auto given = assumptions_.values.find(input.name);
@@ -184,13 +280,14 @@ class ModelWalk final : public Walk {
     assumed_ = in_assumed_branch;
   }
 
-  // With `value` itself.
-  std::set<ValueId> ancestors(ValueId value) const {
+  // With `value` itself, and none beyond those that the search does not go `through`.
+  std::set<ValueId> ancestors(ValueId value, const std::function<bool(ValueId)>& through) const {
     std::set<ValueId> found{value};
     for (std::vector<ValueId> pending{value}; !pending.empty();) {
-      const Node& node = builder_.graph()[pending.back()];
+      const ValueId next = pending.back();
       pending.pop_back();
-      for (const ValueId input : node.inputs)
+      if (!through(next)) continue;
+      for (const ValueId input : builder_.graph()[next].inputs)
         if (found.insert(input).second) pending.push_back(input);
     }
     return found;
@@ -207,6 +304,7 @@ class ModelWalk final : public Walk {
   const Assumptions& assumptions_;
   Builder builder_;
   std::vector<Binding> slots_;
+  std::map<ValueId, std::vector<Expr>> measured_;
   Lowered result_;
   bool assumed_ = false;  // Of what the node being lowered has read, or the Ifs around it.
   bool blamed_ = false;

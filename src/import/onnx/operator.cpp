@@ -6,9 +6,6 @@
 namespace keel::core::onnx {
 namespace {
 
-// A list that steers an operator has an entry for each axis or output.
-constexpr int64_t kLongestList = 1 << 16;
-
 [[noreturn]] void mistyped(std::string_view name, const char* expected) {
   fail(Code::InvalidModel, "attribute \"{}\" must be {}", name, expected);
 }
@@ -94,10 +91,9 @@ std::vector<double> Call::reals(std::string_view name) const {
   return attribute(name).reals;
 }
 
-Values Call::run(std::string_view name) const {
-  const Body* body = attribute(name).body.get();
-  if (!body || !body->inputs.empty()) mistyped(name, "a graph without inputs");
-  return walk_.run(*body);
+const Body& Call::body(std::string_view name) const {
+  if (!attribute(name).body) mistyped(name, "a graph");
+  return *attribute(name).body;
 }
 
 Value Call::list(size_t input, std::string_view name) const {
@@ -111,15 +107,7 @@ Extents Call::integers_of(Value value) const {
 }
 
 std::vector<Expr> Call::elements_of(Value value) const {
-  if (!value) return {};
-  if (auto known = builder().known_elements(value.id())) return std::move(*known);
-  if (product(value.shape()).value() > kLongestList)
-    fail(Code::InvalidModel, "expected a short list, got shape {}", value.shape());
-  const Tensor tensor = constant(value);
-  std::vector<Expr> elements(tensor.count());
-  for (int64_t i = 0; i < std::ssize(elements); ++i)
-    elements[i] = core::constant(tensor.get(i), tensor.dtype());
-  return elements;
+  return value ? walk_.elements(value) : std::vector<Expr>();
 }
 
 Shape Call::sizes_of(Value value) const {
@@ -136,7 +124,7 @@ const Operator* find_operator(std::string_view name) {
   for (const std::span<const Operator> family :
        {elementwise_operators(), shape_operators(), window_operators(), matrix_operators(),
         reduction_operators(), indexing_operators(), sampling_operators(), quantization_operators(),
-        attention_operators(), signal_operators()})
+        attention_operators(), signal_operators(), selection_operators(), control_operators(), recurrent_operators()})
     if (const auto found = std::ranges::find(family, name, &Operator::name); found != family.end())
       return &*found;
   return nullptr;
@@ -194,6 +182,22 @@ void expect_shape(Value x, const Shape& shape) {
 
 void expect_count(const char* what, size_t count, size_t expected) {
   if (count != expected) fail(Code::InvalidModel, "expected {} {}, got {}", expected, what, count);
+}
+
+bool depends_on_data(const Graph& graph, const Dim& size) {
+  std::vector<int> symbols;
+  Substitution note([&](const Atom& leaf) -> std::optional<Dim> {
+    if (leaf.kind == Atom::Kind::Symbol) symbols.push_back(leaf.id);
+    return std::nullopt;
+  });
+  note(size);
+  // NOLINTNEXTLINE(modernize-loop-convert): the list grows.
+  for (size_t next = 0; next < symbols.size(); ++next) {
+    const SymbolSource& source = graph.symbols[symbols[next]];
+    if (source.from_pause) return true;
+    if (source.formula) for_each_node({source.formula}, [&](const Expr& part) { note(part->dim); });
+  }
+  return false;
 }
 
 Value indices_along(Builder& builder, const Shape& shape, size_t axis) {

@@ -18,9 +18,10 @@ class Walk {
   virtual ~Walk() = default;
   virtual Builder& builder() = 0;
   // Lowers a subgraph in place, and returns its outputs.
-  virtual Values run(const Body& body) = 0;
-  // These two end the walk, to ask for the inputs that decide the answer, if it is not known.
-  virtual Tensor constant(Value value) = 0;
+  virtual Values run(const Body& body, const Values& arguments) = 0;
+  // These two may end the walk, to ask for the inputs that decide the answer. Elements that larger
+  // inputs decide are measured during the run.
+  virtual std::vector<Expr> elements(Value value) = 0;
   virtual int64_t number(const Dim& size) = 0;
 };
 
@@ -39,6 +40,7 @@ class Call {
   Value optional(size_t input) const { return input < inputs_.size() ? inputs_[input] : Value(); }
   // Of a variadic operator; at least one.
   Values inputs() const;
+  size_t input_count() const { return inputs_.size(); }
   size_t output_count() const { return operation_.outputs.size(); }
   bool wants(size_t output) const {
     return output < output_count() && operation_.outputs[output] != kLeftOut;
@@ -58,14 +60,15 @@ class Call {
   // Exactly `count` of them.
   Extents integers(std::string_view name, size_t count, int64_t otherwise) const;
   std::vector<double> reals(std::string_view name) const;
-  // The outputs of a subgraph without inputs.
-  Values run(std::string_view name) const;
+  const Body& body(std::string_view name) const;
+  Values run(const Body& body, const Values& arguments = {}) const {
+    return walk_.run(body, arguments);
+  }
 
   // A list that later opsets take as an input, and earlier ones as an attribute. Null if absent.
   Value list(size_t input, std::string_view name) const;
 
   // The elements of a tensor that decides the graph's form; none for a null one.
-  Tensor constant(Value value) const { return walk_.constant(value); }
   Extents integers_of(Value value) const;
   std::vector<Expr> elements_of(Value value) const;
   Shape sizes_of(Value value) const;
@@ -105,12 +108,15 @@ const Operator* find_operator(std::string_view name);
 
 // One for each file in operators/.
 std::span<const Operator> attention_operators();
+std::span<const Operator> control_operators();
 std::span<const Operator> elementwise_operators();
 std::span<const Operator> indexing_operators();
 std::span<const Operator> matrix_operators();
 std::span<const Operator> quantization_operators();
+std::span<const Operator> recurrent_operators();
 std::span<const Operator> reduction_operators();
 std::span<const Operator> sampling_operators();
+std::span<const Operator> selection_operators();
 std::span<const Operator> shape_operators();
 std::span<const Operator> signal_operators();
 std::span<const Operator> window_operators();
@@ -127,6 +133,16 @@ void expect_rank(Value x, size_t least, size_t most = kMaxRank);
 void expect_shape(Value x, const Shape& shape);
 void expect_count(const char* what, size_t count, size_t expected);
 
+// Whether it is only known once part of the model has run.
+bool depends_on_data(const Graph& graph, const Dim& size);
+
+inline Value reversed(Value x, size_t axis) {
+  return slice(x, axis, x.shape()[axis] - 1, x.shape()[axis], -1);
+}
+inline Value flattened(Value x) { return reshape(x, {product(x.shape())}); }
+inline Value filled(Builder& builder, const TensorType& type, double value) {
+  return generate(builder, type, [&](const Index&) { return number(value, type.dtype); });
+}
 // Each element's own index along an axis of `shape`; broadcasts to that shape.
 Value indices_along(Builder& builder, const Shape& shape, size_t axis);
 // A 16-bit float as float32, for a result that the next primitive must get unrounded.

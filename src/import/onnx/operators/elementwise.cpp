@@ -17,6 +17,7 @@ Expr leaky_relu(In x, const ExprOrNumber& slope) {
 }
 Expr hard_sigmoid(In x, double alpha, double beta) { return clamp(x * alpha + beta, 0, 1); }
 Expr elu(In x, double alpha) { return select(x < 0, (apply(Op::Exp, x) - 1) * alpha, x); }
+Expr softsign(In x) { return x / (apply(Op::Abs, x) + 1); }
 Expr swish(In x, double alpha) { return x * apply(Op::Sigmoid, x * alpha); }
 Expr exact_gelu(In x) { return apply(Op::Gelu, x); }
 Expr tanh_gelu(In x) {
@@ -182,14 +183,40 @@ Results where_operator(const Call& call) {
   return where(call[0], call[1], call[2]);
 }
 
-// No primitive sees the bits of a float.
-Results bit_cast(const Call& call) {
-  const DType from = call[0].dtype();
-  const DType to = call.dtype("to");
-  if (size_of(from) != size_of(to)) fail(Code::InvalidModel, "{} and {} differ in width", from, to);
-  if (from != to && (is_float(from) || is_float(to)))
-    fail(Code::Unsupported, "reading the bits of {} as {}", from, to);
-  return cast(call[0], to);
+// Formulas see a float16 as a float32, so its 16 bits are worked out from that one's 32.
+constexpr double kLeastFloat16 = 0x1p-24;
+constexpr int kExtraMantissa = 1 << 13;
+constexpr int kExtraBias = (127 - 15) << 10;
+
+Expr float16_bits(In x) {
+  const Expr wide = apply(Op::Reinterpret, x);
+  const Expr size = apply(Op::Abs, x);
+  const Expr shortened = (wide & 0x7fffffff) / kExtraMantissa;
+  const Expr rest = select(size < 0x1p-14, cast(size / kLeastFloat16, DType::I32),
+                           select(size < HUGE_VAL, shortened - kExtraBias, shortened & 0x7fff));
+  return select(wide < 0, rest | 0x8000, rest);
+}
+
+Expr float16_of(In bits) {
+  const Expr rest = bits & 0x7fff;
+  const Expr wide = select(
+      rest < 0x400, apply(Op::Reinterpret, cast(rest, DType::F32) * kLeastFloat16),
+      select(rest < 0x7c00, rest + kExtraBias, rest + 2 * kExtraBias) * kExtraMantissa);
+  return apply(Op::Reinterpret, select(bits < 0, wide | -0x1p31, wide));
+}
+
+// The signed integer with the bits of `x`, of which `type` is the stored form.
+Expr bits_of(In x, DType type) {
+  if (type == DType::F16) return cast(float16_bits(x), DType::I16);
+  if (type == DType::BF16) return cast((apply(Op::Reinterpret, x) & -0x10000) / 0x10000, DType::I16);
+  return is_float(type) ? apply(Op::Reinterpret, x) : x;
+}
+
+Expr from_bits(In bits, DType type) {
+  if (!is_float(type)) return cast(bits, type);
+  if (!is_half(type)) return apply(Op::Reinterpret, cast(bits, reinterpretation_of(type)));
+  const Expr wide = cast(cast(bits, DType::I16), DType::I32);
+  return type == DType::F16 ? float16_of(wide) : apply(Op::Reinterpret, wide * 0x10000);
 }
 
 Results dropout(const Call& call) {
@@ -274,7 +301,7 @@ constexpr Operator kOperators[] = {
      }>},
     {"HardSwish", activation<[](In x, C) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }>},
     {"Mish", activation<[](In x, C) { return x * apply(Op::Tanh, apply(Op::Softplus, x)); }>},
-    {"Softsign", activation<[](In x, C) { return x / (apply(Op::Abs, x) + 1); }>},
+    {"Softsign", activation<[](In x, C) { return softsign(x); }>},
     {"ThresholdedRelu",
      activation<[](In x, C call) { return select(x > call.real("alpha", 1), x, zero_like(x)); }>},
     {"com.microsoft.Gelu", unary<Op::Gelu>},
@@ -285,7 +312,7 @@ constexpr Operator kOperators[] = {
 
     {"Cast", [](C call) -> Results { return cast(call[0], call.dtype("to")); }, 1, 6},
     {"CastLike", [](C call) -> Results { return cast(call[0], call[1].dtype()); }, 2},
-    {"BitCast", bit_cast},
+    {"BitCast", [](C call) -> Results { return reinterpreted(call[0], call.dtype("to")); }},
     {"Dropout", dropout, 3, 7},
 };
 
@@ -296,6 +323,13 @@ std::span<const Operator> elementwise_operators() { return kOperators; }
 Expr saturated(const Expr& x, DType type) {
   const auto limit = [&](Op op) { return to_real(identity_of(op, type), type); };
   return cast(clamp(x, limit(Op::Max), limit(Op::Min)), type);
+}
+
+Value reinterpreted(Value x, DType to) {
+  const DType from = x.dtype();
+  if (size_of(from) != size_of(to)) fail(Code::InvalidModel, "{} and {} differ in width", from, to);
+  if (from == to) return x;
+  return map_all({x}, [&](std::span<const Expr> in) { return from_bits(bits_of(in[0], from), to); }, to);
 }
 
 Value fused_activation(Value x, std::string_view name, const std::vector<double>& parameters) {
@@ -310,7 +344,13 @@ Value fused_activation(Value x, std::string_view name, const std::vector<double>
     if (name == "HardSigmoid") return hard_sigmoid(v, parameter(0), parameter(1));
     if (name == "Sigmoid") return apply(Op::Sigmoid, v);
     if (name == "Tanh") return apply(Op::Tanh, v);
-    fail(Code::Unsupported, "the fused activation \"{}\"", name);
+    if (name == "Affine") return v * parameter(0) + parameter(1);
+    if (name == "ThresholdedRelu") return select(v > parameter(0), v, zero_like(v));
+    if (name == "ScaledTanh") return apply(Op::Tanh, v * parameter(1)) * parameter(0);
+    if (name == "Elu") return elu(v, parameter(0));
+    if (name == "Softsign") return softsign(v);
+    if (name == "Softplus") return apply(Op::Softplus, v);
+    fail(Code::Unsupported, "the activation \"{}\"", name);
   };
   return name.empty() ? x : map(formula, floats(x));
 }

@@ -8,7 +8,10 @@ namespace keel::core::onnx {
 // A whole number held in a float, as the nearest value of an integer type.
 Expr saturated(const Expr& x, DType type);
 
-// The activation that a FusedConv or FusedGemm names, given its parameters in ONNX's order.
+// The same bits, as another type of that width.
+Value reinterpreted(Value x, DType to);
+
+// The activation that a fused or recurrent operator names, given its parameters in ONNX's order.
 Value fused_activation(Value x, std::string_view name, const std::vector<double>& parameters);
 
 }  // namespace keel::core::onnx

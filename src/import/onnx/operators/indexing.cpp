@@ -1,6 +1,9 @@
-// Operators that pick elements by their index.
+// Operators that read or write elements by their index.
+#include "import/onnx/operators/indexing.h"
+
 #include "graph/primitives/gather.h"
-#include "import/onnx/operator.h"
+#include "graph/primitives/opaque.h"
+#include "graph/primitives/view.h"
 
 namespace keel::core::onnx {
 namespace {
@@ -40,26 +43,9 @@ Value gather_as_view(const Call& call, size_t axis) {
 }
 
 Results gather(const Call& call) {
-  const Shape from = call[0].shape();
-  const size_t axis = to_axis(call.integer("axis", 0), from.size());
-  if (const Value strided = gather_as_view(call, axis)) return strided;
-  std::vector<Pick> picks;
-  picks.reserve(from.size());
-  for (size_t i = 0; i < from.size(); ++i)
-    picks.push_back(i == axis ? index_input(1)
-                              : output_axis(i < axis ? i : i + call[1].rank() - 1));
-  const Shape shape =
-      part_of(from, 0, axis) + call[1].shape() + part_of(from, axis + 1, from.size());
-  return call.builder().add(Gather(shape, picks),
-                            {call[0], with_trailing_axes(call[1], from.size() - axis - 1)});
-}
-
-Value gather_along(Value data, size_t axis, const Shape& shape, Value indices) {
-  std::vector<Pick> picks;
-  picks.reserve(data.rank());
-  for (size_t i = 0; i < data.rank(); ++i)
-    picks.push_back(i == axis ? index_input(1) : output_axis(i));
-  return data.builder().add(Gather(shape, picks), {data, indices});
+  const size_t axis = to_axis(call.integer("axis", 0), call[0].rank());
+  const Value strided = gather_as_view(call, axis);
+  return strided ? strided : take(call[0], axis, call[1]);
 }
 
 Results gather_elements(const Call& call) {
@@ -91,6 +77,72 @@ Results gather_nd(const Call& call) {
   }
   for (size_t i = 0; i < rest.size(); ++i) picks.push_back(output_axis(lead + i));
   return call.builder().add(Gather(part_of(indices.shape(), 0, lead) + rest, picks), inputs);
+}
+
+// Writes slices of the data: `indices` has a tensor for each of its leading axes, and each
+// broadcasts to the `lead`ing sizes of the updates.
+Value scatter(const Call& call, const Shape& lead, const Values& indices) {
+  constexpr std::optional<Op> kReductions[] = {std::nullopt, Op::Add, Op::Mul, Op::Max, Op::Min};
+  const Shape shape = call[0].shape();
+  std::optional<Op> combine =
+      kReductions[call.choice("reduction", {"none", "add", "mul", "max", "min"})];
+  if (call[0].dtype() == DType::Bool && (combine == Op::Add || combine == Op::Mul))
+    combine = combine == Op::Add ? Op::Max : Op::Min;
+  Value rows = scalar(call.builder(), 0, DType::I64);
+  for (size_t axis = 0; axis < indices.size(); ++axis)
+    rows = map([&](const Expr& row, const Expr& at) { return row * index_value(shape[axis]) + at; },
+               rows, indices[axis]);
+  const Dim width = product(part_of(shape, indices.size(), shape.size()));
+  const Value data = reshape(call[0], {product(part_of(shape, 0, indices.size())), width});
+  return reshape(call.builder().add(Scatter(combine), {data, flattened(broadcast_to(rows, lead)),
+                                                       reshape(call[2], {product(lead), width})}),
+                 shape);
+}
+
+Results scatter_nd(const Call& call) {
+  const Shape shape = call[0].shape();
+  const auto depth = static_cast<size_t>(call.number(call[1].size(-1)));
+  if (depth > shape.size())
+    fail(Code::InvalidModel, "indices of shape {} do not fit data of shape {}", call[1].shape(),
+         shape);
+  const Shape lead = part_of(call[1].shape(), 0, call[1].rank() - 1);
+  expect_shape(call[2], lead + part_of(shape, depth, shape.size()));
+  Values indices;
+  for (size_t axis = 0; axis < depth; ++axis)
+    indices.push_back(
+        checked_indices(pick(call[1], lead.size(), static_cast<int64_t>(axis)), shape[axis]));
+  return scatter(call, lead, indices);
+}
+
+// Whether `x` is a View that only repeats its source along the axis.
+bool repeats_along(Value x, size_t axis) {
+  const auto* view = x.as<View>();
+  Index at = axis_variables(x.shape());
+  at[axis] = 0;
+  return view && view->conditions.empty() && Substitution::of_axes(at)(view->source) == view->source;
+}
+
+Results scatter_elements(const Call& call) {
+  const Shape shape = call[0].shape();
+  const size_t axis = to_axis(call.integer("axis", 0), shape.size());
+  expect_rank(call[1], shape.size(), shape.size());
+  expect_shape(call[2], call[1].shape());
+  // PyTorch writes whole slices by expanding their indices.
+  size_t depth = shape.size();
+  Value given = call[1];
+  while (depth > axis + 1 && given.size(-1) == shape[depth - 1] &&
+         shape[depth - 1].value() > 0 && repeats_along(call[1], depth - 1))
+    given = pick(given, --depth, 0);
+  const Shape lead = given.shape();
+  Values indices;
+  for (size_t i = 0; i < depth; ++i) {
+    if (i != axis)
+      call.require().nonnegative(shape[i] - lead[i],
+                                 {"indices of shape {} exceed data {}", call[1].shape(), shape});
+    indices.push_back(i == axis ? checked_indices(given, shape[i])
+                                : indices_along(call.builder(), lead, i));
+  }
+  return scatter(call, lead, indices);
 }
 
 Results reverse_sequence(const Call& call) {
@@ -169,6 +221,9 @@ constexpr Operator kOperators[] = {
     {"Gather", gather, 2},
     {"GatherElements", gather_elements, 2},
     {"GatherND", gather_nd, 2},
+    {"Scatter", scatter_elements, 3},
+    {"ScatterElements", scatter_elements, 3},
+    {"ScatterND", scatter_nd, 3},
     {"ReverseSequence", reverse_sequence, 2},
     {"TensorScatter", tensor_scatter, 3},
     {"OneHot", one_hot, 3},
@@ -178,5 +233,42 @@ constexpr Operator kOperators[] = {
 }  // namespace
 
 std::span<const Operator> indexing_operators() { return kOperators; }
+
+Value take(Value data, size_t axis, Value indices) {
+  const Shape from = data.shape();
+  std::vector<Pick> picks;
+  picks.reserve(from.size());
+  for (size_t i = 0; i < from.size(); ++i)
+    picks.push_back(i == axis ? index_input(1)
+                              : output_axis(i < axis ? i : i + indices.rank() - 1));
+  const Shape shape =
+      part_of(from, 0, axis) + indices.shape() + part_of(from, axis + 1, from.size());
+  return data.builder().add(Gather(shape, picks),
+                            {data, with_trailing_axes(indices, from.size() - axis - 1)});
+}
+
+Value gather_along(Value data, size_t axis, const Shape& shape, Value indices) {
+  std::vector<Pick> picks;
+  picks.reserve(data.rank());
+  for (size_t i = 0; i < data.rank(); ++i)
+    picks.push_back(i == axis ? index_input(1) : output_axis(i));
+  return data.builder().add(Gather(shape, picks), {data, indices});
+}
+
+// A Gather does the checking, and fusion leaves nothing of what it reads.
+Value checked_indices(Value indices, const Dim& extent, bool wraps) {
+  const auto unwrapped = [&](const Expr& at) {
+    return select(at < 0, index_value(extent), cast(at, DType::I64));
+  };
+  if (!wraps && is_signed_integer(indices.dtype())) indices = map(unwrapped, indices);
+  return take(indices_along(indices.builder(), {extent}, 0), 0, indices);
+}
+
+Value placed(Value values, Value positions, const Dim& count) {
+  Builder& builder = values.builder();
+  const Value zeros = filled(builder, {values.dtype(), {count, 1}}, 0);
+  return flattened(
+      builder.add(Scatter(), {zeros, flattened(positions), insert_axis(flattened(values), 1)}));
+}
 
 }  // namespace keel::core::onnx

@@ -1,11 +1,13 @@
-// Matrix products: MatMul, Gemm and Einsum.
+// Linear algebra: MatMul, Gemm, Einsum and Det.
 #include "import/onnx/operators/matrix.h"
 
 #include <algorithm>
 #include <cctype>
 
 #include "graph/primitives/matmul.h"
+#include "import/onnx/operators/control.h"
 #include "import/onnx/operators/elementwise.h"
+#include "import/onnx/operators/indexing.h"
 #include "import/onnx/operators/reduction.h"
 
 namespace keel::core::onnx {
@@ -213,11 +215,51 @@ class Einsum {
   size_t ellipsis_rank_ = 0;
 };
 
+// One step of Gaussian elimination with partial pivoting, of matrices [batch, n, n] whose
+// determinant so far is [batch, 1, 1].
+Iteration eliminate(const Dim& step, const Values& carried) {
+  using In = const Expr&;
+  const Shape shape = carried[0].shape();
+  const Expr k = index_value(step);
+  const Value rows = indices_along(carried[0].builder(), shape, 1);
+  const Value sizes =
+      map([&](In x, In row) { return select(row < k, number(-1, x->type), apply(Op::Abs, x)); },
+          slice(carried[0], 2, step, 1), rows);
+  const Value chosen = index_of_extreme(sizes, Op::Max, 1);
+  const Value order = map(
+      [&](In row, In best) { return select(equal(row, k), best, select(equal(row, best), k, row)); },
+      rows, chosen);
+  const Value a = gather_along(carried[0], 1, shape, order);
+  const Value top = slice(a, 1, step, 1);
+  const Value pivot = slice(top, 2, step, 1);
+  const auto reduced = [](In x, In first, In above, In by) {
+    return select(equal(by, 0), x, x - first / by * above);
+  };
+  const auto scaled = [&](In total, In by, In best) {
+    return total * select(equal(best, k), by, -by);
+  };
+  return {truth(true),
+          {map(reduced, a, slice(a, 2, step, 1), top, pivot), map(scaled, carried[1], pivot, chosen)},
+          {}};
+}
+
+Results determinant(const Call& call) {
+  const Value x = widened(call[0]);
+  expect_rank(x, 2);
+  if (!is_float(x.dtype())) fail(Code::InvalidModel, "expected a float tensor, got {}", x.dtype());
+  const Dim n = call.require().equal(x.size(-2), x.size(-1), {"shape {} is not square", x.shape()});
+  const Shape batch = part_of(x.shape(), 0, x.rank() - 2);
+  Value total = filled(call.builder(), {x.dtype(), {product(batch), 1, 1}}, 1);
+  if (!n.is(0)) total = repeat(n, {reshape(x, {product(batch), n, n}), total}, eliminate)[1];
+  return cast(reshape(total, batch), call[0].dtype());
+}
+
 constexpr Operator kOperators[] = {
     {"MatMul", [](const Call& call) -> Results { return matmul(call[0], call[1]); }, 2},
     {"Gemm", [](const Call& call) -> Results { return gemm(call); }, 3},
     {"Einsum", [](const Call& call) -> Results { return Einsum(call).lower(); },
      Operator::kVariadic},
+    {"Det", determinant},
     {"com.microsoft.FusedGemm", fused_gemm, 3},
     {"com.microsoft.FusedMatMul", fused_matmul, 2},
 };

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/primitives/opaque.h"
 #include "graph/primitives/row.h"
 
 namespace keel::core::onnx {
@@ -37,6 +38,18 @@ Value index_of_extreme(Value x, Op extreme, size_t axis, bool last) {
       },
       x, reduce(x, extreme, {axis}), indices_along(x.builder(), x.shape(), axis));
   return reduce(candidates, last ? Op::Max : Op::Min, {axis});
+}
+
+Value along_rows(Value x, size_t axis, const std::function<Value(Value rows)>& function) {
+  const size_t last = x.rank() - 1;
+  const Value moved = swap_axes(x, axis, last);
+  const Shape others = part_of(moved.shape(), 0, last);
+  const Value rows = function(reshape(moved, {product(others), moved.size(-1)}));
+  return swap_axes(reshape(rows, others + Shape{rows.size(1)}), axis, last);
+}
+
+Value running(Value x, Op combine, size_t axis) {
+  return along_rows(x, axis, [&](Value rows) { return x.builder().add(Scan(combine), {rows}); });
 }
 
 namespace {
@@ -102,30 +115,18 @@ Results arg_extreme(const Call& call) {
   return call.flag("keepdims", true) ? index : without_axes(index, {axis});
 }
 
-// Each step doubles the number of elements that a total covers.
 template <Op kCombine>
 Results running_total(const Call& call) {
   const size_t axis = to_axis(call.integer_of(call[1]), call[0].rank());
-  const int64_t length = call.number(call[0].shape()[axis]);
-  const int64_t direction = call.flag("reverse") ? -1 : 1;
-  const auto shifted = [&](Value x, int64_t distance) {
-    Shape before(x.rank(), 0);
-    Shape after = before;
-    before[axis] = direction * distance;
-    after[axis] = -before[axis];
-    return map(
-        [&](In value, In at) {
-          const Expr from = at - index_value(before[axis]);
-          return select((from >= 0) & (from < index_value(length)), value,
-                        constant(identity_of(kCombine, value->type), value->type));
-        },
-        pad(x, before, after), indices_along(call.builder(), x.shape(), axis));
-  };
-  Value total = widened(call[0]);
-  if (call.flag("exclusive")) total = shifted(total, 1);
-  for (int64_t distance = 1; distance < length; distance += std::min(distance, length - distance))
-    total = apply(kCombine, total, shifted(total, distance));
-  return cast(total, call[0].dtype());
+  const auto directed = [&](Value x) { return call.flag("reverse") ? reversed(x, axis) : x; };
+  Value x = directed(widened(call[0]));
+  if (call.flag("exclusive")) {
+    TensorType first = x.type();
+    first.shape[axis] = 1;
+    x = slice(concat({filled(call.builder(), first, kCombine == Op::Mul), x}, axis), axis, 0,
+              x.shape()[axis]);
+  }
+  return cast(directed(running(x, kCombine, axis)), call[0].dtype());
 }
 
 // Before opset 13, a row runs from the axis to the last one.

@@ -1,4 +1,4 @@
-// Operators that make, measure or rearrange tensors, and If, which picks some.
+// Operators that make, measure or rearrange tensors.
 #include <algorithm>
 
 #include "graph/dim_bounds.h"
@@ -83,10 +83,36 @@ Results size_operator(const Call& call) {
   return Call::as_scalar(vector_of(call.builder(), {product(call[0].shape())}));
 }
 
+// The shape for a target in which any size may turn out to be 0 or -1.
+Shape resolved_at_run_time(const Call& call, Shape shape, const Complaint& misfit) {
+  const Shape from = call[0].shape();
+  Builder& builder = call.builder();
+  Expr given = index_value(1);
+  Dim inferred = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Expr size = index_value(shape[axis]);
+    const Expr copied = index_value(axis < from.size() ? from[axis] : -2);
+    if (!call.flag("allowzero")) shape[axis] = builder.size_from(select(equal(size, 0), copied, size));
+    call.require().nonnegative(shape[axis] + 1, misfit);
+    inferred = inferred - min(shape[axis], 0);
+    given = given * index_value(abs(shape[axis]));
+  }
+  call.require().nonnegative(min(builder.size_from(given), 1) - inferred, misfit);
+  for (Dim& size : shape)
+    size = builder.size_from(
+        select(nonnegative(size), index_value(size), index_value(product(from)) / given));
+  return shape;
+}
+
 Results reshape_operator(const Call& call) {
   const Shape from = call[0].shape();
   const Shape target = call.sizes_of(call[1]);
   const Complaint misfit{"cannot reshape {} to {}", from, target};
+  const auto is_arbitrary = [&](const Dim& size) {
+    return range_of(size).low < -Dim::kMaxExtent && depends_on_data(call.builder().graph(), size);
+  };
+  if (std::ranges::any_of(target, is_arbitrary))
+    return reshape(call[0], resolved_at_run_time(call, target, misfit));
   const bool zero_copies = !call.flag("allowzero");
   Shape shape = target;
   Dim* inferred = nullptr;
@@ -353,13 +379,6 @@ Results space_to_depth(const Call& call) {
   });
 }
 
-Results if_operator(const Call& call) {
-  if (call[0].dtype() != DType::Bool)
-    fail(Code::InvalidModel, "a condition must be bool, not {}", call[0].dtype());
-  const bool holds = call.constant(Call::as_scalar(call[0])).get(0).integer() != 0;
-  return call.run(holds ? "then_branch" : "else_branch");
-}
-
 constexpr Operator kOperators[] = {
     {"Constant", constant_operator, 0},
     {"ConstantOfShape", constant_of_shape},
@@ -382,7 +401,6 @@ constexpr Operator kOperators[] = {
     {"CenterCropPad", center_crop_pad, 2},
     {"DepthToSpace", depth_to_space},
     {"SpaceToDepth", space_to_depth},
-    {"If", if_operator},
 };
 
 }  // namespace

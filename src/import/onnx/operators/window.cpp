@@ -9,6 +9,7 @@
 #include "graph/primitives/pool.h"
 #include "graph/primitives/view.h"
 #include "import/onnx/operators/elementwise.h"
+#include "import/onnx/operators/indexing.h"
 #include "import/onnx/operators/reduction.h"
 
 namespace keel::core::onnx {
@@ -281,6 +282,20 @@ Results max_pool(const Call& call) {
   return Values{largest, call.wants(1) ? indices_of_largest(call, windows, largest) : Value()};
 }
 
+// The indices count elements of the output, as MaxPool's count those of its input.
+Results max_unpool(const Call& call) {
+  const Windows windows = pool_windows(call);
+  expect_shape(call[1], call[0].shape());
+  Shape shape = call[0].shape();
+  for (size_t i = 0; i < windows.size(); ++i)
+    shape[i + 2] = (shape[i + 2] - 1) * windows[i].stride + windows[i].span() - windows[i].before -
+                   windows[i].after;
+  if (call.optional(2)) shape = call.sizes_of(call[2]);
+  expect_count("sizes in output_shape", shape.size(), call[0].rank());
+  const Dim count = product(shape);
+  return reshape(placed(call[0], checked_indices(call[1], count, false), count), shape);
+}
+
 Results lp_pool(const Call& call) {
   const auto p = static_cast<double>(call.integer("p", 2));
   const Value powers = map([&](In x) { return power(apply(Op::Abs, x), p); }, widened(call[0]));
@@ -343,6 +358,7 @@ constexpr Operator kOperators[] = {
     {"DeformConv", deform_conv, 5},
     {"AveragePool", average_pool},
     {"MaxPool", max_pool},
+    {"MaxUnpool", max_unpool, 3},
     {"LpPool", lp_pool, 1, 2},
     {"LRN", local_response_normalization},
     {"Col2Im", col2im, 3},
