@@ -157,7 +157,7 @@ Expr select(const Expr& condition, const Expr& yes, const Expr& no) {
 
 Expr apply(Op op, const Expr& x) {
   require_defined(op, x->type);
-  const DType type = op == Op::Reinterpret ? reinterpretation_of(x->type) : x->type;
+  const DType type = result_of(op, x->type);
   if (is_constant(x)) return constant(compute(op, x->type, x->constant), type);
   if (const auto size = x.dim(); size && op == Op::Neg) return cast(index_value(-*size), x->type);
   return Expr({.op = op, .type = type, .args = {x}});
@@ -167,7 +167,7 @@ Expr apply(Op op, const Expr& a, const Expr& b) {
   if (a->type != b->type)
     fail(Code::InvalidModel, "operands of types {} and {} do not match", a->type, b->type);
   require_defined(op, a->type);
-  const DType type = is_comparison(op) ? DType::Bool : a->type;
+  const DType type = result_of(op, a->type);
   if (is_constant(a) && is_constant(b))
     return constant(compute(op, a->type, a->constant, b->constant), type);
   if (const auto folded = fold_sizes(op, a, b)) return *folded;

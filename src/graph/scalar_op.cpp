@@ -13,14 +13,14 @@ namespace keel::core {
 namespace {
 
 constexpr std::array kNames{
-    "constant", "operand",   "index",  "nonnegative", "cast",       "select",      "load",
-    "check",    "fold",      "across", "neg",         "abs",        "not", "reinterpret",       "floor",
-    "ceil",     "rint",      "sqrt",   "exp",         "log",        "sigmoid",     "softplus",
-    "tanh",     "erf",       "gelu",   "sin",         "cos",        "tan",         "asin",
-    "acos",     "atan",      "sinh",   "cosh",        "asinh",      "acosh",       "atanh",
-    "add",      "sub",       "mul",    "div",         "fmod",       "pow",         "min",
-    "max",      "and",       "or",     "xor",         "shift_left", "shift_right", "equal",
-    "less",     "less_equal"};
+    "constant", "operand", "index",     "nonnegative", "cast", "select",     "load",
+    "check",    "fold",    "across",    "neg",         "abs",  "not",        "reinterpret",
+    "floor",    "ceil",    "rint",      "sqrt",        "exp",  "log",        "sigmoid",
+    "softplus", "tanh",    "erf",       "gelu",        "sin",  "cos",        "tan",
+    "asin",     "acos",    "atan",      "sinh",        "cosh", "asinh",      "acosh",
+    "atanh",    "add",     "sub",       "mul",         "div",  "fmod",       "pow",
+    "min",      "max",     "and",       "or",          "xor",  "shift_left", "shift_right",
+    "equal",    "less",    "less_equal"};
 static_assert(kNames.size() == static_cast<size_t>(Op::LessEqual) + 1);
 
 double compute_real(Op op, double a, double b) {
@@ -129,7 +129,7 @@ bool is_defined_for(Op op, DType type) {
 
 Scalar compute(Op op, DType type, Scalar a, Scalar b) {
   if (op == Op::Reinterpret) return reinterpret(a, type);
-  const DType result = is_comparison(op) ? DType::Bool : type;
+  const DType result = result_of(op, type);
   if (is_float(type)) return from_real(compute_real(op, a.real(), b.real()), result);
   const uint64_t bits = compute_integer(op, type, a.integer(), b.integer());
   return convert(Scalar::of_integer(static_cast<int64_t>(bits)), DType::I64, result);

@@ -83,6 +83,11 @@ constexpr DType reinterpretation_of(DType type) {
   return type == DType::F64 ? DType::I64 : DType::F64;
 }
 
+constexpr DType result_of(Op op, DType type) {
+  if (op == Op::Reinterpret) return reinterpretation_of(type);
+  return is_comparison(op) ? DType::Bool : type;
+}
+
 // Lower case. Functions of floats are named as in C's math library.
 const char* name_of(Op op);
 bool is_defined_for(Op op, DType type);

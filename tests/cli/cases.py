@@ -3,14 +3,7 @@
 import re
 
 # All that a case may be refused for, as messages name it.
-MISSING_OPERATORS = (
-    "Compress Det GRU LSTM Loop MaxUnpool NonMaxSuppression NonZero RNN RoiAlign Scan Scatter "
-    "ScatterElements ScatterND TopK Unique"
-)
-MISSING_OPERATOR = f"operator ({MISSING_OPERATORS.replace(' ', '|')})"
 EXCUSES = [
-    rf"Keel does not support {MISSING_OPERATOR}(, {MISSING_OPERATOR})*",
-    r"\(BitCast\): reading the bits of (float\d+ as int\d+|int\d+ as float\d+)",
     r"Keel does not read Darknet models yet",
 ]
 

@@ -9,7 +9,7 @@ from cases import shortfalls
 NODE_TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
 
 
-def test_core_cases_pass_or_use_what_is_known_to_be_missing(keel, shared):
+def test_core_cases_pass(keel, shared):
     names = (shared / "conformance/core.txt").read_text().split()
     results = keel.check(*(NODE_TESTS / name for name in names), "--atol", 1e-5, "--rtol", 1e-3)
     assert sorted(results) == sorted(names)

@@ -183,6 +183,32 @@ def fused():
     yield fused_case("MultiHeadAttention", *split, floats(24), num_heads=2)
 
 
+def recurrences():
+    x, lengths = floats(6, 2, 3), np.int32([6, 2])
+    for op, gates, states in (("RNN", 1, 1), ("GRU", 3, 1), ("LSTM", 4, 2)):
+        for direction, count in (("reverse", 1), ("bidirectional", 2)):
+            weights = [floats(count, gates * 4, 3), floats(count, gates * 4, 4)]
+            rest = [floats(count, gates * 8), lengths, *floats(states, count, 2, 4)]
+            options = {"hidden_size": 4, "direction": direction, "outputs": 1 + states}
+            yield case(op, x, *weights, *rest, **options)
+            yield case(op, x[:2], *weights, clip=0.5, **options)
+    gru = x, floats(1, 12, 3), floats(1, 12, 4), floats(1, 24)
+    yield case("GRU", *gru, hidden_size=4, linear_before_reset=1)
+    alphas = {"activation_alpha": [0.3], "activation_beta": [0.4]}
+    yield case("GRU", *gru, hidden_size=4, activations=["HardSigmoid", "Softsign"], **alphas)
+
+
+def selections():
+    x = floats(3, 5, 2).round()
+    for largest in (0, 1):
+        yield case("TopK", x, [3], axis=1, largest=largest, outputs=2)
+        yield case("Unique", x, axis=1, sorted=largest, outputs=4)
+    yield case("Compress", x, np.array([True, False, True]), axis=1)
+    yield case("Det", floats(2, 6, 6))
+    unpooled = floats(1, 1, 2, 2), [[[[0, 3], [11, 24]]]], [1, 1, 5, 5]
+    yield case("MaxUnpool", *unpooled, kernel_shape=[2, 2], strides=[2, 2])
+
+
 def write_case(folder, node, x, weights, opset, shape):
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output]
     graph = helper.make_graph([node], "test", [value("x", shape, x.dtype)], outputs, weights)
@@ -199,7 +225,18 @@ def write_case(folder, node, x, weights, opset, shape):
 
 @pytest.mark.parametrize(
     "family",
-    [transposed_convolutions, windows, resizes, movements, rows, products, quantised, fused],
+    [
+        transposed_convolutions,
+        windows,
+        resizes,
+        movements,
+        rows,
+        products,
+        quantised,
+        fused,
+        recurrences,
+        selections,
+    ],
 )
 def test_agrees_with_onnx_runtime(keel, tmp_path, family):
     for number, (node, x, weights, opset) in enumerate(family()):

@@ -3,12 +3,20 @@
 import pytest
 
 MODELS = [
+    "blazeface-nms",
+    "deimv2-atto",
     "espcn-x3",
     "fastestdet",
+    "lighterglue",
+    "lyt-net",
     "ppocr-cls",
     "ppocr-det",
+    "ppocr-rec",
+    "retinaface-qdq",
     "selfie-segmentation",
+    "squeezenet-fp16",
     "ultraface-rfb-320",
+    "xfeat",
     "yunet",
 ]
 

@@ -23,7 +23,8 @@ Values every_operation(Maker& m, DType dtype) {
   Values results;
   Values truths;
   for (auto op = Op::Neg; op <= Op::LessEqual; op = static_cast<Op>(static_cast<int>(op) + 1)) {
-    if (!is_defined_for(op, compute_type(dtype))) continue;
+    // The bits of a float would show how each device rounds its storage.
+    if (op == Op::Reinterpret || !is_defined_for(op, compute_type(dtype))) continue;
     (is_comparison(op) ? truths : results).push_back(is_unary(op) ? apply(op, a) : apply(op, a, b));
   }
   results.insert(results.end(), truths.begin(), truths.end());

@@ -207,7 +207,8 @@ Expr RegionSample::element(Scope& scope, const Index& at) const {
     }
     return total;
   };
-  const Expr total = scope.fold(combine, {scope.input(2).shape[2], scope.input(3).shape[2]}, sample);
+  const Expr total =
+      scope.fold(combine, {scope.input(2).shape[2], scope.input(3).shape[2]}, sample);
   return scope.checked(exists, sums ? total / cast(scope.read(4, {at[0]}), type) : total,
                        kNoSuchImage);
 }

@@ -124,7 +124,8 @@ const Operator* find_operator(std::string_view name) {
   for (const std::span<const Operator> family :
        {elementwise_operators(), shape_operators(), window_operators(), matrix_operators(),
         reduction_operators(), indexing_operators(), sampling_operators(), quantization_operators(),
-        attention_operators(), signal_operators(), selection_operators(), control_operators(), recurrent_operators()})
+        attention_operators(), signal_operators(), selection_operators(), control_operators(),
+        recurrent_operators()})
     if (const auto found = std::ranges::find(family, name, &Operator::name); found != family.end())
       return &*found;
   return nullptr;

@@ -60,6 +60,7 @@ class Call {
   // Exactly `count` of them.
   Extents integers(std::string_view name, size_t count, int64_t otherwise) const;
   std::vector<double> reals(std::string_view name) const;
+  Call for_attributes_of(const Operation& other) const { return {walk_, other, {}}; }
   const Body& body(std::string_view name) const;
   Values run(const Body& body, const Values& arguments = {}) const {
     return walk_.run(body, arguments);

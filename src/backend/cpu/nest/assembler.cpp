@@ -44,7 +44,7 @@ Value Assembler::constant(Scalar value, DType type) {
 
 Value Assembler::apply(Op op, std::initializer_list<Value> operands) {
   const DType type = std::rbegin(operands)->type;
-  const Meaning meaning{op, type, is_comparison(op) ? DType::Bool : type};
+  const Meaning meaning{op, type, result_of(op, type)};
   return map(kernel_for(meaning), meaning, operands);
 }
 

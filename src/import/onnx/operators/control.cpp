@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "import/onnx/operator.h"
+#include "import/onnx/operators/crop_loop.h"
 
 namespace keel::core::onnx {
 namespace {
@@ -44,7 +44,8 @@ Results loop_operator(const Call& call) {
   const Body& body = call.body("body");
   const size_t count = std::max<size_t>(call.input_count(), 2) - 2;
   expect_count("inputs of the body", body.inputs.size(), count + 2);
-  if (body.outputs.size() <= count) expect_count("outputs of the body", body.outputs.size(), count + 1);
+  if (body.outputs.size() <= count)
+    expect_count("outputs of the body", body.outputs.size(), count + 1);
 
   // Converters hand a body its constants as carried values, which must stay constants.
   Values state;
@@ -68,8 +69,9 @@ Results loop_operator(const Call& call) {
     arguments.insert(arguments.begin(), {Call::as_scalar(vector_of(builder, {index})),
                                          scalar(builder, 1, DType::Bool)});
     const Values outputs = call.run(body, arguments);
-    Iteration iteration{
-        condition_in(call, outputs[0]), {}, {outputs.begin() + std::ssize(state) + 1, outputs.end()}};
+    Iteration iteration{condition_in(call, outputs[0]),
+                        {},
+                        {outputs.begin() + std::ssize(state) + 1, outputs.end()}};
     for (const size_t i : changing) iteration.carried.push_back(outputs[i + 1]);
     if (!call.optional(0) && iteration.goes_on.is(1) && !call.optional(1))
       fail(Code::InvalidModel, "the loop never ends");
@@ -77,6 +79,9 @@ Results loop_operator(const Call& call) {
   };
   const Expr starts = call.optional(1) ? condition_in(call, call[1]) : truth(true);
   const auto trips = call.optional(0) ? std::optional(call.size_of(call[0])) : std::nullopt;
+  if (count == 0 && body.outputs.size() == 2 && trips && starts.is(1) &&
+      passes_on(body, body.inputs[1], body.outputs[0]))
+    if (const Value crops = CropLoop(call, body).lower(*trips)) return crops;
   const Values results = loop(builder, starts, trips, initial, iterate);
   Values outputs = with_carried(results);
   outputs.insert(outputs.end(), results.begin() + std::ssize(changing), results.end());
@@ -114,7 +119,8 @@ Values scan_batch(const Call& call, const Values& state, const Values& sequences
     Values own_sequences;
     for (const Value& x : state) own_state.push_back(own(x));
     for (const Value& x : sequences) {
-      call.require().nonnegative(x.size(1) - length, {"shape {} has no {} steps", x.shape(), length});
+      call.require().nonnegative(x.size(1) - length,
+                                 {"shape {} has no {} steps", x.shape(), length});
       own_sequences.push_back(slice(own(x), 0, 0, length));
     }
     Values results = scan_sequences(call, own_state, own_sequences, "directions");

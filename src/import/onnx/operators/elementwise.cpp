@@ -199,16 +199,17 @@ Expr float16_bits(In x) {
 
 Expr float16_of(In bits) {
   const Expr rest = bits & 0x7fff;
-  const Expr wide = select(
-      rest < 0x400, apply(Op::Reinterpret, cast(rest, DType::F32) * kLeastFloat16),
-      select(rest < 0x7c00, rest + kExtraBias, rest + 2 * kExtraBias) * kExtraMantissa);
+  const Expr wide =
+      select(rest < 0x400, apply(Op::Reinterpret, cast(rest, DType::F32) * kLeastFloat16),
+             select(rest < 0x7c00, rest + kExtraBias, rest + 2 * kExtraBias) * kExtraMantissa);
   return apply(Op::Reinterpret, select(bits < 0, wide | -0x1p31, wide));
 }
 
 // The signed integer with the bits of `x`, of which `type` is the stored form.
 Expr bits_of(In x, DType type) {
   if (type == DType::F16) return cast(float16_bits(x), DType::I16);
-  if (type == DType::BF16) return cast((apply(Op::Reinterpret, x) & -0x10000) / 0x10000, DType::I16);
+  if (type == DType::BF16)
+    return cast((apply(Op::Reinterpret, x) & -0x10000) / 0x10000, DType::I16);
   return is_float(type) ? apply(Op::Reinterpret, x) : x;
 }
 
@@ -329,7 +330,8 @@ Value reinterpreted(Value x, DType to) {
   const DType from = x.dtype();
   if (size_of(from) != size_of(to)) fail(Code::InvalidModel, "{} and {} differ in width", from, to);
   if (from == to) return x;
-  return map_all({x}, [&](std::span<const Expr> in) { return from_bits(bits_of(in[0], from), to); }, to);
+  return map_all(
+      {x}, [&](std::span<const Expr> in) { return from_bits(bits_of(in[0], from), to); }, to);
 }
 
 Value fused_activation(Value x, std::string_view name, const std::vector<double>& parameters) {

@@ -119,7 +119,8 @@ bool repeats_along(Value x, size_t axis) {
   const auto* view = x.as<View>();
   Index at = axis_variables(x.shape());
   at[axis] = 0;
-  return view && view->conditions.empty() && Substitution::of_axes(at)(view->source) == view->source;
+  return view && view->conditions.empty() &&
+         Substitution::of_axes(at)(view->source) == view->source;
 }
 
 Results scatter_elements(const Call& call) {
@@ -130,8 +131,8 @@ Results scatter_elements(const Call& call) {
   // PyTorch writes whole slices by expanding their indices.
   size_t depth = shape.size();
   Value given = call[1];
-  while (depth > axis + 1 && given.size(-1) == shape[depth - 1] &&
-         shape[depth - 1].value() > 0 && repeats_along(call[1], depth - 1))
+  while (depth > axis + 1 && given.size(-1) == shape[depth - 1] && shape[depth - 1].value() > 0 &&
+         repeats_along(call[1], depth - 1))
     given = pick(given, --depth, 0);
   const Shape lead = given.shape();
   Values indices;

@@ -226,9 +226,10 @@ Iteration eliminate(const Dim& step, const Values& carried) {
       map([&](In x, In row) { return select(row < k, number(-1, x->type), apply(Op::Abs, x)); },
           slice(carried[0], 2, step, 1), rows);
   const Value chosen = index_of_extreme(sizes, Op::Max, 1);
-  const Value order = map(
-      [&](In row, In best) { return select(equal(row, k), best, select(equal(row, best), k, row)); },
-      rows, chosen);
+  const Value order =
+      map([&](In row,
+              In best) { return select(equal(row, k), best, select(equal(row, best), k, row)); },
+          rows, chosen);
   const Value a = gather_along(carried[0], 1, shape, order);
   const Value top = slice(a, 1, step, 1);
   const Value pivot = slice(top, 2, step, 1);
@@ -238,9 +239,10 @@ Iteration eliminate(const Dim& step, const Values& carried) {
   const auto scaled = [&](In total, In by, In best) {
     return total * select(equal(best, k), by, -by);
   };
-  return {truth(true),
-          {map(reduced, a, slice(a, 2, step, 1), top, pivot), map(scaled, carried[1], pivot, chosen)},
-          {}};
+  return {
+      truth(true),
+      {map(reduced, a, slice(a, 2, step, 1), top, pivot), map(scaled, carried[1], pivot, chosen)},
+      {}};
 }
 
 Results determinant(const Call& call) {

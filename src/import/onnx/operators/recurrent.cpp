@@ -86,7 +86,8 @@ Values lstm_step(const Cell& cell, Value x, std::span<const Value> state) {
   const Value sums = x + cell.recur(state[0], 0, 4);
   const auto gate = [&](int64_t which, Value memory) {
     const Value sum = cell.gates(sums, which);
-    return cell.activate(0, cell.peepholes ? sum + cell.gates(cell.peepholes, which) * memory : sum);
+    return cell.activate(0,
+                         cell.peepholes ? sum + cell.gates(cell.peepholes, which) * memory : sum);
   };
   const Value input = gate(0, state[1]);
   const Value forget =
@@ -150,7 +151,9 @@ Values recurrent(const Call& call, const Layer& layer) {
     for (const Cell& cell : cells) {
       const Dim time = cell.backwards ? steps - 1 - index : index;
       const auto masked = [&](Value fresh, Value otherwise) {
-        const auto chosen = [&](In a, In b, In end) { return select(index_value(time) < end, a, b); };
+        const auto chosen = [&](In a, In b, In end) {
+          return select(index_value(time) < end, a, b);
+        };
         return lengths ? map(chosen, fresh, otherwise, lengths) : fresh;
       };
       const auto state = std::span(carried).subspan(next.carried.size(), layer.states);
@@ -175,7 +178,8 @@ Values recurrent(const Call& call, const Layer& layer) {
     outputs[0] = batch_first ? transpose(all, {2, 0, 1, 3}) : all;
   }
   for (size_t state = 0; state < layer.states; ++state)
-    outputs.push_back(relaid(joined(0, [&](size_t i) { return results[i * layer.states + state]; })));
+    outputs.push_back(
+        relaid(joined(0, [&](size_t i) { return results[i * layer.states + state]; })));
   return outputs;
 }
 

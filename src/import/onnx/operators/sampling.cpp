@@ -314,7 +314,8 @@ Results roi_align(const Call& call) {
   const Value samples = map(
       [&](In size) {
         if (ratio > 0) return number(static_cast<double>(ratio), size->type);
-        return select(size > 0, minimum(apply(Op::Ceil, size), Dim::kMaxExtent), number(0, size->type));
+        return select(size > 0, minimum(apply(Op::Ceil, size), Dim::kMaxExtent),
+                      number(0, size->type));
       },
       bin_sizes);
   // Every bin has room for the most samples that any takes.

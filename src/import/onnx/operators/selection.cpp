@@ -108,16 +108,15 @@ Results non_max_suppression(const Call& call) {
   const auto passing = [](In index, In score, In least) {
     return select(score > least, index, index_value(-1));
   };
-  const Value candidates =
-      given(4) ? map(passing, order, gather_along(scores, 2, shape, order), limit(4, scores.dtype()))
-               : order;
+  const Value candidates = given(4) ? map(passing, order, gather_along(scores, 2, shape, order),
+                                          limit(4, scores.dtype()))
+                                    : order;
   const Value most = limit(2, DType::I64);
   const Value kept =
       builder.add(Suppress(), {ordered_corners(call), candidates, limit(3, DType::F32), most});
 
-  const Dim each = most.constant()
-                       ? min(shape[2], clamp(call.size_of(most), 0, Dim::kMaxExtent))
-                       : shape[2];
+  const Dim each =
+      most.constant() ? min(shape[2], clamp(call.size_of(most), 0, Dim::kMaxExtent)) : shape[2];
   const Value positions = true_positions(flattened(kept), shape[0] * shape[1] * each);
   Values columns = coordinates_of(positions, shape);
   columns[2] = take(flattened(order), 0, positions);
@@ -145,9 +144,8 @@ Results unique(const Call& call) {
   const Value order = lexicographic_order(rows);
 
   const Value sorted = take(rows, 0, order);
-  const Value differs =
-      map([](In a, In b) { return ~equal(a, b) & (equal(a, a) | equal(b, b)); }, sorted,
-          pad(sorted, {1, 0}, {-1, 0}));
+  const Value differs = map([](In a, In b) { return ~equal(a, b) & (equal(a, a) | equal(b, b)); },
+                            sorted, pad(sorted, {1, 0}, {-1, 0}));
   const Value begins = map([](In changed, In at) { return changed | equal(at, 0); },
                            flattened(reduce(differs, Op::Max, {1})), positions_in(order));
   const Value groups =
@@ -169,10 +167,8 @@ Results unique(const Call& call) {
 }
 
 constexpr Operator kOperators[] = {
-    {"NonZero", non_zero},
-    {"Compress", compress, 2},
-    {"TopK", top_k, 2},
-    {"NonMaxSuppression", non_max_suppression, 5},
+    {"NonZero", non_zero}, {"Compress", compress, 2},
+    {"TopK", top_k, 2},    {"NonMaxSuppression", non_max_suppression, 5},
     {"Unique", unique},
 };
 

@@ -92,7 +92,8 @@ Shape resolved_at_run_time(const Call& call, Shape shape, const Complaint& misfi
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const Expr size = index_value(shape[axis]);
     const Expr copied = index_value(axis < from.size() ? from[axis] : -2);
-    if (!call.flag("allowzero")) shape[axis] = builder.size_from(select(equal(size, 0), copied, size));
+    if (!call.flag("allowzero"))
+      shape[axis] = builder.size_from(select(equal(size, 0), copied, size));
     call.require().nonnegative(shape[axis] + 1, misfit);
     inferred = inferred - min(shape[axis], 0);
     given = given * index_value(abs(shape[axis]));
@@ -240,9 +241,15 @@ Dim slice_bound(const Dim& bound, const Dim& length, const Dim& low, const Dim& 
 Results slice_operator(const Call& call) {
   Value x = call[0];
   const bool attributes = call.opset() < 10;
-  const Shape starts = call.sizes_of(attributes ? call.list(1, "starts") : call[1]);
-  const Shape ends = call.sizes_of(attributes ? call.list(2, "ends") : call[2]);
   Extents listed = call.integers_of(call.list(3, "axes"));
+  // The axes say how many bounds there are, where the lists' own lengths are open.
+  const auto bounds = [&](size_t input, std::string_view name) {
+    if (attributes) return call.sizes_of(call.list(input, name));
+    const bool open = !listed.empty() && !fixed(call[input].shape());
+    return call.sizes_of(open ? reshape(call[input], {std::ssize(listed)}) : call[input]);
+  };
+  const Shape starts = bounds(1, "starts");
+  const Shape ends = bounds(2, "ends");
   while (!call.list(3, "axes") && listed.size() < starts.size())
     listed.push_back(std::ssize(listed));
   const Axes axes = to_axes(listed, x.rank());

@@ -1,0 +1,130 @@
+"""Models in which the data decide sizes, branches and indices, against ONNX Runtime.
+
+Each is loaded once, with open sizes, and is fed a matrix, a larger one, zeros and an empty one.
+"""
+
+import numpy as np
+import onnx.parser
+import onnxruntime
+import pytest
+
+from models import write_npy, write_pb
+
+CONSTANTS = """
+    int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] four = {4},
+    int64[1] rest = {-1}, float[2] zeros = {0, 0}, int64 first = {0}, float nought = {0},
+    float half = {0.5}, float[2] ones = {1, 1}, bool yes = {1}, int64[2] pair = {3, 5},
+    float[1, 1, 3, 4] image = {1, 5, 2, 7, 3, 9, 4, 0, 8, 6, 2, 1}
+"""
+# How many elements are positive, as a scalar `n` and as a list `count`.
+COUNT = """
+    positive = Greater(x, nought)
+    flags = Cast<to = 7>(positive)
+    n = ReduceSum<keepdims = 0>(flags)
+    count = Unsqueeze(n, zero)
+"""
+OWNERS = "rows = Shape<end = 1>(x) owners = ConstantOfShape<value = int32[1] {0}>(rows)"
+REGIONS = f"""
+    {OWNERS} batch = Cast<to = 7>(owners) near = Slice(x, zero, two, one)
+    sides = Slice(x, two, four, one) size = Mul(sides, sides) far = Add(near, size)
+    rois = Concat<axis = 1>(near, far)
+"""
+MODELS = {
+    "non_zero": "y = NonZero(x)",
+    "compress": f"{COUNT} keep = Reshape(positive, rest) y = Compress(x, keep)",
+    "top_k": f"{COUNT} flat = Reshape(x, rest) top, y = TopK(flat, count)",
+    "unique": "whole = Floor(x) u, at, y, times = Unique<sorted = 0>(whole)",
+    "running_total": "y = CumSum<exclusive = 1, reverse = 1>(x, first)",
+    "slice": f"{COUNT} y = Slice(x, one, count)",
+    "range": "total = ReduceSumSquare<keepdims = 0>(x) y = Range(nought, total, half)",
+    "reshape": f"""{COUNT} odd = Mod(count, two) size = Neg(odd) to = Concat<axis = 0>(size, four)
+        y = Reshape(x, to)""",
+    "tile": f"{COUNT} times = Concat<axis = 0>(one, count) y = Tile(x, times)",
+    "suppression": """boxes = Unsqueeze(x, zero) scores = Transpose<perm = [0, 2, 1]>(boxes)
+        y = NonMaxSuppression(boxes, scores, four, half, nought)""",
+    "scatter_nd": f"""{COUNT} found = NonZero(positive) at = Transpose(found)
+        values = GatherND(x, at) y = ScatterND<reduction = "mul">(x, at, values)""",
+    "scatter_rows": """best = ArgMax<axis = 1>(x) shape = Shape(x) at = Expand(best, shape)
+        sides = Concat<axis = 0>(four, four) square = Expand(half, sides)
+        y = ScatterElements<reduction = "add">(square, at, x)""",
+    "roi_mean": f"{REGIONS} y = RoiAlign<output_height = 2>(image, rois, batch)",
+    "roi_max": f'{REGIONS} y = RoiAlign<mode = "max", output_width = 2>(image, rois, batch)',
+    "branch": f"""{COUNT} any = Greater(n, first)
+        y = If(any) <then_branch = a() => (p) {{ p = Concat<axis = 0>(x, x) }},
+                     else_branch = b() => (q) {{ q = Neg(x) }}>""",
+    "branch_ranks": """rows = Shape<end = 1>(x) few = Less(rows, four)
+        y = If(few) <then_branch = a() => (p) { p = Unsqueeze(x, zero) },
+                     else_branch = b() => (q) { q = Neg(x) }>""",
+    "loop": f"""{COUNT} y = Loop(n, yes, x)
+        <body = b(int64 i, bool go, float[?, ?] sum) => (on, new) {{
+        new = Concat<axis = 0>(sum, x) on = Less(i, four) }}>""",
+    "determinant": "t = Transpose(x) m = MatMul(t, x) e = EyeLike(m) s = Add(m, e) y = Det(s)",
+    "crops": f"""{OWNERS} n = Size(owners) batch = Cast<to = 7>(owners)
+        crops = Loop(n, yes) <body = b(int64[1] i, bool go) => (on, crop) {{
+          on = Identity(go) next = Add(i, one) box = Slice(x, i, next, zero)
+          flat = Reshape(box, four) low = Slice(flat, zero, two) high = Slice(flat, two, four)
+          from = Concat<axis = 0>(zeros, low) to = Concat<axis = 0>(ones, high)
+          roi = Concat<axis = 0>(from, to) owner = Slice(batch, i, next) end = Add(owner, one)
+          own = Slice(image, owner, end, zero) shape = Shape(own) lead = Slice(shape, zero, two)
+          sizes = Concat<axis = 0>(lead, pair)
+          resized = Resize<mode = "linear", extrapolation_value = 7.0,
+            coordinate_transformation_mode = "tf_crop_and_resize">(own, roi, , sizes)
+          moved = Transpose<perm = [0, 2, 3, 1]>(resized) crop = Squeeze(moved, zero) }}>
+        y = Reshape(crops, rest)""",
+}
+
+
+def parsed(nodes):
+    header = '<ir_version: 9, opset_import: ["": 19]>'
+    model = onnx.parser.parse_model(f"{header} g(float[?, 4] x) => (y) <{CONSTANTS}> {{{nodes}}}")
+    return model.SerializeToString()
+
+
+def write_case(folder, model, feeds):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(model, options)
+    for number, x in enumerate(feeds):
+        write_pb(folder / f"test_data_set_{number}/input_0.pb", x, "x")
+        for index, y in enumerate(session.run(None, {"x": x})):
+            write_pb(folder / f"test_data_set_{number}/output_{index}.pb", y)
+    (folder / "model.onnx").write_bytes(model)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_agrees_with_onnx_runtime(keel, tmp_path, name):
+    random = np.random.default_rng(0)
+    feeds = [random.standard_normal((rows, 4), np.float32) for rows in (3, 9, 0)]
+    write_case(tmp_path / name, parsed(MODELS[name]), [*feeds, np.zeros((2, 4), np.float32)])
+    result = keel.check(name)[name]
+    assert result["status"] == "passed", result["detail"]
+
+
+@pytest.mark.parametrize("index", [4, -5, 2**32])
+@pytest.mark.parametrize(
+    "node",
+    [
+        "y = ScatterElements<axis = 1>(x, at, x)",
+        "rows = Unsqueeze(at, two) cube = Expand(x, size) y = ScatterND(x, rows, cube)",
+        "batch = ReduceMin<keepdims = 0>(at, one) y = RoiAlign(image, x, batch)",
+    ],
+)
+def test_a_bad_index_is_refused(keel, tmp_path, node, index):
+    nodes = f"at = Cast<to = 7>(x) size = Concat<axis = 0>(four, four, four) {node}"
+    (tmp_path / "m.onnx").write_bytes(parsed(nodes))
+    x = write_npy(tmp_path / "x.npy", np.full((4, 4), index, np.float32))
+    assert 'node "y"' in keel.error("invalid_input", "run", "m.onnx", "-i", x, "-o", "out")
+
+
+@pytest.mark.parametrize(("code", "dtype"), [(10, np.float16), (1, np.float32), (11, np.float64)])
+def test_bits_become_floats_and_back(keel, tmp_path, code, dtype):
+    bits = np.random.default_rng(0).integers(0, 256, 1 << 14, np.uint8).view(f"i{dtype().itemsize}")
+    bits = bits[~np.isnan(bits.view(dtype))]
+    integer = onnx.helper.np_dtype_to_tensor_dtype(bits.dtype)
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 26]>
+        g({bits.dtype}[?] x) => (y, z)
+        {{ y = BitCast<to = {code}>(x) z = BitCast<to = {integer}>(y) }}""")
+    onnx.save(model, tmp_path / "m.onnx")
+    y, z = keel.outputs("m.onnx", "-i", write_npy(tmp_path / "x.npy", bits))
+    assert y.tobytes() == z.tobytes() == bits.tobytes()
