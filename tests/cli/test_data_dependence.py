@@ -10,10 +10,11 @@ import pytest
 
 from models import write_npy, write_pb
 
+# ONNX Runtime ignores the region along an axis that keeps its size, so `pair` is not the image's.
 CONSTANTS = """
     int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] four = {4},
     int64[1] rest = {-1}, float[2] zeros = {0, 0}, int64 first = {0}, float nought = {0},
-    float half = {0.5}, float[2] ones = {1, 1}, bool yes = {1}, int64[2] pair = {3, 5},
+    float half = {0.5}, float[2] ones = {1, 1}, bool yes = {1}, int64[2] pair = {5, 6},
     float[1, 1, 3, 4] image = {1, 5, 2, 7, 3, 9, 4, 0, 8, 6, 2, 1}
 """
 # How many elements are positive, as a scalar `n` and as a list `count`.
@@ -99,6 +100,12 @@ def test_agrees_with_onnx_runtime(keel, tmp_path, name):
     write_case(tmp_path / name, parsed(MODELS[name]), [*feeds, np.zeros((2, 4), np.float32)])
     result = keel.check(name)[name]
     assert result["status"] == "passed", result["detail"]
+
+
+def test_a_loop_of_crops_is_one_sampling(keel, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(parsed(MODELS["crops"]))
+    kernels = keel.json("bench", "m.onnx", "--shape", "5x4", "--seconds", 0, "--profile")["kernels"]
+    assert "resized" not in {node for kernel in kernels for node in kernel["nodes"]}
 
 
 @pytest.mark.parametrize("index", [4, -5, 2**32])

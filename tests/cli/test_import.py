@@ -225,7 +225,7 @@ def test_subgraphs_nested_too_deep(refusal, tmp_path):
     assert "64 deep" in refusal("unsupported", "m.onnx")
 
 
-def test_a_branch_on_sizes_or_on_pixels(keel, refusal, tmp_path):
+def test_a_branch_on_sizes_or_on_pixels(keel, tmp_path):
     def model(measure):
         nodes = [
             *measure,
@@ -235,13 +235,13 @@ def test_a_branch_on_sizes_or_on_pixels(keel, refusal, tmp_path):
         ]
         return save(tmp_path / "m.onnx", nodes, inputs=[value("x", ["h", "w"])])
 
-    by_size = model([make_node("Size", ["x"], ["n"])])
-    for size, expected in ((2, -1), (3, 1)):
-        (y,) = keel.outputs(by_size, *feed(tmp_path, x=np.ones((1, size), "f4")))
-        assert y.tolist() == [[expected] * size]
+    by_size = [make_node("Size", ["x"], ["n"])]
     total = make_node("ReduceSum", ["x"], ["s"], keepdims=0)
-    by_data = model([total, make_node("Cast", ["s"], ["n"], to=TensorProto.INT64)])
-    assert 'data in input "x"' in refusal("unsupported", by_data, x=X[None])
+    by_data = [total, make_node("Cast", ["s"], ["n"], to=TensorProto.INT64)]
+    for measure in (by_size, by_data):
+        for size, expected in ((2, -1), (3, 1)):
+            (y,) = keel.outputs(model(measure), *feed(tmp_path, x=np.ones((1, size), "f4")))
+            assert y.tolist() == [[expected] * size]
 
 
 @pytest.mark.parametrize(
