@@ -15,7 +15,7 @@ CONSTANTS = """
     int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] four = {4},
     int64[1] rest = {-1}, float[2] zeros = {0, 0}, int64 first = {0}, float nought = {0},
     float half = {0.5}, float[2] ones = {1, 1}, bool yes = {1}, int64[2] pair = {5, 6},
-    float[1, 1, 3, 4] image = {1, 5, 2, 7, 3, 9, 4, 0, 8, 6, 2, 1}
+    int64[4] row = {1, 0, 0, 0}, float[1, 1, 3, 4] image = {1, 5, 2, 7, 3, 9, 4, 0, 8, 6, 2, 1}
 """
 # How many elements are positive, as a scalar `n` and as a list `count`.
 COUNT = """
@@ -59,6 +59,12 @@ MODELS = {
     "loop": f"""{COUNT} y = Loop(n, yes, x)
         <body = b(int64 i, bool go, float[?, ?] sum) => (on, new) {{
         new = Concat<axis = 0>(sum, x) on = Less(i, four) }}>""",
+    # With a row more, as ONNX Runtime crashes on scanning an empty tensor.
+    "scan": """more = Pad(x, row) start = ReduceSum<keepdims = 0>(more, one)
+        total, y = Scan(start, more) <num_scan_inputs = 1, scan_input_axes = [1],
+          scan_input_directions = [1], scan_output_axes = [1], scan_output_directions = [1],
+          body = b(float[?] sum, float[?] next) => (float[?] new, float[?] seen) {
+            new = Add(sum, next) seen = Mul(sum, next) }>""",
     "determinant": "t = Transpose(x) m = MatMul(t, x) e = EyeLike(m) s = Add(m, e) y = Det(s)",
     "crops": f"""{OWNERS} n = Size(owners) batch = Cast<to = 7>(owners)
         crops = Loop(n, yes) <body = b(int64[1] i, bool go) => (on, crop) {{

@@ -17,6 +17,28 @@ namespace {
 
 using Kind = Filter::Kind;
 
+Values region_samples(Maker& m) {
+  // Whole-number sources keep the positions the same in every precision.
+  const auto positions = [&](const Extents& shape) {
+    return cast(m.input(shape, DType::I32, -4, 28), DType::F32) *
+           scalar(m.builder, 0.25, DType::F32);
+  };
+  Values inputs{m.input({2, 8, 6, 7}), m.input({5}, DType::I64, 0, 1), positions({5, 3, 2}),
+                positions({5, 4, 3})};
+  const Value largest = m.builder.add(RegionSample(), inputs);
+  inputs.push_back(m.input({5}, DType::F32, 1, 6));
+  return {largest, m.builder.add(RegionSample(), inputs)};
+}
+
+Values reinterpretations(Maker& m) {
+  Values results;
+  for (const DType type : {DType::F32, DType::F64}) {
+    const Value bits = apply(Op::Reinterpret, cast(m.input({3, 8}, DType::I32, -9, 9), type));
+    results.insert(results.end(), {bits, apply(Op::Reinterpret, bits)});
+  }
+  return results;
+}
+
 Values every_operation(Maker& m, DType dtype) {
   const Value a = m.input({3, 8}, dtype, is_signed_integer(dtype) ? -9 : 0, 9);
   const Value b = m.input({3, 8}, dtype, 1, 5);
@@ -135,6 +157,8 @@ std::vector<Case> generated_cases() {
                 m.builder.add(GridSample({Kind::Linear}, Outside::Zeros, false), {x, grid}),
                 m.builder.add(GridSample({Kind::Linear}, Outside::Border, true), {x, grid}),
                 m.builder.add(GridSample({Kind::Cubic}, Outside::Reflection, false), {x, grid})}),
+        CASE(region_samples, return region_samples(m)),
+        CASE(reinterpretations, return reinterpretations(m)),
         CASE(reductions, const Value x = m.input({3, 40, 24});
              return {reduce(x, Op::Add, {2}), reduce(x, Op::Max, {1}), reduce(x, Op::Min, {0, 2}),
                      reduce(x, Op::Add, {0, 1, 2}, true), reduce(x, Op::Mul, {0}),

@@ -82,7 +82,7 @@ void GridSample::reference(const Operands& io) const {
         const double exact = call(positions[i], grid.real(in_grid));
         const double sample = std::floor(exact) + static_cast<double>(tap[i]);
         const double index = call(indices[i], sample);
-        if (!(index >= 0 && index < static_cast<double>(x.shape[i + 2]))) return;
+        if (std::isnan(index) || index < 0 || index >= static_cast<double>(x.shape[i + 2])) return;
         from[i + 2] = static_cast<int64_t>(index);
         if (std::isfinite(exact))
           weight *= filter.weight(sample - exact);
@@ -159,7 +159,8 @@ void RegionSample::reference(const Operands& io) const {
       for (const size_t axis : {2, 3}) {
         const double position = io.in[axis].real({at[0], at[axis], corner[axis - 2]});
         const int64_t last = x.shape[axis] - 1;
-        if (!(position >= 0 && position <= static_cast<double>(last))) return 0.0;
+        if (std::isnan(position) || position < 0 || position > static_cast<double>(last))
+          return 0.0;
         from[axis] = std::min(static_cast<int64_t>(position) + corner[axis], last);
         const double fraction = position - std::floor(position);
         weight *= corner[axis] ? fraction : 1 - fraction;

@@ -2,6 +2,7 @@
 #include "import/onnx/operators/control.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "import/onnx/operators/crop_loop.h"
 
@@ -32,10 +33,10 @@ Results if_operator(const Call& call) {
 
 // Whether the body's `output` is its `input`, unchanged.
 bool passes_on(const Body& body, Slot input, Slot output) {
-  for (auto operation = body.operations.rbegin(); operation != body.operations.rend(); ++operation)
-    if (operation->op->name == "Identity" && operation->inputs.size() == 1 &&
-        operation->outputs == std::vector{output})
-      output = operation->inputs[0];
+  for (const Operation& operation : std::views::reverse(body.operations))
+    if (operation.op->name == "Identity" && operation.inputs.size() == 1 &&
+        operation.outputs == std::vector{output})
+      output = operation.inputs[0];
   return output == input;
 }
 
