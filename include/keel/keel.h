@@ -107,6 +107,9 @@ KEEL_API keel_status* keel_inspect(const char* path, char** report);
 
 /* Reads and checks a model. Its files are not needed afterwards. */
 KEEL_API keel_status* keel_model_load(const char* path, keel_model** model);
+/* A Darknet model whose weights are not beside its .cfg, with the same stem. */
+KEEL_API keel_status* keel_model_load_darknet(const char* config_path, const char* weights_path,
+                                              keel_model** model);
 /* Inputs are those that must be fed. An index past the count gives NULL, or 0 for a number. */
 KEEL_API size_t keel_model_input_count(const keel_model* model);
 KEEL_API const char* keel_model_input_name(const keel_model* model, size_t index);
@@ -114,6 +117,8 @@ KEEL_API keel_dtype keel_model_input_dtype(const keel_model* model, size_t index
 KEEL_API size_t keel_model_input_rank(const keel_model* model, size_t index);
 /* A dynamic dimension is -1. */
 KEEL_API const int64_t* keel_model_input_shape(const keel_model* model, size_t index);
+/* The same, with the sizes that the model was meant for where its file gives them. */
+KEEL_API const int64_t* keel_model_input_usual_shape(const keel_model* model, size_t index);
 KEEL_API size_t keel_model_output_count(const keel_model* model);
 KEEL_API const char* keel_model_output_name(const keel_model* model, size_t index);
 KEEL_API void keel_model_free(keel_model* model);

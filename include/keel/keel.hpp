@@ -119,19 +119,24 @@ class Model {
   struct Input {
     std::string name;
     keel_dtype dtype;
-    Shape shape;  // A dynamic dimension is -1.
+    Shape shape;        // A dynamic dimension is -1.
+    Shape usual_shape;  // The same, with the sizes that the model was meant for if it gives them.
   };
 
   explicit Model(const std::string& path)
       : handle_(detail::take<keel_model>(keel_model_load, path.c_str())) {}
+  Model(const std::string& darknet_config, const std::string& weights)
+      : handle_(detail::take<keel_model>(keel_model_load_darknet, darknet_config.c_str(),
+                                         weights.c_str())) {}
 
   std::vector<Input> inputs() const {
     const keel_model* model = handle_.get();
     std::vector<Input> result(keel_model_input_count(model));
     for (std::size_t i = 0; i < result.size(); ++i) {
       const std::span extents(keel_model_input_shape(model, i), keel_model_input_rank(model, i));
+      const std::span usual(keel_model_input_usual_shape(model, i), extents.size());
       result[i] = {keel_model_input_name(model, i), keel_model_input_dtype(model, i),
-                   Shape(extents.begin(), extents.end())};
+                   Shape(extents.begin(), extents.end()), Shape(usual.begin(), usual.end())};
     }
     return result;
   }

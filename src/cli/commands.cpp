@@ -25,10 +25,15 @@ std::vector<double> sample_for(double seconds, size_t least_count, const Sample&
   return samples;
 }
 
+Model load_model(const Arguments& arguments) {
+  return arguments.weights.empty() ? Model(arguments.model)
+                                   : Model(arguments.model, arguments.weights);
+}
+
 }  // namespace
 
 void run_command(const Arguments& arguments) {
-  std::optional<Model> model(std::in_place, arguments.model);
+  std::optional<Model> model = load_model(arguments);
   const Feed feed = load_feed(*model, arguments.inputs);
   Session session(Engine(*model, arguments.options));
   model.reset();  // The engine has its own copy of the weights.
@@ -50,7 +55,7 @@ void run_command(const Arguments& arguments) {
 void bench_command(const Arguments& arguments) {
   Benchmark result{.transfers = arguments.transfers};
   const Stopwatch loading;
-  std::optional<Model> model(std::in_place, arguments.model);
+  std::optional<Model> model = load_model(arguments);
   result.build_seconds = loading.seconds();
 
   Feed feed = load_feed(*model, arguments.inputs);
@@ -77,7 +82,7 @@ void bench_command(const Arguments& arguments) {
 }
 
 void plan_command(const Arguments& arguments) {
-  const Model model(arguments.model);
+  const Model model = load_model(arguments);
   const Feed feed = load_feed(model, arguments.inputs);
   for (const std::string& name : feed.names) require_input(model, name);
   const std::vector<Shape> shapes = input_shapes(model, feed, arguments.shapes);

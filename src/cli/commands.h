@@ -13,6 +13,7 @@ namespace keel::cli {
 // The parsed command line. A command reads only the fields that it has flags for.
 struct Arguments {
   std::string model;
+  std::string weights;
   std::vector<std::string> inputs;
   std::vector<NamedShape> shapes;
   Options options;

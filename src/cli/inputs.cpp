@@ -122,7 +122,7 @@ std::vector<Shape> input_shapes(const Model& model, const Feed& feed,
   std::string missing;
   for (const Model::Input& input : inputs) {
     const auto found = given.find(input.name);
-    result.push_back(found == given.end() ? input.shape : found->second);
+    result.push_back(found == given.end() ? input.usual_shape : found->second);
     if (std::ranges::count(result.back(), -1) == 0) continue;
     if (!missing.empty()) missing += "; ";
     missing += "input " + in_quotes(input.name) + " has the dynamic shape " +

@@ -23,7 +23,13 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& na
 }
 
 void add_model(CLI::App& command, Arguments& arguments) {
-  command.add_option("MODEL", arguments.model, "An .onnx file")->required()->type_name("FILE");
+  command.add_option("MODEL", arguments.model, "An .onnx file or a Darknet .cfg")
+      ->required()
+      ->type_name("FILE");
+  command
+      .add_option("--weights", arguments.weights,
+                  "A Darknet model's weights (default: beside it, with its stem)")
+      ->type_name("FILE");
 }
 
 void add_inputs(CLI::App& command, Arguments& arguments) {

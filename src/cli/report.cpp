@@ -142,8 +142,8 @@ void report_plan(const std::string& plan, bool json) {
                              {"  fullest at", text(report.at("peak_node"))},
                              {"budget", size_text(report.at("budget_bytes"))}});
   if (text(report.at("device")).starts_with("cuda"))
-    table.push_back(
-        {"CUDA context", size_text(report.at("context_bytes")) + ", outside the budget"});
+    table.push_back({"CUDA context", size_text(report.at("context_bytes")) +
+                                         " in use on the card at start, outside the budget"});
   table.push_back({"tiles", text(report.at("tiles"))});
   table.push_back({"steps", text(report.at("steps"))});
   add_tensor_rows(table, "output", report.at("outputs"));

@@ -196,14 +196,14 @@ std::optional<Tensor> Builder::compute_constant(const Node& node) const {
   return result;
 }
 
-std::optional<std::vector<Expr>> Builder::compute_known(const Node& node) const {
+std::optional<std::vector<Expr>> Builder::compute_known(const Node& node) {
   std::vector<std::vector<Expr>> inputs;
   for (const ValueId input : node.inputs) {
     auto elements = known_elements(input);
     if (!elements) return std::nullopt;
     inputs.push_back(std::move(*elements));
   }
-  return fold_sizes(node, graph_, inputs);
+  return fold_sizes(node, graph_, require(), inputs);
 }
 
 }  // namespace keel::core

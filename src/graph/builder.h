@@ -95,7 +95,7 @@ class Builder {
  private:
   Value append(Node node);
   std::optional<Tensor> compute_constant(const Node& node) const;
-  std::optional<std::vector<Expr>> compute_known(const Node& node) const;
+  std::optional<std::vector<Expr>> compute_known(const Node& node);
 
   Graph graph_;
   std::map<ValueId, std::vector<Expr>> known_;

@@ -5,6 +5,17 @@ namespace {
 
 constexpr int64_t kLargestFormula = 256;
 
+// A condition on sizes as 1 or 0.
+std::optional<Dim> as_number(const Expr& condition) {
+  if (condition.number()) return condition.is(1);
+  if (condition->op == Op::NonNegative) return clamp(condition->dim + 1, 0, 1);
+  if (condition->op != Op::Not && condition->op != Op::And) return std::nullopt;
+  const std::optional<Dim> a = as_number(condition->args.front());
+  const std::optional<Dim> b = condition->op == Op::And ? as_number(condition[1]) : a;
+  if (!a || !b) return std::nullopt;
+  return condition->op == Op::And ? min(*a, *b) : 1 - *a;
+}
+
 class SizeScope final : public Scope {
  public:
   SizeScope(const Node& node, const Graph& graph, const std::vector<std::vector<Expr>>& inputs)
@@ -53,11 +64,14 @@ class SizeScope final : public Scope {
     });
   }
 
-  // A size computed from a bad value is 0, which the node that uses it then refuses.
   Expr checked(const Expr& ok, const Expr& value, const std::string&) override {
-    gave_up_ |= ok.is(0);
+    const std::optional<Dim> holds = as_number(ok);
+    gave_up_ |= !holds || holds->is(0);
+    conditions.push_back(holds.value_or(1));
     return value;
   }
+
+  std::vector<Dim> conditions;
 
  private:
   const Node& node_;
@@ -69,6 +83,7 @@ class SizeScope final : public Scope {
 }  // namespace
 
 std::optional<std::vector<Expr>> fold_sizes(const Node& node, const Graph& graph,
+                                            Requirements& requirements,
                                             const std::vector<std::vector<Expr>>& inputs) {
   const std::optional<Extents> extents = fixed(node.type.shape);
   if (!extents || element_count(*extents) > kMostKnownElements) return std::nullopt;
@@ -80,6 +95,8 @@ std::optional<std::vector<Expr>> fold_sizes(const Node& node, const Graph& graph
   });
   const auto too_large = [](const Expr& x) { return x->size > kLargestFormula; };
   if (scope.gave_up() || std::ranges::any_of(elements, too_large)) return std::nullopt;
+  for (const Dim& holds : scope.conditions)
+    requirements.nonnegative(holds - 1, "a size is divided by zero, or is an index out of range");
   return elements;
 }
 

@@ -11,8 +11,10 @@ namespace keel::core {
 
 constexpr int64_t kMostKnownElements = 64;
 
-// The elements of `node` given those of its inputs, if they are few and depend on sizes alone.
+// The elements of `node` given those of its inputs, if they are few and depend on sizes alone. What
+// its kernel would check becomes a requirement.
 std::optional<std::vector<Expr>> fold_sizes(const Node& node, const Graph& graph,
+                                            Requirements& requirements,
                                             const std::vector<std::vector<Expr>>& inputs);
 
 }  // namespace keel::core

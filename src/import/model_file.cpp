@@ -1,5 +1,8 @@
 #include "import/model_file.h"
 
+#include <cstring>
+
+#include "import/darknet/darknet_file.h"
 #include "import/onnx/lower.h"
 
 namespace keel::core {
@@ -20,10 +23,13 @@ class OnnxFile final : public ModelFile {
 
 }  // namespace
 
-std::unique_ptr<ModelFile> read_model(const std::string& path) {
+std::unique_ptr<ModelFile> read_model(const std::string& path,
+                                      const std::optional<std::string>& weights) {
   const os::Bytes bytes = os::read_file(path);
   try {
-    if (path.ends_with(".cfg")) fail(Code::Unsupported, "Keel does not read Darknet models yet");
+    const size_t stem = path.size() - std::min<size_t>(path.size(), 4);
+    if (weights || strcasecmp(path.c_str() + stem, ".cfg") == 0)
+      return darknet::read(bytes.text(), weights.value_or(path.substr(0, stem) + ".weights"));
     return std::make_unique<OnnxFile>(onnx::resolve(onnx::parse_model(bytes, path)));
   } catch (const Error& error) {
     throw error.at(format("\"{}\"", path));

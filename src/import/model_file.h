@@ -22,6 +22,7 @@ struct Declaration {
   std::string name;
   std::optional<DType> dtype;              // Always known for the inputs of a supported model.
   std::optional<std::vector<Size>> shape;  // Empty if even the rank is left open.
+  Extents usual_shape;  // The one that a dynamic input was meant for, if the file says.
 };
 
 struct ModelSummary {
@@ -60,7 +61,9 @@ class ModelFile {
   virtual Lowered lower(const Assumptions& assumptions) const = 0;
 };
 
-// Reads the model and its side files whole.
-std::unique_ptr<ModelFile> read_model(const std::string& path);
+// A name that ends in .cfg is of a Darknet model, as is any for which weights are named. They are
+// otherwise beside it, with the same stem.
+std::unique_ptr<ModelFile> read_model(const std::string& path,
+                                      const std::optional<std::string>& weights = std::nullopt);
 
 }  // namespace keel::core

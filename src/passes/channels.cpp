@@ -81,7 +81,9 @@ class Aligner {
     if (matrix->residual) matrix->residual = widened(matrix->residual, axis, out);
     const Value wide = matrix->build();
     const Value result = slice(wide, axis, 0, results);
-    wide_[{result.id(), axis}] = wide;
+    // An infinity is a NaN in the extra channels, and a clamp would hide it from the others.
+    if (Ramp::from(matrix->activation).value_or(Ramp()).high == Ramp().high)
+      wide_[{result.id(), axis}] = wide;
     return result;
   }
 

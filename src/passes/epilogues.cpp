@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "graph/elementwise.h"
@@ -43,14 +44,17 @@ bool is_per_channel(Value constant, size_t axis, size_t rank) {
   return true;
 }
 
-bool is_finite(const Tensor& tensor) {
-  for (int64_t i = 0; i < tensor.count(); ++i)
-    if (!std::isfinite(tensor.real(i))) return false;
-  return true;
+// Whether the scaled weights would neither overflow nor, in float16, lose most of their bits.
+bool can_scale(const Tensor& weights, const Tensor& scale, bool in_half) {
+  const double factor = largest_magnitude(scale);
+  if (!in_half) return std::isfinite(factor);
+  const double largest = factor * largest_magnitude(weights);
+  return largest >= 0x1p-10 && largest < 0x1p15;
 }
 
 // Batch norm, a bias or a layer scale: a line whose scale and shift are constant in each channel.
-bool fold_line(MatrixNode& matrix, const Map& map, const Values& inputs, size_t slot) {
+bool fold_line(MatrixNode& matrix, const Map& map, const Values& inputs, size_t slot,
+               bool in_half) {
   const DType dtype = map.result.dtype;
   const size_t axis = matrix.channel_axis();
   const Dim& channels = map.result.shape[axis];
@@ -71,10 +75,11 @@ bool fold_line(MatrixNode& matrix, const Map& map, const Values& inputs, size_t 
   };
   const Value scale = vector(line->scale);
   const Value shift = vector(line->shift);
-  if (!is_finite(*scale.constant())) return false;
-  if (!line->scale.is(1))
+  if (!line->scale.is(1)) {
+    if (!can_scale(*matrix.weights.constant(), *scale.constant(), in_half)) return false;
     matrix.weights =
         matrix.weights * along_axis(scale, matrix.weights_out_axis(), matrix.weights.rank());
+  }
   if (matrix.bias)
     matrix.bias = matrix.bias * scale + shift;
   else if (!line->shift.is(0))
@@ -97,25 +102,48 @@ bool fold_activation(MatrixNode& matrix, const Map& map, const Values& inputs) {
   return true;
 }
 
-Value fold(Rewrite& rewrite, const Node& node, const Values& inputs) {
-  const auto* map = node.as<Map>();
-  if (!map || !is_float(node.type.dtype)) return {};
-  for (size_t slot = inputs.size(); slot-- > 0;) {
-    const Value input = inputs[slot];
-    if (!rewrite.is_sole(input) || input.type() != node.type) continue;
-    std::optional<MatrixNode> matrix = MatrixNode::of(input.node(), inputs_of(input));
-    if (!matrix || matrix->activation) continue;
-    if (fold_line(*matrix, *map, inputs, slot) || fold_residual(*matrix, *map, inputs, slot) ||
-        fold_activation(*matrix, *map, inputs)) {
-      rewrite.builder().absorb_origins(input);
-      return matrix->build();
-    }
-  }
-  return {};
+// Whether a matrix primitive is among the things that each value is computed from.
+std::vector<bool> find_activations(const Graph& graph) {
+  std::vector<bool> found;
+  for (const Node& node : graph.nodes)
+    found.push_back(node.role() == Role::Matrix ||
+                    std::ranges::any_of(node.inputs, [&](ValueId input) { return found[input]; }));
+  return found;
 }
 
 }  // namespace
 
-Graph fold_epilogues(const Graph& graph) { return Rewrite::run(graph, fold); }
+Graph fold_epilogues(const Graph& graph, const Target& target) {
+  const std::vector<bool> is_coordinate = find_coordinates(graph, {});
+  const std::vector<bool> is_activation = find_activations(graph);
+  return Rewrite::run(
+      graph, [&](Rewrite& rewrite, const Node& node, const Values& inputs) -> Value {
+        const auto* map = node.as<Map>();
+        if (!map || !is_float(node.type.dtype)) return {};
+        // An epilogue works in the matrix type, which may be too narrow for a grid, an image or a
+        // mask.
+        const DType dtype = target.matrix_type(node.type.dtype);
+        const bool narrows = size_of(dtype) < size_of(node.type.dtype);
+        if (narrows && is_coordinate[rewrite.current()]) return {};
+        const bool can_add = !narrows || std::ranges::all_of(node.inputs, [&](ValueId input) {
+          return is_activation[input];
+        });
+        const bool in_half = dtype == DType::F16 || node.type.dtype == DType::F16;
+
+        for (size_t slot = inputs.size(); slot-- > 0;) {
+          const Value input = inputs[slot];
+          if (!rewrite.is_sole(input) || input.type() != node.type) continue;
+          std::optional<MatrixNode> matrix = MatrixNode::of(input.node(), inputs_of(input));
+          if (!matrix || matrix->activation) continue;
+          if (fold_line(*matrix, *map, inputs, slot, in_half) ||
+              (can_add && fold_residual(*matrix, *map, inputs, slot)) ||
+              fold_activation(*matrix, *map, inputs)) {
+            rewrite.builder().absorb_origins(input);
+            return matrix->build();
+          }
+        }
+        return {};
+      });
+}
 
 }  // namespace keel::core

@@ -10,7 +10,7 @@ Graph simplify(const Graph& graph);
 // Recognises layer norm, RMS norm and attention in the forms that exporters write.
 Graph recognise(const Graph& graph, const Target& target);
 // Moves batch norm, bias, residual and activation into the convolution or product before them.
-Graph fold_epilogues(const Graph& graph);
+Graph fold_epilogues(const Graph& graph, const Target& target);
 // Gives convolutions and products the channel counts that the target is fast on.
 Graph align_channels(const Graph& graph, const Target& target);
 // Chooses the type that each float is stored in.
@@ -38,6 +38,12 @@ std::map<ValueId, ValueId> join_in_place(const Graph& graph, const std::vector<A
 // Given the values that must be stored, adds those that are better stored than computed in the
 // kernels that use them.
 std::vector<bool> fuse(const Graph& graph, std::vector<bool> stored);
+
+// Coordinates need more than float16's eleven bits. They are what reaches a sampling grid, an
+// integer or one of `outputs`, as boxes do, with no matrix primitive on the way.
+std::vector<bool> find_coordinates(const Graph& graph, const std::vector<Port>& outputs);
+// Infinite if there is a NaN.
+double largest_magnitude(const Tensor& tensor);
 
 // A size for weighing choices, with a typical number for each symbol.
 double typical(const Dim& x);

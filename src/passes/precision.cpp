@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <cmath>
 
 #include "graph/elementwise.h"
+#include "graph/primitives/attention.h"
 #include "graph/primitives/grid_sample.h"
 #include "graph/primitives/row.h"
 #include "passes/passes.h"
@@ -9,11 +11,36 @@
 namespace keel::core {
 namespace {
 
-// Coordinates need more than float16's eleven bits. They are what reaches a sampling grid, an
-// integer or an output, as boxes do, with no matrix primitive on the way.
-std::vector<bool> find_exact(const Graph& graph) {
+constexpr double kLargestHalf = 65504;
+
+// A mask of -1e9 must stay finite, or a row that is all masked has no softmax.
+Value saturated(Value mask) {
+  return map(
+      [](const Expr& x) {
+        return select(x < std::numeric_limits<float>::lowest(), x, maximum(x, -kLargestHalf / 2));
+      },
+      mask);
+}
+
+bool fits(Value operand, DType dtype) {
+  return dtype != DType::F16 || !operand.constant() ||
+         largest_magnitude(*operand.constant()) <= kLargestHalf;
+}
+
+}  // namespace
+
+double largest_magnitude(const Tensor& tensor) {
+  double largest = 0;
+  for (int64_t i = 0, count = tensor.count(); i < count; ++i) {
+    const double magnitude = std::fabs(tensor.real(i));
+    if (!(magnitude <= largest)) largest = std::isnan(magnitude) ? HUGE_VAL : magnitude;
+  }
+  return largest;
+}
+
+std::vector<bool> find_coordinates(const Graph& graph, const std::vector<Port>& outputs) {
   std::vector<bool> exact(graph.nodes.size());
-  for (const Port& output : graph.outputs) exact[output.value] = true;
+  for (const Port& output : outputs) exact[output.value] = true;
   for (ValueId value = graph.nodes.size(); value-- > 0;) {
     const Node& node = graph[value];
     if (node.role() == Role::Matrix) continue;
@@ -26,17 +53,20 @@ std::vector<bool> find_exact(const Graph& graph) {
   return exact;
 }
 
-}  // namespace
-
 Graph choose_precision(const Graph& graph, const Target& target) {
-  const std::vector<bool> exact = find_exact(graph);
+  const std::vector<bool> exact = find_coordinates(graph, graph.outputs);
   const DType reduced = target.matrix_type(DType::F32);
   std::map<std::pair<ValueId, DType>, Value> casts;
 
   return Rewrite::run(graph, [&](Rewrite& rewrite, const Node& node, Values inputs) -> Value {
     Builder& builder = rewrite.builder();
     if (node.role() == Role::Matrix) {
-      const DType dtype = target.matrix_type(node.type.dtype);
+      DType dtype = target.matrix_type(node.type.dtype);
+      if (node.as<Attention>()) {
+        if (inputs.size() > 3 && dtype == DType::F16) inputs[3] = saturated(inputs[3]);
+      } else if (!std::ranges::all_of(inputs, [&](Value input) { return fits(input, dtype); })) {
+        dtype = node.type.dtype;
+      }
       for (Value& input : inputs) {
         Value& converted = casts[{input.id(), dtype}];
         if (!converted) converted = cast(input, dtype);

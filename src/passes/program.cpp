@@ -104,7 +104,7 @@ Program place_unoptimised(Graph graph) {
 Program optimise(const Graph& graph, const Target& target) {
   if (!target.optimises()) return place_unoptimised(graph);
   Graph better = recognise(simplify(graph), target);
-  better = fold_epilogues(better);
+  better = fold_epilogues(better, target);
   better = align_channels(better, target);
   better = choose_precision(simplify(better), target);
   return place(std::move(better), target);

@@ -123,8 +123,21 @@ Value recognise_attention(Rewrite& rewrite, Value weights, Value v, const Target
   return result;
 }
 
+// For a target that has no kernel for it.
+Value write_out(const Attention& attention, const Values& inputs) {
+  Builder& builder = inputs[0].builder();
+  const Value q = map([&](const Expr& x) { return x * attention.scale; }, inputs[0]);
+  Value scores = builder.add(MatMul(), {q, swap_axes(inputs[1], 2, 3)});
+  if (inputs.size() > 3) scores = scores + broadcast_to(inputs[3], scores.shape());
+  return builder.add(MatMul(), {builder.add(Softmax({3}), {scores}), inputs[2]});
+}
+
 Value recognise_one(Rewrite& rewrite, const Node& node, const Values& inputs,
                     const Target& target) {
+  if (const auto* attention = node.as<Attention>();
+      attention && !target.has_attention(target.matrix_type(node.type.dtype), inputs[0].size(-1),
+                                         inputs[2].size(-1)))
+    return write_out(*attention, inputs);
   if (const auto* product = node.as<MatMul>();
       product && inputs.size() == 2 && !product->epilogue.activation)
     return recognise_attention(rewrite, inputs[0], inputs[1], target);

@@ -38,6 +38,17 @@ char* copy_of(const std::string& text) {
   return copy;
 }
 
+keel_model* model_of(std::unique_ptr<ModelFile> file) {
+  keel_model loaded{Model(std::move(file)), {}};
+  for (const Declaration& input : loaded.model.summary.inputs) {
+    Extents& shape = loaded.input_shapes.emplace_back();
+    if (input.shape)
+      for (const Declaration::Size& size : *input.shape)
+        shape.push_back(std::max<int64_t>(size.value, -1));
+  }
+  return new keel_model(std::move(loaded));
+}
+
 const Declaration* input_at(const keel_model* model, size_t index) {
   return index < keel_model_input_count(model) ? &model->model.summary.inputs[index] : nullptr;
 }
@@ -69,15 +80,14 @@ keel_status* keel_inspect(const char* path, char** report) {
 }
 
 keel_status* keel_model_load(const char* path, keel_model** model) {
+  return hand_out(model, [&] { return model_of(read_model(&required(path, "path"))); });
+}
+
+keel_status* keel_model_load_darknet(const char* config_path, const char* weights_path,
+                                     keel_model** model) {
   return hand_out(model, [&] {
-    keel_model loaded{Model(read_model(&required(path, "path"))), {}};
-    for (const Declaration& input : loaded.model.summary.inputs) {
-      Extents& shape = loaded.input_shapes.emplace_back();
-      if (input.shape)
-        for (const Declaration::Size& size : *input.shape)
-          shape.push_back(std::max<int64_t>(size.value, -1));
-    }
-    return new keel_model(std::move(loaded));
+    return model_of(
+        read_model(&required(config_path, "config_path"), &required(weights_path, "weights_path")));
   });
 }
 
@@ -98,6 +108,12 @@ size_t keel_model_input_rank(const keel_model* model, size_t index) {
 
 const int64_t* keel_model_input_shape(const keel_model* model, size_t index) {
   return input_at(model, index) ? model->input_shapes[index].data() : nullptr;
+}
+
+const int64_t* keel_model_input_usual_shape(const keel_model* model, size_t index) {
+  const Declaration* input = input_at(model, index);
+  return input && !input->usual_shape.empty() ? input->usual_shape.data()
+                                              : keel_model_input_shape(model, index);
 }
 
 size_t keel_model_output_count(const keel_model* model) {

@@ -51,8 +51,23 @@ std::shared_ptr<Variant> Engine::variant_for(const Feed& feed) {
 Forecast Engine::forecast(const Feed& feed) {
   const std::shared_ptr<Variant> variant = variant_for(feed);
   const Procedure& procedure = variant->procedure;
-  return procedure.is_staged() ? core::forecast(procedure, variant->bind(feed), *backend_)
-                               : core::forecast(procedure, plan(*variant, feed));
+  if (!procedure.is_staged()) return core::forecast(procedure, plan(*variant, feed));
+  const Bindings bindings = variant->bind(feed);
+  admit(*variant, bindings);
+  return core::forecast(procedure, bindings, *backend_);
+}
+
+void Engine::admit(const Variant& variant, const Bindings& bindings) const {
+  if (!allocator_.budget()) return;
+  const Procedure& procedure = variant.procedure;
+  const Plan first =
+      make_plan(*procedure.stages.front().schedule, bindings, *backend_, Ports::Outside);
+  int64_t needed = checked_add(procedure.weight_bytes, first.arena_bytes);
+  for (const Block& block : first.buffers)
+    if (block.is_outside) needed = checked_add(needed, block.bytes);
+  if (needed > *allocator_.budget())
+    refuse({needed, false, first.peak, 0,
+            core::forecast(procedure, bindings, *backend_).peak_bytes()});
 }
 
 Plan Engine::plan(const Variant& variant, const Feed& feed) {
@@ -94,6 +109,7 @@ void Engine::refuse(const Shortage& shortage) const {
     fail(Code::OutOfMemory, "{}, and the device does not have that much free", message);
   message += format(", but the budget is {} bytes", *budget);
   if (needed <= *budget) message += format(" and the engine holds {} for other runs", others);
+  if (shortage.enough) message += format("; {} bytes are enough for any data", *shortage.enough);
   throw Error(Code::OutOfMemory, message);
 }
 

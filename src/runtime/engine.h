@@ -41,6 +41,8 @@ class Engine {
   // exceed the budget. Only a variant of one stage has a plan.
   Forecast forecast(const Feed& feed);
   Plan plan(const Variant& variant, const Feed& feed);
+  // The same for a staged variant: refuses it if not even its first stage fits.
+  void admit(const Variant& variant, const Bindings& bindings) const;
 
   // Says whether the variant's weights are on the device, which they are unless it has no room.
   bool upload_weights(Variant& variant, Stream& stream);
@@ -51,7 +53,8 @@ class Engine {
     int64_t needed = 0;  // By the whole run, weights included.
     bool is_exact = true;
     OriginPtr peak;
-    int64_t held = 0;  // The part of that which is allocated.
+    int64_t held = 0;               // The part of that which is allocated.
+    std::optional<int64_t> enough;  // If `needed` is not exact, a budget that is sure to do.
   };
   [[noreturn]] void refuse(const Shortage& shortage) const;
 

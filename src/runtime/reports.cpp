@@ -14,7 +14,7 @@ std::string text_of(const Json& report) {
 
 Json describe(const std::vector<Declaration>& declarations) {
   Json all = Json::array();
-  for (const auto& [name, dtype, shape] : declarations) {
+  for (const auto& [name, dtype, shape, usual] : declarations) {
     Json sizes = shape ? Json::array() : Json();
     if (shape)
       for (const Declaration::Size& size : *shape)

@@ -19,6 +19,7 @@ class StagedExecutor final : public Executor {
     if (variant != variant_) ready_ = decltype(ready_)(variant->procedure.stages.size());
     variant_ = variant;
     start_ = {variant->bind(feed), {}};
+    engine_.admit(*variant, start_.bindings);
     pool_.begin_run();
     if (!engine_.upload_weights(*variant, stream_)) {
       free_all_idle();
@@ -195,7 +196,9 @@ class StagedExecutor final : public Executor {
         blocks[lease->get()] = lease->get_deleter().bytes;
     int64_t held = variant_->procedure.weight_bytes;
     for (const auto& [memory, bytes] : blocks) held += bytes;
-    engine_.refuse({checked_add(held, more), false, origin, held});
+    engine_.refuse(
+        {checked_add(held, more), false, origin, held,
+         forecast(variant_->procedure, start_.bindings, engine_.backend()).peak_bytes()});
   }
 
   Engine& engine_;

@@ -4,8 +4,6 @@ from pathlib import Path
 
 import onnx
 
-from cases import shortfalls
-
 NODE_TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
 
 
@@ -13,4 +11,6 @@ def test_core_cases_pass(keel, shared):
     names = (shared / "conformance/core.txt").read_text().split()
     results = keel.check(*(NODE_TESTS / name for name in names), "--atol", 1e-5, "--rtol", 1e-3)
     assert sorted(results) == sorted(names)
-    assert not shortfalls(results)
+    assert not {
+        name: case["detail"] for name, case in results.items() if case["status"] != "passed"
+    }

@@ -174,6 +174,28 @@ std::vector<Case> generated_cases() {
   };
 }
 
+// Values that float16 cannot hold, in graphs whose results it can.
+std::vector<Case> range_cases() {
+  const auto times = [](Value x, double factor) { return x * constant_like(x, factor); };
+  const auto product = [=](Maker& m, DType dtype, double input, double weight, double scale) {
+    const Value x = times(m.input({4, 16}, dtype), input);
+    return times(matmul(x, cast(times(m.weights({16, 8}, 16), weight), dtype)), scale);
+  };
+  return {
+      {"scales_beyond_half",
+       [=](Maker& m) -> Values {
+         return {product(m, DType::F16, 0.01, 300, 1000), product(m, DType::F16, 1000, 1e-3, 1e-3),
+                 product(m, DType::F32, 1e-3, 1e6, 1)};
+       }},
+      {"grid_plus_flow",
+       [=](Maker& m) -> Values {
+         const Value flow = conv(m, m.input({1, 8, 4, 4}), 8, window(3));
+         const Value far = m.input({1, 8, 4, 4}) + constant_like(flow, 3000);
+         return {(flow + far) - constant_like(flow, 3000)};
+       }},
+  };
+}
+
 std::vector<Case> opaque_cases() {
   using enum DType;
   return {
@@ -250,7 +272,7 @@ const std::vector<Case>& all_cases() {
   static const std::vector<Case> cases = [] {
     std::vector<Case> all;
     for (const auto& some :
-         {convolution_cases(), product_cases(), generated_cases(), opaque_cases()})
+         {convolution_cases(), product_cases(), generated_cases(), range_cases(), opaque_cases()})
       all.insert(all.end(), some.begin(), some.end());
     return all;
   }();

@@ -65,6 +65,15 @@ TEST(Control, TheForecastIsABoundAndAWarmRunAllocatesNothing) {
   EXPECT_LE(cold.peak_bytes, forecast.peak_bytes().value());
 }
 
+TEST(Control, ARefusalGivesABudgetThatIsEnough) {
+  const int64_t bound = Paused(doubled_prefix).forecast().peak_bytes().value();
+  Paused starved(doubled_prefix, 300);
+  EXPECT_NE(error_of(Code::OutOfMemory, [&] { starved.run(4); }).find(format("; {} bytes", bound)),
+            std::string::npos);
+  EXPECT_EQ(starved.usage().allocations, 0);
+  EXPECT_EQ(Paused(doubled_prefix, bound).run(4)[0], (Numbers{0, -2, -4, -6}));
+}
+
 TEST(Control, ASizeWithNoBoundIsCheckedAndKeptToTheBudget) {
   Paused paused(
       [](Value n, Value x) -> Values { return {broadcast_to(x, {measure(n).front(), 4})}; },

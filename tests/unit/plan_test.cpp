@@ -5,9 +5,11 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
+#include "graph/control.h"
 #include "graph/elementwise.h"
 #include "graph/movement.h"
 #include "graph/primitives/grid_sample.h"
+#include "graph/primitives/source.h"
 #include "unit/fake_driver.h"
 #include "unit/harness.h"
 #include "unit/layers.h"
@@ -30,12 +32,13 @@ class HalfOnGpu : public testing::Test {
   std::unique_ptr<Backend> backend_ = make_cuda_backend(0, Precision::Fp16, &fake_.table);
 };
 
+// In this and the next, the first residual is the float32 input, and is added apart.
 TEST_F(HalfOnGpu, BatchNormResidualAndReluJoinTheConvolution) {
-  EXPECT_EQ(kernels_of("residual_blocks"), "Map Conv Conv Conv Conv Map");
+  EXPECT_EQ(kernels_of("residual_blocks"), "Map Conv Conv Map Conv Conv Map");
 }
 
 TEST_F(HalfOnGpu, AttentionLayerNormAndGeluAreOneKernelEach) {
-  EXPECT_EQ(kernels_of("transformer"), "Map MatMul Attention Map MatMul Map MatMul Map MatMul Map");
+  EXPECT_EQ(kernels_of("transformer"), "Map MatMul Attention MatMul Map Map MatMul Map MatMul Map");
 }
 
 TEST_F(HalfOnGpu, SlicesAndConcatsOfChannelsCopyNothing) {
@@ -54,6 +57,27 @@ TEST_F(HalfOnGpu, SamplingGridsStayFloat32) {
       *std::ranges::find_if(graph.nodes, [](const Node& node) { return node.as<GridSample>(); });
   EXPECT_EQ(graph[sample.inputs[0]].type.dtype, DType::F16);
   EXPECT_EQ(graph[sample.inputs[1]].type.dtype, DType::F32);
+}
+
+TEST_F(HalfOnGpu, AFiniteMaskStaysFinite) {
+  const Example masked([](Maker& m) -> Values {
+    const Value mask = m.weights({5, 5});
+    return {attention(m, m.input({1, 5, 16}), 2, mask - constant_like(mask, 1e9))};
+  });
+  const Graph graph = optimise(masked.graph, *backend_).graph;
+  const Node& node =
+      *std::ranges::find(graph.nodes, 4, [](const Node& n) { return n.inputs.size(); });
+  EXPECT_EQ(graph[node.inputs[3]].as<Constant>()->tensor.real(0), -32752);
+}
+
+TEST(Sizes, AZeroDivisorIsRefused) {
+  const Example divided([](Maker& m) -> Values {
+    const Value x = m.dynamic({1}, {0});
+    const Value size = vector_of(m.builder, {6}) / vector_of(m.builder, {x.size(0) - 1});
+    return {broadcast_to(scalar(m.builder, 1, DType::F32), measure(size))};
+  });
+  EXPECT_NE(error_of(Code::InvalidInput, [&] { divided.bindings(); }).find("zero"),
+            std::string::npos);
 }
 
 class Planned : public testing::Test {

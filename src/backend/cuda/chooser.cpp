@@ -12,7 +12,7 @@
 namespace keel::core::cuda {
 namespace {
 
-constexpr size_t kMostCached = 1024;
+constexpr size_t kMostCached = 512;
 constexpr size_t kCandidates = 8;
 
 Job job_of(const LoopNest& nest, const Launch& launch) {
@@ -25,43 +25,54 @@ Job job_of(const LoopNest& nest, const Launch& launch) {
 Job finishing_job(const LoopNest& nest, const Launch& launch) {
   Job job = job_of(nest, launch);
   job.signature.inputs.push_back(job.signature.output);
+  job.signature.in_place = true;
   job.inputs.push_back(job.output);
   return job;
 }
 
-// Everything that a routine depends on; or, for a bucket, with sizes to the next power of two.
-Fingerprint key_of(const Request& request, bool bucket) {
-  const Problem& problem = request.problem;
-  const Epilogue epilogue = epilogue_of(request.node);
+// What a step is at any size.
+Fingerprint layer_of(const Step& step) {
+  const Epilogue epilogue = epilogue_of(*step.node);
   Fingerprint key = epilogue.activation ? epilogue.activation->fingerprint : Fingerprint();
-  key = key.with(epilogue.bias).with(epilogue.residual).with(static_cast<uint64_t>(problem.dtype));
-  if (const auto* attention = request.node.as<Attention>())
+  key = key.with(epilogue.bias).with(epilogue.residual);
+  key = key.with(static_cast<uint64_t>(step.output.type.dtype));
+  if (const auto* attention = step.node->as<Attention>())
     key = key.with(std::bit_cast<uint32_t>(attention->scale));
-  if (const auto* conv = request.node.as<Conv>())
+  if (const auto* conv = step.node->as<Conv>())
     for (const Window& window : conv->windows) key = key.with(window.stride).with(window.dilation);
+  for (const Access& input : step.inputs) {
+    key = key.with(input.type.rank());
+    for (const Dim& size : input.type.shape) key = key.with(size.fingerprint());
+  }
+  return key;
+}
+
+// Everything that a routine depends on.
+Fingerprint key_of(Fingerprint layer, const Request& request) {
+  const Problem& problem = request.problem;
+  Fingerprint key = layer.with(request.workspace_bytes);
   std::vector<Piece> pieces = problem.in;
   pieces.push_back(problem.out);
   for (const Piece& piece : pieces) {
-    key = key.with(piece.shape.size()).with(alignment_of(piece, problem.dtype));
+    key = key.with(alignment_of(piece, problem.dtype));
     for (size_t axis = 0; axis < piece.shape.size(); ++axis)
-      key = bucket ? key.with(std::bit_ceil<uint64_t>(piece.shape[axis]))
-                   : key.with(piece.shape[axis]).with(piece.strides[axis]);
+      key = key.with(piece.shape[axis]).with(piece.strides[axis]);
   }
-  for (size_t i = 0; i < problem.before.size() && !bucket; ++i)
+  for (size_t i = 0; i < problem.before.size(); ++i)
     key = key.with(problem.before[i]).with(problem.after[i]);
-  return bucket ? key : key.with(request.workspace_bytes);
+  return key;
 }
 
-// Infinite if a library finds only now that it cannot run the kernel.
-double time_of(const Kernel& kernel, const Queue& queue) {
+// A library may find only at a launch that it cannot run a kernel. The first launch also loads the
+// kernel, which a capture does not allow.
+bool succeeds(const Queue& queue, const std::function<void()>& launching) {
   try {
-    // A library loads a kernel at its first launch, which a capture does not allow.
-    kernel.enqueue(queue.stream());
-    return queue.measure(kernel.enqueue);
+    launching();
+    return true;
   } catch (const Error& error) {
     if (error.code() != Code::Internal) throw;
     queue.wait();
-    return std::numeric_limits<double>::infinity();
+    return false;
   }
 }
 
@@ -149,30 +160,37 @@ std::optional<Kernel> Chooser::from_libraries(const Launch& launch, const Queue&
   const auto problem = suits_libraries(step) ? localise(step, *launch.bindings) : std::nullopt;
   if (!problem) return std::nullopt;
   Request request{*step.node, *problem, precision_, launch.workspace_bytes};
-  const Fingerprint key = key_of(request, false);
+  request.is_fixed = fixed(step.output.type.shape).has_value();
+  const Fingerprint layer = layer_of(step);
+  const Fingerprint key = key_of(layer, request);
   if (by_problem_.contains(key)) return bind(by_problem_.at(key), launch, *problem);
   if (by_problem_.size() > kMostCached) by_problem_.clear();
 
-  // A new size in a known bucket takes the library's own first choice, and times nothing.
-  const Fingerprint bucket = key_of(request, true);
-  const bool is_fixed = fixed(step.output.type.shape).has_value();
-  if (!is_fixed && by_bucket_.contains(bucket))
-    if (const Routines first = routines(by_bucket_.at(bucket), request); !first.empty())
-      return bind(by_problem_[key] = first.front(), launch, *problem);
+  // Only a layer's first size is timed. Others take the first choice of the library that won.
+  if (by_layer_.contains(layer))
+    for (const Routine& routine : routines(by_layer_.at(layer), request)) {
+      Kernel kernel = bind(routine, launch, *problem);
+      if (!succeeds(queue, [&] { kernel.enqueue(queue.stream()); })) continue;
+      by_problem_[key] = routine;
+      return kernel;
+    }
 
   request.most = kCandidates;
-  request.may_compile = is_fixed;
   std::optional<Kernel> best;
   double best_time = std::numeric_limits<double>::infinity();
   for (const Family family : {Family::Blas, Family::FusedDnn, Family::PlainDnn})
     for (const Routine& routine : routines(family, request)) {
       Kernel kernel = bind(routine, launch, *problem);
-      const double time = time_of(kernel, queue);
-      if (time >= best_time) continue;
+      double time = 0;
+      const auto measure = [&] {
+        kernel.enqueue(queue.stream());
+        time = queue.measure(kernel.enqueue);
+      };
+      if (!succeeds(queue, measure) || time >= best_time) continue;
       best = std::move(kernel);
       best_time = time;
       by_problem_[key] = routine;
-      by_bucket_[bucket] = family;
+      by_layer_[layer] = family;
     }
   return best;
 }

@@ -42,7 +42,7 @@ class Chooser {
   Blas blas_;
   Dnn dnn_;
   std::map<Fingerprint, Routine> by_problem_;
-  std::map<Fingerprint, Family> by_bucket_;  // For problems of about the same size.
+  std::map<Fingerprint, Family> by_layer_;
 };
 
 }  // namespace keel::core::cuda

@@ -16,7 +16,7 @@ namespace fe = cudnn_frontend;
 using DnnGraph = fe::graph::Graph;
 using DnnTensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 
-constexpr size_t kLeastVersion = 90300;
+constexpr size_t kLeastVersion = 90500;
 // cuDNN promises nothing beyond this.
 constexpr int64_t kMostElements = 2'000'000'000;
 // An input's identifier is its position plus one.
@@ -26,9 +26,9 @@ void load_cudnn() {
   [[maybe_unused]] static const bool loaded = [] {
     // The frontend finds this by name alone.
     const Library runtime("libcudart.so.13", "the CUDA 13 runtime");
-    fe::cudnn_dlhandle = Library("libcudnn.so.9", "cuDNN 9.3 or later").handle();
+    fe::cudnn_dlhandle = Library("libcudnn.so.9", "cuDNN 9.5 or later").handle();
     if (const size_t version = fe::detail::get_backend_version(); version < kLeastVersion)
-      fail(Code::DeviceUnavailable, "running on a GPU needs cuDNN 9.3 or later, not {}.{}",
+      fail(Code::DeviceUnavailable, "running on a GPU needs cuDNN 9.5 or later, not {}.{}",
            version / 10000, version / 100 % 100);
     return true;
   }();
@@ -144,8 +144,10 @@ bool can_describe(const Request& request, Finish finish) {
 }
 
 // Null if cuDNN has no engine for it.
-std::shared_ptr<DnnGraph> graph_for(const Request& request, Finish finish, cudnnHandle_t handle) {
+std::shared_ptr<DnnGraph> graph_for(const Request& request, Finish finish, cudnnHandle_t handle,
+                                    const std::shared_ptr<fe::KernelCache>& kernels) {
   const auto graph = std::make_shared<DnnGraph>();
+  if (kernels) graph->set_dynamic_shape_enabled(true).set_kernel_cache(kernels);
   Describer describer(*graph, request);
   if (const auto* conv = request.node.as<Conv>())
     describer.describe(*conv, finish);
@@ -160,7 +162,7 @@ std::shared_ptr<DnnGraph> graph_for(const Request& request, Finish finish, cudnn
   if (request.problem.dtype == DType::F32 && request.precision == Precision::Fp32)
     graph->deselect_numeric_notes({TENSOR_CORE});
   // All of its attention kernels are compiled at run time.
-  if (!request.may_compile && !request.node.as<Attention>())
+  if (!request.is_fixed && !request.node.as<Attention>())
     graph->deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
   graph->deselect_workspace_greater_than(request.workspace_bytes);
   return graph;
@@ -198,8 +200,18 @@ Routines Dnn::routines(const Request& request, Finish finish) {
       device.quietly([&] { fe::detail::destroy_handle(handle); });
     });
   }
+  std::shared_ptr<void> kernels;
+  if (request.node.as<Attention>() && !request.is_fixed) {
+    const Problem& problem = request.problem;
+    std::shared_ptr<void>& cache =
+        attention_kernels_[{static_cast<int64_t>(problem.dtype), std::ssize(problem.in),
+                            problem.in[0].shape[3], problem.out.shape[3]}];
+    if (!cache) cache = std::make_shared<fe::KernelCache>();
+    kernels = cache;
+  }
   const std::shared_ptr<DnnGraph> graph =
-      graph_for(request, finish, static_cast<cudnnHandle_t>(handle_.get()));
+      graph_for(request, finish, static_cast<cudnnHandle_t>(handle_.get()),
+                std::static_pointer_cast<fe::KernelCache>(kernels));
   Routines all;
   int compiled = 0;
   for (int64_t plan = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "backend/cuda/routine.h"
@@ -18,6 +19,8 @@ class Dnn {
  private:
   const Device& device_;
   std::shared_ptr<void> handle_;
+  // So that a new length compiles nothing: one cache for each form of attention.
+  std::map<Extents, std::shared_ptr<void>> attention_kernels_;
 };
 
 }  // namespace keel::core::cuda

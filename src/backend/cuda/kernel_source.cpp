@@ -246,12 +246,12 @@ KernelSource::KernelSource(const LoopNest& nest, const Signature& signature) {
   threads = static_cast<int>(writer.team().threads());
   blocks = ceil_div(writer.items(), writer.team().items);
 
+  const char* pointer = signature.in_place ? "*" : "* __restrict__";
   std::vector<std::string> arguments;
   for (const DType input : signature.inputs)
-    arguments.push_back(
-        format("const {}* __restrict__ in{}", stored_type(input), arguments.size()));
+    arguments.push_back(format("const {}{} in{}", stored_type(input), pointer, arguments.size()));
   arguments.push_back(
-      format("{}* __restrict__ out, u32* fault, u32 first_fault", stored_type(signature.output)));
+      format("{}{} out, u32* fault, u32 first_fault", stored_type(signature.output), pointer));
   for (size_t i = 0; i < parameters.size(); ++i) arguments.push_back(format("i64 p{}", i));
   function = format("extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n", threads,
                     kKernelName, join(arguments), body.text());
@@ -284,7 +284,7 @@ Fingerprint fingerprint_of(const LoopNest& nest, const Signature& signature) {
   }
   for (const auto& [id, formula] : nest.computed) key = key.with(id).with(formula->fingerprint);
   for (const DType input : signature.inputs) key = key.with(static_cast<uint64_t>(input));
-  return key.with(static_cast<uint64_t>(signature.output));
+  return key.with(static_cast<uint64_t>(signature.output)).with(signature.in_place);
 }
 
 }  // namespace keel::core::cuda

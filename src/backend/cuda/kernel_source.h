@@ -13,6 +13,7 @@ constexpr const char* kKernelName = "keel_kernel";
 struct Signature {
   std::vector<DType> inputs;
   DType output = DType::F32;
+  bool in_place = false;  // An input is the output itself.
 };
 
 // The kernel takes its inputs, its output, the fault word, the number that its first fault puts

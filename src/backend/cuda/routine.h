@@ -20,8 +20,8 @@ struct Request {
   Problem problem;  // Its offsets only say how the operands are aligned.
   Precision precision = Precision::Fp32;
   int64_t workspace_bytes = 0;
-  size_t most = 1;           // How many routines are wanted, the likeliest first.
-  bool may_compile = false;  // Whether routines that are compiled for this one size are.
+  size_t most = 1;        // How many routines are wanted, the likeliest first.
+  bool is_fixed = false;  // The step has no other size, so a kernel may be compiled for this one.
 };
 
 // Pointers are to the first element of each piece.

@@ -174,7 +174,7 @@ class ModelWalk final : public Walk {
     for (const ValueId id : assembled) {
       std::vector<std::vector<Expr>> inputs;
       for (const ValueId input : graph[id].inputs) inputs.push_back(*known(input));
-      if (auto elements = fold_sizes(graph[id], graph, inputs))
+      if (auto elements = fold_sizes(graph[id], graph, builder_.require(), inputs))
         measured_[id] = std::move(*elements);
       else
         measure_together({Value(&builder_, id)});

@@ -1,0 +1,32 @@
+// Darknet's layers, with the meanings that AlexeyAB's version gives them.
+#pragma once
+
+#include <functional>
+
+#include "graph/builder.h"
+#include "import/darknet/config.h"
+
+namespace keel::core::darknet {
+
+struct Layer {
+  const Section& section;
+  Value image;
+  const Values& earlier;  // The result of each layer before this one.
+  // The next tensor of the weights file.
+  std::function<Value(const Extents&)> take;
+  // Gives the symbols the sizes that the file was written for.
+  const Bindings& usual;
+
+  Value input() const { return earlier.empty() ? image : earlier.back(); }
+};
+
+struct LayerResult {
+  Value value;
+  Value detections;  // Of a head: [batch, boxes, 5 + classes], as docs/darknet.md describes.
+};
+
+// What the section asks for that Keel does not have.
+std::vector<std::string> unsupported_in(const Section& section);
+LayerResult lower(const Layer& layer);
+
+}  // namespace keel::core::darknet
