@@ -130,7 +130,8 @@ CASES = {
     "yolov4-tiny": Case("yolov4-tiny", [(1, 3, 416, 416)]),
     "rife-7": Case("rife-7", [(1, 7, 203, 310)]),
     "rife-11": Case("rife-11", [(1, 11, 192, 320)], adjust=grid_channels),
-    "rife-far": Case("rife-far", [(1, 3, 704, 128)] * 2),
+    # Its later layers take a flow of 500 pixels as features, which float16 is too coarse for.
+    "rife-far": Case("rife-far", [(1, 3, 704, 128)] * 2, DENSE[:1]),
     "lightglue-end2end": Case("lightglue-end2end", TWO_SIZES, KEYPOINTS),
     "lightglue-no-keypoint": Case(
         "lightglue-end2end", TWO_SIZES, KEYPOINTS, lambda images: lit_pixel(images, 0)

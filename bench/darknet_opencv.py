@@ -1,6 +1,7 @@
 """Checks Darknet cfg files, with seeded weights, against OpenCV's dnn module.
 
-Each head's rows must be within 1e-3 of their largest magnitude. Needs opencv-python-headless 4.
+Each column of each head must be within 1e-3 of its largest magnitude.
+Needs opencv-python-headless 4.
 """
 
 import argparse
@@ -71,8 +72,12 @@ def error_of(source: Path, arguments: argparse.Namespace, folder: Path) -> float
     peer.setInput(image)
     expected = peer.forward(peer.getUnconnectedOutLayersNames())
     got = keel_cli.outputs(arguments.keel, config, [folder / "image.npy"], arguments.device, "fp32")
-    pairs = zip(got, map(np.asarray, expected), strict=True)
-    return float(np.max([(np.abs(a[0] - b).max(0) / np.abs(b).max(0)).max() for a, b in pairs]))
+    errors = []
+    for (rows,), wanted in zip(got, map(np.asarray, expected), strict=True):
+        if "[region]" in lines:  # OpenCV suppresses overlapping boxes there, by zeroing scores.
+            rows[:, 5:] *= wanted[:, 5:] != 0
+        errors.append((np.abs(rows - wanted).max(0) / np.abs(wanted).max(0)).max())
+    return float(np.max(errors))
 
 
 def main() -> None:

@@ -12,6 +12,4 @@ sources '*.h' '*.hpp' '*.c' '*.cpp' '*.cu' '*.cuh' | xargs -0 clang-format-19 --
 $tools/ruff check
 $tools/ruff format --check
 $tools/mypy
-# The compile commands are GCC's, with warning flags that Clang does not know.
-sources '*.cpp' | xargs -0 -n 1 -P "${JOBS:-$(nproc)}" \
-  clang-tidy-19 -p build --quiet --extra-arg=-w --extra-arg=-fno-caret-diagnostics
+sources '*.cpp' | xargs -0 $tools/python scripts/tidy.py --jobs "${JOBS:-$(nproc)}"

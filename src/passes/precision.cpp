@@ -27,6 +27,30 @@ bool fits(Value operand, DType dtype) {
          largest_magnitude(*operand.constant()) <= kLargestHalf;
 }
 
+// Tensor cores cut off what TF32 cannot hold, which would shrink every weight alike.
+Value rounded_to_tf32(Value weights) {
+  constexpr uint32_t kDropped = 0x1fff;
+  constexpr uint32_t kExponent = 0x7f800000;
+  const Tensor copy = weights.constant()->converted(DType::F32);
+  for (uint32_t& bits : std::span(reinterpret_cast<uint32_t*>(copy.data()), copy.count())) {
+    const uint32_t nearest = (bits + (kDropped + 1) / 2) & ~kDropped;
+    if ((bits & kExponent) != kExponent && (nearest & kExponent) != kExponent) bits = nearest;
+  }
+  return weights.builder().add_constant(copy);
+}
+
+// Rounding the result of the layer that makes a flow would move samples by a share of a pixel.
+std::vector<bool> find_flows(const Graph& graph) {
+  std::vector<bool> is_flow(graph.nodes.size());
+  for (ValueId value = graph.nodes.size(); value-- > 0;) {
+    const Node& node = graph[value];
+    if (node.as<GridSample>()) is_flow[node.inputs[1]] = true;
+    if (is_flow[value] && is_float(node.type.dtype) && !node.stands_alone())
+      for (const ValueId input : node.inputs) is_flow[input] = true;
+  }
+  return is_flow;
+}
+
 }  // namespace
 
 double largest_magnitude(const Tensor& tensor) {
@@ -55,8 +79,10 @@ std::vector<bool> find_coordinates(const Graph& graph, const std::vector<Port>& 
 
 Graph choose_precision(const Graph& graph, const Target& target) {
   const std::vector<bool> exact = find_coordinates(graph, graph.outputs);
+  const std::vector<bool> is_flow = find_flows(graph);
   const DType reduced = target.matrix_type(DType::F32);
   std::map<std::pair<ValueId, DType>, Value> casts;
+  std::map<ValueId, Value> in_tf32;
 
   return Rewrite::run(graph, [&](Rewrite& rewrite, const Node& node, Values inputs) -> Value {
     Builder& builder = rewrite.builder();
@@ -64,13 +90,19 @@ Graph choose_precision(const Graph& graph, const Target& target) {
       DType dtype = target.matrix_type(node.type.dtype);
       if (node.as<Attention>()) {
         if (inputs.size() > 3 && dtype == DType::F16) inputs[3] = saturated(inputs[3]);
-      } else if (!std::ranges::all_of(inputs, [&](Value input) { return fits(input, dtype); })) {
-        dtype = node.type.dtype;
+      } else if (is_flow[rewrite.current()] ||
+                 !std::ranges::all_of(inputs, [&](Value input) { return fits(input, dtype); })) {
+        dtype = compute_type(node.type.dtype);
       }
       for (Value& input : inputs) {
         Value& converted = casts[{input.id(), dtype}];
         if (!converted) converted = cast(input, dtype);
         input = converted;
+      }
+      if (dtype == DType::F32 && target.precision() != Precision::Fp32 && inputs[1].constant()) {
+        Value& rounded = in_tf32[inputs[1].id()];
+        if (!rounded) rounded = rounded_to_tf32(inputs[1]);
+        inputs[1] = rounded;
       }
       return builder.add(node.op, inputs);
     }

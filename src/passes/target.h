@@ -53,6 +53,7 @@ class Target {
 
   // If not, the graph runs as imported, one node at a time, and nothing else here is asked.
   virtual bool optimises() const { return true; }
+  virtual Precision precision() const { return Precision::Fp32; }
   // What matrix primitives on floats of this type take and give.
   virtual DType matrix_type(DType dtype) const { return compute_type(dtype); }
   // Channel counts are padded to a multiple of this.

@@ -57,7 +57,6 @@ class Stream {
 class Backend : public Target {
  public:
   virtual std::string name() const = 0;
-  virtual Precision precision() const { return Precision::Fp32; }
   // What using the device takes outside the budget.
   virtual int64_t context_bytes() const { return 0; }
   // Depends on nothing but its arguments and the backend's options, so plans are exact.

@@ -22,8 +22,10 @@ MODELS = [
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_gives_the_expected_outputs(keel, shared, name):
-    result = keel.check(shared / "zoo" / name, "--of-largest", 1e-3)[name]
+def test_gives_the_expected_outputs(keel, shared, device, name):
+    # A GPU keeps a float16 model's activations in float16, so that type's own tolerance applies.
+    in_half = name == "squeezenet-fp16" and device.startswith("cuda")
+    result = keel.check(shared / "zoo" / name, *([] if in_half else ["--of-largest", 1e-3]))[name]
     assert result["status"] == "passed", result["detail"]
 
 

@@ -170,6 +170,8 @@ std::vector<Case> generated_cases() {
              return {softmax(x, 1), softmax(x, 2), m.builder.add(Softmax({0}, true), {x})}),
         CASE(instance_norm, const Value x = conv(m, m.input({2, 8, 7, 6}), 16, window(3));
              return {conv(m, relu(m.builder.add(Norm({2, 3}, 1e-5), {x})), 8, window(1))}),
+        CASE(wide_columns, const Value x = conv(m, m.input({1, 8, 24, 24}), 64, window(1));
+             return {conv(m, m.builder.add(Norm({2, 3}, 1e-5), {x}), 8, window(1))}),
         CASE(many_rows, return {softmax(m.input({70000, 2}), 1)}),
   };
 }
@@ -190,8 +192,8 @@ std::vector<Case> range_cases() {
       {"grid_plus_flow",
        [=](Maker& m) -> Values {
          const Value flow = conv(m, m.input({1, 8, 4, 4}), 8, window(3));
-         const Value far = m.input({1, 8, 4, 4}) + constant_like(flow, 3000);
-         return {(flow + far) - constant_like(flow, 3000)};
+         const Value far = m.input({1, 8, 4, 4}) + constant_like(flow, 200);
+         return {(flow + far) - constant_like(flow, 200)};
        }},
   };
 }

@@ -57,6 +57,10 @@ TEST_F(HalfOnGpu, SamplingGridsStayFloat32) {
       *std::ranges::find_if(graph.nodes, [](const Node& node) { return node.as<GridSample>(); });
   EXPECT_EQ(graph[sample.inputs[0]].type.dtype, DType::F16);
   EXPECT_EQ(graph[sample.inputs[1]].type.dtype, DType::F32);
+  std::vector<DType> convolutions;
+  for (const Node& node : graph.nodes)
+    if (node.role() == Role::Matrix) convolutions.push_back(node.type.dtype);
+  EXPECT_EQ(convolutions, (std::vector{DType::F16, DType::F32, DType::F16}));
 }
 
 TEST_F(HalfOnGpu, AFiniteMaskStaysFinite) {
@@ -68,6 +72,17 @@ TEST_F(HalfOnGpu, AFiniteMaskStaysFinite) {
   const Node& node =
       *std::ranges::find(graph.nodes, 4, [](const Node& n) { return n.inputs.size(); });
   EXPECT_EQ(graph[node.inputs[3]].as<Constant>()->tensor.real(0), -32752);
+}
+
+TEST(Tf32, WeightsAreRoundedToNearest) {
+  const FakeDriver fake;
+  const Example product([](Maker& m) -> Values {
+    const Value weights = broadcast_to(scalar(m.builder, 1 + 0x1.8p-11, DType::F32), {4, 4});
+    return {matmul(m.input({4, 4}), weights)};
+  });
+  const auto backend = make_cuda_backend(0, Precision::Tf32, &fake.table);
+  const Schedule schedule(optimise(product.graph, *backend), *backend);
+  EXPECT_EQ(schedule.weights.at(0).source.real(0), 1 + 0x1p-10);
 }
 
 TEST(Sizes, AZeroDivisorIsRefused) {

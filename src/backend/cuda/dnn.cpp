@@ -146,15 +146,17 @@ bool can_describe(const Request& request, Finish finish) {
 // Null if cuDNN has no engine for it.
 std::shared_ptr<DnnGraph> graph_for(const Request& request, Finish finish, cudnnHandle_t handle,
                                     const std::shared_ptr<fe::KernelCache>& kernels) {
-  const auto graph = std::make_shared<DnnGraph>();
+  auto graph = std::make_shared<DnnGraph>();
   if (kernels) graph->set_dynamic_shape_enabled(true).set_kernel_cache(kernels);
   Describer describer(*graph, request);
   if (const auto* conv = request.node.as<Conv>())
     describer.describe(*conv, finish);
   else
     describer.describe(*request.node.as<Attention>());
+  std::vector modes{fe::HeurMode_t::A};
+  if (request.most > 1) modes.push_back(fe::HeurMode_t::FALLBACK);
   if (graph->validate().is_bad() || graph->build_operation_graph(handle).is_bad() ||
-      graph->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}).is_bad())
+      graph->create_execution_plans(modes).is_bad())
     return nullptr;
   using enum fe::NumericalNote_t;
   graph->deselect_numeric_notes(

@@ -248,6 +248,7 @@ KernelSource::KernelSource(const LoopNest& nest, const Signature& signature) {
 
   const char* pointer = signature.in_place ? "*" : "* __restrict__";
   std::vector<std::string> arguments;
+  arguments.reserve(signature.inputs.size() + 1 + parameters.size());
   for (const DType input : signature.inputs)
     arguments.push_back(format("const {}{} in{}", stored_type(input), pointer, arguments.size()));
   arguments.push_back(

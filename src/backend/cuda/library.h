@@ -29,6 +29,7 @@ class Library {
 
 // For tables of functions. CUDA's headers rename a function to its current version with a macro.
 #define KEEL_STRING(name) #name
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define KEEL_DECLARE(name) decltype(&::name) name = nullptr;
 #define KEEL_FIND(name) library.find(table.name, KEEL_STRING(name));
 

@@ -73,6 +73,11 @@ template <class T> INLINE T gelu(T x) {
   return fma(half_x, erf(x * (T)0.70710678118654752), half_x);
 }
 
+template <int kBlock> INLINE u64* shared_words() {
+  __shared__ u64 words[kBlock];
+  return words;
+}
+
 // Combines a value over the kCount threads, kStride apart, that share a row. All of the block's
 // threads must call this.
 template <int kBlock, int kCount, int kStride, class T, class Combine>
@@ -83,7 +88,7 @@ INLINE T across(T x, Combine combine) {
     x = combine(x, (T)__shfl_xor_sync(~0u, +x, step));
   if (kCount == 1 || kSpan <= 32) return x;
   constexpr int kApart = kStride > 32 ? kStride : 32;
-  __shared__ T parts[kBlock];
+  T* parts = (T*)shared_words<kBlock>();
   parts[threadIdx.x] = x;
   __syncthreads();
   const T* first = parts + threadIdx.x / kSpan * kSpan + threadIdx.x % kApart;
