@@ -105,6 +105,7 @@ bool fold_activation(MatrixNode& matrix, const Map& map, const Values& inputs) {
 // Whether a matrix primitive is among the things that each value is computed from.
 std::vector<bool> find_activations(const Graph& graph) {
   std::vector<bool> found;
+  found.reserve(graph.nodes.size());
   for (const Node& node : graph.nodes)
     found.push_back(node.role() == Role::Matrix ||
                     std::ranges::any_of(node.inputs, [&](ValueId input) { return found[input]; }));

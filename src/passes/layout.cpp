@@ -79,9 +79,12 @@ Boundaries add_boundaries(Graph& graph) {
   std::vector<Node> nodes;
   std::vector<ValueId> moved_to;
   std::map<std::pair<ValueId, Axes>, ValueId> shared;
-  const auto add_copy = [&](ValueId source, Axes order, const std::vector<OriginPtr>& origins) {
+  const auto add_copy = [&](ValueId source, Axes order) {
     const TensorType type = nodes[source].type;
-    nodes.push_back({std::make_shared<Map>(type, operand(0, type.dtype)), {source}, type, origins});
+    nodes.push_back({std::make_shared<Map>(type, operand(0, type.dtype)),
+                     {source},
+                     type,
+                     nodes[source].origins});
     boundaries[nodes.size() - 1].order = std::move(order);
     return nodes.size() - 1;
   };
@@ -92,7 +95,7 @@ Boundaries add_boundaries(Graph& graph) {
       if (!node.stands_alone() || nodes[input].as<Constant>()) continue;
       const Axes order = plain_layout(node, nodes[input].type.rank()).order;
       const auto [copy, is_new] = shared.try_emplace({input, order});
-      if (is_new) copy->second = add_copy(input, order, nodes[input].origins);
+      if (is_new) copy->second = add_copy(input, order);
       input = copy->second;
     }
     for (size_t i = 0; node.stands_alone() && i < node.inputs.size(); ++i)
@@ -103,9 +106,8 @@ Boundaries add_boundaries(Graph& graph) {
   }
   for (Port& input : graph.inputs) input.value = moved_to[input.value];
   for (Port& output : graph.outputs) {
-    const Node source = nodes[moved_to[output.value]];
-    output.value = add_copy(moved_to[output.value], Layout::row_major(source.type.rank()).order,
-                            source.origins);
+    const ValueId source = moved_to[output.value];
+    output.value = add_copy(source, Layout::row_major(nodes[source].type.rank()).order);
   }
   graph.nodes = std::move(nodes);
   return boundaries;

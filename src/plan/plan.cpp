@@ -32,6 +32,7 @@ auto blaming(const Origin& origin, const Compute& compute) {
 
 std::vector<Tenant> find_tenants(Plan& plan, const Program& program) {
   std::vector<Tenant> tenants;
+  tenants.reserve(program.buffers.size() + plan.tasks.size());
   for (BufferId id = 0; id < program.buffers.size(); ++id)
     tenants.push_back({&plan.buffers[id], program.buffers[id].origin});
   for (size_t time = 0; time < plan.tasks.size(); ++time) {

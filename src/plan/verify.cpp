@@ -71,6 +71,7 @@ bool check_bounds(const Access& access, int64_t bytes, const Bindings& bindings,
 std::vector<Use> find_uses(const Plan& plan, const Schedule& schedule, const Ordering& ordering) {
   const Program& program = schedule.program;
   std::vector<Use> uses;
+  uses.reserve(plan.buffers.size() + plan.tasks.size());
   for (BufferId id = 0; id < plan.buffers.size(); ++id)
     uses.push_back({plan.buffers[id], program.buffers[id].origin.get()});
   const auto touch = [&](const Access& access, size_t event, const Node& node, bool writes) {

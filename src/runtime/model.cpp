@@ -40,6 +40,7 @@ void Model::check(const Feed& feed) const {
         if (input.name == name) declared = &input;
     if (!declared) {
       std::vector<std::string> names;
+      names.reserve(summary.inputs.size());
       for (const Declaration& input : summary.inputs) names.push_back('"' + input.name + '"');
       fail(Code::InvalidInput, "no input is named \"{}\"; the model takes {}", name, names);
     }
