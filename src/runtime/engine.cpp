@@ -1,9 +1,11 @@
 #include "runtime/engine.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/byte_size.h"
 #include "base/checked.h"
+#include "plan/block_pool.h"
 
 namespace keel::core {
 namespace {
@@ -60,11 +62,22 @@ Forecast Engine::forecast(const Feed& feed) {
 void Engine::admit(const Variant& variant, const Bindings& bindings) const {
   if (!allocator_.budget()) return;
   const Procedure& procedure = variant.procedure;
-  const Plan first =
-      make_plan(*procedure.stages.front().schedule, bindings, *backend_, Ports::Outside);
+  const Schedule& schedule = *procedure.stages.front().schedule;
+  const Plan first = make_plan(schedule, bindings, *backend_, Ports::Outside);
   int64_t needed = checked_add(procedure.weight_bytes, first.arena_bytes);
-  for (const Block& block : first.buffers)
-    if (block.is_outside) needed = checked_add(needed, block.bytes);
+  // Every input is uploaded first, whichever stage reads it.
+  for (const Port& input : procedure.outline.inputs) {
+    const TensorType& type = procedure.outline.type_of(input);
+    const int64_t bytes = checked_mul(element_count(bindings(type.shape)), size_of(type.dtype));
+    needed = checked_add(needed, BlockPool::rounded(bytes));
+  }
+  std::set<BufferId> written;
+  for (const Port& output : schedule.program.graph.outputs)
+    written.insert(schedule.access(output.value).buffer);
+  for (const Port& input : schedule.program.graph.inputs)
+    written.erase(schedule.access(input.value).buffer);
+  for (const BufferId id : written)
+    needed = checked_add(needed, BlockPool::rounded(first.buffers[id].bytes));
   if (needed > *allocator_.budget())
     refuse({needed, false, first.peak, 0,
             core::forecast(procedure, bindings, *backend_).peak_bytes()});
