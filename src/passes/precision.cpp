@@ -3,10 +3,12 @@
 
 #include "graph/elementwise.h"
 #include "graph/primitives/attention.h"
+#include "graph/primitives/conv.h"
 #include "graph/primitives/grid_sample.h"
 #include "graph/primitives/row.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
+#include "passes/rounding.h"
 
 namespace keel::core {
 namespace {
@@ -28,15 +30,12 @@ bool fits(Value operand, DType dtype) {
 }
 
 // Tensor cores cut off what TF32 cannot hold, which would shrink every weight alike.
-Value rounded_to_tf32(Value weights) {
-  constexpr uint32_t kDropped = 0x1fff;
-  constexpr uint32_t kExponent = 0x7f800000;
-  const Tensor copy = weights.constant()->converted(DType::F32);
-  for (uint32_t& bits : std::span(reinterpret_cast<uint32_t*>(copy.data()), copy.count())) {
-    const uint32_t nearest = (bits + (kDropped + 1) / 2) & ~kDropped;
-    if ((bits & kExponent) != kExponent && (nearest & kExponent) != kExponent) bits = nearest;
-  }
-  return weights.builder().add_constant(copy);
+Value rounded(const Node& node, Value weights, DType dtype) {
+  const Tensor& exact = *weights.constant();
+  const Extents& shape = exact.shape();
+  const int64_t taps = node.as<Conv>() ? element_count({shape.begin() + 2, shape.end()}) : 1;
+  if (taps == 1 && dtype == DType::F16) return weights;
+  return weights.builder().add_constant(rounded_for_tensor_cores(exact, dtype, taps));
 }
 
 // Rounding the result of the layer that makes a flow would move samples by a share of a pixel.
@@ -82,7 +81,7 @@ Graph choose_precision(const Graph& graph, const Target& target) {
   const std::vector<bool> is_flow = find_flows(graph);
   const DType reduced = target.matrix_type(DType::F32);
   std::map<std::pair<ValueId, DType>, Value> casts;
-  std::map<ValueId, Value> in_tf32;
+  std::map<std::pair<ValueId, DType>, Value> narrowed;
 
   return Rewrite::run(graph, [&](Rewrite& rewrite, const Node& node, Values inputs) -> Value {
     Builder& builder = rewrite.builder();
@@ -94,15 +93,16 @@ Graph choose_precision(const Graph& graph, const Target& target) {
                  !std::ranges::all_of(inputs, [&](Value input) { return fits(input, dtype); })) {
         dtype = compute_type(node.type.dtype);
       }
+      if (target.precision() != Precision::Fp32 && (dtype == DType::F16 || dtype == DType::F32) &&
+          inputs[1].constant() && inputs[1].dtype() == DType::F32) {
+        Value& weights = narrowed[{inputs[1].id(), dtype}];
+        if (!weights) weights = rounded(node, inputs[1], dtype);
+        inputs[1] = weights;
+      }
       for (Value& input : inputs) {
         Value& converted = casts[{input.id(), dtype}];
         if (!converted) converted = cast(input, dtype);
         input = converted;
-      }
-      if (dtype == DType::F32 && target.precision() != Precision::Fp32 && inputs[1].constant()) {
-        Value& rounded = in_tf32[inputs[1].id()];
-        if (!rounded) rounded = rounded_to_tf32(inputs[1]);
-        inputs[1] = rounded;
       }
       return builder.add(node.op, inputs);
     }

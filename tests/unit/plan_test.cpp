@@ -1,6 +1,7 @@
 // The passes' results, the planner, its verifier and the budget.
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <thread>
 
 #include "backend/cpu/cpu_backend.h"
@@ -10,6 +11,7 @@
 #include "graph/movement.h"
 #include "graph/primitives/grid_sample.h"
 #include "graph/primitives/source.h"
+#include "passes/rounding.h"
 #include "unit/fake_driver.h"
 #include "unit/harness.h"
 #include "unit/layers.h"
@@ -83,6 +85,19 @@ TEST(Tf32, WeightsAreRoundedToNearest) {
   const auto backend = make_cuda_backend(0, Precision::Tf32, &fake.table);
   const Schedule schedule(optimise(product.graph, *backend), *backend);
   EXPECT_EQ(schedule.weights.at(0).source.real(0), 1 + 0x1p-10);
+}
+
+TEST(Rounding, ErrorsCancelWithinAFilter) {
+  const Tensor weights(DType::F32, {2, 4});
+  for (int64_t i = 0; i < 3; ++i)
+    weights.set(i, Scalar::of_real(1 + 0x1.8p-12 + std::ldexp(i, -20)));
+  weights.set(4, Scalar::of_real(1 + 0x1.8p-12));
+  weights.set(5, Scalar::of_real(HUGE_VAL));
+  for (const DType dtype : {DType::F16, DType::F32}) {
+    const Tensor rounded = rounded_for_tensor_cores(weights, dtype, 4);
+    const std::vector<double> expected{1, 1, 1 + 0x1p-10, 0, 1, HUGE_VAL, 0, 0};
+    for (int64_t i = 0; i < 8; ++i) EXPECT_EQ(rounded.real(i), expected[i]) << i;
+  }
 }
 
 TEST(Sizes, AZeroDivisorIsRefused) {
