@@ -36,6 +36,7 @@ def decoded():
     "saved",
     [
         lambda text: text,
+        lambda text: text.replace("size=1", "size=1 // was 3\ndilation=2\nassisted_excitation=1"),
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: text.replace("\n", "\r").rstrip(),
         lambda text: text.replace("=", "\t= ").replace("\n", " ; größe\n\n").replace("2,3", "2,3,"),
@@ -62,6 +63,14 @@ def test_the_size_is_the_files_own_unless_another_is_given(keel, tmp_path):
     assert keel.json("plan", "net.cfg", "--shape", "3x2x5x6")["outputs"][0]["shape"] == [3, 30, 7]
 
 
+def test_a_shortcut_across_a_stride(keel, tmp_path):
+    (result,) = keel.outputs(
+        *write_darknet(tmp_path, NET + "[dropout]\n[upsample]\nstride=-2\n[shortcut]\nfrom=0\n")
+    )
+    sums = IMAGE.reshape(1, 2, 2, 2, 2, 2).sum((3, 5))
+    np.testing.assert_allclose(result, sums + IMAGE[..., ::2, ::2], atol=1e-6)
+
+
 def test_a_classifier(keel, tmp_path):
     text = (
         NET + "[maxpool]\nstride=4\npadding=0\n[connected]\noutput=7\nactivation=relu\n[softmax]\n"
@@ -80,6 +89,7 @@ def test_a_classifier(keel, tmp_path):
         (NET + CONV.replace("7", "7,5"), "invalid_model", ["line 5", "filters"]),
         (NET + CONV.replace("=1", "=0"), "invalid_model", ["size"]),
         (NET + CONV + HEAD.replace("mask=1", "mask=2"), "invalid_model", ["anchor 2"]),
+        (NET + CONV + HEAD.replace("1,1,", "1,5,1,"), "invalid_model", ["num=2", "has 5"]),
         (NET + CONV + "[shortcut]\nfrom=-2\n", "invalid_model", ["[shortcut]", "-2"]),
         (NET.replace("width=4\n", "") + CONV, "invalid_model", ["[net]", "width"]),
         (NET + CONV + "xnor=1\n[lstm]\n", "unsupported", ["xnor", "[lstm]"]),

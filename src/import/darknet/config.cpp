@@ -76,6 +76,7 @@ std::vector<Section> parse_config(std::string_view text) {
   std::vector<Section> sections;
   for (int number = 1; !text.empty(); ++number) {
     std::string_view whole = take_until(text, "\r\n");
+    whole = whole.substr(0, whole.find("//"));
     std::string line(take_until(whole, "#;"));
     std::erase_if(line, [](char c) { return c == ' ' || c == '\t'; });
     if (line.empty()) continue;

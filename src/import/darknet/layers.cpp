@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/checked.h"
 #include "graph/elementwise.h"
 #include "graph/movement.h"
 #include "graph/primitives/conv.h"
@@ -83,7 +84,7 @@ LayerResult convolutional(const Layer& layer) {
   const int64_t filters = keys.integer("filters", 1);
   const int64_t size = keys.integer("size", 1);
   const int64_t groups = keys.integer("groups", 1);
-  const int64_t dilation = keys.integer("dilation", 1);
+  const int64_t dilation = size == 1 ? 1 : keys.integer("dilation", 1);
   const int64_t padding = (keys.flag("pad") ? size / 2 : keys.integer("padding", 0, 0)) * dilation;
   const Value x = layer.input();
   const auto normalise = read_normalisation(layer, layer.take({filters}));
@@ -139,14 +140,19 @@ LayerResult route(const Layer& layer) {
   return {concat(parts, 1)};
 }
 
-// Of two layers with different channel counts, those that both have are added.
+// Of two layers with different channel counts, those that both have are added. An earlier layer
+// that is a whole number of times as large is sampled at that stride.
 LayerResult shortcut(const Layer& layer) {
   Value sum = layer.input();
   for (const Value& other : referred(layer, "from")) {
+    const int64_t stride =
+        std::max<int64_t>(floor_div(layer.usual(other.size(3)), layer.usual(sum.size(3))), 1);
     for (const int64_t axis : {2, 3})
-      sum.builder().require().equal(sum.size(axis), other.size(axis),
+      sum.builder().require().equal(sum.size(axis), floor_div(other.size(axis), stride),
                                     {"cannot add shapes {} and {}", sum.shape(), other.shape()});
-    sum = sum + view(pad_to(other, 1, sum.size(1)), sum.shape(), std::identity());
+    sum = sum + view(pad_to(other, 1, sum.size(1)), sum.shape(), [&](const Index& at) {
+            return Index{at[0], at[1], at[2] * stride, at[3] * stride};
+          });
   }
   return {activated(layer, sum, "linear")};
 }
@@ -156,10 +162,14 @@ LayerResult multiply(const Layer& layer) {
   return {activated(layer, other * broadcast_to(layer.input(), other.shape()), "linear")};
 }
 
+// A negative stride sums blocks of that size.
 LayerResult upsample(const Layer& layer) {
-  const int64_t stride = layer.section.integer("stride", 2);
+  const int64_t stride = layer.section.integer("stride", 2, -Dim::kMaxExtent);
+  if (stride == 0) fail(Code::InvalidModel, "stride must not be 0");
   const double scale = layer.section.real("scale", 1);
   const Value x = map([&](const Expr& v) { return v * scale; }, layer.input());
+  if (stride < 0)
+    return {x.builder().add(Pool(Pool::Kind::Sum, Windows(2, {-stride, -stride})), {x})};
   return {view(x, {x.size(0), x.size(1), x.size(2) * stride, x.size(3) * stride},
                [&](const Index& at) -> Index {
                  return {at[0], at[1], floor_div(at[2], stride), floor_div(at[3], stride)};
@@ -192,6 +202,10 @@ LayerResult head(const Layer& layer) {
     fail(Code::InvalidModel,
          "classes={} with {} anchors needs filters={} in the layer before it, which has {}",
          classes, count, (classes + 5) * count, channels_of(x));
+  // A decimal comma, or a lost one, would shift every later anchor.
+  if (std::ssize(anchors) != 2 * total)
+    fail(Code::InvalidModel, "num={} needs {} numbers in anchors, which has {}", total, 2 * total,
+         anchors.size());
   while (std::ssize(mask) < count) mask.push_back(std::ssize(mask));
   const Tensor priors(DType::F32, {count, 2});
   for (int64_t i = 0; i < 2 * count; ++i) {
@@ -245,9 +259,9 @@ struct Kind {
 
 const Kind* find_kind(std::string_view name) {
   static const std::vector<const char*> kConvolutional{
-      "antialiasing", "assisted_excitation", "binary",  "cbn",    "coordconv",
-      "dontload",     "dontloadscales",      "flipped", "rotate", "share_index",
-      "stretch",      "stretch_sway",        "sway",    "xnor"};
+      "antialiasing",   "binary",  "cbn",    "coordconv",   "dontload",
+      "dontloadscales", "flipped", "rotate", "share_index", "stretch",
+      "stretch_sway",   "sway",    "xnor"};
   static const Kind kAll[] = {{"convolutional", convolutional, kConvolutional},
                               {"conv", convolutional, kConvolutional},
                               {"connected", connected, {"dontload", "dontloadscales"}},
