@@ -32,6 +32,7 @@ REGIONS = f"""
 """
 MODELS = {
     "non_zero": "y = NonZero(x)",
+    "squeeze": "found = NonZero(x) column = Unsqueeze(found, zero) y = Squeeze(column)",
     "compress": f"{COUNT} keep = Reshape(positive, rest) y = Compress(x, keep)",
     "top_k": f"{COUNT} flat = Reshape(x, rest) top, y = TopK(flat, count)",
     "unique": "whole = Floor(x) u, at, y, times = Unique<sorted = 0>(whole)",

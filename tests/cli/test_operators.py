@@ -117,6 +117,9 @@ def rows():
     yield case("ArgMax", x.round(), axis=1, select_last_index=1)
     yield case("CumSum", floats(2, 11), np.array(1), exclusive=1, reverse=1)
     yield case("BatchNormalization", x, floats(4), floats(4), floats(4), floats(4) ** 2, opset=9)
+    statistics = floats(4), floats(4), floats(4), floats(4) ** 2
+    yield case("BatchNormalization", x, *statistics, training_mode=1, momentum=0.7, outputs=3)
+    yield case("SimplifiedLayerNormalization", x, floats(3), opset=16)
     yield case("InstanceNormalization", x, floats(4), floats(4))
     yield case("LayerNormalization", x, floats(4, 3), axis=1, outputs=3)
 
@@ -154,19 +157,55 @@ def quantised():
     yield case("DequantizeLinear", bias, scales, axis=0)
 
 
-def fused():
-    def fused_case(op, *operands, **attributes):
-        return case(f"{MICROSOFT}.{op}", *operands, **attributes)
+def fused_case(op, *operands, **attributes):
+    return case(f"{MICROSOFT}.{op}", *operands, **attributes)
 
+
+def fused_quantised():
+    def steps(scale, zero=100):
+        return np.array(scale, "f4"), np.array(zero, "u1")
+
+    a, b = (octets(2, 3, 2, 2), *steps(0.031)), (octets(3, 1, 2), *steps(0.017, 7))
+    for op in ("QLinearAdd", "QLinearMul"):
+        yield fused_case(op, *a, *b, *steps(0.0713))
+    yield fused_case("QLinearSigmoid", *a, *steps(1 / 256, 0))
+    yield fused_case("QLinearLeakyRelu", *a, *steps(0.0233), alpha=0.2)
+    for last in (0, 1):
+        yield fused_case("QLinearGlobalAveragePool", *a, *steps(0.0233), channels_last=last)
+    other = octets(2, 1, 2, 2), *steps(0.017, 7)
+    yield fused_case("QLinearConcat", *steps(0.0233), *a, *other, axis=1)
+
+    rows, columns, scales = octets(4, 5), octets(5, 3), np.float32([0.011, 0.013, 0.007])
+    scale, zero = steps(0.031)
+    gemm = rows, scale, zero, columns.T.copy(), scales, octets(3), np.int32([900, -900, 0])
+    yield fused_case("QGemm", *gemm, transB=1, alpha=0.5)
+    yield fused_case("QGemm", *gemm, *steps(0.233), transB=1)
+    yield fused_case("MatMulIntegerToFloat", rows, columns, scale, scales, zero, None, floats(3))
+    yield fused_case("DynamicQuantizeMatMul", floats(2, 4, 5), columns, scale, zero, floats(3))
+
+
+def attentions():
+    heads = floats(2, 2, 3, 4), floats(2, 2, 5, 4), floats(2, 2, 5, 4)
+    allowed = np.arange(5) < np.array([[2], [0], [5]])
+    for cap in (0.0, 0.5):
+        yield case("Attention", *heads, allowed, opset=23, softcap=cap)
+        yield case("Attention", *heads, opset=23, softcap=cap, is_causal=1)
+
+
+def fused():
     x = floats(2, 3, 8)
     yield from (fused_case(op, x) for op in ("Gelu", "FastGelu", "QuickGelu"))
     yield from (fused_case(op, x, floats(8)) for op in ("BiasGelu", "FastGelu"))
     yield fused_case("SkipLayerNormalization", x, floats(2, 3, 8), floats(8), floats(8), floats(8))
+    yield fused_case("SkipSimplifiedLayerNormalization", x, floats(2, 3, 8), floats(8), floats(8))
+    yield fused_case("GridSample", floats(1, 2, 4, 4), floats(1, 3, 3, 2), mode="bicubic")
     convolution = floats(1, 2, 4, 4), floats(3, 2, 3, 3), floats(3)
     yield fused_case("FusedConv", *convolution, floats(1, 3, 2, 2), activation="Relu")
     yield fused_case("FusedConv", *convolution, activation="Clip", activation_params=[0.0, 1.0])
     leaky = {"activation": "LeakyRelu", "activation_alpha": 0.1}
     yield fused_case("FusedGemm", x[0], floats(5, 8), floats(5), transB=1, **leaky)
+    selu = {"activation": "Selu", "activation_alpha": 1.5, "activation_gamma": 1.1}
+    yield fused_case("FusedGemm", x[0], floats(8, 5), **selu)
     yield fused_case("FusedMatMul", x, floats(2, 5, 8), transB=1, alpha=0.5)
     yield fused_case("FusedMatMul", x, floats(3, 2, 5), transBatchA=1, transA=1)
 
@@ -234,6 +273,8 @@ def write_case(folder, node, x, weights, opset, shape):
         products,
         quantised,
         fused,
+        fused_quantised,
+        attentions,
         recurrences,
         selections,
     ],

@@ -7,6 +7,7 @@
 #include "graph/primitives/gather.h"
 #include "graph/primitives/row.h"
 #include "import/onnx/operators/matrix.h"
+#include "import/onnx/operators/reduction.h"
 
 namespace keel::core::onnx {
 namespace {
@@ -92,7 +93,22 @@ class Heads {
     const Value biased = bias_ ? scores + fitted_bias() : scores;
     const Value capped =
         cap > 0 ? map([&](In x) { return apply(Op::Tanh, x / cap) * cap; }, biased) : biased;
-    return {scores, biased, capped, call_.builder().add(Softmax({3}), {capped})};
+    // The cap would make a hidden key's score finite.
+    const Value masked =
+        map([](In x, In limited) { return select(x > -HUGE_VAL, limited, x); }, biased, capped);
+    return {scores, biased, capped, call_.builder().add(Softmax({3}), {masked})};
+  }
+
+  // Zeros in place of the rows whose keys are all hidden.
+  Value where_any_key(Value rows) const {
+    const Value best = reduce(fitted_bias(), Op::Max, {3});
+    return map([](In x, In top) { return select(equal(top, -HUGE_VAL), number(0, x->type), x); },
+               rows, best);
+  }
+
+  void expect_square() const {
+    call_.require().equal(q_.size(2), k_.size(2),
+                          {"{} queries and {} keys have no one direction", q_.size(2), k_.size(2)});
   }
 
   Value weigh(Value weights) const { return cast(matmul(weights, widened(v_)), q_.dtype()); }
@@ -139,15 +155,19 @@ Results attention(const Call& call) {
   if (call.flag("is_causal")) heads.mask_future(call.optional(4) ? call[4].size(2) : 0);
   if (call.optional(6)) heads.mask_beyond(call[6], -HUGE_VAL);
 
+  const auto guarded = [&](Value rows) {
+    return call.optional(3) || call.optional(6) ? heads.where_any_key(rows) : rows;
+  };
   Values results{{}, k, v, {}};
   if (const double cap = call.real("softcap", 0); cap > 0 || call.wants(3)) {
-    const std::array<Value, 4> stages = heads.stages(cap);
+    std::array<Value, 4> stages = heads.stages(cap);
+    stages.back() = guarded(stages.back());
     const auto shown = static_cast<size_t>(call.integer("qk_matmul_output_mode", 0));
     if (shown >= stages.size()) fail(Code::InvalidModel, "qk_matmul_output_mode must be 0 to 3");
     results[0] = heads.weigh(stages.back());
     results[3] = cast(stages[shown], q.dtype());
   } else {
-    results[0] = heads.attend();
+    results[0] = guarded(heads.attend());
   }
   if (call[0].rank() == 3) results[0] = merge_heads(results[0]);
   return results;
@@ -171,7 +191,10 @@ Value runtime_attention(const Call& call, Heads heads, Value mask, const Dim& ba
     const Value allowed = insert_axis(map([](In x) { return x > 0; }, mask), 1);
     heads.mask(mask.rank() == 2 ? insert_axis(allowed, 1) : allowed, penalty);
   }
-  if (call.flag("unidirectional")) heads.mask_future(0);
+  if (call.flag("unidirectional")) {
+    heads.expect_square();
+    heads.mask_future(0);
+  }
   return merge_heads(heads.attend());
 }
 

@@ -350,6 +350,7 @@ Value fused_activation(Value x, std::string_view name, const std::vector<double>
     if (name == "ThresholdedRelu") return select(v > parameter(0), v, zero_like(v));
     if (name == "ScaledTanh") return apply(Op::Tanh, v * parameter(1)) * parameter(0);
     if (name == "Elu") return elu(v, parameter(0));
+    if (name == "Selu") return elu(v, parameter(0)) * parameter(1);
     if (name == "Softsign") return softsign(v);
     if (name == "Softplus") return apply(Op::Softplus, v);
     fail(Code::Unsupported, "the activation \"{}\"", name);

@@ -40,11 +40,11 @@ Value times(Value x, double factor) {
   return cast(map([&](const Expr& value) { return value * factor; }, real), x.dtype());
 }
 
-namespace {
-
 Value transposed_if(const Call& call, const char* flag, Value x) {
   return call.flag(flag) && x.rank() >= 2 ? swap_axes(x, x.rank() - 2, x.rank() - 1) : x;
 }
+
+namespace {
 
 Value gemm(const Call& call) {
   expect_rank(call[0], 2, 2);
@@ -59,7 +59,7 @@ Value gemm(const Call& call) {
 
 Results fused_gemm(const Call& call) {
   std::vector<double> parameters;
-  for (const char* name : {"activation_alpha", "activation_beta"})
+  for (const char* name : {"activation_alpha", "activation_beta", "activation_gamma"})
     if (call.has(name)) parameters.push_back(call.real(name));
   return fused_activation(gemm(call), call.text("activation", ""), parameters);
 }

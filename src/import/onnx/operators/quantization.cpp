@@ -74,11 +74,12 @@ Results dequantize_linear(const Call& call) {
       type);
 }
 
-Results dynamic_quantize_linear(const Call& call) {
+// The quantised tensor, its scale and its zero point.
+Values quantize_by_range(Value x) {
   constexpr double kSteps = 255;
   const auto extreme = [&](Op op) {
-    const Value found = reduce(call[0], op, axes_between(0, call[0].rank()));
-    return map([&](In x) { return combine(op, x, 0); }, Call::as_scalar(found));
+    const Value found = reduce(x, op, axes_between(0, x.rank()));
+    return map([&](In value) { return combine(op, value, 0); }, Call::as_scalar(found));
   };
   const Value lowest = extreme(Op::Min);
   const Value scale = map(
@@ -88,8 +89,10 @@ Results dynamic_quantize_linear(const Call& call) {
       lowest, extreme(Op::Max));
   const Value zero_point = map(
       [](In low, In step) { return quantised(-low / step, number(0, DType::U8)); }, lowest, scale);
-  return Values{quantize(call[0], scale, zero_point, scale.dtype()), scale, zero_point};
+  return {quantize(x, scale, zero_point, scale.dtype()), scale, zero_point};
 }
+
+Results dynamic_quantize_linear(const Call& call) { return quantize_by_range(call[0]); }
 
 // As int32, less its zero point, which may be null.
 Value centred(Value x, Value zero_point, int64_t axis) {
@@ -127,6 +130,80 @@ Results qlinear_conv(const Call& call) {
   return requantised(call, sum, Call::as_scalar(call[1]), spread(call[4], sum, 1));
 }
 
+// ONNX Runtime's own operators list a tensor, its scale and an optional zero point in a row.
+Value real_input(const Call& call, size_t first) {
+  return cast(centred(call[first], call.optional(first + 2), 0), DType::F32) *
+         cast(Call::as_scalar(call[first + 1]), DType::F32);
+}
+
+// With the scale that is input `first`, and the zero point after it.
+Value quantised_output(const Call& call, Value y, size_t first, DType otherwise) {
+  const Value zero = call.optional(first + 1);
+  return quantize(y, Call::as_scalar(call[first]),
+                  zero ? Call::as_scalar(zero) : scalar(call.builder(), 0, otherwise), DType::F32);
+}
+
+template <Op kOp>
+Results qlinear_binary(const Call& call) {
+  return quantised_output(call, apply(kOp, real_input(call, 0), real_input(call, 3)), 6,
+                          call[0].dtype());
+}
+
+Results qlinear_sigmoid(const Call& call) {
+  return quantised_output(call, apply(Op::Sigmoid, real_input(call, 0)), 3, call[0].dtype());
+}
+
+Results qlinear_leaky_relu(const Call& call) {
+  const Value y = fused_activation(real_input(call, 0), "LeakyRelu", {call.real("alpha", 0.01)});
+  return quantised_output(call, y, 3, call[0].dtype());
+}
+
+Results qlinear_global_pool(const Call& call) {
+  expect_rank(call[0], 3);
+  const size_t first = call.flag("channels_last") ? 1 : 2;
+  const Axes axes = axes_between(first, first + call[0].rank() - 2);
+  return quantised_output(call, reduce(real_input(call, 0), Op::Add, axes, true), 3,
+                          call[0].dtype());
+}
+
+Results qlinear_concat(const Call& call) {
+  Values parts{real_input(call, 2)};
+  for (size_t first = 5; first < call.input_count(); first += 3)
+    parts.push_back(real_input(call, first));
+  const size_t axis = to_axis(call.integer("axis"), parts[0].rank());
+  return quantised_output(call, concat(parts, axis), 0, call[2].dtype());
+}
+
+// An int32 product as real numbers. The second scale may be one for each column.
+Value real_product(Value sum, Value a_scale, Value b_scale) {
+  return cast(sum, DType::F32) *
+         (widened(spread(a_scale, sum, -2)) * widened(spread(b_scale, sum, -1)));
+}
+
+Results quantised_gemm(const Call& call) {
+  expect_rank(call[0], 2, 2);
+  expect_rank(call[3], 2, 2);
+  Value sum = matmul(centred(transposed_if(call, "transA", call[0]), call.optional(2), -2),
+                     centred(transposed_if(call, "transB", call[3]), call.optional(5), -1));
+  if (call.optional(6)) sum = sum + broadcast_to(cast(call[6], DType::I32), sum.shape());
+  const Value y = times(real_product(sum, call[1], call[4]), call.real("alpha", 1));
+  return call.optional(7) ? quantised_output(call, y, 7, call[0].dtype()) : y;
+}
+
+Results matmul_integer_to_float(const Call& call) {
+  const Value sum =
+      matmul(centred(call[0], call.optional(4), -2), centred(call[1], call.optional(5), -1));
+  const Value y = cast(real_product(sum, call[2], call[3]), call[2].dtype());
+  return call.optional(6) ? y + call[6] : y;
+}
+
+Results dynamic_quantize_matmul(const Call& call) {
+  const Values a = quantize_by_range(call[0]);
+  const Value sum = matmul(centred(a[0], a[2], -2), centred(call[1], call.optional(3), -1));
+  const Value y = real_product(sum, a[1], call[2]);
+  return call.optional(4) ? y + call[4] : y;
+}
+
 constexpr Operator kOperators[] = {
     {"QuantizeLinear", quantize_linear, 3},
     {"DequantizeLinear", dequantize_linear, 3},
@@ -137,6 +214,15 @@ constexpr Operator kOperators[] = {
     {"QLinearConv", qlinear_conv, 9},
     {"com.microsoft.QuantizeLinear", quantize_linear, 3},
     {"com.microsoft.DequantizeLinear", dequantize_linear, 3},
+    {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul, 5},
+    {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float, 7},
+    {"com.microsoft.QGemm", quantised_gemm, 9},
+    {"com.microsoft.QLinearAdd", qlinear_binary<Op::Add>, 8},
+    {"com.microsoft.QLinearMul", qlinear_binary<Op::Mul>, 8},
+    {"com.microsoft.QLinearSigmoid", qlinear_sigmoid, 5},
+    {"com.microsoft.QLinearLeakyRelu", qlinear_leaky_relu, 5},
+    {"com.microsoft.QLinearGlobalAveragePool", qlinear_global_pool, 5},
+    {"com.microsoft.QLinearConcat", qlinear_concat, Operator::kVariadic},
 };
 
 }  // namespace

@@ -181,11 +181,34 @@ Value normalised(const Call& call, Value x, const Axes& axes, bool centred = tru
   return call.builder().add(Norm(axes, call.real("epsilon", default_epsilon), centred), {x});
 }
 
+// The mean and the variance.
+std::pair<Value, Value> moments(Value x, const Axes& axes) {
+  const Value centre = mean(widened(x), axes);
+  const Value deviation = widened(x) - centre;
+  return {centre, mean(deviation * deviation, axes)};
+}
+
+// Uses the batch's own statistics. Weight standardisation is exported as this.
+Values training_batch_normalization(const Call& call, Value x) {
+  Axes axes = axes_between(0, x.rank());
+  std::erase(axes, 1);
+  const Value y =
+      scaled(normalised(call, x, axes), per_channel(call, 1, x), per_channel(call, 2, x));
+  const double momentum = call.real("momentum", 0.9);
+  const auto updated = [&](size_t which, Value seen) {
+    return map(
+        [&](In old, In now) { return old * momentum + cast(now, old->type) * (1 - momentum); },
+        call[which], reshape(seen, call[which].shape()));
+  };
+  const auto [centre, variance] = moments(x, axes);
+  return {reshape(y, call[0].shape()), updated(3, centre), updated(4, variance)};
+}
+
 Results batch_normalization(const Call& call) {
-  if (call.flag("training_mode") || call.wants(1))
-    fail(Code::Unsupported, "updating statistics, as in training");
   // A vector is a batch with one channel.
   const Value x = call[0].rank() == 1 ? insert_axis(call[0], 1) : call[0];
+  if (call.flag("training_mode")) return training_batch_normalization(call, x);
+  if (call.wants(1)) fail(Code::Unsupported, "updating statistics without training_mode");
   const DType type = compute_type(x.dtype());
   const auto parameter = [&](size_t which) {
     return cast(call.flag("spatial", true) ? per_channel(call, which, x) : call[which], type);
@@ -223,10 +246,8 @@ Axes trailing_axes(const Call& call) {
 
 // The mean, and the inverse of the standard deviation.
 Values statistics(Value x, const Axes& axes, double epsilon, DType dtype) {
-  const Value centre = mean(widened(x), axes);
-  const Value deviation = widened(x) - centre;
-  const Value inverse = map([&](In variance) { return 1 / apply(Op::Sqrt, variance + epsilon); },
-                            mean(deviation * deviation, axes));
+  const auto [centre, variance] = moments(x, axes);
+  const Value inverse = map([&](In v) { return 1 / apply(Op::Sqrt, v + epsilon); }, variance);
   return {cast(centre, dtype), cast(inverse, dtype)};
 }
 
@@ -249,6 +270,13 @@ Results skip_layer_normalization(const Call& call) {
                            ? statistics(sum, last, call.real("epsilon", kEpsilon), DType::F32)
                            : Values(2);
   return Values{y, saved[0], saved[1], sum};
+}
+
+Results skip_rms_normalization(const Call& call) {
+  expect_rank(call[0], 2, 3);
+  const Value sum = (call.optional(3) ? call[0] + call[3] : call[0]) + call[1];
+  return Values{
+      scaled(normalised(call, sum, {sum.rank() - 1}, false, 1e-12), call[2], {}), {}, {}, sum};
 }
 
 Results rms_normalization(const Call& call) {
@@ -300,9 +328,11 @@ constexpr Operator kOperators[] = {
     {"GroupNormalization", group_normalization, 3},
     {"LayerNormalization", layer_normalization, 3},
     {"RMSNormalization", rms_normalization, 2},
+    {"SimplifiedLayerNormalization", rms_normalization, 2},
     {"MeanVarianceNormalization", mean_variance_normalization, 1, 9},
     {"LpNormalization", lp_normalization},
     {"com.microsoft.SkipLayerNormalization", skip_layer_normalization, 5},
+    {"com.microsoft.SkipSimplifiedLayerNormalization", skip_rms_normalization, 4},
 };
 
 }  // namespace

@@ -352,6 +352,7 @@ constexpr Operator kOperators[] = {
     {"GridSample", grid_sample, 2},
     {"RoiAlign", roi_align, 3},
     {"AffineGrid", affine_grid, 2},
+    {"com.microsoft.GridSample", grid_sample, 2},
 };
 
 }  // namespace

@@ -150,6 +150,12 @@ Results squeeze(const Call& call) {
   const Shape from = x.shape();
   const Axes axes = to_axes(call.integers_of(call.list(1, "axes")), from.size());
   for (size_t axis = from.size(); axis-- > 0;) {
+    if (axes.empty() && depends_on_data(call.builder().graph(), from[axis])) {
+      call.require().nonnegative(
+          abs(from[axis] - 1) - 1,
+          {"the data left an axis of 1 in shape {}; list the axes to squeeze", from});
+      continue;
+    }
     if (axes.empty() ? call.number(from[axis]) != 1 : !contains(axes, axis)) continue;
     call.require().equal(from[axis], 1,
                          {"cannot squeeze axis {} of shape {}", static_cast<int64_t>(axis), from});
