@@ -91,11 +91,14 @@ class Heads {
   std::array<Value, 4> stages(double cap) const {
     const Value scores = times(matmul(widened(q_), swap_axes(widened(k_), 2, 3)), scale_);
     const Value biased = bias_ ? scores + fitted_bias() : scores;
-    const Value capped =
-        cap > 0 ? map([&](In x) { return apply(Op::Tanh, x / cap) * cap; }, biased) : biased;
-    // The cap would make a hidden key's score finite.
-    const Value masked =
-        map([](In x, In limited) { return select(x > -HUGE_VAL, limited, x); }, biased, capped);
+    Value capped = biased;
+    Value masked = biased;
+    if (cap > 0) {
+      capped = map([&](In x) { return apply(Op::Tanh, x / cap) * cap; }, biased);
+      // The cap would make a hidden key's score finite.
+      masked =
+          map([](In x, In limited) { return select(x > -HUGE_VAL, limited, x); }, biased, capped);
+    }
     return {scores, biased, capped, call_.builder().add(Softmax({3}), {masked})};
   }
 

@@ -101,6 +101,11 @@ Value centred(Value x, Value zero_point, int64_t axis) {
   return zero_point ? wide - cast(spread(zero_point, x, axis), DType::I32) : wide;
 }
 
+// A zero point may be one for each row of `a`, or for each column of `b`.
+Value integer_product(Value a, Value a_zero, Value b, Value b_zero) {
+  return matmul(centred(a, a_zero, -2), centred(b, b_zero, -1));
+}
+
 // Takes `sum` from the two operands' scales to the output's, which inputs 6 and 7 give.
 Value requantised(const Call& call, Value sum, Value a_scale, Value b_scale) {
   const auto real = [](In x) { return cast(x, DType::F32); };
@@ -111,7 +116,7 @@ Value requantised(const Call& call, Value sum, Value a_scale, Value b_scale) {
 }
 
 Results matmul_integer(const Call& call) {
-  return matmul(centred(call[0], call.optional(2), -2), centred(call[1], call.optional(3), -1));
+  return integer_product(call[0], call.optional(2), call[1], call.optional(3));
 }
 
 Results conv_integer(const Call& call) {
@@ -120,7 +125,7 @@ Results conv_integer(const Call& call) {
 }
 
 Results qlinear_matmul(const Call& call) {
-  const Value sum = matmul(centred(call[0], call[2], -2), centred(call[3], call[5], -1));
+  const Value sum = integer_product(call[0], call[2], call[3], call[5]);
   return requantised(call, sum, spread(call[1], sum, -2), spread(call[4], sum, -1));
 }
 
@@ -183,23 +188,22 @@ Value real_product(Value sum, Value a_scale, Value b_scale) {
 Results quantised_gemm(const Call& call) {
   expect_rank(call[0], 2, 2);
   expect_rank(call[3], 2, 2);
-  Value sum = matmul(centred(transposed_if(call, "transA", call[0]), call.optional(2), -2),
-                     centred(transposed_if(call, "transB", call[3]), call.optional(5), -1));
+  Value sum = integer_product(transposed_if(call, "transA", call[0]), call.optional(2),
+                              transposed_if(call, "transB", call[3]), call.optional(5));
   if (call.optional(6)) sum = sum + broadcast_to(cast(call[6], DType::I32), sum.shape());
   const Value y = times(real_product(sum, call[1], call[4]), call.real("alpha", 1));
   return call.optional(7) ? quantised_output(call, y, 7, call[0].dtype()) : y;
 }
 
 Results matmul_integer_to_float(const Call& call) {
-  const Value sum =
-      matmul(centred(call[0], call.optional(4), -2), centred(call[1], call.optional(5), -1));
+  const Value sum = integer_product(call[0], call.optional(4), call[1], call.optional(5));
   const Value y = cast(real_product(sum, call[2], call[3]), call[2].dtype());
   return call.optional(6) ? y + call[6] : y;
 }
 
 Results dynamic_quantize_matmul(const Call& call) {
   const Values a = quantize_by_range(call[0]);
-  const Value sum = matmul(centred(a[0], a[2], -2), centred(call[1], call.optional(3), -1));
+  const Value sum = integer_product(a[0], a[2], call[1], call.optional(3));
   const Value y = real_product(sum, a[1], call[2]);
   return call.optional(4) ? y + call[4] : y;
 }

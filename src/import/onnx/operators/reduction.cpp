@@ -181,11 +181,16 @@ Value normalised(const Call& call, Value x, const Axes& axes, bool centred = tru
   return call.builder().add(Norm(axes, call.real("epsilon", default_epsilon), centred), {x});
 }
 
-// The mean and the variance.
-std::pair<Value, Value> moments(Value x, const Axes& axes) {
+struct Moments {
+  Value centre;
+  Value deviation;
+  Value variance;
+};
+
+Moments moments(Value x, const Axes& axes) {
   const Value centre = mean(widened(x), axes);
   const Value deviation = widened(x) - centre;
-  return {centre, mean(deviation * deviation, axes)};
+  return {centre, deviation, mean(deviation * deviation, axes)};
 }
 
 // Uses the batch's own statistics. Weight standardisation is exported as this.
@@ -200,8 +205,8 @@ Values training_batch_normalization(const Call& call, Value x) {
         [&](In old, In now) { return old * momentum + cast(now, old->type) * (1 - momentum); },
         call[which], reshape(seen, call[which].shape()));
   };
-  const auto [centre, variance] = moments(x, axes);
-  return {reshape(y, call[0].shape()), updated(3, centre), updated(4, variance)};
+  const Moments batch = moments(x, axes);
+  return {reshape(y, call[0].shape()), updated(3, batch.centre), updated(4, batch.variance)};
 }
 
 Results batch_normalization(const Call& call) {
@@ -246,9 +251,9 @@ Axes trailing_axes(const Call& call) {
 
 // The mean, and the inverse of the standard deviation.
 Values statistics(Value x, const Axes& axes, double epsilon, DType dtype) {
-  const auto [centre, variance] = moments(x, axes);
-  const Value inverse = map([&](In v) { return 1 / apply(Op::Sqrt, v + epsilon); }, variance);
-  return {cast(centre, dtype), cast(inverse, dtype)};
+  const Moments row = moments(x, axes);
+  const Value inverse = map([&](In v) { return 1 / apply(Op::Sqrt, v + epsilon); }, row.variance);
+  return {cast(row.centre, dtype), cast(inverse, dtype)};
 }
 
 Results layer_normalization(const Call& call) {
@@ -260,23 +265,29 @@ Results layer_normalization(const Call& call) {
   return Values{y, saved[0], saved[1]};
 }
 
-Results skip_layer_normalization(const Call& call) {
-  constexpr float kEpsilon = 1e-12;
+constexpr float kSkipEpsilon = 1e-12;
+
+// The input, the bias if there is one, and the skipped tensor.
+Value skip_sum(const Call& call, Value bias) {
   expect_rank(call[0], 2, 3);
-  const Value sum = (call.optional(4) ? call[0] + call[4] : call[0]) + call[1];
+  return (bias ? call[0] + bias : call[0]) + call[1];
+}
+
+Results skip_layer_normalization(const Call& call) {
+  const Value sum = skip_sum(call, call.optional(4));
   const Axes last{sum.rank() - 1};
-  const Value y = scaled(normalised(call, sum, last, true, kEpsilon), call[2], call.optional(3));
+  const Value y =
+      scaled(normalised(call, sum, last, true, kSkipEpsilon), call[2], call.optional(3));
   const Values saved = call.wants(1) || call.wants(2)
-                           ? statistics(sum, last, call.real("epsilon", kEpsilon), DType::F32)
+                           ? statistics(sum, last, call.real("epsilon", kSkipEpsilon), DType::F32)
                            : Values(2);
   return Values{y, saved[0], saved[1], sum};
 }
 
 Results skip_rms_normalization(const Call& call) {
-  expect_rank(call[0], 2, 3);
-  const Value sum = (call.optional(3) ? call[0] + call[3] : call[0]) + call[1];
-  return Values{
-      scaled(normalised(call, sum, {sum.rank() - 1}, false, 1e-12), call[2], {}), {}, {}, sum};
+  const Value sum = skip_sum(call, call.optional(3));
+  const Value unit = normalised(call, sum, {sum.rank() - 1}, false, kSkipEpsilon);
+  return Values{scaled(unit, call[2], {}), {}, {}, sum};
 }
 
 Results rms_normalization(const Call& call) {
@@ -287,10 +298,9 @@ Results rms_normalization(const Call& call) {
 Results mean_variance_normalization(const Call& call) {
   const Axes axes =
       to_axes(call.has("axes") ? call.integers("axes") : Extents{0, 2, 3}, call[0].rank());
-  const Value x = as_real(call[0]);
-  const Value deviation = x - mean(x, axes);
+  const Moments x = moments(as_real(call[0]), axes);
   return cast(map([](In d, In variance) { return d / (apply(Op::Sqrt, variance) + 1e-9); },
-                  deviation, mean(deviation * deviation, axes)),
+                  x.deviation, x.variance),
               call[0].dtype());
 }
 
