@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/cancellation.h"
+
 namespace keel::core {
 
 using Extents = std::vector<int64_t>;
@@ -31,7 +33,7 @@ int64_t element_count(const Extents& shape);
 Extents row_major_strides(const Extents& shape);
 Box whole(const Extents& shape);
 
-// Visits each point of a box in row-major order.
+// Visits each point of a box in row-major order, unless the call is cancelled.
 template <typename Visit>
 void for_each_point(const Box& box, Visit&& visit) {
   Point at;
@@ -39,7 +41,8 @@ void for_each_point(const Box& box, Visit&& visit) {
     if (range.size() <= 0) return;
     at.push_back(range.begin);
   }
-  for (;;) {
+  for (uint8_t visited = 0;; ++visited) {
+    if (visited == 0) check_cancelled();
     visit(static_cast<const Point&>(at));
     size_t axis = box.size();
     for (; axis > 0 && ++at[axis - 1] == box[axis - 1].end; --axis)

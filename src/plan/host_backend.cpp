@@ -34,12 +34,18 @@ void run_reference(const Launch& launch) {
 class HostRunner final : public Runner {
  public:
   HostRunner(HostBackend& backend, const std::vector<Launch>& launches) {
-    for (const Launch& launch : launches) kernels_.push_back(backend.kernel_for(launch));
+    for (const Launch& launch : launches) {
+      check_cancelled();
+      kernels_.push_back(backend.kernel_for(launch));
+    }
   }
 
   double run() override {
     return milliseconds_of([&] {
-      for (const HostBackend::Kernel& kernel : kernels_) kernel.run();
+      for (const HostBackend::Kernel& kernel : kernels_) {
+        check_cancelled();
+        kernel.run();
+      }
     });
   }
 

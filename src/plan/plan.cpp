@@ -63,6 +63,7 @@ int64_t place(std::vector<Tenant>& tenants) {
   std::vector<Block> taken;
   for (auto tenant = tenants.begin(); tenant != tenants.end(); ++tenant) {
     if (tenant->block->is_outside) continue;
+    check_cancelled();
     taken.clear();
     for (auto other = tenants.begin(); other != tenant; ++other)
       if (!other->block->is_outside && coexist(*tenant, *other)) taken.push_back(*other->block);
@@ -95,6 +96,7 @@ OriginPtr find_peak(const Plan& plan, const std::vector<Tenant>& tenants) {
 void order(Plan& plan, const std::vector<Tenant>& tenants) {
   std::vector<std::vector<size_t>> waits(plan.tasks.size());
   for (const Tenant& tenant : tenants) {
+    check_cancelled();
     for (const size_t user : tenant.users) {
       const auto reads = [&](const Access& input) {
         return !input.is_weight && &plan.buffers[input.buffer] == tenant.block;

@@ -111,6 +111,7 @@ void verify(const Plan& plan, const Schedule& schedule) {
   std::vector<Use> uses = find_uses(plan, schedule, ordering);
   std::erase_if(uses, [](const Use& use) { return use.block.bytes == 0 || use.block.is_outside; });
   for (auto a = uses.begin(); a != uses.end(); ++a) {
+    check_cancelled();
     if (a->block.offset < Plan::kReserved.end() || a->block.offset % kAlignment != 0 ||
         a->block.end() > plan.arena_bytes)
       fail(Code::Internal, "the memory of {} is misplaced in the arena", *a->origin);

@@ -81,6 +81,7 @@ class StagedExecutor final : public Executor {
     const Procedure& procedure = variant_->procedure;
     State state = start_;
     for (size_t next = 0; next < procedure.stages.size();) {
+      check_cancelled();
       const Stage& stage = procedure.stages[next];
       procedure.outline.derive(state.bindings);
       stage.graph().requirements.check(state.bindings);

@@ -40,8 +40,12 @@ void ThreadPool::Job::take_part() noexcept {
   int64_t task = next_task++;
   if (task >= tasks) return;
   const int seat = next_seat++;
+  const CancellationScope scope(cancellation);
   try {
-    for (; task < tasks && !failed; task = next_task++) call(body, task, seat);
+    for (; task < tasks && !failed; task = next_task++) {
+      check_cancelled();
+      call(body, task, seat);
+    }
   } catch (...) {
     if (!failed.exchange(true)) error = std::current_exception();
   }

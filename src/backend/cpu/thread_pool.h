@@ -8,6 +8,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/cancellation.h"
+
 namespace keel::core::cpu {
 
 // The calling thread and `threads - 1` workers, which sleep soon after their last task.
@@ -21,8 +23,9 @@ class ThreadPool {
   int threads() const { return static_cast<int>(workers_.size()) + 1; }
 
   // Calls body(task, seat) for each task in [0, tasks), and allocates nothing. Calls that overlap
-  // have different seats, all below min(tasks, threads()). If one throws, tasks not yet begun are
-  // dropped and the caller gets the exception. Whoever finds the workers taken works alone.
+  // have different seats, all below min(tasks, threads()). If one throws, or the call is
+  // cancelled, tasks not yet begun are dropped and the caller gets the exception. Whoever finds the
+  // workers taken works alone.
   template <typename Body>
   void run(int64_t tasks, const Body& body) {
     Job job{tasks, &body, [](const void* erased, int64_t task, int seat) {
@@ -36,6 +39,7 @@ class ThreadPool {
     int64_t tasks;
     const void* body;
     void (*call)(const void* body, int64_t task, int seat);
+    const Cancellation* cancellation = CancellationScope::current();
     std::atomic<int64_t> next_task = 0;
     std::atomic<int> next_seat = 0;
     std::atomic<bool> failed = false;

@@ -104,6 +104,7 @@ std::vector<Kernel> Chooser::choose(const std::vector<Launch>& launches, std::by
   std::vector<Kernel> kernels;
   uint32_t faults = 0;
   for (const Launch& launch : launches) {
+    check_cancelled();
     const Step& step = *launch.step;
     try {
       std::optional<Kernel> kernel =
@@ -117,6 +118,8 @@ std::vector<Kernel> Chooser::choose(const std::vector<Launch>& launches, std::by
       kernel->enqueue(queue.stream());
       kernels.push_back(std::move(*kernel));
     } catch (const Error& error) {
+      // A library has no status for a broken context, but the driver has.
+      if (error.code() != Code::DeviceLost) queue.wait();
       throw error.at(step.node->blame());
     }
     faults += step.nest.faults.size();

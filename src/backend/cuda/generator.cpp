@@ -6,6 +6,7 @@
 
 #include "backend/cuda/nvrtc.h"
 #include "base/os.h"
+#include "base/stack.h"
 
 namespace keel::core::cuda {
 namespace {
@@ -33,11 +34,15 @@ void Generator::warm(const std::set<std::string>& wanted) {
                        [&](const std::string& text) { return !functions_.contains(text); });
   std::vector<std::string> cubins(texts.size());
   std::atomic<size_t> next = 0;
+  const Cancellation* cancellation = CancellationScope::current();
   std::vector<std::future<void>> workers(std::min<size_t>(texts.size(), os::available_cores()));
   for (std::future<void>& worker : workers)
     worker = std::async(std::launch::async | std::launch::deferred, [&] {
-      for (size_t i = next++; i < texts.size(); i = next++)
-        cubins[i] = compile(texts[i], device_.architecture);
+      const CancellationScope scope(cancellation);
+      for (size_t i = next++; i < texts.size(); i = next++) {
+        check_cancelled();
+        os::with_ample_stack([&] { cubins[i] = compile(texts[i], device_.architecture); });
+      }
     });
   for (std::future<void>& worker : workers) worker.get();
   for (size_t i = 0; i < texts.size(); ++i) load(texts[i], cubins[i]);

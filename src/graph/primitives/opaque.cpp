@@ -59,6 +59,7 @@ void Scan::reference(const Operands& io) const {
   const TensorView& x = io.in[0];
   const DType type = is_float(x.dtype) ? DType::F64 : x.dtype;
   for (int64_t row = io.out.window[0].begin; row < io.out.window[0].end; ++row) {
+    check_cancelled();
     Scalar total = identity_of(combine, type);
     for (int64_t i = 0; i < io.out.window[1].end; ++i)
       set(io.out, row, i, total = compute(combine, type, total, get(x, row, i)));
@@ -88,6 +89,7 @@ void Scatter::reference(const Operands& io) const {
   for (int64_t i = 0; i < positions.shape[0]; ++i) {
     const int64_t row = load(positions.data, DType::I64, i * positions.strides[0]).integer();
     if (!out.window[0].contains(row)) continue;
+    check_cancelled();
     for (int64_t column = out.window[1].begin; column < out.window[1].end; ++column) {
       const Scalar update = get(io.in[2], i, column);
       set(out, row, column,
@@ -109,6 +111,7 @@ void Sort::reference(const Operands& io) const {
   const int64_t wanted = io.out.window[1].end;
   std::vector<std::pair<int64_t, int64_t>> entries(x.shape[1]);
   for (int64_t row = io.out.window[0].begin; row < io.out.window[0].end; ++row) {
+    check_cancelled();
     for (int64_t i = 0; i < x.shape[1]; ++i) {
       const int64_t key = sort_key(get(x, row, i), x.dtype);
       entries[i] = {descending ? ~key : key, i};

@@ -53,6 +53,7 @@ class ProductKernel {
                                           std::min(plan.task_rows, product_.rows - first_row),
                                           memory + plan.slab_bytes);
     for (int64_t panel = first_panel; panel < end_panel; panel += plan.slab_panels) {
+      check_cancelled();
       for (int64_t segment = 0; segment < plan.segments.count; segment += plan.slab_segments) {
         for (int64_t depth = 0; depth < plan.segments.depth; depth += plan.slab_depth) {
           Slab slab{Interval{panel, panel + plan.slab_panels}.clip(end_panel),

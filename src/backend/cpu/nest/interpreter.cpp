@@ -5,6 +5,7 @@
 #include <ranges>
 #include <utility>
 
+#include "base/cancellation.h"
 #include "base/checked.h"
 
 namespace keel::core::cpu {
@@ -74,8 +75,13 @@ void Interpreter::run(int64_t begin, int64_t end) {
     auto loop = loops.rbegin();
     for (; counter(*loop) + loop->step >= loop->extent; ++loop) set_counter(*loop, 0);
     set_counter(*loop, counter(*loop) + loop->step);
+    count_pass();
     execute(loop->entry);
   }
+}
+
+inline void Interpreter::count_pass() {
+  if (++passes_ == 0) check_cancelled();
 }
 
 void Interpreter::execute(size_t first) {
@@ -106,6 +112,7 @@ void Interpreter::execute(size_t first) {
         const Loop& loop = code_.inner_loops[instruction.slot];
         if (counter(loop) + loop.step >= loop.extent) break;
         set_counter(loop, counter(loop) + loop.step);
+        count_pass();
         next = loop.entry;
         break;
       }

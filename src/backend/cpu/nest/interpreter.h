@@ -29,6 +29,8 @@ class Interpreter {
     int64_t lanes;
   };
 
+  // One task may be most of a long kernel, so it polls for cancellation now and then.
+  void count_pass();
   void execute(size_t first);
   void set_counter(const Loop& loop, int64_t value);
   int64_t counter(const Loop& loop) const;
@@ -51,6 +53,7 @@ class Interpreter {
   Memory memory_;
   // Where each register's elements are. A load may point one at the input, and copy nothing.
   Grid* registers_;
+  uint8_t passes_ = 0;
   Size block_;
 };
 
