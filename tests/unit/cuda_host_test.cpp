@@ -2,12 +2,14 @@
 #include <gtest/gtest.h>
 
 #include <set>
+#include <thread>
 
 #include "backend/cuda/cuda_backend.h"
 #include "backend/cuda/finishing.h"
 #include "backend/cuda/kernel_source.h"
 #include "backend/cuda/nvrtc.h"
 #include "backend/cuda/opaque.h"
+#include "graph/control.h"
 #include "graph/elementwise.h"
 #include "unit/fake_driver.h"
 #include "unit/harness.h"
@@ -108,28 +110,67 @@ TEST(CudaHost, ANewSizeCompilesNothing) {
   EXPECT_EQ(fake.counts["cuModuleLoadData"], 0);
 }
 
-TEST(CudaHost, AnyCallMayFail) {
-  const Example example(divisions);
+// Its loop makes stages, which hold their values in pooled blocks.
+Values looped(Maker& m) {
+  const Value x = m.dynamic({3}, {0});
+  return loop(m.builder, truth(true), Dim(2), {x}, [](const Dim&, const Values& carried) {
+    return Iteration{truth(true), {carried[0] + carried[0]}, {}};
+  });
+}
+
+// Fails each call of a build, a run and its repeats in turn. Returns how many there are.
+int fail_each_call(const Example& example) {
   int calls = 1;
   for (int failing = -1; failing < calls; ++failing) {
+    SCOPED_TRACE(format("call {}", failing));
     FakeDriver fake;
     fake.failing = failing;
     fake.failure = failing % 2 ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_ERROR_OUT_OF_MEMORY;
     std::optional<Session> session;
-    try {
-      session.emplace(session_on(fake, example));
+    const auto work = [&] {
+      if (!session) session.emplace(session_on(fake, example));
       session->run(feed_of(example));
+      session->time();
+    };
+    try {
+      work();
       if (failing < 0) calls = fake.calls;
     } catch (const Error& error) {
       EXPECT_EQ(error.code(), failing % 2 ? Code::DeviceLost : Code::OutOfMemory) << error.what();
-      if (session) session->run(feed_of(example));
+      work();
     }
     session.reset();
-    EXPECT_EQ(fake.misuses, std::vector<std::string>()) << "call " << failing;
-    EXPECT_EQ(fake.live.size(), 0) << "call " << failing;
-    EXPECT_EQ(fake.pushed_contexts, 0) << "call " << failing;
+    EXPECT_EQ(fake.misuses, std::vector<std::string>());
+    EXPECT_EQ(fake.live.size(), 0);
+    EXPECT_EQ(fake.pushed_contexts, 0);
+    EXPECT_EQ(fake.capture_mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
   }
-  EXPECT_GT(calls, 30);
+  return calls;
+}
+
+TEST(CudaHost, AnyCallMayFail) {
+  EXPECT_GT(fail_each_call(Example(divisions)), 30);
+  EXPECT_GT(fail_each_call(Example(looped)), 30);
+}
+
+TEST(CudaHost, ThreadsShareAnEngine) {
+  FakeDriver fake;
+  for (const auto& outputs : {divisions, looped}) {
+    const auto engine =
+        engine_for(Example(outputs), make_cuda_backend(0, Precision::Fp32, &fake.table));
+    std::vector<std::jthread> threads(8);
+    for (std::jthread& thread : threads)
+      thread = std::jthread([&] {
+        Example example(outputs);
+        Session session(engine);
+        for (int64_t size = 1; size < 20; ++size) {
+          example.inputs.back() = Tensor(DType::F32, {size * 100});
+          EXPECT_EQ(session.run(feed_of(example)).back().shape().back(), size * 100);
+        }
+      });
+  }
+  EXPECT_EQ(fake.misuses, std::vector<std::string>());
+  EXPECT_EQ(fake.live.size(), 0);
 }
 
 TEST(CudaHost, SaysWhyAGpuIsUnusable) {

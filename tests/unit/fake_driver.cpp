@@ -8,6 +8,12 @@ namespace {
 
 FakeDriver* fake = nullptr;
 
+void require_context(const std::string& name) {
+  if (fake->pushed_contexts == 0) fake->misuses.push_back(name + " with no context");
+  if (fake->capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL)
+    fake->misuses.push_back(name + " would spoil a capture in another thread");
+}
+
 // Says whether the call goes ahead.
 bool enter(const std::string& name) {
   const bool can_be_captured = name.starts_with("cuLaunch") || name.find("Capture") != name.npos;
@@ -15,9 +21,8 @@ bool enter(const std::string& name) {
       !name.starts_with("cuDevice") && !name.starts_with("cuCtx") && !name.starts_with("cuDriver");
   ++fake->counts[name];
   if (fake->capturing && !can_be_captured) fake->misuses.push_back(name + " in a capture");
-  if (needs_context && name != "cuInit" && fake->pushed_contexts == 0)
-    fake->misuses.push_back(name + " with no context");
-  return fake->calls++ != fake->failing;
+  if (needs_context && name != "cuInit") require_context(name);
+  return fake->calls++ != fake->failing && !fake->is_broken;
 }
 
 template <typename Handle>
@@ -30,6 +35,7 @@ void create(Handle* handle, size_t bytes = 1) {
 // Nothing can be done about a failure to free, so none is made.
 template <typename Handle>
 CUresult destroy(Handle handle) {
+  const std::scoped_lock lock(fake->mutex);
   if (fake->live.erase(reinterpret_cast<void*>(handle)) == 0)
     fake->misuses.emplace_back("a handle is freed twice");
   return CUDA_SUCCESS;
@@ -44,6 +50,7 @@ template <typename... Args>
 struct Faked<CUresult (*)(Args...)> {
   template <typename Name, typename Body>
   static CUresult call(Args... args) {
+    const std::scoped_lock lock(fake->mutex);
     if (!enter(Name()())) return fake->failure;
     Body()(args...);
     return CUDA_SUCCESS;
@@ -80,6 +87,10 @@ FakeDriver::FakeDriver() {
     --fake->pushed_contexts;
     return CUDA_SUCCESS;
   };
+  table.cuThreadExchangeStreamCaptureMode = [](CUstreamCaptureMode* mode) {
+    std::swap(*mode, fake->capture_mode);
+    return CUDA_SUCCESS;
+  };
   FAKE(cuMemAlloc, [](CUdeviceptr* memory, size_t bytes) { create(memory, bytes); });
   FAKE(cuMemcpyHtoDAsync, [](CUdeviceptr to, const void* from, size_t bytes, CUstream) {
     std::memcpy(pointer(to), from, bytes);
@@ -101,6 +112,7 @@ FakeDriver::FakeDriver() {
     fake->capturing = true;
   });
   table.cuStreamEndCapture = [](CUstream, CUgraph* graph) {
+    const std::scoped_lock lock(fake->mutex);
     const bool succeeds = enter("cuStreamEndCapture");
     fake->capturing = false;
     if (succeeds) create(graph);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,7 @@
 
 namespace keel::core::test {
 
-// One at a time.
+// One at a time, which any thread may call.
 struct FakeDriver {
   FakeDriver();
   FakeDriver(const FakeDriver&) = delete;
@@ -23,13 +24,17 @@ struct FakeDriver {
   // Call number `failing`, counted from 0, returns `failure`.
   int failing = -1;
   CUresult failure = CUDA_ERROR_UNKNOWN;
+  bool is_broken = false;  // Every call then returns it.
 
   int calls = 0;
   std::map<std::string, int> counts;
   std::map<void*, std::vector<std::byte>> live;  // Handles and allocations.
-  int pushed_contexts = 0;
-  bool capturing = false;
   std::vector<std::string> misuses;
+  std::mutex mutex;
+
+  static inline thread_local int pushed_contexts = 0;
+  static inline thread_local bool capturing = false;
+  static inline thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 };
 
 }  // namespace keel::core::test

@@ -43,7 +43,9 @@ void Driver::check(CUresult result, const char* call) const {
   const char* name = nullptr;
   if (cuGetErrorName(result, &name) != CUDA_SUCCESS) name = "an unknown error";
   if (std::ranges::count(kSticky, result) > 0)
-    fail(Code::DeviceLost, "the GPU context is broken ({} from {}); only a new process can use it",
+    fail(Code::DeviceLost,
+         "the GPU context is broken ({} from {}); only a new process can use the GPU, and the "
+         "option `isolate` starts one",
          name, call);
   fail(result == CUDA_ERROR_OUT_OF_MEMORY ? Code::OutOfMemory : Code::Internal, "{} from {}", name,
        call);
@@ -51,9 +53,11 @@ void Driver::check(CUresult result, const char* call) const {
 
 Device::Current::Current(const Device& device) : device_(device) {
   KEEL_CU(device.driver, cuCtxPushCurrent, device.context_);
+  device.driver.cuThreadExchangeStreamCaptureMode(&mode_);
 }
 
 Device::Current::~Current() {
+  device_.driver.cuThreadExchangeStreamCaptureMode(&mode_);
   CUcontext former = nullptr;
   device_.driver.cuCtxPopCurrent(&former);
 }

@@ -21,6 +21,7 @@ namespace keel::core::cuda {
   X(cuDevicePrimaryCtxRelease)         \
   X(cuCtxPushCurrent)                  \
   X(cuCtxPopCurrent)                   \
+  X(cuThreadExchangeStreamCaptureMode) \
   X(cuMemGetInfo)                      \
   X(cuMemAlloc)                        \
   X(cuMemFree)                         \
@@ -61,7 +62,8 @@ struct Driver {
 // The GPU's primary context, which Keel shares with any other CUDA user in the process.
 class Device {
  public:
-  // Makes the context the thread's own for a scope, and then restores the caller's.
+  // Makes the context the thread's own for a scope, and then restores the caller's. The same for
+  // the capture mode: in the default one, a capture in another thread forbids Keel's calls.
   class Current {
    public:
     explicit Current(const Device& device);
@@ -71,6 +73,7 @@ class Device {
 
    private:
     const Device& device_;
+    CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
   };
 
   Device(const Driver& table, int index);
@@ -83,7 +86,10 @@ class Device {
   void quietly(const Work& work) const noexcept {
     CUcontext former = nullptr;
     const bool pushed = driver.cuCtxPushCurrent(context_) == CUDA_SUCCESS;
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+    driver.cuThreadExchangeStreamCaptureMode(&mode);
     work();
+    driver.cuThreadExchangeStreamCaptureMode(&mode);
     if (pushed) driver.cuCtxPopCurrent(&former);
   }
 
