@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/limits.h"
 #include "graph/dim_bounds.h"
+#include "graph/primitives/pool.h"
 #include "graph/primitives/source.h"
 #include "graph/primitives/view.h"
 #include "graph/size_folding.h"
@@ -13,6 +15,26 @@ namespace {
 
 // Folding a broadcast would turn a few bytes into a tensor that has to be read from memory.
 constexpr int64_t kMostGrowth = 1024;
+// A node that reads more is left to the run, whose kernels are fast and can be cancelled.
+constexpr double kMostReads = 1 << 28;
+// Computing an element costs as much as about this many further reads.
+constexpr double kReadsPerElement = 16;
+
+// Roughly, for the primitives whose work is not in proportion to their tensors.
+double reads_per_element(const Node& node, const Operands& io, const Extents& result) {
+  if (const auto* pool = node.as<Pool>()) {
+    double taps = 1;
+    for (const Window& window : pool->windows) taps *= static_cast<double>(window.size);
+    return taps;
+  }
+  if (node.role() != Role::Matrix) return 0;
+  Sizes sizes{io.bindings, {}, result};
+  for (const TensorView& input : io.in) sizes.in.push_back(input.shape);
+  double reads = 1;
+  for (const Interval& range : node.op->footprint(1, Box(result.size(), {0, 1}), sizes))
+    reads *= static_cast<double>(range.size());
+  return reads;
+}
 
 }  // namespace
 
@@ -98,6 +120,11 @@ Value Builder::add_input(std::string name, TensorType type) {
 }
 
 Value Builder::add_constant(Tensor tensor) {
+  stored_elements_ += static_cast<double>(tensor.count());
+  return append_constant(std::move(tensor));
+}
+
+Value Builder::append_constant(Tensor tensor) {
   TensorType type{tensor.dtype(), to_shape(tensor.shape())};
   return append({std::make_shared<Constant>(std::move(tensor)), {}, std::move(type), origins_});
 }
@@ -122,13 +149,13 @@ Value Builder::add(std::shared_ptr<const Primitive> op, const Values& inputs) {
   const std::optional<Extents> extents = fixed(node.type.shape);
   if (extents && element_count(*extents) <= constant_elements + kMostGrowth)
     if (std::optional<Tensor> tensor = compute_constant(node))
-      return add_constant(std::move(*tensor));
+      return append_constant(std::move(*tensor));
 
   std::optional<std::vector<Expr>> known = compute_known(node);
   if (known && std::ranges::all_of(*known, [](const Expr& x) { return x->op == Op::Constant; })) {
     Tensor tensor(node.type.dtype, *extents);
     for (int64_t i = 0; i < tensor.count(); ++i) tensor.set(i, (*known)[i]->constant);
-    return add_constant(std::move(tensor));
+    return append_constant(std::move(tensor));
   }
   const Value value = append(std::move(node));
   if (known) known_[value.id()] = std::move(*known);
@@ -138,7 +165,7 @@ Value Builder::add(std::shared_ptr<const Primitive> op, const Values& inputs) {
 Value Builder::materialized(Value value) {
   if (value.node().role() == Role::Source) return value;
   std::optional<Tensor> tensor = compute_constant(graph_[value.id()]);
-  return tensor ? add_constant(std::move(*tensor)) : value;
+  return tensor ? append_constant(std::move(*tensor)) : value;
 }
 
 void Builder::store_as(Value value, DType dtype) {
@@ -166,11 +193,14 @@ Graph Builder::finish() {
 Value Builder::append(Node node) {
   if (node.type.rank() > kMaxRank)
     fail(Code::Unsupported, "a tensor has {} axes; the limit is {}", node.type.rank(), kMaxRank);
+  if (std::ssize(graph_.nodes) >= limits::kPrimitives)
+    fail(Code::Unsupported, "the model is lowered to more than {} primitives", limits::kPrimitives);
+  check_cancelled();
   graph_.nodes.push_back(std::move(node));
   return {this, graph_.nodes.size() - 1};
 }
 
-std::optional<Tensor> Builder::compute_constant(const Node& node) const {
+std::optional<Tensor> Builder::compute_constant(const Node& node) {
   const std::optional<Extents> extents = fixed(node.type.shape);
   if (!extents) return std::nullopt;
   if (element_count(*extents) == 0) return Tensor(node.type.dtype, *extents);
@@ -185,6 +215,14 @@ std::optional<Tensor> Builder::compute_constant(const Node& node) const {
   if (const auto* view = node.as<View>();
       view && view->is_reshape_of(graph_[node.inputs[0]].type.shape))
     return graph_[node.inputs[0]].as<Constant>()->tensor.reshaped(*extents);
+
+  const auto elements = static_cast<double>(element_count(*extents));
+  const double reads = elements * reads_per_element(node, io, *extents);
+  if (reads > kMostReads) return std::nullopt;
+  folded_elements_ += elements + reads / kReadsPerElement;
+  const double most = limits::kFoldedElements + limits::kFoldedPerStoredElement * stored_elements_;
+  if (folded_elements_ > most)
+    fail(Code::Unsupported, "the model's constants expand to more than {:.0f} elements", most);
   Tensor result(node.type.dtype, *extents);
   io.out = result.view();
   try {

@@ -94,10 +94,13 @@ class Builder {
 
  private:
   Value append(Node node);
-  std::optional<Tensor> compute_constant(const Node& node) const;
+  Value append_constant(Tensor tensor);
+  std::optional<Tensor> compute_constant(const Node& node);
   std::optional<std::vector<Expr>> compute_known(const Node& node);
 
   Graph graph_;
+  double stored_elements_ = 0;
+  double folded_elements_ = 0;
   std::map<ValueId, std::vector<Expr>> known_;
   std::vector<OriginPtr> origins_{std::make_shared<Origin>()};
 };

@@ -1,7 +1,5 @@
 #include "import/model_file.h"
 
-#include <cstring>
-
 #include "import/darknet/darknet_file.h"
 #include "import/onnx/lower.h"
 
@@ -23,16 +21,13 @@ class OnnxFile final : public ModelFile {
 
 }  // namespace
 
-std::unique_ptr<ModelFile> read_model(const std::string& path,
-                                      const std::optional<std::string>& weights) {
-  const os::Bytes bytes = os::read_file(path);
+std::unique_ptr<ModelFile> read_model(const std::shared_ptr<ModelSource>& source) {
+  source->graph_file();  // Its errors name it already.
   try {
-    const size_t stem = path.size() - std::min<size_t>(path.size(), 4);
-    if (weights || strcasecmp(path.c_str() + stem, ".cfg") == 0)
-      return darknet::read(bytes.text(), weights.value_or(path.substr(0, stem) + ".weights"));
-    return std::make_unique<OnnxFile>(onnx::resolve(onnx::parse_model(bytes, path)));
+    if (source->weights_path) return darknet::read(source);
+    return std::make_unique<OnnxFile>(onnx::resolve(onnx::parse_model(*source)));
   } catch (const Error& error) {
-    throw error.at(format("\"{}\"", path));
+    throw error.at(format("\"{}\"", source->path));
   }
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "import/model_source.h"
 
 namespace keel::core {
 
@@ -61,9 +62,7 @@ class ModelFile {
   virtual Lowered lower(const Assumptions& assumptions) const = 0;
 };
 
-// A name that ends in .cfg is of a Darknet model, as is any for which weights are named. They are
-// otherwise beside it, with the same stem.
-std::unique_ptr<ModelFile> read_model(const std::string& path,
-                                      const std::optional<std::string>& weights = std::nullopt);
+// `source` gains the files that are read, also by `lower`.
+std::unique_ptr<ModelFile> read_model(const std::shared_ptr<ModelSource>& source);
 
 }  // namespace keel::core

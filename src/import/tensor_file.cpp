@@ -90,12 +90,15 @@ Tensor parse_npy(const os::Bytes& file) {
 
 }  // namespace
 
-NamedTensor read_tensor(const std::string& path) {
-  const os::Bytes file = os::read_file(path);
+NamedTensor read_tensor(const std::string& path) { return parse_tensor(os::read_file(path), path); }
+
+NamedTensor parse_tensor(const os::Bytes& file, const std::string& path) {
   try {
     if (file.text().starts_with(kNpyMagic)) return {"", parse_npy(file)};
     if (path.ends_with(".npy")) fail(Code::InvalidInput, "it is not in NumPy's .npy format");
-    NamedTensor named = onnx::parse_tensor(file, path);
+    ModelSource source(path);
+    source.files[path] = file;
+    NamedTensor named = onnx::parse_tensor(source);
     // A copy, as the caller may hand it to code that needs its elements aligned.
     return {named.name, named.tensor.converted(named.tensor.dtype())};
   } catch (const Error& error) {

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "base/os.h"
 #include "base/tensor.h"
 
 namespace keel::core {
@@ -14,6 +15,8 @@ struct NamedTensor {
 
 // A NumPy .npy file or an ONNX TensorProto. A damaged one is `invalid_input`.
 NamedTensor read_tensor(const std::string& path);
+// The same, from the bytes of that file, which it may change.
+NamedTensor parse_tensor(const os::Bytes& file, const std::string& path);
 // NumPy has no bfloat16, which is widened to float32.
 void write_npy(const Tensor& tensor, const std::string& path);
 

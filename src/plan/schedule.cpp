@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/checked.h"
+#include "base/limits.h"
 #include "graph/primitives/attention.h"
 #include "graph/primitives/source.h"
 #include "plan/backend.h"
@@ -85,6 +86,9 @@ Schedule::Schedule(Program optimised, const Target& target) : program(std::move(
 
   for (ValueId value = 0; value < graph.nodes.size(); ++value) {
     if (!program.placements[value].has_kernel) continue;
+    check_cancelled();
+    if (std::ssize(steps) == limits::kKernels)
+      fail(Code::Unsupported, "the model needs more than {} kernels", limits::kKernels);
     Step step{.value = value, .node = &graph[value], .output = access(value)};
     try {
       trace(step, program);

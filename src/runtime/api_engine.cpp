@@ -32,6 +32,10 @@ keel_status* hand_out(T** result, const Make& make) {
   });
 }
 
+std::shared_ptr<ModelSource> source_of(const char* path, std::optional<std::string> weights = {}) {
+  return std::make_shared<ModelSource>(path, std::move(weights));
+}
+
 char* copy_of(const std::string& text) {
   char* copy = new char[text.size() + 1]();
   std::ranges::copy(text, copy);
@@ -75,19 +79,19 @@ void keel_options_free(keel_options* options) { delete options; }
 
 keel_status* keel_inspect(const char* path, char** report) {
   return hand_out(report, [&] {
-    return copy_of(inspection_report(read_model(&required(path, "path"))->summary()));
+    return copy_of(inspection_report(read_model(source_of(&required(path, "path")))->summary()));
   });
 }
 
 keel_status* keel_model_load(const char* path, keel_model** model) {
-  return hand_out(model, [&] { return model_of(read_model(&required(path, "path"))); });
+  return hand_out(model, [&] { return model_of(read_model(source_of(&required(path, "path")))); });
 }
 
 keel_status* keel_model_load_darknet(const char* config_path, const char* weights_path,
                                      keel_model** model) {
   return hand_out(model, [&] {
-    return model_of(
-        read_model(&required(config_path, "config_path"), &required(weights_path, "weights_path")));
+    return model_of(read_model(
+        source_of(&required(config_path, "config_path"), &required(weights_path, "weights_path"))));
   });
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace keel::core::darknet {
 namespace {
@@ -92,6 +93,8 @@ std::vector<Section> parse_config(std::string_view text) {
       sections.back().values.emplace(line.substr(0, equals), line.substr(equals + 1));
     else
       fail(Code::InvalidModel, "line {} is neither a [section] nor a key=value", number);
+    if (std::ssize(sections) > limits::kNodes)
+      fail(Code::Unsupported, "it has more than {} layers", limits::kNodes);
   }
   if (sections.empty()) throw Error(Code::InvalidModel, kNoNet);
   return sections;

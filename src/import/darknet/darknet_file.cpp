@@ -22,8 +22,8 @@ int64_t header_bytes(const os::Bytes& file) {
 
 class DarknetFile final : public ModelFile {
  public:
-  DarknetFile(std::vector<Section> sections, std::string weights_path)
-      : sections_(std::move(sections)), weights_path_(std::move(weights_path)) {
+  explicit DarknetFile(std::shared_ptr<ModelSource> source)
+      : source_(std::move(source)), sections_(parse_config(source_->graph_file().text())) {
     const Section& net = sections_.front();
     try {
       usual_ = {1, net.integer("channels", {}), net.integer("height", {}),
@@ -51,11 +51,11 @@ class DarknetFile final : public ModelFile {
   Lowered lower(const Assumptions&) const override {
     if (!summary_.unsupported.empty())
       fail(Code::Unsupported, "Keel does not support {}", join(summary_.unsupported));
-    const os::Bytes file = os::read_file(weights_path_);
+    const os::Bytes& file = source_->weights_file();
     int64_t offset = header_bytes(file);
     if (file.size != offset + summary_.weight_bytes)
       fail(Code::InvalidModel, "\"{}\" has {} bytes, but the layers of its cfg need {}",
-           weights_path_, file.size, offset + summary_.weight_bytes);
+           *source_->weights_path, file.size, offset + summary_.weight_bytes);
 
     Builder builder;
     const Shape shape{builder.input_size(0, 0, "batch"), usual_[1],
@@ -103,16 +103,16 @@ class DarknetFile final : public ModelFile {
     return builder.finish();
   }
 
+  std::shared_ptr<ModelSource> source_;
   std::vector<Section> sections_;
-  std::string weights_path_;
   Extents usual_;
   ModelSummary summary_;
 };
 
 }  // namespace
 
-std::unique_ptr<ModelFile> read(std::string_view config, const std::string& weights_path) {
-  return std::make_unique<DarknetFile>(parse_config(config), weights_path);
+std::unique_ptr<ModelFile> read(std::shared_ptr<ModelSource> source) {
+  return std::make_unique<DarknetFile>(std::move(source));
 }
 
 }  // namespace keel::core::darknet

@@ -5,6 +5,6 @@
 namespace keel::core::darknet {
 
 // The summary needs no weights, so what is wrong with their file is only said by `lower`.
-std::unique_ptr<ModelFile> read(std::string_view config, const std::string& weights_path);
+std::unique_ptr<ModelFile> read(std::shared_ptr<ModelSource> source);
 
 }  // namespace keel::core::darknet

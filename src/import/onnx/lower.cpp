@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
 #include "graph/control.h"
 #include "graph/primitives/source.h"
 #include "graph/size_folding.h"
@@ -98,8 +99,8 @@ class ModelWalk final : public Walk {
   };
 
   Values run_operations(const Body& body) {
-    if (++depth_ > kMaxNesting + 1)
-      fail(Code::Unsupported, "subgraphs are nested more than {} deep", kMaxNesting);
+    if (++depth_ > limits::kNesting + 1)
+      fail(Code::Unsupported, "subgraphs are nested more than {} deep", limits::kNesting);
     for (const Operation& operation : body.operations) lower(operation);
     --depth_;
     Values outputs;
@@ -256,8 +257,8 @@ class ModelWalk final : public Walk {
   void lower(const Operation& operation) {
     const bool in_assumed_branch = assumed_;
     try {
-      if (++operations_ > kMaxOperations)
-        fail(Code::Unsupported, "the model expands to more than {} nodes", kMaxOperations);
+      if (++operations_ > limits::kNodes)
+        fail(Code::Unsupported, "the model expands to more than {} nodes", limits::kNodes);
       builder_.set_origins({operation.origin});
       Values inputs;
       for (const Slot slot : operation.inputs) inputs.push_back(read(slot));

@@ -3,6 +3,7 @@
 
 #include <protozero/pbf_reader.hpp>
 
+#include "base/limits.h"
 #include "import/onnx/tensor_data.h"
 
 namespace keel::core::onnx {
@@ -95,29 +96,16 @@ std::pair<std::string_view, std::string_view> read_entry(std::string_view messag
   return entry;
 }
 
-std::vector<Declaration::Size> read_shape(std::string_view message) {
-  std::vector<Declaration::Size> shape;
-  for (Fields axis(message); axis.next();) {
-    if (axis.number() != 1) continue;
-    Declaration::Size& size = shape.emplace_back();
-    for (Fields field(axis.bytes()); field.next();) {
-      if (field.number() == 1) size.value = field.integer();
-      if (field.number() == 2) size.name = field.text();
-    }
-  }
-  return shape;
-}
-
 class Parser {
  public:
-  Parser(const os::Bytes& bytes, const std::string& path) : data_(bytes, path) {}
+  explicit Parser(ModelSource& source) : data_(source) {}
 
   std::set<std::string> unsupported;
 
   ModelProto model(std::string_view message) {
     ModelProto model;
     std::optional<std::string_view> main_graph;
-    for (Fields field(message); field.next();) {
+    for (Fields field(message); next_entry(field);) {
       switch (field.number()) {
         case 2: model.producer = field.text(); break;
         case 7: main_graph = field.bytes(); break;
@@ -156,6 +144,27 @@ class Parser {
   }
 
  private:
+  // Steps to a field that may become an object of its own.
+  bool next_entry(Fields& field) {
+    if (++entries_ > limits::kEntries)
+      fail(Code::Unsupported, "it has more than {} names, axes and other entries",
+           limits::kEntries);
+    return field.next();
+  }
+
+  std::vector<Declaration::Size> shape(std::string_view message) {
+    std::vector<Declaration::Size> sizes;
+    for (Fields axis(message); next_entry(axis);) {
+      if (axis.number() != 1) continue;
+      Declaration::Size& size = sizes.emplace_back();
+      for (Fields field(axis.bytes()); field.next();) {
+        if (field.number() == 1) size.value = field.integer();
+        if (field.number() == 2) size.name = field.text();
+      }
+    }
+    return sizes;
+  }
+
   std::optional<DType> element_type(int64_t number) {
     const std::optional<DType> dtype = dtype_from_number(number);
     if (!dtype && number != 0) unsupported.insert(describe_foreign_type(number));
@@ -168,7 +177,7 @@ class Parser {
         case 1:
           for (Fields field(kind.bytes()); field.next();) {
             if (field.number() == 1) declaration.dtype = element_type(field.integer());
-            if (field.number() == 2) declaration.shape = read_shape(field.bytes());
+            if (field.number() == 2) declaration.shape = shape(field.bytes());
           }
           break;
         case 4: unsupported.insert("sequence values"); break;
@@ -196,7 +205,7 @@ class Parser {
     std::string name;
     int64_t kind = 0;
     Attribute value;
-    for (Fields field(message); field.next();) {
+    for (Fields field(message); next_entry(field);) {
       switch (field.number()) {
         case 1: name = field.text(); break;
         case 2:
@@ -221,8 +230,10 @@ class Parser {
   }
 
   NodeProto node(std::string_view message, int depth) {
+    if (++nodes_ > limits::kNodes)
+      fail(Code::Unsupported, "it has more than {} nodes", limits::kNodes);
     NodeProto node;
-    for (Fields field(message); field.next();) {
+    for (Fields field(message); next_entry(field);) {
       switch (field.number()) {
         case 1: node.inputs.push_back(field.text()); break;
         case 2: node.outputs.push_back(field.text()); break;
@@ -238,10 +249,10 @@ class Parser {
   }
 
   GraphProto graph(std::string_view message, int depth) {
-    if (depth > kMaxNesting)
-      fail(Code::Unsupported, "subgraphs are nested more than {} deep", kMaxNesting);
+    if (depth > limits::kNesting)
+      fail(Code::Unsupported, "subgraphs are nested more than {} deep", limits::kNesting);
     GraphProto graph;
-    for (Fields field(message); field.next();) {
+    for (Fields field(message); next_entry(field);) {
       switch (field.number()) {
         case 1: graph.nodes.push_back(node(field.bytes(), depth)); break;
         case 5: graph.initializers.push_back(tensor(field.bytes())); break;
@@ -257,7 +268,7 @@ class Parser {
   void function(std::string_view message, ModelProto& model) {
     Callee callee;
     FunctionProto function;
-    for (Fields field(message); field.next();) {
+    for (Fields field(message); next_entry(field);) {
       switch (field.number()) {
         case 1: callee.name = field.text(); break;
         case 4: function.graph.inputs.push_back({field.text()}); break;
@@ -275,22 +286,24 @@ class Parser {
   }
 
   TensorData data_;
+  int64_t nodes_ = 0;
+  int64_t entries_ = 0;
 };
 
 }  // namespace
 
-ModelProto parse_model(const os::Bytes& bytes, const std::string& path) {
+ModelProto parse_model(ModelSource& source) {
   try {
-    return Parser(bytes, path).model(bytes.text());
+    return Parser(source).model(source.graph_file().text());
   } catch (const protozero::exception&) {
     malformed();
   }
 }
 
-NamedTensor parse_tensor(const os::Bytes& bytes, const std::string& path) {
+NamedTensor parse_tensor(ModelSource& source) {
   try {
-    Parser parser(bytes, path);
-    NamedTensor tensor = parser.tensor(bytes.text());
+    Parser parser(source);
+    NamedTensor tensor = parser.tensor(source.graph_file().text());
     if (!parser.unsupported.empty())
       fail(Code::InvalidModel, "no input can have {}", join(parser.unsupported));
     return tensor;

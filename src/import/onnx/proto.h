@@ -7,14 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "base/os.h"
 #include "import/model_file.h"
 #include "import/tensor_file.h"
 
 namespace keel::core::onnx {
-
-// Of subgraphs and function calls within each other. It bounds the importer's recursion.
-constexpr int kMaxNesting = 64;
 
 struct GraphProto;
 struct Body;
@@ -75,9 +71,9 @@ struct ModelProto {
   std::set<std::string> unsupported;
 };
 
-// Tensors share `bytes`. External data is read from beside `path`. Damage is `invalid_model`.
-ModelProto parse_model(const os::Bytes& bytes, const std::string& path);
-NamedTensor parse_tensor(const os::Bytes& bytes, const std::string& path);
+// Tensors share the bytes of the source's files. Damage is `invalid_model`.
+ModelProto parse_model(ModelSource& source);
+NamedTensor parse_tensor(ModelSource& source);
 
 // "element type float8e4m3fn", for a TensorProto.DataType that is no DType.
 std::string describe_foreign_type(int64_t number);

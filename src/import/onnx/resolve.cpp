@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/limits.h"
 #include "import/onnx/operator.h"
 
 namespace keel::core::onnx {
@@ -138,8 +139,9 @@ class Resolver {
 
   // Returns the graph's outputs.
   std::vector<Slot> add_nodes(const GraphProto& graph, Namespace& names, Body& body) {
-    if (names.depth > kMaxNesting)
-      fail(Code::Unsupported, "subgraphs and functions are nested more than {} deep", kMaxNesting);
+    if (names.depth > limits::kNesting)
+      fail(Code::Unsupported, "subgraphs and functions are nested more than {} deep",
+           limits::kNesting);
     for (const NodeProto* node : sorted(graph.nodes)) add_node(*node, names, body);
     std::vector<Slot> outputs;
     outputs.reserve(graph.outputs.size());
@@ -241,8 +243,8 @@ class Resolver {
   }
 
   void spend(size_t operations) {
-    if ((spent_ += operations) > kMaxOperations)
-      fail(Code::Unsupported, "it expands to more than {} nodes", kMaxOperations);
+    if ((spent_ += operations) > limits::kNodes)
+      fail(Code::Unsupported, "it expands to more than {} nodes", limits::kNodes);
   }
 
   // Keeps the names of inlined nodes from growing with the depth of the calls.

@@ -7,9 +7,6 @@
 
 namespace keel::core::onnx {
 
-// Functions that call each other twice would otherwise expand without bound.
-constexpr int64_t kMaxOperations = 1'000'000;
-
 // Numbers the tensors of all graphs, so a subgraph reads an enclosing graph's like its own.
 using Slot = size_t;
 constexpr Slot kLeftOut = std::numeric_limits<Slot>::max();

@@ -8,12 +8,6 @@
 namespace keel::core::onnx {
 namespace {
 
-// With its closing slash.
-std::string folder_of(const std::string& path) {
-  const size_t slash = path.rfind('/');
-  return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
-}
-
 int64_t external_number(const TensorProto& proto, std::string_view key, int64_t otherwise) {
   const auto entry = proto.external.find(key);
   if (entry == proto.external.end()) return otherwise;
@@ -38,7 +32,8 @@ Tensor TensorData::load(const TensorProto& proto, DType dtype) {
 
 os::Bytes TensorData::elements(const TensorProto& proto, DType dtype, int64_t needed) {
   if (proto.is_external) return external_elements(proto, needed);
-  if (proto.pieces.size() == 1) return {bytes_.share(proto.pieces[0]), std::ssize(proto.pieces[0])};
+  if (proto.pieces.size() == 1)
+    return {source_.graph_file().share(proto.pieces[0]), std::ssize(proto.pieces[0])};
   std::string joined;
   for (const std::string_view piece : proto.pieces) joined += piece;
   if (dtype != DType::F32 && dtype != DType::F64)
@@ -53,35 +48,13 @@ os::Bytes TensorData::external_elements(const TensorProto& proto, int64_t needed
   const auto location = proto.external.find("location");
   if (location == proto.external.end())
     fail(Code::InvalidModel, "its external data has no location");
-  const os::Bytes& file = side_file(std::string(location->second));
+  const os::Bytes& file = source_.side_file(std::string(location->second));
   const int64_t offset = external_number(proto, "offset", 0);
   const int64_t length = external_number(proto, "length", needed);
   if (offset > file.size || length > file.size - offset)
     fail(Code::InvalidModel, "it needs {} bytes at offset {} of \"{}\", which has only {}", length,
          offset, location->second, file.size);
   return {file.share(file.text().substr(offset)), length};
-}
-
-const os::Bytes& TensorData::side_file(const std::string& location) {
-  const auto refuse = [&](const char* why) {
-    fail(Code::InvalidModel, "the external data file \"{}\" {}", location.c_str(), why);
-  };
-  constexpr const char* kOutside = "is outside the model's folder";
-  if (location.find('\0') != std::string::npos) refuse("has a null character in its name");
-  if (location.starts_with('/') || ('/' + location + '/').find("/../") != std::string::npos)
-    refuse(kOutside);
-  const std::optional<std::string> real = os::real_path(folder_of(path_) + location);
-  if (!real) refuse("is missing");
-
-  // Download caches keep a model and its data as two links into one other folder.
-  const auto is_in = [&](const std::string& folder) {
-    const std::optional<std::string> root = os::real_path(folder);
-    return root && real->starts_with(*root == "/" ? *root : *root + '/');
-  };
-  if (!is_in(folder_of(path_)) && !is_in(folder_of(os::real_path(path_).value_or(path_))))
-    refuse(kOutside);
-  if (!side_files_.contains(*real)) side_files_[*real] = os::read_file(*real);
-  return side_files_[*real];
 }
 
 }  // namespace keel::core::onnx

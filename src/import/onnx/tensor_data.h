@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/os.h"
 #include "base/tensor.h"
+#include "import/model_source.h"
 
 namespace keel::core::onnx {
 
@@ -23,9 +23,8 @@ struct TensorProto {
 
 class TensorData {
  public:
-  // `bytes` are those of the file at `path`, and hold the pieces of every TensorProto.
-  TensorData(os::Bytes bytes, std::string path)
-      : bytes_(std::move(bytes)), path_(std::move(path)) {}
+  // The source's own file holds the pieces of every TensorProto.
+  explicit TensorData(ModelSource& source) : source_(source) {}
 
   // Shares the file's bytes where it can. Throws `invalid_model`, naming the tensor.
   Tensor load(const TensorProto& proto, DType dtype);
@@ -33,11 +32,8 @@ class TensorData {
  private:
   os::Bytes elements(const TensorProto& proto, DType dtype, int64_t needed);
   os::Bytes external_elements(const TensorProto& proto, int64_t needed);
-  const os::Bytes& side_file(const std::string& location);
 
-  os::Bytes bytes_;
-  std::string path_;
-  std::map<std::string, os::Bytes> side_files_;  // By real path.
+  ModelSource& source_;
 };
 
 }  // namespace keel::core::onnx

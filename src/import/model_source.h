@@ -1,0 +1,37 @@
+// The files of one model. Each is read once and kept, so the model can be imported again, also by
+// another process, when they have changed or gone.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "base/os.h"
+
+namespace keel::core {
+
+struct ModelSource {
+  // A name that ends in .cfg is of a Darknet model, as is any for which weights are named. They are
+  // otherwise beside it, with the same stem.
+  explicit ModelSource(std::string file, std::optional<std::string> weights = std::nullopt);
+
+  // These throw `unsupported` past the limits on size, before they read anything.
+  const os::Bytes& graph_file();
+  const os::Bytes& weights_file();
+  // ONNX's external data. Throws `invalid_model` unless it is in the model's folder.
+  const os::Bytes& side_file(const std::string& location);
+
+  std::string path;
+  std::optional<std::string> weights_path;        // Of a Darknet model alone.
+  std::map<std::string, os::Bytes> files;         // By path.
+  std::map<std::string, std::string> side_paths;  // By location.
+  bool is_sealed = false;                         // What is not here is then missing.
+
+ private:
+  const os::Bytes& read(const std::string& file, int64_t most_bytes);
+  std::string find_side_file(const std::string& location) const;
+
+  int64_t bytes_read_ = 0;
+};
+
+}  // namespace keel::core
