@@ -14,6 +14,7 @@ ALLOWED = {
     **{folder: CORE[:index] for index, folder in enumerate(CORE)},
     **dict.fromkeys(BACKENDS, CORE),
     "src/runtime": [*CORE, *BACKENDS, PUBLIC],
+    "src/worker": ["src/runtime"],
     PUBLIC: [],
     "src/cli": [PUBLIC],
 }

@@ -27,6 +27,9 @@ include(backend/cpu/flags.cmake OPTIONAL)
 list(JOIN KEEL_CUDA_LIBRARY_DIRS ":" cuda_library_path)
 target_compile_definitions(keel_cuda PRIVATE KEEL_CUDA_LIBRARY_DIRS="${cuda_library_path}")
 target_compile_definitions(keel_runtime PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
+file(RELATIVE_PATH programs ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
+set_source_files_properties(runtime/isolation/isolated_engine.cpp PROPERTIES
+  COMPILE_DEFINITIONS KEEL_PROGRAMS_FROM_LIBRARY="${programs}")
 # Cold code over libraries that are slow to optimise.
 set_source_files_properties(runtime/reports.cpp backend/cuda/dnn.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
@@ -42,5 +45,11 @@ target_link_options(keel_shared PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/runtime/exports.map)
 install(TARGETS keel_shared)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/keel TYPE INCLUDE)
+
+add_executable(keel_worker worker/main.cpp)
+set_target_properties(keel_worker PROPERTIES OUTPUT_NAME keel-worker)
+target_link_libraries(keel_worker PRIVATE keel_static keel_internal)
+add_dependencies(keel_shared keel_worker)
+install(TARGETS keel_worker)
 
 add_subdirectory(cli)

@@ -5,8 +5,9 @@
  * through a `**` argument belongs to the caller; a returned `const` pointer is borrowed from the
  * object it was asked of. The free functions accept NULL, and objects may be freed in any order.
  *
- * Models, engines and tensors may be shared by threads. Options and sessions take one call at a
- * time. Strings are UTF-8. Reports are JSON objects, described in docs/api.md, that may gain keys.
+ * Models, engines, tensors and cancellations may be shared by threads. Options and sessions take
+ * one call at a time. Strings are UTF-8. Reports are JSON objects, described in docs/api.md, that
+ * may gain keys.
  */
 #ifndef KEEL_KEEL_H
 #define KEEL_KEEL_H
@@ -26,6 +27,7 @@ typedef struct keel_options keel_options;
 typedef struct keel_model keel_model;
 typedef struct keel_engine keel_engine;
 typedef struct keel_session keel_session;
+typedef struct keel_cancellation keel_cancellation;
 
 typedef enum keel_code {
   KEEL_OK = 0,
@@ -97,7 +99,9 @@ KEEL_API void keel_tensor_free(keel_tensor* tensor);
  *   device     cpu, cuda, cuda:N or reference. Default: cuda if there is a GPU, otherwise cpu.
  *   precision  fp32 (default), tf32, fp16, int8 or fp8.
  *   memory     The budget on the device, in bytes or with a unit: 1.5GiB, 800MB. Default: none.
- *   threads    CPU threads. Default: the cores that this process may use. */
+ *   threads    CPU threads. Default: the cores that this process may use.
+ *   isolate    true or false (default). If true, the engine lives in a worker process. A fault or
+ *              a kill there gives KEEL_DEVICE_LOST, and the next run starts a new worker. */
 KEEL_API keel_status* keel_options_create(keel_options** options);
 KEEL_API keel_status* keel_options_set(keel_options* options, const char* key, const char* value);
 KEEL_API void keel_options_free(keel_options* options);
@@ -148,6 +152,17 @@ KEEL_API keel_status* keel_session_profile(keel_session* session, char** report)
 /* Reports the engine's memory use so far. */
 KEEL_API keel_status* keel_session_statistics(const keel_session* session, char** report);
 KEEL_API void keel_session_free(keel_session* session);
+
+/* A cancellation takes effect, for good, when it is requested or `seconds` after it was created.
+ * INFINITY is no time limit. */
+KEEL_API keel_status* keel_cancellation_create(double seconds, keel_cancellation** cancellation);
+/* The calling thread obeys this cancellation from now on, in place of any other; NULL is none. Once
+ * it takes effect, the thread's calls that read a model or use an engine or a session end with
+ * KEEL_CANCELLED, the one in progress too. Their objects stay usable. */
+KEEL_API void keel_cancellation_obey(const keel_cancellation* cancellation);
+/* Returns at once. Any thread may call it, and so may a signal handler. */
+KEEL_API void keel_cancellation_request(keel_cancellation* cancellation);
+KEEL_API void keel_cancellation_free(keel_cancellation* cancellation);
 
 #ifdef __cplusplus
 }

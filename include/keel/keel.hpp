@@ -1,15 +1,17 @@
 // Keel's C++20 API: ownership and exceptions over keel.h, whose contracts hold here too.
 //
-// Copies of a Tensor, Model or Engine share one object. Options and Session are move-only.
+// Options and Session are move-only. Copies of the others share one object.
 #ifndef KEEL_KEEL_HPP
 #define KEEL_KEEL_HPP
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "keel/keel.h"
@@ -38,6 +40,7 @@ struct Free {
   void operator()(keel_model* model) const { keel_model_free(model); }
   void operator()(keel_engine* engine) const { keel_engine_free(engine); }
   void operator()(keel_session* session) const { keel_session_free(session); }
+  void operator()(keel_cancellation* cancellation) const { keel_cancellation_free(cancellation); }
 };
 
 template <class T>
@@ -222,6 +225,35 @@ class Session {
  private:
   detail::Owned<keel_session> handle_;
   std::size_t output_count_;
+};
+
+// Stops the calls of the threads that obey it, once it is requested or its time has passed.
+class Cancellation {
+ public:
+  // While it lives, its thread obeys the cancellation in place of that of any enclosing Scope.
+  class Scope {
+   public:
+    explicit Scope(const Cancellation& cancellation)
+        : handle_(cancellation.handle_), outer_(std::exchange(innermost_, handle_.get())) {
+      keel_cancellation_obey(innermost_);
+    }
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() { keel_cancellation_obey(innermost_ = outer_); }
+
+   private:
+    static inline thread_local const keel_cancellation* innermost_ = nullptr;
+    std::shared_ptr<keel_cancellation> handle_;
+    const keel_cancellation* outer_;
+  };
+
+  explicit Cancellation(double seconds = std::numeric_limits<double>::infinity())
+      : handle_(detail::take<keel_cancellation>(keel_cancellation_create, seconds)) {}
+
+  void request() const noexcept { keel_cancellation_request(handle_.get()); }
+
+ private:
+  std::shared_ptr<keel_cancellation> handle_;
 };
 
 }  // namespace keel

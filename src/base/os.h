@@ -1,4 +1,4 @@
-// Every call into the operating system.
+// Calls into the operating system: memory, files and libraries.
 #pragma once
 
 #include <cstddef>

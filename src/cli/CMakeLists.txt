@@ -4,6 +4,7 @@ set_target_properties(keel_cli PROPERTIES OUTPUT_NAME keel)
 target_include_directories(keel_cli PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(keel_cli PRIVATE FMT_HEADER_ONLY)
 target_link_libraries(keel_cli PRIVATE keel_static keel::cli11 keel::fmt keel::json)
+add_dependencies(keel_cli keel_worker)
 install(TARGETS keel_cli)
 
 # Argument parsing and reports are cold, and their libraries are slow to optimise.

@@ -87,6 +87,7 @@ std::optional<std::string> compare_outputs(const std::vector<Tensor>& outputs,
 // Runs every data set, and says what is wrong with the first that gives a wrong answer.
 std::optional<std::string> run_case(const fs::path& folder, const Arguments& arguments,
                                     bool has_outputs, std::string& device) {
+  const Cancellation::Scope limit(Cancellation(arguments.time_limit));
   const Model model(*model_in(folder));
   const Engine engine(model, arguments.options);
   device = engine.device();

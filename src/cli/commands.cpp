@@ -33,6 +33,7 @@ Model load_model(const Arguments& arguments) {
 }  // namespace
 
 void run_command(const Arguments& arguments) {
+  const Cancellation::Scope limit(Cancellation(arguments.time_limit));
   std::optional<Model> model = load_model(arguments);
   const Feed feed = load_feed(*model, arguments.inputs);
   Session session(Engine(*model, arguments.options));
@@ -53,6 +54,7 @@ void run_command(const Arguments& arguments) {
 }
 
 void bench_command(const Arguments& arguments) {
+  const Cancellation::Scope limit(Cancellation(arguments.time_limit));
   Benchmark result{.transfers = arguments.transfers};
   const Stopwatch loading;
   std::optional<Model> model = load_model(arguments);
@@ -82,6 +84,7 @@ void bench_command(const Arguments& arguments) {
 }
 
 void plan_command(const Arguments& arguments) {
+  const Cancellation::Scope limit(Cancellation(arguments.time_limit));
   const Model model = load_model(arguments);
   const Feed feed = load_feed(model, arguments.inputs);
   for (const std::string& name : feed.names) require_input(model, name);

@@ -1,6 +1,7 @@
 // The commands of `keel`. Each prints its result or throws keel::Error.
 #pragma once
 
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@ struct Arguments {
   std::vector<std::string> inputs;
   std::vector<NamedShape> shapes;
   Options options;
+  double time_limit = std::numeric_limits<double>::infinity();
   bool json = false;
 
   std::string output_folder;

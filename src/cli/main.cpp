@@ -53,6 +53,17 @@ void add_shapes(CLI::App& command, Arguments& arguments) {
       ->type_name("[NAME=]1x3x224x224");
 }
 
+template <class Number>
+void add_amount(CLI::App& command, const std::string& flag, Number& target,
+                const std::string& help) {
+  const auto set = [&target, flag](const double& value) {
+    if (!std::isfinite(value) || value < 0)
+      throw CLI::ValidationError(flag, "expected a finite number that is not negative");
+    target = value;
+  };
+  command.add_option_function<double>(flag, set, help)->type_name("NUMBER");
+}
+
 void add_engine_options(CLI::App& command, Arguments& arguments) {
   const auto add = [&](const std::string& key, const std::string& type, const std::string& help) {
     const auto set = [&arguments, key](const std::string& value) {
@@ -69,17 +80,11 @@ void add_engine_options(CLI::App& command, Arguments& arguments) {
   add("precision", "PRECISION", "fp32 (default), tf32, fp16, int8 or fp8");
   add("memory", "SIZE", "The most to hold on the device, such as 1.5GiB (default: no limit)");
   add("threads", "N", "CPU threads (default: the cores that this process may use)");
-}
-
-template <class Number>
-void add_amount(CLI::App& command, const std::string& flag, Number& target,
-                const std::string& help) {
-  const auto set = [&target, flag](const double& value) {
-    if (!std::isfinite(value) || value < 0)
-      throw CLI::ValidationError(flag, "expected a finite number that is not negative");
-    target = value;
-  };
-  command.add_option_function<double>(flag, set, help)->type_name("NUMBER");
+  command.add_flag_callback(
+      "--isolate", [&arguments] { arguments.options.set("isolate", "true"); },
+      "Keep the engine in a worker process, so that a fault there is an error");
+  add_amount(command, "--time-limit", arguments.time_limit,
+             "Stop after this many seconds; in `check`, for each folder (default: no limit)");
 }
 
 void add_commands(CLI::App& app, Arguments& arguments, int& status) {

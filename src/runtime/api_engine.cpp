@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "runtime/handles.h"
-#include "runtime/options.h"
+#include "runtime/isolation/isolated_engine.h"
 #include "runtime/reports.h"
 
 using namespace keel::core;
@@ -10,30 +10,37 @@ struct keel_options : Options {};
 
 struct keel_model {
   Model model;
+  std::shared_ptr<const ModelSource> source;
   std::vector<Extents> input_shapes;
 };
 
 struct keel_engine {
-  std::shared_ptr<Engine> engine;
+  std::unique_ptr<EngineService> service;
+  std::shared_ptr<const ModelSummary> summary;
   std::string device;
 };
 
 struct keel_session {
-  Session session;
+  std::unique_ptr<SessionService> service;
+  std::shared_ptr<const ModelSummary> summary;
 };
 
 namespace {
 
 template <typename T, typename Make>
 keel_status* hand_out(T** result, const Make& make) {
-  return guarded([&] {
+  return guarded_work([&] {
     T*& target = required(result, "result");
     target = make();
   });
 }
 
-std::shared_ptr<ModelSource> source_of(const char* path, std::optional<std::string> weights = {}) {
-  return std::make_shared<ModelSource>(path, std::move(weights));
+// Freeing a graph recurses, as building it does.
+template <typename T>
+void dispose(T* handle) {
+  const auto free = [&] { delete std::exchange(handle, nullptr); };
+  if (handle) keel_status_free(guarded([&] { os::with_ample_stack(free); }));
+  free();
 }
 
 char* copy_of(const std::string& text) {
@@ -42,8 +49,9 @@ char* copy_of(const std::string& text) {
   return copy;
 }
 
-keel_model* model_of(std::unique_ptr<ModelFile> file) {
-  keel_model loaded{Model(std::move(file)), {}};
+keel_model* model_of(const char* path, std::optional<std::string> weights = std::nullopt) {
+  const auto source = std::make_shared<ModelSource>(path, std::move(weights));
+  keel_model loaded{Model(read_model(source)), source, {}};
   for (const Declaration& input : loaded.model.summary.inputs) {
     Extents& shape = loaded.input_shapes.emplace_back();
     if (input.shape)
@@ -67,7 +75,10 @@ void require_count(size_t given, const std::vector<Declaration>& declared, const
 void keel_string_free(char* text) { delete[] text; }
 
 keel_status* keel_options_create(keel_options** options) {
-  return hand_out(options, [] { return new keel_options; });
+  return guarded([&] {
+    keel_options*& result = required(options, "result");
+    result = new keel_options;
+  });
 }
 
 keel_status* keel_options_set(keel_options* options, const char* key, const char* value) {
@@ -79,19 +90,19 @@ void keel_options_free(keel_options* options) { delete options; }
 
 keel_status* keel_inspect(const char* path, char** report) {
   return hand_out(report, [&] {
-    return copy_of(inspection_report(read_model(source_of(&required(path, "path")))->summary()));
+    const auto source = std::make_shared<ModelSource>(&required(path, "path"));
+    return copy_of(inspection_report(read_model(source)->summary()));
   });
 }
 
 keel_status* keel_model_load(const char* path, keel_model** model) {
-  return hand_out(model, [&] { return model_of(read_model(source_of(&required(path, "path")))); });
+  return hand_out(model, [&] { return model_of(&required(path, "path")); });
 }
 
 keel_status* keel_model_load_darknet(const char* config_path, const char* weights_path,
                                      keel_model** model) {
   return hand_out(model, [&] {
-    return model_of(read_model(
-        source_of(&required(config_path, "config_path"), &required(weights_path, "weights_path"))));
+    return model_of(&required(config_path, "config_path"), &required(weights_path, "weights_path"));
   });
 }
 
@@ -129,15 +140,19 @@ const char* keel_model_output_name(const keel_model* model, size_t index) {
   return index < outputs.size() ? outputs[index].name.c_str() : nullptr;
 }
 
-void keel_model_free(keel_model* model) { delete model; }
+void keel_model_free(keel_model* model) { dispose(model); }
 
 keel_status* keel_engine_create(const keel_model* model, const keel_options* options,
                                 keel_engine** engine) {
   return hand_out(engine, [&] {
     const Options chosen = options ? *options : keel_options();
-    const auto made = std::make_shared<Engine>(required(model, "model").model, open_backend(chosen),
-                                               chosen.memory);
-    return new keel_engine{made, made->backend().name()};
+    const Model& imported = required(model, "model").model;
+    keel_engine made{chosen.isolate ? make_isolated_engine(model->source, chosen, {find_worker()})
+                                    : make_local_engine(imported, open_backend(chosen), chosen),
+                     std::make_shared<ModelSummary>(imported.summary),
+                     {}};
+    made.device = made.service->device();
+    return new keel_engine(std::move(made));
   });
 }
 
@@ -146,30 +161,29 @@ const char* keel_engine_device(const keel_engine* engine) { return engine->devic
 keel_status* keel_engine_plan(const keel_engine* engine, const int64_t* const* shapes,
                               const size_t* ranks, size_t input_count, char** report) {
   return hand_out(report, [&] {
-    Engine& planner = *required(engine, "engine").engine;
-    const std::vector<Declaration>& inputs = planner.model().summary.inputs;
+    const std::vector<Declaration>& inputs = required(engine, "engine").summary->inputs;
     require_count(input_count, inputs, "inputs");
     Feed feed;
     for (size_t i = 0; i < input_count; ++i)
       feed[inputs[i].name] = {*inputs[i].dtype, checked_shape((&required(shapes, "shapes"))[i],
                                                               (&required(ranks, "ranks"))[i])};
-    planner.model().check(feed);
-    return copy_of(plan_report(planner, planner.forecast(feed)));
+    return copy_of(engine->service->plan(feed));
   });
 }
 
-void keel_engine_free(keel_engine* engine) { delete engine; }
+void keel_engine_free(keel_engine* engine) { dispose(engine); }
 
 keel_status* keel_session_create(const keel_engine* engine, keel_session** session) {
-  return hand_out(session,
-                  [&] { return new keel_session{Session(required(engine, "engine").engine)}; });
+  return hand_out(session, [&] {
+    return new keel_session{required(engine, "engine").service->open_session(), engine->summary};
+  });
 }
 
 keel_status* keel_session_run(keel_session* session, const char* const* names,
                               const keel_tensor* const* inputs, size_t input_count,
                               keel_tensor** outputs, size_t output_count) {
-  return guarded([&] {
-    const ModelSummary& summary = required(session, "session").session.engine().model().summary;
+  return guarded_work([&] {
+    const ModelSummary& summary = *required(session, "session").summary;
     require_count(output_count, summary.outputs, "outputs");
     if (!names) require_count(input_count, summary.inputs, "inputs");
     if (input_count > 0) required(inputs, "inputs");
@@ -181,8 +195,11 @@ keel_status* keel_session_run(keel_session* session, const char* const* names,
       if (!feed.emplace(name, Fed{tensor.dtype(), tensor.shape(), &tensor}).second)
         fail(Code::InvalidInput, "input \"{}\" is given twice", name);
     }
+    std::vector<Tensor> tensors = session->service->run(feed);
+    ensure(tensors.size() == output_count, "a run gives every output");
     std::vector<std::unique_ptr<keel_tensor>> results;
-    for (Tensor& result : session->session.run(feed))
+    results.reserve(output_count);
+    for (Tensor& result : tensors)
       results.push_back(std::make_unique<keel_tensor>(
           NamedTensor{summary.outputs[results.size()].name, std::move(result)}));
     for (size_t i = 0; i < output_count; ++i) outputs[i] = results[i].release();
@@ -190,22 +207,19 @@ keel_status* keel_session_run(keel_session* session, const char* const* names,
 }
 
 keel_status* keel_session_time(keel_session* session, double* milliseconds) {
-  return guarded([&] {
+  return guarded_work([&] {
     double& result = required(milliseconds, "milliseconds");
-    result = required(session, "session").session.time();
+    result = required(session, "session").service->time();
   });
 }
 
 keel_status* keel_session_profile(keel_session* session, char** report) {
-  return hand_out(report, [&] {
-    return copy_of(profile_report(required(session, "session").session.profile()));
-  });
+  return hand_out(report, [&] { return copy_of(required(session, "session").service->profile()); });
 }
 
 keel_status* keel_session_statistics(const keel_session* session, char** report) {
-  return hand_out(report, [&] {
-    return copy_of(statistics_report(required(session, "session").session.engine()));
-  });
+  return hand_out(report,
+                  [&] { return copy_of(required(session, "session").service->statistics()); });
 }
 
-void keel_session_free(keel_session* session) { delete session; }
+void keel_session_free(keel_session* session) { dispose(session); }

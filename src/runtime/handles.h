@@ -4,7 +4,9 @@
 #include <exception>
 #include <string>
 
+#include "base/cancellation.h"
 #include "base/error.h"
+#include "base/stack.h"
 #include "import/tensor_file.h"
 #include "keel/keel.h"
 
@@ -23,6 +25,19 @@ keel_status* guarded(const Body& body) noexcept {
   } catch (...) {
     return current_status();
   }
+}
+
+// The one that this thread was told to obey, or null.
+const Cancellation* callers_cancellation();
+
+// For the calls that work on a model: they can be cancelled, and made from a small stack.
+template <typename Body>
+keel_status* guarded_work(const Body& body) noexcept {
+  return guarded([&] {
+    const CancellationScope scope(callers_cancellation());
+    check_cancelled();
+    os::with_ample_stack(std::cref(body));
+  });
 }
 
 template <typename T>

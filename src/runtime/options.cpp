@@ -50,10 +50,15 @@ void Options::set(std::string_view key, std::string_view value) {
     const std::optional<int> count = whole_number(value, 1, kMostThreads);
     require(count.has_value(), format("a whole number from 1 to {}", kMostThreads));
     threads = count;
+  } else if (key == "isolate") {
+    require(value == "true" || value == "false", "true or false");
+    isolate = value == "true";
   } else {
     fail(Code::InvalidInput,
-         "no option is named \"{}\"; there are device, precision, memory and threads", key);
+         "no option is named \"{}\"; there are device, precision, memory, threads and isolate",
+         key);
   }
+  given[std::string(key)] = value;
 }
 
 std::unique_ptr<Backend> open_backend(const Options& options) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -16,6 +17,8 @@ struct Options {
   std::string precision = "fp32";
   std::optional<int64_t> memory;
   std::optional<int> threads;
+  bool isolate = false;
+  std::map<std::string, std::string> given;  // From which a worker makes the same options.
 
   // Throws `invalid_input`, and then changes nothing.
   void set(std::string_view key, std::string_view value);

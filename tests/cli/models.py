@@ -26,6 +26,15 @@ def write_model(path, nodes, inputs, outputs, weights=None):
     return path
 
 
+def field(number, payload):
+    """A length-delimited protobuf field: the `onnx` package refuses what is too deep or large."""
+    header, size = bytearray([number << 3 | 2]), len(payload)
+    while size > 127:
+        header.append(size & 127 | 128)
+        size >>= 7
+    return bytes([*header, size]) + payload
+
+
 def write_npy(path, array):
     np.save(path, array)
     return path

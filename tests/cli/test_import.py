@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node
 
-from models import identity, value, write_model, write_npy, write_pb
+from models import field, identity, value, write_model, write_npy, write_pb
 
 X = np.float32([1, -2, 3])
 LOCAL = "test.local"
@@ -206,15 +206,6 @@ def test_branches_read_enclosing_graphs_in_any_order(answer, tmp_path):
     model = save(tmp_path / "m.onnx", nodes, inputs=[value("x", [3]), value("c", [], bool)])
     assert answer(model, c=np.array(True)) == [2, -2, 6]
     assert answer(model, c=np.array(False)) == [1, 2, 3]
-
-
-def field(number, payload):
-    """A length-delimited protobuf field: the `onnx` package cannot write deep nesting."""
-    header, size = bytearray([number << 3 | 2]), len(payload)
-    while size > 127:
-        header.append(size & 127 | 128)
-        size >>= 7
-    return bytes([*header, size]) + payload
 
 
 def test_subgraphs_nested_too_deep(refusal, tmp_path):

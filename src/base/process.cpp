@@ -1,0 +1,183 @@
+#include "base/process.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <fstream>
+#include <system_error>
+
+#include "base/cancellation.h"
+#include "base/error.h"
+
+namespace keel::core::os {
+namespace {
+
+constexpr int kInheritedNumber = 3;
+constexpr int kMillisecondsBetweenChecks = 5;
+
+[[noreturn]] void out_of_resources(const char* action) {
+  fail(Code::OutOfMemory, "cannot {}: {}", action, std::generic_category().message(errno));
+}
+
+// Repeats a call that does not block until it has moved some bytes, and returns how many.
+template <typename Call>
+size_t transfer(int socket, short awaited, const Call& call) {
+  for (;;) {
+    check_cancelled();
+    const ssize_t moved = call();
+    if (moved > 0) return moved;
+    if (moved == 0 || errno == EPIPE || errno == ECONNRESET)
+      fail(Code::DeviceLost, "the other process has gone");
+    if (errno != EAGAIN && errno != EINTR) out_of_resources("reach the other process");
+    pollfd request{socket, awaited, 0};
+    poll(&request, 1, CancellationScope::current() ? kMillisecondsBetweenChecks : -1);
+  }
+}
+
+// One byte, with room beside it for a descriptor.
+struct Envelope {
+  char byte = 0;
+  iovec content{&byte, 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> room{};
+  msghdr message{.msg_iov = &content,
+                 .msg_iovlen = 1,
+                 .msg_control = room.data(),
+                 .msg_controllen = room.size()};
+};
+
+}  // namespace
+
+std::pair<Socket, Socket> Socket::make_pair() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    out_of_resources("open a socket");
+  return {Socket(ends[0]), Socket(ends[1])};
+}
+
+Socket Socket::inherited() { return Socket(kInheritedNumber); }
+
+Socket::~Socket() {
+  if (number_ >= 0) close(number_);
+}
+
+void Socket::send(std::string_view bytes) const {
+  while (!bytes.empty())
+    bytes.remove_prefix(transfer(number_, POLLOUT, [&] {
+      return ::send(number_, bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    }));
+}
+
+void Socket::receive(void* to, size_t bytes) const {
+  std::array<char, 4096> dropped;
+  for (size_t done = 0; done < bytes;)
+    done += transfer(number_, POLLIN, [&] {
+      return to ? recv(number_, static_cast<char*>(to) + done, bytes - done, MSG_DONTWAIT)
+                : recv(number_, dropped.data(), std::min(bytes - done, dropped.size()),
+                       MSG_DONTWAIT);
+    });
+}
+
+void Socket::send_socket(const Socket& passed) const {
+  Envelope envelope;
+  cmsghdr* header = CMSG_FIRSTHDR(&envelope.message);
+  header->cmsg_len = CMSG_LEN(sizeof(int));
+  header->cmsg_level = SOL_SOCKET;
+  header->cmsg_type = SCM_RIGHTS;
+  std::memcpy(CMSG_DATA(header), &passed.number_, sizeof(int));
+  transfer(number_, POLLOUT,
+           [&] { return sendmsg(number_, &envelope.message, MSG_DONTWAIT | MSG_NOSIGNAL); });
+}
+
+Socket Socket::receive_socket() const {
+  Envelope envelope;
+  transfer(number_, POLLIN,
+           [&] { return recvmsg(number_, &envelope.message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC); });
+  const cmsghdr* header = CMSG_FIRSTHDR(&envelope.message);
+  if (!header || header->cmsg_len != CMSG_LEN(sizeof(int)))
+    fail(Code::OutOfMemory, "the process has too many open files");
+  int number = 0;
+  std::memcpy(&number, CMSG_DATA(header), sizeof number);
+  return Socket(number);
+}
+
+void Socket::stop_sending() const noexcept { shutdown(number_, SHUT_WR); }
+
+std::optional<size_t> Socket::await(const std::vector<const Socket*>& watched) const {
+  std::vector<pollfd> requests{{number_, POLLIN, 0}};
+  for (const Socket* each : watched) requests.push_back({each->number_, POLLRDHUP, 0});
+  while (poll(requests.data(), requests.size(), -1) < 0)
+    if (errno != EINTR) out_of_resources("wait for the other process");
+  for (size_t i = 0; i < watched.size(); ++i)
+    if (requests[i + 1].revents != 0) return i;
+  return std::nullopt;
+}
+
+// posix_spawn runs none of the host program's code in the child, so any thread may call it.
+Child::Child(const std::vector<std::string>& command, const Socket& socket) {
+  std::vector<char*> words(command.size() + 1);
+  std::ranges::transform(command, words.begin(),
+                         [](const std::string& word) { return const_cast<char*>(word.c_str()); });
+  sigset_t none;
+  sigemptyset(&none);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  // In a group of its own it is spared a Ctrl-C, which the host program may mean to survive.
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  int refusal = posix_spawn_file_actions_adddup2(&files, socket.number_, kInheritedNumber);
+  if (!refusal) refusal = posix_spawn_file_actions_addclosefrom_np(&files, kInheritedNumber + 1);
+  if (!refusal) refusal = posix_spawn_file_actions_addopen(&files, 0, "/dev/null", O_RDONLY, 0);
+  if (!refusal) refusal = posix_spawn(&id_, words[0], &files, &attributes, words.data(), environ);
+  posix_spawn_file_actions_destroy(&files);
+  posix_spawnattr_destroy(&attributes);
+  if (refusal)
+    fail(refusal == ENOMEM || refusal == EAGAIN ? Code::OutOfMemory : Code::DeviceUnavailable,
+         "cannot start \"{}\": {}", command[0], std::generic_category().message(refusal));
+}
+
+void Child::end() noexcept {
+  const int id = std::exchange(id_, 0);
+  if (id == 0) return;
+  int status = 0;
+  // If the host program has reaped it, its number may be another process's by now.
+  int found = waitpid(id, &status, WNOHANG);
+  if (found == 0) {
+    kill(id, SIGKILL);
+    while ((found = waitpid(id, &status, 0)) < 0 && errno == EINTR) continue;
+  }
+  if (found == id) status_ = status;
+}
+
+std::string Child::fate() const {
+  if (!status_) return "has ended";
+  if (WIFSIGNALED(*status_)) return format("was killed by signal {}", WTERMSIG(*status_));
+  return format("exited with status {}", WEXITSTATUS(*status_));
+}
+
+// dladdr would give the name that it was loaded by, which may be relative to a former directory.
+std::string own_folder() {
+  const auto code = reinterpret_cast<uintptr_t>(&own_folder);
+  std::ifstream maps("/proc/self/maps");
+  maps.exceptions(std::ios::badbit);  // A lack of memory would otherwise look like the end.
+  for (std::string line; std::getline(maps, line);) {
+    char* dash = nullptr;
+    const uintptr_t begin = std::strtoull(line.c_str(), &dash, 16);
+    const size_t path = line.find('/');
+    if (path != std::string::npos && begin <= code && code < std::strtoull(dash + 1, nullptr, 16))
+      return line.substr(path, line.rfind('/') + 1 - path);
+  }
+  fail(Code::DeviceUnavailable, "cannot find Keel's own file in /proc/self/maps");
+}
+
+}  // namespace keel::core::os

@@ -1,0 +1,219 @@
+#include "runtime/isolation/isolated_engine.h"
+
+#include <atomic>
+#include <bit>
+#include <limits>
+#include <mutex>
+
+#include "runtime/isolation/message.h"
+
+namespace keel::core {
+namespace isolation {
+namespace {
+
+// A worker that takes longer to give up a call is taken to hang. It may be compiling a kernel.
+constexpr double kSecondsToGiveUp = 5;
+
+// One worker process. Any thread may call it.
+class Worker {
+ public:
+  explicit Worker(const std::vector<std::string>& command)
+      : Worker(command, os::Socket::make_pair()) {}
+
+  os::Socket connect() const {
+    auto [ours, theirs] = os::Socket::make_pair();
+    control_.send_socket(theirs);
+    return std::move(ours);
+  }
+
+  bool is_lost() const { return is_lost_; }
+
+  // Ends the process, and says what happened to it. The first `cause` is kept.
+  const std::string& lose(const char* cause) {
+    const std::scoped_lock lock(mutex_);
+    is_lost_ = true;
+    process_.end();
+    if (fate_.empty()) fate_ = cause ? cause : process_.fate();
+    return fate_;
+  }
+
+ private:
+  Worker(const std::vector<std::string>& command, std::pair<os::Socket, os::Socket> ends)
+      : control_(std::move(ends.first)), process_(command, ends.second) {}
+
+  os::Socket control_;
+  std::mutex mutex_;
+  os::Child process_;
+  std::string fate_;
+  std::atomic<bool> is_lost_ = false;
+};
+
+// A line to one thread of a worker, and to that thread's session.
+class Connection {
+ public:
+  explicit Connection(std::shared_ptr<Worker> worker) : worker_(std::move(worker)) {}
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection() { hang_up(); }
+
+  bool is_lost() const { return worker_->is_lost(); }
+
+  // Throws the error that the worker replies with.
+  Message ask(const Message& request) {
+    Message reply = exchange(request);
+    const int64_t code = reply.take_number();
+    if (code == 0) return reply;
+    ensure(code > 0 && code <= static_cast<int64_t>(Code::Internal), "a reply has a known code");
+    const Error error(static_cast<Code>(code), reply.take_text());
+    if (error.code() == Code::DeviceLost) report_loss(format("failed: {}", error.what()).c_str());
+    throw Error(error);
+  }
+
+ private:
+  Message exchange(const Message& request) {
+    try {
+      if (!socket_) socket_.emplace(worker_->connect());
+      request.send(*socket_);
+      return Message::receive(*socket_);
+    } catch (const Error& error) {
+      if (error.code() == Code::DeviceLost) report_loss(nullptr);
+      hang_up();
+      throw;
+    } catch (...) {
+      hang_up();
+      throw;
+    }
+  }
+
+  [[noreturn]] void report_loss(const char* cause) {
+    fail(Code::DeviceLost, "the next run starts a new worker process, as this one {}",
+         worker_->lose(cause));
+  }
+
+  // Cancels the call in progress, and waits until the session has given its memory back.
+  void hang_up() noexcept {
+    if (!socket_) return;
+    socket_->stop_sending();
+    const Cancellation patience(kSecondsToGiveUp);
+    const CancellationScope scope(&patience);
+    try {
+      try {
+        socket_->receive(nullptr, std::numeric_limits<size_t>::max());
+      } catch (const Error& error) {
+        if (error.code() == Code::Cancelled)
+          worker_->lose("was killed for ignoring a cancellation");
+      }
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): only the words are lost.
+    }
+    socket_.reset();
+  }
+
+  std::shared_ptr<Worker> worker_;
+  std::optional<os::Socket> socket_;
+};
+
+// Keeps one worker with the engine in it. Any thread may call it.
+class Supervisor {
+ public:
+  Supervisor(std::shared_ptr<const ModelSource> source, Options options,
+             std::vector<std::string> command)
+      : source_(std::move(source)), options_(std::move(options)), command_(std::move(command)) {
+    device_ = start();
+    // A later worker that finds no GPU must say so, and not take the CPU.
+    options_.set("device", device_);
+  }
+
+  const std::string& device() const { return device_; }
+
+  std::shared_ptr<Worker> worker() {
+    const std::scoped_lock lock(mutex_);
+    if (worker_->is_lost()) start();
+    return worker_;
+  }
+
+ private:
+  // Returns the engine's device.
+  std::string start() {
+    Message request(Request::Build);
+    request.put_text(KEEL_VERSION).put_options(options_).put_source(*source_);
+    auto worker = std::make_shared<Worker>(command_);
+    std::string device = Connection(worker).ask(request).take_text();
+    worker_ = std::move(worker);
+    return device;
+  }
+
+  std::shared_ptr<const ModelSource> source_;
+  Options options_;
+  std::vector<std::string> command_;
+  std::string device_;
+  std::mutex mutex_;
+  std::shared_ptr<Worker> worker_;
+};
+
+class IsolatedSession final : public SessionService {
+ public:
+  explicit IsolatedSession(std::shared_ptr<Supervisor> supervisor)
+      : supervisor_(std::move(supervisor)) {}
+
+  std::vector<Tensor> run(const Feed& feed) override {
+    Message reply = ask(Message(Request::Run).put_feed(feed));
+    std::vector<Tensor> outputs;
+    for (int64_t left = reply.take_number(); left > 0; --left)
+      outputs.push_back(reply.take_tensor());
+    return outputs;
+  }
+
+  double time() override {
+    return std::bit_cast<double>(ask(Message(Request::Time)).take_number());
+  }
+  std::string profile() override { return ask(Message(Request::Profile)).take_text(); }
+  std::string statistics() override { return ask(Message(Request::Statistics)).take_text(); }
+
+ private:
+  Message ask(const Message& request) {
+    if (!connection_ || connection_->is_lost()) connection_.emplace(supervisor_->worker());
+    return connection_->ask(request);
+  }
+
+  std::shared_ptr<Supervisor> supervisor_;
+  std::optional<Connection> connection_;
+};
+
+class IsolatedEngine final : public EngineService {
+ public:
+  explicit IsolatedEngine(std::shared_ptr<Supervisor> supervisor)
+      : supervisor_(std::move(supervisor)) {}
+
+  std::string device() const override { return supervisor_->device(); }
+
+  std::string plan(const Feed& feed) override {
+    return Connection(supervisor_->worker()).ask(Message(Request::Plan).put_feed(feed)).take_text();
+  }
+
+  std::unique_ptr<SessionService> open_session() override {
+    return std::make_unique<IsolatedSession>(supervisor_);
+  }
+
+ private:
+  std::shared_ptr<Supervisor> supervisor_;
+};
+
+}  // namespace
+}  // namespace isolation
+
+std::string find_worker() {
+  const std::string own = os::own_folder();
+  for (const char* folder : {".", "../bin", KEEL_PROGRAMS_FROM_LIBRARY})
+    if (const auto path = os::real_path(own + folder + "/keel-worker")) return *path;
+  fail(Code::DeviceUnavailable,
+       "`isolate` needs the program keel-worker, which is neither in {0} nor in {0}../bin", own);
+}
+
+std::unique_ptr<EngineService> make_isolated_engine(std::shared_ptr<const ModelSource> source,
+                                                    const Options& options,
+                                                    std::vector<std::string> command) {
+  return std::make_unique<isolation::IsolatedEngine>(
+      std::make_shared<isolation::Supervisor>(std::move(source), options, std::move(command)));
+}
+
+}  // namespace keel::core

@@ -1,0 +1,47 @@
+#include "runtime/reports.h"
+#include "runtime/service.h"
+
+namespace keel::core {
+namespace {
+
+class LocalSession final : public SessionService {
+ public:
+  explicit LocalSession(std::shared_ptr<Engine> engine) : session_(std::move(engine)) {}
+
+  std::vector<Tensor> run(const Feed& feed) override { return session_.run(feed); }
+  double time() override { return session_.time(); }
+  std::string profile() override { return profile_report(session_.profile()); }
+  std::string statistics() override { return statistics_report(session_.engine()); }
+
+ private:
+  Session session_;
+};
+
+class LocalEngine final : public EngineService {
+ public:
+  explicit LocalEngine(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
+
+  std::string device() const override { return engine_->backend().name(); }
+
+  std::string plan(const Feed& feed) override {
+    engine_->model().check(feed);
+    return plan_report(*engine_, engine_->forecast(feed));
+  }
+
+  std::unique_ptr<SessionService> open_session() override {
+    return std::make_unique<LocalSession>(engine_);
+  }
+
+ private:
+  std::shared_ptr<Engine> engine_;
+};
+
+}  // namespace
+
+std::unique_ptr<EngineService> make_local_engine(Model model, std::unique_ptr<Backend> backend,
+                                                 const Options& options) {
+  return std::make_unique<LocalEngine>(
+      std::make_shared<Engine>(std::move(model), std::move(backend), options.memory));
+}
+
+}  // namespace keel::core

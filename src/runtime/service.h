@@ -1,0 +1,36 @@
+// What the C API asks of an engine and its sessions, in whichever process they live. Reports are
+// the JSON of docs/api.md.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/model.h"
+#include "runtime/options.h"
+
+namespace keel::core {
+
+// One call at a time. It may outlive its EngineService.
+class SessionService {
+ public:
+  virtual ~SessionService() = default;
+  virtual std::vector<Tensor> run(const Feed& feed) = 0;
+  virtual double time() = 0;
+  virtual std::string profile() = 0;
+  virtual std::string statistics() = 0;
+};
+
+// Any thread may call it.
+class EngineService {
+ public:
+  virtual ~EngineService() = default;
+  virtual std::string device() const = 0;
+  virtual std::string plan(const Feed& feed) = 0;
+  virtual std::unique_ptr<SessionService> open_session() = 0;
+};
+
+std::unique_ptr<EngineService> make_local_engine(Model model, std::unique_ptr<Backend> backend,
+                                                 const Options& options);
+
+}  // namespace keel::core
