@@ -2,9 +2,10 @@
 
 PRESET ?= release
 JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 60
 PYTHON := .deps/venv/bin/python
 
-.PHONY: all setup demo test lint clean configure
+.PHONY: all setup demo test lint fuzz clean configure
 .NOTPARALLEL:
 
 all: setup-build configure
@@ -27,8 +28,15 @@ lint: override PRESET := release
 lint: setup configure
 	JOBS=$(JOBS) scripts/lint.sh
 
+# make fuzz FUZZ_SECONDS=1200 FUZZERS=onnx
+fuzz: override PRESET := release
+fuzz: setup-test setup-fuzz all
+	cmake --preset fuzz --log-level=WARNING
+	cmake --build --preset fuzz --parallel $(JOBS)
+	$(PYTHON) scripts/fuzz.py --seconds $(FUZZ_SECONDS) $(FUZZERS)
+
 clean:
-	rm -rf build build-sanitize
+	rm -rf build build-sanitize build-tsan build-fuzz
 
 configure:
 	cmake --preset $(PRESET) --log-level=WARNING

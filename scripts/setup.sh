@@ -2,7 +2,7 @@
 # Installs what is missing on Debian 12 or Ubuntu 24.04: system packages with apt, and the rest
 # with pip into .deps/venv. Every group includes `build`.
 #
-# Usage: scripts/setup.sh [build] [demo] [test] [lint]
+# Usage: scripts/setup.sh [build] [demo] [test] [lint] [fuzz]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -27,8 +27,9 @@ for group in "$@"; do
     demo) lists+=(demo photo) ;;
     test) lists+=(test) ;;
     lint) lists+=(lint) packages+=(clang-format-19 clang-tidy-19) ;;
+    fuzz) packages+=(clang-19 libclang-rt-19-dev) ;;
     *)
-      echo "setup: no group is named '$group'; the groups are build, demo, test and lint" >&2
+      echo "setup: no group is named '$group'; the groups are build, demo, test, lint and fuzz" >&2
       exit 2
       ;;
   esac
