@@ -21,6 +21,8 @@ constexpr int64_t kPrimitives = 2 * kNodes;
 constexpr int64_t kKernels = 20'000;
 // Of subgraphs and function calls within each other. It bounds the importer's recursion.
 constexpr int kNesting = 64;
+// The samples behind one element of a Resize, each of which is written out in its kernel.
+constexpr int kResizeTaps = 1024;
 
 // The elements that folding may compute: this many, and more for each that the model stores.
 constexpr int64_t kFoldedElements = int64_t{1} << 26;

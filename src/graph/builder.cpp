@@ -5,6 +5,7 @@
 
 #include "base/limits.h"
 #include "graph/dim_bounds.h"
+#include "graph/primitives/map.h"
 #include "graph/primitives/pool.h"
 #include "graph/primitives/source.h"
 #include "graph/primitives/view.h"
@@ -34,6 +35,13 @@ double reads_per_element(const Node& node, const Operands& io, const Extents& re
   for (const Interval& range : node.op->footprint(1, Box(result.size(), {0, 1}), sizes))
     reads *= static_cast<double>(range.size());
   return reads;
+}
+
+// Whole weights are converted, which is worth a loop of its own.
+bool is_conversion(const Node& node, const Operands& io) {
+  const auto* map = node.as<Map>();
+  return map && io.in.size() == 1 && to_shape(io.in[0].shape) == node.type.shape &&
+         map->formula == cast(operand(0, io.in[0].dtype), node.type.dtype);
 }
 
 }  // namespace
@@ -223,6 +231,8 @@ std::optional<Tensor> Builder::compute_constant(const Node& node) {
   const double most = limits::kFoldedElements + limits::kFoldedPerStoredElement * stored_elements_;
   if (folded_elements_ > most)
     fail(Code::Unsupported, "the model's constants expand to more than {:.0f} elements", most);
+  if (is_conversion(node, io))
+    return graph_[node.inputs[0]].as<Constant>()->tensor.converted(node.type.dtype);
   Tensor result(node.type.dtype, *extents);
   io.out = result.view();
   try {

@@ -43,7 +43,8 @@ Value apply(Op op, Value a, Value b) {
 
 Value cast(Value x, DType to) {
   if (x.dtype() == to) return x;
-  if (const Tensor* tensor = x.constant()) return x.builder().add_constant(tensor->converted(to));
+  if (x.constant())
+    return x.builder().add(Map({to, x.shape()}, cast(operand(0, x.dtype()), to)), {x});
   return map_all({x}, [to](std::span<const Expr> in) { return cast(in[0], to); }, to);
 }
 

@@ -82,6 +82,7 @@ void visit_new(const Expr& x, std::set<Fingerprint>& seen,
 }  // namespace
 
 Expr::Expr(ExprNode node) {
+  check_cancelled();
   Fingerprint print{static_cast<uint64_t>(node.op), static_cast<uint64_t>(node.type)};
   print = print.with(node.constant.integer()).with(node.slot).with(node.dim.fingerprint());
   print = print.with(static_cast<uint64_t>(node.stored)).with(static_cast<uint64_t>(node.combine));

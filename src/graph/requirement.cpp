@@ -22,6 +22,7 @@ std::string Complaint::say(const Bindings* bindings) const {
 }
 
 void Requirements::nonnegative(const Dim& x, const Complaint& otherwise) {
+  check_cancelled();
   if (provably_nonnegative(x)) return;
   if (provably_less(x, 0)) throw Error(Code::InvalidModel, otherwise.say(nullptr));
   if (seen_.insert(x.fingerprint()).second) pending_.push_back({x, otherwise, origin_});

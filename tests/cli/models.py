@@ -71,6 +71,21 @@ def unknown_operators(folder):
     return write_model(folder / "model.onnx", nodes, [value("x", [2])], [value("y", [2])])
 
 
+def endless_run(folder):
+    """The model and inputs, as words of a command, of a Loop whose condition stays true."""
+    body = helper.make_graph(
+        [helper.make_node("Neg", ["before"], ["after"])],
+        "body",
+        [value("trip", [], np.int64), value("goes_on", [], bool), value("before", [1])],
+        [value("goes_on", [], bool), value("after", [1])],
+    )
+    nodes = [helper.make_node("Loop", ["", "flag", "x"], ["y"], body=body)]
+    inputs = [value("x", [1]), value("flag", [], bool)]
+    model = write_model(folder / "model.onnx", nodes, inputs, [value("y", [1])])
+    x = write_npy(folder / "x.npy", np.float32([1]))
+    return model, "-i", x, "-i", write_npy(folder / "flag.npy", np.array(True))
+
+
 @dataclass
 class Example:
     model: Path

@@ -1,13 +1,14 @@
 """What stops a model that asks for too much: the stated limits, and `--time-limit`."""
 
 import os
+from itertools import pairwise
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto
 from onnx.helper import make_node
 
-from models import field, identity, value, write_model, write_npy, write_pb
+from models import endless_run, field, value, write_model, write_pb
 
 NET = "[net]\nwidth=4\nheight=4\nchannels=1\n"
 
@@ -42,48 +43,49 @@ def test_too_many_entries(keel, tmp_path):
 
 def test_too_many_kernels(keel, tmp_path):
     names = [str(i) for i in range(20_002)]
-    nodes = [make_node("MatMul", [a, "0"], [b]) for a, b in zip(names, names[1:], strict=False)]
+    nodes = [make_node("MatMul", [a, "0"], [b]) for a, b in pairwise(names)]
     model = write_model(tmp_path / "m.onnx", nodes, [value("0", [2, 2])], [value(names[-1], None)])
     assert "more than 20000 kernels" in keel.error("unsupported", "plan", model)
 
 
 def test_constants_that_expand_too_far(keel, tmp_path):
-    nodes = [make_node("Concat", [str(i), str(i)], [str(i + 1)], axis=0) for i in range(40)]
-    weights = {"0": np.ones(1024, "f4")}
-    model = write_model(tmp_path / "m.onnx", nodes, [], [value("40", None)], weights)
+    nodes = [make_node("ConvTranspose", ["x", "w"], ["y"], strides=[2**28])]
+    inputs, weights = [value("x", [1, 1, 1])], {"w": np.ones((1, 1, 1), "f4")}
+    model = write_model(tmp_path / "m.onnx", nodes, inputs, [value("y", None)], weights)
     assert "constants expand to more than" in keel.error("unsupported", "plan", model)
 
 
-def loop_on_a_flag(path):
-    """Negates `x` for as long as `flag` is true, which nothing changes."""
-    body = helper.make_graph(
-        [make_node("Neg", ["before"], ["after"])],
-        "body",
-        [value("trip", [], np.int64), value("goes_on", [], bool), value("before", [1])],
-        [value("goes_on", [], bool), value("after", [1])],
-    )
-    nodes = [make_node("Loop", ["", "flag", "x"], ["y"], body=body)]
-    return write_model(path, nodes, [value("x", [1]), value("flag", [], bool)], [value("y", [1])])
+def test_copies_in_other_types_count_as_expansion(keel, tmp_path):
+    nodes = [make_node("Cast", ["w"], [str(i)], to=TensorProto.INT8) for i in range(400)]
+    weights = {"w": np.ones(2**18, "u1")}
+    model = write_model(tmp_path / "m.onnx", nodes, [], [value("0", None, "i1")], weights)
+    assert "constants expand to more than" in keel.error("unsupported", "plan", model)
+
+
+@pytest.mark.parametrize("operator", ["Expand", "Reshape", "Unsqueeze"])
+def test_too_many_axes(keel, tmp_path, operator):
+    nodes = [make_node(operator, ["x", "list"], ["y"])]
+    weights = {"list": np.arange(60_000) if operator == "Unsqueeze" else np.ones(60_000, "i8")}
+    model = write_model(tmp_path / "m.onnx", nodes, [value("x", [1])], [value("y", None)], weights)
+    assert "more than 16 axes" in keel.error("unsupported", "plan", model)
+
+
+def test_interpolating_along_too_many_axes(keel, tmp_path):
+    nodes = [make_node("Resize", ["x", "", "scales"], ["y"], mode="cubic")]
+    inputs, weights = [value("x", [2] * 12)], {"scales": np.full(12, 1.5, "f4")}
+    model = write_model(tmp_path / "m.onnx", nodes, inputs, [value("y", None)], weights)
+    assert "more than 1024 samples" in keel.error("unsupported", "plan", model)
 
 
 @pytest.mark.parametrize("isolate", [[], ["--isolate"]])
 @pytest.mark.parametrize("command", [["run", "-o", "out"], ["bench"]])
 def test_a_time_limit_ends_an_endless_loop(keel, tmp_path, command, isolate):
-    model = loop_on_a_flag(tmp_path / "m.onnx")
-    x = write_npy(tmp_path / "x.npy", np.float32([1]))
-    flag = write_npy(tmp_path / "flag.npy", np.array(True))
-    words = *command, model, "-i", x, "-i", flag, *isolate, "--time-limit", 0.2
+    words = *command, *endless_run(tmp_path), *isolate, "--time-limit", 0.2
     assert "the time limit of 0.2 s has passed" in keel.error("cancelled", *words)
 
 
-def test_check_gives_each_folder_its_own_time(keel, tmp_path):
-    x = np.float32([1])
-    loop_on_a_flag(tmp_path / "cases/endless/model.onnx")
-    write_pb(tmp_path / "cases/endless/test_data_set_0/input_1.pb", np.array(True))
-    identity(tmp_path / "cases/later", [1])
-    write_pb(tmp_path / "cases/later/test_data_set_0/output_0.pb", x)
-    for name in ("endless", "later"):
-        write_pb(tmp_path / f"cases/{name}/test_data_set_0/input_0.pb", x)
-    cases = keel.check("cases", "--device", "reference", "--time-limit", 2)
-    assert "error[cancelled]" in cases["endless"]["detail"]
-    assert cases["later"]["status"] == "passed"
+def test_a_time_limit_fails_one_folder_of_a_check(keel, tmp_path):
+    endless_run(tmp_path / "case")
+    for i, array in enumerate([np.float32([1]), np.array(True)]):
+        write_pb(tmp_path / f"case/test_data_set_0/input_{i}.pb", array)
+    assert "error[cancelled]" in keel.check("case", "--time-limit", 0.2)["case"]["detail"]

@@ -139,6 +139,7 @@ size_t to_axis(int64_t axis, size_t rank) {
 }
 
 Axes to_axes(const Extents& axes, size_t rank) {
+  if (rank > kMaxRank) fail(Code::Unsupported, "more than {} axes", kMaxRank);
   Axes result;
   for (const int64_t axis : axes) {
     if (contains(result, to_axis(axis, rank)))

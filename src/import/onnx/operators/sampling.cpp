@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/limits.h"
 #include "graph/control.h"
 #include "graph/primitives/grid_sample.h"
 #include "graph/primitives/resize.h"
@@ -95,6 +96,8 @@ class Resizer {
       }
     }
     if (axes.empty()) return y;
+    if (std::pow(filter_.taps(), axes.size()) > limits::kResizeTaps)
+      fail(Code::Unsupported, "interpolating between more than {} samples", limits::kResizeTaps);
     std::ranges::sort(axes, {}, &Resize::Axis::axis);
     const Resize op(axes, filter_, !is_nearest() && call_.flag("exclude_outside"));
     y = is_nearest() || is_float(y.dtype()) ? call_.builder().add(op, {y}) : on_integers(op, y);

@@ -30,6 +30,7 @@ Results constant_operator(const Call& call) {
 // The shape that a tensor lists.
 Shape shape_in(const Call& call, Value sizes) {
   Shape shape = call.sizes_of(sizes);
+  if (shape.size() > kMaxRank) fail(Code::Unsupported, "more than {} axes", kMaxRank);
   for (const Dim& size : shape) call.require().nonnegative(size, {"shape {} is negative", shape});
   return shape;
 }
