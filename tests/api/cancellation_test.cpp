@@ -27,8 +27,7 @@ TEST_P(Cancelling, AnotherThreadStopsAnEndlessLoopAndNoOtherRun) {
   const Cancellation cancellation;
   std::thread runner([&] {
     const Cancellation::Scope scope(cancellation);
-    EXPECT_EQ(outcome_of([&] { endless.run({floats({1}), integer(kEndless)}); }),
-              "cancelled: the call was cancelled");
+    EXPECT_EQ(code_of([&] { endless.run({floats({1}), integer(kEndless)}); }), "cancelled");
   });
   EXPECT_EQ(answer(other, {floats({1}), integer(1001)}), Floats{-1});
   cancellation.request();
@@ -41,7 +40,8 @@ TEST_P(Cancelling, ATimeLimitStopsAnEndlessLoop) {
   Session session(Engine(model_of(negating_loop()), on("cpu", GetParam())));
   const std::string outcome =
       outcome_within(kSoon, [&] { session.run({floats({1}), integer(kEndless)}); });
-  EXPECT_EQ(outcome, "cancelled: the time limit of 0.1 s has passed");
+  EXPECT_TRUE(outcome.starts_with("cancelled")) << outcome;
+  EXPECT_TRUE(outcome.ends_with("the time limit of 0.1 s has passed")) << outcome;
   EXPECT_EQ(answer(session, {floats({1}), integer(2)}), Floats{1});
 }
 
