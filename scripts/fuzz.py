@@ -1,31 +1,22 @@
 """Runs the fuzzers that `make fuzz` builds, one after another, and stops at a finding.
 
-The first seeds are the small files that the command's tests write, and a node of each operator.
+The first seeds are the small files that the command's tests write.
 """
 
 import argparse
 import hashlib
 import os
-import re
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-import onnx
-from onnx import helper, numpy_helper
-
-from list_operators import PAGE
-
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build-fuzz"
 SUFFIXES = {"onnx": [".onnx"], "darknet": [".cfg"], "npy": [".npy", ".pb"]}
-SEEDING_TESTS = ["darknet", "data_dependence", "import", "operators", "run"]
+SEEDING_TESTS = ["darknet", "data_dependence", "import", "operators", "run", "single_nodes"]
 LONGEST_INPUT = 8192
-KIND = onnx.defs.OpSchema.AttrType
-PLAIN_ATTRIBUTES = {KIND.INT: 1, KIND.INTS: [1, 1], KIND.FLOAT: 0.5, KIND.FLOATS: [0.5, 2.0]}
 
 
 def written_by_tests() -> Iterator[tuple[str, bytes]]:
@@ -38,41 +29,8 @@ def written_by_tests() -> Iterator[tuple[str, bytes]]:
                 yield file.suffix, file.read_bytes()
 
 
-def model_of(schema: onnx.defs.OpSchema, shape: list[int], size: int | str | None) -> bytes:
-    """With `size` as the first extent of its first input. With None, that is a constant too."""
-    attributes = {
-        name: PLAIN_ATTRIBUTES[attribute.type]
-        for name, attribute in schema.attributes.items()
-        if attribute.type in PLAIN_ATTRIBUTES and (attribute.required or len(shape) == 4)
-    }
-    weights = [
-        numpy_helper.from_array(
-            np.ones(shape, "f4") if "tensor(float)" in each.types else np.int64([1, 2]), each.name
-        )
-        for each in schema.inputs
-    ]
-    names = [weight.name for weight in weights]
-    inputs = []
-    if weights and size is not None:
-        fed = weights.pop(0)
-        inputs = [helper.make_tensor_value_info(fed.name, fed.data_type, [size, *fed.dims[1:]])]
-    node = helper.make_node(schema.name, names, ["y"])
-    node.attribute.extend(helper.make_attribute(*each) for each in attributes.items())
-    graph = helper.make_graph([node], "", inputs, [onnx.ValueInfoProto(name="y")], weights)
-    opsets = [helper.make_opsetid("", schema.since_version)]
-    return bytes(helper.make_model(graph, opset_imports=opsets).SerializeToString())
-
-
-def single_nodes() -> Iterator[tuple[str, bytes]]:
-    for name in sorted(set(re.findall(r"`(\w+)`", PAGE.read_text()))):
-        if onnx.defs.has(name):
-            for shape in ([2, 2], [2, 2, 2], [2, 2, 2, 2]):
-                for size in (2, "n", None):
-                    yield ".onnx", model_of(onnx.defs.get_schema(name), shape, size)
-
-
 def write_seeds(folder: Path) -> None:
-    seeds = [*written_by_tests(), *single_nodes()]
+    seeds = list(written_by_tests())
     for reader, suffixes in SUFFIXES.items():
         (folder / reader).mkdir(parents=True)
         for suffix, content in seeds:

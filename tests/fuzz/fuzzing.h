@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "base/cancellation.h"
 #include "base/error.h"
 #include "base/os.h"
 
@@ -16,9 +17,13 @@ inline os::Bytes copy_of(const uint8_t* data, size_t size) {
   return bytes;
 }
 
-// Any exception that escapes ends the fuzzer.
+// Any exception that escapes ends the fuzzer. A few bytes may rightly ask for long work, so a hang
+// is work that goes on after its time limit.
 template <typename Read>
 int allowing_refusal(const Read& read) {
+  constexpr double kSeconds = 2;
+  const Cancellation limit(kSeconds);
+  const CancellationScope scope(&limit);
   try {
     read();
   } catch (const Error& error) {
