@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <system_error>
@@ -96,8 +97,9 @@ Bytes read_file(const std::string& path, int64_t offset, int64_t size) {
 Bytes read_file(const std::string& path) { return read_file(path, 0, file_size(path)); }
 
 std::optional<std::string> real_path(const std::string& path) {
-  const std::unique_ptr<char, void (*)(void*)> real(realpath(path.c_str(), nullptr), std::free);
-  return real ? std::optional<std::string>(real.get()) : std::nullopt;
+  std::string real(PATH_MAX, '\0');
+  if (!realpath(path.c_str(), real.data())) return std::nullopt;
+  return real.c_str();
 }
 
 void write_file(const std::string& path, std::initializer_list<std::string_view> parts) {

@@ -100,7 +100,7 @@ void fail_each_allocation(const std::string& model, const Tensor& x, const Tenso
     const int64_t leaked = live_allocations() - before;
     fail_allocation(-1);
     ASSERT_STREQ(problem, "") << "allocation " << failing;
-    ASSERT_LE(leaked, 0) << "allocation " << failing;
+    ASSERT_EQ(leaked, 0) << "allocation " << failing;
     ++failing;
   } while (was_reached);
   EXPECT_GT(failing, 100);

@@ -145,6 +145,7 @@ int fail_each_call(const Example& example) {
     EXPECT_EQ(fake.pushed_contexts, 0);
     EXPECT_EQ(fake.capture_mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
   }
+  std::printf("%d driver calls were failed\n", calls);
   return calls;
 }
 
