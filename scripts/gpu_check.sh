@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs the case list, and every other test of a backend, on a real GPU in each precision.
+# Runs the case list, and every other test of a backend, on a real GPU in each precision. One
+# of them breaks the GPU context on purpose, in a process of its own.
 #
 # Usage: scripts/gpu_check.sh [path/to/keel_tests]
 set -euo pipefail
