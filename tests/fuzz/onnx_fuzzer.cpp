@@ -79,7 +79,7 @@ std::string mutated(const std::string& message, std::minstd_rand& random) {
   if (random() % 24 == 0)
     fields.erase(pick());
   else if (random() % 24 == 0)
-    fields.push_back(Field(*pick()));
+    fields.push_back(*pick());
   else if (const auto any = pick(); any->wire == Wire::varint && random() % 2)
     any->payload = varint(awkward_integer(random));
   else
