@@ -23,7 +23,7 @@ if(KEEL_WERROR)
 endif()
 if(KEEL_SANITIZERS)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")
-  if(KEEL_SANITIZERS STREQUAL thread) # Its tests take far less time than its build.
+  if(KEEL_SANITIZERS STREQUAL thread) # A whole build for a few tests.
     set(CMAKE_CXX_FLAGS_RELEASE "-O0 -g1")
   endif()
   add_compile_options(-fsanitize=${KEEL_SANITIZERS} -fno-sanitize-recover=all)
