@@ -98,7 +98,8 @@ KEEL_API void keel_tensor_free(keel_tensor* tensor);
 /* Options are set by key, and a value is checked as it is set:
  *   device     cpu, cuda, cuda:N or reference. Default: cuda if there is a GPU, otherwise cpu.
  *   precision  fp32 (default), tf32, fp16, int8 or fp8.
- *   memory     The budget on the device, in bytes or with a unit: 1.5GiB, 800MB. Default: none.
+ *   memory     The budget on the device, in bytes or with a unit: 1.5GiB, 800MB. Default: what
+ *              is free. A run that needs more is tiled.
  *   threads    CPU threads. Default: the cores that this process may use.
  *   isolate    true or false (default). If true, the engine lives in a worker process. A fault or
  *              a kill there gives KEEL_DEVICE_LOST, and the next run starts a new worker. */
@@ -145,7 +146,8 @@ KEEL_API keel_status* keel_session_create(const keel_engine* engine, keel_sessio
 KEEL_API keel_status* keel_session_run(keel_session* session, const char* const* names,
                                        const keel_tensor* const* inputs, size_t input_count,
                                        keel_tensor** outputs, size_t output_count);
-/* Repeats the last run with inputs and outputs staying on the device, timed by its clock. */
+/* Repeats the last run with inputs and outputs staying on the device, timed by its clock. A tiled
+ * run reads its inputs again, untimed, and gives KEEL_INVALID_INPUT if they have been freed. */
 KEEL_API keel_status* keel_session_time(keel_session* session, double* milliseconds);
 /* Repeats the last run kernel by kernel, and reports the time of each. */
 KEEL_API keel_status* keel_session_profile(keel_session* session, char** report);

@@ -24,4 +24,16 @@ Box whole(const Extents& shape) {
   return box;
 }
 
+double volume(const Box& box) {
+  double count = 1;
+  for (const Interval& range : box) count *= static_cast<double>(range.size());
+  return count;
+}
+
+void include(Box& box, const Box& other) {
+  for (size_t axis = 0; axis < box.size(); ++axis)
+    box[axis] = {std::min(box[axis].begin, other[axis].begin),
+                 std::max(box[axis].end, other[axis].end)};
+}
+
 }  // namespace keel::core

@@ -24,7 +24,7 @@ struct Interval {
     const int64_t first = std::clamp<int64_t>(begin, 0, extent);
     return {first, std::clamp(end, first, extent)};
   }
-  bool operator==(const Interval&) const = default;
+  auto operator<=>(const Interval&) const = default;
 };
 
 using Box = std::vector<Interval>;
@@ -32,6 +32,10 @@ using Box = std::vector<Interval>;
 int64_t element_count(const Extents& shape);
 Extents row_major_strides(const Extents& shape);
 Box whole(const Extents& shape);
+// As a real number, which cannot overflow.
+double volume(const Box& box);
+// Grows `box` to hold `other`. Neither is empty.
+void include(Box& box, const Box& other);
 
 // Visits each point of a box in row-major order, unless the call is cancelled.
 template <typename Visit>

@@ -40,12 +40,7 @@ class Descriptor {
 };
 
 // With overcommit a larger request may succeed, and the process is then killed for using it.
-bool could_be_backed(int64_t bytes) {
-  if (bytes < (int64_t{1} << 26)) return true;
-  struct sysinfo info{};
-  return sysinfo(&info) != 0 ||
-         static_cast<uint64_t>(bytes) / info.mem_unit <= info.totalram + info.totalswap;
-}
+bool could_be_backed(int64_t bytes) { return bytes < (int64_t{1} << 26) || bytes <= free_memory(); }
 
 bool write_all(int file, std::string_view bytes) {
   while (!bytes.empty()) {

@@ -17,6 +17,11 @@ std::shared_ptr<std::byte> allocate_zeroed(int64_t bytes);
 void* map_pages(int64_t bytes);
 void unmap_pages(void* pages, int64_t bytes);
 
+// What the process can take before the machine swaps or its container's limit is met.
+int64_t free_memory();
+// Hands back the pages of the heap that nothing uses, which would otherwise stay resident.
+void release_free_heap();
+
 struct Bytes {
   std::shared_ptr<std::byte> data;
   int64_t size = 0;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/box.h"
@@ -64,9 +65,29 @@ class Tensor {
   Tensor converted(DType dtype) const;
 
  private:
+  friend class WeakTensor;
+
   DType dtype_ = DType::F32;
   Extents shape_{0};
   std::shared_ptr<std::byte> data_;
+};
+
+// Remembers a tensor without keeping its elements alive.
+class WeakTensor {
+ public:
+  explicit WeakTensor(const Tensor& tensor)
+      : dtype_(tensor.dtype_), shape_(tensor.shape_), data_(tensor.data_) {}
+
+  std::optional<Tensor> lock() const {
+    std::shared_ptr<std::byte> data = data_.lock();
+    if (data.use_count() == 0) return std::nullopt;
+    return Tensor(dtype_, shape_, std::move(data));
+  }
+
+ private:
+  DType dtype_;
+  Extents shape_;
+  std::weak_ptr<std::byte> data_;
 };
 
 }  // namespace keel::core

@@ -1,5 +1,6 @@
 add_executable(keel_cli
-  check.cpp commands.cpp compare.cpp inputs.cpp main.cpp report.cpp terminal.cpp)
+  check.cpp commands.cpp compare.cpp inputs.cpp main.cpp plan_page.cpp plan_report.cpp
+  report.cpp terminal.cpp)
 set_target_properties(keel_cli PROPERTIES OUTPUT_NAME keel)
 target_include_directories(keel_cli PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(keel_cli PRIVATE FMT_HEADER_ONLY)
@@ -8,4 +9,4 @@ add_dependencies(keel_cli keel_worker)
 install(TARGETS keel_cli)
 
 # Argument parsing and reports are cold, and their libraries are slow to optimise.
-set_source_files_properties(main.cpp report.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(main.cpp plan_report.cpp report.cpp PROPERTIES COMPILE_OPTIONS -O0)

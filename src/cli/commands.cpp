@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <fstream>
 
 #include "cli/report.h"
 
@@ -28,6 +29,24 @@ std::vector<double> sample_for(double seconds, size_t least_count, const Sample&
 Model load_model(const Arguments& arguments) {
   return arguments.weights.empty() ? Model(arguments.model)
                                    : Model(arguments.model, arguments.weights);
+}
+
+std::string first_line(const std::filesystem::path& path) {
+  char line[32] = {};
+  std::ifstream(path).getline(line, sizeof line);
+  return line;
+}
+
+// A slip such as `--html model.onnx` must lose nothing, so only a page is ever replaced.
+void write_page(const std::filesystem::path& path, const std::string& html) {
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(path, ignored) && path.extension() != ".html" &&
+      !std::filesystem::is_empty(path, ignored) && first_line(path) != "<!DOCTYPE html>")
+    throw Error(KEEL_IO, "will not replace " + path.string() + ", which is not a page");
+  std::ofstream file(path);
+  if (!(file << html << std::flush))
+    throw Error(KEEL_IO,
+                "cannot write " + path.string() + ": " + std::generic_category().message(errno));
 }
 
 }  // namespace
@@ -89,7 +108,10 @@ void plan_command(const Arguments& arguments) {
   const Feed feed = load_feed(model, arguments.inputs);
   for (const std::string& name : feed.names) require_input(model, name);
   const std::vector<Shape> shapes = input_shapes(model, feed, arguments.shapes);
-  report_plan(Engine(model, arguments.options).plan(shapes), arguments.json);
+  const std::string plan = Engine(model, arguments.options).plan(shapes);
+  if (!arguments.page.empty())
+    write_page(arguments.page, plan_html(plan, std::filesystem::path(arguments.model).filename()));
+  report_plan(plan, arguments.json);
 }
 
 void inspect_command(const Arguments& arguments) {

@@ -22,6 +22,7 @@ struct Arguments {
   bool json = false;
 
   std::string output_folder;
+  std::string page;
 
   double seconds = 2;
   bool transfers = false;

@@ -78,7 +78,7 @@ void add_engine_options(CLI::App& command, Arguments& arguments) {
   };
   add("device", "DEVICE", "cpu, cuda, cuda:N or reference (default: cuda if there is a GPU)");
   add("precision", "PRECISION", "fp32 (default), tf32, fp16, int8 or fp8");
-  add("memory", "SIZE", "The most to hold on the device, such as 1.5GiB (default: no limit)");
+  add("memory", "SIZE", "The most to hold on the device, such as 1.5GiB (default: what is free)");
   add("threads", "N", "CPU threads (default: the cores that this process may use)");
   command.add_flag_callback(
       "--isolate", [&arguments] { arguments.options.set("isolate", "true"); },
@@ -114,6 +114,8 @@ void add_commands(CLI::App& app, Arguments& arguments, int& status) {
   add_model(plan, arguments);
   add_inputs(plan, arguments);
   add_shapes(plan, arguments);
+  plan.add_option("--html", arguments.page, "Also write a page that shows memory over time")
+      ->type_name("FILE");
   add_engine_options(plan, arguments);
   plan.callback([&] { plan_command(arguments); });
 

@@ -3,55 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
-#include "cli/terminal.h"
+#include "cli/json_report.h"
 
 namespace keel::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-Json parse(const std::string& report) { return Json::parse(valid_utf8(report)); }
-
-// Only ASCII is written, so that no control character reaches a terminal.
-void print_json(const Json& report) {
-  print(report.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n");
-}
-
-std::string text(const Json& value) {
-  if (value.is_null()) return "?";
-  return value.is_string() ? value.get<std::string>() : value.dump();
-}
-
-std::string joined(const Json& values) {
-  std::string result;
-  for (const Json& value : values) result += (result.empty() ? "" : ", ") + text(value);
-  return result;
-}
-
-std::string size_text(const Json& value) {
-  if (value.is_null()) return "none";
-  const auto bytes = value.get<uint64_t>();
-  if (bytes < 1024) return fmt::format("{} bytes", bytes);
-  auto amount = static_cast<double>(bytes) / 1024;
-  const char* prefix = "KMGTPE";
-  for (; amount >= 1024; amount /= 1024) ++prefix;
-  return fmt::format("{:.1f} {}iB ({} bytes)", amount, *prefix, bytes);
-}
-
-Table device_rows(const Json& report) {
-  return {{"device", text(report.at("device"))}, {"precision", text(report.at("precision"))}};
-}
-
-void add_tensor_rows(Table& table, const char* role, const Json& tensors) {
-  for (const Json& tensor : tensors) {
-    const Json& shape = tensor.at("shape");
-    table.push_back({role, text(tensor.at("name")), text(tensor.at("dtype")),
-                     shape.is_null() ? "?" : "[" + joined(shape) + "]"});
-    if (tensor.contains("file")) table.back().push_back(text(tensor.at("file")));
-  }
-}
 
 void print_kernels(const Json& kernels) {
   std::multimap<double, const Json*, std::greater<>> slowest_first;
@@ -124,30 +80,6 @@ void report_benchmark(Benchmark benchmark, bool json) {
        {"warm allocations", text(report.at("warm_allocations"))}});
   print_table(std::move(table));
   if (!benchmark.profile.empty()) print_kernels(report.at("kernels"));
-}
-
-void report_plan(const std::string& plan, bool json) {
-  const Json report = parse(plan);
-  if (json) return print_json(report);
-
-  Table table = device_rows(report);
-  const auto bound = [&](const Json& bytes) {
-    if (bytes.is_null())
-      return std::string("not known: the data decide, and the model gives no bound");
-    return (report.at("peak_is_exact") ? "" : "at most ") + size_text(bytes);
-  };
-  table.insert(table.end(), {{"peak", bound(report.at("peak_bytes"))},
-                             {"  weights", size_text(report.at("weight_bytes"))},
-                             {"  arena", bound(report.at("arena_bytes"))},
-                             {"  fullest at", text(report.at("peak_node"))},
-                             {"budget", size_text(report.at("budget_bytes"))}});
-  if (text(report.at("device")).starts_with("cuda"))
-    table.push_back({"CUDA context", size_text(report.at("context_bytes")) +
-                                         " in use on the card at start, outside the budget"});
-  table.push_back({"tiles", text(report.at("tiles"))});
-  table.push_back({"steps", text(report.at("steps"))});
-  add_tensor_rows(table, "output", report.at("outputs"));
-  print_table(std::move(table));
 }
 
 void report_inspection(const std::string& inspection, bool json) {

@@ -30,6 +30,8 @@ void report_run(const std::string& statistics, const std::vector<Tensor>& output
                 const std::vector<std::string>& files, bool json);
 void report_benchmark(Benchmark benchmark, bool json);
 void report_plan(const std::string& plan, bool json);
+// A whole page.
+std::string plan_html(const std::string& plan, const std::string& model);
 void report_inspection(const std::string& inspection, bool json);
 void report_case(const CaseResult& result);
 // `device` is empty if no model got as far as an engine.

@@ -67,6 +67,16 @@ std::string printable(std::string_view text) {
   return result;
 }
 
+std::string short_size(int64_t bytes) {
+  if (bytes < 1024) return std::to_string(bytes) + " bytes";
+  auto amount = static_cast<double>(bytes) / 1024;
+  const char* prefix = "KMGTPE";
+  for (; amount >= 1024; amount /= 1024) ++prefix;
+  char text[16];
+  std::snprintf(text, sizeof text, "%.1f %ciB", amount, *prefix);
+  return text;
+}
+
 std::string shape_text(const Shape& shape) {
   std::string text;
   for (const int64_t extent : shape) {

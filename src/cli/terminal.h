@@ -15,6 +15,8 @@ using Table = std::vector<std::vector<std::string>>;
 std::string valid_utf8(std::string_view text);
 // One line of valid UTF-8, with control characters written as escapes.
 std::string printable(std::string_view text);
+// "1.5 GiB"
+std::string short_size(int64_t bytes);
 // "[1, 3, 224, 224]", with "?" for a dynamic dimension.
 std::string shape_text(const Shape& shape);
 

@@ -53,7 +53,12 @@ Axes inherited_order(const Graph& graph, const Node& node, const std::vector<Axe
   if (const auto* view = node.as<View>())
     return order_through(*view, graph[node.inputs[0]].type.shape, orders[node.inputs[0]]);
   std::optional<ValueId> leader;
-  const auto weight = [&](ValueId value) { return typical(product(graph[value].type.shape)); };
+  const auto elements = [&](ValueId value) { return typical(product(graph[value].type.shape)); };
+  // A broadcast weighs only as much as what it repeats.
+  const auto weight = [&](ValueId value) {
+    return std::min(elements(value),
+                    elements(graph[value].as<View>() ? graph[value].inputs[0] : value));
+  };
   for (const ValueId input : node.inputs) {
     if (graph[input].type.rank() == rank && !graph[input].as<Constant>() &&
         (!leader || weight(input) > weight(*leader)))

@@ -9,6 +9,8 @@ namespace keel::core {
 Graph simplify(const Graph& graph);
 // Recognises layer norm, RMS norm and attention in the forms that exporters write.
 Graph recognise(const Graph& graph, const Target& target);
+// Does a reduction or norm over a large image line by line first.
+Graph split_long_rows(const Graph& graph);
 // Moves batch norm, bias, residual and activation into the convolution or product before them.
 Graph fold_epilogues(const Graph& graph, const Target& target);
 // Gives convolutions and products the channel counts that the target is fast on.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/checked.h"
 #include "graph/primitives/source.h"
 #include "graph/primitives/view.h"
 #include "passes/passes.h"
@@ -101,9 +102,17 @@ Program place_unoptimised(Graph graph) {
 
 }  // namespace
 
+int64_t Buffer::bytes(const Bindings& bindings) const {
+  try {
+    return checked_mul(bindings(elements), size_of(dtype));
+  } catch (const Error& error) {
+    throw error.at(to_string(*origin));
+  }
+}
+
 Program optimise(const Graph& graph, const Target& target) {
-  if (!target.optimises()) return place_unoptimised(graph);
-  Graph better = recognise(simplify(graph), target);
+  if (!target.optimises()) return place_unoptimised(split_long_rows(graph));
+  Graph better = split_long_rows(recognise(simplify(graph), target));
   better = fold_epilogues(better, target);
   better = align_channels(better, target);
   better = choose_precision(simplify(better), target);

@@ -14,6 +14,8 @@ struct Buffer {
   DType dtype = DType::F32;
   Dim elements;
   OriginPtr origin;
+
+  int64_t bytes(const Bindings& bindings) const;
 };
 
 // Where a value is. One with no buffer is a constant, or is computed inside the kernels that use
@@ -32,6 +34,8 @@ struct Program {
   Graph graph;
   std::vector<Placement> placements;  // By value.
   std::vector<Buffer> buffers;
+
+  BufferId buffer_of(const Port& port) const { return *placements[port.value].buffer; }
 };
 
 // Runs every pass.

@@ -51,7 +51,7 @@ class Target {
  public:
   virtual ~Target() = default;
 
-  // If not, the graph runs as imported, one node at a time, and nothing else here is asked.
+  // If not, the graph runs one node at a time, and nothing else here is asked.
   virtual bool optimises() const { return true; }
   virtual Precision precision() const { return Precision::Fp32; }
   // What matrix primitives on floats of this type take and give.

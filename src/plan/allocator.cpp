@@ -22,6 +22,11 @@ Allocator::Memory Allocator::allocate(int64_t bytes) {
   return memory;
 }
 
+int64_t Allocator::room(int64_t host_bytes) const {
+  const int64_t free = backend_.free_bytes() - (backend_.is_discrete() ? 0 : host_bytes);
+  return budget_ ? std::min(free, *budget_ - usage().held_bytes) : free;
+}
+
 Allocator::Usage Allocator::usage() const {
   const std::scoped_lock lock(mutex_);
   return usage_;

@@ -29,6 +29,8 @@ class Allocator {
 
   // Null if the budget or the device has no room.
   Memory allocate(int64_t bytes);
+  // What the budget and the device have left, once the host has `host_bytes` more in use.
+  int64_t room(int64_t host_bytes = 0) const;
   std::optional<int64_t> budget() const { return budget_; }
   Usage usage() const;
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/os.h"
 #include "passes/target.h"
 #include "plan/step.h"
 
@@ -53,12 +54,26 @@ class Stream {
                                           std::byte* fault_word) = 0;
 };
 
+// Roughly how fast a device is, for weighing plans. The defaults are those of a few CPU cores.
+struct Pace {
+  double operations = 1e11;  // A second, as are the next two.
+  double bytes = 2e10;
+  double copied_bytes = 1e10;  // To or from the host.
+  double launch_seconds = 1e-5;
+  double copy_seconds = 1e-6;
+};
+
 // One device at one precision. Any thread may call it.
 class Backend : public Target {
  public:
   virtual std::string name() const = 0;
   // What using the device takes outside the budget.
   virtual int64_t context_bytes() const { return 0; }
+  // Whether the host's memory is other than the device's, and so outside the budget.
+  virtual bool is_discrete() const { return false; }
+  // What can be allocated now, with enough left for all else that the process needs of the device.
+  virtual int64_t free_bytes() const { return os::free_memory() / 8 * 7; }
+  virtual Pace pace() const { return {}; }
   // Depends on nothing but its arguments and the backend's options, so plans are exact.
   virtual int64_t workspace_bytes(const Step&, const Bindings&) const { return 0; }
 

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
+#include <set>
 
 #include "base/checked.h"
 #include "graph/dim_bounds.h"
 #include "plan/block_pool.h"
+#include "plan/tiling/tiler.h"
 
 namespace keel::core {
 namespace {
@@ -60,23 +63,41 @@ std::vector<Forecast::Output> outputs_of(const Graph& graph, const Limits& limit
   return outputs;
 }
 
-// A stage's arena if its sizes are known, and otherwise what it would be if nothing were reused.
-std::optional<int64_t> bound_of(const Stage& stage, const Limits& limits, const Bindings& bindings,
-                                const Backend& backend) {
-  const std::vector<Node>& nodes = stage.graph().nodes;
-  const auto is_known = [&](const Node& node) {
-    return std::ranges::all_of(node.type.shape,
-                               [&](const Dim& size) { return limits.exact(size).has_value(); });
-  };
-  if (std::ranges::all_of(nodes, is_known)) {
-    try {
-      stage.graph().requirements.check(bindings);
-      return make_plan(*stage.schedule, bindings, backend, Ports::Outside).arena_bytes;
-    } catch (const Error& error) {
-      // The stage may be in a branch that is not taken.
-      if (error.code() != Code::InvalidInput) throw;
-    }
+RunPlan plan_of(const Stage& stage, const Bindings& bindings, const Backend& backend,
+                int64_t bytes) {
+  const Schedule& schedule = *stage.schedule;
+  return plan_tiled(schedule, plan_whole(schedule, bindings, backend, Ports::Outside), backend,
+                    Ports::Outside, bytes);
+}
+
+void add_plan(Forecast& result, const RunPlan& plan, const Stage& stage) {
+  for (const Sweep& sweep : plan.sweeps) {
+    if (plan.is_tiled()) result.tiles += sweep.tiles.size();
+    for (const Tile& tile : sweep.tiles) result.steps += tile.plan.tasks.size();
   }
+  std::ranges::move(usage_of(plan, stage.schedule->program), std::back_inserter(result.sweeps));
+  result.parked_bytes += plan.parked_bytes;
+  result.untiled_arena_bytes = std::max(result.untiled_arena_bytes, plan.untiled_bytes);
+  result.slowdown = std::max(result.slowdown, plan.slowdown);
+}
+
+// Whether the inputs' shapes settle the stage's.
+bool is_known(const Stage& stage, const Limits& limits, const Bindings& bindings) {
+  for (const Node& node : stage.graph().nodes)
+    for (const Dim& size : node.type.shape)
+      if (!limits.exact(size)) return false;
+  try {
+    stage.graph().requirements.check(bindings);
+    return true;
+  } catch (const Error& error) {
+    // The stage may be in a branch that is not taken.
+    if (error.code() != Code::InvalidInput) throw;
+    return false;
+  }
+}
+
+// What a stage's arena would be if nothing were reused.
+std::optional<int64_t> bound_of(const Stage& stage, const Limits& limits, const Backend& backend) {
   int64_t total = Plan::kReserved.bytes;
   for (const Buffer& buffer : stage.schedule->program.buffers) {
     const std::optional<int64_t> elements = limits.most(buffer.elements);
@@ -89,54 +110,140 @@ std::optional<int64_t> bound_of(const Stage& stage, const Limits& limits, const 
   return total;
 }
 
+// The most that the registers can take.
+struct Registers {
+  Registers(const Procedure& procedure, const Limits& limits) : live(procedure.stages.size()) {
+    const size_t last_stage = procedure.stages.size() - 1;
+    const auto add = [&](const Dim& elements, DType dtype, size_t first, size_t last) {
+      const std::optional<int64_t> most = limits.most(elements);
+      are_bounded = are_bounded && most;
+      const int64_t bytes = BlockPool::rounded(most.value_or(0) * size_of(dtype));
+      all = checked_add(all, bytes);
+      for (size_t stage = first; stage <= last; ++stage) live[stage] += bytes;
+    };
+    const Graph& outline = procedure.outline;
+    for (const Port& input : outline.inputs)
+      add(product(outline.type_of(input).shape), outline.type_of(input).dtype, 0, last_stage);
+
+    const std::set<ValueId> handed_on = find_handed_on(procedure);
+    for (size_t i = 0; i <= last_stage; ++i) {
+      const Stage& stage = procedure.stages[i];
+      const Program& program = stage.schedule->program;
+      std::map<BufferId, size_t> last_use;
+      for (size_t port = 0; port < stage.writes.size(); ++port) {
+        const ValueId value = stage.writes[port];
+        size_t& last = last_use[program.buffer_of(program.graph.outputs[port])];
+        last = std::max(last, handed_on.contains(value) ? last_stage : procedure.last_use.at(value));
+      }
+      for (const Port& port : program.graph.inputs) last_use.erase(program.buffer_of(port));
+      for (const auto& [id, last] : last_use)
+        add(program.buffers[id].elements, program.buffers[id].dtype, i, last);
+    }
+  }
+
+  // The registers whose memory lives on as another's.
+  static std::set<ValueId> find_handed_on(const Procedure& procedure) {
+    std::set<ValueId> values;
+    for (const Stage& stage : procedure.stages) {
+      const Program& program = stage.schedule->program;
+      for (const auto& [variable, value] : stage.pause.variables) values.insert(value);
+      for (size_t port = 0; port < stage.reads.size(); ++port)
+        for (const Port& output : program.graph.outputs)
+          if (program.buffer_of(output) == program.buffer_of(program.graph.inputs[port]))
+            values.insert(stage.reads[port]);
+    }
+    return values;
+  }
+
+  int64_t all = 0;
+  std::vector<int64_t> live;  // By stage.
+  bool are_bounded = true;
+};
+
+bool has_loop(const Procedure& procedure) {
+  for (size_t i = 0; i < procedure.stages.size(); ++i)
+    if (const Pause& pause = procedure.stages[i].pause; pause.jumps_if && pause.target < i)
+      return true;
+  return false;
+}
+
 }  // namespace
 
 std::optional<int64_t> Forecast::peak_bytes() const {
   return arena_bytes ? std::optional(checked_add(weight_bytes, *arena_bytes)) : std::nullopt;
 }
 
-Forecast forecast(const Procedure& procedure, const Plan& plan) {
+Forecast forecast(const Procedure& procedure, const RunPlan& plan) {
   const Graph& graph = procedure.stages.front().graph();
-  return {procedure.weight_bytes,
-          plan.arena_bytes,
-          true,
-          plan.peak,
-          plan.tasks.size(),
-          outputs_of(graph, {graph, plan.bindings})};
+  Forecast result{.weight_bytes = procedure.weight_bytes,
+                  .arena_bytes = plan.arena_bytes,
+                  .peak = plan.peak(),
+                  .outputs = outputs_of(graph, {graph, plan.bindings})};
+  add_plan(result, plan, procedure.stages.front());
+  return result;
 }
 
-Forecast forecast(const Procedure& procedure, const Bindings& bindings, const Backend& backend) {
-  const Graph& outline = procedure.outline;
-  const Limits limits(outline, bindings);
+Forecast forecast(const Procedure& procedure, const Bindings& bindings, const Backend& backend,
+                  int64_t bytes) {
+  const Limits limits(procedure.outline, bindings);
   Forecast result{.weight_bytes = procedure.weight_bytes,
                   .is_exact = false,
-                  .outputs = outputs_of(outline, limits)};
-  bool is_bounded = true;
-  int64_t registers = 0;
+                  .outputs = outputs_of(procedure.outline, limits)};
+  const Registers registers(procedure, limits);
+  const int64_t room = bytes - procedure.weight_bytes;
+  bool is_bounded = registers.are_bounded && !has_loop(procedure);
   int64_t arena = 0;
-  const auto add_register = [&](const Dim& elements, DType dtype) {
-    const std::optional<int64_t> most = limits.most(elements);
-    is_bounded = is_bounded && most;
-    registers = checked_add(registers, BlockPool::rounded(most.value_or(0) * size_of(dtype)));
-  };
-  for (const Port& input : outline.inputs)
-    add_register(product(outline.type_of(input).shape), outline.type_of(input).dtype);
   for (size_t i = 0; i < procedure.stages.size(); ++i) {
     const Stage& stage = procedure.stages[i];
-    const Program& program = stage.schedule->program;
-    result.steps += stage.schedule->steps.size();
-    for (const Port& output : program.graph.outputs) {
-      const Buffer& buffer = program.buffers[*program.placements[output.value].buffer];
-      add_register(buffer.elements, buffer.dtype);
+    const std::vector<Buffer>& buffers = stage.schedule->program.buffers;
+    std::optional<int64_t> own;
+    if (is_known(stage, limits, bindings)) {
+      const RunPlan plan = plan_of(stage, bindings, backend, room - registers.live[i]);
+      add_plan(result, plan, stage);
+      own = plan.arena_bytes;
+    } else {
+      result.steps += stage.schedule->steps.size();
+      own = bound_of(stage, limits, backend);
     }
-    const std::optional<int64_t> own = bound_of(stage, limits, bindings, backend);
-    const bool loops = stage.pause.jumps_if && stage.pause.target < i;
-    is_bounded = is_bounded && own && !loops;
-    if (own > arena && !program.buffers.empty()) result.peak = program.buffers.back().origin;
+    is_bounded = is_bounded && own;
+    if (own > arena && !buffers.empty()) result.peak = buffers.back().origin;
     arena = std::max(arena, own.value_or(0));
   }
-  if (is_bounded) result.arena_bytes = checked_add(registers, BlockPool::rounded(arena));
+  if (is_bounded)
+    result.arena_bytes =
+        std::min(checked_add(registers.all, BlockPool::rounded(arena)), room);
   return result;
+}
+
+Forecast least_start(const Procedure& procedure, const Bindings& bindings, const Backend& backend,
+                     int64_t bytes) {
+  const int64_t registers = Registers(procedure, {procedure.outline, bindings}).live.front();
+  const RunPlan first = plan_of(procedure.stages.front(), bindings, backend,
+                                bytes - checked_add(procedure.weight_bytes, registers));
+  return {.weight_bytes = procedure.weight_bytes,
+          .arena_bytes = checked_add(registers, first.is_idle() ? 0 : first.arena_bytes),
+          .is_exact = false,
+          .peak = first.peak()};
+}
+
+std::optional<int64_t> enough_for(const Procedure& procedure, const Bindings& bindings,
+                                  const Backend& backend) {
+  const Limits limits(procedure.outline, bindings);
+  const Registers registers(procedure, limits);
+  if (!registers.are_bounded || has_loop(procedure)) return std::nullopt;
+  // Stages of known sizes come last, and are tiled no further than the others make it worthwhile.
+  int64_t enough = 0;
+  for (const bool known : {false, true})
+    for (size_t i = 0; i < procedure.stages.size(); ++i) {
+      const Stage& stage = procedure.stages[i];
+      if (is_known(stage, limits, bindings) != known) continue;
+      const std::optional<int64_t> arena =
+          known ? plan_of(stage, bindings, backend, enough - registers.live[i]).arena_bytes
+                : bound_of(stage, limits, backend);
+      if (!arena) return std::nullopt;
+      enough = std::max(enough, checked_add(registers.live[i], *arena));
+    }
+  return checked_add(procedure.weight_bytes, enough);
 }
 
 }  // namespace keel::core

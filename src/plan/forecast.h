@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "plan/plan.h"
 #include "plan/procedure.h"
+#include "plan/usage.h"
 
 namespace keel::core {
 
@@ -23,13 +23,26 @@ struct Forecast {
   OriginPtr peak;
   size_t steps = 0;
   std::vector<Output> outputs;
+  // The rest is of the stages whose sizes are known.
+  std::vector<SweepUsage> sweeps;
+  size_t tiles = 0;  // Of the stages that are tiled.
+  int64_t parked_bytes = 0;
+  int64_t untiled_arena_bytes = 0;
+  double slowdown = 1;  // Of the stage that tiling slows most.
 
   std::optional<int64_t> peak_bytes() const;
 };
 
 // Of a procedure of one stage.
-Forecast forecast(const Procedure& procedure, const Plan& plan);
-// Of a staged one, with the symbols that its inputs give.
-Forecast forecast(const Procedure& procedure, const Bindings& bindings, const Backend& backend);
+Forecast forecast(const Procedure& procedure, const RunPlan& plan);
+// Of a staged one, with the symbols that its inputs give, tiled where it would exceed `bytes`.
+Forecast forecast(const Procedure& procedure, const Bindings& bindings, const Backend& backend,
+                  int64_t bytes);
+// Of no more than its weights, its inputs and its first stage, which every run needs.
+Forecast least_start(const Procedure& procedure, const Bindings& bindings, const Backend& backend,
+                     int64_t bytes);
+// A budget that is enough whatever the data are, if the model gives a bound.
+std::optional<int64_t> enough_for(const Procedure& procedure, const Bindings& bindings,
+                                  const Backend& backend);
 
 }  // namespace keel::core

@@ -8,18 +8,13 @@
 namespace keel::core {
 namespace {
 
-// A block and the tasks that use it. Time is the position in the list of tasks.
+// A block and the tasks that use it.
 struct Tenant {
   Block* block;
   OriginPtr origin;
   std::vector<size_t> writers;
   std::vector<size_t> users;
-  Interval life;
 };
-
-bool coexist(const Tenant& a, const Tenant& b) {
-  return a.life.begin < b.life.end && b.life.begin < a.life.end;
-}
 
 template <typename Compute>
 auto blaming(const Origin& origin, const Compute& compute) {
@@ -43,49 +38,26 @@ std::vector<Tenant> find_tenants(Plan& plan, const Program& program) {
     tenants[step.output.buffer].writers.push_back(time);
     tenants.push_back({&plan.tasks[time].workspace, step.node->origins.front(), {time}, {time}});
   }
-  for (Tenant& tenant : tenants)
-    if (!tenant.users.empty())
-      tenant.life = {static_cast<int64_t>(tenant.users.front()),
-                     static_cast<int64_t>(tenant.users.back()) + 1};
   const int64_t end = std::ssize(plan.tasks) + 1;
-  for (const Port& input : program.graph.inputs)
-    tenants[*program.placements[input.value].buffer].life = {0, end};
-  for (const Port& output : program.graph.outputs)
-    tenants[*program.placements[output.value].buffer].life.end = end;
+  for (const Tenant& tenant : tenants) {
+    if (tenant.block->is_placed)
+      tenant.block->life = {0, end};
+    else if (!tenant.users.empty())
+      tenant.block->life = {static_cast<int64_t>(tenant.users.front()),
+                            static_cast<int64_t>(tenant.users.back()) + 1};
+  }
+  for (const BufferId input : plan.inputs) plan.buffers[input].life = {0, end};
+  for (const BufferId output : plan.outputs) plan.buffers[output].life.end = end;
   std::erase_if(tenants, [](const Tenant& tenant) { return tenant.block->bytes == 0; });
   return tenants;
-}
-
-// Largest first, each at the lowest offset that is free for its whole life.
-int64_t place(std::vector<Tenant>& tenants) {
-  std::ranges::stable_sort(tenants, std::greater(), [](const Tenant& t) { return t.block->bytes; });
-  int64_t top = Plan::kReserved.end();
-  std::vector<Block> taken;
-  for (auto tenant = tenants.begin(); tenant != tenants.end(); ++tenant) {
-    if (tenant->block->is_outside) continue;
-    check_cancelled();
-    taken.clear();
-    for (auto other = tenants.begin(); other != tenant; ++other)
-      if (!other->block->is_outside && coexist(*tenant, *other)) taken.push_back(*other->block);
-    std::ranges::sort(taken, {}, &Block::offset);
-    int64_t offset = Plan::kReserved.end();
-    for (const Block& block : taken) {
-      if (block.offset - offset >= tenant->block->bytes) break;
-      offset = std::max(offset, block.end());
-    }
-    tenant->block->offset = offset;
-    top = std::max(
-        top, blaming(*tenant->origin, [&] { return checked_add(offset, tenant->block->bytes); }));
-  }
-  return top;
 }
 
 OriginPtr find_peak(const Plan& plan, const std::vector<Tenant>& tenants) {
   if (plan.tasks.empty()) return tenants.empty() ? nullptr : tenants.front().origin;
   std::vector<int64_t> held(plan.tasks.size() + 2);
   for (const Tenant& tenant : tenants) {
-    held[tenant.life.begin] += tenant.block->bytes;
-    held[tenant.life.end] -= tenant.block->bytes;
+    held[tenant.block->life.begin] += tenant.block->bytes;
+    held[tenant.block->life.end] -= tenant.block->bytes;
   }
   std::partial_sum(held.begin(), held.end(), held.begin());
   const auto fullest = std::max_element(held.begin(), held.end() - 2) - held.begin();
@@ -106,7 +78,8 @@ void order(Plan& plan, const std::vector<Tenant>& tenants) {
         if (writer < user) waits[user].push_back(writer);
     }
     for (const Tenant& former : tenants)
-      if (former.life.end <= tenant.life.begin && former.block->overlaps(*tenant.block))
+      if (former.block->life.end <= tenant.block->life.begin &&
+          former.block->overlaps(*tenant.block))
         for (const size_t writer : tenant.writers)
           waits[writer].insert(waits[writer].end(), former.users.begin(), former.users.end());
   }
@@ -128,29 +101,45 @@ void order(Plan& plan, const std::vector<Tenant>& tenants) {
 
 }  // namespace
 
-Plan make_plan(const Schedule& schedule, Bindings bindings, const Backend& backend, Ports ports) {
-  Plan plan{.bindings = std::move(bindings)};
-  for (const Buffer& buffer : schedule.program.buffers)
-    plan.buffers.push_back({0, blaming(*buffer.origin, [&] {
-                              const int64_t count = plan.bindings(buffer.elements);
-                              return round_up(checked_mul(count, size_of(buffer.dtype)),
-                                              kAlignment);
-                            })});
-  for (const auto* list : {&schedule.program.graph.inputs, &schedule.program.graph.outputs})
-    for (const Port& port : *list)
-      plan.buffers[schedule.access(port.value).buffer].is_outside = ports == Ports::Outside;
-  for (const Step& step : schedule.steps)
-    blaming(*step.node->origins.front(), [&] {
-      if (element_count(plan.bindings(step.output.extent)) == 0) return;
-      const int64_t workspace = backend.workspace_bytes(step, plan.bindings);
-      plan.tasks.push_back({&step, {0, round_up(workspace, kAlignment)}});
+void complete(Plan& plan, const Schedule& schedule, const Backend& backend) {
+  for (Task& task : plan.tasks)
+    task.workspace.bytes = blaming(*task.step->node->origins.front(), [&] {
+      return round_up(backend.workspace_bytes(*task.step, plan.bindings), kAlignment);
     });
-
-  std::vector<Tenant> tenants = find_tenants(plan, schedule.program);
-  plan.arena_bytes = place(tenants);
+  const std::vector<Tenant> tenants = find_tenants(plan, schedule.program);
+  std::vector<Block*> blocks(tenants.size());
+  std::ranges::transform(tenants, blocks.begin(), &Tenant::block);
+  plan.arena_bytes = Plan::kReserved.end();
+  if (!tenants.empty()) {
+    const auto largest =
+        std::ranges::max_element(tenants, {}, [](const Tenant& t) { return t.block->bytes; });
+    plan.arena_bytes =
+        blaming(*largest->origin, [&] { return place(std::move(blocks), plan.arena_bytes); });
+  }
   plan.peak = find_peak(plan, tenants);
   order(plan, tenants);
   verify(plan, schedule);
+}
+
+Plan make_plan(const Schedule& schedule, Bindings bindings, const Backend& backend, Ports ports) {
+  Plan plan{.bindings = std::move(bindings)};
+  for (const Buffer& buffer : schedule.program.buffers)
+    plan.buffers.push_back({0, blaming(*buffer.origin, [bytes = buffer.bytes(plan.bindings)] {
+                              return round_up(bytes, kAlignment);
+                            })});
+  const auto list = [&](const std::vector<Port>& all, std::vector<BufferId>& buffers) {
+    for (const Port& port : all) {
+      buffers.push_back(schedule.program.buffer_of(port));
+      plan.buffers[buffers.back()].is_outside = ports == Ports::Outside;
+    }
+  };
+  list(schedule.program.graph.inputs, plan.inputs);
+  list(schedule.program.graph.outputs, plan.outputs);
+  for (const Step& step : schedule.steps)
+    blaming(*step.node->origins.front(), [&] {
+      if (element_count(plan.bindings(step.output.extent)) > 0) plan.tasks.push_back({&step});
+    });
+  complete(plan, schedule, backend);
   return plan;
 }
 

@@ -5,22 +5,10 @@
 #include <vector>
 
 #include "plan/backend.h"
+#include "plan/placement.h"
 #include "plan/schedule.h"
 
 namespace keel::core {
-
-// Bytes of a session's arena.
-struct Block {
-  int64_t offset = 0;
-  int64_t bytes = 0;
-  bool is_outside = false;  // Then it is memory of its own, and has no offset.
-
-  int64_t end() const { return offset + bytes; }
-  bool overlaps(const Block& other) const {
-    return !is_outside && !other.is_outside &&
-           std::max(offset, other.offset) < std::min(end(), other.end());
-  }
-};
 
 struct Task {
   const Step* step = nullptr;
@@ -34,7 +22,9 @@ struct Plan {
 
   Bindings bindings;
   std::vector<Task> tasks;
-  std::vector<Block> buffers;  // By BufferId. A run leaves its inputs intact.
+  std::vector<Block> buffers;     // By BufferId. Their lives are counted in tasks.
+  std::vector<BufferId> inputs;   // Filled before the first task, and left intact.
+  std::vector<BufferId> outputs;  // Read after the last.
   int64_t arena_bytes = 0;
   OriginPtr peak;  // The node at which most memory is in use.
 
@@ -46,7 +36,10 @@ struct Plan {
 // Whether the buffers of the inputs and outputs are in the arena.
 enum class Ports : uint8_t { Inside, Outside };
 
-// Every plan that this returns has been verified.
+// Given the bindings, the tasks' steps, the inputs and outputs, and the buffers' sizes, works out
+// the rest and verifies it. A buffer that is already placed lives throughout.
+void complete(Plan& plan, const Schedule& schedule, const Backend& backend);
+// Of the whole schedule.
 Plan make_plan(const Schedule& schedule, Bindings bindings, const Backend& backend,
                Ports ports = Ports::Inside);
 

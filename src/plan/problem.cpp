@@ -45,6 +45,13 @@ std::optional<Problem> localise(const Step& step, const Bindings& bindings) {
     problem.in.push_back(piece_of(step.inputs[i], boxes[i], bindings));
     if (element_count(problem.in.back().shape) == 0) return std::nullopt;
   }
+  // Libraries know a dense image by its strides, even that of a batch of one.
+  if (conv && out.size() > 2 && out[0].size() == 1) {
+    for (Piece* piece : {&problem.out, &problem.in.front()})
+      piece->strides[0] = piece->shape[2] * piece->strides[2];
+    if (conv->epilogue.residual)
+      problem.in.back().strides[0] = out[2].size() * problem.in.back().strides[2];
+  }
   return problem;
 }
 

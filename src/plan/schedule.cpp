@@ -98,10 +98,10 @@ Schedule::Schedule(Program optimised, const Target& target) : program(std::move(
                 ? weight_access(input,
                                 layout_of_constant(step, step.inputs.size(), program, target))
                 : access(input));
-      if (target.optimises() && step.node->role() != Role::Opaque) step.nest = lower(step, program);
     } catch (const Error& error) {
       throw error.at(step.node->blame());
     }
+    add_nest(step, program, target);
     steps.push_back(std::move(step));
   }
 

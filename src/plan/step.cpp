@@ -11,6 +11,14 @@ std::vector<Box> footprints(const Step& step, const Box& out, const Bindings& bi
   return boxes;
 }
 
+void add_nest(Step& step, const Program& program, const Target& target) {
+  try {
+    if (target.optimises() && step.node->role() != Role::Opaque) step.nest = lower(step, program);
+  } catch (const Error& error) {
+    throw error.at(step.node->blame());
+  }
+}
+
 Step windowed(const Step& step, const Program& program, const Box& out, const Bindings& bindings) {
   ensure(step.input_values == step.node->inputs, "a windowed step is of one node");
   Step part = step;

@@ -31,6 +31,8 @@ struct Step {
 
 // Writes the formula of the step's value, through every node fused into it, down to its inputs.
 LoopNest lower(const Step& step, const Program& program);
+// Does that if the target uses it.
+void add_nest(Step& step, const Program& program, const Target& target);
 
 // Narrows a step of one node to a box of its output, and its inputs to their footprints.
 Step windowed(const Step& step, const Program& program, const Box& out, const Bindings& bindings);

@@ -1,6 +1,7 @@
 #include <algorithm>
+#include <utility>
 
-#include "plan/plan.h"
+#include "plan/run_plan.h"
 
 namespace keel::core {
 namespace {
@@ -74,23 +75,21 @@ std::vector<Use> find_uses(const Plan& plan, const Schedule& schedule, const Ord
   uses.reserve(plan.buffers.size() + plan.tasks.size());
   for (BufferId id = 0; id < plan.buffers.size(); ++id)
     uses.push_back({plan.buffers[id], program.buffers[id].origin.get()});
-  const auto touch = [&](const Access& access, size_t event, const Node& node, bool writes) {
-    if (access.is_weight) {
-      check_bounds(access, schedule.weights[access.buffer].bytes, plan.bindings, node);
-      return;
-    }
-    Use& use = uses[access.buffer];
-    if (!check_bounds(access, use.block.bytes, plan.bindings, node)) return;
+  const auto record = [&](Use& use, size_t event, const Origin& user, bool writes) {
     use.events.push_back(event);
     if (writes)
       use.writes.push_back(event);
     else if (use.writes.empty() || !ordering.precedes(use.writes, {event}))
-      fail(Code::Internal, "{} may read the result of {} before it is written", node.blame(),
-           *use.origin);
+      fail(Code::Internal, "{} may read the result of {} before it is written", user, *use.origin);
+  };
+  const auto touch = [&](const Access& access, size_t event, const Node& node, bool writes) {
+    if (access.is_weight)
+      check_bounds(access, schedule.weights[access.buffer].bytes, plan.bindings, node);
+    else if (check_bounds(access, uses[access.buffer].block.bytes, plan.bindings, node))
+      record(uses[access.buffer], event, *node.origins.front(), writes);
   };
 
-  for (const Port& input : program.graph.inputs)
-    touch(schedule.access(input.value), 0, program.graph[input.value], true);
+  for (const BufferId input : plan.inputs) record(uses[input], 0, *uses[input].origin, true);
   for (size_t event = 1; event < ordering.last(); ++event) {
     const Task& task = plan.tasks[event - 1];
     const Node& node = *task.step->node;
@@ -98,10 +97,38 @@ std::vector<Use> find_uses(const Plan& plan, const Schedule& schedule, const Ord
     touch(task.step->output, event, node, true);
     uses.push_back({task.workspace, node.origins.front().get(), {event}});
   }
-  for (const auto* ports : {&program.graph.inputs, &program.graph.outputs})
-    for (const Port& port : *ports)
-      touch(schedule.access(port.value), ordering.last(), program.graph[port.value], false);
+  for (const auto* ports : {&plan.inputs, &plan.outputs})
+    for (const BufferId id : *ports)
+      if (uses[id].block.bytes > 0) record(uses[id], ordering.last(), *uses[id].origin, false);
   return uses;
+}
+
+void check_copy(const Copy& copy, const Plan& plan, const RunPlan& run, const Graph& graph) {
+  const auto fits = [&](const Copy::End& end, int64_t bytes) {
+    return end.offset >= 0 && end.pitch >= 0 &&
+           end.offset + (copy.count - 1) * end.pitch + copy.bytes <= bytes;
+  };
+  int64_t host_bytes = run.parked_bytes;
+  if (copy.array != Copy::Array::Parking) {
+    const TensorType& type =
+        graph.type_of((copy.array == Copy::Array::Input ? graph.inputs : graph.outputs)[copy.port]);
+    host_bytes = element_count(run.bindings(type.shape)) * size_of(type.dtype);
+  }
+  const Block& block = plan.buffers[copy.buffer];
+  ensure(!block.is_outside && fits(copy.on_device, block.bytes) && fits(copy.on_host, host_bytes),
+         "a copy stays inside its buffer and its array");
+}
+
+void check_start(const Tile& tile, const Plan* before) {
+  for (const BufferId id : tile.plan.inputs) {
+    const Block& block = tile.plan.buffers[id];
+    const bool is_loaded = std::ranges::count(tile.loads, id, &Copy::buffer) > 0;
+    const bool was_left = before && std::ranges::count(before->outputs, id) > 0 &&
+                          before->buffers[id].offset == block.offset &&
+                          before->buffers[id].bytes == block.bytes;
+    ensure(block.bytes == 0 || block.is_outside || is_loaded || was_left,
+           "a tile starts from what was loaded or left for it");
+  }
 }
 
 }  // namespace
@@ -122,6 +149,21 @@ void verify(const Plan& plan, const Schedule& schedule) {
              *a->origin, *b->origin, a->block.offset, a->block.end(), b->block.offset,
              b->block.end());
   }
+}
+
+void verify(const RunPlan& plan, const Schedule& schedule) {
+  const Plan* before = nullptr;
+  for (const Sweep& sweep : plan.sweeps)
+    for (const Tile& tile : sweep.tiles) {
+      ensure(tile.plan.arena_bytes <= plan.arena_bytes, "each tile fits the arena");
+      check_start(tile, std::exchange(before, &tile.plan));
+      for (const auto& [copies, buffers] :
+           {std::pair(&tile.loads, &tile.plan.inputs), std::pair(&tile.stores, &tile.plan.outputs)})
+        for (const Copy& copy : *copies) {
+          ensure(std::ranges::count(*buffers, copy.buffer) > 0, "a tile copies only its ports");
+          check_copy(copy, tile.plan, plan, schedule.program.graph);
+        }
+    }
 }
 
 }  // namespace keel::core

@@ -47,7 +47,7 @@ keel_status* keel_tensor_borrow(keel_dtype dtype, const int64_t* shape, size_t r
     auto* first = static_cast<std::byte*>(data);
     if (bytes > 0) required(first, "data");
     const Tensor borrowed(checked_dtype(dtype), checked_shape(shape, rank),
-                          {std::shared_ptr<std::byte>(), first});
+                          {first, [](std::byte*) {}});
     if (static_cast<size_t>(borrowed.bytes()) != bytes)
       fail(Code::InvalidInput, "a {} tensor of shape {} takes {} bytes, not {}", borrowed.dtype(),
            borrowed.shape(), borrowed.bytes(), bytes);

@@ -1,11 +1,10 @@
 #include "runtime/engine.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/byte_size.h"
 #include "base/checked.h"
-#include "plan/block_pool.h"
+#include "plan/tiling/tiler.h"
 
 namespace keel::core {
 namespace {
@@ -29,6 +28,26 @@ Bindings Variant::bind(const Feed& feed) const {
   return bindings;
 }
 
+int64_t Variant::output_bytes(const Bindings& bindings) const {
+  const Graph& graph = ports();
+  const int64_t free = os::free_memory();
+  int64_t bytes = 0;
+  for (const Port& output : graph.outputs) {
+    const auto& [op, inputs, type, origins] = graph[output.value];
+    bytes += std::min(Buffer{type.dtype, product(type.shape), origins.front()}.bytes(bindings),
+                      Dim::kMaxExtent);
+    if (bytes > free)
+      fail(Code::OutOfMemory, "{}: its result of shape {} does not fit the host's free {}",
+           *origins.front(), bindings(type.shape), describe_bytes(free));
+  }
+  return bytes;
+}
+
+int64_t Variant::held_weight_bytes() {
+  const std::scoped_lock lock(uploading);
+  return weights ? procedure.weight_bytes : 0;
+}
+
 Engine::Engine(Model model, std::unique_ptr<Backend> backend, std::optional<int64_t> budget)
     : model_(std::move(model)), backend_(std::move(backend)), allocator_(*backend_, budget) {
   if (model_.graph) plain_ = std::make_shared<Variant>(*model_.graph, Assumptions(), *backend_);
@@ -50,44 +69,34 @@ std::shared_ptr<Variant> Engine::variant_for(const Feed& feed) {
   return specialised_.front();
 }
 
+int64_t Engine::limit(int64_t host_bytes) const {
+  if (allocator_.budget()) return *allocator_.budget();
+  return allocator_.room(host_bytes) + allocator_.usage().held_bytes;
+}
+
 Forecast Engine::forecast(const Feed& feed) {
-  const std::shared_ptr<Variant> variant = variant_for(feed);
-  const Procedure& procedure = variant->procedure;
-  if (!procedure.is_staged()) return core::forecast(procedure, plan(*variant, feed));
-  const Bindings bindings = variant->bind(feed);
-  admit(*variant, bindings);
-  return core::forecast(procedure, bindings, *backend_);
+  const std::shared_ptr<Variant> held = variant_for(feed);
+  const Variant& variant = *held;
+  const Procedure& procedure = variant.procedure;
+  const Bindings bindings = variant.bind(feed);
+  if (procedure.is_staged()) {
+    admit(variant, bindings);
+    return core::forecast(procedure, bindings, *backend_, limit(0));
+  }
+  RunPlan plan = plan_whole(variant.schedule(), bindings, *backend_, Ports::Inside);
+  const int64_t room =
+      limit(allocator_.budget() ? 0 : variant.output_bytes(bindings)) - procedure.weight_bytes;
+  plan = plan_tiled(variant.schedule(), std::move(plan), *backend_, Ports::Inside, room);
+  if (plan.arena_bytes > room)
+    refuse({checked_add(procedure.weight_bytes, plan.arena_bytes), true, plan.peak()});
+  return core::forecast(procedure, plan);
 }
 
 void Engine::admit(const Variant& variant, const Bindings& bindings) const {
-  if (!allocator_.budget()) return;
-  const Procedure& procedure = variant.procedure;
-  const Schedule& schedule = *procedure.stages.front().schedule;
-  const Plan first = make_plan(schedule, bindings, *backend_, Ports::Outside);
-  int64_t needed = checked_add(procedure.weight_bytes, first.arena_bytes);
-  // Every input is uploaded first, whichever stage reads it.
-  for (const Port& input : procedure.outline.inputs) {
-    const TensorType& type = procedure.outline.type_of(input);
-    const int64_t bytes = checked_mul(element_count(bindings(type.shape)), size_of(type.dtype));
-    needed = checked_add(needed, BlockPool::rounded(bytes));
-  }
-  std::set<BufferId> written;
-  for (const Port& output : schedule.program.graph.outputs)
-    written.insert(schedule.access(output.value).buffer);
-  for (const Port& input : schedule.program.graph.inputs)
-    written.erase(schedule.access(input.value).buffer);
-  for (const BufferId id : written)
-    needed = checked_add(needed, BlockPool::rounded(first.buffers[id].bytes));
-  if (needed > *allocator_.budget())
-    refuse({needed, false, first.peak, 0,
-            core::forecast(procedure, bindings, *backend_).peak_bytes()});
-}
-
-Plan Engine::plan(const Variant& variant, const Feed& feed) {
-  Plan plan = make_plan(*variant.procedure.stages.front().schedule, variant.bind(feed), *backend_);
-  const int64_t needed = checked_add(variant.procedure.weight_bytes, plan.arena_bytes);
-  if (allocator_.budget() && needed > *allocator_.budget()) refuse({needed, true, plan.peak});
-  return plan;
+  const int64_t most = limit(0);
+  const Forecast start = least_start(variant.procedure, bindings, *backend_, most);
+  const int64_t needed = start.peak_bytes().value_or(0);
+  if (needed > most) refuse({needed, false, start.peak}, variant, bindings);
 }
 
 bool Engine::upload_weights(Variant& variant, Stream& stream) {
@@ -124,6 +133,11 @@ void Engine::refuse(const Shortage& shortage) const {
   if (needed <= *budget) message += format(" and the engine holds {} for other runs", others);
   if (shortage.enough) message += format("; {} bytes are enough for any data", *shortage.enough);
   throw Error(Code::OutOfMemory, message);
+}
+
+void Engine::refuse(Shortage shortage, const Variant& variant, const Bindings& bindings) const {
+  shortage.enough = enough_for(variant.procedure, bindings, *backend_);
+  refuse(shortage);
 }
 
 }  // namespace keel::core

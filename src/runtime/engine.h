@@ -18,6 +18,12 @@ struct Variant {
   const Graph& ports() const;
   // Throws `invalid_input` if the shapes do not fit.
   Bindings bind(const Feed& feed) const;
+  // Of a variant of one stage.
+  const Schedule& schedule() const { return *procedure.stages.front().schedule; }
+  // Throws `out_of_memory` if the host has no room for the outputs, which no budget would help.
+  int64_t output_bytes(const Bindings& bindings) const;
+  // Those that are on the device: all or none.
+  int64_t held_weight_bytes();
 
   Assumptions assumptions;
   Procedure procedure;
@@ -37,11 +43,10 @@ class Engine {
 
   // A feed must have passed the model's check.
   std::shared_ptr<Variant> variant_for(const Feed& feed);
-  // These two allocate nothing on the device, and throw `out_of_memory` if the run is sure to
-  // exceed the budget. Only a variant of one stage has a plan.
+  // Of a session that has the engine to itself. Allocates nothing on the device, and throws
+  // `out_of_memory` if the run is sure not to fit.
   Forecast forecast(const Feed& feed);
-  Plan plan(const Variant& variant, const Feed& feed);
-  // The same for a staged variant: refuses it if not even its first stage fits.
+  // Refuses a staged variant if not even its first stage fits.
   void admit(const Variant& variant, const Bindings& bindings) const;
 
   // Says whether the variant's weights are on the device, which they are unless it has no room.
@@ -57,8 +62,14 @@ class Engine {
     std::optional<int64_t> enough;  // If `needed` is not exact, a budget that is sure to do.
   };
   [[noreturn]] void refuse(const Shortage& shortage) const;
+  // The same for a staged run, with a budget that is enough if there is one.
+  [[noreturn]] void refuse(Shortage shortage, const Variant& variant,
+                           const Bindings& bindings) const;
 
  private:
+  // The budget, or with none all that the engine could have of the device.
+  int64_t limit(int64_t host_bytes) const;
+
   Model model_;
   std::unique_ptr<Backend> backend_;
   Allocator allocator_;

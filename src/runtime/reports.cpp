@@ -30,6 +30,29 @@ Json describe(const Backend& backend) {
   return {{"device", backend.name()}, {"precision", name_of(backend.precision())}};
 }
 
+Json describe(const std::vector<SweepUsage>& sweeps) {
+  constexpr const char* kKinds[] = {"kept", "tensor", "workspace"};
+  Json all = Json::array();
+  for (const SweepUsage& sweep : sweeps) {
+    Json steps = Json::array();
+    for (const OriginPtr& origin : sweep.steps) steps.push_back(origin->name);
+    Json buffers = Json::array();
+    for (const auto& [kind, origin, block] : sweep.tenants)
+      buffers.push_back({{"node", origin->name},
+                         {"kind", kKinds[static_cast<size_t>(kind)]},
+                         {"offset", block.offset},
+                         {"bytes", block.bytes},
+                         {"first_step", block.life.begin},
+                         {"end_step", block.life.end}});
+    all.push_back({{"tiles", sweep.tiles},
+                   {"arena_bytes", sweep.arena_bytes},
+                   {"kept_bytes", sweep.kept_bytes},
+                   {"steps", steps},
+                   {"buffers", buffers}});
+  }
+  return all;
+}
+
 }  // namespace
 
 std::string inspection_report(const ModelSummary& summary) {
@@ -62,9 +85,13 @@ std::string plan_report(Engine& engine, const Forecast& forecast) {
                  {"peak_node", forecast.peak ? forecast.peak->name : ""},
                  {"context_bytes", engine.backend().context_bytes()},
                  {"budget_bytes", or_null(engine.allocator().budget())},
-                 {"tiles", 1},
+                 {"tiles", std::max<size_t>(forecast.tiles, 1)},
                  {"steps", forecast.steps},
-                 {"outputs", outputs}});
+                 {"untiled_arena_bytes", forecast.untiled_arena_bytes},
+                 {"parked_bytes", forecast.parked_bytes},
+                 {"estimated_slowdown", forecast.slowdown},
+                 {"outputs", outputs},
+                 {"stages", describe(forecast.sweeps)}});
   return text_of(report);
 }
 

@@ -19,6 +19,13 @@ std::vector<Tensor> Session::run(const Feed& feed) {
   return outputs;
 }
 
+std::vector<ProfileEntry> Session::profile() {
+  std::vector<ProfileEntry> entries;
+  for (Profile& stage : last().profile())
+    for (auto& [value, entry] : stage) entries.push_back(std::move(entry));
+  return entries;
+}
+
 Executor& Session::last() {
   if (!can_repeat_) fail(Code::InvalidInput, "there is no successful run to repeat");
   return *executor_;

@@ -15,9 +15,9 @@ class Session {
   Engine& engine() const { return *engine_; }
   // In the model's order.
   std::vector<Tensor> run(const Feed& feed);
-  // These repeat the last run, on the inputs that it left on the device.
+  // These repeat the last run. A tiled one reads its inputs again, so they must still exist.
   double time() { return last().time(); }
-  std::vector<ProfileEntry> profile() { return last().profile(); }
+  std::vector<ProfileEntry> profile();
 
  private:
   Executor& last();

@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "plan/block_pool.h"
+#include "plan/tiling/tiler.h"
 #include "runtime/executor.h"
 
 namespace keel::core {
@@ -16,15 +17,17 @@ class StagedExecutor final : public Executor {
       : engine_(engine), stream_(stream), pool_(engine.allocator()) {}
 
   std::vector<Tensor> run(const std::shared_ptr<Variant>& variant, const Feed& feed) override {
+    Bindings bindings = variant->bind(feed);
+    if (variant != variant_ || bindings.symbols != start_.bindings.symbols)
+      engine_.admit(*variant, bindings);
     if (variant != variant_) ready_ = decltype(ready_)(variant->procedure.stages.size());
     variant_ = variant;
-    start_ = {variant->bind(feed), {}};
-    engine_.admit(*variant, start_.bindings);
+    start_ = {std::move(bindings), {}};
     pool_.begin_run();
     if (!engine_.upload_weights(*variant, stream_)) {
       free_all_idle();
       if (!engine_.upload_weights(*variant, stream_))
-        engine_.refuse({variant->procedure.weight_bytes, false});
+        refuse(variant->procedure.weight_bytes, nullptr, start_);
     }
     const Graph& graph = variant->ports();
     for (const Port& input : graph.inputs) {
@@ -52,32 +55,21 @@ class StagedExecutor final : public Executor {
         .count();
   }
 
-  std::vector<ProfileEntry> profile() override {
-    Profile by_step;
-    execute(&by_step);
-    std::vector<ProfileEntry> entries;
-    for (auto& [step, entry] : by_step) entries.push_back(std::move(entry));
-    return entries;
+  std::vector<Profile> profile() override {
+    std::vector<Profile> stages(ready_.size());
+    execute(stages.data());
+    return stages;
   }
 
  private:
   using Lease = BlockPool::Lease;
-  using Profile = std::map<std::pair<size_t, ValueId>, ProfileEntry>;
 
   struct State {
     Bindings bindings;
     std::map<ValueId, Lease> registers;
   };
 
-  // A stage's plan, and its launches at the addresses that they last had.
-  struct Ready {
-    Plan plan;
-    std::byte* arena = nullptr;
-    std::map<BufferId, std::byte*> outside;
-    std::unique_ptr<Runner> runner;
-  };
-
-  State execute(Profile* profile) {
+  State execute(Profile* profiles) {
     const Procedure& procedure = variant_->procedure;
     State state = start_;
     for (size_t next = 0; next < procedure.stages.size();) {
@@ -85,7 +77,7 @@ class StagedExecutor final : public Executor {
       const Stage& stage = procedure.stages[next];
       procedure.outline.derive(state.bindings);
       stage.graph().requirements.check(state.bindings);
-      if (!stage.writes.empty()) run_stage(next, state, profile);
+      if (!stage.writes.empty()) run_stage(next, state, profiles ? profiles + next : nullptr);
       next = (pause(stage.pause, state) ? stage.pause.target : next) + 1;
       const size_t now = std::min(next, procedure.stages.size() - 1);
       std::erase_if(state.registers,
@@ -112,60 +104,43 @@ class StagedExecutor final : public Executor {
     return jumps;
   }
 
-  Ready& ready_for(size_t index, const Bindings& bindings) {
-    const Stage& stage = variant_->procedure.stages[index];
-    std::list<Ready>& known = ready_[index];
-    const auto found = std::ranges::find_if(
-        known, [&](const Ready& ready) { return ready.plan.bindings.symbols == bindings.symbols; });
-    if (found != known.end()) {
-      known.splice(known.begin(), known, found);
-      return known.front();
-    }
+  // Puts the stage's runner for these sizes first in its list.
+  void select(size_t index, const Bindings& bindings) {
+    const Schedule& schedule = *variant_->procedure.stages[index].schedule;
+    std::list<PlanRunner>& known = ready_[index];
+    const auto found = std::ranges::find_if(known, [&](const PlanRunner& runner) {
+      return runner.plan().bindings.symbols == bindings.symbols;
+    });
+    if (found != known.end()) return known.splice(known.begin(), known, found);
     if (known.size() == kMostReadyOfAStage) known.pop_back();
-    return known.emplace_front(
-        Ready{make_plan(*stage.schedule, bindings, engine_.backend(), Ports::Outside)});
+    known.emplace_front(schedule, plan_whole(schedule, bindings, engine_.backend(), Ports::Outside),
+                        stream_);
   }
 
   void run_stage(size_t index, State& state, Profile* profile) {
     const Stage& stage = variant_->procedure.stages[index];
     const Program& program = stage.schedule->program;
-    Ready& ready = ready_for(index, state.bindings);
-    const auto buffer_of = [&](const Port& port) { return *program.placements[port.value].buffer; };
+    select(index, state.bindings);
 
     std::map<BufferId, Lease> ports;
     for (size_t i = 0; i < stage.reads.size(); ++i)
-      ports[buffer_of(program.graph.inputs[i])] = state.registers.at(stage.reads[i]);
+      ports[program.buffer_of(program.graph.inputs[i])] = state.registers.at(stage.reads[i]);
     for (const ValueId value : stage.writes) state.registers.erase(value);
     for (size_t i = 0; i < stage.writes.size(); ++i) {
-      const BufferId id = buffer_of(program.graph.outputs[i]);
-      if (!ports[id])
-        ports[id] = take(ready.plan.buffers[id].bytes, program.buffers[id].origin, state);
+      const BufferId id = program.buffer_of(program.graph.outputs[i]);
+      const Buffer& buffer = program.buffers[id];
+      if (!ports[id]) ports[id] = take(buffer.bytes(state.bindings), buffer.origin, state);
       state.registers[stage.writes[i]] = ports[id];
     }
-    if (ready.plan.tasks.empty()) return;
-    if (!arena_ || arena_.get_deleter().bytes < ready.plan.arena_bytes)
-      grow_arena(ready.plan, state);
+    const RunPlan& plan = ready_[index].front().plan();
+    if (plan.is_idle()) return;
+    if (!arena_ || arena_.get_deleter().bytes < plan.arena_bytes) grow_arena(index, state);
 
-    std::map<BufferId, std::byte*> outside;
-    for (const auto& [id, lease] : ports) outside[id] = lease->get();
-    if (!ready.runner || ready.arena != arena_.get() || ready.outside != outside) {
-      ready.runner = stream_.prepare(
-          ready.plan.launches(*stage.schedule, variant_->weights.get() + stage.weights_offset,
-                              arena_.get(), outside),
-          arena_.get() + Plan::kReserved.offset);
-      ready.arena = arena_.get();
-      ready.outside = std::move(outside);
-    }
-    if (profile) add_to(*profile, index, ready);
-    ready.runner->run();
-  }
-
-  static void add_to(Profile& profile, size_t stage, const Ready& ready) {
-    auto task = ready.plan.tasks.begin();
-    for (const ProfileEntry& entry : profile_of(*ready.runner, ready.plan)) {
-      const auto [total, is_new] = profile.try_emplace({stage, task++->step->value}, entry);
-      if (!is_new) total->second.time.milliseconds += entry.time.milliseconds;
-    }
+    PlanRunner::Memory memory{variant_->weights.get() + stage.weights_offset, arena_.get()};
+    for (const auto& [id, lease] : ports) memory.outside[id] = lease->get();
+    PlanRunner& runner = ready_[index].front();
+    runner.use(std::move(memory));
+    runner.run({}, {}, profile);
   }
 
   Lease take(int64_t bytes, const OriginPtr& origin, const State& state) {
@@ -175,13 +150,25 @@ class StagedExecutor final : public Executor {
     refuse(BlockPool::rounded(bytes), origin, state);
   }
 
-  void grow_arena(const Plan& plan, const State& state) {
+  // Tiles the stage if that is the only way.
+  void grow_arena(size_t index, const State& state) {
+    Allocator& allocator = engine_.allocator();
+    std::list<PlanRunner>& known = ready_[index];
+    const auto allocates = [&](int64_t bytes) {
+      if (bytes <= allocator.room()) arena_ = allocator.allocate(bytes);
+      return arena_ != nullptr;
+    };
     arena_.reset();
-    arena_ = engine_.allocator().allocate(BlockPool::rounded(plan.arena_bytes));
-    if (arena_) return;
+    if (allocates(BlockPool::rounded(known.front().plan().arena_bytes))) return;
     free_all_idle();
-    arena_ = engine_.allocator().allocate(plan.arena_bytes);
-    if (!arena_) refuse(plan.arena_bytes, plan.peak, state);
+    if (allocates(known.front().plan().arena_bytes)) return;
+    const Schedule& schedule = *variant_->procedure.stages[index].schedule;
+    RunPlan plan = plan_tiled(
+        schedule, plan_whole(schedule, state.bindings, engine_.backend(), Ports::Outside),
+        engine_.backend(), Ports::Outside, allocator.room());
+    if (!allocates(plan.arena_bytes)) refuse(plan.arena_bytes, plan.peak(), state);
+    known.pop_front();
+    known.emplace_front(schedule, std::move(plan), stream_);
   }
 
   void free_all_idle() {
@@ -195,11 +182,9 @@ class StagedExecutor final : public Executor {
     for (const auto* registers : {&start_.registers, &state.registers})
       for (const auto& [value, lease] : *registers)
         blocks[lease->get()] = lease->get_deleter().bytes;
-    int64_t held = variant_->procedure.weight_bytes;
+    int64_t held = variant_->held_weight_bytes();
     for (const auto& [memory, bytes] : blocks) held += bytes;
-    engine_.refuse(
-        {checked_add(held, more), false, origin, held,
-         forecast(variant_->procedure, start_.bindings, engine_.backend()).peak_bytes()});
+    engine_.refuse({checked_add(held, more), false, origin, held}, *variant_, start_.bindings);
   }
 
   Engine& engine_;
@@ -208,7 +193,7 @@ class StagedExecutor final : public Executor {
   BlockPool pool_;
   Allocator::Memory arena_{nullptr, Allocator::Release{}};  // Each stage has it in turn.
   State start_;
-  std::vector<std::list<Ready>> ready_;  // By stage, the last used first.
+  std::vector<std::list<PlanRunner>> ready_;  // By stage, the last used first.
 };
 
 }  // namespace

@@ -1,60 +1,66 @@
 #include <algorithm>
 
+#include "base/checked.h"
+#include "plan/tiling/tiler.h"
 #include "runtime/executor.h"
 
 namespace keel::core {
 namespace {
 
 constexpr size_t kMostReady = 8;
+// Another session may take the room between planning and allocating.
+constexpr int kMostAttempts = 3;
 
 class WholeExecutor final : public Executor {
  public:
   WholeExecutor(Engine& engine, Stream& stream) : engine_(engine), stream_(stream) {}
 
   std::vector<Tensor> run(const std::shared_ptr<Variant>& variant, const Feed& feed) override {
-    Ready& ready = select(variant, feed);
-    const Schedule& schedule = *variant->procedure.stages.front().schedule;
+    PlanRunner& runner = select(variant, feed);
     const Graph& graph = variant->ports();
-    const auto memory_of = [&](const Port& port) {
-      return arena_.get() +
-             ready.plan.buffers[*schedule.program.placements[port.value].buffer].offset;
-    };
-
-    for (const Port& input : graph.inputs) {
-      const Tensor& tensor = *feed.at(input.name).tensor;
-      stream_.upload(memory_of(input), tensor.data(), tensor.bytes());
-    }
-    if (!ready.runner)
-      ready.runner =
-          stream_.prepare(ready.plan.launches(schedule, variant->weights.get(), arena_.get()),
-                          arena_.get() + Plan::kReserved.offset);
-    ready.runner->run();
-
+    std::vector<Tensor> inputs;
+    last_inputs_.clear();
+    for (const Port& input : graph.inputs)
+      last_inputs_.emplace_back(inputs.emplace_back(*feed.at(input.name).tensor));
     std::vector<Tensor> outputs;
     for (const Port& output : graph.outputs) {
       const TensorType& type = graph.type_of(output);
-      const Tensor& tensor = outputs.emplace_back(type.dtype, ready.plan.bindings(type.shape));
-      stream_.download(tensor.data(), memory_of(output), tensor.bytes());
+      outputs.emplace_back(type.dtype, runner.plan().bindings(type.shape));
     }
+    runner.use({variant->weights.get(), arena_.get()});
+    runner.run(inputs, outputs);
     return outputs;
   }
 
-  double time() override { return ready_.front().runner->run(); }
+  double time() override { return repeat(nullptr); }
 
-  std::vector<ProfileEntry> profile() override {
-    return profile_of(*ready_.front().runner, ready_.front().plan);
+  std::vector<Profile> profile() override {
+    std::vector<Profile> stages(1);
+    repeat(stages.data());
+    return stages;
   }
 
  private:
   struct Ready {
     std::shared_ptr<Variant> variant;
     std::vector<Extents> input_shapes;
-    Plan plan;
-    std::unique_ptr<Runner> runner;
+    PlanRunner runner;
   };
 
+  double repeat(Profile* profile) {
+    PlanRunner& runner = ready_.front().runner;
+    std::vector<Tensor> inputs;
+    for (size_t i = 0; runner.plan().is_tiled() && i < last_inputs_.size(); ++i) {
+      std::optional<Tensor> input = last_inputs_[i].lock();
+      if (!input)
+        fail(Code::InvalidInput, "repeating a tiled run reads its inputs again, but one is gone");
+      inputs.push_back(*std::move(input));
+    }
+    return runner.run(inputs, {}, profile);
+  }
+
   // Puts the feed's run first in `ready_`.
-  Ready& select(const std::shared_ptr<Variant>& variant, const Feed& feed) {
+  PlanRunner& select(const std::shared_ptr<Variant>& variant, const Feed& feed) {
     std::vector<Extents> shapes;
     for (const auto& [name, fed] : feed) shapes.push_back(fed.shape);
     const auto found = std::ranges::find_if(ready_, [&](const Ready& ready) {
@@ -62,51 +68,68 @@ class WholeExecutor final : public Executor {
     });
     if (found != ready_.end()) {
       ready_.splice(ready_.begin(), ready_, found);
-      return ready_.front();
+      return ready_.front().runner;
     }
-    Plan plan = engine_.plan(*variant, feed);
-    make_room(*variant, plan);
+    RunPlan plan = settle(*variant, variant->bind(feed));
     if (ready_.size() == kMostReady) ready_.pop_back();
-    return ready_.emplace_front(Ready{variant, std::move(shapes), std::move(plan), nullptr});
+    ready_.push_front(
+        {variant, std::move(shapes), {variant->schedule(), std::move(plan), stream_}});
+    return ready_.front().runner;
   }
 
-  void make_room(Variant& variant, const Plan& plan) {
-    const auto vacate = [&] {
-      ready_.clear();
-      arena_.reset();
-    };
-    const auto settle = [&] {
-      if (!arena_) arena_ = engine_.allocator().allocate(plan.arena_bytes);
-      return arena_ && engine_.upload_weights(variant, stream_);
-    };
-    if (arena_ && arena_.get_deleter().bytes < plan.arena_bytes) vacate();
-    if (settle()) return;
-    vacate();
-    engine_.drop_variants();
-    if (settle()) return;
-    vacate();
+  int64_t arena_bytes() const { return arena_ ? arena_.get_deleter().bytes : 0; }
+
+  void vacate() {
+    ready_.clear();
+    arena_.reset();
+  }
+
+  // Plans the run, and sees that the arena and the weights are there for it.
+  RunPlan settle(Variant& variant, const Bindings& bindings) {
+    const Backend& backend = engine_.backend();
     const int64_t weights = variant.procedure.weight_bytes;
-    const std::scoped_lock lock(variant.uploading);
-    engine_.refuse({weights + plan.arena_bytes, true, plan.peak, variant.weights ? weights : 0});
+    const auto room = [&] {
+      // In this order, weights that another session uploads meanwhile are not counted twice.
+      const int64_t free = engine_.allocator().room(variant.output_bytes(bindings));
+      return free + arena_bytes() - (weights - variant.held_weight_bytes());
+    };
+    for (int attempt = 1;; ++attempt) {
+      RunPlan plan = plan_whole(variant.schedule(), bindings, backend, Ports::Inside);
+      const bool is_settled =
+          plan.arena_bytes <= arena_bytes() && variant.held_weight_bytes() == weights;
+      if (is_settled) return plan;
+      if (plan.arena_bytes > room()) {
+        std::erase_if(ready_, [&](const Ready& ready) { return ready.variant.get() != &variant; });
+        engine_.drop_variants();
+      }
+      const int64_t most = room();
+      plan = plan_tiled(variant.schedule(), std::move(plan), backend, Ports::Inside, most);
+      if (plan.arena_bytes <= most && allocate(variant, plan.arena_bytes)) return plan;
+      vacate();
+      if (plan.arena_bytes > most || attempt == kMostAttempts)
+        engine_.refuse({checked_add(weights, plan.arena_bytes), true, plan.peak(),
+                        variant.held_weight_bytes()});
+    }
+  }
+
+  bool allocate(Variant& variant, int64_t bytes) {
+    if (bytes <= arena_bytes() && engine_.upload_weights(variant, stream_)) return true;
+    vacate();
+    arena_ = engine_.allocator().allocate(bytes);
+    return arena_ && engine_.upload_weights(variant, stream_);
   }
 
   Engine& engine_;
   Stream& stream_;
   Allocator::Memory arena_{nullptr, Allocator::Release{}};
   std::list<Ready> ready_;  // The last used first.
+  std::vector<WeakTensor> last_inputs_;
 };
 
 }  // namespace
 
 std::unique_ptr<Executor> make_whole_executor(Engine& engine, Stream& stream) {
   return std::make_unique<WholeExecutor>(engine, stream);
-}
-
-std::vector<ProfileEntry> profile_of(Runner& runner, const Plan& plan) {
-  std::vector<ProfileEntry> entries;
-  for (KernelTime& time : runner.profile())
-    entries.push_back({std::move(time), plan.tasks[entries.size()].step->origins});
-  return entries;
 }
 
 }  // namespace keel::core

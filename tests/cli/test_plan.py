@@ -28,12 +28,6 @@ def test_table_gives_the_peak_and_the_budget(keel, conv):
     assert "1.5 GiB (1610612736 bytes)" in printed
 
 
-def test_refuses_what_exceeds_the_budget(keel, conv):
-    words = "plan", conv.model, "--shape", "4096x3x16x16"
-    peak = keel.json(*words)["peak_bytes"]
-    assert str(peak) in keel.error("out_of_memory", *words, "--memory", "1MiB")
-
-
 @pytest.mark.parametrize("command", ["plan", "bench"])
 @pytest.mark.parametrize(
     ("flags", "said"),

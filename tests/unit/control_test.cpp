@@ -66,10 +66,10 @@ TEST(Control, TheForecastIsABoundAndAWarmRunAllocatesNothing) {
 }
 
 TEST(Control, ARefusalGivesABudgetThatIsEnough) {
-  const int64_t bound = Paused(doubled_prefix).forecast().peak_bytes().value();
   Paused starved(doubled_prefix, 300);
-  EXPECT_NE(error_of(Code::OutOfMemory, [&] { starved.run(4); }).find(format("; {} bytes", bound)),
-            std::string::npos);
+  const std::string message = error_of(Code::OutOfMemory, [&] { starved.run(4); });
+  const int64_t bound = std::stoll(message.substr(message.find("; ") + 2));
+  EXPECT_LE(bound, Paused(doubled_prefix).forecast().peak_bytes().value());
   EXPECT_EQ(starved.usage().allocations, 0);
   EXPECT_EQ(Paused(doubled_prefix, bound).run(4)[0], (Numbers{0, -2, -4, -6}));
 }

@@ -13,6 +13,7 @@
 #include "graph/elementwise.h"
 #include "unit/fake_driver.h"
 #include "unit/harness.h"
+#include "unit/layers.h"
 
 namespace keel::core::test {
 namespace {
@@ -22,8 +23,9 @@ Values divisions(Maker& m) {
   return {quotient, m.dynamic({3}, {0}) * m.weights({2, 1})};
 }
 
-Session session_on(const FakeDriver& fake, const Example& example) {
-  return Session(engine_for(example, make_cuda_backend(0, Precision::Fp32, &fake.table)));
+Session session_on(const FakeDriver& fake, const Example& example,
+                   std::optional<int64_t> budget = std::nullopt) {
+  return Session(engine_for(example, make_cuda_backend(0, Precision::Fp32, &fake.table), budget));
 }
 
 // All the kernels of the cases that are not in `seen`, in one program.
@@ -119,7 +121,7 @@ Values looped(Maker& m) {
 }
 
 // Fails each call of a build, a run and its repeats in turn. Returns how many there are.
-int fail_each_call(const Example& example) {
+int fail_each_call(const Example& example, std::optional<int64_t> budget = std::nullopt) {
   int calls = 1;
   for (int failing = -1; failing < calls; ++failing) {
     SCOPED_TRACE(format("call {}", failing));
@@ -128,7 +130,7 @@ int fail_each_call(const Example& example) {
     fake.failure = failing % 2 ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_ERROR_OUT_OF_MEMORY;
     std::optional<Session> session;
     const auto work = [&] {
-      if (!session) session.emplace(session_on(fake, example));
+      if (!session) session.emplace(session_on(fake, example, budget));
       session->run(feed_of(example));
       session->time();
     };
@@ -152,6 +154,22 @@ int fail_each_call(const Example& example) {
 TEST(CudaHost, AnyCallMayFail) {
   EXPECT_GT(fail_each_call(Example(divisions)), 30);
   EXPECT_GT(fail_each_call(Example(looped)), 30);
+}
+
+// Whole, it takes twice kTiledBudget.
+Values pooled(Maker& m) { return {pool(m.input({1, 1, 256, 256}), Pool::Kind::Max, window(3))}; }
+constexpr int64_t kTiledBudget = 256 << 10;
+
+TEST(CudaHost, AnyCallOfATiledRunMayFail) {
+  EXPECT_GT(fail_each_call(Example(pooled), kTiledBudget), 60);
+}
+
+TEST(CudaHost, TilesShareTheirKernels) {
+  FakeDriver fake;
+  const Example example(pooled);
+  session_on(fake, example, kTiledBudget).run(feed_of(example));
+  EXPECT_GT(fake.counts["cuGraphLaunch"], 2);
+  EXPECT_EQ(fake.counts["cuModuleLoadData"], 1);
 }
 
 TEST(CudaHost, ThreadsShareAnEngine) {

@@ -92,6 +92,7 @@ FakeDriver::FakeDriver() {
     return CUDA_SUCCESS;
   };
   FAKE(cuMemAlloc, [](CUdeviceptr* memory, size_t bytes) { create(memory, bytes); });
+  FAKE(cuMemGetInfo, [](size_t* free, size_t* total) { *free = *total = fake->free_bytes; });
   FAKE(cuMemcpyHtoDAsync, [](CUdeviceptr to, const void* from, size_t bytes, CUstream) {
     std::memcpy(pointer(to), from, bytes);
   });

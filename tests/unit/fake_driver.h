@@ -20,6 +20,7 @@ struct FakeDriver {
 
   cuda::Driver table;
   int version = 13000;
+  int64_t free_bytes = int64_t{1} << 32;
   int architecture = 90;
   // Call number `failing`, counted from 0, returns `failure`.
   int failing = -1;

@@ -4,6 +4,8 @@
 
 #include "graph/elementwise.h"
 #include "graph/movement.h"
+#include "graph/primitives/grid_sample.h"
+#include "graph/primitives/row.h"
 #include "unit/layers.h"
 
 namespace keel::core::test {
@@ -12,15 +14,16 @@ namespace {
 // Every value has four axes, of which the second has a fixed size.
 class RandomGraph {
  public:
-  RandomGraph(Maker& maker, int seed) : m_(maker), random_(seed) {}
+  RandomGraph(Maker& maker, int seed, bool tall) : m_(maker), random_(seed), is_tall_(tall) {}
 
   Values build() {
-    const Extents shape{one_of({1, 1, 2, 3}), channels(), one_of({1, 2, 5, 8}),
+    const Extents shape{one_of({1, 1, 2, 3}), channels(),
+                        is_tall_ ? one_of({19, 32, 45, 70}) : one_of({1, 2, 5, 8}),
                         one_of({1, 3, 7, 12})};
     values_ = {m_.dynamic(shape, one_of<Axes>({{}, {}, {0}, {2, 3}, {0, 2, 3}}))};
     for (int steps = one_of({3, 6, 12}); steps > 0; --steps) {
       const Value x = one_of({true, true, false}) ? values_.back() : one_of(values_);
-      const Value next = step(x);
+      const Value next = is_tall_ && random_() % 5 == 0 ? far_step(x) : step(x);
       if (elements(next) <= 20000) values_.push_back(next);
     }
     return {values_.back(), one_of(values_)};
@@ -93,15 +96,40 @@ class RandomGraph {
     }
   }
 
+  // One whose result depends on elements far away.
+  Value far_step(Value x) {
+    const int64_t count = x.size(1).constant();
+    switch (random_() % 4) {
+      case 0: {
+        const Value grid = transpose(conv(m_, x, 2, window(3)), {0, 2, 3, 1});
+        const GridSample warp({Filter::Kind::Linear}, GridSample::Outside::Border, true);
+        return m_.builder.add(warp, {partner(x), grid});
+      }
+      case 1: return m_.builder.add(Norm({2, 3}, 1), {x});
+      case 2: return x + reduce(x, Op::Max, {1, 2, 3});
+      default: {
+        if (elements(x) > 256 * count) return x + reduce(x, Op::Add, {0, 2, 3}, true);
+        const Value pixels = transpose(x, {0, 2, 3, 1});
+        const Value tokens = reshape(pixels, {x.size(0), x.size(2) * x.size(3), count});
+        return transpose(reshape(attention(m_, tokens, 1), pixels.shape()), {0, 3, 1, 2});
+      }
+    }
+  }
+
   Maker& m_;
   std::mt19937 random_;
+  bool is_tall_;
   Values values_;
 };
 
 }  // namespace
 
 Case random_case(int seed) {
-  return {"random", [seed](Maker& maker) { return RandomGraph(maker, seed).build(); }};
+  return {"random", [seed](Maker& maker) { return RandomGraph(maker, seed, false).build(); }};
+}
+
+Case random_tall_case(int seed) {
+  return {"tall", [seed](Maker& maker) { return RandomGraph(maker, seed, true).build(); }};
 }
 
 }  // namespace keel::core::test

@@ -163,7 +163,7 @@ std::optional<Kernel> Chooser::from_libraries(const Launch& launch, const Queue&
   const auto problem = suits_libraries(step) ? localise(step, *launch.bindings) : std::nullopt;
   if (!problem) return std::nullopt;
   Request request{*step.node, *problem, precision_, launch.workspace_bytes};
-  request.is_fixed = fixed(step.output.type.shape).has_value();
+  request.is_fixed = fixed(step.output.extent).has_value();
   const Fingerprint layer = layer_of(step);
   const Fingerprint key = key_of(layer, request);
   if (by_problem_.contains(key)) return bind(by_problem_.at(key), launch, *problem);

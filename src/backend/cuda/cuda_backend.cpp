@@ -45,16 +45,29 @@ class CudaBackend final : public Backend {
  public:
   CudaBackend(const Driver& driver, int ordinal, Precision precision)
       : precision_(precision), shared_(driver, ordinal, precision) {
-    const Device::Current current(shared_.device);
-    size_t free = 0;
-    size_t total = 0;
-    KEEL_CU(driver, cuMemGetInfo, &free, &total);
-    context_bytes_ = static_cast<int64_t>(total - free);
+    const auto [free, total] = memory();
+    context_bytes_ = total - free;
   }
 
   std::string name() const override { return format("cuda:{}", shared_.device.ordinal); }
   Precision precision() const override { return precision_; }
   int64_t context_bytes() const override { return context_bytes_; }
+  bool is_discrete() const override { return true; }
+
+  // The libraries load their kernels on first use, and graphs take memory too.
+  int64_t free_bytes() const override {
+    constexpr int64_t kMargin = 384 << 20;
+    const int64_t free = memory().first;
+    return free - std::min(kMargin, free / 2);
+  }
+
+  Pace pace() const override {
+    return {.operations = precision_ == Precision::Fp32 ? 4e13 : 3e14,
+            .bytes = 2e12,
+            .copied_bytes = 2e10,
+            .launch_seconds = 3e-6,
+            .copy_seconds = 2e-5};
+  }
 
   DType matrix_type(DType dtype) const override {
     if (dtype == DType::BF16 && shared_.device.architecture < 80) return DType::F32;
@@ -125,6 +138,15 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Stream> open_stream() override { return open_cuda_stream(shared_); }
 
  private:
+  // What is free, and all that there is.
+  std::pair<int64_t, int64_t> memory() const {
+    const Device::Current current(shared_.device);
+    size_t free = 0;
+    size_t total = 0;
+    KEEL_CU(shared_.device.driver, cuMemGetInfo, &free, &total);
+    return {free, total};
+  }
+
   Precision precision_;
   Shared shared_;
   int64_t context_bytes_ = 0;

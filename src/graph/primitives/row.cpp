@@ -6,12 +6,6 @@
 namespace keel::core {
 namespace {
 
-double length_of(const Box& row) {
-  double length = 1;
-  for (const Interval& range : row) length *= static_cast<double>(range.size());
-  return length;
-}
-
 template <typename F>
 double sum_over(const TensorView& x, const Box& row, F&& f) {
   double sum = 0;
@@ -71,7 +65,7 @@ void Reduce::reference(const Operands& io) const {
   for_each_row(io, [&](const Box& row) {
     Scalar total = identity_of(combine, type);
     for_each_point(row, [&](const Point& at) { total = compute(combine, type, total, x.get(at)); });
-    if (mean) total = compute(Op::Div, type, total, from_real(length_of(row), type));
+    if (mean) total = compute(Op::Div, type, total, from_real(volume(row), type));
     Point at;
     for (const Interval& range : row) at.push_back(range.begin);
     io.out.set(at, total);
@@ -86,7 +80,7 @@ Expr Reduce::element(Scope& scope, const Index& at) const {
 
 void Norm::reference(const Operands& io) const {
   for_each_row(io, [&](const Box& row) {
-    const double length = length_of(row);
+    const double length = volume(row);
     const double mean = centred ? sum_over(io.in[0], row, std::identity()) / length : 0;
     const double squares =
         sum_over(io.in[0], row, [&](double x) { return (x - mean) * (x - mean); });

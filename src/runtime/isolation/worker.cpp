@@ -93,7 +93,8 @@ class Attendant {
         return reply.put_text(workshop_.engine().device());
       case Request::Plan: return reply.put_text(workshop_.engine().plan(request.take_feed(inputs)));
       case Request::Run:
-        outputs_ = session().run(request.take_feed(inputs));
+        inputs_.clear();
+        outputs_ = session().run(request.take_feed(inputs_));
         reply.put_number(std::ssize(outputs_));
         for (const Tensor& output : outputs_) reply.put_tensor(output);
         return reply;
@@ -111,7 +112,8 @@ class Attendant {
 
   Workshop& workshop_;
   std::unique_ptr<SessionService> session_;
-  std::vector<Tensor> outputs_;  // Until they are sent.
+  std::map<std::string, Tensor> inputs_;  // Of the last run, which may be repeated.
+  std::vector<Tensor> outputs_;           // Until they are sent.
 };
 
 // Gives each new line a thread, and cancels the call of one that is hung up.

@@ -1,0 +1,50 @@
+// Reading the library's JSON reports, for printing.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "cli/terminal.h"
+
+namespace keel::cli {
+
+using Json = nlohmann::ordered_json;
+
+inline Json parse(const std::string& report) { return Json::parse(valid_utf8(report)); }
+
+// Only ASCII is written, so that no control character reaches a terminal.
+inline void print_json(const Json& report) {
+  print(report.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n");
+}
+
+inline std::string text(const Json& value) {
+  if (value.is_null()) return "?";
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+inline std::string joined(const Json& values) {
+  std::string result;
+  for (const Json& value : values) result += (result.empty() ? "" : ", ") + text(value);
+  return result;
+}
+
+inline std::string size_text(const Json& value) {
+  if (value.is_null()) return "none";
+  const auto bytes = value.get<int64_t>();
+  return short_size(bytes) + (bytes < 1024 ? "" : " (" + value.dump() + " bytes)");
+}
+
+inline Table device_rows(const Json& report) {
+  return {{"device", text(report.at("device"))}, {"precision", text(report.at("precision"))}};
+}
+
+inline void add_tensor_rows(Table& table, const char* role, const Json& tensors) {
+  for (const Json& tensor : tensors) {
+    const Json& shape = tensor.at("shape");
+    table.push_back({role, text(tensor.at("name")), text(tensor.at("dtype")),
+                     shape.is_null() ? "?" : "[" + joined(shape) + "]"});
+    if (tensor.contains("file")) table.back().push_back(text(tensor.at("file")));
+  }
+}
+
+}  // namespace keel::cli

@@ -1,0 +1,44 @@
+#include "plan/placement.h"
+
+#include "base/checked.h"
+
+namespace keel::core {
+namespace {
+
+bool coexist(const Block& a, const Block& b) {
+  return a.life.begin < b.life.end && b.life.begin < a.life.end;
+}
+
+int64_t lowest_gap(const Block& block, std::vector<const Block*> taken, int64_t offset) {
+  std::ranges::sort(taken, {}, &Block::offset);
+  for (const Block* other : taken) {
+    if (other->offset - offset >= block.bytes) break;
+    offset = std::max(offset, other->end());
+  }
+  return offset;
+}
+
+}  // namespace
+
+int64_t place(std::vector<Block*> blocks, int64_t start) {
+  std::erase_if(blocks, [](const Block* block) { return block->is_outside; });
+  std::ranges::stable_sort(blocks, std::greater(), [](const Block* block) {
+    return std::pair(block->is_placed, block->bytes);
+  });
+  int64_t top = start;
+  for (auto next = blocks.begin(); next != blocks.end(); ++next) {
+    check_cancelled();
+    Block& block = **next;
+    if (!block.is_placed) {
+      std::vector<const Block*> taken;
+      std::copy_if(blocks.begin(), next, std::back_inserter(taken),
+                   [&](const Block* other) { return coexist(block, *other); });
+      block.offset = lowest_gap(block, std::move(taken), start);
+      block.is_placed = true;
+    }
+    top = std::max(top, checked_add(block.offset, block.bytes));
+  }
+  return top;
+}
+
+}  // namespace keel::core

@@ -1,0 +1,40 @@
+#include "plan/tiling/effort.h"
+
+#include "graph/primitives/attention.h"
+#include "graph/primitives/conv.h"
+
+namespace keel::core::tiling {
+namespace {
+
+// A formula's operations are this much slower than those of a matrix kernel.
+constexpr double kFormulaWeight = 12;
+
+double operations_an_element(const Step& step, const Bindings& bindings) {
+  if (step.node->role() != Role::Matrix) {
+    double nodes = 1;
+    if (step.nest.value) step.nest.for_each_node([&](const Expr&) { ++nodes; });
+    return kFormulaWeight * nodes;
+  }
+  const Extents second = bindings(step.inputs[1].type.shape);
+  if (step.node->as<Conv>()) return 2 * volume(whole({second.begin() + 1, second.end()}));
+  const auto depth = static_cast<double>(second[second.size() - 2]);
+  return (step.node->as<Attention>() ? 4 : 2) * depth;
+}
+
+}  // namespace
+
+Effort effort_of(const Step& step, const Bindings& bindings, const Pace& pace) {
+  const auto elements = [&](const Access& access) { return volume(access.window(bindings)); };
+  const auto traffic = [&](const Access& access) {
+    return elements(access) * static_cast<double>(size_of(access.type.dtype)) / pace.bytes;
+  };
+  const double operations = elements(step.output) * operations_an_element(step, bindings);
+  Effort effort{operations / pace.operations + traffic(step.output), pace.launch_seconds};
+  for (const Access& input : step.inputs) {
+    const bool is_reread = input.is_weight && step.node->role() == Role::Matrix;
+    (is_reread ? effort.launch_seconds : effort.seconds) += traffic(input);
+  }
+  return effort;
+}
+
+}  // namespace keel::core::tiling

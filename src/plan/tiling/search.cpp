@@ -1,0 +1,153 @@
+#include "plan/tiling/search.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+#include <set>
+
+#include "base/checked.h"
+
+namespace keel::core::tiling {
+namespace {
+
+// A run that would be slower than this is refused: halos grow without limit as bands thin.
+constexpr double kMostSlowdown = 12;
+constexpr std::array<int64_t, 24> kTileCounts{1,  2,   3,   4,   5,   6,   8,   10,
+                                              12, 16,  20,  24,  32,  40,  48,  64,
+                                              96, 128, 192, 256, 384, 512, 768, 1024};
+// A prepared kernel takes about 2 KiB outside the budget, so a sweep has only so many.
+constexpr double kFreeLaunches = 2048;
+constexpr double kBudgetBytesALaunch = 32 << 10;
+// These bound the time that the search takes.
+constexpr size_t kUsualCuts = 40;
+constexpr size_t kMostCutsSpanned = 24;
+constexpr size_t kMostThresholds = 5;
+constexpr double kGoodEnough = 1.05;  // A slowdown, as is the next.
+constexpr double kWorthParking = 1.25;
+
+// Where a sweep may end: where least is live in each stretch of steps, and after a tensor that can
+// be made in bands but is read whole.
+std::vector<size_t> find_cuts(const Dataflow& flow, const std::vector<Locality>& localities) {
+  const size_t end = flow.parts.size();
+  std::set<size_t> cuts{flow.first_step, end};
+  std::vector<double> live(end + 1);
+  for (size_t position = flow.first_step; position < end; ++position) {
+    const Part& part = flow.parts[position];
+    const Locality& locality = localities[part.buffer];
+    if (locality.is_read_anywhere && !locality.axes.empty()) cuts.insert(position + 1);
+    if (part.readers.empty()) continue;
+    const double bytes = flow.stores[part.buffer].bytes_of(whole(part.grain.shape));
+    live[position + 1] += bytes;
+    live[part.readers.back() + 1] -= bytes;
+  }
+  std::partial_sum(live.begin(), live.end(), live.begin());
+  const size_t stretch = (end - flow.first_step) / kUsualCuts + 1;
+  for (size_t first = flow.first_step + 1; first < end; first += stretch)
+    cuts.insert(std::min_element(&live[first], &live[std::min(first + stretch, end)]) -
+                live.data());
+  return {cuts.begin(), cuts.end()};
+}
+
+}  // namespace
+
+Search::Search(Dataflow& flow, const std::vector<Locality>& localities)
+    : flow_(flow), localities_(localities), cuts_(find_cuts(flow, localities)) {
+  const Pace pace = flow.backend.pace();
+  untiled_seconds_ = pace.copy_seconds;
+  for (const Part& part : flow.parts) untiled_seconds_ += part.seconds + part.launch_seconds;
+  for (BufferId id = 0; flow.ports == Ports::Inside && id < flow.stores.size(); ++id) {
+    const Store& store = flow.stores[id];
+    const double copying = pace.copy_seconds + static_cast<double>(store.bytes) / pace.copied_bytes;
+    if (store.input || !store.outputs.empty()) untiled_seconds_ += copying;
+    if (store.input && localities[id].is_read_anywhere) port_seconds_ += copying;
+  }
+}
+
+std::vector<Policy> Search::policies_for(double bytes) const {
+  std::set<int64_t, std::greater<>> sizes{0};
+  for (const Store& store : flow_.stores)
+    if (!store.input && static_cast<double>(store.bytes) < bytes) sizes.insert(store.bytes);
+  std::vector<Policy> policies;
+  for (const int64_t size : sizes)
+    if (policies.empty() || size <= policies.back().largest_kept / 3 * 2)
+      policies.push_back({size, false});
+  policies.resize(std::min(policies.size(), kMostThresholds));
+  if (flow_.backend.is_discrete())
+    for (size_t i = 0, count = policies.size(); i < count; i += 2)
+      policies.push_back({policies[i].largest_kept, true});
+  return policies;
+}
+
+Search::Option Search::fewest_tiles(Table& table, Span sweep, double bytes, double launches) {
+  std::optional<Bands> bands;
+  const auto option = [&](int64_t tiles) {
+    const auto [known, is_new] = table.options.try_emplace({sweep.begin, sweep.end, tiles});
+    if (!is_new) return known->second;
+    if (!bands) bands.emplace(flow_, localities_, table.homes, sweep);
+    if (bands->has_results()) known->second = {tiles, bands->estimate(bands->grid_for(tiles))};
+    return known->second;
+  };
+  const auto is_too_large = [&](int64_t tiles) { return option(tiles).estimate.bytes > bytes; };
+  if (!is_too_large(1)) return option(1);
+  const auto steps = static_cast<double>(option(1).estimate.steps);
+  size_t too_few = 0;
+  size_t enough = kTileCounts.size() - 1;
+  while (enough > 0 && static_cast<double>(kTileCounts[enough]) * steps > launches) --enough;
+  if (is_too_large(kTileCounts[enough])) return option(kTileCounts[enough]);
+  while (enough - too_few > 1) {
+    const size_t middle = std::midpoint(too_few, enough);
+    (is_too_large(kTileCounts[middle]) ? too_few : enough) = middle;
+  }
+  return option(kTileCounts[enough]);
+}
+
+std::optional<Draft> Search::within(double bytes, const Policy& policy, double most_seconds) {
+  if (!tables_.contains(policy)) tables_.emplace(policy, Table{{flow_, localities_, policy}});
+  Table& table = tables_.at(policy);
+
+  const double launches = std::max(kFreeLaunches, bytes / kBudgetBytesALaunch);
+
+  // The fastest way to each cut.
+  struct Way {
+    double seconds = HUGE_VAL;
+    double bytes = 0;
+    size_t from = 0;
+    int64_t tiles = 1;
+  };
+  std::vector<Way> ways(cuts_.size());
+  ways.front().seconds = port_seconds_;
+  for (size_t to = 1; to < cuts_.size(); ++to)
+    for (size_t from = to; from-- > 0 && to - from <= kMostCutsSpanned;) {
+      if (ways[from].seconds >= std::min(most_seconds, ways[to].seconds)) continue;
+      check_cancelled();
+      const Span sweep{cuts_[from], cuts_[to]};
+      const auto kept = static_cast<double>(table.homes.kept_bytes(sweep) + kAlignment);
+      if (kept > bytes) continue;
+      const auto [tiles, estimate] = fewest_tiles(table, sweep, bytes - kept, launches);
+      // Halos only grow as a sweep starts earlier.
+      if (estimate.bytes > bytes) break;
+      const double seconds = ways[from].seconds + estimate.seconds;
+      if (kept + estimate.bytes <= bytes && seconds < std::min(most_seconds, ways[to].seconds))
+        ways[to] = {seconds, std::max(ways[from].bytes, kept + estimate.bytes), from, tiles};
+    }
+  if (ways.back().seconds >= most_seconds) return std::nullopt;
+
+  Draft draft{policy, {}, ways.back().bytes, ways.back().seconds / untiled_seconds_};
+  for (size_t to = cuts_.size() - 1; to > 0; to = ways[to].from)
+    draft.stages.push_back({{cuts_[ways[to].from], cuts_[to]}, ways[to].tiles});
+  std::ranges::reverse(draft.stages);
+  return draft;
+}
+
+std::optional<Draft> Search::within(double bytes) {
+  std::optional<Draft> best;
+  for (const Policy& policy : policies_for(bytes)) {
+    if (best && best->slowdown < (policy.parks ? kWorthParking : kGoodEnough)) break;
+    const double most_seconds = (best ? best->slowdown : kMostSlowdown) * untiled_seconds_;
+    if (std::optional<Draft> draft = within(bytes, policy, most_seconds)) best = std::move(draft);
+  }
+  return best;
+}
+
+}  // namespace keel::core::tiling

@@ -1,0 +1,81 @@
+#include "plan/tiling/tiler.h"
+
+#include <cmath>
+
+#include "plan/tiling/assembly.h"
+
+namespace keel::core {
+namespace tiling {
+namespace {
+
+constexpr int kMostAttempts = 8;
+// How closely the smallest estimate is sought.
+constexpr double kCloseEnough = 1.02;
+
+class Tiler {
+ public:
+  Tiler(const Schedule& schedule, const Bindings& bindings, const Backend& backend, Ports ports)
+      : flow_(schedule, bindings, backend, ports),
+        localities_(find_localities(flow_)),
+        search_(flow_, localities_) {}
+
+  std::optional<RunPlan> within_or_smallest(int64_t bytes, int64_t untiled_bytes) {
+    std::optional<RunPlan> plan = within(bytes);
+    return plan ? std::move(plan) : smallest(untiled_bytes);
+  }
+
+ private:
+  // An estimate misses gaps between buffers, so a plan that turns out too large is sought again.
+  std::optional<RunPlan> within(int64_t bytes) {
+    auto target = static_cast<double>(bytes);
+    for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+      const std::optional<Draft> draft = search_.within(target);
+      if (!draft) break;
+      RunPlan plan = assemble(flow_, localities_, *draft);
+      if (plan.arena_bytes <= bytes) return plan;
+      const double excess = static_cast<double>(plan.arena_bytes) / static_cast<double>(bytes);
+      target = draft->bytes / std::clamp(excess, kCloseEnough, 1.25);
+    }
+    return std::nullopt;
+  }
+
+  // Does not depend on any budget, so what it reports can be asked for.
+  std::optional<RunPlan> smallest(int64_t untiled_bytes) {
+    double too_few = kAlignment;
+    std::optional<Draft> least = search_.within(static_cast<double>(untiled_bytes - 1));
+    if (!least) return std::nullopt;
+    while (least->bytes > too_few * kCloseEnough) {
+      const double middle = std::max(std::sqrt(too_few * least->bytes), least->bytes / 4);
+      if (std::optional<Draft> draft = search_.within(middle))
+        least = std::move(draft);
+      else
+        too_few = middle;
+    }
+    RunPlan plan = assemble(flow_, localities_, *least);
+    while (std::optional<RunPlan> smaller = within(std::min(plan.arena_bytes, untiled_bytes) - 1))
+      plan = *std::move(smaller);
+    if (plan.arena_bytes >= untiled_bytes) return std::nullopt;
+    return plan;
+  }
+
+  Dataflow flow_;
+  std::vector<Locality> localities_;
+  Search search_;
+};
+
+}  // namespace
+}  // namespace tiling
+
+RunPlan plan_tiled(const Schedule& schedule, RunPlan untiled, const Backend& backend, Ports ports,
+                   int64_t bytes) {
+  if (untiled.arena_bytes <= bytes || untiled.is_idle()) return untiled;
+  std::optional<RunPlan> plan = tiling::Tiler(schedule, untiled.bindings, backend, ports)
+                                    .within_or_smallest(bytes, untiled.arena_bytes);
+  os::release_free_heap();
+  if (!plan || plan->sweeps.empty()) return untiled;
+  plan->untiled_bytes = untiled.arena_bytes;
+  if (plan->arena_bytes <= bytes) tiling::add_nests(*plan, schedule, backend);
+  return *std::move(plan);
+}
+
+}  // namespace keel::core

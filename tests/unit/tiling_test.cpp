@@ -1,0 +1,264 @@
+// A tiled run gives what a whole one does, within its budget.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstring>
+#include <regex>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/cuda_backend.h"
+#include "backend/reference/reference_backend.h"
+#include "graph/control.h"
+#include "graph/elementwise.h"
+#include "graph/movement.h"
+#include "graph/primitives/grid_sample.h"
+#include "graph/primitives/row.h"
+#include "plan/tiling/assembly.h"
+#include "unit/backends.h"
+#include "unit/fake_driver.h"
+#include "unit/layers.h"
+#include "unit/random_graph.h"
+
+namespace keel::core::test {
+namespace {
+
+// KEEL_RANDOM_GRAPHS asks for a longer search.
+int graph_count() { return std::stoi(os::environment("KEEL_RANDOM_GRAPHS").value_or("60")); }
+
+bool same_bits(const std::vector<Tensor>& a, const std::vector<Tensor>& b) {
+  return std::ranges::equal(a, b, [](const Tensor& x, const Tensor& y) {
+    return x.shape() == y.shape() && std::memcmp(x.data(), y.data(), x.bytes()) == 0;
+  });
+}
+
+// One that no search would choose: any cuts, any tiles, and any tensors kept or parked.
+tiling::Draft random_draft(const tiling::Dataflow& flow, std::mt19937& random) {
+  const int64_t size = flow.stores[random() % flow.stores.size()].bytes;
+  tiling::Draft draft{{random() % 3 == 0 ? 0 : size, random() % 2 == 0}};
+  for (size_t begin = flow.first_step; begin < flow.parts.size();) {
+    const size_t end = std::min<size_t>(begin + 1 + random() % 8, flow.parts.size());
+    draft.stages.push_back({{begin, end}, 1 + static_cast<int64_t>(random() % 5)});
+    begin = end;
+  }
+  return draft;
+}
+
+// In memory that is poisoned beforehand. Empty if the example computes nothing.
+std::vector<Tensor> run_random_draft(const Example& example, Backend& backend, int seed) {
+  const Schedule schedule(optimise(example.graph, backend), backend);
+  tiling::Dataflow flow(schedule, example.bindings(), backend, Ports::Inside);
+  std::mt19937 random(seed);
+  RunPlan plan = assemble(flow, find_localities(flow), random_draft(flow, random));
+  if (plan.sweeps.empty()) return {};
+  tiling::add_nests(plan, schedule, backend);
+
+  Allocator allocator(backend, std::nullopt);
+  const std::unique_ptr<Stream> stream = backend.open_stream();
+  const Allocator::Memory weights = allocator.allocate(schedule.weight_bytes + kAlignment);
+  const Allocator::Memory arena = allocator.allocate(plan.arena_bytes);
+  for (const Weight& weight : schedule.weights)
+    stream->upload(weights.get() + weight.offset, weight.packed().data(), weight.bytes);
+  const std::vector<std::byte> poison(plan.arena_bytes, kPoison);
+  stream->upload(arena.get(), poison.data(), plan.arena_bytes);
+  std::vector<Tensor> outputs;
+  for (const Port& port : example.graph.outputs) {
+    const TensorType& type = example.graph.type_of(port);
+    const Tensor& output = outputs.emplace_back(type.dtype, plan.bindings(type.shape));
+    std::fill_n(output.data(), output.bytes(), kPoison);
+  }
+  PlanRunner runner(schedule, std::move(plan), *stream);
+  runner.use({weights.get(), arena.get()});
+  runner.run(example.inputs, outputs);
+  return outputs;
+}
+
+// Calls `check` with a tiled and a whole result of each case and of random graphs.
+void compare_drafts(Backend& backend, int graphs,
+                    const std::function<void(std::vector<Tensor>, std::vector<Tensor>)>& check) {
+  std::vector<Case> cases = all_cases();
+  for (int seed = 0; seed < graphs; ++seed) cases.push_back(random_tall_case(seed));
+  for (int seed = 0; seed < std::ssize(cases); ++seed) {
+    SCOPED_TRACE(format("{} {}", cases[seed].name, seed - std::ssize(all_cases())));
+    const Example example(cases[seed].outputs);
+    std::vector<Tensor> tiled;
+    EXPECT_NO_THROW(tiled = run_random_draft(example, backend, seed));
+    if (!tiled.empty()) check(tiled, run_guarded(example, backend));
+  }
+}
+
+TEST(Tiling, AnyDraftGivesTheSameBitsOnTheReference) {
+  compare_drafts(
+      *make_reference_backend(), graph_count(),
+      [](const auto& tiled, const auto& whole) { EXPECT_TRUE(same_bits(tiled, whole)); });
+}
+
+TEST_P(OnBackend, AnyDraftGivesTheUntiledAnswer) {
+  compare_drafts(backend(), backend().is_discrete() ? graph_count() / 4 : graph_count(),
+                 [](const auto& tiled, const auto& whole) {
+                   EXPECT_EQ(difference(tiled, whole, 5 * tolerance()), "");
+                 });
+}
+
+using Opener = std::function<std::unique_ptr<Backend>()>;
+
+std::unique_ptr<Backend> open_cpu() { return make_cpu_backend(1); }
+
+Forecast forecast_of(const Example& example, const Opener& open,
+                     std::optional<int64_t> budget = std::nullopt) {
+  return engine_for(example, open(), budget)->forecast(feed_of(example));
+}
+
+int64_t number_in_refusal(const Example& example, const Opener& open, int64_t budget,
+                          const char* pattern = "needs (\\d+) bytes") {
+  const std::string message =
+      error_of(Code::OutOfMemory, [&] { forecast_of(example, open, budget); });
+  std::smatch found;
+  ensure(std::regex_search(message, found, std::regex(pattern)), "a refusal gives a budget");
+  return std::stoll(found[1]);
+}
+
+// Checks that the peak is the one foretold.
+std::vector<Tensor> run_within(const Example& example, const Opener& open, int64_t budget) {
+  Session session(engine_for(example, open(), budget));
+  const int64_t foretold = session.engine().forecast(feed_of(example)).peak_bytes().value();
+  std::vector<Tensor> outputs = session.run(feed_of(example));
+  EXPECT_EQ(session.engine().allocator().usage().peak_bytes, foretold);
+  EXPECT_LE(foretold, budget);
+  return outputs;
+}
+
+TEST(Tiling, AnyBudgetFromTheLeastGivesTheSameBitsOnTheReference) {
+  const int count = graph_count() / 3;
+  int tiled = 0;
+  for (int seed = 0; seed < count; ++seed) {
+    SCOPED_TRACE(seed);
+    const Example example(random_tall_case(seed).outputs);
+    const int64_t untiled = forecast_of(example, make_reference_backend).peak_bytes().value();
+    const int64_t least = number_in_refusal(example, make_reference_backend, 1);
+    EXPECT_EQ(number_in_refusal(example, make_reference_backend, least - 1), least);
+    tiled += least < untiled;
+    const std::vector<Tensor> whole = run_reference(example);
+    const auto more = static_cast<int64_t>(std::mt19937(seed)() % (untiled - least + 1));
+    for (const int64_t budget : {least, least + more})
+      EXPECT_TRUE(same_bits(run_within(example, make_reference_backend, budget), whole)) << budget;
+  }
+  EXPECT_GT(tiled, count * 3 / 4);
+}
+
+Value two_layers(Maker& m, Value x) {
+  return conv(m, relu(conv(m, x, 32, window(3))), 8, window(3));
+}
+
+// Each must run in a small share of its untiled arena.
+const std::vector<Case> kLargeCases{
+    {"strides_and_resizes",
+     [](Maker& m) -> Values {
+       const Value x = conv(m, m.dynamic({1, 3, 400, 24}, {2, 3}), 16, window(3));
+       const Value deep = two_layers(m, conv(m, x, 16, window(3, 2)));
+       return {conv(m, concat({x, resize(deep, Filter::Kind::Linear, 2, 1)}, 1), 3, window(3))};
+     }},
+    {"warp",
+     [](Maker& m) -> Values {
+       const Value x = m.input({1, 2, 400, 24});
+       const Value grid = transpose(conv(m, two_layers(m, x), 2, window(3)), {0, 2, 3, 1});
+       const GridSample warp({Filter::Kind::Linear}, GridSample::Outside::Border, true);
+       return {two_layers(m, m.builder.add(warp, {x, grid}))};
+     }},
+    {"global_reductions",
+     [](Maker& m) -> Values {
+       const Value x = conv(m, m.input({1, 3, 400, 24}), 16, window(3));
+       const Value gated = x * apply(Op::Sigmoid, reduce(x, Op::Add, {2, 3}, true));
+       return {two_layers(m, m.builder.add(Norm({2, 3}, 1e-5), {gated}))};
+     }},
+    {"roll",
+     [](Maker& m) -> Values {
+       const Value x = two_layers(m, m.input({1, 3, 400, 24}));
+       return {two_layers(m, concat({slice(x, 2, 4, 396), slice(x, 2, 0, 4)}, 2))};
+     }},
+    {"batch", [](Maker& m) -> Values { return {two_layers(m, m.dynamic({64, 3, 8, 8}, {0}))}; }},
+    {"attention", [](Maker& m) -> Values {
+       const Value x = m.input({1, 400, 8});
+       const Value scores = matmul(linear(m, x, 8), swap_axes(linear(m, x, 8), 1, 2));
+       return {matmul(softmax(relu(scores), 2), x)};
+     }}};
+
+TEST(Tiling, EachKindOfReachRunsInAQuarterOfItsMemory) {
+  for (const Case& each : kLargeCases) {
+    SCOPED_TRACE(each.name);
+    const Example example(each.outputs);
+    const Forecast whole = forecast_of(example, open_cpu);
+    const int64_t budget = whole.weight_bytes + whole.arena_bytes.value() / 4;
+    EXPECT_EQ(
+        difference(run_within(example, open_cpu, budget), run_guarded(example, *open_cpu()), 2e-5),
+        "");
+  }
+}
+
+TEST(Tiling, ASplitRowGivesWhatThePrimitiveDoes) {
+  const Example example([](Maker& m) -> Values {
+    const Value x = m.dynamic({2, 3, 9, 7}, {2, 3});
+    return {m.builder.add(Norm({2, 3}, 0.1), {x}), m.builder.add(Norm({1, 2, 3}, 0.1, false), {x}),
+            reduce(x, Op::Add, {0, 2, 3}, true), reduce(x, Op::Max, {2, 3})};
+  });
+  const Bindings bindings = example.bindings();
+  std::vector<Tensor> expected;
+  for (const Port& port : example.graph.outputs) {
+    const Node& node = example.graph[port.value];
+    const Tensor& result = expected.emplace_back(node.type.dtype, bindings(node.type.shape));
+    node.op->reference({bindings, {example.inputs[0].view()}, result.view()});
+  }
+  EXPECT_EQ(difference(run_reference(example), expected, 1e-6), "");
+}
+
+TEST(Tiling, AStageBeforeAPauseIsTiled) {
+  const Example example([](Maker& m) -> Values {
+    const Value x = conv(m, two_layers(m, m.input({1, 1, 400, 24})), 1, window(3));
+    return {slice(x, 2, 0, measure(m.input({}, DType::I64), Dim(400)).front())};
+  });
+  Session whole(engine_for(example, open_cpu()));
+  const std::vector<Tensor> expected = whole.run(feed_of(example));
+  const int64_t enough = number_in_refusal(example, open_cpu, 1, "; (\\d+) bytes are enough");
+  EXPECT_LT(enough, whole.engine().allocator().usage().peak_bytes / 3);
+  EXPECT_GT(forecast_of(example, open_cpu, enough).tiles, 1);
+  Session tiled(engine_for(example, open_cpu(), enough));
+  for (int run = 0; run < 2; ++run)
+    EXPECT_EQ(difference(tiled.run(feed_of(example)), expected, 2e-5), "");
+}
+
+TEST(Tiling, ARepeatNeedsTheInputsAndAllocatesNothing) {
+  Example example(kLargeCases.front().outputs);
+  Session session(engine_for(example, open_cpu(), *forecast_of(example, open_cpu).arena_bytes / 4));
+  session.run(feed_of(example));
+  const int64_t allocations = session.engine().allocator().usage().allocations;
+  session.run(feed_of(example));
+  EXPECT_GT(session.time(), 0);
+  EXPECT_FALSE(session.profile().empty());
+  EXPECT_EQ(session.engine().allocator().usage().allocations, allocations);
+  example.inputs.clear();
+  error_of(Code::InvalidInput, [&] { session.time(); });
+}
+
+TEST(Tiling, ASecondSessionFitsWhatTheFirstLeaves) {
+  const Example example(kLargeCases.front().outputs);
+  const int64_t budget = *forecast_of(example, open_cpu).peak_bytes() * 5 / 4;
+  const auto engine = engine_for(example, open_cpu(), budget);
+  Session first(engine);
+  Session second(engine);
+  const std::vector<Tensor> expected = first.run(feed_of(example));
+  EXPECT_EQ(difference(second.run(feed_of(example)), expected, 2e-5), "");
+  EXPECT_LE(engine->allocator().usage().peak_bytes, budget);
+}
+
+TEST(Tiling, WithNoBudgetARunFitsWhatTheCardHasFree) {
+  FakeDriver fake;
+  const Opener open = [&] { return make_cuda_backend(0, Precision::Fp16, &fake.table); };
+  const Example example(kLargeCases.front().outputs);
+  EXPECT_EQ(forecast_of(example, open).tiles, 0);
+  fake.free_bytes = *forecast_of(example, open).peak_bytes();
+  const Forecast tiled = forecast_of(example, open);
+  EXPECT_GT(tiled.tiles, 1);
+  EXPECT_LT(tiled.peak_bytes(), fake.free_bytes);
+}
+
+}  // namespace
+}  // namespace keel::core::test
