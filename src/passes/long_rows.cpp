@@ -1,9 +1,12 @@
 // A reduction over a whole image needs all of it at once. One over each line, and then another over
 // those results, can be done band by band, and keeps more of a GPU busy.
 #include <algorithm>
+#include <numeric>
 
 #include "graph/elementwise.h"
+#include "graph/movement.h"
 #include "graph/primitives/row.h"
+#include "graph/primitives/view.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -18,8 +21,7 @@ struct Split {
   Axes along;
 };
 
-std::optional<Split> split_of(const RowPrimitive& row, const Shape& shape) {
-  Axes axes = row.axes;
+std::optional<Split> split_of(Axes axes, const Shape& shape) {
   std::erase_if(axes, [&](size_t axis) { return shape[axis].is(1); });
   Dim length = 1;
   for (const size_t axis : axes) length = length * shape[axis];
@@ -32,10 +34,9 @@ std::optional<Split> split_of(const RowPrimitive& row, const Shape& shape) {
   return split;
 }
 
+// Lines' totals are not rounded to 16 bits.
 Value reduce(Value x, Op combine, const Axes& axes, bool mean) {
-  const Value total = x.builder().add(Reduce(combine, axes, mean), {x});
-  if (is_half(total.dtype()) && !total.constant()) x.builder().store_as(total, DType::F32);
-  return total;
+  return x.builder().add(Reduce(combine, axes, mean), {cast(x, compute_type(x.dtype()))});
 }
 
 Value mean(Value x, const Axes& axes) { return reduce(x, Op::Add, axes, true); }
@@ -59,18 +60,36 @@ Value normalised(Value x, const Norm& norm, const Split& split) {
              scale);
 }
 
+// A row that is the flattened axes of an image is those axes.
+std::pair<Value, Axes> unflattened(Value x, const Axes& axes) {
+  const auto* view = x.as<View>();
+  if (!view || axes != Axes{x.rank() - 1}) return {x, axes};
+  const Shape image = x.input(0).shape();
+  if (image.size() <= x.rank() || !view->is_reshape_of(image) ||
+      !std::equal(view->shape.begin(), view->shape.end() - 1, image.begin()))
+    return {x, axes};
+  Axes trailing(image.size() - axes[0]);
+  std::iota(trailing.begin(), trailing.end(), axes[0]);
+  return {x.input(0), trailing};
+}
+
+Value reduced(const Reduce& whole, Value input, const TensorType& result) {
+  const auto [x, axes] = unflattened(input, whole.axes);
+  const std::optional<Split> split = split_of(axes, x.shape());
+  if (!split || (whole.mean && !is_float(result.dtype))) return {};
+  const Value lines = reduce(x, whole.combine, split->along, whole.mean);
+  const Value total = cast(reduce(lines, whole.combine, split->lines, whole.mean), result.dtype);
+  return x == input ? total : reshape(total, result.shape);
+}
+
 }  // namespace
 
 Graph split_long_rows(const Graph& graph) {
   return Rewrite::run(graph, [](Rewrite&, const Node& node, const Values& inputs) -> Value {
-    const auto* row = node.as<RowPrimitive>();
-    const std::optional<Split> split = row ? split_of(*row, inputs[0].shape()) : std::nullopt;
-    if (!split) return {};
-    if (const auto* norm = node.as<Norm>()) return normalised(inputs[0], *norm, *split);
-    const auto* whole = node.as<Reduce>();
-    if (!whole || (whole->mean && !is_float(node.type.dtype))) return {};
-    const Value lines = reduce(inputs[0], whole->combine, split->along, whole->mean);
-    return cast(reduce(lines, whole->combine, split->lines, whole->mean), node.type.dtype);
+    if (const auto* whole = node.as<Reduce>()) return reduced(*whole, inputs[0], node.type);
+    const auto* norm = node.as<Norm>();
+    const std::optional<Split> split = norm ? split_of(norm->axes, node.type.shape) : std::nullopt;
+    return split ? normalised(inputs[0], *norm, *split) : Value();
   });
 }
 

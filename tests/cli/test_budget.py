@@ -48,6 +48,38 @@ def test_a_tiled_run_can_be_timed(keel, shared, flags):
     assert bench["kernels"]
 
 
+@pytest.mark.parametrize("sizes", [[1, 1, 256, 48], [1, 1, "h", "w"], ["n", 1, "h", "w"]])
+def test_an_exported_group_norm_and_a_flat_mean_run_in_bands(keel, tmp_path, sizes):
+    nodes = [
+        helper.make_node("Conv", ["x", "filters"], ["wide"]),
+        helper.make_node("Shape", ["wide"], ["shape"]),
+        helper.make_node("Reshape", ["wide", "groups"], ["flat"]),
+        helper.make_node("InstanceNormalization", ["flat", "scale", "bias"], ["unit"]),
+        helper.make_node("Reshape", ["unit", "shape"], ["image"]),
+        helper.make_node("Conv", ["image", "back"], ["y"]),
+        helper.make_node("Reshape", ["wide", "channels"], ["rows"]),
+        helper.make_node("ReduceMean", ["rows"], ["mean"], axes=[2], keepdims=0),
+    ]
+    random = np.random.default_rng(0)
+    x, filters, back, scale, bias = (
+        random.standard_normal(shape, np.float32)
+        for shape in ((1, 1, 256, 48), (32, 1, 1, 1), (1, 32, 1, 1), 4, 4)
+    )
+    weights = {"filters": filters, "back": back, "scale": scale, "bias": bias}
+    weights |= {"groups": np.array([0, 4, -1]), "channels": np.array([0, 32, -1])}
+    outputs = [value("y", None), value("mean", None)]
+    model = write_model(tmp_path / "m.onnx", nodes, [value("x", sizes)], outputs, weights)
+    wide = x * filters[:, 0]
+    flat = wide.reshape(4, -1).astype(np.float64)
+    unit = (flat - flat.mean(1, keepdims=True)) / np.sqrt(flat.var(1, keepdims=True) + 1e-5)
+    image = (unit * scale[:, None] + bias[:, None]).reshape(wide.shape)
+    y, mean = keel.outputs(
+        model, "-i", write_npy(tmp_path / "x.npy", x), "--memory", wide.nbytes // 2
+    )
+    np.testing.assert_allclose(y, (image * back).sum(1, keepdims=True), atol=1e-3)
+    np.testing.assert_allclose(mean, wide.mean((2, 3)), atol=1e-5)
+
+
 def test_with_no_budget_a_plan_fits_the_machine(keel):
     plan = keel.json("plan", wide_middle(keel.folder), "--shape", f"1x1x{1 << 14}x{1 << 14}")
     assert plan["budget_bytes"] is None

@@ -6,6 +6,7 @@
 
 #include "graph/primitives/opaque.h"
 #include "graph/primitives/row.h"
+#include "graph/primitives/view.h"
 
 namespace keel::core::onnx {
 
@@ -225,19 +226,36 @@ Results batch_normalization(const Call& call) {
   return reshape(scaled(x, scale, parameter(2) - parameter(3) * scale), call[0].shape());
 }
 
+Value in_groups(Value x, const Dim& groups) {
+  return reshape(
+      x, Shape{x.size(0), groups, floor_div(x.size(1), groups)} + part_of(x.shape(), 2, x.rank()));
+}
+
+// PyTorch writes a group norm as an instance norm of a flattened image. With its axes back, the
+// image can be tiled.
+Value unflattened(Value x) {
+  const auto* view = x.as<View>();
+  if (!view || x.rank() != 3) return x;
+  const Value image = x.input(0);
+  const int64_t groups = x.size(1).value().value_or(0);
+  const bool fits = image.rank() == 4 && image.size(0) == x.size(0) && groups > 0 &&
+                    provably_multiple(image.size(1), groups) && view->is_reshape_of(image.shape());
+  return fits ? in_groups(image, groups) : x;
+}
+
 Results instance_normalization(const Call& call) {
-  const Value x = call[0];
-  expect_rank(x, 3);
-  return scaled(normalised(call, x, axes_between(2, x.rank())), per_channel(call, 1, x),
-                per_channel(call, 2, x));
+  expect_rank(call[0], 3);
+  const Value x = unflattened(call[0]);
+  const Value y = scaled(normalised(call, x, axes_between(2, x.rank())), per_channel(call, 1, x),
+                         per_channel(call, 2, x));
+  return x == call[0] ? y : reshape(y, call[0].shape());
 }
 
 Results group_normalization(const Call& call) {
   const Value x = call[0];
   const int64_t groups = call.integer("num_groups");
   if (groups < 1) fail(Code::InvalidModel, "num_groups must be positive");
-  const Value grouped = reshape(
-      x, Shape{x.size(0), groups, floor_div(x.size(1), groups)} + part_of(x.shape(), 2, x.rank()));
+  const Value grouped = in_groups(x, groups);
   const Value unit = normalised(call, grouped, axes_between(2, grouped.rank()));
   // Opset 18 has a scale and a bias for each group, later ones for each channel.
   const Value target = call.opset() < 21 ? unit : reshape(unit, x.shape());
