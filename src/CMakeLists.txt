@@ -32,6 +32,12 @@ set_source_files_properties(runtime/isolation/isolated_engine.cpp PROPERTIES
   COMPILE_DEFINITIONS KEEL_PROGRAMS_FROM_LIBRARY="${programs}")
 # Cold code over libraries that are slow to optimise.
 set_source_files_properties(runtime/reports.cpp backend/cuda/dnn.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# Under the sanitizers this halves the time to compile the parts that no tensor passes through.
+if(KEEL_SANITIZERS MATCHES address)
+  foreach(part import passes plan cuda runtime)
+    target_compile_options(keel_${part} PRIVATE -Og)
+  endforeach()
+endif()
 
 add_library(keel_static STATIC ${keel_objects})
 add_library(keel_shared SHARED ${keel_objects})
