@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 #include <fstream>
 #include <limits>
 
@@ -12,10 +11,8 @@
 namespace keel::core::os {
 namespace {
 
-using Path = std::filesystem::path;
-
 // The number that follows a word, or with no word the file's first.
-std::optional<int64_t> number_in(const Path& path, std::string_view word = "") {
+std::optional<int64_t> number_in(const std::string& path, std::string_view word = "") {
   std::ifstream file(path);
   for (std::string read; read != word && file >> read;) continue;
   int64_t number = 0;
@@ -39,17 +36,18 @@ constexpr Controller kControllers[] = {
      {"total_inactive_file", "total_active_file"}}};
 
 // Every group above the process's limits it too. In a container the root is the container's own.
-int64_t left_in_groups(const Controller& controller, Path group) {
+int64_t left_in_groups(const Controller& controller, std::string group) {
   int64_t left = std::numeric_limits<int64_t>::max();
-  for (;; group = group.parent_path()) {
-    const Path folder = controller.root / group;
-    if (const std::optional<int64_t> limit = number_in(folder / controller.limit)) {
-      int64_t used = number_in(folder / controller.usage).value_or(0);
+  // Not std::filesystem: libstdc++ 12 crashes if an allocation fails while it joins paths.
+  for (;; group.resize(group.rfind('/'))) {
+    const std::string folder = controller.root + group + '/';
+    if (const std::optional<int64_t> limit = number_in(folder + controller.limit)) {
+      int64_t used = number_in(folder + controller.usage).value_or(0);
       for (const char* cache : controller.reclaimable)
-        used -= number_in(folder / "memory.stat", cache).value_or(0);
+        used -= number_in(folder + "memory.stat", cache).value_or(0);
       left = std::min(left, *limit - std::max<int64_t>(used, 0));
     }
-    if (group.empty()) return left;
+    if (group.find('/') == std::string::npos) return left;
   }
 }
 
@@ -61,10 +59,9 @@ int64_t free_memory() {
   std::ifstream groups("/proc/self/cgroup");
   for (std::string line; std::getline(groups, line);)
     for (const Controller& controller : kControllers)
-      if (const size_t at = line.find(controller.listed); at != std::string::npos) {
-        const Path group = line.substr(at + controller.listed.size());
-        left = std::min(left, left_in_groups(controller, group.relative_path()));
-      }
+      if (const size_t at = line.find(controller.listed); at != std::string::npos)
+        left =
+            std::min(left, left_in_groups(controller, line.substr(at + controller.listed.size())));
   return std::max<int64_t>(left, 0);
 }
 

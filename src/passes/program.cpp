@@ -54,10 +54,10 @@ bool alias(Program& program, ValueId copy, const Boundary& boundary, const Targe
   const Shape plain = Layout{boundary.order, {}}.strides(type.shape);
   for (size_t axis = 0; axis < type.rank(); ++axis)
     if (type.shape[axis].is(1)) found->strides[axis] = plain[axis];
+  const Strided operand{type, found->strides, found->offset};
   const auto accepts = [&](const Boundary::Reader& reader) {
     return graph[reader.value].role() == Role::Matrix &&
-           target.reads_in_place(graph[reader.value], reader.input,
-                                 {type, found->strides, found->offset});
+           target.reads_in_place(graph[reader.value], reader.input, operand);
   };
   const bool is_plain = found->strides == plain && found->offset.is(0);
   if (!is_plain && (boundary.readers.empty() || !std::ranges::all_of(boundary.readers, accepts)))

@@ -65,31 +65,34 @@ OriginPtr find_peak(const Plan& plan, const std::vector<Tenant>& tenants) {
 }
 
 // A task waits for the writers of what it reads, and for the last tenants of what it writes.
-void order(Plan& plan, const std::vector<Tenant>& tenants) {
-  std::vector<std::vector<size_t>> waits(plan.tasks.size());
+std::vector<size_t> awaited_by(size_t time, const Plan& plan, const std::vector<Tenant>& tenants) {
+  const Task& task = plan.tasks[time];
+  std::vector<size_t> waits;
   for (const Tenant& tenant : tenants) {
-    check_cancelled();
-    for (const size_t user : tenant.users) {
-      const auto reads = [&](const Access& input) {
-        return !input.is_weight && &plan.buffers[input.buffer] == tenant.block;
-      };
-      if (std::ranges::none_of(plan.tasks[user].step->inputs, reads)) continue;
-      for (const size_t writer : tenant.writers)
-        if (writer < user) waits[user].push_back(writer);
-    }
-    for (const Tenant& former : tenants)
-      if (former.block->life.end <= tenant.block->life.begin &&
-          former.block->overlaps(*tenant.block))
-        for (const size_t writer : tenant.writers)
-          waits[writer].insert(waits[writer].end(), former.users.begin(), former.users.end());
+    const Block& block = *tenant.block;
+    const auto reads = [&](const Access& input) {
+      return !input.is_weight && &plan.buffers[input.buffer] == &block;
+    };
+    if (block.life.contains(static_cast<int64_t>(time)) &&
+        std::ranges::any_of(task.step->inputs, reads))
+      std::ranges::copy_if(tenant.writers, std::back_inserter(waits),
+                           [&](size_t writer) { return writer < time; });
+    for (const Block* written : {&plan.buffers[task.step->output.buffer], &task.workspace})
+      if (block.life.end <= written->life.begin && block.overlaps(*written))
+        waits.insert(waits.end(), tenant.users.begin(), tenant.users.end());
   }
+  return waits;
+}
 
-  // Only the edges that no others imply are kept.
+// Only the edges that no others imply are kept.
+void order(Plan& plan, const std::vector<Tenant>& tenants) {
   std::vector<std::vector<uint64_t>> behind(plan.tasks.size());
   for (size_t time = 0; time < plan.tasks.size(); ++time) {
+    check_cancelled();
     behind[time].resize(time / 64 + 1);
-    std::ranges::sort(waits[time], std::greater());
-    for (const size_t earlier : waits[time]) {
+    std::vector<size_t> waits = awaited_by(time, plan, tenants);
+    std::ranges::sort(waits, std::greater());
+    for (const size_t earlier : waits) {
       const uint64_t bit = uint64_t{1} << earlier % 64;
       if (behind[time][earlier / 64] & bit) continue;
       plan.tasks[time].after.push_back(earlier);

@@ -68,7 +68,8 @@ detail::Owned<keel_tensor> borrowed(const Tensor& tensor) {
 }
 
 void fail_each_allocation(const std::string& model, const Tensor& x, const Tensor& second,
-                          const char* key = "threads", const char* value = "2") {
+                          const char* key = "threads", const char* value = "2",
+                          int64_t stride = 1) {
   const TemporaryFile file(model);
   Session reference(Engine(Model(file.path), on("reference")));
   const Floats expected = answer(reference, {x, second});
@@ -101,14 +102,24 @@ void fail_each_allocation(const std::string& model, const Tensor& x, const Tenso
     fail_allocation(-1);
     ASSERT_STREQ(problem, "") << "allocation " << failing;
     ASSERT_EQ(leaked, 0) << "allocation " << failing;
-    ++failing;
+    failing += stride;
   } while (was_reached);
   EXPECT_GT(failing, 100);
-  std::printf("%ld allocations were failed\n", failing - 1);
+  std::printf("%ld allocations were failed\n", failing / stride - 1);
 }
 
 TEST(AnyAllocationMayFail, InAWholeRun) {
   fail_each_allocation(picked_features(), pattern({1, 3, 4, 4}), integers({3, 1}));
+}
+
+// The search for a plan repeats the same few allocations, so only some are failed.
+TEST(AnyAllocationMayFail, InATiledRun) {
+  const TemporaryFile file(picked_features());
+  const std::string plan = Engine(Model(file.path), on("cpu")).plan({{1, 3, 32, 8}, {2}});
+  const std::string key = "\"peak_bytes\":";
+  const int64_t whole = std::stoll(plan.substr(plan.find(key) + key.size()));
+  fail_each_allocation(picked_features(), pattern({1, 3, 32, 8}), integers({3, 1}), "memory",
+                       std::to_string(whole - 1).c_str(), 23);
 }
 
 TEST(AnyAllocationMayFail, InARunWithPauses) {

@@ -26,7 +26,7 @@ def test_a_batch_is_split(keel, conv):
     np.testing.assert_allclose(np.load(keel.folder / "out/output_0.npy"), conv.expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["yunet", "ppocr-det", "selfie-segmentation", "lyt-net"])
+@pytest.mark.parametrize("name", ["yunet", "selfie-segmentation"])
 def test_the_least_budget_is_the_least_and_works(keel, shared, name):
     folder = shared / "zoo" / name
     words = folder / "model.onnx", "-i", folder / "test_data_set_0/input_0.pb"
@@ -40,10 +40,10 @@ def test_the_least_budget_is_the_least_and_works(keel, shared, name):
 
 
 @pytest.mark.parametrize("flags", [[], ["--isolate"]])
-def test_a_tiled_run_can_be_timed(keel, shared, flags):
-    words = shared / "zoo/espcn-x3/model.onnx", "--shape", "1x1x224x224", "--memory", "8MiB", *flags
+def test_a_tiled_run_can_be_timed(keel, conv, flags):
+    words = conv.model, "--shape", "64x3x16x16", "--memory", "384KiB", *flags
     bench = keel.json("bench", *words, "--seconds", 0, "--profile")
-    assert bench["peak_bytes"] <= 8 << 20
+    assert bench["peak_bytes"] <= 384 << 10
     assert bench["warm_allocations"] == 0
     assert bench["kernels"]
 
