@@ -133,7 +133,8 @@ struct Registers {
       for (size_t port = 0; port < stage.writes.size(); ++port) {
         const ValueId value = stage.writes[port];
         size_t& last = last_use[program.buffer_of(program.graph.outputs[port])];
-        last = std::max(last, handed_on.contains(value) ? last_stage : procedure.last_use.at(value));
+        last =
+            std::max(last, handed_on.contains(value) ? last_stage : procedure.last_use.at(value));
       }
       for (const Port& port : program.graph.inputs) last_use.erase(program.buffer_of(port));
       for (const auto& [id, last] : last_use)
@@ -210,8 +211,7 @@ Forecast forecast(const Procedure& procedure, const Bindings& bindings, const Ba
     arena = std::max(arena, own.value_or(0));
   }
   if (is_bounded)
-    result.arena_bytes =
-        std::min(checked_add(registers.all, BlockPool::rounded(arena)), room);
+    result.arena_bytes = std::min(checked_add(registers.all, BlockPool::rounded(arena)), room);
   return result;
 }
 

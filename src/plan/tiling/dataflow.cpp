@@ -88,7 +88,8 @@ void Dataflow::add_stores() {
     if (!order.empty() && shape[order.back()] <= kLongestUncut)
       store.grain.uncut[order.back()] = true;
   }
-  for (size_t i = 0; i < graph.inputs.size(); ++i) stores[program.buffer_of(graph.inputs[i])].input = i;
+  for (size_t i = 0; i < graph.inputs.size(); ++i)
+    stores[program.buffer_of(graph.inputs[i])].input = i;
   for (size_t i = 0; i < graph.outputs.size(); ++i)
     stores[program.buffer_of(graph.outputs[i])].outputs.push_back(i);
 }
