@@ -118,7 +118,8 @@ std::optional<Draft> Search::within(double bytes, const Policy& policy, double m
   std::vector<Way> ways(cuts_.size());
   ways.front().seconds = port_seconds_;
   for (size_t to = 1; to < cuts_.size(); ++to)
-    for (size_t from = to; from-- > 0 && to - from <= kMostCutsSpanned;) {
+    for (size_t spanned = 1; spanned <= std::min(to, kMostCutsSpanned); ++spanned) {
+      const size_t from = to - spanned;
       if (ways[from].seconds >= std::min(most_seconds, ways[to].seconds)) continue;
       check_cancelled();
       const Span sweep{cuts_[from], cuts_[to]};
