@@ -60,6 +60,10 @@ class Target {
   virtual int64_t channel_multiple(DType) const { return 1; }
   // Given the matrix type, and the widths of a key and of a value.
   virtual bool has_attention(DType, const Dim&, const Dim&) const { return false; }
+  // Whether a matrix kernel applies any formula to its sums, and stores them as any type, for free.
+  virtual bool has_free_epilogues() const { return false; }
+  // Along an axis no longer than this, a kernel computes once what the elements have in common.
+  virtual int64_t longest_shared_axis() const { return 1; }
   // For the second input of a Conv or MatMul, where that is a constant.
   virtual Layout weight_layout(const Node& node, const TensorType& weights) const {
     return plain_layout(node, weights.rank());

@@ -77,6 +77,11 @@ class Backend : public Target {
   // Depends on nothing but its arguments and the backend's options, so plans are exact.
   virtual int64_t workspace_bytes(const Step&, const Bindings&) const { return 0; }
 
+  // The kernels that were compiled and chosen so far, for a backend in another process to start
+  // from. One that they were not made for ignores them.
+  virtual std::string export_cache() { return {}; }
+  virtual void import_cache(std::string_view) {}
+
   // For the budgeted allocator alone. Null if the device has no room.
   virtual std::byte* allocate(int64_t bytes) = 0;
   virtual void release(std::byte* memory, int64_t bytes) noexcept = 0;

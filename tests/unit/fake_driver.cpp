@@ -79,6 +79,7 @@ FakeDriver::FakeDriver() {
   FAKE(cuDeviceGetAttribute, [](int* value, CUdevice_attribute which, CUdevice) {
     const bool major = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
     *value = major ? fake->architecture / 10 : fake->architecture % 10;
+    if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *value = 4;
   });
   FAKE(cuDevicePrimaryCtxRetain, [](auto...) { fake->live[nullptr] = {}; });
   table.cuDevicePrimaryCtxRelease = [](CUdevice) { return destroy<void*>(nullptr); };

@@ -65,11 +65,10 @@ Device::Current::~Current() {
 Device::Device(const Driver& table, int index) : driver(table), ordinal(index) {
   try {
     KEEL_CU(driver, cuInit, 0);
-    int version = 0;
-    KEEL_CU(driver, cuDriverGetVersion, &version);
-    if (version < kLeastDriverVersion)
+    KEEL_CU(driver, cuDriverGetVersion, &driver_version);
+    if (driver_version < kLeastDriverVersion)
       fail(Code::DeviceUnavailable, "the driver is for CUDA {}.{}, and Keel needs {}",
-           version / 1000, version % 1000 / 10, kNeededDriver);
+           driver_version / 1000, driver_version % 1000 / 10, kNeededDriver);
     int count = 0;
     KEEL_CU(driver, cuDeviceGetCount, &count);
     if (ordinal >= count) fail(Code::DeviceUnavailable, "the driver finds {} GPUs", count);
@@ -79,6 +78,8 @@ Device::Device(const Driver& table, int index) : driver(table), ordinal(index) {
     KEEL_CU(driver, cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
             device_);
     KEEL_CU(driver, cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            device_);
+    KEEL_CU(driver, cuDeviceGetAttribute, &processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
             device_);
     architecture = major * 10 + minor;
     if (architecture < kLeastArchitecture)

@@ -31,6 +31,9 @@ namespace keel::core::cuda {
   X(cuModuleLoadData)                  \
   X(cuModuleUnload)                    \
   X(cuModuleGetFunction)               \
+  X(cuFuncSetAttribute)                \
+  X(cuTensorMapEncodeTiled)            \
+  X(cuTensorMapEncodeIm2col)           \
   X(cuLaunchKernelEx)                  \
   X(cuStreamCreate)                    \
   X(cuStreamDestroy)                   \
@@ -96,6 +99,8 @@ class Device {
   const Driver& driver;
   int ordinal;
   int architecture = 0;  // 90 for compute capability 9.0.
+  int processors = 0;
+  int driver_version = 0;  // 13000 for CUDA 13.0.
 
  private:
   CUdevice device_ = 0;
