@@ -1,5 +1,6 @@
 #include "base/dtype.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -23,7 +24,9 @@ std::optional<DType> dtype_from_number(int64_t number) {
   return static_cast<DType>(number);
 }
 
-const char* name_of(DType type) { return kNames[static_cast<size_t>(type)]; }
+const char* name_of(DType type) {
+  return type == DType::F8 ? "float8" : kNames[static_cast<size_t>(type)];
+}
 
 float from_f16(uint16_t bits) {
   const uint32_t magnitude = bits & 0x7fffU;
@@ -51,6 +54,22 @@ float from_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 1
 
 uint16_t to_bf16(float value) {
   return std::isnan(value) ? 0x7fc0 : round_off(std::bit_cast<uint32_t>(value), 16);
+}
+
+float from_f8(uint8_t bits) {
+  const uint32_t magnitude = bits & 0x7fU;
+  if (magnitude == 0x7f) return NAN;
+  const float value = magnitude >= 8 ? std::bit_cast<float>((magnitude << 20) + (120U << 23))
+                                     : static_cast<float>(magnitude) * 0x1p-9F;
+  return bits & 0x80 ? -value : value;
+}
+
+uint8_t to_f8(float value) {
+  if (std::isnan(value)) return 0x7f;
+  const uint32_t sign = std::signbit(value) ? 0x80 : 0;
+  const float magnitude = std::min(std::fabs(value), kLargestF8);
+  if (magnitude < 0x1p-6F) return sign | (std::bit_cast<uint32_t>(magnitude + 0x1p14F) & 0xf);
+  return sign | round_off(std::bit_cast<uint32_t>(magnitude) - (120U << 23), 20);
 }
 
 }  // namespace keel::core

@@ -21,6 +21,7 @@ enum class DType : uint8_t {
   U32 = 12,
   U64 = 13,
   BF16 = 16,
+  F8 = 17,  // E4M3FN. Only the passes make it: no model, file or caller may name it.
 };
 
 std::optional<DType> dtype_from_number(int64_t number);
@@ -30,19 +31,25 @@ inline std::string to_string(DType type) { return name_of(type); }
 constexpr bool is_half(DType type) { return type == DType::F16 || type == DType::BF16; }
 
 constexpr bool is_float(DType type) {
-  return is_half(type) || type == DType::F32 || type == DType::F64;
+  return is_half(type) || type == DType::F8 || type == DType::F32 || type == DType::F64;
 }
 
 constexpr bool is_signed_integer(DType type) {
   return type == DType::I8 || type == DType::I16 || type == DType::I32 || type == DType::I64;
 }
 
-// 16-bit floats are storage: arithmetic on them is done in float32.
-constexpr DType compute_type(DType type) { return is_half(type) ? DType::F32 : type; }
+// The types that quantised tensors have.
+constexpr bool is_eight_bit(DType type) {
+  return type == DType::I8 || type == DType::U8 || type == DType::F8;
+}
+
+// Narrow floats are storage: arithmetic on them is done in float32.
+constexpr bool is_narrow_float(DType type) { return is_half(type) || type == DType::F8; }
+constexpr DType compute_type(DType type) { return is_narrow_float(type) ? DType::F32 : type; }
 
 constexpr int64_t size_of(DType type) {
   using enum DType;
-  if (type == U8 || type == I8 || type == Bool) return 1;
+  if (is_eight_bit(type) || type == Bool) return 1;
   if (type == U16 || type == I16 || is_half(type)) return 2;
   return type == U32 || type == I32 || type == F32 ? 4 : 8;
 }
@@ -52,5 +59,9 @@ float from_f16(uint16_t bits);
 uint16_t to_f16(float value);
 float from_bf16(uint16_t bits);
 uint16_t to_bf16(float value);
+// F8 has no infinity: what is too large saturates.
+constexpr float kLargestF8 = 448;
+float from_f8(uint8_t bits);
+uint8_t to_f8(float value);
 
 }  // namespace keel::core

@@ -14,6 +14,7 @@ double round_to(double value, DType type) {
   if (type == F64) return value;
   const auto single = static_cast<float>(value);
   if (type == F16) return from_f16(to_f16(single));
+  if (type == F8) return from_f8(to_f8(single));
   return type == BF16 ? from_bf16(to_bf16(single)) : single;
 }
 
@@ -66,6 +67,7 @@ Scalar load(const void* data, DType type, int64_t offset) {
     case F64: return Scalar::of_real(read<double>(data, offset));
     case F16: return Scalar::of_real(from_f16(read<uint16_t>(data, offset)));
     case BF16: return Scalar::of_real(from_bf16(read<uint16_t>(data, offset)));
+    case F8: return Scalar::of_real(from_f8(read<uint8_t>(data, offset)));
     case Bool:
     case U8:
     case I8: return Scalar::of_integer(wrap_to(read<uint8_t>(data, offset), type));
@@ -84,6 +86,8 @@ void store(void* data, DType type, int64_t offset, Scalar value) {
     write(data, offset, to_f16(static_cast<float>(value.real())));
   else if (type == BF16)
     write(data, offset, to_bf16(static_cast<float>(value.real())));
+  else if (type == F8)
+    write(data, offset, to_f8(static_cast<float>(value.real())));
   else if (size_of(type) == 1)
     write(data, offset, static_cast<uint8_t>(value.integer()));
   else if (size_of(type) == 2)

@@ -63,21 +63,24 @@ class Aligner {
     std::optional<MatrixNode> matrix = MatrixNode::of(node, inputs);
     if (!matrix || !matrix->weights.constant() || (matrix->conv && matrix->conv->groups != 1))
       return {};
-    const int64_t multiple = target_.channel_multiple(target_.matrix_type(node.type.dtype));
+    const int64_t multiple = multiple_for(matrix->x.dtype());
+    const int64_t out_multiple = std::max({multiple, multiple_for(node.type.dtype),
+        matrix->residual ? multiple_for(matrix->residual.dtype()) : 1});
     const auto channels = [&](size_t axis) { return matrix->weights.shape()[axis].constant(); };
     const size_t in_axis = matrix->weights_in_axis();
     const size_t out_axis = matrix->weights_out_axis();
     const size_t axis = matrix->channel_axis();
     const int64_t results = channels(out_axis);
-    if (channels(in_axis) % multiple == 0 && results % multiple == 0) return {};
+    if (channels(in_axis) % multiple == 0 && results % out_multiple == 0) return {};
     if (!matrix->x.shape()[axis].value()) return {};
     if (matrix->conv && channels(in_axis) < multiple) absorb_strides(*matrix, node.type.shape);
 
     const int64_t in = round_up(channels(in_axis), multiple);
-    const int64_t out = round_up(results, multiple);
+    const int64_t out = round_up(results, out_multiple);
     matrix->x = widened(matrix->x, axis, in);
     matrix->weights = widened(widened(matrix->weights, in_axis, in), out_axis, out);
     if (matrix->bias) matrix->bias = widened(matrix->bias, 0, out);
+    if (matrix->scale) matrix->scale = widened(matrix->scale, 0, out);
     if (matrix->residual) matrix->residual = widened(matrix->residual, axis, out);
     const Value wide = matrix->build();
     const Value result = slice(wide, axis, 0, results);
@@ -88,6 +91,10 @@ class Aligner {
   }
 
  private:
+  int64_t multiple_for(DType dtype) const {
+    return target_.channel_multiple(is_eight_bit(dtype) ? dtype : target_.matrix_type(dtype));
+  }
+
   // The extra channels meet only zero weights, so those of an earlier result serve as well as
   // zeros.
   Value widened(Value x, size_t axis, int64_t size) const {

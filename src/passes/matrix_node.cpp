@@ -1,5 +1,7 @@
 #include "passes/matrix_node.h"
 
+#include <algorithm>
+
 #include "graph/primitives/matmul.h"
 
 namespace keel::core {
@@ -14,14 +16,21 @@ std::optional<MatrixNode> MatrixNode::of(const Node& node, const Values& inputs)
                     inputs[1],
                     epilogue.bias ? inputs[Epilogue::kBiasInput] : Value(),
                     epilogue.residual ? inputs.back() : Value(),
-                    epilogue.activation};
+                    epilogue.activation,
+                    epilogue.scale ? inputs[epilogue.scale_input()] : Value(),
+                    epilogue.residual_formula,
+                    epilogue.result};
 }
 
 Value MatrixNode::build() const {
-  const Epilogue epilogue{static_cast<bool>(bias), static_cast<bool>(residual), activation};
   Values inputs{x, weights};
-  for (const Value& extra : {bias, residual})
+  for (const Value& extra : {bias, scale, residual})
     if (extra) inputs.push_back(extra);
+  const DType dtype = result.value_or(x.dtype());
+  const bool plain = !scale && !residual_formula && !(result && is_eight_bit(dtype)) &&
+                     std::ranges::count(inputs, dtype, &Value::dtype) == std::ssize(inputs);
+  const Epilogue epilogue{static_cast<bool>(bias), static_cast<bool>(residual), activation,
+                          static_cast<bool>(scale), residual_formula, plain ? std::nullopt : std::optional(dtype)};
   return conv ? x.builder().add(Conv(conv->windows, conv->groups, epilogue), inputs)
               : x.builder().add(MatMul(epilogue), inputs);
 }

@@ -8,6 +8,7 @@ namespace keel::core {
 // A Conv or a MatMul taken apart, so that a pass can treat both alike and put it together again.
 struct MatrixNode {
   static std::optional<MatrixNode> of(const Node& node, const Values& inputs);
+  // The node is plain if it can be.
   Value build() const;
 
   // Of `x`, the residual and the result.
@@ -22,6 +23,9 @@ struct MatrixNode {
   Value bias;
   Value residual;
   Expr activation;
+  Value scale;
+  Expr residual_formula;
+  std::optional<DType> result;  // That of `x` if empty.
 };
 
 }  // namespace keel::core

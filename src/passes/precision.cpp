@@ -6,6 +6,7 @@
 #include "graph/primitives/conv.h"
 #include "graph/primitives/grid_sample.h"
 #include "graph/primitives/row.h"
+#include "passes/matrix_node.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 #include "passes/rounding.h"
@@ -50,6 +51,83 @@ std::vector<bool> find_flows(const Graph& graph) {
   return is_flow;
 }
 
+class Chooser {
+ public:
+  Chooser(const Graph& graph, const Target& target)
+      : graph_(graph),
+        target_(target),
+        exact_(find_coordinates(graph, graph.outputs)),
+        is_flow_(find_flows(graph)),
+        reduced_(target.matrix_type(DType::F32)) {}
+
+  Value operator()(Rewrite& rewrite, const Node& node, Values inputs) {
+    Builder& builder = rewrite.builder();
+    if (std::optional<MatrixNode> matrix = MatrixNode::of(node, inputs))
+      return layer(*std::move(matrix), node, is_flow_[rewrite.current()]);
+    if (node.as<Attention>()) {
+      const DType dtype = target_.matrix_type(node.type.dtype);
+      if (inputs.size() > 3 && dtype == DType::F16) inputs[3] = saturated(inputs[3]);
+      for (Value& input : inputs) input = converted(input, dtype);
+      return builder.add(node.op, inputs);
+    }
+    for (size_t i = 0; node.role() == Role::Opaque && i < inputs.size(); ++i)
+      inputs[i] = cast(inputs[i], graph_[node.inputs[i]].type.dtype);
+    const Value result = builder.add(node.op, inputs);
+    if (node.type.dtype != DType::F32 || !is_half(reduced_) || result.constant() ||
+        node.stands_alone())
+      return result;
+    // What is computed from a narrow value is stored narrow, but for a sum, which may be large.
+    const bool narrow = !exact_[rewrite.current()] && !node.as<Reduce>() &&
+                        std::ranges::count(inputs, reduced_, &Value::dtype) > 0;
+    const bool only_moves = node.role() == Role::Movement && inputs.size() == 1;
+    if (!only_moves) builder.store_as(result, narrow ? reduced_ : DType::F32);
+    return result;
+  }
+
+ private:
+  Value layer(MatrixNode matrix, const Node& node, bool makes_flow) {
+    const DType given = graph_[node.inputs[0]].type.dtype;
+    DType dtype = is_eight_bit(given) ? given : target_.matrix_type(given);
+    const bool widens = makes_flow && is_half(dtype) && target_.has_free_epilogues();
+    if (widens && !matrix.result) matrix.result = DType::F32;
+    Values narrowed{matrix.x, matrix.weights};
+    if (!matrix.result) narrowed.insert(narrowed.end(), {matrix.bias, matrix.residual});
+    const auto overflows = [&](Value input) { return input && !fits(input, dtype); };
+    if (!is_eight_bit(given) && ((makes_flow && !widens) || std::ranges::any_of(narrowed, overflows)))
+      dtype = compute_type(given);
+
+    if (target_.precision() != Precision::Fp32 && (dtype == DType::F16 || dtype == DType::F32) &&
+        matrix.weights.constant() && matrix.weights.dtype() == DType::F32) {
+      Value& weights = rounded_[{matrix.weights.id(), dtype}];
+      if (!weights) weights = rounded(node, matrix.weights, dtype);
+      matrix.weights = weights;
+    }
+    matrix.x = converted(matrix.x, dtype);
+    matrix.weights = converted(matrix.weights, dtype);
+    if (!matrix.result) {
+      if (matrix.bias) matrix.bias = converted(matrix.bias, dtype);
+      if (matrix.residual) matrix.residual = converted(matrix.residual, dtype);
+    } else if (matrix.result == DType::F32 && !makes_flow && dtype != DType::F32) {
+      matrix.result = reduced_;
+    }
+    return matrix.build();
+  }
+
+  Value converted(Value x, DType dtype) {
+    Value& known = casts_[{x.id(), dtype}];
+    if (!known) known = cast(x, dtype);
+    return known;
+  }
+
+  const Graph& graph_;
+  const Target& target_;
+  std::vector<bool> exact_;
+  std::vector<bool> is_flow_;
+  DType reduced_;
+  std::map<std::pair<ValueId, DType>, Value> casts_;
+  std::map<std::pair<ValueId, DType>, Value> rounded_;
+};
+
 }  // namespace
 
 double largest_magnitude(const Tensor& tensor) {
@@ -69,7 +147,7 @@ std::vector<bool> find_coordinates(const Graph& graph, const std::vector<Port>& 
     if (node.role() == Role::Matrix) continue;
     if (node.as<GridSample>()) exact[node.inputs[1]] = true;
     if (node.as<RegionSample>()) exact[node.inputs[2]] = exact[node.inputs[3]] = true;
-    const bool to_integer = !is_float(node.type.dtype) && node.type.dtype != DType::Bool;
+    const bool to_integer = !is_float(node.type.dtype) && size_of(node.type.dtype) > 1;
     if (exact[value] || to_integer || node.role() == Role::Opaque)
       for (const ValueId input : node.inputs) exact[input] = true;
   }
@@ -77,48 +155,7 @@ std::vector<bool> find_coordinates(const Graph& graph, const std::vector<Port>& 
 }
 
 Graph choose_precision(const Graph& graph, const Target& target) {
-  const std::vector<bool> exact = find_coordinates(graph, graph.outputs);
-  const std::vector<bool> is_flow = find_flows(graph);
-  const DType reduced = target.matrix_type(DType::F32);
-  std::map<std::pair<ValueId, DType>, Value> casts;
-  std::map<std::pair<ValueId, DType>, Value> narrowed;
-
-  return Rewrite::run(graph, [&](Rewrite& rewrite, const Node& node, Values inputs) -> Value {
-    Builder& builder = rewrite.builder();
-    if (node.role() == Role::Matrix) {
-      DType dtype = target.matrix_type(node.type.dtype);
-      if (node.as<Attention>()) {
-        if (inputs.size() > 3 && dtype == DType::F16) inputs[3] = saturated(inputs[3]);
-      } else if (is_flow[rewrite.current()] ||
-                 !std::ranges::all_of(inputs, [&](Value input) { return fits(input, dtype); })) {
-        dtype = compute_type(node.type.dtype);
-      }
-      if (target.precision() != Precision::Fp32 && (dtype == DType::F16 || dtype == DType::F32) &&
-          inputs[1].constant() && inputs[1].dtype() == DType::F32) {
-        Value& weights = narrowed[{inputs[1].id(), dtype}];
-        if (!weights) weights = rounded(node, inputs[1], dtype);
-        inputs[1] = weights;
-      }
-      for (Value& input : inputs) {
-        Value& converted = casts[{input.id(), dtype}];
-        if (!converted) converted = cast(input, dtype);
-        input = converted;
-      }
-      return builder.add(node.op, inputs);
-    }
-    for (size_t i = 0; node.role() == Role::Opaque && i < inputs.size(); ++i)
-      inputs[i] = cast(inputs[i], graph[node.inputs[i]].type.dtype);
-    const Value result = builder.add(node.op, inputs);
-    if (node.type.dtype != DType::F32 || !is_half(reduced) || result.constant() ||
-        node.stands_alone())
-      return result;
-    // What is computed from a narrow value is stored narrow, but for a sum, which may be large.
-    const bool narrow = !exact[rewrite.current()] && !node.as<Reduce>() &&
-                        std::ranges::count(inputs, reduced, &Value::dtype) > 0;
-    const bool only_moves = node.role() == Role::Movement && inputs.size() == 1;
-    if (!only_moves) builder.store_as(result, narrow ? reduced : DType::F32);
-    return result;
-  });
+  return Rewrite::run(graph, Chooser(graph, target));
 }
 
 }  // namespace keel::core

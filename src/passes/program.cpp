@@ -110,10 +110,13 @@ int64_t Buffer::bytes(const Bindings& bindings) const {
   }
 }
 
-Program optimise(const Graph& graph, const Target& target) {
+Graph form_layers(const Graph& graph, const Target& target) {
+  return fold_epilogues(split_long_rows(recognise(simplify(graph), target)), target);
+}
+
+Program optimise(const Graph& graph, const Target& target, const Calibration*) {
   if (!target.optimises()) return place_unoptimised(split_long_rows(graph));
-  Graph better = split_long_rows(recognise(simplify(graph), target));
-  better = fold_epilogues(better, target);
+  Graph better = form_layers(graph, target);
   better = align_channels(better, target);
   better = choose_precision(simplify(better), target);
   return place(std::move(better), target);

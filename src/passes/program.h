@@ -38,7 +38,11 @@ struct Program {
   BufferId buffer_of(const Port& port) const { return *placements[port.value].buffer; }
 };
 
-// Runs every pass.
-Program optimise(const Graph& graph, const Target& target);
+struct Calibration;
+
+// Runs the first passes, after which each convolution and product is a whole layer.
+Graph form_layers(const Graph& graph, const Target& target);
+// Runs every pass. Float layers are quantised as far as a calibration says.
+Program optimise(const Graph& graph, const Target& target, const Calibration* calibration = nullptr);
 
 }  // namespace keel::core

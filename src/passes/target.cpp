@@ -1,6 +1,7 @@
 #include "passes/target.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "graph/primitives/conv.h"
@@ -14,6 +15,11 @@ Dim stored_size(const Layout& layout, const Shape& shape, size_t axis) {
 }
 
 }  // namespace
+
+const char* name_of(Precision precision) {
+  constexpr std::array kNames{"fp32", "tf32", "fp16", "int8", "fp8"};
+  return kNames[static_cast<size_t>(precision)];
+}
 
 Layout Layout::row_major(size_t rank) {
   Layout layout{Axes(rank), {}};

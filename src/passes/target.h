@@ -7,11 +7,12 @@
 
 namespace keel::core {
 
-enum class Precision : uint8_t { Fp32, Tf32, Fp16 };
+// What the last two do not quantise, they treat as Fp16 does.
+enum class Precision : uint8_t { Fp32, Tf32, Fp16, Int8, Fp8 };
 
-constexpr const char* name_of(Precision precision) {
-  return precision == Precision::Fp32 ? "fp32" : precision == Precision::Tf32 ? "tf32" : "fp16";
-}
+const char* name_of(Precision precision);
+constexpr bool stores_halves(Precision precision) { return precision >= Precision::Fp16; }
+constexpr bool quantises(Precision precision) { return precision >= Precision::Int8; }
 
 // One axis cut into runs of `width`. The position within a run is the innermost index of all, and
 // the last run is filled up with zeros.
@@ -56,6 +57,8 @@ class Target {
   virtual Precision precision() const { return Precision::Fp32; }
   // What matrix primitives on floats of this type take and give.
   virtual DType matrix_type(DType dtype) const { return compute_type(dtype); }
+  // Whether matrix kernels are fast on an `x` of this type: I8 or U8 with I8 weights, or F8 with F8.
+  virtual bool multiplies(DType /*eight_bit*/) const { return false; }
   // Channel counts are padded to a multiple of this.
   virtual int64_t channel_multiple(DType) const { return 1; }
   // Given the matrix type, and the widths of a key and of a value.

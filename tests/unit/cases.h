@@ -19,6 +19,8 @@ class Maker {
   Value dynamic(const Extents& shape, const Axes& axes);
   // Scaled so that a sum of `fan_in` products is about 1.
   Value weights(const Extents& shape, int64_t fan_in = 1);
+  // A constant of whole numbers in [low, high].
+  Value integers(const Extents& shape, DType dtype, int64_t low, int64_t high);
 
   Builder builder;
   std::vector<Tensor> inputs;

@@ -71,7 +71,7 @@ class CudaBackend final : public Backend {
 
   DType matrix_type(DType dtype) const override {
     if (dtype == DType::BF16 && shared_.device.architecture < 80) return DType::F32;
-    return dtype == DType::F32 && precision_ == Precision::Fp16 ? DType::F16 : dtype;
+    return dtype == DType::F32 && stores_halves(precision_) ? DType::F16 : dtype;
   }
 
   int64_t channel_multiple(DType dtype) const override {

@@ -14,6 +14,7 @@ typedef long long i64;
 typedef unsigned long long u64;
 struct half { u16 bits; };
 struct bfloat { u16 bits; };
+struct e4m3 { u8 bits; };
 #define INLINE __device__ __forceinline__
 
 template <class T> INLINE T widen(T x) { return x; }
@@ -25,6 +26,29 @@ INLINE bfloat to_bfloat(float x) {
   const u32 bits = __float_as_uint(x);
   return {(u16)(x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
 }
+#if __CUDA_ARCH__ >= 890
+INLINE float widen(e4m3 x) {
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((u16)x.bits));
+  return widen(half{(u16)pair});
+}
+INLINE e4m3 to_e4m3(float x) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.f), "f"(x));
+  return {(u8)pair};
+}
+#else
+INLINE float widen(e4m3 x) {
+  const u32 magnitude = x.bits & 0x7f;
+  return 256 * widen(half{(u16)(magnitude == 0x7f ? 0x7e00 : (x.bits & 0x80) << 8 | magnitude << 7)});
+}
+INLINE e4m3 to_e4m3(float x) {
+  const float magnitude = fminf(fabsf(x), 448);
+  const u32 bits = __float_as_uint(magnitude) - (120 << 23);
+  const u32 code = magnitude < 0x1p-6f ? __float2uint_rn(magnitude * 512) : (bits + 0x7ffff + (bits >> 20 & 1)) >> 20;
+  return {(u8)(x != x ? 0x7f : __float_as_uint(x) >> 24 & 0x80 | code)};
+}
+#endif
 template <class T> INLINE i64 to_signed(T x) { return x != x ? 0 : (i64)x; }
 template <class T> INLINE u64 to_unsigned(T x) { return x > 0 ? (u64)x : (u64)to_signed(x); }
 

@@ -55,6 +55,7 @@ const char* stored_type(DType type) {
     case DType::F64: return "double";
     case DType::F16: return "half";
     case DType::BF16: return "bfloat";
+    case DType::F8: return "e4m3";
     case DType::I8: return "i8";
     case DType::I16: return "i16";
     case DType::I32: return "int";
@@ -95,14 +96,14 @@ std::string spell(Op op, DType type, const std::string& a, const std::string& b)
 
 std::string spell_cast(const std::string& x, DType from, DType to) {
   if (to == DType::Bool) return format("({} != 0)", x);
-  if (is_half(to))
+  if (is_narrow_float(to))
     return format("widen({})", spell_store(from == DType::F64 ? x : "(float)" + x, to));
   if (is_float(to) || !is_float(from)) return format("({}){}", value_type(to), x);
   return format("({}){}({})", value_type(to), to == DType::U64 ? "to_unsigned" : "to_signed", x);
 }
 
 std::string spell_store(const std::string& x, DType type) {
-  return is_half(type) ? format("to_{}({})", stored_type(type), x)
+  return is_narrow_float(type) ? format("to_{}({})", stored_type(type), x)
                        : format("({}){}", stored_type(type), x);
 }
 

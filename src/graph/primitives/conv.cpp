@@ -5,7 +5,7 @@ namespace keel::core {
 TensorType Conv::infer(Inference& given) const {
   const Shape& x = given.in[0].shape;
   const Shape& w = given.in[1].shape;
-  TensorType result{given.in[0].dtype, slide(windows, x, given.requirements)};
+  Shape shape = slide(windows, x, given.requirements);
   const Complaint misfit{"weights of shape {} with group = {} do not fit an input of shape {}", w,
                          groups, x};
   given.requirements.equal(std::ssize(w), std::ssize(x), misfit);
@@ -15,9 +15,8 @@ TensorType Conv::infer(Inference& given) const {
   for (size_t i = 0; i < windows.size(); ++i)
     given.requirements.equal(w[i + 2], windows[i].size,
                              {"weights of shape {} are no {} kernel", w, tap_counts(windows)});
-  result.shape[1] = w[0];
-  epilogue.check(given, result, 1);
-  return result;
+  shape[1] = w[0];
+  return epilogue.infer(given, std::move(shape), 1);
 }
 
 Box Conv::footprint(size_t which, const Box& out, const Sizes& sizes) const {
@@ -62,7 +61,7 @@ Expr Conv::element(Scope& scope, const Index& at) const {
       located.from[1] = first_channel + channel[0];
       Index in_weights{at[1], channel[0]};
       in_weights.insert(in_weights.end(), tap.begin(), tap.end());
-      return scope.read_or_zero(located.inside, 0, located.from) * scope.read(1, in_weights);
+      return epilogue.term(scope.read_or_zero(located.inside, 0, located.from), scope.read(1, in_weights));
     });
   });
   return epilogue.finish(sum, scope, at, 1);

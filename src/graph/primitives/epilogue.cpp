@@ -2,41 +2,76 @@
 
 #include <cmath>
 
+#include "graph/graph.h"
+#include "graph/primitives/conv.h"
+#include "graph/primitives/matmul.h"
+
 namespace keel::core {
 
-void Epilogue::check(Inference& given, const TensorType& result, size_t channel_axis) const {
+TensorType Epilogue::infer(Inference& given, Shape shape, size_t channel_axis) const {
   ensure(given.in.size() == residual_input() + residual, "an epilogue has its inputs");
-  for (const TensorType& input : given.in)
-    if (input.dtype != result.dtype)
-      fail(Code::InvalidModel, "operands of types {} and {} do not match", result.dtype,
-           input.dtype);
-  if (!is_defined_for(Op::Add, result.dtype))
-    fail(Code::InvalidModel, "expected numbers, got a {} tensor", result.dtype);
-  if (bias) {
-    const Shape& shape = given.in[kBiasInput].shape;
-    const Complaint misfit{"a bias of shape {} does not fit {} output channels", shape,
-                           result.shape[channel_axis]};
-    given.requirements.equal(std::ssize(shape), 1, misfit);
-    given.requirements.equal(shape[0], result.shape[channel_axis], misfit);
+  const DType x = given.in[0].dtype;
+  if (is_plain()) {
+    ensure(!scale && !residual_formula && x != DType::F8, "a quantised node names its result");
+    for (const TensorType& input : given.in)
+      if (input.dtype != x)
+        fail(Code::InvalidModel, "operands of types {} and {} do not match", x, input.dtype);
+    if (!is_defined_for(Op::Add, x)) fail(Code::InvalidModel, "expected numbers, got a {} tensor", x);
+  } else {
+    const DType weights = given.in[1].dtype;
+    ensure(compute_type(x) == DType::F32 ? weights == x : is_eight_bit(x) && weights == DType::I8,
+           "a matrix primitive's operands go together");
+    ensure(compute_type(*result) == (activation ? activation->type : DType::F32),
+           "an epilogue's formula has its type");
   }
-  ensure(!residual || given.in.back().shape == result.shape, "a residual has the output's shape");
+  for (size_t which = kBiasInput; which < residual_input(); ++which) {
+    const Shape& vector = given.in[which].shape;
+    const Complaint misfit{"a bias of shape {} does not fit {} output channels", vector,
+                           shape[channel_axis]};
+    given.requirements.equal(std::ssize(vector), 1, misfit);
+    given.requirements.equal(vector[0], shape[channel_axis], misfit);
+  }
+  ensure(!residual || given.in.back().shape == shape, "a residual has the output's shape");
+  return {result.value_or(x), std::move(shape)};
+}
+
+Expr Epilogue::term(const Expr& x, const Expr& weight) const {
+  if (is_plain() || is_float(x->type)) return x * weight;
+  return cast(x, DType::I32) * cast(weight, DType::I32);
 }
 
 Box Epilogue::footprint(size_t which, const Box& out, size_t channel_axis) const {
-  return bias && which == kBiasInput ? Box{out[channel_axis]} : out;
+  return which < residual_input() ? Box{out[channel_axis]} : out;
 }
 
 void Epilogue::finish(double sum, const Operands& io, const Point& at, size_t channel_axis) const {
+  if (scale) sum *= io.in[scale_input()].real({at[channel_axis]});
   if (bias) sum += io.in[kBiasInput].real({at[channel_axis]});
-  if (residual) sum += io.in.back().real(at);
-  const Scalar value = from_real(sum, compute_type(io.out.dtype));
+  if (residual) {
+    const Scalar element = io.in.back().get(at);
+    sum += residual_formula ? evaluate(residual_formula, io.bindings, at, {&element, 1}).real()
+                            : to_real(element, io.in.back().dtype);
+  }
+  const Scalar value = from_real(sum, is_plain() ? compute_type(io.out.dtype) : DType::F32);
   io.out.set(at, activation ? evaluate(activation, io.bindings, at, {&value, 1}) : value);
 }
 
 Expr Epilogue::finish(Expr sum, Scope& scope, const Index& at, size_t channel_axis) const {
-  if (bias) sum = sum + scope.read(kBiasInput, {at[channel_axis]});
-  if (residual) sum = sum + scope.read(residual_input(), at);
+  const auto real = [&](const Expr& x) { return is_plain() ? x : cast(x, DType::F32); };
+  sum = real(sum);
+  if (scale) sum = sum * real(scope.read(scale_input(), {at[channel_axis]}));
+  if (bias) sum = sum + real(scope.read(kBiasInput, {at[channel_axis]}));
+  if (residual) {
+    const Expr element = scope.read(residual_input(), at);
+    sum = sum + (residual_formula ? with_operands(residual_formula, {&element, 1}) : real(element));
+  }
   return activation ? with_operands(activation, {&sum, 1}) : sum;
+}
+
+bool is_plain(const Node& node) {
+  if (const auto* conv = node.as<Conv>()) return conv->epilogue.is_plain();
+  const auto* product = node.as<MatMul>();
+  return !product || product->epilogue.is_plain();
 }
 
 std::optional<Ramp> Ramp::from(const Expr& activation) {

@@ -8,20 +8,39 @@
 namespace keel::core {
 
 // What a convolution or a matrix product does to each sum before storing it:
-// activation(sum + bias + residual). Bias and residual follow the node's first two inputs.
+// activation(sum * scale + bias + residual). After the node's first two inputs come those of bias,
+// scale and residual that it has, in that order.
+//
+// A plain node has one type throughout, and no scale. Any other names the type of its `result`. Its
+// operands are floats of one type, or I8 or U8 with I8 weights, which are summed exactly in int32.
+// Its other inputs have any type, and all that follows the sum is float32.
 struct Epilogue {
   bool bias = false;      // One value a channel.
   bool residual = false;  // Of the output's shape.
-  Expr activation;        // Of operand 0. Null for none.
+  Expr activation;        // Of operand 0, giving the result's compute type. Null for none.
+  bool scale = false;     // One value a channel.
+  Expr residual_formula;  // What is added for an element, operand 0. Null for its own value.
+  std::optional<DType> result;
+
+  // Only such a node suits a library's kernel.
+  bool is_plain() const { return !result; }
 
   static constexpr size_t kBiasInput = 2;
-  size_t residual_input() const { return bias ? 3 : 2; }
+  size_t scale_input() const { return kBiasInput + bias; }
+  size_t residual_input() const { return scale_input() + scale; }
 
-  void check(Inference& given, const TensorType& result, size_t channel_axis) const;
+  // Checks the inputs, and gives the type of a result of this shape.
+  TensorType infer(Inference& given, Shape shape, size_t channel_axis) const;
+  // One term of the sum.
+  Expr term(const Expr& x, const Expr& weight) const;
   Box footprint(size_t which, const Box& out, size_t channel_axis) const;
   void finish(double sum, const Operands& io, const Point& at, size_t channel_axis) const;
   Expr finish(Expr sum, Scope& scope, const Index& at, size_t channel_axis) const;
 };
+
+struct Node;
+// False for a Conv or MatMul whose epilogue is not plain, and true for any other node.
+bool is_plain(const Node& node);
 
 // clamp(x < 0 ? slope * x : x, low, high): the activations that libraries and hand-written kernels
 // apply in registers. ReLU, leaky ReLU and ReLU6 have this form.

@@ -17,12 +17,11 @@ TensorType MatMul::infer(Inference& given) const {
   ensure(a.size() >= 2 && (b.size() == 2 || b.size() == a.size()), "MatMul has matrices");
   const Complaint misfit{"cannot multiply shapes {} and {}", a, b};
   given.requirements.equal(a.back(), b[b.size() - 2], misfit);
-  TensorType result = given.in[0];
+  Shape shape = a;
   for (size_t axis = 0; axis + 2 < b.size(); ++axis)
-    result.shape[axis] = given.requirements.equal(a[axis], b[axis], misfit);
-  result.shape.back() = b.back();
-  epilogue.check(given, result, a.size() - 1);
-  return result;
+    shape[axis] = given.requirements.equal(a[axis], b[axis], misfit);
+  shape.back() = b.back();
+  return epilogue.infer(given, std::move(shape), a.size() - 1);
 }
 
 Box MatMul::footprint(size_t which, const Box& out, const Sizes& sizes) const {
@@ -52,7 +51,7 @@ Expr MatMul::element(Scope& scope, const Index& at) const {
     Index in_a = at;
     Index in_b = trailing(at, b.size());
     in_a.back() = in_b[b.size() - 2] = k[0];
-    return scope.read(0, in_a) * scope.read(1, in_b);
+    return epilogue.term(scope.read(0, in_a), scope.read(1, in_b));
   });
   return epilogue.finish(sum, scope, at, at.size() - 1);
 }

@@ -101,7 +101,7 @@ std::optional<Product> Product::of(const Step& step, const Bindings& bindings,
   std::optional<Problem> problem = localise(step, bindings);
   const Epilogue& epilogue = conv ? conv->epilogue : matmul->epilogue;
   const std::optional<Ramp> ramp = Ramp::from(epilogue.activation);
-  if (!problem || !ramp) return std::nullopt;
+  if (!problem || !ramp || !epilogue.is_plain()) return std::nullopt;
 
   Product product{.problem = *std::move(problem), .epilogue = &epilogue, .ramp = *ramp};
   const std::vector<Piece>& in = product.problem.in;
