@@ -64,8 +64,9 @@ class Aligner {
     if (!matrix || !matrix->weights.constant() || (matrix->conv && matrix->conv->groups != 1))
       return {};
     const int64_t multiple = multiple_for(matrix->x.dtype());
-    const int64_t out_multiple = std::max({multiple, multiple_for(node.type.dtype),
-        matrix->residual ? multiple_for(matrix->residual.dtype()) : 1});
+    const int64_t out_multiple =
+        std::max({multiple, multiple_for(node.type.dtype),
+                  matrix->residual ? multiple_for(matrix->residual.dtype()) : 1});
     const auto channels = [&](size_t axis) { return matrix->weights.shape()[axis].constant(); };
     const size_t in_axis = matrix->weights_in_axis();
     const size_t out_axis = matrix->weights_out_axis();

@@ -96,8 +96,21 @@ bool fold_residual(MatrixNode& matrix, const Map& map, const Values& inputs, siz
   return true;
 }
 
-bool fold_activation(MatrixNode& matrix, const Map& map, const Values& inputs) {
-  if (inputs.size() != 1 || !Ramp::from(map.formula)) return false;
+// Whether it depends on nothing but its operand, and cannot fail.
+bool is_activation_formula(const Expr& formula) {
+  constexpr int64_t kLargest = 64;
+  bool plain = formula->size <= kLargest;
+  for_each_node({formula}, [&](const Expr& x) {
+    plain = plain && (x->type == DType::F32 || x->type == DType::Bool) &&
+            x->op != Op::NonNegative && x->op != Op::Check;
+  });
+  return plain;
+}
+
+bool fold_activation(MatrixNode& matrix, const Map& map, const Values& inputs, bool any) {
+  if (inputs.size() != 1 ||
+      !(any ? is_activation_formula(map.formula) : Ramp::from(map.formula).has_value()))
+    return false;
   matrix.activation = map.formula;
   return true;
 }
@@ -138,7 +151,7 @@ Graph fold_epilogues(const Graph& graph, const Target& target) {
           if (!matrix || matrix->activation) continue;
           if (fold_line(*matrix, *map, inputs, slot, in_half) ||
               (can_add && fold_residual(*matrix, *map, inputs, slot)) ||
-              fold_activation(*matrix, *map, inputs)) {
+              fold_activation(*matrix, *map, inputs, target.has_free_epilogues())) {
             rewrite.builder().absorb_origins(input);
             return matrix->build();
           }

@@ -13,7 +13,7 @@ namespace keel::core {
 namespace {
 
 // In nodes of a formula. The first bounds a kernel's compile time and the depth of its lowering.
-constexpr double kLargestKernel = 600;
+constexpr double kLargestKernel = 1500;
 constexpr double kCheap = 12;
 // How often an element may be computed before it is better stored: any, and a cheap one.
 constexpr double kMostRepeats = 1.5;
@@ -66,10 +66,25 @@ void add(std::vector<Demand>& demands, const Demand& demand) {
     *same = {demand.kernel, false, same->repeats + demand.repeats, same->copies + demand.copies};
 }
 
+// Whether each value comes from its own index in a few operations, as a range does.
+std::vector<bool> find_free(const Graph& graph) {
+  std::vector<double> costs;
+  std::vector<bool> found;
+  for (const Node& node : graph.nodes) {
+    double cost = node.as<View>() ? 0 : is_cheap(graph, node) ? formula_size(node) : HUGE_VAL;
+    for (const ValueId input : node.inputs) cost += costs[input];
+    costs.push_back(cost);
+    found.push_back(cost <= kCheap);
+  }
+  return found;
+}
+
 class Fusion {
  public:
-  Fusion(const Graph& graph, std::vector<bool> stored)
+  Fusion(const Graph& graph, std::vector<bool> stored, const Target& target)
       : graph_(graph),
+        longest_shared_axis_(target.longest_shared_axis()),
+        is_free_(find_free(graph)),
         stored_(std::move(stored)),
         demands_(stored_.size()),
         sizes_(stored_.size()),
@@ -80,7 +95,7 @@ class Fusion {
     for (ValueId value = stored_.size(); value-- > 0;) {
       const Node& node = graph_[value];
       if (node.role() == Role::Source) continue;
-      if (!stored_[value] && !can_inline(node, demands_[value])) stored_[value] = true;
+      if (!stored_[value] && !can_inline(value)) stored_[value] = true;
       if (stored_[value]) demands_[value] = {{value}};
       for (const Demand& demand : demands_[value]) {
         sizes_[demand.kernel] += formula_size(node) * demand.copies;
@@ -92,14 +107,28 @@ class Fusion {
   }
 
  private:
-  bool can_inline(const Node& node, const std::vector<Demand>& demands) const {
+  bool can_inline(ValueId value) const {
+    const Node& node = graph_[value];
+    const std::vector<Demand>& demands = demands_[value];
     for (const Demand& demand : demands)
       if (sizes_[demand.kernel] + formula_size(node) * demand.copies > kLargestKernel) return false;
-    if (node.as<View>() || (node.inputs.empty() && is_cheap(graph_, node))) return true;
-    if (demands.size() != 1) return false;
-    const Demand& only = demands.front();
-    if (node.role() == Role::Row) return only.direct && !has_row_[only.kernel];
-    return only.repeats <= (is_cheap(graph_, node) ? kMostCheapRepeats : kMostRepeats);
+    if (node.as<View>() || is_free_[value]) return true;
+    if (node.role() == Role::Row)
+      return demands.size() == 1 && demands.front().direct && !has_row_[demands.front().kernel];
+    // Several kernels may each need a part of it.
+    double repeats = 0;
+    for (const Demand& demand : demands) repeats += demand.repeats;
+    const bool may_repeat = demands.size() == 1 && is_cheap(graph_, node);
+    return repeats <= (may_repeat ? kMostCheapRepeats : kMostRepeats);
+  }
+
+  // How many of the node's elements are computed together, from one reading of the input.
+  double sharers(const Node& node, size_t input) const {
+    if (!node.as<GridSample>() || input != 1) return 1;
+    const std::optional<int64_t> channels = node.type.shape[1].value();
+    return channels && *channels <= longest_shared_axis_
+               ? std::max(static_cast<double>(*channels), 1.0)
+               : 1;
   }
 
   void pass_on(const Demand& demand, const Node& node, size_t which) {
@@ -108,7 +137,8 @@ class Fusion {
     // Views that were too intricate to merge would be as much so in a kernel.
     if (node.as<View>() && input.as<View>()) stored_[value] = true;
     const double reads = taps(node, which);
-    const double spread = node.as<Concat>() ? 1 : reads * elements(node) / elements(input);
+    const double spread =
+        node.as<Concat>() ? 1 : reads * elements(node) / elements(input) / sharers(node, which);
     // A Pool's taps are a loop, and a norm or softmax walks its row up to three times.
     const double copies = node.role() == Role::Row ? 3 : node.as<Pool>() ? 1 : reads;
     add(demands_[value],
@@ -117,6 +147,8 @@ class Fusion {
   }
 
   const Graph& graph_;
+  int64_t longest_shared_axis_;
+  std::vector<bool> is_free_;
   std::vector<bool> stored_;
   std::vector<std::vector<Demand>> demands_;
   std::vector<double> sizes_;  // By kernel, as is the next.
@@ -125,8 +157,8 @@ class Fusion {
 
 }  // namespace
 
-std::vector<bool> fuse(const Graph& graph, std::vector<bool> stored) {
-  return Fusion(graph, std::move(stored)).run();
+std::vector<bool> fuse(const Graph& graph, std::vector<bool> stored, const Target& target) {
+  return Fusion(graph, std::move(stored), target).run();
 }
 
 }  // namespace keel::core

@@ -29,8 +29,12 @@ Value MatrixNode::build() const {
   const DType dtype = result.value_or(x.dtype());
   const bool plain = !scale && !residual_formula && !(result && is_eight_bit(dtype)) &&
                      std::ranges::count(inputs, dtype, &Value::dtype) == std::ssize(inputs);
-  const Epilogue epilogue{static_cast<bool>(bias), static_cast<bool>(residual), activation,
-                          static_cast<bool>(scale), residual_formula, plain ? std::nullopt : std::optional(dtype)};
+  const Epilogue epilogue{static_cast<bool>(bias),
+                          static_cast<bool>(residual),
+                          activation,
+                          static_cast<bool>(scale),
+                          residual_formula,
+                          plain ? std::nullopt : std::optional(dtype)};
   return conv ? x.builder().add(Conv(conv->windows, conv->groups, epilogue), inputs)
               : x.builder().add(MatMul(epilogue), inputs);
 }

@@ -39,7 +39,7 @@ std::map<ValueId, ValueId> join_in_place(const Graph& graph, const std::vector<A
                                          const Target& target);
 // Given the values that must be stored, adds those that are better stored than computed in the
 // kernels that use them.
-std::vector<bool> fuse(const Graph& graph, std::vector<bool> stored);
+std::vector<bool> fuse(const Graph& graph, std::vector<bool> stored, const Target& target);
 
 // Coordinates need more than float16's eleven bits. They are what reaches a sampling grid, an
 // integer or one of `outputs`, as boxes do, with no matrix primitive on the way.

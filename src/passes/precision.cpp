@@ -93,7 +93,8 @@ class Chooser {
     Values narrowed{matrix.x, matrix.weights};
     if (!matrix.result) narrowed.insert(narrowed.end(), {matrix.bias, matrix.residual});
     const auto overflows = [&](Value input) { return input && !fits(input, dtype); };
-    if (!is_eight_bit(given) && ((makes_flow && !widens) || std::ranges::any_of(narrowed, overflows)))
+    if (!is_eight_bit(given) &&
+        ((makes_flow && !widens) || std::ranges::any_of(narrowed, overflows)))
       dtype = compute_type(given);
 
     if (target_.precision() != Precision::Fp32 && (dtype == DType::F16 || dtype == DType::F32) &&
@@ -103,7 +104,7 @@ class Chooser {
       matrix.weights = weights;
     }
     matrix.x = converted(matrix.x, dtype);
-    matrix.weights = converted(matrix.weights, dtype);
+    if (!is_eight_bit(dtype)) matrix.weights = converted(matrix.weights, dtype);
     if (!matrix.result) {
       if (matrix.bias) matrix.bias = converted(matrix.bias, dtype);
       if (matrix.residual) matrix.residual = converted(matrix.residual, dtype);

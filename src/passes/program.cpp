@@ -76,7 +76,7 @@ Program place(Graph graph, const Target& target) {
     stored[value] =
         graph[value].stands_alone() || graph[value].as<Input>() || boundaries.contains(value);
   for (const auto& [part, concat] : joined) stored[part] = stored[concat] = true;
-  stored = fuse(graph, std::move(stored));
+  stored = fuse(graph, std::move(stored), target);
 
   Program program{std::move(graph), {}, {}};
   for (const Axes& order : orders) program.placements.push_back({order});

@@ -43,6 +43,7 @@ struct Calibration;
 // Runs the first passes, after which each convolution and product is a whole layer.
 Graph form_layers(const Graph& graph, const Target& target);
 // Runs every pass. Float layers are quantised as far as a calibration says.
-Program optimise(const Graph& graph, const Target& target, const Calibration* calibration = nullptr);
+Program optimise(const Graph& graph, const Target& target,
+                 const Calibration* calibration = nullptr);
 
 }  // namespace keel::core

@@ -3,6 +3,7 @@
 
 #include "graph/dim_bounds.h"
 #include "graph/primitives/map.h"
+#include "graph/primitives/pool.h"
 #include "graph/primitives/view.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -106,12 +107,34 @@ Value merge_maps(Rewrite& rewrite, const Map& map, const Values& inputs) {
   return rewrite.builder().add(Map(map.result, recognise_gelu(formula)), {source});
 }
 
+// A large window's maximum is found one axis at a time, if the taps saved outweigh the stores.
+Value separate(const Pool& pool, Value x) {
+  int64_t together = 1;
+  int64_t apart = 0;
+  for (const Window& window : pool.windows) {
+    together = std::min(together * std::min(window.size / window.stride, kLargestFormula),
+                        kLargestFormula);
+    apart += std::min(window.size / window.stride + 1, kLargestFormula / 8);
+  }
+  const auto is_wide = [](const Window& window) { return window.size > 1; };
+  if (pool.kind != Pool::Kind::Max || together <= 2 * apart ||
+      std::ranges::count_if(pool.windows, is_wide) < 2)
+    return {};
+  for (size_t axis = 0; axis < pool.windows.size(); ++axis) {
+    Windows one(pool.windows.size());
+    one[axis] = pool.windows[axis];
+    x = x.builder().add(Pool(pool.kind, one), {x});
+  }
+  return x;
+}
+
 }  // namespace
 
 Graph simplify(const Graph& graph) {
   return Rewrite::run(graph, [](Rewrite& rewrite, const Node& node, const Values& inputs) -> Value {
     if (const auto* view = node.as<View>()) return merge_views(*view, inputs[0]);
     if (const auto* map = node.as<Map>()) return merge_maps(rewrite, *map, inputs);
+    if (const auto* pool = node.as<Pool>()) return separate(*pool, inputs[0]);
     return {};
   });
 }

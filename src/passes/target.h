@@ -57,7 +57,8 @@ class Target {
   virtual Precision precision() const { return Precision::Fp32; }
   // What matrix primitives on floats of this type take and give.
   virtual DType matrix_type(DType dtype) const { return compute_type(dtype); }
-  // Whether matrix kernels are fast on an `x` of this type: I8 or U8 with I8 weights, or F8 with F8.
+  // Whether matrix kernels are fast on an `x` of this type: I8 or U8 with I8 weights, or F8 with
+  // F8.
   virtual bool multiplies(DType /*eight_bit*/) const { return false; }
   // Channel counts are padded to a multiple of this.
   virtual int64_t channel_multiple(DType) const { return 1; }

@@ -39,8 +39,8 @@ TEST_F(HalfOnGpu, BatchNormResidualAndReluJoinTheConvolution) {
   EXPECT_EQ(kernels_of("residual_blocks"), "Map Conv Conv Map Conv Conv Map");
 }
 
-TEST_F(HalfOnGpu, AttentionLayerNormAndGeluAreOneKernelEach) {
-  EXPECT_EQ(kernels_of("transformer"), "Map MatMul Attention MatMul Map Map MatMul Map MatMul Map");
+TEST_F(HalfOnGpu, AttentionAndLayerNormAreOneKernelEachAndGeluIsNone) {
+  EXPECT_EQ(kernels_of("transformer"), "Map MatMul Attention MatMul Map Map MatMul MatMul Map");
 }
 
 TEST_F(HalfOnGpu, SlicesAndConcatsOfChannelsCopyNothing) {

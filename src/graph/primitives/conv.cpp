@@ -61,7 +61,8 @@ Expr Conv::element(Scope& scope, const Index& at) const {
       located.from[1] = first_channel + channel[0];
       Index in_weights{at[1], channel[0]};
       in_weights.insert(in_weights.end(), tap.begin(), tap.end());
-      return epilogue.term(scope.read_or_zero(located.inside, 0, located.from), scope.read(1, in_weights));
+      return epilogue.term(scope.read_or_zero(located.inside, 0, located.from),
+                           scope.read(1, in_weights));
     });
   });
   return epilogue.finish(sum, scope, at, 1);

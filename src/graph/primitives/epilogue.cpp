@@ -16,7 +16,8 @@ TensorType Epilogue::infer(Inference& given, Shape shape, size_t channel_axis) c
     for (const TensorType& input : given.in)
       if (input.dtype != x)
         fail(Code::InvalidModel, "operands of types {} and {} do not match", x, input.dtype);
-    if (!is_defined_for(Op::Add, x)) fail(Code::InvalidModel, "expected numbers, got a {} tensor", x);
+    if (!is_defined_for(Op::Add, x))
+      fail(Code::InvalidModel, "expected numbers, got a {} tensor", x);
   } else {
     const DType weights = given.in[1].dtype;
     ensure(compute_type(x) == DType::F32 ? weights == x : is_eight_bit(x) && weights == DType::I8,

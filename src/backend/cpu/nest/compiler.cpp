@@ -79,7 +79,8 @@ class Compiler {
   // Padding with a constant is a load that fills with it.
   Value selection(const Expr& x) {
     const Expr& yes = x[1];
-    if (yes->op == Op::Load && yes[0] == x[0] && x[2]->op == Op::Constant && !is_narrow_float(yes->stored))
+    if (yes->op == Op::Load && yes[0] == x[0] && x[2]->op == Op::Constant &&
+        !is_narrow_float(yes->stored))
       return load(yes, x[2]->constant);
     return code_.apply(Op::Select, {value(x[0]), value(yes), value(x[2])});
   }
