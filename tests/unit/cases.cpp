@@ -65,15 +65,22 @@ Value quantised_layer(Maker& m, Value x, int64_t filters, const std::optional<Wi
   };
   const bool is_f8 = x.dtype() == DType::F8;
   const int64_t depth = x.size(each ? 1 : -1).constant();
-  const Extents shape = each ? Extents{filters, depth, each->size, each->size} : Extents{depth, filters};
-  Values inputs{x, is_f8 ? m.integers(shape, DType::F8, -4, 4) : m.integers(shape, DType::I8, -128, 127),
-                fractions(-16, 16, -3), fractions(1, 4, is_f8 ? -7 : result == DType::F8 ? -16 : -12)};
+  const Extents shape =
+      each ? Extents{filters, depth, each->size, each->size} : Extents{depth, filters};
+  Values inputs{
+      x, is_f8 ? m.integers(shape, DType::F8, -4, 4) : m.integers(shape, DType::I8, -128, 127),
+      fractions(-16, 16, -3),
+      fractions(1, 4,
+                is_f8                 ? -7
+                : result == DType::F8 ? -16
+                                      : -12)};
   const Expr sum = operand(0, DType::F32);
-  Epilogue epilogue{.bias = true,
-                    .residual = static_cast<bool>(residual),
-                    .activation = activation == Op::Max ? maximum(sum, -100) : apply(activation, sum),
-                    .scale = true,
-                    .result = result};
+  Epilogue epilogue{
+      .bias = true,
+      .residual = static_cast<bool>(residual),
+      .activation = activation == Op::Max ? maximum(sum, -100) : apply(activation, sum),
+      .scale = true,
+      .result = result};
   if (is_eight_bit(result)) epilogue.activation = quantised(epilogue.activation, result);
   if (residual) inputs.push_back(residual);
   if (residual && is_eight_bit(residual.dtype()))
@@ -85,10 +92,13 @@ Value quantised_layer(Maker& m, Value x, int64_t filters, const std::optional<Wi
 // Floats that are whole numbers, and whose sum is stored as another type.
 Value converting_conv(Maker& m, DType result) {
   const Expr sum = operand(0, DType::F32);
-  const Epilogue epilogue{.bias = true, .activation = is_float(result) ? Expr() : quantised(sum, result), .result = result};
-  return m.builder.add(Conv({window(3), window(3)}, 1, epilogue),
-                       {cast(m.input({1, 8, 6, 5}, DType::I32, -4, 4), DType::F16),
-                        m.integers({24, 8, 3, 3}, DType::F16, -4, 4), m.integers({24}, DType::F32, -9, 9)});
+  const Epilogue epilogue{.bias = true,
+                          .activation = is_float(result) ? Expr() : quantised(sum, result),
+                          .result = result};
+  return m.builder.add(
+      Conv({window(3), window(3)}, 1, epilogue),
+      {cast(m.input({1, 8, 6, 5}, DType::I32, -4, 4), DType::F16),
+       m.integers({24, 8, 3, 3}, DType::F16, -4, 4), m.integers({24}, DType::F32, -9, 9)});
 }
 
 #define CASE(name, ...) {#name, [](Maker& m) -> Values { __VA_ARGS__; }}
@@ -156,23 +166,33 @@ std::vector<Case> product_cases() {
 
 std::vector<Case> quantised_cases() {
   using enum DType;
-  static constexpr auto kI8 = [](Maker& m, const Extents& shape) { return m.input(shape, I8, -128, 127); };
-  static constexpr auto kU8 = [](Maker& m, const Extents& shape) { return m.input(shape, U8, 0, 255); };
-  static constexpr auto kF8 = [](Maker& m, const Extents& shape) { return cast(m.input(shape, I32, -4, 4), F8); };
+  static constexpr auto kI8 = [](Maker& m, const Extents& shape) {
+    return m.input(shape, I8, -128, 127);
+  };
+  static constexpr auto kU8 = [](Maker& m, const Extents& shape) {
+    return m.input(shape, U8, 0, 255);
+  };
+  static constexpr auto kF8 = [](Maker& m, const Extents& shape) {
+    return cast(m.input(shape, I32, -4, 4), F8);
+  };
   return {
-      CASE(int8_conv_3x3, return {quantised_layer(m, kI8(m, {2, 16, 7, 5}), 48, window(3), F32)}),
-      CASE(uint8_conv_3x3, return {quantised_layer(m, kU8(m, {1, 64, 5, 6}), 16, window(3), U8)}),
-      CASE(uint8_conv_strided, return {quantised_layer(m, kU8(m, {1, 48, 7, 6}), 16, window(3, 2), I8)}),
-      CASE(int8_conv_residual, const Value x = kI8(m, {2, 128, 3, 5});
-           return {quantised_layer(m, x, 64, window(1), I8, kI8(m, {2, 64, 3, 5}))}),
-      CASE(int8_conv_odd_channels, return {quantised_layer(m, kI8(m, {1, 3, 9, 8}), 10, window(3, 2), U8)}),
-      CASE(int8_matmul_gelu, return {quantised_layer(m, kI8(m, {2, 9, 48}), 64, {}, F8, {}, Op::Gelu)}),
-      CASE(fp8_matmul_gelu, return {quantised_layer(m, kF8(m, {2, 9, 64}), 128, {}, F8, {}, Op::Gelu)}),
-      CASE(fp8_matmul_residual, const Value x = kF8(m, {19, 128});
-           return {quantised_layer(m, x, 48, {}, F16, m.input({19, 48}, F16))}),
-      CASE(half_conv_to_other_types, return {converting_conv(m, F32), converting_conv(m, U8)}),
-      CASE(fp8_casts, const Value x = m.input({4, 64}); const Value cube = x * x * x;
-           return {cast(cube * cube * cube * constant_like(x, 600), F8), cast(m.input({64}, F8), F32)}),
+    CASE(int8_conv_3x3, return {quantised_layer(m, kI8(m, {2, 16, 7, 5}), 48, window(3), F32)}),
+        CASE(uint8_conv_3x3, return {quantised_layer(m, kU8(m, {1, 64, 5, 6}), 16, window(3), U8)}),
+        CASE(uint8_conv_strided,
+             return {quantised_layer(m, kU8(m, {1, 48, 7, 6}), 16, window(3, 2), I8)}),
+        CASE(int8_conv_residual, const Value x = kI8(m, {2, 128, 3, 5});
+             return {quantised_layer(m, x, 64, window(1), I8, kI8(m, {2, 64, 3, 5}))}),
+        CASE(int8_conv_odd_channels,
+             return {quantised_layer(m, kI8(m, {1, 3, 9, 8}), 10, window(3, 2), U8)}),
+        CASE(int8_matmul_gelu,
+             return {quantised_layer(m, kI8(m, {2, 9, 48}), 64, {}, F8, {}, Op::Gelu)}),
+        CASE(fp8_matmul_gelu,
+             return {quantised_layer(m, kF8(m, {2, 9, 64}), 128, {}, F8, {}, Op::Gelu)}),
+        CASE(fp8_matmul_residual, const Value x = kF8(m, {19, 128});
+             return {quantised_layer(m, x, 48, {}, F16, m.input({19, 48}, F16))}),
+        CASE(half_conv_to_other_types, return {converting_conv(m, F32), converting_conv(m, U8)}),
+        CASE(fp8_casts, const Value x = m.input({4, 64}); const Value cube = x * x * x; return {
+            cast(cube * cube * cube * constant_like(x, 600), F8), cast(m.input({64}, F8), F32)}),
   };
 }
 
@@ -275,11 +295,17 @@ std::vector<Case> opaque_cases() {
                      m.builder.add(Sort(4, false), {ties}),
                      m.builder.add(Sort(3000, false), {m.input({1, 4097}, U8)}),
                      m.builder.add(Sort(1, false), {m.input({3, 1}, F16)})}),
+        CASE(selections, const Value sparse = relu(m.input({2, 20000}));
+             return {m.builder.add(Sort(700, true), {m.input({3, 30011}, U8)}),
+                     m.builder.add(Sort(2900, false), {sparse}),
+                     m.builder.add(Sort(5000, true), {m.input({1, 5000}, I32, -99, 99)})}),
         CASE(suppression, const Value corner = m.input({2, 300, 2});
              const Value boxes = concat({corner, corner + apply(Op::Abs, m.input({2, 300, 2}))}, 2);
              const Values in{boxes, m.input({2, 3, 290}, I64, -20, 299), constant_like(boxes, 0.3)};
              return {m.builder.add(Suppress(), {in[0], in[1], in[2], scalar(m.builder, 1000, I64)}),
-                     m.builder.add(Suppress(), {in[0], in[1], in[2], scalar(m.builder, 70, I64)})}),
+                     m.builder.add(Suppress(), {in[0], in[1], in[2], scalar(m.builder, 70, I64)}),
+                     m.builder.add(Suppress(), {in[0], m.input({2, 1, 200}, I64, -20, 299), in[2],
+                                                scalar(m.builder, 90, I64)})}),
   };
 }
 
@@ -316,7 +342,8 @@ Value Maker::weights(const Extents& shape, int64_t fan_in) {
 
 Value Maker::integers(const Extents& shape, DType dtype, int64_t low, int64_t high) {
   return builder.add_constant(
-      random(shape, DType::I32, static_cast<double>(low), static_cast<double>(high + 1)).converted(dtype));
+      random(shape, DType::I32, static_cast<double>(low), static_cast<double>(high + 1))
+          .converted(dtype));
 }
 
 Example::Example(const std::function<Values(Maker&)>& outputs) {
@@ -338,8 +365,8 @@ Bindings Example::bindings() const {
 const std::vector<Case>& all_cases() {
   static const std::vector<Case> cases = [] {
     std::vector<Case> all;
-    for (const auto& some :
-         {convolution_cases(), product_cases(), quantised_cases(), generated_cases(), range_cases(), opaque_cases()})
+    for (const auto& some : {convolution_cases(), product_cases(), quantised_cases(),
+                             generated_cases(), range_cases(), opaque_cases()})
       all.insert(all.end(), some.begin(), some.end());
     return all;
   }();

@@ -44,28 +44,11 @@ void check(cublasStatus_t status) {
          "{} from cuBLASLt", api().cublasLtGetStatusName(status));
 }
 
-struct Axis {
-  int64_t size = 1;
-  int64_t stride = 0;
-};
-
-// Axes of a piece, outermost first, as one, if their strides allow it.
-std::optional<Axis> merged(const Piece& piece, const Axes& axes) {
-  Axis all;
-  for (size_t i = axes.size(); i-- > 0;) {
-    const Axis next{piece.shape[axes[i]], piece.strides[axes[i]]};
-    if (next.size == 1) continue;
-    if (all.size > 1 && next.stride != all.size * all.stride) return std::nullopt;
-    all = {all.size * next.size, all.size == 1 ? next.stride : all.stride};
-  }
-  return all;
-}
-
 // A stack of matrices. cuBLAS reads column by column, so it sees row-major ones transposed.
 struct Matrix {
-  Axis batch;
-  Axis rows;
-  Axis columns;
+  Run batch;
+  Run rows;
+  Run columns;
   int64_t alignment = 0;
 
   bool is_row_major() const { return columns.size == 1 || columns.stride == 1; }
@@ -84,8 +67,8 @@ struct Matrix {
 
 std::optional<Matrix> matrix_of(const Piece& piece, DType dtype, const Axes& batch,
                                 const Axes& rows, size_t columns) {
-  const std::optional<Axis> stack = merged(piece, batch);
-  const std::optional<Axis> down = merged(piece, rows);
+  const std::optional<Run> stack = merged(piece, batch);
+  const std::optional<Run> down = merged(piece, rows);
   if (!stack || !down) return std::nullopt;
   Matrix matrix{*stack, *down, *merged(piece, {columns})};
   matrix.alignment = std::gcd(alignment_of(piece, dtype),

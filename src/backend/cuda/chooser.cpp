@@ -6,13 +6,14 @@
 
 #include "backend/cuda/finishing.h"
 #include "backend/cuda/opaque.h"
+#include "base/os.h"
 #include "graph/primitives/attention.h"
 #include "graph/primitives/conv.h"
 
 namespace keel::core::cuda {
 namespace {
 
-constexpr size_t kMostCached = 512;
+constexpr size_t kMostCached = 2048;
 constexpr size_t kCandidates = 8;
 
 Job job_of(const LoopNest& nest, const Launch& launch) {
@@ -34,14 +35,14 @@ Job finishing_job(const LoopNest& nest, const Launch& launch) {
 Fingerprint layer_of(const Step& step) {
   const Epilogue epilogue = epilogue_of(*step.node);
   Fingerprint key = epilogue.activation ? epilogue.activation->fingerprint : Fingerprint();
-  key = key.with(epilogue.bias).with(epilogue.residual);
+  key = key.with(epilogue.bias).with(epilogue.residual).with(epilogue.scale);
   key = key.with(static_cast<uint64_t>(step.output.type.dtype));
   if (const auto* attention = step.node->as<Attention>())
     key = key.with(std::bit_cast<uint32_t>(attention->scale));
   if (const auto* conv = step.node->as<Conv>())
     for (const Window& window : conv->windows) key = key.with(window.stride).with(window.dilation);
   for (const Access& input : step.inputs) {
-    key = key.with(input.type.rank());
+    key = key.with(input.type.rank()).with(static_cast<uint64_t>(input.type.dtype));
     for (const Dim& size : input.type.shape) key = key.with(size.fingerprint());
   }
   return key;
@@ -80,26 +81,31 @@ bool succeeds(const Queue& queue, const std::function<void()>& launching) {
 
 bool suits_libraries(const Step& step) {
   const auto* conv = step.node->as<Conv>();
-  return step.node->role() == Role::Matrix && compute_type(step.output.type.dtype) == DType::F32 &&
+  return step.node->role() == Role::Matrix && is_plain(*step.node) &&
+         compute_type(step.output.type.dtype) == DType::F32 &&
          !(conv && conv->is_depthwise(step.inputs[1].type.shape));
 }
 
 Chooser::Chooser(const Device& device, Precision precision)
-    : precision_(precision), generator_(device), blas_(device), dnn_(device) {}
+    : device_(device), precision_(precision), modules_(device), blas_(device), dnn_(device) {}
 
 std::vector<Kernel> Chooser::choose(const std::vector<Launch>& launches, std::byte* fault_word,
                                     const Queue& queue) {
-  std::set<std::string> likely;
-  for (const Launch& launch : launches) {
-    if (launch.step->node->role() == Role::Opaque)
-      likely.insert(OpaqueKernel::of(launch).text);
-    else if (!suits_libraries(*launch.step))
-      likely.insert(generator_.text_of(job_of(launch.step->nest, launch)));
-    else if (launch.step->node->as<Conv>())
-      if (const std::optional<LoopNest> nest = finishing_nest(*launch.step, Finish::Nothing))
-        likely.insert(generator_.text_of(finishing_job(*nest, launch)));
+  if (choices_.by_problem.size() > kMostCached) {
+    choices_.by_problem.clear();
+    routines_.clear();
   }
-  generator_.warm(likely);
+  std::vector<std::optional<Task>> tasks;
+  std::set<std::string> likely;
+  std::set<std::string> spares;
+  for (const Launch& launch : launches) {
+    check_cancelled();
+    const std::optional<Task>& task = tasks.emplace_back(task_for(launch));
+    likely.merge(texts_for(launch, task));
+    for (size_t i = 0; task && i < task->spares.size(); ++i) spares.insert(task->spares[i].text());
+  }
+  likely.insert(spares.begin(), spares.end());
+  modules_.warm(likely);
 
   std::vector<Kernel> kernels;
   uint32_t faults = 0;
@@ -107,13 +113,16 @@ std::vector<Kernel> Chooser::choose(const std::vector<Launch>& launches, std::by
     check_cancelled();
     const Step& step = *launch.step;
     try {
-      std::optional<Kernel> kernel =
-          step.node->role() == Role::Opaque ? opaque(launch) : from_libraries(launch, queue);
+      std::optional<Kernel> kernel;
+      if (step.node->role() == Role::Opaque) kernel = opaque(launch);
+      if (const std::optional<Task>& task = tasks[kernels.size()])
+        kernel = matrix_kernel(*task, queue);
       if (!kernel) {
         Job job = job_of(step.nest, launch);
         job.fault_word = fault_word;
         job.first_fault = faults;
-        kernel = {format("generated {}", step.node->op->name()), generator_.bind(job)};
+        kernel = {format("generated {}", step.node->op->name()),
+                  modules_.bind(generator_.invocation_of(job))};
       }
       kernel->enqueue(queue.stream());
       kernels.push_back(std::move(*kernel));
@@ -125,7 +134,88 @@ std::vector<Kernel> Chooser::choose(const std::vector<Launch>& launches, std::by
     faults += step.nest.faults.size();
   }
   queue.wait();
+  modules_.keep(spares);
   return kernels;
+}
+
+std::string Chooser::export_cache() const { return save({choices_, modules_.kept()}, device_); }
+
+void Chooser::import_cache(std::string_view bytes) {
+  Cache cache = restore(bytes, device_);
+  choices_.by_problem.merge(cache.choices.by_problem);
+  choices_.by_layer.merge(cache.choices.by_layer);
+  modules_.restore(std::move(cache.cubins));
+}
+
+std::optional<Chooser::Task> Chooser::task_for(const Launch& launch) const {
+  const Step& step = *launch.step;
+  const auto problem =
+      step.node->role() == Role::Matrix ? localise(step, *launch.bindings) : std::nullopt;
+  if (!problem) return std::nullopt;
+  Task task{launch, {*step.node, *problem, precision_, launch.workspace_bytes}};
+  task.request.is_fixed = fixed(step.output.extent).has_value();
+  task.layer = layer_of(step).with(static_cast<uint64_t>(precision_));
+  task.key = key_of(task.layer, task.request);
+  if (hopper::is_hopper(device_)) {
+    hopper::Designs all = step.node->as<Attention>()
+                              ? hopper::attention_designs(device_, launch, *problem)
+                              : hopper::product_designs(device_, launch, *problem, precision_);
+    task.request.has_rival = !all.empty();
+    shortlist(task, std::move(all));
+  }
+  if (!task.request.has_rival && !suits_libraries(step)) return std::nullopt;
+  return task;
+}
+
+void Chooser::shortlist(Task& task, hopper::Designs all) const {
+  using hopper::Design;
+  const auto keep_likeliest = [](hopper::Designs designs, int processors, size_t count,
+                                 std::optional<uint32_t> proven = std::nullopt) {
+    constexpr double kDoubt = 1.2;
+    std::ranges::stable_sort(designs, {}, [&](const Design& design) {
+      return design.estimate(processors) * (design.id == proven ? 1 : kDoubt);
+    });
+    designs.resize(std::min(designs.size(), count));
+    return designs;
+  };
+  hopper::Designs known = all;
+  std::optional<Winner> winner;
+  if (const auto exact = choices_.by_problem.find(task.key); exact != choices_.by_problem.end()) {
+    winner = exact->second;
+    std::erase_if(known, [&](const Design& design) { return design.id != winner->index; });
+  } else if (const auto like = choices_.by_layer.find(task.layer);
+             like != choices_.by_layer.end()) {
+    winner = like->second.winner;
+    std::erase_if(known, [&](const Design& design) {
+      return design.id != winner->index && std::ranges::count(like->second.designs, design.id) == 0;
+    });
+  }
+  if (winner && winner->family != Family::Own) return;
+  if (winner) {
+    task.designs =
+        keep_likeliest(known.empty() ? all : known, device_.processors, 1, winner->index);
+    return;
+  }
+  // Each takes a core about a second to compile.
+  size_t count = std::clamp(os::available_cores() / 3, 2, 5);
+  task.designs = keep_likeliest(all, device_.processors, count);
+  if (task.request.is_fixed || all.empty()) return;
+  constexpr int kEndlessProcessors = 1 << 20;
+  for (const int processors : {kEndlessProcessors, 1})
+    task.spares.push_back(keep_likeliest(all, processors, 1).front());
+}
+
+// What is likely to be bound for the launch.
+std::set<std::string> Chooser::texts_for(const Launch& launch, const std::optional<Task>& task) {
+  const Step& step = *launch.step;
+  if (step.node->role() == Role::Opaque) return {OpaqueKernel::of(launch).text};
+  if (!task) return {generator_.invocation_of(job_of(step.nest, launch)).text};
+  std::set<std::string> texts;
+  for (const hopper::Design& design : task->designs) texts.insert(design.text());
+  if (step.node->as<Conv>() && !task->request.has_rival && !choices_.by_layer.contains(task->layer))
+    if (const std::optional<LoopNest> nest = finishing_nest(step, Finish::Nothing))
+      texts.insert(generator_.invocation_of(finishing_job(*nest, launch)).text);
+  return texts;
 }
 
 Kernel Chooser::opaque(const Launch& launch) {
@@ -133,24 +223,41 @@ Kernel Chooser::opaque(const Launch& launch) {
   std::vector<Enqueue> passes;
   passes.reserve(kernel.passes.size());
   for (const auto& [blocks, arguments] : kernel.passes)
-    passes.push_back(generator_.bind(kernel.text, blocks, kernel.threads, arguments));
+    passes.push_back(
+        modules_.bind({kernel.text, at_most_a_grid(blocks), kernel.threads, arguments}));
   return {launch.step->node->op->name(), [passes](CUstream stream) {
             for (const Enqueue& pass : passes) pass(stream);
           }};
 }
 
-Routines Chooser::routines(Family family, const Request& request) {
-  if (family == Family::Blas) return blas_.routines(request);
-  return dnn_.routines(request, family == Family::FusedDnn ? Finish::All : Finish::Nothing);
+// One that leaves a pass over the result to be made does not beat Keel's own kernel.
+Routines Chooser::routines(Family family, Request request, size_t most) {
+  request.most = most;
+  if (request.has_rival && family == Family::PlainDnn) return {};
+  Routines all =
+      family == Family::Blas
+          ? blas_.routines(request)
+          : dnn_.routines(request, family == Family::FusedDnn ? Finish::All : Finish::Nothing);
+  std::erase_if(all, [&](const Routine& routine) {
+    return request.has_rival && routine.finish != Finish::All;
+  });
+  return all;
 }
 
-Kernel Chooser::bind(const Routine& routine, const Launch& launch, const Problem& problem) {
+Kernel Chooser::bind(const hopper::Design& design) {
+  return {design.name, modules_.bind(design.invocation())};
+}
+
+Kernel Chooser::bind(const Routine& routine, const Task& task) {
+  const Launch& launch = task.launch;
+  const Problem& problem = task.request.problem;
   const int64_t size = size_of(problem.dtype);
   Call call{{}, launch.output + problem.out.offset * size, launch.workspace};
   for (size_t i = 0; i < problem.in.size(); ++i)
     call.inputs.push_back(launch.inputs[i] + problem.in[i].offset * size);
   const std::optional<LoopNest> rest = finishing_nest(*launch.step, routine.finish);
-  const Enqueue finish = rest ? generator_.bind(finishing_job(*rest, launch)) : nullptr;
+  const Enqueue finish =
+      rest ? modules_.bind(generator_.invocation_of(finishing_job(*rest, launch))) : nullptr;
   return {routine.name + (finish ? " + epilogue" : ""),
           [start = routine.enqueue, call, finish](CUstream stream) {
             start(call, stream);
@@ -158,43 +265,72 @@ Kernel Chooser::bind(const Routine& routine, const Launch& launch, const Problem
           }};
 }
 
-std::optional<Kernel> Chooser::from_libraries(const Launch& launch, const Queue& queue) {
-  const Step& step = *launch.step;
-  const auto problem = suits_libraries(step) ? localise(step, *launch.bindings) : std::nullopt;
-  if (!problem) return std::nullopt;
-  Request request{*step.node, *problem, precision_, launch.workspace_bytes};
-  request.is_fixed = fixed(step.output.extent).has_value();
-  const Fingerprint layer = layer_of(step);
-  const Fingerprint key = key_of(layer, request);
-  if (by_problem_.contains(key)) return bind(by_problem_.at(key), launch, *problem);
-  if (by_problem_.size() > kMostCached) by_problem_.clear();
+// Only a layer's first size is timed.
+std::optional<Kernel> Chooser::matrix_kernel(const Task& task, const Queue& queue) {
+  std::optional<Kernel> known = recall(task, queue);
+  return known ? known : race(task, queue);
+}
 
-  // Only a layer's first size is timed. Others take the first choice of the library that won.
-  if (by_layer_.contains(layer))
-    for (const Routine& routine : routines(by_layer_.at(layer), request)) {
-      Kernel kernel = bind(routine, launch, *problem);
-      if (!succeeds(queue, [&] { kernel.enqueue(queue.stream()); })) continue;
-      by_problem_[key] = routine;
-      return kernel;
-    }
+std::optional<Kernel> Chooser::recall(const Task& task, const Queue& queue) {
+  if (routines_.contains(task.key)) return bind(routines_.at(task.key), task);
+  if (!choices_.by_layer.contains(task.layer)) return std::nullopt;
+  const auto exact = choices_.by_problem.find(task.key);
+  const bool is_exact = exact != choices_.by_problem.end();
+  const Winner winner = is_exact ? exact->second : choices_.by_layer.at(task.layer).winner;
+  if (winner.family == Family::Own) {
+    if (task.designs.empty()) return std::nullopt;
+    const auto design = std::ranges::find(task.designs, winner.index, &hopper::Design::id);
+    return bind(design != task.designs.end() ? *design : task.designs.front());
+  }
+  if (!suits_libraries(*task.launch.step)) return std::nullopt;
+  // At another size, the library's first suggestion is the likeliest.
+  const Routines all = routines(winner.family, task.request, is_exact ? kCandidates : 1);
+  const size_t index = is_exact ? winner.index : 0;
+  if (index >= all.size()) return std::nullopt;
+  Kernel kernel = bind(all[index], task);
+  if (!succeeds(queue, [&] { kernel.enqueue(queue.stream()); })) return std::nullopt;
+  choices_.by_problem[task.key] = {winner.family, static_cast<uint32_t>(index)};
+  routines_[task.key] = all[index];
+  return kernel;
+}
 
-  request.most = kCandidates;
+std::optional<Kernel> Chooser::race(const Task& task, const Queue& queue) {
+  // Timed alone, a library is not charged for loading, nor for keeping the next kernel waiting.
+  constexpr double kLibraryHandicap = 1.04;
   std::optional<Kernel> best;
+  Repertoire repertoire;
+  std::optional<Routine> best_routine;
   double best_time = std::numeric_limits<double>::infinity();
-  for (const Family family : {Family::Blas, Family::FusedDnn, Family::PlainDnn})
-    for (const Routine& routine : routines(family, request)) {
-      Kernel kernel = bind(routine, launch, *problem);
-      double time = 0;
-      const auto measure = [&] {
-        kernel.enqueue(queue.stream());
-        time = queue.measure(kernel.enqueue);
-      };
-      if (!succeeds(queue, measure) || time >= best_time) continue;
-      best = std::move(kernel);
-      best_time = time;
-      by_problem_[key] = routine;
-      by_layer_[layer] = family;
-    }
+  const auto wins = [&](Winner entrant, const std::function<Kernel()>& make) {
+    check_cancelled();
+    Kernel kernel;
+    double time = 0;
+    const auto measure = [&] {
+      kernel = make();
+      kernel.enqueue(queue.stream());
+      time = queue.measure(kernel.enqueue) * (entrant.family == Family::Own ? 1 : kLibraryHandicap);
+    };
+    if (!succeeds(queue, measure) || time >= best_time) return false;
+    best = std::move(kernel);
+    best_time = time;
+    repertoire.winner = entrant;
+    return true;
+  };
+  for (const hopper::Design& design : task.designs) {
+    wins({Family::Own, design.id}, [&] { return bind(design); });
+  }
+  for (const Family family : {Family::Blas, Family::FusedDnn, Family::PlainDnn}) {
+    if (!suits_libraries(*task.launch.step)) break;
+    const Routines all = routines(family, task.request, kCandidates);
+    for (uint32_t index = 0; index < all.size(); ++index)
+      if (wins({family, index}, [&] { return bind(all[index], task); })) best_routine = all[index];
+  }
+  if (!best) return std::nullopt;
+  for (size_t i = 0; i < repertoire.designs.size(); ++i)
+    repertoire.designs[i] = i < task.spares.size() ? task.spares[i].id : repertoire.winner.index;
+  choices_.by_problem[task.key] = repertoire.winner;
+  choices_.by_layer[task.layer] = repertoire;
+  if (best_routine) routines_[task.key] = *best_routine;
   return best;
 }
 

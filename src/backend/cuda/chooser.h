@@ -6,8 +6,10 @@
 #include <string>
 
 #include "backend/cuda/blas.h"
+#include "backend/cuda/choices.h"
 #include "backend/cuda/dnn.h"
 #include "backend/cuda/generator.h"
+#include "backend/cuda/hopper/design.h"
 #include "plan/backend.h"
 
 namespace keel::core::cuda {
@@ -29,20 +31,39 @@ class Chooser {
   std::vector<Kernel> choose(const std::vector<Launch>& launches, std::byte* fault_word,
                              const Queue& queue);
 
+  std::string export_cache() const;
+  void import_cache(std::string_view bytes);
+
  private:
-  enum class Family : uint8_t { Blas, FusedDnn, PlainDnn };
+  // A matrix step at one size.
+  struct Task {
+    const Launch& launch;
+    Request request;
+    Fingerprint layer;
+    Fingerprint key;
+    hopper::Designs designs;  // Those to try, the likeliest first.
+    hopper::Designs spares;   // Compiled for other sizes.
+  };
 
+  std::optional<Task> task_for(const Launch& launch) const;
+  void shortlist(Task& task, hopper::Designs all) const;
+  std::set<std::string> texts_for(const Launch& launch, const std::optional<Task>& task);
   Kernel opaque(const Launch& launch);
-  Routines routines(Family family, const Request& request);
-  Kernel bind(const Routine& routine, const Launch& launch, const Problem& problem);
-  std::optional<Kernel> from_libraries(const Launch& launch, const Queue& queue);
+  Kernel bind(const hopper::Design& design);
+  Kernel bind(const Routine& routine, const Task& task);
+  Routines routines(Family family, Request request, size_t most);
+  std::optional<Kernel> matrix_kernel(const Task& task, const Queue& queue);
+  std::optional<Kernel> recall(const Task& task, const Queue& queue);
+  std::optional<Kernel> race(const Task& task, const Queue& queue);
 
+  const Device& device_;
   Precision precision_;
+  Modules modules_;
   Generator generator_;
   Blas blas_;
   Dnn dnn_;
-  std::map<Fingerprint, Routine> by_problem_;
-  std::map<Fingerprint, Family> by_layer_;
+  Choices choices_;
+  std::map<Fingerprint, Routine> routines_;  // By problem, as a library is slow to make them.
 };
 
 }  // namespace keel::core::cuda

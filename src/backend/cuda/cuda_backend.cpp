@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cuda/cuda_stream.h"
+#include "backend/cuda/lanes.h"
 #include "backend/cuda/opaque.h"
 #include "graph/dim_bounds.h"
 #include "graph/primitives/attention.h"
@@ -74,8 +75,16 @@ class CudaBackend final : public Backend {
     return dtype == DType::F32 && stores_halves(precision_) ? DType::F16 : dtype;
   }
 
+  bool multiplies(DType) const override { return hopper::is_hopper(shared_.device); }
+  bool has_free_epilogues() const override {
+    return hopper::is_hopper(shared_.device) && precision_ != Precision::Fp32;
+  }
+  int64_t longest_shared_axis() const override { return kLongestSharedAxis; }
+
   int64_t channel_multiple(DType dtype) const override {
-    return compute_type(dtype) == DType::F32 ? kOperandAlignment / size_of(dtype) : 1;
+    const bool has_tensor_cores =
+        is_eight_bit(dtype) ? multiplies(dtype) : compute_type(dtype) == DType::F32;
+    return has_tensor_cores ? kOperandAlignment / size_of(dtype) : 1;
   }
 
   bool has_attention(DType dtype, const Dim& key, const Dim& value) const override {
@@ -119,6 +128,16 @@ class CudaBackend final : public Backend {
     if (!suits_libraries(step)) return 0;
     const int64_t elements = element_count(bindings(step.output.extent));
     return kLeast + std::min(elements, kMost / kBytesAnElement) * kBytesAnElement;
+  }
+
+  std::string export_cache() override {
+    const std::scoped_lock lock(shared_.choosing);
+    return shared_.chooser.export_cache();
+  }
+
+  void import_cache(std::string_view bytes) override {
+    const std::scoped_lock lock(shared_.choosing);
+    shared_.chooser.import_cache(bytes);
   }
 
   std::byte* allocate(int64_t bytes) override {

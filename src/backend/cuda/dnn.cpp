@@ -164,7 +164,7 @@ std::shared_ptr<DnnGraph> graph_for(const Request& request, Finish finish, cudnn
   if (request.problem.dtype == DType::F32 && request.precision == Precision::Fp32)
     graph->deselect_numeric_notes({TENSOR_CORE});
   // All of its attention kernels are compiled at run time.
-  if (!request.is_fixed && !request.node.as<Attention>())
+  if (request.has_rival || (!request.is_fixed && !request.node.as<Attention>()))
     graph->deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
   graph->deselect_workspace_greater_than(request.workspace_bytes);
   return graph;

@@ -9,6 +9,7 @@
 #include "backend/cuda/spelling.h"
 #include "base/error.h"
 #include "graph/dim_bounds.h"
+#include "graph/quantisation.h"
 
 namespace keel::core::cuda {
 namespace {
@@ -52,7 +53,30 @@ struct Run {
 
 }  // namespace
 
-FormulaWriter::FormulaWriter(std::map<int, Expr> computed) : computed_(std::move(computed)) {}
+void walk(const std::vector<Expr>& roots, const std::map<int, Expr>& computed,
+          const std::function<bool(const Expr&)>& descend) {
+  std::set<Fingerprint> seen;
+  std::vector<Expr> pending(roots.rbegin(), roots.rend());
+  while (!pending.empty()) {
+    const Expr x = std::move(pending.back());
+    pending.pop_back();
+    if (!seen.insert(x->fingerprint).second || !descend(x)) continue;
+    pending.insert(pending.end(), x->args.begin(), x->args.end());
+    for_each_variable(x->dim, [&](const Atom& variable) {
+      if (computed.contains(variable.id)) pending.push_back(computed.at(variable.id));
+    });
+  }
+}
+
+Expr unrounded(const Expr& value, DType stored) {
+  if (Expr steps = steps_of(value)) return steps;
+  const bool rounds =
+      value->op == Op::Cast && value->stored == stored && value[0]->type == value->type;
+  return rounds ? value[0] : value;
+}
+
+FormulaWriter::FormulaWriter(std::map<int, Expr> computed, Products products)
+    : computed_(std::move(computed)), products_(products) {}
 
 void FormulaWriter::line(const std::string& statement) { blocks_.back().text += statement + '\n'; }
 
@@ -82,7 +106,7 @@ std::string FormulaWriter::new_name() { return format("t{}", names_++); }
 
 std::vector<std::string> FormulaWriter::values(const std::vector<Expr>& roots) {
   auto outer_loops = std::exchange(same_loop_, {});
-  walk(roots, [&](const Expr& x) {
+  walk(roots, computed_, [&](const Expr& x) {
     if (find(x->fingerprint)) return false;
     if (x->op == Op::Fold) same_loop_[loop_of(x)].push_back(x);
     if (x->op == Op::Load) wanted_[Run(x).key] |= 1U << Run(x).position;
@@ -134,21 +158,6 @@ FormulaWriter::Name FormulaWriter::declare(const Fingerprint& key, const char* t
   return {name, value.depth};
 }
 
-// Follows arguments and the formulas of computed variables.
-void FormulaWriter::walk(const std::vector<Expr>& roots, const Visit& descend) const {
-  std::set<Fingerprint> seen;
-  std::vector<Expr> pending(roots.rbegin(), roots.rend());
-  while (!pending.empty()) {
-    const Expr x = std::move(pending.back());
-    pending.pop_back();
-    if (!seen.insert(x->fingerprint).second || !descend(x)) continue;
-    pending.insert(pending.end(), x->args.begin(), x->args.end());
-    for_each_variable(x->dim, [&](const Atom& variable) {
-      if (computed_.contains(variable.id)) pending.push_back(computed_.at(variable.id));
-    });
-  }
-}
-
 size_t FormulaWriter::depth_of(const std::vector<Expr>& roots) const {
   size_t depth = 0;
   const auto is_named = [&](const Fingerprint& key) {
@@ -156,7 +165,7 @@ size_t FormulaWriter::depth_of(const std::vector<Expr>& roots) const {
     if (name) depth = std::max(depth, name->depth);
     return name.has_value();
   };
-  walk(roots, [&](const Expr& x) {
+  walk(roots, computed_, [&](const Expr& x) {
     for_each_variable(x->dim, [&](const Atom& variable) { is_named(variable.fingerprint); });
     return !is_named(x->fingerprint);
   });
@@ -243,8 +252,11 @@ FormulaWriter::Name FormulaWriter::write(const Expr& x) {
     value = write(x->dim);
     if (x->op == Op::NonNegative) value.text += " >= 0";
   } else {
+    const bool adds = products_ == Products::Fused && x->op == Op::Add && is_float(x->type);
+    const size_t side = adds && x[1]->op == Op::Mul;
+    const bool fuses = adds && x[side]->op == Op::Mul;
     std::vector<std::string> args;
-    for (const Expr& arg : x->args) {
+    for (const Expr& arg : fuses ? std::vector{x[side][0], x[side][1], x[1 - side]} : x->args) {
       const Name name = write(arg);
       args.push_back(name.text);
       value.depth = std::max(value.depth, name.depth);
@@ -252,7 +264,8 @@ FormulaWriter::Name FormulaWriter::write(const Expr& x) {
     if (x->op == Op::Check)
       blocks_[value.depth].text +=
           format("if (!{}) atomicMin(fault, first_fault + {});\n", args[0], x->slot);
-    value.text = x->op == Op::Check    ? args[1]
+    value.text = fuses                 ? format("fma({})", join(args))
+                 : x->op == Op::Check  ? args[1]
                  : x->op == Op::Cast   ? spell_cast(args[0], x[0]->type, x->stored)
                  : x->op == Op::Select ? format("{} ? {} : {}", args[0], args[1], args[2])
                                        : spell(x->op, x[0]->type, args.front(), args.back());

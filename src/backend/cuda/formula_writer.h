@@ -10,10 +10,20 @@
 
 namespace keel::core::cuda {
 
+// Visits each distinct node, through arguments and the formulas of computed variables, as far as
+// `descend` says.
+void walk(const std::vector<Expr>& roots, const std::map<int, Expr>& computed,
+          const std::function<bool(const Expr&)>& descend);
+// Without a last rounding that storing it does anyway.
+Expr unrounded(const Expr& value, DType stored);
+
 class FormulaWriter {
  public:
+  // Whether a product that is added to something is rounded first.
+  enum class Products : uint8_t { Rounded, Fused };
+
   // `computed` is as in a LoopNest.
-  explicit FormulaWriter(std::map<int, Expr> computed);
+  explicit FormulaWriter(std::map<int, Expr> computed, Products products = Products::Rounded);
 
   void line(const std::string& statement);
   void open(const std::string& header);
@@ -46,11 +56,9 @@ class FormulaWriter {
     std::string text;
     std::map<Fingerprint, std::string> names;
   };
-  using Visit = std::function<bool(const Expr&)>;
 
   std::optional<Name> find(const Fingerprint& key) const;
   Name declare(const Fingerprint& key, const char* type, const Name& value);
-  void walk(const std::vector<Expr>& roots, const Visit& descend) const;
   size_t depth_of(const std::vector<Expr>& roots) const;
 
   Name write(const Dim& x);
@@ -60,6 +68,7 @@ class FormulaWriter {
   void write_folds(const std::vector<Expr>& folds);
 
   std::map<int, Expr> computed_;
+  Products products_;
   std::vector<Block> blocks_{1};
   std::map<Fingerprint, std::vector<Expr>> same_loop_;
   std::map<Fingerprint, uint32_t> wanted_;  // The elements that are read of each 16 bytes.

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "backend/cuda/formula_writer.h"
+#include "backend/cuda/lanes.h"
 #include "backend/cuda/prelude.h"
 #include "backend/cuda/spelling.h"
 #include "base/error.h"
@@ -14,76 +15,14 @@ namespace keel::core::cuda {
 namespace {
 
 constexpr int64_t kWidestAccess = 16;
-constexpr int64_t kMostLanes = 8;
-constexpr int64_t kMostStatements = 1600;
 constexpr int64_t kUsualThreads = 256;
 constexpr int64_t kMostThreads = 1024;
-// Enough threads to fill any card, and enough to keep it from idling.
+// Enough threads to fill any card.
 constexpr double kFullCard = 1 << 18;
-constexpr double kBusyCard = 1 << 14;
 
 int64_t power_of_two_for(double count, int64_t most) {
   return static_cast<int64_t>(
       std::bit_ceil(static_cast<uint64_t>(std::clamp(count, 1.0, static_cast<double>(most)))));
-}
-
-// How many neighbouring elements a thread takes, so that its accesses are 16 bytes wide.
-int64_t count_lanes(const LoopNest& nest, DType output) {
-  const Index& loops = nest.row_is_innermost ? nest.row : nest.kept;
-  if (loops.empty()) return 1;
-  int64_t narrowest = size_of(output);
-  int64_t statements = 0;
-  bool has_loop = false;
-  nest.for_each_node([&](const Expr& x) {
-    ++statements;
-    has_loop |= x->op == Op::Fold;
-    if (x->op == Op::Load) narrowest = std::min(narrowest, size_of(x->stored));
-  });
-  const double elements = typical(product(extents_of(nest.kept)) * product(extents_of(nest.row)));
-  int64_t lanes = std::min(kWidestAccess / narrowest, kMostLanes);
-  const auto idles = [&] { return has_loop && elements / static_cast<double>(lanes) < kBusyCard; };
-  while (lanes > 1 && (!provably_multiple(extent_of(loops.back()), lanes) ||
-                       statements * lanes > kMostStatements || idles()))
-    lanes /= 2;
-  return lanes;
-}
-
-// The nest once for each lane, all over the same loops and computed variables.
-std::vector<LoopNest> split_lanes(const LoopNest& nest, int64_t count,
-                                  std::map<int, Expr>& computed) {
-  if (count == 1) {
-    computed = nest.computed;
-    return {nest};
-  }
-  const auto innermost = nest.row_is_innermost ? &LoopNest::row : &LoopNest::kept;
-  const Dim inner = (nest.*innermost).back();
-  const Dim outer = Dim::variable(id_of(inner), floor_div(extent_of(inner), count));
-  std::map<Fingerprint, int> ids;
-  std::vector<LoopNest> lanes;
-  for (int64_t lane = 0; lane < count; ++lane) {
-    std::map<int, int> renamed;
-    const Substitution to_lane([&](const Atom& leaf) -> std::optional<Dim> {
-      if (leaf.kind != Atom::Kind::Variable) return std::nullopt;
-      if (leaf.id == id_of(inner)) return outer * count + lane;
-      if (!renamed.contains(leaf.id)) return std::nullopt;
-      return Dim::variable(renamed.at(leaf.id), leaf.a);
-    });
-    // A computed variable depends only on earlier ones. Lanes with the same formula share it.
-    for (const auto& [id, formula] : nest.computed) {
-      constexpr int kFirstFreeId = 1 << 20;
-      const Expr own = Rewriter(to_lane)(formula);
-      const int next = kFirstFreeId + static_cast<int>(ids.size());
-      renamed[id] = ids.try_emplace(own->fingerprint.with(id), next).first->second;
-      computed[renamed[id]] = own;
-    }
-    LoopNest& own = lanes.emplace_back(nest.rewritten(to_lane));
-    own.kept = nest.kept;
-    own.row = nest.row;
-    own.row_is_innermost = nest.row_is_innermost;
-    (own.*innermost).back() = outer;
-    std::erase(own.*innermost, Dim(0));
-  }
-  return lanes;
 }
 
 // A block works on `items` values of the kept variables at once, and `sharers` threads walk each
@@ -192,25 +131,20 @@ class KernelWriter {
 
   void write_stores(size_t count, const char* condition) {
     std::vector<Expr> roots;
-    for (size_t i = 0; i < count; ++i) {
-      // The store itself rounds.
-      const Expr& value = lanes_[i].value;
-      const bool rounds =
-          value->op == Op::Cast && value->stored == output_ && value[0]->type == value->type;
-      roots.insert(roots.end(), {rounds ? value[0] : value, lanes_[i].stores});
-    }
+    for (size_t i = 0; i < count; ++i)
+      roots.insert(roots.end(), {unrounded(lanes_[i].value, output_), lanes_[i].stores});
     const std::vector<std::string> names = out_.values(roots);
     for (size_t first = 0; first < count;) {
-      size_t width = std::min<size_t>(count - first, kWidestAccess / size_of(output_));
+      size_t width =
+          std::bit_floor(std::min<size_t>(count - first, kWidestAccess / size_of(output_)));
       while (width > 1 && !are_neighbours(first, width)) width /= 2;
       std::vector<std::string> elements;
-      for (size_t i = first; i < first + width; ++i)
-        elements.push_back(spell_store(names[2 * i], output_));
+      for (size_t i = first; i < first + width; ++i) elements.push_back(names[2 * i]);
       const std::string address = out_.size(lanes_[first].address);
       out_.line(format("if ({} && {}) {};", condition, names[2 * first + 1],
-                       width == 1 ? format("out[{}] = {}", address, elements[0])
-                                  : format("put(out + {}, Pack<{}, {}>{{{{{}}}}})", address,
-                                           stored_type(output_), width, join(elements))));
+                       width == 1
+                           ? format("out[{}] = {}", address, spell_store(elements[0], output_))
+                           : format("put(out + {}, {})", address, spell_pack(elements, output_))));
       first += width;
     }
   }
@@ -221,8 +155,7 @@ class KernelWriter {
       if (lanes_[first + i].address != lead.address + static_cast<int64_t>(i) ||
           lanes_[first + i].stores != lead.stores)
         return false;
-    return std::has_single_bit(width) &&
-           provably_multiple(lead.address, static_cast<int64_t>(width));
+    return provably_multiple(lead.address, static_cast<int64_t>(width));
   }
 
   FormulaWriter& out_;
@@ -235,10 +168,10 @@ class KernelWriter {
 }  // namespace
 
 KernelSource::KernelSource(const LoopNest& nest, const Signature& signature) {
-  std::map<int, Expr> computed;
-  std::vector<LoopNest> lanes = split_lanes(nest, count_lanes(nest, signature.output), computed);
-  FormulaWriter body(std::move(computed));
-  KernelWriter writer(body, std::move(lanes), signature.output);
+  Lanes lanes = Lanes::of(nest, signature.output);
+  FormulaWriter body(std::move(lanes.computed));
+  body.line("await_earlier();");
+  KernelWriter writer(body, std::move(lanes.nests), signature.output);
   writer.write();
   parameters = body.parameters();
   indices = body.indices();
@@ -246,11 +179,12 @@ KernelSource::KernelSource(const LoopNest& nest, const Signature& signature) {
   threads = static_cast<int>(writer.team().threads());
   blocks = ceil_div(writer.items(), writer.team().items);
 
+  // A restricted input would be taken for constant, and could be read before it is awaited.
   const char* pointer = signature.in_place ? "*" : "* __restrict__";
   std::vector<std::string> arguments;
   arguments.reserve(signature.inputs.size() + 1 + parameters.size());
   for (const DType input : signature.inputs)
-    arguments.push_back(format("const {}{} in{}", stored_type(input), pointer, arguments.size()));
+    arguments.push_back(format("const {}* in{}", stored_type(input), arguments.size()));
   arguments.push_back(
       format("{}{} out, u32* fault, u32 first_fault", stored_type(signature.output), pointer));
   for (size_t i = 0; i < parameters.size(); ++i) arguments.push_back(format("i64 p{}", i));

@@ -70,7 +70,9 @@ std::string compile(const std::string& source, int architecture) {
   api.check(api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
       &program, api.nvrtcDestroyProgram);
-  const std::string target = format("--gpu-architecture=sm_{}", architecture);
+  // Warpgroup products are of that one architecture alone.
+  const std::string target =
+      format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "");
   // A fused multiply-add would round a sampling position differently from the other backends.
   const std::array options{target.c_str(), "--std=c++17", "--fmad=false", "-default-device", "-w"};
   const nvrtcResult result = api.nvrtcCompileProgram(program, options.size(), options.data());

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/kernel_source.h"
 #include "backend/cuda/opaque_sources.h"
+#include "backend/cuda/sort_sources.h"
 #include "backend/cuda/spelling.h"
 #include "base/checked.h"
 #include "graph/primitives/opaque.h"
@@ -73,14 +74,48 @@ OpaqueKernel scatter(const Scatter& op, const Launch& launch) {
   return kernel;
 }
 
+std::string keys_for(const Sort& op) {
+  return format("constexpr bool kDescending = {};\n{}", op.descending, kKeySource);
+}
+
+// Empty if sorting is the faster way.
+std::optional<OpaqueKernel> select_first(const Sort& op, const Launch& launch) {
+  constexpr int64_t kMostComparisons = int64_t{1} << 27;
+  constexpr int64_t kBlocks = 256;
+  constexpr int64_t kBlockElements = 4 * kSortThreads;
+  const Extents x = shape_of(launch, 0);
+  const int64_t rows = x[0];
+  const int64_t wanted = (*launch.bindings)(op.count);
+  const int64_t enough = x[1] <= kMostRanked ? x[1] : std::max<int64_t>(2 * wanted, 1024);
+  if (size_of(launch.step->inputs[0].type.dtype) > 4 || x[1] > int64_t{1} << 31 ||
+      enough > kMostRanked || rows > kMostComparisons / (enough * std::max<int64_t>(enough, 1024)))
+    return std::nullopt;
+  const int64_t index_bits = std::bit_width(static_cast<uint64_t>(x[1] - 1) | 1);
+  const int64_t digits = enough == x[1] ? 0 : ceil_div(32 + index_bits, kDigitBits);
+  const int64_t count_bytes =
+      digits ? rows * ((digits << kDigitBits) + 2) * size_of(DType::U32) : 0;
+  OpaqueKernel kernel{text_of(launch, keys_for(op), kSelectSource), kSortThreads};
+  for (int64_t phase = digits ? 0 : 2; phase <= digits + 2; ++phase) {
+    const int64_t useful = phase == 0            ? 1
+                           : phase == digits + 2 ? ceil_div(enough, 32)
+                                                 : ceil_div(x[1], kBlockElements);
+    const int64_t parts = std::min(useful, ceil_div(kBlocks, rows));
+    kernel.passes.push_back(pass(rows * parts, launch.inputs[0], launch.output, launch.workspace,
+                                 static_cast<int64_t>(word(launch.workspace)) + count_bytes, rows,
+                                 x[1], wanted, enough, parts, 32 - index_bits, digits, phase));
+  }
+  kernel.workspace_bytes = digits ? count_bytes + rows * enough * size_of(DType::U64) : 0;
+  return kernel;
+}
+
 OpaqueKernel sort(const Sort& op, const Launch& launch) {
   const Extents x = shape_of(launch, 0);
   const int64_t wanted = (*launch.bindings)(op.count);
   if (x[1] >= std::numeric_limits<uint32_t>::max())
     fail(Code::Unsupported, "sorting {} elements at once on a GPU", x[1]);
-  OpaqueKernel kernel{
-      text_of(launch, format("constexpr bool kDescending = {};\n", op.descending), kSortSource),
-      kSortThreads};
+  if (element_count(x) > 0)
+    if (std::optional<OpaqueKernel> kernel = select_first(op, launch)) return *std::move(kernel);
+  OpaqueKernel kernel{text_of(launch, keys_for(op), kSortSource), kSortThreads};
   struct Level {
     int64_t runs;
     int64_t length;
@@ -96,7 +131,11 @@ OpaqueKernel sort(const Sort& op, const Launch& launch) {
 
   // Two halves of the workspace take turns.
   const int64_t half = most_entries * (size_of(launch.step->inputs[0].type.dtype) == 8 ? 16 : 8);
-  kernel.workspace_bytes = 2 * half;
+  // No less than selecting takes at smaller sizes, so that the largest give a bound.
+  constexpr int64_t kMostSelected = 128;
+  constexpr int64_t kSelectingBytes = 96 << 10;
+  kernel.workspace_bytes =
+      std::max(2 * half, x[1] > kMostRanked ? std::min(x[0], kMostSelected) * kSelectingBytes : 0);
   int64_t from = 0;
   for (size_t i = 0; i < levels.size(); ++i) {
     const Level read = i == 0 ? Level{levels[0].runs, span} : levels[i - 1];
@@ -112,14 +151,24 @@ OpaqueKernel sort(const Sort& op, const Launch& launch) {
 }
 
 OpaqueKernel suppress(const Launch& launch) {
+  constexpr int64_t kChunk = 128;
+  constexpr int64_t kMostMasks = 64 * 64;  // Each of a chunk by a chunk.
   const Extents candidates = shape_of(launch, 1);
   const int64_t rows = candidates[0] * candidates[1];
+  const int64_t chunks = ceil_div(candidates[2], kChunk);
+  const bool has_masks = chunks > 2 && chunks <= 64 && rows * chunks * chunks <= kMostMasks;
   const std::vector<std::byte*>& in = launch.inputs;
-  return {text_of(launch, "", kSuppressSource),
-          kSuppressThreads,
-          {pass(rows, in[0], in[1], in[2], in[3], launch.output, launch.workspace, rows,
-                candidates[1], shape_of(launch, 0)[1], candidates[2])},
-          checked_mul(element_count(candidates), 4 * size_of(DType::F32))};
+  OpaqueKernel kernel{text_of(launch, "", kSuppressSource), kSuppressThreads};
+  for (int64_t masking = has_masks; masking >= 0; --masking)
+    kernel.passes.push_back(pass(masking ? rows * chunks * chunks : rows, in[0], in[1], in[2],
+                                 in[3], launch.output, launch.workspace,
+                                 has_masks ? launch.workspace : nullptr, rows, candidates[1],
+                                 shape_of(launch, 0)[1], candidates[2], masking));
+  // It grows with the sizes, as a bound for sizes that the data decide must.
+  const int64_t masks = std::min(rows * std::min<int64_t>(chunks, 64) * chunks, kMostMasks);
+  kernel.workspace_bytes = std::max(checked_mul(element_count(candidates), 4 * size_of(DType::F32)),
+                                    chunks > 2 ? masks * kChunk * kChunk / 8 : 0);
+  return kernel;
 }
 
 }  // namespace

@@ -29,6 +29,7 @@ INLINE Total scan_block(Total x, Total& carry) {
 }
 
 KERNEL(256)(const T* in, T* out, Total* totals, i64 rows, i64 n, i64 tiles, i64 totals_known) {
+  await_earlier();
   const i64 length = (n + tiles - 1) / tiles;
   for (i64 item = blockIdx.x; item < rows * tiles; item += gridDim.x) {
     const i64 row = item / tiles, tile = item % tiles, end = least(n, (tile + 1) * length);
@@ -50,6 +51,7 @@ KERNEL(256)(const T* in, T* out, Total* totals, i64 rows, i64 n, i64 tiles, i64 
 inline constexpr const char* kScatterSource = R"cuda(
 KERNEL(256)(const T* data, const i64* positions, const T* updates, T* out, u64* heads, i64 n, i64 m,
             i64 width, i64 phase) {
+  await_earlier();
   u64* next = heads + n;
   const i64 count = phase == 0 ? n : phase == 1 ? m : n * width;
   for (i64 i = blockIdx.x * 256ll + threadIdx.x; i < count; i += gridDim.x * 256ll) {
@@ -76,87 +78,12 @@ KERNEL(256)(const T* data, const i64* positions, const T* updates, T* out, u64* 
 }
 )cuda";
 
-constexpr int kSortThreads = 1024;
-constexpr int kSortTile = 2 * kSortThreads;
-
-// A merge sort that drops all but the first `keep` of each run. With no `from`, it makes `runs`
-// runs a row, each from `length` elements; otherwise it merges runs of `length` in pairs. With no
-// `to`, the result is the output. Short runs are filled up with entries that sort last. Needs
-// `kDescending`.
-inline constexpr const char* kSortSource = R"cuda(
-INLINE u32 key_of(float x) {
-  const u32 bits = __float_as_uint(x == 0 ? 0 : x);
-  return x != x ? ~0u : bits >> 31 ? ~bits : bits | 1u << 31;
-}
-INLINE u64 key_of(double x) {
-  const u64 bits = __double_as_longlong(x == 0 ? 0 : x);
-  return x != x ? ~0ull : bits >> 63 ? ~bits : bits | 1ull << 63;
-}
-INLINE u32 key_of(int x) { return x ^ 1u << 31; }
-INLINE u32 key_of(u32 x) { return x; }
-INLINE u64 key_of(i64 x) { return x ^ 1ull << 63; }
-INLINE u64 key_of(u64 x) { return x; }
-typedef decltype(key_of(load(T()))) Key;
-struct alignas(2 * sizeof(Key)) Entry { u32 index; Key key; };
-INLINE bool before(Entry a, Entry b) { return a.key != b.key ? a.key < b.key : a.index < b.index; }
-
-KERNEL(1024)(const T* in, i64* out, const Entry* from, Entry* to, i64 rows, i64 n, i64 runs,
-             i64 length, i64 keep) {
-  const Entry last{~0u, ~(Key)0};
-  const auto emit = [&](i64 run, i64 rank, Entry entry) {
-    if (rank >= keep) return;
-    if (to) to[run * keep + rank] = entry;
-    else out[run * keep + rank] = entry.index;
-  };
-  if (from) {
-    const i64 pairs = (runs + 1) / 2;
-    for (i64 i = blockIdx.x * 1024ll + threadIdx.x; i < rows * pairs * 2 * length;
-         i += gridDim.x * 1024ll) {
-      const i64 at = i % length, second = i / length % 2, pair = i / length / 2;
-      const Entry* first = from + (pair / pairs * runs + pair % pairs * 2) * length;
-      const bool alone = pair % pairs * 2 + 1 == runs;
-      const Entry own = alone && second ? last : first[second * length + at];
-      const Entry* other = first + (1 - second) * length;
-      i64 low = 0;
-      for (i64 high = alone && !second ? 0 : length; low < high;) {
-        const i64 middle = (low + high) / 2;
-        if (second ? !before(own, other[middle]) : before(other[middle], own)) low = middle + 1;
-        else high = middle;
-      }
-      emit(pair, at + low, own);
-    }
-    return;
-  }
-  __shared__ Entry tile[2048];
-  const int span = length;
-  for (i64 base = blockIdx.x * 2048ll; base < rows * runs * span; base += gridDim.x * 2048ll) {
-    for (int i = threadIdx.x; i < 2048; i += 1024) {
-      const i64 row = (base + i) / (runs * span), at = (base + i) % (runs * span);
-      tile[i] = last;
-      if (row >= rows || at >= n) continue;
-      const Key key = key_of(load(in[row * n + at]));
-      tile[i] = {(u32)at, kDescending ? ~key : key};
-    }
-    __syncthreads();
-    for (int size = 2; size <= span; size *= 2)
-      for (int step = size / 2; step > 0; step /= 2) {
-        const int a = 2 * threadIdx.x - (threadIdx.x & (step - 1));
-        const int b = 2 * step == size ? a ^ (size - 1) : a + step;
-        const Entry x = tile[a], y = tile[b];
-        if (before(y, x)) tile[a] = y, tile[b] = x;
-        __syncthreads();
-      }
-    for (int i = threadIdx.x; i < 2048 && base + i < rows * runs * span; i += 1024)
-      emit((base + i) / span, i % span, tile[i]);
-    __syncthreads();
-  }
-}
-)cuda";
-
 constexpr int kSuppressThreads = 1024;
 
 // A block takes one class, 128 candidates at a time: all its threads test them against the boxes
-// kept so far and against one another, and then one thread decides them in order.
+// kept so far and against one another, and four warps then settle which of them stay. With
+// `all_masks`, a launch that is `masking` has made those tests beforehand, on all of the card: a
+// bit says whether a candidate overlaps an earlier one. That takes at most 8,192 candidates.
 inline constexpr const char* kSuppressSource = R"cuda(
 INLINE bool overlaps(float4 a, float4 b, float threshold) {
   const float height = least(a.z, b.z) - greatest(a.x, b.x);
@@ -167,53 +94,79 @@ INLINE bool overlaps(float4 a, float4 b, float threshold) {
 }
 
 KERNEL(1024)(const float4* boxes, const i64* candidates, const float* threshold, const i64* most,
-             u8* out, float4* all_kept, i64 rows, i64 classes, i64 n, i64 m) {
-  __shared__ float4 chunk[128];
-  __shared__ u32 beaten_by[128][4];
+             u8* out, float4* all_kept, u32* all_masks, i64 rows, i64 classes, i64 n, i64 m,
+             i64 masking) {
+  await_earlier();
+  __shared__ float4 chunk[256];
+  __shared__ u32 beaten_by[4][128], staying[4], taken[256];
   __shared__ bool alive[128];
-  __shared__ i64 kept_count;
   const int own = threadIdx.x % 128, part = threadIdx.x / 128;
   const float limit = *threshold;
-  for (i64 row = blockIdx.x; row < rows; row += gridDim.x) {
+  const i64 room = *most, chunks = (m + 127) / 128;
+  const auto fetch_box = [&](i64 row, i64 at, float4& box) {
+    const i64 index = at < m ? candidates[row * m + at] : -1;
+    const bool valid = index >= 0 && index < n;
+    box = valid ? boxes[row / classes * n + index] : float4{};
+    return valid;
+  };
+  const auto mask_of = [&](const float4* others, int count) {
+    u32 mask = 0;
+    for (int i = 0; i < least(count, 32); ++i) mask |= (u32)overlaps(chunk[own], others[i], limit) << i;
+    return mask;
+  };
+  for (i64 item = blockIdx.x; masking && item < rows * chunks * chunks; item += gridDim.x) {
+    const i64 row = item / chunks / chunks, late = item / chunks % chunks, early = item % chunks;
+    if (early > late) continue;
+    const bool valid = part < 2 && fetch_box(row, (part ? early : late) * 128 + own, chunk[threadIdx.x]);
+    if (__syncthreads_or(valid && part == 0) && part < 4)
+      all_masks[((row * chunks + late) * chunks + early) * 512 + threadIdx.x] =
+          mask_of(chunk + 128 + part * 32, early < late ? 32 : own - part * 32);
+    __syncthreads();
+  }
+  for (i64 row = blockIdx.x; !masking && row < rows; row += gridDim.x) {
     float4* kept = all_kept + row * m;
     i64 count = 0;
-    for (i64 first = 0; first < m; first += 128) {
-      const bool mine = part == 0 && first + own < m;
-      const i64 index = mine && count < *most ? candidates[row * m + first + own] : -1;
-      const bool valid = index >= 0 && index < n;
-      if (part == 0) {
-        alive[own] = valid;
-        chunk[own] = valid ? boxes[row / classes * n + index] : float4{};
-      }
-      if (__syncthreads_or(valid)) {
-        const float4 box = chunk[own];
+    for (i64 late = 0; late < chunks; ++late) {
+      const i64 at = late * 128 + own;
+      bool stays = part == 0 && count < room && fetch_box(row, at, chunk[own]);
+      if (part == 0) alive[own] = stays;
+      if (all_masks && threadIdx.x < 4) taken[late * 4 + threadIdx.x] = 0;
+      if (__syncthreads_or(stays)) {
         bool beaten = false;
-        for (i64 i = part; i < count; i += 8) beaten |= overlaps(box, kept[i], limit);
+        if (all_masks) {
+          const u32* masks = all_masks + (row * chunks + late) * chunks * 512 + own;
+          if (part < 4) beaten_by[part][own] = masks[(late * 4 + part) * 128];
+#pragma unroll 8
+          for (int word = part; word < late * 4; word += 8) beaten |= (masks[word * 128] & taken[word]) != 0;
+        } else {
+          for (i64 i = part; i < count; i += 8) beaten |= overlaps(chunk[own], kept[i], limit);
+          if (part < 4) beaten_by[part][own] = mask_of(chunk + part * 32, own - part * 32);
+        }
         if (beaten) alive[own] = false;
-        if (part < 4) {
-          u32 mask = 0;
-          for (int i = 0; i < 32; ++i) mask |= (u32)overlaps(box, chunk[part * 32 + i], limit) << i;
-          beaten_by[own][part] = mask;
-        }
         __syncthreads();
-        if (threadIdx.x == 0) {
-          u32 taken[4] = {};
-          const i64 room = *most;
-#pragma unroll
-          for (int word = 0; word < 4; ++word)
-            for (int bit = 0; bit < 32; ++bit) {
-              const int i = word * 32 + bit;
-              const u32* by = beaten_by[i];
-              alive[i] = alive[i] && count < room &&
-                         !(by[0] & taken[0] | by[1] & taken[1] | by[2] & taken[2] | by[3] & taken[3]);
-              if (alive[i]) taken[word] |= 1u << bit, kept[count++] = chunk[i];
-            }
-          kept_count = count;
+        // Each round settles at least one more candidate, and usually nearly all.
+        const bool may_stay = part == 0 && alive[own];
+        stays = may_stay;
+        int before = 0;
+        for (bool changed = true; __syncthreads_or(changed);) {
+          const u32 bits = __ballot_sync(~0u, stays);
+          if (part == 0 && own % 32 == 0) staying[own / 32] = bits;
+          __syncthreads();
+          u32 rivals = 0;
+          before = 0;
+          for (int word = 0; part == 0 && word <= own / 32; ++word) {
+            rivals |= beaten_by[word][own] & staying[word];
+            before += __popc(word < own / 32 ? staying[word] : bits & (1u << own % 32) - 1);
+          }
+          changed = stays != (may_stay && !rivals);
+          stays ^= changed;
         }
-        __syncthreads();
-        count = kept_count;
+        stays &= count + before < room;
+        if (stays && !all_masks) kept[count + before] = chunk[own];
+        if (all_masks && threadIdx.x < 4) taken[late * 4 + threadIdx.x] = staying[threadIdx.x];
+        count += __syncthreads_count(stays);
       }
-      if (mine) out[row * m + first + own] = alive[own];
+      if (part == 0 && at < m) out[row * m + at] = stays;
     }
   }
 }

@@ -17,6 +17,14 @@ struct bfloat { u16 bits; };
 struct e4m3 { u8 bits; };
 #define INLINE __device__ __forceinline__
 
+// A kernel may start while those before it still run. This waits for their end, and lets the next
+// one start in turn.
+INLINE void await_earlier() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 template <class T> INLINE T widen(T x) { return x; }
 INLINE float widen(half x) { float y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits)); return y; }
 INLINE float widen(bfloat x) { return __uint_as_float((u32)x.bits << 16); }
@@ -52,6 +60,42 @@ INLINE e4m3 to_e4m3(float x) {
 template <class T> INLINE i64 to_signed(T x) { return x != x ? 0 : (i64)x; }
 template <class T> INLINE u64 to_unsigned(T x) { return x > 0 ? (u64)x : (u64)to_signed(x); }
 
+// A float is rounded and saturated.
+INLINE u8 to_u8(u8 x) { return x; }
+INLINE i8 to_i8(i8 x) { return x; }
+INLINE u8 to_u8(float x) { return __float2int_rn(fminf(fmaxf(x, 0), 255)); }
+INLINE i8 to_i8(float x) { return x != x ? 0 : __float2int_rn(fminf(fmaxf(x, -128), 127)); }
+
+// Neighbouring elements as the word that stores them.
+INLINE u32 four_bytes(u8 a, u8 b, u8 c, u8 d) { return a | b << 8 | c << 16 | d << 24; }
+INLINE u32 u8_word(u8 a, u8 b, u8 c, u8 d) { return four_bytes(a, b, c, d); }
+INLINE u32 i8_word(i8 a, i8 b, i8 c, i8 d) { return four_bytes(a, b, c, d); }
+#if __CUDA_ARCH__ >= 890
+#define SATURATED_WORD(name, type) INLINE u32 name(float a, float b, float c, float d) { \
+  u32 word; \
+  asm("{ .reg .b32 t; cvt.pack.sat." type ".s32.b32 t, %4, %3, 0; cvt.pack.sat." type ".s32.b32 %0, %2, %1, t; }" \
+      : "=r"(word) : "r"(__float2int_rn(a)), "r"(__float2int_rn(b)), "r"(__float2int_rn(c)), "r"(__float2int_rn(d))); \
+  return word; }
+SATURATED_WORD(u8_word, "u8")
+SATURATED_WORD(i8_word, "s8")
+INLINE u32 e4m3_word(float a, float b, float c, float d) {
+  u32 word;
+  asm("{ .reg .b16 l, h; cvt.rn.satfinite.e4m3x2.f32 l, %2, %1; cvt.rn.satfinite.e4m3x2.f32 h, %4, %3;"
+      "mov.b32 %0, {l, h}; }" : "=r"(word) : "f"(a), "f"(b), "f"(c), "f"(d));
+  return word;
+}
+INLINE u32 half_word(float a, float b) { u32 y; asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(y) : "f"(a), "f"(b)); return y; }
+INLINE u32 bfloat_word(float a, float b) { u32 y; asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(y) : "f"(a), "f"(b)); return y; }
+#else
+INLINE u32 u8_word(float a, float b, float c, float d) { return four_bytes(to_u8(a), to_u8(b), to_u8(c), to_u8(d)); }
+INLINE u32 i8_word(float a, float b, float c, float d) { return four_bytes(to_i8(a), to_i8(b), to_i8(c), to_i8(d)); }
+INLINE u32 e4m3_word(float a, float b, float c, float d) {
+  return four_bytes(to_e4m3(a).bits, to_e4m3(b).bits, to_e4m3(c).bits, to_e4m3(d).bits);
+}
+INLINE u32 half_word(float a, float b) { return to_half(a).bits | to_half(b).bits << 16; }
+INLINE u32 bfloat_word(float a, float b) { return to_bfloat(a).bits | to_bfloat(b).bits << 16; }
+#endif
+
 template <int kBytes> struct Word;
 template <> struct Word<2> { typedef u16 Type; };
 template <> struct Word<4> { typedef u32 Type; };
@@ -65,6 +109,11 @@ template <int kCount, class T> INLINE Pack<T, kCount> fetch(const T* from, bool 
   Pack<T, kCount> pack;
   pack.word = {};
   if (valid) pack.word = *(const decltype(pack.word)*)from;
+  return pack;
+}
+template <class T, class... Words> INLINE Pack<T, 4 * sizeof...(Words) / sizeof(T)> pack_of(Words... words) {
+  Pack<T, 4 * sizeof...(Words) / sizeof(T)> pack;
+  pack.word = {words...};
   return pack;
 }
 template <class T, int kCount> INLINE void put(T* to, Pack<T, kCount> pack) {
@@ -92,9 +141,19 @@ template <class T> INLINE T power(T a, T b) {
 INLINE double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 INLINE float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
 template <class T> INLINE T softplus(T x) { return greatest(x, (T)0) + log1p(exp(-fabs(x))); }
-template <class T> INLINE T gelu(T x) {
-  const T half_x = x * (T)0.5;
-  return fma(half_x, erf(x * (T)0.70710678118654752), half_x);
+INLINE float fast_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+INLINE double gelu(double x) { return 0.5 * x * erfc(x * -0.70710678118654752); }
+// The erf form, as max(x, 0) - |x| erfc(|x| / sqrt 2) / 2. The polynomial is the binary logarithm
+// of that tail, and keeps the result within 2e-7, as float32's own erf would.
+INLINE float gelu(float x) {
+  const float a = fminf(fabsf(x), 16);
+  float p = 2.79812703e-5f;
+  p = fmaf(p, a, -7.22887984e-4f);
+  p = fmaf(p, a, 7.9223616e-3f);
+  p = fmaf(p, a, -5.31561412e-2f);
+  p = fmaf(p, a, -0.458971024f);
+  p = fmaf(p, a, -1.15113378f);
+  return fmaf(-a, fast_exp2(fmaf(p, a, -1)), greatest(x, 0.f));
 }
 
 template <int kBlock> INLINE u64* shared_words() {

@@ -20,8 +20,9 @@ struct Request {
   Problem problem;  // Its offsets only say how the operands are aligned.
   Precision precision = Precision::Fp32;
   int64_t workspace_bytes = 0;
-  size_t most = 1;        // How many routines are wanted, the likeliest first.
-  bool is_fixed = false;  // The step has no other size, so a kernel may be compiled for this one.
+  size_t most = 1;         // How many routines are wanted, the likeliest first.
+  bool is_fixed = false;   // The step has no other size, so a kernel may be compiled for this one.
+  bool has_rival = false;  // Keel has a kernel of its own for it, so none is worth compiling.
 };
 
 // Pointers are to the first element of each piece.
@@ -39,6 +40,14 @@ struct Routine {
 };
 
 using Routines = std::vector<Routine>;
+
+// Evenly spaced elements.
+struct Run {
+  int64_t size = 1;
+  int64_t stride = 0;
+};
+// Axes of a piece, outermost first, as one, if their strides allow it.
+std::optional<Run> merged(const Piece& piece, const Axes& axes);
 
 // Empty for Attention.
 Epilogue epilogue_of(const Node& node);

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <span>
 
 #include "base/error.h"
 
@@ -103,8 +104,21 @@ std::string spell_cast(const std::string& x, DType from, DType to) {
 }
 
 std::string spell_store(const std::string& x, DType type) {
-  return is_narrow_float(type) ? format("to_{}({})", stored_type(type), x)
-                       : format("({}){}", stored_type(type), x);
+  return format(is_half(type) || is_eight_bit(type) ? "to_{}({})" : "({}){}", stored_type(type), x);
+}
+
+std::string spell_pack(const std::vector<std::string>& elements, DType type) {
+  const int64_t in_a_word = 4 / size_of(type);
+  std::vector<std::string> parts;
+  if ((is_half(type) || is_eight_bit(type)) && std::ssize(elements) >= in_a_word) {
+    for (auto first = elements.begin(); first != elements.end(); first += in_a_word)
+      parts.push_back(
+          format("{}_word({})", stored_type(type), join(std::span(first, first + in_a_word))));
+    return format("pack_of<{}>({})", stored_type(type), join(parts));
+  }
+  parts.reserve(elements.size());
+  for (const std::string& element : elements) parts.push_back(spell_store(element, type));
+  return format("Pack<{}, {}>{{{{{}}}}}", stored_type(type), parts.size(), join(parts));
 }
 
 }  // namespace keel::core::cuda

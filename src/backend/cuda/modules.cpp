@@ -1,0 +1,132 @@
+#include "backend/cuda/modules.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <future>
+#include <utility>
+
+#include "backend/cuda/kernel_source.h"
+#include "backend/cuda/nvrtc.h"
+#include "base/os.h"
+#include "base/stack.h"
+
+namespace keel::core::cuda {
+namespace {
+
+constexpr size_t kMostCached = 4096;
+
+Fingerprint fingerprint_of(std::string_view text) {
+  Fingerprint key = Fingerprint().with(text.size());
+  for (size_t at = 0; at < text.size(); at += sizeof(uint64_t)) {
+    uint64_t word = 0;
+    std::memcpy(&word, text.data() + at, std::min(sizeof word, text.size() - at));
+    key = key.with(word);
+  }
+  return key;
+}
+
+void launch(const Device& device, CUfunction entry, Invocation& call, CUstream stream) {
+  std::vector<void*> arguments;
+  arguments.reserve(call.maps.size() + call.words.size());
+  for (CUtensorMap& map : call.maps) arguments.push_back(&map);
+  for (uint64_t& word : call.words) arguments.push_back(&word);
+  std::array<CUlaunchAttribute, 2> attributes{};
+  CUlaunchConfig config{.gridDimX = static_cast<unsigned>(call.blocks),
+                        .gridDimY = 1,
+                        .gridDimZ = 1,
+                        .blockDimX = static_cast<unsigned>(call.threads),
+                        .blockDimY = 1,
+                        .blockDimZ = 1,
+                        .sharedMemBytes = static_cast<unsigned>(call.shared_bytes),
+                        .hStream = stream,
+                        .attrs = attributes.data()};
+  if (device.architecture >= 90) {
+    CUlaunchAttribute& starts_early = attributes[config.numAttrs++];
+    starts_early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    starts_early.value.programmaticStreamSerializationAllowed = 1;
+  }
+  if (call.cluster > 1) {
+    CUlaunchAttribute& cluster = attributes[config.numAttrs++];
+    cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    cluster.value.clusterDim = {static_cast<unsigned>(call.cluster), 1, 1};
+  }
+  KEEL_CU(device.driver, cuLaunchKernelEx, &config, entry, arguments.data(), nullptr);
+}
+
+}  // namespace
+
+Modules::Modules(const Device& device) : device_(device) { require_nvrtc(device.architecture); }
+
+void Modules::warm(const std::set<std::string>& texts) {
+  // What is in use lives on in the runs that hold it.
+  if (programs_.size() > kMostCached) programs_.clear();
+  std::vector<std::string> missing;
+  std::ranges::copy_if(texts, std::back_inserter(missing), [&](const std::string& text) {
+    return !programs_.contains(fingerprint_of(text));
+  });
+  // The longest first, so that the cores finish together.
+  std::ranges::sort(missing, std::greater(), &std::string::size);
+  std::vector<std::string> cubins(missing.size());
+  std::atomic<size_t> next = 0;
+  const Cancellation* cancellation = CancellationScope::current();
+  std::vector<std::future<void>> workers(std::min<size_t>(missing.size(), os::available_cores()));
+  for (std::future<void>& worker : workers)
+    worker = std::async(std::launch::async | std::launch::deferred, [&] {
+      const CancellationScope scope(cancellation);
+      for (size_t i = next++; i < missing.size(); i = next++) {
+        check_cancelled();
+        os::with_ample_stack([&] { cubins[i] = compile(missing[i], device_.architecture); });
+      }
+    });
+  for (std::future<void>& worker : workers) worker.get();
+  for (size_t i = 0; i < missing.size(); ++i)
+    programs_[fingerprint_of(missing[i])] = {std::move(cubins[i])};
+}
+
+Enqueue Modules::bind(Invocation invocation) {
+  const std::shared_ptr<Function> function = load(std::exchange(invocation.text, {}));
+  if (invocation.shared_bytes > function->shared_bytes) {
+    KEEL_CU(device_.driver, cuFuncSetAttribute, function->entry,
+            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            static_cast<int>(invocation.shared_bytes));
+    function->shared_bytes = invocation.shared_bytes;
+  }
+  return [&device = device_, function, call = std::move(invocation)](CUstream stream) mutable {
+    launch(device, function->entry, call, stream);
+  };
+}
+
+std::shared_ptr<Modules::Function> Modules::load(const std::string& text) {
+  const Fingerprint key = fingerprint_of(text);
+  if (!programs_.contains(key))
+    programs_.emplace(key, Program{compile(text, device_.architecture)});
+  Program& program = programs_.at(key);
+  if (program.function) return program.function;
+  CUmodule module = nullptr;
+  KEEL_CU(device_.driver, cuModuleLoadData, &module, program.cubin.data());
+  Function function{own(device_, module, device_.driver.cuModuleUnload)};
+  KEEL_CU(device_.driver, cuModuleGetFunction, &function.entry, module, kKernelName);
+  return program.function = std::make_shared<Function>(std::move(function));
+}
+
+void Modules::keep(const std::set<std::string>& texts) {
+  for (auto& [key, program] : programs_) program.is_kept |= program.function.use_count() > 1;
+  for (const std::string& text : texts)
+    if (const auto found = programs_.find(fingerprint_of(text)); found != programs_.end())
+      found->second.is_kept = true;
+}
+
+Modules::Cubins Modules::kept() const {
+  Cubins cubins;
+  for (const auto& [key, program] : programs_)
+    if (program.is_kept) cubins[key] = program.cubin;
+  return cubins;
+}
+
+void Modules::restore(Cubins cubins) {
+  for (auto& [key, cubin] : cubins) programs_.try_emplace(key, Program{std::move(cubin), {}, true});
+}
+
+}  // namespace keel::core::cuda
