@@ -76,22 +76,30 @@ def load_network(source: Source, folder: Path, photo: Image.Image) -> tuple[Any,
     return network.eval(), processor(photo, return_tensors="pt")["pixel_values"]
 
 
+def write_onnx(network: Any, pixels: Any, path: Path, open_batch: bool = False) -> None:
+    import torch
+
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            network,
+            (pixels,),
+            path,
+            input_names=["image"],
+            dynamic_axes={"image": {0: "batch"}} if open_batch else None,
+            opset_version=17,
+            dynamo=False,
+        )
+
+
 def export(source: Source, folder: Path, photo: Image.Image, work: Path) -> None:
     """Writes model.onnx, input.npy and expected.npy, which is PyTorch's first output."""
     import torch
 
     network, pixels = load_network(source, folder, photo)
     work.mkdir(parents=True, exist_ok=True)
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+    write_onnx(network, pixels, work / "model.onnx")
+    with torch.no_grad():
         result = network(pixels)
-        torch.onnx.export(
-            network,
-            (pixels,),
-            work / "model.onnx",
-            input_names=["image"],
-            opset_version=17,
-            dynamo=False,
-        )
     np.save(work / "input.npy", pixels.numpy())
     np.save(work / "expected.npy", (result if source.is_timm else result[0]).numpy())
 

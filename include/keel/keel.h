@@ -98,6 +98,8 @@ KEEL_API void keel_tensor_free(keel_tensor* tensor);
 /* Options are set by key, and a value is checked as it is set:
  *   device     cpu, cuda, cuda:N or reference. Default: cuda if there is a GPU, otherwise cpu.
  *   precision  fp32 (default), tf32, fp16, int8 or fp8.
+ *   calibration  A folder of samples, which int8 and fp8 need: see docs/quantisation.md.
+ *   max-error  What int8 or fp8 may lose of the results, from 0 to 1. Default: 0.04 or 0.15.
  *   memory     The budget on the device, in bytes or with a unit: 1.5GiB, 800MB. Default: what
  *              is free. A run that needs more is tiled.
  *   threads    CPU threads. Default: the cores that this process may use.
@@ -105,6 +107,10 @@ KEEL_API void keel_tensor_free(keel_tensor* tensor);
  *              a kill there gives KEEL_DEVICE_LOST, and the next run starts a new worker. */
 KEEL_API keel_status* keel_options_create(keel_options** options);
 KEEL_API keel_status* keel_options_set(keel_options* options, const char* key, const char* value);
+/* Adds a copy of one run's inputs to those of the calibration folder, which is then optional. They
+ * are given as to keel_session_run. */
+KEEL_API keel_status* keel_options_add_sample(keel_options* options, const char* const* names,
+                                              const keel_tensor* const* inputs, size_t input_count);
 KEEL_API void keel_options_free(keel_options* options);
 
 /* Reports on a model file, also on one that Keel cannot run. */

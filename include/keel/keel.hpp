@@ -59,6 +59,8 @@ Owned<T> take(Function function, Arguments... arguments) {
   return Owned<T>(result);
 }
 
+struct Feed;
+
 }  // namespace detail
 
 // Dense, row-major and in host memory.
@@ -95,16 +97,44 @@ class Tensor {
 
  private:
   friend class Session;
+  friend struct detail::Feed;
   explicit Tensor(detail::Owned<keel_tensor> handle) : handle_(std::move(handle)) {}
   const keel_tensor* get() const { return handle_.get(); }
 
   std::shared_ptr<keel_tensor> handle_;
 };
 
+namespace detail {
+
+// Inputs as the C API takes them.
+struct Feed {
+  Feed(const std::vector<Tensor>& inputs, const std::vector<std::string>& given) {
+    if (!given.empty() && given.size() != inputs.size())
+      throw Error(KEEL_INVALID_INPUT, std::to_string(given.size()) + " names were given for " +
+                                          std::to_string(inputs.size()) + " inputs");
+    for (const Tensor& input : inputs) tensors.push_back(input.get());
+    for (const std::string& name : given) texts.push_back(name.c_str());
+  }
+  const char* const* names() const { return texts.empty() ? nullptr : texts.data(); }
+
+  std::vector<const keel_tensor*> tensors;
+  std::vector<const char*> texts;
+};
+
+}  // namespace detail
+
 class Options {
  public:
   Options& set(const std::string& key, const std::string& value) {
     detail::check(keel_options_set(handle_.get(), key.c_str(), value.c_str()));
+    return *this;
+  }
+  // Takes what Session::run does.
+  Options& add_sample(const std::vector<Tensor>& inputs,
+                      const std::vector<std::string>& names = {}) {
+    const detail::Feed feed(inputs, names);
+    detail::check(
+        keel_options_add_sample(handle_.get(), feed.names(), feed.tensors.data(), inputs.size()));
     return *this;
   }
 
@@ -190,20 +220,13 @@ class Session {
   // `names` says which input each tensor is; if it is empty, they are in the model's order.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs,
                           const std::vector<std::string>& names = {}) {
-    if (!names.empty() && names.size() != inputs.size())
-      throw Error(KEEL_INVALID_INPUT, std::to_string(names.size()) + " names were given for " +
-                                          std::to_string(inputs.size()) + " inputs");
-    std::vector<const keel_tensor*> raw_inputs(inputs.size());
-    for (std::size_t i = 0; i < inputs.size(); ++i) raw_inputs[i] = inputs[i].get();
-    std::vector<const char*> raw_names(names.size());
-    for (std::size_t i = 0; i < names.size(); ++i) raw_names[i] = names[i].c_str();
+    const detail::Feed feed(inputs, names);
 
     // Nothing may throw between the run and the moment that every output has an owner.
     std::vector<keel_tensor*> raw_outputs(output_count_);
     std::vector<detail::Owned<keel_tensor>> owned(output_count_);
-    detail::check(keel_session_run(handle_.get(), names.empty() ? nullptr : raw_names.data(),
-                                   raw_inputs.data(), inputs.size(), raw_outputs.data(),
-                                   output_count_));
+    detail::check(keel_session_run(handle_.get(), feed.names(), feed.tensors.data(), inputs.size(),
+                                   raw_outputs.data(), output_count_));
     for (std::size_t i = 0; i < output_count_; ++i) owned[i].reset(raw_outputs[i]);
 
     std::vector<Tensor> outputs;

@@ -89,7 +89,7 @@ std::optional<std::string> run_case(const fs::path& folder, const Arguments& arg
                                     bool has_outputs, std::string& device) {
   const Cancellation::Scope limit(Cancellation(arguments.time_limit));
   const Model model(*model_in(folder));
-  const Engine engine(model, arguments.options);
+  const Engine engine(model, options_of(arguments));
   device = engine.device();
   Session session(engine);
   const std::vector<std::string> data_sets = numbered(folder, "test_data_set_", "");

@@ -31,6 +31,20 @@ Model load_model(const Arguments& arguments) {
                                    : Model(arguments.model, arguments.weights);
 }
 
+// Whether the command's own inputs must serve as the sample. A saved engine has its calibration.
+bool lacks_samples(const Arguments& arguments) {
+  const auto precision = arguments.options.find("precision");
+  return precision != arguments.options.end() &&
+         (precision->second == "int8" || precision->second == "fp8") &&
+         !arguments.options.contains("calibration") && !arguments.model.ends_with(".keel");
+}
+
+Engine engine_for(const Model& model, const Arguments& arguments, const Feed& feed) {
+  Options options = options_of(arguments);
+  if (lacks_samples(arguments)) options.add_sample(feed.tensors, feed.names);
+  return Engine(model, options);
+}
+
 std::string first_line(const std::filesystem::path& path) {
   char line[32] = {};
   std::ifstream(path).getline(line, sizeof line);
@@ -51,11 +65,17 @@ void write_page(const std::filesystem::path& path, const std::string& html) {
 
 }  // namespace
 
+Options options_of(const Arguments& arguments) {
+  Options options;
+  for (const auto& [key, value] : arguments.options) options.set(key, value);
+  return options;
+}
+
 void run_command(const Arguments& arguments) {
   const Cancellation::Scope limit(Cancellation(arguments.time_limit));
   std::optional<Model> model = load_model(arguments);
   const Feed feed = load_feed(*model, arguments.inputs);
-  Session session(Engine(*model, arguments.options));
+  Session session(engine_for(*model, arguments, feed));
   model.reset();  // The engine has its own copy of the weights.
   const std::vector<Tensor> outputs = session.run(feed.tensors, feed.names);
 
@@ -83,7 +103,7 @@ void bench_command(const Arguments& arguments) {
   complete_feed(*model, arguments.shapes, feed);
 
   const Stopwatch building;
-  Session session(Engine(*model, arguments.options));
+  Session session(engine_for(*model, arguments, feed));
   model.reset();
   session.run(feed.tensors, feed.names);
   result.build_seconds += building.seconds();
@@ -105,10 +125,11 @@ void bench_command(const Arguments& arguments) {
 void plan_command(const Arguments& arguments) {
   const Cancellation::Scope limit(Cancellation(arguments.time_limit));
   const Model model = load_model(arguments);
-  const Feed feed = load_feed(model, arguments.inputs);
+  Feed feed = load_feed(model, arguments.inputs);
   for (const std::string& name : feed.names) require_input(model, name);
   const std::vector<Shape> shapes = input_shapes(model, feed, arguments.shapes);
-  const std::string plan = Engine(model, arguments.options).plan(shapes);
+  if (lacks_samples(arguments)) complete_feed(model, arguments.shapes, feed);
+  const std::string plan = engine_for(model, arguments, feed).plan(shapes);
   if (!arguments.page.empty())
     write_page(arguments.page, plan_html(plan, std::filesystem::path(arguments.model).filename()));
   report_plan(plan, arguments.json);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,7 @@ struct Arguments {
   std::string weights;
   std::vector<std::string> inputs;
   std::vector<NamedShape> shapes;
-  Options options;
+  std::map<std::string, std::string> options;
   double time_limit = std::numeric_limits<double>::infinity();
   bool json = false;
 
@@ -31,6 +32,8 @@ struct Arguments {
   std::vector<std::string> folders;
   Tolerance tolerance;
 };
+
+Options options_of(const Arguments& arguments);
 
 void run_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);

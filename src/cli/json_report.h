@@ -1,6 +1,8 @@
 // Reading the library's JSON reports, for printing.
 #pragma once
 
+#include <fmt/core.h>
+
 #include <nlohmann/json.hpp>
 #include <string>
 
@@ -35,7 +37,17 @@ inline std::string size_text(const Json& value) {
 }
 
 inline Table device_rows(const Json& report) {
-  return {{"device", text(report.at("device"))}, {"precision", text(report.at("precision"))}};
+  Table table{{"device", text(report.at("device"))}, {"precision", text(report.at("precision"))}};
+  if (!report.contains("calibration")) return table;
+  const Json& calibration = report.at("calibration");
+  const size_t quantised = calibration.at("quantised").size();
+  table.push_back({"  quantised", fmt::format("{} of {} layers", quantised,
+                                              quantised + calibration.at("kept").size())});
+  table.push_back({"  samples", text(calibration.at("samples"))});
+  table.push_back({"  error", fmt::format("{:.3f}", calibration.at("error").get<double>())});
+  for (const Json& layer : calibration.at("kept"))
+    table.push_back({"  kept", text(layer.at("node")) + ", which " + text(layer.at("reason"))});
+  return table;
 }
 
 inline void add_tensor_rows(Table& table, const char* role, const Json& tensors) {

@@ -68,7 +68,8 @@ void add_engine_options(CLI::App& command, Arguments& arguments) {
   const auto add = [&](const std::string& key, const std::string& type, const std::string& help) {
     const auto set = [&arguments, key](const std::string& value) {
       try {
-        arguments.options.set(key, value);
+        Options().set(key, value);
+        arguments.options[key] = value;
       } catch (const Error& error) {
         if (error.code() != KEEL_INVALID_INPUT) throw;
         throw CLI::ValidationError("--" + key, error.what());
@@ -78,10 +79,12 @@ void add_engine_options(CLI::App& command, Arguments& arguments) {
   };
   add("device", "DEVICE", "cpu, cuda, cuda:N or reference (default: cuda if there is a GPU)");
   add("precision", "PRECISION", "fp32 (default), tf32, fp16, int8 or fp8");
+  add("calibration", "DIR", "Samples for int8 and fp8 (default: this command's own inputs)");
+  add("max-error", "SHARE", "What int8 or fp8 may lose of the results (default: 0.04 or 0.15)");
   add("memory", "SIZE", "The most to hold on the device, such as 1.5GiB (default: what is free)");
   add("threads", "N", "CPU threads (default: the cores that this process may use)");
   command.add_flag_callback(
-      "--isolate", [&arguments] { arguments.options.set("isolate", "true"); },
+      "--isolate", [&arguments] { arguments.options["isolate"] = "true"; },
       "Keep the engine in a worker process, so that a fault there is an error");
   add_amount(command, "--time-limit", arguments.time_limit,
              "Stop after this many seconds; in `check`, for each folder (default: no limit)");

@@ -6,6 +6,7 @@
 #include "graph/primitives/source.h"
 #include "graph/primitives/view.h"
 #include "passes/passes.h"
+#include "passes/quantise.h"
 
 namespace keel::core {
 namespace {
@@ -114,9 +115,11 @@ Graph form_layers(const Graph& graph, const Target& target) {
   return fold_epilogues(split_long_rows(recognise(simplify(graph), target)), target);
 }
 
-Program optimise(const Graph& graph, const Target& target, const Calibration*) {
+Program optimise(const Graph& graph, const Target& target, const Calibration* calibration) {
   if (!target.optimises()) return place_unoptimised(split_long_rows(graph));
   Graph better = form_layers(graph, target);
+  better = multiply_integers(better, target);
+  if (calibration) better = quantise(better, *calibration, target);
   better = align_channels(better, target);
   better = choose_precision(simplify(better), target);
   return place(std::move(better), target);

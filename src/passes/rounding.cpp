@@ -10,19 +10,24 @@
 namespace keel::core {
 namespace {
 
-// Both formats have ten bits after the point.
 struct Format {
+  float epsilon;  // The spacing above one, unless that is less than the least.
   float least;
   float largest;
 
   float spacing(float x) const {
     constexpr uint32_t kExponent = 0x7f800000;
-    return std::max(std::bit_cast<float>(std::bit_cast<uint32_t>(x) & kExponent) * 0x1p-10F, least);
+    return std::max(std::bit_cast<float>(std::bit_cast<uint32_t>(x) & kExponent) * epsilon, least);
   }
 };
 
-constexpr Format kHalf{0x1p-24F, 0x1.ffcp15F};
-constexpr Format kTf32{0x1p-136F, 0x1.ffcp127F};
+Format format_of(DType dtype) {
+  if (dtype == DType::I8) return {0, 1, 127};
+  if (dtype == DType::F8) return {0x1p-3F, 0x1p-9F, kLargestF8};
+  if (dtype == DType::F16) return {0x1p-10F, 0x1p-24F, 0x1.ffcp15F};
+  return {0x1p-10F, 0x1p-136F, 0x1.ffcp127F};
+}
+
 constexpr int kMostMoves = 3;
 
 // Greedily lowers the sum of the squared errors plus the square of their sum.
@@ -60,8 +65,9 @@ Tensor rounded_for_tensor_cores(const Tensor& weights, DType dtype, int64_t taps
   Tensor rounded = weights.converted(DType::F32);
   const std::span all(reinterpret_cast<float*>(rounded.data()), rounded.count());
   std::vector<float> errors(taps);
+  const Format format = format_of(dtype);
   for (size_t start = 0; start < all.size(); start += taps)
-    round_filter(all.subspan(start, taps), dtype == DType::F16 ? kHalf : kTf32, errors);
+    round_filter(all.subspan(start, taps), format, errors);
   return rounded;
 }
 

@@ -97,9 +97,11 @@ class Cutter {
 
 }  // namespace
 
-Procedure::Procedure(const Graph& graph, const Target& target) : stages(graph.pauses.size() + 1) {
+Procedure::Procedure(const Graph& graph, const Target& target, const Calibration* calibration)
+    : stages(graph.pauses.size() + 1) {
   const auto schedule = [&](Stage& stage, const Graph& part) {
-    stage.schedule = std::make_unique<Schedule>(optimise(part, target), target);
+    stage.schedule = std::make_unique<Schedule>(
+        optimise(part, target, std::exchange(calibration, nullptr)), target);
     stage.weights_offset = std::exchange(weight_bytes, weight_bytes + stage.schedule->weight_bytes);
   };
   if (!is_staged()) {

@@ -21,8 +21,8 @@ struct Stage {
 };
 
 struct Procedure {
-  // Optimises each stage.
-  Procedure(const Graph& graph, const Target& target);
+  // Optimises each stage. A calibration is of the first.
+  Procedure(const Graph& graph, const Target& target, const Calibration* calibration = nullptr);
 
   bool is_staged() const { return stages.size() > 1; }
 

@@ -86,6 +86,19 @@ keel_status* keel_options_set(keel_options* options, const char* key, const char
       [&] { required(options, "options").set(&required(key, "key"), &required(value, "value")); });
 }
 
+keel_status* keel_options_add_sample(keel_options* options, const char* const* names,
+                                     const keel_tensor* const* inputs, size_t input_count) {
+  return guarded([&] {
+    Sample sample;
+    for (size_t i = 0; i < input_count; ++i) {
+      const Tensor& tensor = required((&required(inputs, "inputs"))[i], "inputs").tensor;
+      sample.push_back(
+          {names ? &required(names[i], "names") : "", tensor.converted(tensor.dtype())});
+    }
+    required(options, "options").samples.push_back(std::move(sample));
+  });
+}
+
 void keel_options_free(keel_options* options) { delete options; }
 
 keel_status* keel_inspect(const char* path, char** report) {

@@ -13,8 +13,9 @@ constexpr size_t kMostVariants = 8;
 
 }  // namespace
 
-Variant::Variant(const Graph& graph, Assumptions assumed, const Target& target)
-    : assumptions(std::move(assumed)), procedure(graph, target) {}
+Variant::Variant(const Graph& graph, Assumptions assumed, const Target& target,
+                 const Calibration* calibration)
+    : assumptions(std::move(assumed)), procedure(graph, target, calibration) {}
 
 const Graph& Variant::ports() const {
   return procedure.is_staged() ? procedure.outline : procedure.stages.front().graph();
@@ -48,9 +49,14 @@ int64_t Variant::held_weight_bytes() {
   return weights ? procedure.weight_bytes : 0;
 }
 
-Engine::Engine(Model model, std::unique_ptr<Backend> backend, std::optional<int64_t> budget)
-    : model_(std::move(model)), backend_(std::move(backend)), allocator_(*backend_, budget) {
-  if (model_.graph) plain_ = std::make_shared<Variant>(*model_.graph, Assumptions(), *backend_);
+Engine::Engine(Model model, std::shared_ptr<Backend> backend, std::optional<int64_t> budget,
+               std::shared_ptr<const Calibration> calibration)
+    : model_(std::move(model)),
+      backend_(std::move(backend)),
+      calibration_(std::move(calibration)),
+      allocator_(*backend_, budget) {
+  if (model_.graph)
+    plain_ = std::make_shared<Variant>(*model_.graph, Assumptions(), *backend_, calibration_.get());
   model_.graph.reset();
 }
 
@@ -63,7 +69,8 @@ std::shared_ptr<Variant> Engine::variant_for(const Feed& feed) {
     specialised_.splice(specialised_.begin(), specialised_, found);
   } else {
     auto [graph, assumptions] = model_.specialise(feed);
-    specialised_.push_front(std::make_shared<Variant>(graph, std::move(assumptions), *backend_));
+    specialised_.push_front(
+        std::make_shared<Variant>(graph, std::move(assumptions), *backend_, calibration_.get()));
     if (specialised_.size() > kMostVariants) specialised_.pop_back();
   }
   return specialised_.front();

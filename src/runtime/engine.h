@@ -12,7 +12,8 @@ namespace keel::core {
 
 // One form of a model, optimised. Most models have only one.
 struct Variant {
-  Variant(const Graph& graph, Assumptions assumed, const Target& target);
+  Variant(const Graph& graph, Assumptions assumed, const Target& target,
+          const Calibration* calibration);
 
   // The graph that has the model's inputs and outputs.
   const Graph& ports() const;
@@ -35,10 +36,12 @@ struct Variant {
 // it.
 class Engine {
  public:
-  Engine(Model model, std::unique_ptr<Backend> backend, std::optional<int64_t> budget);
+  Engine(Model model, std::shared_ptr<Backend> backend, std::optional<int64_t> budget,
+         std::shared_ptr<const Calibration> calibration = nullptr);
 
   const Model& model() const { return model_; }
   Backend& backend() const { return *backend_; }
+  const Calibration* calibration() const { return calibration_.get(); }
   Allocator& allocator() { return allocator_; }
 
   // A feed must have passed the model's check.
@@ -71,7 +74,8 @@ class Engine {
   int64_t limit(int64_t host_bytes) const;
 
   Model model_;
-  std::unique_ptr<Backend> backend_;
+  std::shared_ptr<Backend> backend_;
+  std::shared_ptr<const Calibration> calibration_;
   Allocator allocator_;
   std::shared_ptr<Variant> plain_;  // With nothing assumed.
   std::mutex mutex_;

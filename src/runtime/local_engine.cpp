@@ -1,3 +1,4 @@
+#include "runtime/calibration/calibrate.h"
 #include "runtime/reports.h"
 #include "runtime/service.h"
 
@@ -40,8 +41,10 @@ class LocalEngine final : public EngineService {
 
 std::unique_ptr<EngineService> make_local_engine(Model model, std::unique_ptr<Backend> backend,
                                                  const Options& options) {
+  const std::shared_ptr<Backend> shared = std::move(backend);
+  auto calibration = calibrate(model, shared, options);
   return std::make_unique<LocalEngine>(
-      std::make_shared<Engine>(std::move(model), std::move(backend), options.memory));
+      std::make_shared<Engine>(std::move(model), shared, options.memory, std::move(calibration)));
 }
 
 }  // namespace keel::core

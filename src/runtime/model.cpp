@@ -32,6 +32,10 @@ Model::Model(std::shared_ptr<const ModelFile> source)
   if (!graph || !summary.optional_inputs.empty()) file = std::move(source);
 }
 
+Model::Model(Graph made) : graph(std::move(made)) {
+  for (const Port& input : graph->inputs) summary.inputs.push_back({input.name});
+}
+
 void Model::check(const Feed& feed) const {
   for (const auto& [name, fed] : feed) {
     const Declaration* declared = nullptr;

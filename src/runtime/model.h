@@ -18,6 +18,8 @@ using Feed = std::map<std::string, Fed>;
 
 struct Model {
   explicit Model(std::shared_ptr<const ModelFile> source);
+  // Of a graph that Keel has made, whose inputs are only checked as they are bound.
+  explicit Model(Graph made);
 
   // Throws `invalid_input` unless every input is fed as it is declared.
   void check(const Feed& feed) const;

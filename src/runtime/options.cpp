@@ -13,15 +13,17 @@ namespace {
 
 constexpr int kMostThreads = 1024;
 
-std::optional<int> whole_number(std::string_view text, int least, int most) {
-  int number = 0;
+template <typename Number>
+std::optional<Number> number_in(std::string_view text, Number least, Number most) {
+  Number number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end() || number < least || number > most) return {};
+  if (error != std::errc() || end != text.end() || !(number >= least && number <= most)) return {};
   return number;
 }
 
 std::optional<Precision> precision_named(std::string_view name) {
-  for (const Precision precision : {Precision::Fp32, Precision::Tf32, Precision::Fp16})
+  for (const Precision precision :
+       {Precision::Fp32, Precision::Tf32, Precision::Fp16, Precision::Int8, Precision::Fp8})
     if (name == name_of(precision)) return precision;
   return std::nullopt;
 }
@@ -35,19 +37,26 @@ void Options::set(std::string_view key, std::string_view value) {
   if (key == "device" && (value == "cpu" || value == "reference")) {
     device = value == "cpu" ? Device::Cpu : Device::Reference;
   } else if (key == "device") {
-    const auto number = value.starts_with("cuda:") ? whole_number(value.substr(5), 0, 1 << 16)
-                                                   : std::optional<int>();
+    const auto number =
+        value.starts_with("cuda:") ? number_in(value.substr(5), 0, 1 << 16) : std::optional<int>();
     require(number || value == "cuda", "cpu, cuda, cuda:N or reference");
     device = Device::Cuda;
     ordinal = number.value_or(0);
   } else if (key == "precision") {
-    require(precision_named(value) || value == "int8" || value == "fp8",
-            "fp32, tf32, fp16, int8 or fp8");
-    precision = value;
+    const std::optional<Precision> named = precision_named(value);
+    require(named.has_value(), "fp32, tf32, fp16, int8 or fp8");
+    precision = *named;
+  } else if (key == "calibration") {
+    require(!value.empty(), "a folder");
+    calibration = value;
+  } else if (key == "max-error") {
+    const std::optional<double> share = number_in(value, 0.0, 1.0);
+    require(share.has_value(), "a number from 0 to 1");
+    max_error = share;
   } else if (key == "memory") {
     memory = parse_byte_size(value);
   } else if (key == "threads") {
-    const std::optional<int> count = whole_number(value, 1, kMostThreads);
+    const std::optional<int> count = number_in(value, 1, kMostThreads);
     require(count.has_value(), format("a whole number from 1 to {}", kMostThreads));
     threads = count;
   } else if (key == "isolate") {
@@ -55,7 +64,8 @@ void Options::set(std::string_view key, std::string_view value) {
     isolate = value == "true";
   } else {
     fail(Code::InvalidInput,
-         "no option is named \"{}\"; there are device, precision, memory, threads and isolate",
+         "no option is named \"{}\"; there are device, precision, calibration, max-error, "
+         "memory, threads and isolate",
          key);
   }
   given[std::string(key)] = value;
@@ -63,14 +73,10 @@ void Options::set(std::string_view key, std::string_view value) {
 
 std::unique_ptr<Backend> open_backend(const Options& options) {
   using Device = Options::Device;
-  const std::optional<Precision> precision = precision_named(options.precision);
-  if (!precision)
-    fail(Code::Unsupported, "precision {} is not available; use fp32, tf32 or fp16",
-         options.precision);
   if (options.device == Device::Reference) return make_reference_backend();
   if (options.device != Device::Cpu) {
     try {
-      return make_cuda_backend(options.ordinal, *precision);
+      return make_cuda_backend(options.ordinal, options.precision);
     } catch (const Error& error) {
       if (options.device == Device::Cuda || error.code() != Code::DeviceUnavailable) throw;
     }

@@ -5,16 +5,23 @@
 #include <optional>
 #include <string_view>
 
+#include "import/tensor_file.h"
 #include "plan/backend.h"
 
 namespace keel::core {
+
+// The inputs of one run. Those without a name are in the model's order.
+using Sample = std::vector<NamedTensor>;
 
 struct Options {
   enum class Device : uint8_t { Best, Cpu, Cuda, Reference };
 
   Device device = Device::Best;
   int ordinal = 0;
-  std::string precision = "fp32";
+  Precision precision = Precision::Fp32;
+  std::string calibration;  // A folder of samples.
+  std::vector<Sample> samples;
+  std::optional<double> max_error;
   std::optional<int64_t> memory;
   std::optional<int> threads;
   bool isolate = false;

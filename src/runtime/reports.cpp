@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "passes/calibration.h"
+
 namespace keel::core {
 namespace {
 
@@ -26,8 +28,34 @@ Json describe(const std::vector<Declaration>& declarations) {
   return all;
 }
 
-Json describe(const Backend& backend) {
-  return {{"device", backend.name()}, {"precision", name_of(backend.precision())}};
+Json describe(const Calibration& calibration) {
+  constexpr const char* kReasons[] = {"",
+                                      "loses too much",
+                                      "is grouped",
+                                      "follows attention",
+                                      "could not be measured",
+                                      "has no 8-bit kernel on this device"};
+  Json quantised = Json::array();
+  Json kept = Json::array();
+  for (const CalibratedLayer& layer : calibration.layers) {
+    Json entry{{"node", layer.node}};
+    if (layer.error > 0) entry["error"] = layer.error;
+    const bool is_kept = layer.verdict != CalibratedLayer::Verdict::Quantised;
+    if (is_kept) entry["reason"] = kReasons[static_cast<size_t>(layer.verdict)];
+    (is_kept ? kept : quantised).push_back(entry);
+  }
+  return {{"samples", calibration.samples},
+          {"error", calibration.error},
+          {"quantised", quantised},
+          {"kept", kept}};
+}
+
+Json describe(const Engine& engine) {
+  const Calibration* calibration = engine.calibration();
+  const Precision precision = calibration ? calibration->precision : engine.backend().precision();
+  Json report{{"device", engine.backend().name()}, {"precision", name_of(precision)}};
+  if (calibration) report["calibration"] = describe(*calibration);
+  return report;
 }
 
 Json describe(const std::vector<SweepUsage>& sweeps) {
@@ -77,7 +105,7 @@ std::string plan_report(Engine& engine, const Forecast& forecast) {
     for (const std::optional<int64_t>& size : shape) sizes.push_back(or_null(size));
     outputs.push_back({{"name", name}, {"dtype", name_of(dtype)}, {"shape", sizes}});
   }
-  Json report = describe(engine.backend());
+  Json report = describe(engine);
   report.update({{"peak_bytes", or_null(forecast.peak_bytes())},
                  {"peak_is_exact", forecast.is_exact},
                  {"weight_bytes", forecast.weight_bytes},
@@ -97,7 +125,7 @@ std::string plan_report(Engine& engine, const Forecast& forecast) {
 
 std::string statistics_report(Engine& engine) {
   const Allocator::Usage usage = engine.allocator().usage();
-  Json report = describe(engine.backend());
+  Json report = describe(engine);
   report.update({{"peak_bytes", usage.peak_bytes},
                  {"held_bytes", usage.held_bytes},
                  {"allocations", usage.allocations}});

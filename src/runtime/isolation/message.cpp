@@ -131,6 +131,11 @@ Feed Message::take_feed(std::map<std::string, Tensor>& tensors) {
 Message& Message::put_options(const Options& options) {
   put_number(std::ssize(options.given));
   for (const auto& [key, value] : options.given) put_text(key).put_text(value);
+  put_number(std::ssize(options.samples));
+  for (const Sample& sample : options.samples) {
+    put_number(std::ssize(sample));
+    for (const auto& [name, tensor] : sample) put_text(name).put_tensor(tensor);
+  }
   return *this;
 }
 
@@ -139,6 +144,11 @@ Options Message::take_options() {
   for (int64_t left = take_number(); left > 0; --left) {
     const std::string key = take_text();
     options.set(key, take_text());
+  }
+  for (int64_t samples = take_number(); samples > 0; --samples) {
+    Sample& sample = options.samples.emplace_back();
+    for (int64_t left = take_number(); left > 0; --left)
+      sample.push_back({take_text(), take_tensor()});
   }
   return options;
 }

@@ -1,0 +1,31 @@
+#include "base/folder.h"
+
+#include <dirent.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <memory>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace keel::core::os {
+
+// Not std::filesystem: libstdc++ 12 crashes if an allocation fails while it joins paths.
+std::vector<std::string> list_folder(const std::string& path) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
+  if (!folder)
+    fail(Code::Io, "cannot list \"{}\": {}", path, std::generic_category().message(errno));
+  std::vector<std::string> names;
+  while (const dirent* entry = readdir(folder.get())) {
+    struct stat status = {};
+    const bool is_folder =
+        fstatat(dirfd(folder.get()), entry->d_name, &status, 0) == 0 && S_ISDIR(status.st_mode);
+    names.push_back(std::string(entry->d_name) + (is_folder ? "/" : ""));
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+}  // namespace keel::core::os

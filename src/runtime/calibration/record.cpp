@@ -1,0 +1,71 @@
+#include "runtime/calibration/record.h"
+
+#include <cstring>
+
+namespace keel::core {
+namespace {
+
+// One description of the fields serves both directions.
+template <typename Record, typename Transfer>
+void for_each_field(Record& calibration, Transfer& transfer) {
+  transfer(calibration.precision, calibration.samples, calibration.error);
+  transfer.count(calibration.layers);
+  for (auto& layer : calibration.layers) {
+    transfer(layer.verdict, layer.error, layer.input.low, layer.input.high, layer.residual.low,
+             layer.residual.high);
+    transfer.count(layer.node);
+    for (auto& letter : layer.node) transfer(letter);
+    transfer.count(layer.means);
+    for (auto& mean : layer.means) transfer(mean);
+  }
+}
+
+struct Writer {
+  std::string bytes;
+
+  void operator()(const auto&... fields) {
+    (bytes.append(reinterpret_cast<const char*>(&fields), sizeof fields), ...);
+  }
+  void count(const auto& items) { (*this)(uint64_t{items.size()}); }
+};
+
+void require(bool holds) {
+  if (!holds) fail(Code::InvalidModel, "the saved engine's calibration is damaged");
+}
+
+struct Reader {
+  std::string_view rest;
+
+  void operator()(auto&... fields) { (take(fields), ...); }
+  void take(auto& field) {
+    require(rest.size() >= sizeof field);
+    std::memcpy(&field, rest.data(), sizeof field);
+    rest.remove_prefix(sizeof field);
+  }
+  void count(auto& items) {
+    uint64_t size = 0;
+    take(size);
+    require(size <= rest.size());
+    items.resize(size);
+  }
+};
+
+}  // namespace
+
+std::string write_calibration(const Calibration& calibration) {
+  Writer writer;
+  for_each_field(calibration, writer);
+  return std::move(writer.bytes);
+}
+
+Calibration read_calibration(std::string_view bytes) {
+  Calibration calibration;
+  Reader reader{bytes};
+  for_each_field(calibration, reader);
+  require(reader.rest.empty());
+  for (const CalibratedLayer& layer : calibration.layers)
+    require(layer.verdict <= CalibratedLayer::Verdict::NoKernel);
+  return calibration;
+}
+
+}  // namespace keel::core

@@ -1,0 +1,14 @@
+// A calibration as bytes, for a saved engine.
+#pragma once
+
+#include "passes/calibration.h"
+
+namespace keel::core {
+
+constexpr const char* kCalibrationSection = "calibration";
+
+std::string write_calibration(const Calibration& calibration);
+// Throws `invalid_model` if they are damaged.
+Calibration read_calibration(std::string_view bytes);
+
+}  // namespace keel::core

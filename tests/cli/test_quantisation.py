@@ -1,0 +1,145 @@
+"""--precision int8 and fp8."""
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from models import value, write_model, write_npy, write_pb
+
+node = helper.make_node
+SHAPE = ["batch", 16, "height", "width"]
+
+
+def image(seed, size=12):
+    return np.random.default_rng(seed).uniform(-1, 1, (2, 16, size, size)).astype(np.float32)
+
+
+def network(folder, outlier=1.0, tail=(), output=None):
+    """`third` ignores the one channel of its input that is `outlier` times as large."""
+    random = np.random.default_rng(0)
+    weights = {name: random.normal(0, 0.1, (16, 16, 3, 3)) for name in ("w1", "w2", "w3")}
+    weights["filter"] = random.normal(0, 0.3, (16, 1, 3, 3))
+    weights["w2"][0] *= outlier
+    weights["w3"][:, 0] = 0
+    pads = [1] * 4
+    nodes = [
+        node("Conv", ["x", "w1"], ["a"], "first", pads=pads),
+        node("Relu", ["a"], ["b"]),
+        node("Conv", ["b", "filter"], ["c"], "depthwise", pads=pads, group=16),
+        node("Conv", ["c", "w2"], ["d"], "second", pads=pads),
+        node("Conv", ["d", "w3"], ["y"], "third", pads=pads),
+        *tail,
+    ]
+    weights = {name: x.astype(np.float32) for name, x in weights.items()}
+    outputs = [output or value("y", SHAPE)]
+    return write_model(folder / "model.onnx", nodes, [value("x", SHAPE)], outputs, weights)
+
+
+@pytest.fixture
+def samples(tmp_path):
+    folder = tmp_path / "samples"
+    folder.mkdir()
+    write_npy(folder / "a.npy", image(1))
+    write_pb(folder / "b.pb", image(2, size=16))
+    write_pb(folder / "c" / "input_0.pb", image(3))
+    (folder / "d").mkdir()
+    write_npy(folder / "d" / "x.npy", image(4))
+    (folder / "notes.txt").write_text("not a sample")
+    return folder
+
+
+@pytest.fixture
+def feed(tmp_path):
+    return ["-i", write_npy(tmp_path / "x.npy", image(0))]
+
+
+def run(keel, model, feed, *flags):
+    """The calibration's report, and the error that the output really has."""
+    (expected,) = keel.outputs(model, *feed)
+    report = keel.json("run", model, *feed, *flags, "-o", "out")
+    actual = np.load(keel.folder / "out/output_0.npy")
+    return report["calibration"], np.sqrt(np.mean((actual - expected) ** 2)) / expected.std()
+
+
+def kept(calibration):
+    return {layer["node"]: layer["reason"] for layer in calibration["kept"]}
+
+
+@pytest.mark.parametrize(("precision", "most"), [("int8", 0.04), ("fp8", 0.15)])
+@pytest.mark.parametrize("isolation", [[], ["--isolate"]])
+def test_the_reported_error_holds_for_other_inputs(keel, samples, feed, precision, most, isolation):
+    flags = ["--precision", precision, "--calibration", samples, *isolation]
+    calibration, error = run(keel, network(keel.folder), feed, *flags)
+    assert calibration["samples"] == 4
+    assert [layer["node"] for layer in calibration["quantised"]] == ["first", "second", "third"]
+    assert kept(calibration) == {"depthwise": "is grouped"}
+    assert error == pytest.approx(calibration["error"], rel=0.25)
+    assert 1e-3 < error < most
+
+
+def test_a_layer_that_loses_too_much_is_kept_and_named(keel, samples, feed):
+    model, flags = network(keel.folder, outlier=100), ["--precision=int8", "--calibration", samples]
+    calibration, error = run(keel, model, feed, *flags)
+    assert kept(calibration) == {"depthwise": "is grouped", "third": "loses too much"}
+    assert error < 0.04
+    assert "third, which loses too much" in keel.text("plan", model, *feed, *flags)
+    assert run(keel, model, feed, *flags, "--max-error=1")[1] > 0.2
+    assert run(keel, model, feed, *flags, "--max-error=0")[0]["quantised"] == []
+
+
+@pytest.mark.parametrize("isolation", [[], ["--isolate"]])
+def test_without_a_folder_the_inputs_are_the_sample(keel, feed, isolation):
+    calibration, error = run(keel, network(keel.folder), feed, "--precision=int8", *isolation)
+    assert calibration["samples"] == 1
+    assert error == pytest.approx(calibration["error"], rel=0.05)
+
+
+def test_the_plan_is_exact(keel):
+    words = [network(keel.folder), "--shape=2x16x12x12", "--precision=int8"]
+    ran = keel.json("bench", *words, "--seconds=0")
+    assert keel.json("plan", *words)["peak_bytes"] == ran["peak_bytes"]
+
+
+def test_calibration_keeps_to_the_budget(keel, tmp_path):
+    feed = ["-i", write_npy(tmp_path / "x.npy", image(0, size=256))]
+    words = ["run", network(keel.folder), *feed, "--precision=int8", "-o", "out"]
+    whole, tiled = keel.json(*words), keel.json(*words, "--memory=4MiB")
+    assert tiled["peak_bytes"] <= 4 << 20 < whole["peak_bytes"]
+    assert tiled["calibration"]["error"] == pytest.approx(whole["calibration"]["error"], rel=0.01)
+    assert "calibrating" in keel.error("out_of_memory", *words, "--memory=10KiB")
+
+
+@pytest.mark.parametrize("last", ["ArgMax", "NonZero"])
+def test_layers_before_a_decision_are_judged_by_their_floats(keel, samples, feed, last):
+    tail = [node("Relu", ["y"], ["positive"]), node(last, ["positive"], ["found"])]
+    model = network(keel.folder, 100, tail, value("found", None, np.int64))
+    report = keel.json("run", model, *feed, "--precision=int8", "--calibration", samples, "-o", "o")
+    assert kept(report["calibration"]) == {"depthwise": "is grouped", "third": "loses too much"}
+
+
+def test_bad_samples_are_named(keel, feed, tmp_path):
+    folder = tmp_path / "samples"
+    words = ["run", network(tmp_path), *feed, "--precision=fp8", "--calibration", folder, "-o", "o"]
+    assert "samples" in keel.error("io", *words)
+    folder.mkdir()
+    assert "has no samples" in keel.error("invalid_input", *words)
+    for array, phrase in [
+        (image(0)[0], "must have shape"),
+        (image(0).astype(np.float64), "must be float32"),
+        (image(0) * np.nan, "not finite"),
+        (image(0)[:0], "empty"),
+    ]:
+        write_npy(folder / "bad.npy", array)
+        message = keel.error("invalid_input", *words)
+        assert "bad.npy" in message
+        assert phrase in message
+    keel.error("usage", *words, "--max-error=nan")
+
+
+def test_samples_of_zeros_quantise_nothing(keel, feed, tmp_path):
+    (tmp_path / "zeros").mkdir()
+    write_npy(tmp_path / "zeros/a.npy", image(0) * 0)
+    flags = ["--precision=int8", "--calibration=zeros"]
+    calibration, error = run(keel, network(tmp_path), feed, *flags)
+    assert kept(calibration)["first"] == "could not be measured"
+    assert error < 1e-2
