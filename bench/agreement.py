@@ -2,8 +2,8 @@
 
 In FP32, dense outputs must be within 1e-3 of their largest magnitude, 99% of keypoints must be in
 common, and 95% of boxes must have a partner of the same label with an IoU above 0.9. On a GPU, FP16
-is also held against FP32: a relative L2 under 1e-2, 97% of keypoints, 80% of boxes, and a PSNR of
-60 dB for RIFE at 4K. Needs torch, torchvision, timm, onnx and onnxruntime.
+or TF32 is also held against FP32: a relative L2 under 1e-2, 97% of keypoints, 80% of boxes, and a
+PSNR of 60 dB for RIFE at 4K. Needs torch, torchvision, timm, onnx and onnxruntime.
 """
 
 import argparse
@@ -13,7 +13,7 @@ import os
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -106,12 +106,15 @@ class Case:
     adjust: Callable[[list[Array]], None] | None = None  # Changes the random inputs.
     needs_gpu: bool = False
 
-    def inputs(self) -> list[Array]:
+    def write_inputs(self, folder: Path) -> list[Path]:
         random = np.random.default_rng(0)
         inputs = [random.random(shape, np.float32) for shape in self.shapes]
         if self.adjust:
             self.adjust(inputs)
-        return inputs
+        paths = [folder / f"input_{index}.npy" for index in range(len(inputs))]
+        for path, array in zip(paths, inputs, strict=True):
+            np.save(path, array)
+        return paths
 
 
 TWO_SIZES = [(1, 1, 240, 320), (1, 1, 200, 152)]
@@ -191,50 +194,22 @@ def check(name: str, options: argparse.Namespace, workers: ProcessPoolExecutor) 
     case = CASES[name]
     model = options.work / f"{case.model}.onnx"
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
-        inputs = [Path(folder, f"input_{index}.npy") for index in range(len(case.shapes))]
-        for path, array in zip(inputs, case.inputs(), strict=True):
-            np.save(path, array)
+        inputs = case.write_inputs(Path(folder))
         result = Path(folder, "expected.npz")
         reference = workers.submit(write_reference, model, inputs, result)
         fp32 = keel_cli.outputs(options.keel, model, inputs, options.device, "fp32")
         verdicts = []
-        if options.device.startswith("cuda"):
-            fp16 = keel_cli.outputs(options.keel, model, inputs, options.device, "fp16")
-            verdicts = [judge(f"{name} FP16", limit, fp16, fp32) for limit in case.limits[1:]]
+        for precision in options.precisions if options.device.startswith("cuda") else []:
+            rough = keel_cli.outputs(options.keel, model, inputs, options.device, precision)
+            label = f"{name} {precision.upper()}"
+            verdicts += [judge(label, limit, rough, fp32) for limit in case.limits[1:]]
         reference.result()
         expected = list(np.load(result).values())
         return judge(f"{name} FP32", case.limits[0], fp32, expected) and all(verdicts)
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(CASES)}")
-    parser.add_argument(
-        "--workloads",
-        type=Path,
-        default=keel_cli.ROOT.parent / "shared/workloads",
-        help="the folder of export.py and forms.py (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--work",
-        type=Path,
-        default=keel_cli.ROOT / "build/agreement",
-        help="where exports are kept (default: %(default)s)",
-    )
-    parser.add_argument("--device", default="cuda", help="default: %(default)s")
-    keel_cli.add_keel_argument(parser)
-    options = parser.parse_args()
-    if unknown := set(options.names) - set(CASES):
-        parser.error(f"no such case: {', '.join(sorted(unknown))}")
-    if not (options.workloads / "export.py").is_file():
-        parser.error(f"{options.workloads} has no export.py; give --workloads")
-    return options
-
-
-def main() -> None:
-    options = parse_arguments()
-    on_gpu = options.device.startswith("cuda")
-    names = options.names or [name for name, case in CASES.items() if on_gpu or not case.needs_gpu]
+def check_all(names: Sequence[str], options: argparse.Namespace) -> bool:
+    """Exports the models that are missing, and prints a verdict for each limit of each case."""
     options.work.mkdir(parents=True, exist_ok=True)
     jobs = max(len(os.sched_getaffinity(0)) * 3 // 4, 1)
     with (
@@ -257,8 +232,46 @@ def main() -> None:
                 print(f"FAILED  {name}: {type(error).__name__}: {error}", flush=True)
                 return False
 
-        verdicts = list(threads.map(attempt, names))
-    sys.exit(0 if all(verdicts) else 1)
+        return all(list(threads.map(attempt, names)))
+
+
+def parse_arguments(parser: argparse.ArgumentParser, known: Collection[str]) -> argparse.Namespace:
+    """Adds the arguments that `check_all` needs, and parses them all."""
+    parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(known)}")
+    parser.add_argument(
+        "--workloads",
+        type=Path,
+        default=keel_cli.ROOT.parent / "shared/workloads",
+        help="the folder that defines the networks (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--work",
+        type=Path,
+        default=keel_cli.ROOT / "build/workloads",
+        help="where exports are kept (default: %(default)s)",
+    )
+    parser.add_argument("--device", default="cuda", help="default: %(default)s")
+    parser.add_argument(
+        "--precisions",
+        nargs="+",
+        choices=["fp16", "tf32"],
+        default=["fp16", "tf32"],
+        help="on a GPU, beside FP32 (default: both)",
+    )
+    keel_cli.add_keel_argument(parser)
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(known):
+        parser.error(f"no such case: {', '.join(sorted(unknown))}")
+    if not (options.workloads / "export.py").is_file():
+        parser.error(f"{options.workloads} has no export.py; give --workloads")
+    return options
+
+
+def main() -> None:
+    options = parse_arguments(argparse.ArgumentParser(description=__doc__), CASES)
+    on_gpu = options.device.startswith("cuda")
+    names = options.names or [name for name, case in CASES.items() if on_gpu or not case.needs_gpu]
+    sys.exit(0 if check_all(names, options) else 1)
 
 
 if __name__ == "__main__":

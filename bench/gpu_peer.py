@@ -1,113 +1,94 @@
-"""Times Keel beside PyTorch in FP16 on one GPU, checks Keel's answers, and prints a table.
+"""Times Keel beside PyTorch on one GPU, prints the tables, and then checks Keel's answers.
 
-Keel's FP32 must be within 1e-3 of each output's largest magnitude in ONNX Runtime, and its FP16
-within a relative L2 of 1e-2 of its FP32. That suits dense outputs only: give --skip-agreement for
-workloads that return keypoints or boxes. Needs torch, torchvision, timm, onnx and onnxruntime.
+In FP16 the peer is the faster of eager PyTorch and torch.compile, each replayed as a CUDA graph. In
+TF32 it is torch.compile. Needs torch, torchvision, timm, onnx and onnxruntime.
 """
 
 import argparse
-import importlib
 import json
+import math
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
-import numpy as np
-
+import agreement
 import keel_cli
-from keel_cli import Array
 
-DEFAULT_NAMES = ["resnet50-b1", "resnet50-b64", "vit384-b2", "vit384-b32", "yolov4-tiny"]
-FP32_LIMIT = 1e-3
-FP16_LIMIT = 1e-2
+NAMES = [
+    "resnet50-b1",
+    "resnet50-b64",
+    "vit384-b2",
+    "vit384-b32",
+    "yolov4-tiny",
+    "lightglue-1024",
+    "rife-1080p",
+    "rife-4k",
+    "rife-8k",
+    "faster-rcnn",
+]
+TF32_NAMES = {"resnet50-b64", "vit384-b2", "rife-1080p"}
+# PyTorch cannot capture it and is bound by the host, so the lead on it is kept out of the mean.
+UNCAPTURED = "faster-rcnn"
+MIB = 2**20
 
 
 @dataclass
-class Workload:
+class Row:
     name: str
-    folder: Path
-    bench: Any = None
-    peer_ms: dict[str, float] = field(default_factory=dict)
-    fp32_error: float | None = None
-    fp16_error: float | None = None
-    problems: list[str] = field(default_factory=list)
+    precision: str
+    peers: dict[str, Any] = field(default_factory=dict)
+    fresh: Any = None  # What keel bench reports for the model,
+    saved: Any = None  # and for its saved engine.
 
     @property
-    def model(self) -> Path:
-        return self.folder / f"{self.name}.onnx"
+    def modes(self) -> list[str]:
+        return ["graph", "compile"] if self.precision == "fp16" else ["tf32"]
 
     @property
-    def inputs(self) -> list[Path]:
-        return sorted(self.folder.glob("input_*.npy"))
-
-    @contextmanager
-    def step(self, what: str) -> Iterator[None]:
-        """Records a failure and carries on, so that it does not cost the other measurements."""
-        try:
-            yield
-        except Exception as error:
-            self.problems.append(f"{what}: {type(error).__name__}: {error}")
-            progress(f"{self.name}: {self.problems[-1]}")
+    def lead(self) -> float:
+        return float(min(peer["ms"] for peer in self.peers.values()) / self.fresh["median_ms"])
 
 
 def progress(message: str) -> None:
     print(time.strftime("[%X]"), message, file=sys.stderr, flush=True)
 
 
-def export(workload: Workload, definitions: Path) -> None:
-    """Writes the model and seeded inputs, unless an earlier run has. Runs in a worker process."""
-    if workload.model.exists():
-        return
-    sys.dont_write_bytecode = True
-    sys.path.insert(0, str(definitions))
-    warnings.simplefilter("ignore")  # The exporter's notes on tracing.
-    shapes = importlib.import_module("nets").WORKLOADS[workload.name].inputs.values()
-    workload.folder.mkdir(parents=True, exist_ok=True)
-    random = np.random.default_rng(0)
-    for index, shape in enumerate(shapes):
-        np.save(workload.folder / f"input_{index}.npy", random.random(shape, np.float32))
-    with tempfile.TemporaryDirectory(dir=workload.folder) as partial:
-        importlib.import_module("export").export(workload.name, Path(partial)).rename(
-            workload.model
-        )
-
-
 @contextmanager
-def peers_timed_on_exit(
-    workloads: Sequence[Workload], modes: Sequence[str], definitions: Path
-) -> Iterator[None]:
+def peers_timed_on_exit(rows: Sequence[Row], definitions: Path) -> Iterator[None]:
     """PyTorch gets ready during the block, and is timed after it on an otherwise idle machine.
 
-    torch_peer.py waits until its folder has PEERS `ready-*` files, then times under a lock there.
-    All modes are given one folder, and the last of those files is withheld until the block ends.
+    A peer waits until its folder has PEERS `ready-*` files, then times under a lock there. All
+    modes are given one folder, and the last of those files is withheld until the block ends.
     """
-    jobs = [(workload, mode) for workload in workloads for mode in modes]
+    jobs = [(row, mode) for row in rows for mode in row.modes]
     with ExitStack() as stack:
         meeting = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        for mode in set(modes):
+        for mode in {mode for _, mode in jobs}:
             (meeting / f"torch-peer-{mode}").symlink_to(meeting)
-        environment = os.environ | {"TMPDIR": str(meeting), "PEERS": str(len(jobs) + 1)}
+        environment = os.environ | {
+            "TMPDIR": str(meeting),
+            "PEERS": str(len(jobs) + 1),
+            "PYTHONPATH": str(definitions),
+        }
         peers = []
-        for workload, mode in jobs:
-            command = [
-                sys.executable,
-                "-B",
-                str(definitions / "torch_peer.py"),
-                workload.name,
-                mode,
-            ]
-            peer = subprocess.Popen(command, stdout=subprocess.PIPE, env=environment)
+        for row, mode in jobs:
+            script = (
+                [str(Path(__file__).with_name("torch_tf32.py")), row.name]
+                if mode == "tf32"
+                else [str(definitions / "torch_peer.py"), row.name, mode]
+            )
+            peer = subprocess.Popen(
+                [sys.executable, "-B", *script], stdout=subprocess.PIPE, env=environment
+            )
             peers.append(stack.enter_context(peer))
             stack.callback(peer.kill)
 
@@ -118,86 +99,72 @@ def peers_timed_on_exit(
                 time.sleep(0.1)
         for pid in [*(peer.pid for peer in peers), os.getpid()]:  # Stands in for any that died.
             (meeting / f"ready-{pid}").touch()
-        for (workload, mode), peer in zip(jobs, peers, strict=True):
+        for (row, mode), peer in zip(jobs, peers, strict=True):
             printed, _ = peer.communicate()
-            with workload.step(f"PyTorch {mode}"):
-                if peer.returncode:
-                    raise subprocess.CalledProcessError(peer.returncode, "torch_peer.py")
-                workload.peer_ms[mode] = json.loads(printed.splitlines()[-1])["ms"]
-                progress(f"{workload.name}: PyTorch {mode} {workload.peer_ms[mode]} ms")
+            if peer.returncode == 0:
+                row.peers[mode] = json.loads(printed.splitlines()[-1])
+            progress(f"{row.name}: PyTorch {mode}: {row.peers.get(mode, 'FAILED')}")
 
 
-def time_keel(workload: Workload, keel: Path, seconds: float, profile: bool) -> None:
-    flags = ["--device=cuda", "--precision=fp16", f"--seconds={seconds}"] + ["--profile"] * profile
-    workload.bench = keel_cli.report(keel, "bench", workload.model, workload.inputs, *flags)
-    progress(f"{workload.name}: Keel {workload.bench['median_ms']:.3f} ms")
-    if profile:
+def time_keel(row: Row, options: argparse.Namespace) -> None:
+    case = agreement.CASES[row.name]
+    model = options.work / f"{case.model}.onnx"
+    flags = [f"--device={options.device}", f"--precision={row.precision}"]
+    with tempfile.TemporaryDirectory(dir=options.work) as folder:
+        inputs = case.write_inputs(Path(folder))
+        timing = [f"--seconds={options.seconds}"] + ["--profile"] * options.profile
+        row.fresh = keel_cli.report(options.keel, "bench", model, inputs, *flags, *timing)
+        if row.precision == "fp16":
+            engine = Path(folder, "engine.keel")
+            keel_cli.report(options.keel, "build", model, inputs, *flags, f"--output={engine}")
+            row.saved = keel_cli.report(options.keel, "bench", engine, inputs, "--seconds=0.1")
+    progress(f"{row.name}: Keel {row.precision}: {row.fresh['median_ms']:.3f} ms")
+    if options.profile:
         lines = [
             f"{kernel['ms']:9.4f} ms  {kernel['kernel']}  {', '.join(kernel['nodes'])}\n"
-            for kernel in workload.bench["kernels"]
+            for kernel in row.fresh["kernels"]
         ]
-        (workload.folder.parent / f"{workload.name}.profile.txt").write_text("".join(lines))
+        (options.work / f"{row.name}.{row.precision}.profile.txt").write_text("".join(lines))
 
 
-def onnxruntime_outputs(workload: Workload) -> list[Array]:
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(workload.model, providers=["CPUExecutionProvider"])
-    names = [declared.name for declared in session.get_inputs()]
-    return list(session.run(None, dict(zip(names, map(np.load, workload.inputs), strict=True))))
-
-
-def worst_error(
-    actual: Sequence[Array], expected: Sequence[Array], norm: Callable[[Array], Any]
-) -> float:
-    """The largest norm(difference) / norm(expected) among the outputs; NaN if any is NaN."""
-    errors = []
-    for got, wanted in zip(actual, expected, strict=True):
-        if got.shape != wanted.shape:
-            raise ValueError(f"an output has shape {got.shape}, expected {wanted.shape}")
-        wide = wanted.astype(np.float64).ravel()
-        errors.append(norm(got.ravel() - wide) / norm(wide))
-    return float(np.max(errors))
+def print_table(title: str, header: str, rows: Sequence[Sequence[str]]) -> None:
+    names = ["Workload", *header.split("; ")]
+    print(f"\n{title}\n")
+    for cells in [names, ["---"] * len(names), *rows]:
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def check_agreement(workload: Workload, keel: Path) -> None:
-    with ThreadPoolExecutor() as pool:
-        reference = pool.submit(onnxruntime_outputs, workload)
-        fp32, fp16 = (
-            pool.submit(keel_cli.outputs, keel, workload.model, workload.inputs, "cuda", precision)
-            for precision in ("fp32", "fp16")
-        )
-    with workload.step("FP32 against ONNX Runtime"):
-        error = worst_error(fp32.result(), reference.result(), lambda x: np.abs(x).max())
-        workload.fp32_error = error
-        if not error <= FP32_LIMIT:
-            raise ValueError(f"{error:.1e} of the largest magnitude is over {FP32_LIMIT}")
-    with workload.step("FP16 against FP32"):
-        workload.fp16_error = error = worst_error(fp16.result(), fp32.result(), np.linalg.norm)
-        if not error < FP16_LIMIT:
-            raise ValueError(f"a relative L2 of {error:.1e} is over {FP16_LIMIT}")
+def speeds(row: Row) -> list[str]:
+    times = [row.fresh["median_ms"], *(row.peers[mode]["ms"] for mode in row.modes)]
+    return [row.name, *(f"{ms:#.3g}" for ms in times), f"{row.lead:.2f}"]
 
 
-def table(workloads: Sequence[Workload], modes: Sequence[str]) -> str:
-    def cell(value: float | None, form: str) -> str:
-        return "" if value is None else form.format(value)
+def costs(row: Row) -> list[str]:
+    input_bytes = 4 * sum(map(math.prod, agreement.CASES[row.name].shapes))
+    return [
+        row.name,
+        f"{row.fresh['build_s']:.1f}",
+        f"{row.saved['build_s'] - row.saved['context_s']:.2f}",
+        f"{row.peers['compile']['ready_s']:.0f}",
+        f"{row.fresh['peak_bytes'] / MIB:.0f}",
+        f"{input_bytes / MIB:.0f}",
+        str(row.peers["graph"]["peak_mib"]),
+    ]
 
-    header = ["Workload", "Keel, ms"]
-    for mode in modes:
-        header += [f"PyTorch {mode}, ms", "Speed-up"]
-    header += ["Build, s", "Peak, MiB", "FP32 error", "FP16 error"]
-    rows = [header, ["---"] * len(header)]
-    for workload in workloads:
-        bench = workload.bench or {}
-        ms, peak = bench.get("median_ms"), bench.get("peak_bytes")
-        row = [workload.name, cell(ms, "{:.3f}")]
-        for mode in modes:
-            peer = workload.peer_ms.get(mode)
-            row += [cell(peer, "{:.3f}"), cell(peer / ms if peer and ms else None, "{:.2f}x")]
-        row += [cell(bench.get("build_s"), "{:.1f}"), cell(peak and peak / 2**20, "{:.0f}")]
-        row += [cell(workload.fp32_error, "{:.1e}"), cell(workload.fp16_error, "{:.1e}")]
-        rows.append(row)
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+def print_tables(card: str, rows: Sequence[Row]) -> None:
+    half = [row for row in rows if row.precision == "fp16"]
+    title = f"{card}: median milliseconds, with inputs and outputs on the device"
+    print_table(f"FP16, {title}", "Keel; PyTorch graph; torch.compile; Lead", [*map(speeds, half)])
+    if leads := [row.lead for row in half if row.name != UNCAPTURED]:
+        print(f"\nGeometric mean without {UNCAPTURED}: {statistics.geometric_mean(leads):.2f}")
+    tf32 = [speeds(row) for row in rows if row.precision == "tf32"]
+    print_table(f"TF32, {title}", "Keel; torch.compile; Lead", tf32)
+    print_table(
+        "FP16: seconds until the first answer, and memory",
+        "Keel, s; Saved, s; torch.compile, s; Keel, MiB; Of that, inputs; Eager PyTorch, MiB",
+        [*map(costs, half)],
+    )
 
 
 def card_name() -> str:
@@ -208,68 +175,42 @@ def card_name() -> str:
         sys.exit(f"this needs an NVIDIA GPU: {error}")
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=DEFAULT_NAMES, help="default: %(default)s")
-    parser.add_argument(
-        "--workloads",
-        type=Path,
-        default=keel_cli.ROOT.parent / "shared/workloads",
-        help="the folder of nets.py, export.py and torch_peer.py (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--work",
-        type=Path,
-        default=keel_cli.ROOT / "build/bench",
-        help="where exports are kept (default: %(default)s)",
-    )
-    keel_cli.add_keel_argument(parser)
-    parser.add_argument(
-        "--modes",
-        nargs="*",
-        choices=["graph", "compile"],
-        default=["graph"],
-        help="how PyTorch runs (default: graph); give none to time Keel alone",
-    )
-    parser.add_argument("--seconds", type=float, default=1, help="to time Keel for (default: 1)")
-    parser.add_argument("--profile", action="store_true", help="write WORK/NAME.profile.txt")
-    parser.add_argument("--skip-agreement", action="store_true", help="time without checking")
-    arguments = parser.parse_args()
-    if not (arguments.workloads / "torch_peer.py").is_file():
-        parser.error(f"{arguments.workloads} has no torch_peer.py; give --workloads")
-    return arguments
-
-
 def main() -> None:
-    arguments = parse_arguments()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=1, help="to time Keel for (default: 1)")
+    parser.add_argument("--profile", action="store_true", help="write each kernel's time in WORK")
+    parser.add_argument("--skip-agreement", action="store_true", help="time without checking")
+    options = agreement.parse_arguments(parser, NAMES)
     card = card_name()
-    workloads = [Workload(name, arguments.work / name) for name in dict.fromkeys(arguments.names)]
+    names = list(dict.fromkeys(options.names or NAMES))
+    rows = [
+        Row(name, precision)
+        for precision in options.precisions
+        for name in names
+        if precision == "fp16" or name in TF32_NAMES or options.names
+    ]
 
     progress("exporting, while PyTorch gets ready")
-    with (
-        peers_timed_on_exit(workloads, arguments.modes, arguments.workloads),
-        ProcessPoolExecutor(len(workloads)) as processes,
-    ):
+    options.work.mkdir(parents=True, exist_ok=True)
+    with peers_timed_on_exit(rows, options.workloads), ProcessPoolExecutor(len(names)) as workers:
+        models = {agreement.CASES[name].model for name in names}
         exports = [
-            processes.submit(export, workload, arguments.workloads) for workload in workloads
+            workers.submit(agreement.export, {model}, options.workloads, options.work)
+            for model in models
         ]
-        for workload, exporting in zip(workloads, exports, strict=True):
-            with workload.step("export"):
-                exporting.result()
-
-    exported = [workload for workload in workloads if workload.model.exists()]
-    for workload in exported:
-        with workload.step("timing Keel"):
-            time_keel(workload, arguments.keel, arguments.seconds, arguments.profile)
-    if not arguments.skip_agreement:
-        progress("checking the answers")
-        with ThreadPoolExecutor() as threads:
-            list(threads.map(lambda workload: check_agreement(workload, arguments.keel), exported))
-
-    print(f"{card}, FP16, medians with inputs and outputs on the device\n")
-    print(table(workloads, arguments.modes))
-    if problems := [f"{each.name}: {problem}" for each in workloads for problem in each.problems]:
-        sys.exit("\n".join(problems))
+        for export in exports:
+            export.result()
+    for row in rows:
+        try:
+            time_keel(row, options)
+        except keel_cli.KeelError as error:
+            row.fresh = None
+            progress(f"{row.name}: Keel {row.precision}: FAILED: {error}")
+    measured = [row for row in rows if row.fresh and len(row.peers) == len(row.modes)]
+    print_tables(card, measured)
+    print()
+    agrees = options.skip_agreement or agreement.check_all(names, options)
+    sys.exit(0 if agrees and measured == rows else 1)
 
 
 if __name__ == "__main__":
