@@ -1,7 +1,9 @@
-"""Runs models whole and within a budget, and compares their results, times and resident memory.
+"""Runs models whole and within a budget, and compares their results, times and memory.
 
-Sizes are in MiB. "Process" is the resident peak of `keel run`, which also holds the program and the
-caller's inputs and outputs; a budget covers neither. Needs torch and onnx to export RIFE.
+Sizes are in MiB. On the CPU, in FP32, "Process" is the resident peak of `keel run`, which also
+holds the program and the caller's inputs and outputs; a budget covers neither. On a GPU, in FP16,
+"Driver" is the most that nvidia-smi finds in use beyond the bare context, so the card must be
+otherwise idle. Needs torch and onnx to export RIFE.
 """
 
 import argparse
@@ -10,15 +12,19 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import keel_cli
-from agreement import export, largest_error
+from agreement import FORMS, export, largest_error, psnr
 
 MIB = 1 << 20
+# What Keel allows, outside any budget, for the code of NVIDIA's libraries and for graphs.
+LIBRARIES = 384 * MIB
 # A child's peak starts from its parent's, so a small process in between measures it.
 MEASURE = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
@@ -34,13 +40,21 @@ class Case:
     brightest: float = 1
 
 
-CASES = {
+CPU_CASES = {
     "rife-1080p": Case("rife-1080p", [(1, 3, 1088, 1920)] * 2, 200),
     "rife-4k": Case("rife-1080p", [(1, 3, 2176, 3840)] * 2, 600),
     "yunet": Case("yunet", [(1, 3, 1088, 1920)], 32, brightest=255),
     "ppocr-det": Case("ppocr-det", [(1, 3, 1088, 1920)], 96),
     "espcn-x3": Case("espcn-x3", [(1, 1, 224, 224)], 8),
 }
+GPU_CASES = {
+    "rife-8k": Case("rife-1080p", [(1, 3, 4320, 7680)] * 2, 1536),
+    "rife-7": Case("rife-7", [(1, 7, 3100, 6531)], 1536),
+    "rife-far": Case("rife-far", [(1, 3, 4320, 7680)] * 2, 1536),
+}
+
+# Cells by heading, and whether the case passed.
+Row = tuple[dict[str, str], bool]
 
 
 @dataclass(frozen=True)
@@ -64,36 +78,82 @@ def measure(keel: Path, model: Path, inputs: Sequence[Path], flags: Sequence[str
     return Result(outputs, report["peak_bytes"], kibibytes * 1024, callers, timed["median_ms"])
 
 
+def compare_on_cpu(keel: Path, model: Path, inputs: Sequence[Path], budget: int) -> Row:
+    whole = measure(keel, model, inputs, [])
+    tiled = measure(keel, model, inputs, [f"--memory={budget}"])
+    error = largest_error(tiled.outputs, whole.outputs)
+    cells = {
+        "Untiled": mebibytes(whole.peak),
+        "Tiled": mebibytes(tiled.peak),
+        "Process": mebibytes(tiled.process),
+        "Less the caller's": mebibytes(tiled.process - tiled.callers),
+        "Time": f"{tiled.milliseconds / whole.milliseconds:.2f}",
+        "Error": f"{error:.1g}",
+    }
+    return cells, error <= 1e-3 and tiled.peak <= budget
+
+
+def compare_on_gpu(keel: Path, model: Path, inputs: Sequence[Path], budget: int) -> Row:
+    def report(command: str, *flags: str) -> Any:
+        return keel_cli.report(
+            keel, command, model, inputs, "--device=cuda", "--precision=fp16", *flags
+        )
+
+    limit = f"--memory={budget}"
+    context = report("plan")["context_bytes"]
+    whole = report("run", f"--output={inputs[0].parent / 'whole'}")
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(report, "run", limit, f"--output={inputs[0].parent / 'tiled'}")
+        driver = 0
+        while not running.done():
+            driver = max(driver, keel_cli.gpu_bytes_in_use() - context)
+    tiled = running.result()
+    decibels = psnr(*([np.load(run["outputs"][0]["file"])] for run in (tiled, whole)))
+    whole_ms, tiled_ms, pinned_ms = (
+        report("bench", "--seconds=0.5", *flags)["median_ms"]
+        for flags in ([], [limit], [limit, "--transfers"])
+    )
+    cells = {
+        "Untiled": mebibytes(whole["peak_bytes"]),
+        "Tiled": mebibytes(tiled["peak_bytes"]),
+        "Driver": mebibytes(driver),
+        "Untiled, ms": f"{whole_ms:.1f}",
+        "Time": f"{tiled_ms / whole_ms:.2f}",
+        "With transfers, ms": f"{pinned_ms:.1f}",
+        "PSNR, dB": f"{decibels:.1f}",
+    }
+    return cells, decibels >= 60 and tiled["peak_bytes"] <= budget and driver <= budget + LIBRARIES
+
+
+def mebibytes(size: int) -> str:
+    return f"{size / MIB:.1f}"
+
+
 def model_of(case: Case, options: argparse.Namespace) -> Path:
     if (options.zoo / case.model).is_dir():
         return Path(options.zoo, case.model, "model.onnx")
-    export({case.model}, options.workloads, options.work)
-    return Path(options.work, f"{case.model}.onnx")
+    model = Path(options.work, f"{case.model}.onnx")
+    if not model.exists():
+        export(FORMS if case.model in FORMS else {case.model}, options.workloads, options.work)
+    return model
 
 
-def compare(name: str, options: argparse.Namespace) -> bool:
-    case = CASES[name]
+def compare(case: Case, options: argparse.Namespace) -> Row:
     model = model_of(case, options)
     random = np.random.default_rng(0)
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
         inputs = [Path(folder, f"input_{index}.npy") for index in range(len(case.shapes))]
         for path, shape in zip(inputs, case.shapes, strict=True):
             np.save(path, random.random(shape, np.float32) * np.float32(case.brightest))
-        whole = measure(options.keel, model, inputs, [])
-        tiled = measure(options.keel, model, inputs, ["--memory", f"{case.budget_mib}MiB"])
-    error = largest_error(tiled.outputs, whole.outputs)
-    sizes = whole.peak, tiled.peak, tiled.process, tiled.process - tiled.callers
-    print(
-        f"| {name} | {case.budget_mib} | {' | '.join(f'{size / MIB:.1f}' for size in sizes)} "
-        f"| {tiled.milliseconds / whole.milliseconds:.2f} | {error:.1g} |",
-        flush=True,
-    )
-    return error <= 1e-3 and tiled.peak <= case.budget_mib * MIB
+        on_device = compare_on_cpu if options.device == "cpu" else compare_on_gpu
+        return on_device(options.keel, model, inputs, case.budget_mib * MIB)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(CASES)}")
+    listed = f"{', '.join(CPU_CASES)}; or on a GPU {', '.join(GPU_CASES)}"
+    parser.add_argument("names", nargs="*", help=f"default: all of {listed}")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     shared = keel_cli.ROOT.parent / "shared"
     for flag, default in (
         ("--workloads", shared / "workloads"),
@@ -103,12 +163,18 @@ def main() -> None:
         parser.add_argument(flag, type=Path, default=default, help="default: %(default)s")
     keel_cli.add_keel_argument(parser)
     options = parser.parse_args()
-    if unknown := set(options.names) - set(CASES):
+    cases = CPU_CASES if options.device == "cpu" else GPU_CASES
+    if unknown := set(options.names) - set(cases):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
     options.work.mkdir(parents=True, exist_ok=True)
-    print("| Model | Budget | Untiled | Tiled | Process | Less the caller's | Time | Error |")
-    print("| --- " * 8 + "|")
-    verdicts = [compare(name, options) for name in options.names or CASES]
+    verdicts: list[bool] = []
+    for name in options.names or cases:
+        cells, passed = compare(cases[name], options)
+        cells = {"Model": name, "Budget": str(cases[name].budget_mib), **cells}
+        if not verdicts:
+            print(f"| {' | '.join(cells)} |\n{'| --- ' * len(cells)}|")
+        print(f"| {' | '.join(cells.values())} |", flush=True)
+        verdicts.append(passed)
     sys.exit(0 if all(verdicts) else 1)
 
 

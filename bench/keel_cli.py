@@ -30,6 +30,12 @@ def add_keel_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--keel", type=program, default=default, help="default: %(default)s")
 
 
+def gpu_bytes_in_use() -> int:
+    """By the driver's count, over all programs on the first GPU."""
+    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return int(subprocess.check_output(query)) << 20
+
+
 def report(keel: Path, command: str, model: Path, inputs: Sequence[Path], *flags: str) -> Any:
     """What the command prints with --json."""
     feeds = [f"--input={path}" for path in inputs]

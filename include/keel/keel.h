@@ -71,7 +71,7 @@ KEEL_API void keel_status_free(keel_status* status);
 /* "float32" and so on; NULL for a number that is no keel_dtype. */
 KEEL_API const char* keel_dtype_name(keel_dtype dtype);
 
-/* A tensor is dense, row-major and in host memory. */
+/* A tensor is dense and row-major, and in host memory unless it is borrowed from a GPU. */
 
 /* A tensor of zeros that owns its memory. */
 KEEL_API keel_status* keel_tensor_create(keel_dtype dtype, const int64_t* shape, size_t rank,
@@ -171,6 +171,27 @@ KEEL_API void keel_cancellation_obey(const keel_cancellation* cancellation);
 /* Returns at once. Any thread may call it, and so may a signal handler. */
 KEEL_API void keel_cancellation_request(keel_cancellation* cancellation);
 KEEL_API void keel_cancellation_free(keel_cancellation* cancellation);
+
+/* A tensor of zeros that the engine's device copies at full speed: page-locked for a GPU, and plain
+ * memory for any other or an isolated engine. It is slow to make, so it is for reuse. */
+KEEL_API keel_status* keel_tensor_create_pinned(const keel_engine* engine, keel_dtype dtype,
+                                                const int64_t* shape, size_t rank,
+                                                keel_tensor** tensor);
+/* As keel_tensor_borrow, over GPU memory. It serves only as an input or output of an engine that is
+ * on that GPU and not isolated. Each run checks the address with the driver. */
+KEEL_API keel_status* keel_tensor_borrow_device(keel_dtype dtype, const int64_t* shape, size_t rank,
+                                                void* data, size_t bytes, keel_tensor** tensor);
+/* As keel_session_run, but only a NULL entry of `outputs` receives a new tensor. Any other must
+ * have its output's type and shape, and memory of its own. A failure may leave its elements half
+ * written.
+ *
+ * The run starts after the work that is queued on `cuda_stream`, a cudaStream_t or CUstream, and
+ * has ended when the call returns. NULL is CUDA's default stream if a tensor is on the GPU, and
+ * otherwise none. */
+KEEL_API keel_status* keel_session_run_into(keel_session* session, const char* const* names,
+                                            const keel_tensor* const* inputs, size_t input_count,
+                                            keel_tensor** outputs, size_t output_count,
+                                            void* cuda_stream);
 
 #ifdef __cplusplus
 }

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -63,7 +64,7 @@ struct Feed;
 
 }  // namespace detail
 
-// Dense, row-major and in host memory.
+// Dense and row-major, and in host memory unless it is borrowed from a GPU.
 class Tensor {
  public:
   static Tensor zeros(keel_dtype dtype, const Shape& shape) {
@@ -73,6 +74,10 @@ class Tensor {
   static Tensor borrow(keel_dtype dtype, const Shape& shape, std::span<std::byte> bytes) {
     return Tensor(detail::take<keel_tensor>(keel_tensor_borrow, dtype, shape.data(), shape.size(),
                                             bytes.data(), bytes.size()));
+  }
+  static Tensor borrow_device(keel_dtype dtype, const Shape& shape, void* data, std::size_t bytes) {
+    return Tensor(detail::take<keel_tensor>(keel_tensor_borrow_device, dtype, shape.data(),
+                                            shape.size(), data, bytes));
   }
   static Tensor load(const std::string& path) {
     return Tensor(detail::take<keel_tensor>(keel_tensor_load, path.c_str()));
@@ -96,10 +101,11 @@ class Tensor {
   }
 
  private:
+  friend class Engine;
   friend class Session;
   friend struct detail::Feed;
   explicit Tensor(detail::Owned<keel_tensor> handle) : handle_(std::move(handle)) {}
-  const keel_tensor* get() const { return handle_.get(); }
+  keel_tensor* get() const { return handle_.get(); }
 
   std::shared_ptr<keel_tensor> handle_;
 };
@@ -204,6 +210,10 @@ class Engine {
                                            ranks.data(), ranks.size());
     return report.get();
   }
+  Tensor pinned_zeros(keel_dtype dtype, const Shape& shape) const {
+    return Tensor(detail::take<keel_tensor>(keel_tensor_create_pinned, handle_.get(), dtype,
+                                            shape.data(), shape.size()));
+  }
 
  private:
   friend class Session;
@@ -220,18 +230,32 @@ class Session {
   // `names` says which input each tensor is; if it is empty, they are in the model's order.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs,
                           const std::vector<std::string>& names = {}) {
+    return run_into(inputs, std::vector<std::optional<Tensor>>(output_count_), names);
+  }
+
+  // Returns every output: those that are given, and a new tensor for each that is not.
+  std::vector<Tensor> run_into(const std::vector<Tensor>& inputs,
+                               const std::vector<std::optional<Tensor>>& given,
+                               const std::vector<std::string>& names = {},
+                               void* cuda_stream = nullptr) {
     const detail::Feed feed(inputs, names);
 
+    std::vector<keel_tensor*> raw_outputs(given.size());
+    for (std::size_t i = 0; i < given.size(); ++i)
+      if (given[i]) raw_outputs[i] = given[i]->get();
+
     // Nothing may throw between the run and the moment that every output has an owner.
-    std::vector<keel_tensor*> raw_outputs(output_count_);
-    std::vector<detail::Owned<keel_tensor>> owned(output_count_);
-    detail::check(keel_session_run(handle_.get(), feed.names(), feed.tensors.data(), inputs.size(),
-                                   raw_outputs.data(), output_count_));
-    for (std::size_t i = 0; i < output_count_; ++i) owned[i].reset(raw_outputs[i]);
+    std::vector<detail::Owned<keel_tensor>> made(given.size());
+    detail::check(keel_session_run_into(handle_.get(), feed.names(), feed.tensors.data(),
+                                        inputs.size(), raw_outputs.data(), given.size(),
+                                        cuda_stream));
+    for (std::size_t i = 0; i < given.size(); ++i)
+      if (!given[i]) made[i].reset(raw_outputs[i]);
 
     std::vector<Tensor> outputs;
-    outputs.reserve(output_count_);
-    for (auto& output : owned) outputs.push_back(Tensor(std::move(output)));
+    outputs.reserve(given.size());
+    for (std::size_t i = 0; i < given.size(); ++i)
+      outputs.push_back(given[i] ? *given[i] : Tensor(std::move(made[i])));
     return outputs;
   }
 

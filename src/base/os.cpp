@@ -39,9 +39,6 @@ class Descriptor {
   int number_;
 };
 
-// With overcommit a larger request may succeed, and the process is then killed for using it.
-bool could_be_backed(int64_t bytes) { return bytes < (int64_t{1} << 26) || bytes <= free_memory(); }
-
 bool write_all(int file, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t written = write(file, bytes.data(), bytes.size());
@@ -97,12 +94,15 @@ std::optional<std::string> real_path(const std::string& path) {
   return real.c_str();
 }
 
-void write_file(const std::string& path, std::initializer_list<std::string_view> parts) {
+void write_file(const std::string& path, const std::vector<std::string_view>& parts,
+                bool is_durable) {
   const std::string partial = format("{}.{}.partial", path, gettid());
   const Descriptor file(partial, O_WRONLY | O_CREAT | O_TRUNC);
   if (file.number() < 0) io_failure("write", path);
   const auto append = [&](std::string_view part) { return write_all(file.number(), part); };
-  if (std::ranges::all_of(parts, append) && std::rename(partial.c_str(), path.c_str()) == 0) return;
+  if (std::ranges::all_of(parts, append) && (!is_durable || fdatasync(file.number()) == 0) &&
+      std::rename(partial.c_str(), path.c_str()) == 0)
+    return;
   const int cause = errno;
   unlink(partial.c_str());
   errno = cause;

@@ -3,11 +3,11 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace keel::core::os {
 
@@ -17,8 +17,11 @@ std::shared_ptr<std::byte> allocate_zeroed(int64_t bytes);
 void* map_pages(int64_t bytes);
 void unmap_pages(void* pages, int64_t bytes);
 
-// What the process can take before the machine swaps or its container's limit is met.
-int64_t free_memory();
+// What the process can take before the machine swaps or its container's limit is met. `root`
+// is the folder that has proc and sys.
+int64_t free_memory(const std::string& root = "");
+// With overcommit a larger request may succeed, and the process is then killed for using it.
+bool could_be_backed(int64_t bytes);
 // Hands back the pages of the heap that nothing uses, which would otherwise stay resident.
 void release_free_heap();
 
@@ -41,8 +44,9 @@ Bytes read_file(const std::string& path, int64_t offset, int64_t size);
 Bytes read_file(const std::string& path);
 // Absolute, and with every link followed. Empty if nothing is there.
 std::optional<std::string> real_path(const std::string& path);
-// The file appears whole under its name, or not at all.
-void write_file(const std::string& path, std::initializer_list<std::string_view> parts);
+// The file appears whole under its name, or not at all. If it is durable, even after a power cut.
+void write_file(const std::string& path, const std::vector<std::string_view>& parts,
+                bool is_durable = false);
 
 // Those that the affinity mask allows.
 int available_cores();

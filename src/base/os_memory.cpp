@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <fstream>
 #include <limits>
+#include <mutex>
 
 #include "base/os.h"
 
@@ -36,11 +38,11 @@ constexpr Controller kControllers[] = {
      {"total_inactive_file", "total_active_file"}}};
 
 // Every group above the process's limits it too. In a container the root is the container's own.
-int64_t left_in_groups(const Controller& controller, std::string group) {
+int64_t left_in_groups(const std::string& root, const Controller& controller, std::string group) {
   int64_t left = std::numeric_limits<int64_t>::max();
   // Not std::filesystem: libstdc++ 12 crashes if an allocation fails while it joins paths.
   for (;; group.resize(group.rfind('/'))) {
-    const std::string folder = controller.root + group + '/';
+    const std::string folder = root + controller.root + group + '/';
     if (const std::optional<int64_t> limit = number_in(folder + controller.limit)) {
       int64_t used = number_in(folder + controller.usage).value_or(0);
       for (const char* cache : controller.reclaimable)
@@ -53,16 +55,36 @@ int64_t left_in_groups(const Controller& controller, std::string group) {
 
 }  // namespace
 
-int64_t free_memory() {
+int64_t free_memory(const std::string& root) {
   constexpr int64_t kUnknownKibibytes = int64_t{1} << 40;
-  int64_t left = number_in("/proc/meminfo", "MemAvailable:").value_or(kUnknownKibibytes) * 1024;
-  std::ifstream groups("/proc/self/cgroup");
+  int64_t left =
+      number_in(root + "/proc/meminfo", "MemAvailable:").value_or(kUnknownKibibytes) * 1024;
+  std::ifstream groups(root + "/proc/self/cgroup");
   for (std::string line; std::getline(groups, line);)
     for (const Controller& controller : kControllers)
       if (const size_t at = line.find(controller.listed); at != std::string::npos)
-        left =
-            std::min(left, left_in_groups(controller, line.substr(at + controller.listed.size())));
+        left = std::min(
+            left, left_in_groups(root, controller, line.substr(at + controller.listed.size())));
   return std::max<int64_t>(left, 0);
+}
+
+// One reading answers for a second, until half of what it found has been asked for.
+bool could_be_backed(int64_t bytes) {
+  using Clock = std::chrono::steady_clock;
+  constexpr int64_t kSmall = int64_t{1} << 26;
+  static std::mutex mutex;
+  static Clock::time_point expiry;
+  static int64_t allowance = 0;
+  if (bytes < kSmall) return true;
+  const std::scoped_lock lock(mutex);
+  if (bytes > allowance || Clock::now() > expiry) {
+    const int64_t free = free_memory();
+    if (bytes > free) return false;
+    allowance = free / 2;
+    expiry = Clock::now() + std::chrono::seconds(1);
+  }
+  allowance -= bytes;
+  return true;
 }
 
 void release_free_heap() { malloc_trim(0); }

@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 
+#include <algorithm>
 #include <chrono>
 #include <filesystem>
 #include <fstream>
@@ -43,6 +44,12 @@ Engine engine_for(const Model& model, const Arguments& arguments, const Feed& fe
   Options options = options_of(arguments);
   if (lacks_samples(arguments)) options.add_sample(feed.tensors, feed.names);
   return Engine(model, options);
+}
+
+Tensor pinned_copy(const Engine& engine, const Tensor& tensor) {
+  const Tensor copy = engine.pinned_zeros(tensor.dtype(), tensor.shape());
+  std::ranges::copy(tensor.data<std::byte>(), copy.data<std::byte>().begin());
+  return copy;
 }
 
 std::string first_line(const std::filesystem::path& path) {
@@ -100,18 +107,29 @@ void bench_command(const Arguments& arguments) {
   result.build_seconds = loading.seconds();
 
   Feed feed = load_feed(*model, arguments.inputs);
-  complete_feed(*model, arguments.shapes, feed);
+  complete_feed(*model, arguments.shapes, feed, [&] {
+    if (loading.seconds() > arguments.time_limit)
+      throw Error(KEEL_CANCELLED, "the time limit passed while the inputs were being made");
+  });
 
   const Stopwatch building;
-  Session session(engine_for(*model, arguments, feed));
+  const Engine engine = engine_for(*model, arguments, feed);
   model.reset();
-  session.run(feed.tensors, feed.names);
+  Session session(engine);
+  std::vector<Tensor> first = session.run(feed.tensors, feed.names);
   result.build_seconds += building.seconds();
 
+  std::vector<std::optional<Tensor>> outputs;
+  if (arguments.transfers) {
+    for (Tensor& input : feed.tensors) input = pinned_copy(engine, input);
+    for (const Tensor& output : first)
+      outputs.emplace_back(engine.pinned_zeros(output.dtype(), output.shape()));
+  }
+  first.clear();
   const auto time_one_run = [&] {
     if (!arguments.transfers) return session.time_ms();
     const Stopwatch watch;
-    session.run(feed.tensors, feed.names);
+    session.run_into(feed.tensors, outputs, feed.names);
     return watch.seconds() * 1e3;
   };
   sample_for(arguments.seconds / 10, 1, time_one_run);
@@ -128,7 +146,7 @@ void plan_command(const Arguments& arguments) {
   Feed feed = load_feed(model, arguments.inputs);
   for (const std::string& name : feed.names) require_input(model, name);
   const std::vector<Shape> shapes = input_shapes(model, feed, arguments.shapes);
-  if (lacks_samples(arguments)) complete_feed(model, arguments.shapes, feed);
+  if (lacks_samples(arguments)) complete_feed(model, arguments.shapes, feed, [] {});
   const std::string plan = engine_for(model, arguments, feed).plan(shapes);
   if (!arguments.page.empty())
     write_page(arguments.page, plan_html(plan, std::filesystem::path(arguments.model).filename()));

@@ -26,7 +26,8 @@ bool feeds(const Feed& feed, const std::string& name) {
 
 // Floats are uniform in [0, 1), with no more bits than their type holds, so that none rounds to 1.
 // Bytes are taken for pixels. Wider integers are 1, which is valid as a divisor, count or size.
-Tensor seeded_tensor(keel_dtype dtype, const Shape& shape, std::mt19937& random) {
+Tensor seeded_tensor(keel_dtype dtype, const Shape& shape, std::mt19937& random,
+                     const std::function<void()>& poll) {
   const auto fraction = [&](int bits) {
     return static_cast<float>(random() >> (32 - bits)) / static_cast<float>(1 << bits);
   };
@@ -43,7 +44,11 @@ Tensor seeded_tensor(keel_dtype dtype, const Shape& shape, std::mt19937& random)
     }
   };
   const Tensor values = Tensor::zeros(KEEL_FLOAT32, shape);
-  std::ranges::generate(values.data<float>(), next);
+  uint16_t made = 0;
+  for (float& value : values.data<float>()) {
+    if (++made == 0) poll();
+    value = next();
+  }
   return dtype == KEEL_FLOAT32 ? values : values.cast(dtype);
 }
 
@@ -133,13 +138,14 @@ std::vector<Shape> input_shapes(const Model& model, const Feed& feed,
   return result;
 }
 
-void complete_feed(const Model& model, const std::vector<NamedShape>& shapes, Feed& feed) {
+void complete_feed(const Model& model, const std::vector<NamedShape>& shapes, Feed& feed,
+                   const std::function<void()>& poll) {
   const std::vector<Model::Input> inputs = model.inputs();
   const std::vector<Shape> resolved = input_shapes(model, feed, shapes);
   std::mt19937 random;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (feeds(feed, inputs[i].name)) continue;
-    feed.tensors.push_back(seeded_tensor(inputs[i].dtype, resolved[i], random));
+    feed.tensors.push_back(seeded_tensor(inputs[i].dtype, resolved[i], random, poll));
     feed.names.push_back(inputs[i].name);
   }
 }

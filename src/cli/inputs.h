@@ -1,6 +1,7 @@
 // From files and --shape flags to what a model is fed.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,8 +31,9 @@ Feed load_feed(const Model& model, const std::vector<std::string>& arguments);
 std::vector<Shape> input_shapes(const Model& model, const Feed& feed,
                                 const std::vector<NamedShape>& shapes);
 
-// Adds seeded values for each input that `feed` lacks.
-void complete_feed(const Model& model, const std::vector<NamedShape>& shapes, Feed& feed);
+// Adds seeded values for each input that `feed` lacks. It calls `poll` often, which may throw.
+void complete_feed(const Model& model, const std::vector<NamedShape>& shapes, Feed& feed,
+                   const std::function<void()>& poll);
 
 // Throws unless `name` is one of the inputs that must be fed.
 void require_input(const Model& model, const std::string& name);

@@ -68,6 +68,7 @@ void report_benchmark(Benchmark benchmark, bool json) {
   if (!benchmark.profile.empty()) report.update(parse(benchmark.profile));
   if (json) return print_json(report);
 
+  const double context = report.at("context_s");
   Table table = device_rows(report);
   table.insert(
       table.end(),
@@ -75,7 +76,10 @@ void report_benchmark(Benchmark benchmark, bool json) {
        {"p99", fmt::format("{:.4f} ms", p99)},
        {"fastest", fmt::format("{:.4f} ms", samples.front())},
        {"runs", fmt::format("{}, {} transfers", runs, benchmark.transfers ? "with" : "without")},
-       {"build", fmt::format("{:.2f} s", benchmark.build_seconds)},
+       {"build",
+        fmt::format(
+            "{:.2f} s{}", benchmark.build_seconds,
+            context > 0 ? fmt::format(", {:.2f} s of it for the CUDA context", context) : "")},
        {"peak", size_text(report.at("peak_bytes"))},
        {"warm allocations", text(report.at("warm_allocations"))}});
   print_table(std::move(table));

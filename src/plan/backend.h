@@ -42,12 +42,30 @@ class Runner {
   virtual std::vector<KernelTime> profile() = 0;
 };
 
-// A session's queue of work. Copies have ended when they return.
+// `count` runs of `bytes` each, whose starts are a pitch apart. Either end may be on the host or on
+// the device.
+struct Transfer {
+  std::byte* to = nullptr;
+  const std::byte* from = nullptr;
+  int64_t bytes = 0;
+  int64_t count = 1;
+  int64_t to_pitch = 0;
+  int64_t from_pitch = 0;
+};
+
+// A session's queue of work.
 class Stream {
  public:
   virtual ~Stream() = default;
-  virtual void upload(std::byte* to, const std::byte* from, int64_t bytes) = 0;
-  virtual void download(std::byte* to, const std::byte* from, int64_t bytes) = 0;
+  // Copies are made in order, beside any runner, and have ended once `end_copies` returns.
+  virtual void begin_copy(const Transfer& transfer) = 0;
+  virtual void end_copies() = 0;
+  // These have ended when they return.
+  void upload(std::byte* to, const std::byte* from, int64_t bytes) {
+    begin_copy({to, from, bytes});
+    end_copies();
+  }
+  void download(std::byte* to, const std::byte* from, int64_t bytes) { upload(to, from, bytes); }
   // The inputs are in place, so a backend may run the launches to choose between kernels.
   // `fault_word` is kAlignment bytes of the device's memory for the runner's own use.
   virtual std::unique_ptr<Runner> prepare(const std::vector<Launch>& launches,
@@ -67,8 +85,9 @@ struct Pace {
 class Backend : public Target {
  public:
   virtual std::string name() const = 0;
-  // What using the device takes outside the budget.
+  // What using the device takes outside the budget, and how long it took to start.
   virtual int64_t context_bytes() const { return 0; }
+  virtual double context_seconds() const { return 0; }
   // Whether the host's memory is other than the device's, and so outside the budget.
   virtual bool is_discrete() const { return false; }
   // What can be allocated now, with enough left for all else that the process needs of the device.
@@ -85,6 +104,14 @@ class Backend : public Target {
   // For the budgeted allocator alone. Null if the device has no room.
   virtual std::byte* allocate(int64_t bytes) = 0;
   virtual void release(std::byte* memory, int64_t bytes) noexcept = 0;
+
+  // Zeroed host memory that the device copies at full speed. It may outlive the backend.
+  virtual std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) {
+    return os::allocate_zeroed(bytes);
+  }
+  // These two are for a discrete device, and throw `invalid_input` for what it cannot use.
+  virtual void check_callers_memory(const std::byte*, int64_t /*bytes*/) const {}
+  virtual void await_callers_stream(void*) const {}
 
   virtual std::unique_ptr<Stream> open_stream() = 0;
 };

@@ -65,9 +65,7 @@ std::vector<Forecast::Output> outputs_of(const Graph& graph, const Limits& limit
 
 RunPlan plan_of(const Stage& stage, const Bindings& bindings, const Backend& backend,
                 int64_t bytes) {
-  const Schedule& schedule = *stage.schedule;
-  return plan_tiled(schedule, plan_whole(schedule, bindings, backend, Ports::Outside), backend,
-                    Ports::Outside, bytes);
+  return plan_within(*stage.schedule, bindings, backend, Ports::Outside, bytes);
 }
 
 void add_plan(Forecast& result, const RunPlan& plan, const Stage& stage) {
@@ -184,8 +182,9 @@ Forecast forecast(const Procedure& procedure, const RunPlan& plan) {
   return result;
 }
 
-Forecast forecast(const Procedure& procedure, const Bindings& bindings, const Backend& backend,
+Forecast forecast(const Procedure& procedure, const Start& start, const Backend& backend,
                   int64_t bytes) {
+  const Bindings& bindings = start.plan.bindings;
   const Limits limits(procedure.outline, bindings);
   Forecast result{.weight_bytes = procedure.weight_bytes,
                   .is_exact = false,
@@ -198,10 +197,14 @@ Forecast forecast(const Procedure& procedure, const Bindings& bindings, const Ba
     const Stage& stage = procedure.stages[i];
     const std::vector<Buffer>& buffers = stage.schedule->program.buffers;
     std::optional<int64_t> own;
-    if (is_known(stage, limits, bindings)) {
-      const RunPlan plan = plan_of(stage, bindings, backend, room - registers.live[i]);
+    const auto add = [&](const RunPlan& plan) {
       add_plan(result, plan, stage);
       own = plan.arena_bytes;
+    };
+    if (i == 0) {
+      add(start.plan);
+    } else if (is_known(stage, limits, bindings)) {
+      add(plan_of(stage, bindings, backend, room - registers.live[i]));
     } else {
       result.steps += stage.schedule->steps.size();
       own = bound_of(stage, limits, backend);
@@ -210,20 +213,17 @@ Forecast forecast(const Procedure& procedure, const Bindings& bindings, const Ba
     if (own > arena && !buffers.empty()) result.peak = buffers.back().origin;
     arena = std::max(arena, own.value_or(0));
   }
-  if (is_bounded)
-    result.arena_bytes = std::min(checked_add(registers.all, BlockPool::rounded(arena)), room);
+  if (is_bounded) result.arena_bytes = checked_add(registers.all, BlockPool::rounded(arena));
   return result;
 }
 
-Forecast least_start(const Procedure& procedure, const Bindings& bindings, const Backend& backend,
-                     int64_t bytes) {
-  const int64_t registers = Registers(procedure, {procedure.outline, bindings}).live.front();
-  const RunPlan first = plan_of(procedure.stages.front(), bindings, backend,
-                                bytes - checked_add(procedure.weight_bytes, registers));
-  return {.weight_bytes = procedure.weight_bytes,
-          .arena_bytes = checked_add(registers, first.is_idle() ? 0 : first.arena_bytes),
-          .is_exact = false,
-          .peak = first.peak()};
+Start plan_start(const Procedure& procedure, const Bindings& bindings, const Backend& backend,
+                 int64_t bytes) {
+  const int64_t held = checked_add(
+      procedure.weight_bytes, Registers(procedure, {procedure.outline, bindings}).live.front());
+  RunPlan first = plan_of(procedure.stages.front(), bindings, backend, bytes - held);
+  const int64_t needed = checked_add(held, first.is_idle() ? 0 : first.arena_bytes);
+  return {std::move(first), needed};
 }
 
 std::optional<int64_t> enough_for(const Procedure& procedure, const Bindings& bindings,

@@ -35,12 +35,16 @@ struct Forecast {
 
 // Of a procedure of one stage.
 Forecast forecast(const Procedure& procedure, const RunPlan& plan);
-// Of a staged one, with the symbols that its inputs give, tiled where it would exceed `bytes`.
-Forecast forecast(const Procedure& procedure, const Bindings& bindings, const Backend& backend,
+// What every run of a staged procedure needs: its weights, its inputs and its first stage.
+struct Start {
+  RunPlan plan;  // Of that stage.
+  int64_t bytes = 0;
+};
+// These take the symbols that the inputs give, and tile where a run would exceed `bytes`.
+Start plan_start(const Procedure& procedure, const Bindings& bindings, const Backend& backend,
+                 int64_t bytes);
+Forecast forecast(const Procedure& procedure, const Start& start, const Backend& backend,
                   int64_t bytes);
-// Of no more than its weights, its inputs and its first stage, which every run needs.
-Forecast least_start(const Procedure& procedure, const Bindings& bindings, const Backend& backend,
-                     int64_t bytes);
 // A budget that is enough whatever the data are, if the model gives a bound.
 std::optional<int64_t> enough_for(const Procedure& procedure, const Bindings& bindings,
                                   const Backend& backend);

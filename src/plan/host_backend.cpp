@@ -64,12 +64,12 @@ class HostStream final : public Stream {
  public:
   explicit HostStream(HostBackend& backend) : backend_(backend) {}
 
-  void upload(std::byte* to, const std::byte* from, int64_t bytes) override {
-    std::copy_n(from, bytes, to);
+  void begin_copy(const Transfer& transfer) override {
+    const auto& [to, from, bytes, count, to_pitch, from_pitch] = transfer;
+    for (int64_t i = 0; i < count; ++i)
+      std::copy_n(from + i * from_pitch, bytes, to + i * to_pitch);
   }
-  void download(std::byte* to, const std::byte* from, int64_t bytes) override {
-    std::copy_n(from, bytes, to);
-  }
+  void end_copies() override {}
   std::unique_ptr<Runner> prepare(const std::vector<Launch>& launches, std::byte*) override {
     return std::make_unique<HostRunner>(backend_, launches);
   }

@@ -23,6 +23,8 @@ struct Copy {
   int64_t count = 1;
   End on_host;
   End on_device;
+  // It is made while a neighbour computes: the tile before if it loads, or the next if it stores.
+  bool is_overlapped = false;
 };
 
 struct Tile {

@@ -70,6 +70,45 @@ void require_count(size_t given, const std::vector<Declaration>& declared, const
     fail(Code::InvalidInput, "the model has {} {}, not {}", declared.size(), what, given);
 }
 
+Fed fed_of(const keel_tensor& given) {
+  return {given.tensor.dtype(), given.tensor.shape(), &given.tensor, given.is_on_device};
+}
+
+Feed feed_of(const ModelSummary& summary, const char* const* names,
+             const keel_tensor* const* inputs, size_t count) {
+  if (!names) require_count(count, summary.inputs, "inputs");
+  if (count > 0) required(inputs, "inputs");
+  Feed feed;
+  for (size_t i = 0; i < count; ++i) {
+    const std::string name = names ? &required(names[i], "names") : summary.inputs[i].name;
+    if (!feed.emplace(name, fed_of(required(inputs[i], "inputs"))).second)
+      fail(Code::InvalidInput, "input \"{}\" is given twice", name);
+  }
+  return feed;
+}
+
+const ModelSummary& summary_for(keel_session* session, keel_tensor** outputs, size_t count) {
+  const ModelSummary& summary = *required(session, "session").summary;
+  require_count(count, summary.outputs, "outputs");
+  if (count > 0) required(outputs, "outputs");
+  return summary;
+}
+
+// Hands out the outputs that the delivery has no tensor for.
+void run(keel_session& session, const Feed& feed, Delivery delivery, keel_tensor** outputs) {
+  const std::vector<Declaration>& declared = session.summary->outputs;
+  delivery.outputs.resize(declared.size());
+  delivery.check_apart(feed);
+  std::vector<Tensor> tensors = session.service->run(feed, delivery);
+  ensure(tensors.size() == declared.size(), "a run gives every output");
+  std::vector<std::unique_ptr<keel_tensor>> made(declared.size());
+  for (size_t i = 0; i < made.size(); ++i)
+    if (!delivery.outputs[i].tensor)
+      made[i] = std::make_unique<keel_tensor>(NamedTensor{declared[i].name, std::move(tensors[i])});
+  for (size_t i = 0; i < made.size(); ++i)
+    if (made[i]) outputs[i] = made[i].release();
+}
+
 }  // namespace
 
 void keel_string_free(char* text) { delete[] text; }
@@ -91,7 +130,7 @@ keel_status* keel_options_add_sample(keel_options* options, const char* const* n
   return guarded([&] {
     Sample sample;
     for (size_t i = 0; i < input_count; ++i) {
-      const Tensor& tensor = required((&required(inputs, "inputs"))[i], "inputs").tensor;
+      const Tensor& tensor = on_host((&required(inputs, "inputs"))[i]).tensor;
       sample.push_back(
           {names ? &required(names[i], "names") : "", tensor.converted(tensor.dtype())});
     }
@@ -184,6 +223,15 @@ keel_status* keel_engine_plan(const keel_engine* engine, const int64_t* const* s
   });
 }
 
+keel_status* keel_tensor_create_pinned(const keel_engine* engine, keel_dtype dtype,
+                                       const int64_t* shape, size_t rank, keel_tensor** tensor) {
+  return hand_out(tensor, [&] {
+    const Tensor type(checked_dtype(dtype), checked_shape(shape, rank), nullptr);
+    auto memory = required(engine, "engine").service->allocate_pinned(type.bytes());
+    return new keel_tensor{{"", {type.dtype(), type.shape(), std::move(memory)}}};
+  });
+}
+
 void keel_engine_free(keel_engine* engine) { dispose(engine); }
 
 keel_status* keel_session_create(const keel_engine* engine, keel_session** session) {
@@ -196,26 +244,20 @@ keel_status* keel_session_run(keel_session* session, const char* const* names,
                               const keel_tensor* const* inputs, size_t input_count,
                               keel_tensor** outputs, size_t output_count) {
   return guarded_work([&] {
-    const ModelSummary& summary = *required(session, "session").summary;
-    require_count(output_count, summary.outputs, "outputs");
-    if (!names) require_count(input_count, summary.inputs, "inputs");
-    if (input_count > 0) required(inputs, "inputs");
-    if (output_count > 0) required(outputs, "outputs");
-    Feed feed;
-    for (size_t i = 0; i < input_count; ++i) {
-      const Tensor& tensor = required(inputs[i], "inputs").tensor;
-      const std::string name = names ? &required(names[i], "names") : summary.inputs[i].name;
-      if (!feed.emplace(name, Fed{tensor.dtype(), tensor.shape(), &tensor}).second)
-        fail(Code::InvalidInput, "input \"{}\" is given twice", name);
-    }
-    std::vector<Tensor> tensors = session->service->run(feed);
-    ensure(tensors.size() == output_count, "a run gives every output");
-    std::vector<std::unique_ptr<keel_tensor>> results;
-    results.reserve(output_count);
-    for (Tensor& result : tensors)
-      results.push_back(std::make_unique<keel_tensor>(
-          NamedTensor{summary.outputs[results.size()].name, std::move(result)}));
-    for (size_t i = 0; i < output_count; ++i) outputs[i] = results[i].release();
+    const ModelSummary& summary = summary_for(session, outputs, output_count);
+    run(*session, feed_of(summary, names, inputs, input_count), {}, outputs);
+  });
+}
+
+keel_status* keel_session_run_into(keel_session* session, const char* const* names,
+                                   const keel_tensor* const* inputs, size_t input_count,
+                                   keel_tensor** outputs, size_t output_count, void* cuda_stream) {
+  return guarded_work([&] {
+    const ModelSummary& summary = summary_for(session, outputs, output_count);
+    Delivery delivery{std::vector<Fed>(output_count), cuda_stream};
+    for (size_t i = 0; i < output_count; ++i)
+      if (outputs[i]) delivery.outputs[i] = fed_of(*outputs[i]);
+    run(*session, feed_of(summary, names, inputs, input_count), std::move(delivery), outputs);
   });
 }
 

@@ -7,18 +7,34 @@ using namespace keel::core;
 
 namespace {
 
-DType checked_dtype(keel_dtype number) {
+void hand_out(NamedTensor made, keel_tensor** tensor, bool is_on_device = false) {
+  keel_tensor*& result = required(tensor, "tensor");
+  result = new keel_tensor{std::move(made), is_on_device};
+}
+
+Tensor borrow(keel_dtype dtype, const int64_t* shape, size_t rank, void* data, size_t bytes) {
+  auto* first = static_cast<std::byte*>(data);
+  if (bytes > 0) required(first, "data");
+  Tensor borrowed(checked_dtype(dtype), checked_shape(shape, rank), {first, [](std::byte*) {}});
+  if (static_cast<size_t>(borrowed.bytes()) != bytes)
+    fail(Code::InvalidInput, "a {} tensor of shape {} takes {} bytes, not {}", borrowed.dtype(),
+         borrowed.shape(), borrowed.bytes(), bytes);
+  return borrowed;
+}
+
+}  // namespace
+
+const keel_tensor& keel::core::on_host(const keel_tensor* tensor) {
+  if (required(tensor, "tensor").is_on_device)
+    fail(Code::InvalidInput, "the tensor is in GPU memory, which only a run can read");
+  return *tensor;
+}
+
+DType keel::core::checked_dtype(keel_dtype number) {
   const std::optional<DType> dtype = dtype_from_number(number);
   if (!dtype) fail(Code::InvalidInput, "{} is not an element type", static_cast<int>(number));
   return *dtype;
 }
-
-void hand_out(NamedTensor made, keel_tensor** tensor) {
-  keel_tensor*& result = required(tensor, "tensor");
-  result = new keel_tensor{std::move(made)};
-}
-
-}  // namespace
 
 Extents keel::core::checked_shape(const int64_t* shape, size_t rank) {
   if (rank > kMaxRank)
@@ -43,16 +59,12 @@ keel_status* keel_tensor_create(keel_dtype dtype, const int64_t* shape, size_t r
 
 keel_status* keel_tensor_borrow(keel_dtype dtype, const int64_t* shape, size_t rank, void* data,
                                 size_t bytes, keel_tensor** tensor) {
-  return guarded([&] {
-    auto* first = static_cast<std::byte*>(data);
-    if (bytes > 0) required(first, "data");
-    const Tensor borrowed(checked_dtype(dtype), checked_shape(shape, rank),
-                          {first, [](std::byte*) {}});
-    if (static_cast<size_t>(borrowed.bytes()) != bytes)
-      fail(Code::InvalidInput, "a {} tensor of shape {} takes {} bytes, not {}", borrowed.dtype(),
-           borrowed.shape(), borrowed.bytes(), bytes);
-    hand_out({"", borrowed}, tensor);
-  });
+  return guarded([&] { hand_out({"", borrow(dtype, shape, rank, data, bytes)}, tensor); });
+}
+
+keel_status* keel_tensor_borrow_device(keel_dtype dtype, const int64_t* shape, size_t rank,
+                                       void* data, size_t bytes, keel_tensor** tensor) {
+  return guarded([&] { hand_out({"", borrow(dtype, shape, rank, data, bytes)}, tensor, true); });
 }
 
 keel_status* keel_tensor_load(const char* path, keel_tensor** tensor) {
@@ -67,12 +79,12 @@ keel_status* keel_tensor_load(const char* path, keel_tensor** tensor) {
 }
 
 keel_status* keel_tensor_save(const keel_tensor* tensor, const char* path) {
-  return guarded([&] { write_npy(required(tensor, "tensor").tensor, &required(path, "path")); });
+  return guarded([&] { write_npy(on_host(tensor).tensor, &required(path, "path")); });
 }
 
 keel_status* keel_tensor_cast(const keel_tensor* tensor, keel_dtype dtype, keel_tensor** copy) {
   return guarded([&] {
-    const keel_tensor& source = required(tensor, "tensor");
+    const keel_tensor& source = on_host(tensor);
     hand_out({source.name, source.tensor.converted(checked_dtype(dtype))}, copy);
   });
 }

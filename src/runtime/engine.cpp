@@ -87,23 +87,24 @@ Forecast Engine::forecast(const Feed& feed) {
   const Procedure& procedure = variant.procedure;
   const Bindings bindings = variant.bind(feed);
   if (procedure.is_staged()) {
-    admit(variant, bindings);
-    return core::forecast(procedure, bindings, *backend_, limit(0));
+    Forecast bound = core::forecast(procedure, admit(variant, bindings), *backend_, limit(0));
+    if (const auto budget = allocator_.budget(); budget && bound.arena_bytes)
+      bound.arena_bytes = std::min(*bound.arena_bytes, *budget - procedure.weight_bytes);
+    return bound;
   }
-  RunPlan plan = plan_whole(variant.schedule(), bindings, *backend_, Ports::Inside);
   const int64_t room =
       limit(allocator_.budget() ? 0 : variant.output_bytes(bindings)) - procedure.weight_bytes;
-  plan = plan_tiled(variant.schedule(), std::move(plan), *backend_, Ports::Inside, room);
+  const RunPlan plan = plan_within(variant.schedule(), bindings, *backend_, Ports::Inside, room);
   if (plan.arena_bytes > room)
     refuse({checked_add(procedure.weight_bytes, plan.arena_bytes), true, plan.peak()});
   return core::forecast(procedure, plan);
 }
 
-void Engine::admit(const Variant& variant, const Bindings& bindings) const {
+Start Engine::admit(const Variant& variant, const Bindings& bindings) const {
   const int64_t most = limit(0);
-  const Forecast start = least_start(variant.procedure, bindings, *backend_, most);
-  const int64_t needed = start.peak_bytes().value_or(0);
-  if (needed > most) refuse({needed, false, start.peak}, variant, bindings);
+  Start start = plan_start(variant.procedure, bindings, *backend_, most);
+  if (start.bytes > most) refuse({start.bytes, false, start.plan.peak()}, variant, bindings);
+  return start;
 }
 
 bool Engine::upload_weights(Variant& variant, Stream& stream) {

@@ -50,7 +50,7 @@ class Engine {
   // `out_of_memory` if the run is sure not to fit.
   Forecast forecast(const Feed& feed);
   // Refuses a staged variant if not even its first stage fits.
-  void admit(const Variant& variant, const Bindings& bindings) const;
+  Start admit(const Variant& variant, const Bindings& bindings) const;
 
   // Says whether the variant's weights are on the device, which they are unless it has no room.
   bool upload_weights(Variant& variant, Stream& stream);

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/delivery.h"
 #include "runtime/engine.h"
 #include "runtime/plan_runner.h"
 
@@ -13,15 +14,16 @@ namespace keel::core {
 class Executor {
  public:
   virtual ~Executor() = default;
-  virtual std::vector<Tensor> run(const std::shared_ptr<Variant>& variant, const Feed& feed) = 0;
+  virtual std::vector<Tensor> run(const std::shared_ptr<Variant>& variant, const Feed& feed,
+                                  const Delivery& delivery) = 0;
   // These repeat the last run, which must have succeeded. The profile is by stage.
   virtual double time() = 0;
   virtual std::vector<Profile> profile() = 0;
 };
 
 // For a variant of one stage: one arena, planned before anything runs.
-std::unique_ptr<Executor> make_whole_executor(Engine& engine, Stream& stream);
+std::unique_ptr<Executor> make_whole_executor(Engine& engine, Courier& courier);
 // For one with pauses: each stage is planned when its sizes are known.
-std::unique_ptr<Executor> make_staged_executor(Engine& engine, Stream& stream);
+std::unique_ptr<Executor> make_staged_executor(Engine& engine, Courier& courier);
 
 }  // namespace keel::core

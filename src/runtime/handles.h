@@ -10,7 +10,9 @@
 #include "import/tensor_file.h"
 #include "keel/keel.h"
 
-struct keel_tensor : keel::core::NamedTensor {};
+struct keel_tensor : keel::core::NamedTensor {
+  bool is_on_device = false;
+};
 
 namespace keel::core {
 
@@ -46,7 +48,9 @@ T& required(T* pointer, const char* argument) {
   return *pointer;
 }
 
-// Throws `invalid_input` for a negative size or too many axes.
+// These throw `invalid_input`: for GPU memory, an unknown type, a negative size or too many axes.
+const keel_tensor& on_host(const keel_tensor* tensor);
+DType checked_dtype(keel_dtype number);
 Extents checked_shape(const int64_t* shape, size_t rank);
 
 }  // namespace keel::core

@@ -9,7 +9,9 @@ class LocalSession final : public SessionService {
  public:
   explicit LocalSession(std::shared_ptr<Engine> engine) : session_(std::move(engine)) {}
 
-  std::vector<Tensor> run(const Feed& feed) override { return session_.run(feed); }
+  std::vector<Tensor> run(const Feed& feed, const Delivery& delivery) override {
+    return session_.run(feed, delivery);
+  }
   double time() override { return session_.time(); }
   std::string profile() override { return profile_report(session_.profile()); }
   std::string statistics() override { return statistics_report(session_.engine()); }
@@ -27,6 +29,10 @@ class LocalEngine final : public EngineService {
   std::string plan(const Feed& feed) override {
     engine_->model().check(feed);
     return plan_report(*engine_, engine_->forecast(feed));
+  }
+
+  std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override {
+    return engine_->backend().allocate_pinned(bytes);
   }
 
   std::unique_ptr<SessionService> open_session() override {

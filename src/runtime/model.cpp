@@ -21,7 +21,7 @@ void check_against(const Declaration& declared, const Fed& fed) {
 }
 
 bool same_elements(const Tensor& a, const Fed& b) {
-  return b.tensor && a.shape() == b.shape &&
+  return b.tensor && !b.is_on_device && a.shape() == b.shape &&
          std::equal(a.data(), a.data() + a.bytes(), b.tensor->data());
 }
 
@@ -76,6 +76,9 @@ std::pair<Graph, Assumptions> Model::specialise(const Feed& feed) const {
       const Tensor* value = feed.at(name).tensor;
       if (!value)
         fail(Code::InvalidInput, "the elements of input \"{}\" decide what a run needs", name);
+      if (feed.at(name).is_on_device)
+        fail(Code::InvalidInput,
+             "the elements of input \"{}\" decide the graph, so it must be in host memory", name);
       learnt |= assumed.values.emplace(name, value->converted(value->dtype())).second;
     }
     for (const std::string& name : lowered.needs_shapes)

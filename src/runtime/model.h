@@ -13,6 +13,7 @@ struct Fed {
   DType dtype = DType::F32;
   Extents shape;
   const Tensor* tensor = nullptr;
+  bool is_on_device = false;  // Then the host cannot read its elements.
 };
 using Feed = std::map<std::string, Fed>;
 

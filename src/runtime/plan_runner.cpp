@@ -1,9 +1,5 @@
 #include "runtime/plan_runner.h"
 
-#include <chrono>
-
-#include "base/os.h"
-
 namespace keel::core {
 namespace {
 
@@ -18,8 +14,11 @@ void add_to(Profile& profile, Runner& runner, const Plan& plan) {
 
 }  // namespace
 
-PlanRunner::PlanRunner(const Schedule& schedule, RunPlan plan, Stream& stream)
-    : schedule_(schedule), plan_(std::move(plan)), stream_(stream) {}
+PlanRunner::PlanRunner(const Schedule& schedule, RunPlan plan, Courier& courier)
+    : schedule_(schedule), plan_(std::move(plan)), courier_(courier) {
+  for (const Sweep& sweep : plan_.sweeps)
+    for (const Tile& tile : sweep.tiles) tiles_.push_back(&tile);
+}
 
 void PlanRunner::use(Memory memory) {
   if (memory != memory_) runners_.clear();
@@ -28,46 +27,36 @@ void PlanRunner::use(Memory memory) {
 
 double PlanRunner::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
                        Profile* profile) {
-  if (plan_.parked_bytes > 0 && !parking_) parking_ = os::allocate_zeroed(plan_.parked_bytes);
-  double milliseconds = 0;
-  size_t index = 0;
-  for (const Sweep& sweep : plan_.sweeps)
-    for (const auto& [loads, plan, stores] : sweep.tiles) {
-      check_cancelled();
-      milliseconds += copy(loads, plan, inputs, true);
-      if (index == runners_.size())
-        runners_.push_back(stream_.prepare(
-            plan.launches(schedule_, memory_.weights, memory_.arena, memory_.outside),
-            memory_.arena + Plan::kReserved.offset));
-      Runner& runner = *runners_[index++];
-      if (profile) add_to(*profile, runner, plan);
-      milliseconds += runner.run();
-      milliseconds += copy(stores, plan, outputs, false);
-    }
-  return milliseconds;
+  courier_.reserve_parking(plan_.parked_bytes);
+  try {
+    return run_tiles(inputs, outputs, profile);
+  } catch (...) {
+    courier_.abandon();
+    throw;
+  }
 }
 
-double PlanRunner::copy(const std::vector<Copy>& copies, const Plan& plan,
-                        std::span<const Tensor> ports, bool to_device) const {
-  using Clock = std::chrono::steady_clock;
-  Clock::duration parking{};
-  for (const Copy& each : copies) {
-    const bool parks = each.array == Copy::Array::Parking;
-    if (!parks && ports.empty()) continue;
-    const Clock::time_point start = Clock::now();
-    for (int64_t i = 0; i < each.count; ++i) {
-      std::byte* host = (parks ? parking_.get() : ports[each.port].data()) + each.on_host.offset +
-                        i * each.on_host.pitch;
-      std::byte* device = memory_.arena + plan.buffers[each.buffer].offset + each.on_device.offset +
-                          i * each.on_device.pitch;
-      if (to_device)
-        stream_.upload(device, host, each.bytes);
-      else
-        stream_.download(host, device, each.bytes);
-    }
-    if (parks) parking += Clock::now() - start;
+double PlanRunner::run_tiles(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                             Profile* profile) {
+  std::byte* const arena = memory_.arena;
+  double milliseconds = 0;
+  for (size_t i = 0; i < tiles_.size(); ++i) {
+    check_cancelled();
+    const Tile& tile = *tiles_[i];
+    courier_.load(tile, false, arena, inputs);
+    milliseconds += courier_.finish();
+    if (i == runners_.size())
+      runners_.push_back(courier_.stream().prepare(
+          tile.plan.launches(schedule_, memory_.weights, arena, memory_.outside),
+          arena + Plan::kReserved.offset));
+    if (profile) add_to(*profile, *runners_[i], tile.plan);
+
+    if (i > 0) courier_.store(*tiles_[i - 1], true, arena, outputs);
+    if (i + 1 < tiles_.size()) courier_.load(*tiles_[i + 1], true, arena, inputs);
+    milliseconds += runners_[i]->run();
+    courier_.store(tile, false, arena, outputs);
   }
-  return std::chrono::duration<double, std::milli>(parking).count();
+  return milliseconds + courier_.finish();
 }
 
 }  // namespace keel::core

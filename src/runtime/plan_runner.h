@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "plan/run_plan.h"
+#include "runtime/courier.h"
 
 namespace keel::core {
 
@@ -28,7 +28,7 @@ class PlanRunner {
     bool operator==(const Memory&) const = default;
   };
 
-  PlanRunner(const Schedule& schedule, RunPlan plan, Stream& stream);
+  PlanRunner(const Schedule& schedule, RunPlan plan, Courier& courier);
 
   const RunPlan& plan() const { return plan_; }
   void use(Memory memory);
@@ -38,15 +38,15 @@ class PlanRunner {
              Profile* profile = nullptr);
 
  private:
-  double copy(const std::vector<Copy>& copies, const Plan& plan, std::span<const Tensor> ports,
-              bool to_device) const;
+  double run_tiles(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                   Profile* profile);
 
   const Schedule& schedule_;
   RunPlan plan_;
-  Stream& stream_;
+  Courier& courier_;
   Memory memory_;
-  std::shared_ptr<std::byte> parking_;
-  std::vector<std::unique_ptr<Runner>> runners_;  // By tile, through all sweeps.
+  std::vector<const Tile*> tiles_;                // Through all sweeps.
+  std::vector<std::unique_ptr<Runner>> runners_;  // By tile.
 };
 
 }  // namespace keel::core

@@ -128,7 +128,8 @@ std::string statistics_report(Engine& engine) {
   Json report = describe(engine);
   report.update({{"peak_bytes", usage.peak_bytes},
                  {"held_bytes", usage.held_bytes},
-                 {"allocations", usage.allocations}});
+                 {"allocations", usage.allocations},
+                 {"context_s", engine.backend().context_seconds()}});
   return text_of(report);
 }
 

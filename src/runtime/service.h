@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/model.h"
+#include "runtime/delivery.h"
 #include "runtime/options.h"
 
 namespace keel::core {
@@ -15,7 +15,7 @@ namespace keel::core {
 class SessionService {
  public:
   virtual ~SessionService() = default;
-  virtual std::vector<Tensor> run(const Feed& feed) = 0;
+  virtual std::vector<Tensor> run(const Feed& feed, const Delivery& delivery = {}) = 0;
   virtual double time() = 0;
   virtual std::string profile() = 0;
   virtual std::string statistics() = 0;
@@ -27,6 +27,7 @@ class EngineService {
   virtual ~EngineService() = default;
   virtual std::string device() const = 0;
   virtual std::string plan(const Feed& feed) = 0;
+  virtual std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) = 0;
   virtual std::unique_ptr<SessionService> open_session() = 0;
 };
 

@@ -13,15 +13,15 @@ constexpr size_t kMostReadyOfAStage = 8;
 
 class StagedExecutor final : public Executor {
  public:
-  StagedExecutor(Engine& engine, Stream& stream)
-      : engine_(engine), stream_(stream), pool_(engine.allocator()) {}
+  StagedExecutor(Engine& engine, Courier& courier)
+      : engine_(engine), courier_(courier), stream_(courier.stream()), pool_(engine.allocator()) {}
 
-  std::vector<Tensor> run(const std::shared_ptr<Variant>& variant, const Feed& feed) override {
+  std::vector<Tensor> run(const std::shared_ptr<Variant>& variant, const Feed& feed,
+                          const Delivery& delivery) override {
     Bindings bindings = variant->bind(feed);
-    if (variant != variant_ || bindings.symbols != start_.bindings.symbols)
-      engine_.admit(*variant, bindings);
     if (variant != variant_) ready_ = decltype(ready_)(variant->procedure.stages.size());
     variant_ = variant;
+    if (!recall(0, bindings)) remember(0, engine_.admit(*variant, bindings).plan);
     start_ = {std::move(bindings), {}};
     pool_.begin_run();
     if (!engine_.upload_weights(*variant, stream_)) {
@@ -41,9 +41,11 @@ class StagedExecutor final : public Executor {
     std::vector<Tensor> outputs;
     for (const Port& output : graph.outputs) {
       const TensorType& type = graph.type_of(output);
-      const Tensor& tensor = outputs.emplace_back(type.dtype, end.bindings(type.shape));
-      stream_.download(tensor.data(), end.registers.at(output.value)->get(), tensor.bytes());
+      outputs.push_back(delivery.tensor_for(outputs.size(), type.dtype, end.bindings(type.shape)));
     }
+    for (size_t i = 0; i < outputs.size(); ++i)
+      stream_.download(outputs[i].data(), end.registers.at(graph.outputs[i].value)->get(),
+                       outputs[i].bytes());
     return outputs;
   }
 
@@ -104,23 +106,29 @@ class StagedExecutor final : public Executor {
     return jumps;
   }
 
-  // Puts the stage's runner for these sizes first in its list.
-  void select(size_t index, const Bindings& bindings) {
-    const Schedule& schedule = *variant_->procedure.stages[index].schedule;
+  // Puts the stage's runner for these sizes first in its list, if there is one.
+  bool recall(size_t index, const Bindings& bindings) {
     std::list<PlanRunner>& known = ready_[index];
     const auto found = std::ranges::find_if(known, [&](const PlanRunner& runner) {
       return runner.plan().bindings.symbols == bindings.symbols;
     });
-    if (found != known.end()) return known.splice(known.begin(), known, found);
+    if (found == known.end()) return false;
+    known.splice(known.begin(), known, found);
+    return true;
+  }
+
+  void remember(size_t index, RunPlan plan) {
+    std::list<PlanRunner>& known = ready_[index];
     if (known.size() == kMostReadyOfAStage) known.pop_back();
-    known.emplace_front(schedule, plan_whole(schedule, bindings, engine_.backend(), Ports::Outside),
-                        stream_);
+    known.emplace_front(*variant_->procedure.stages[index].schedule, std::move(plan), courier_);
   }
 
   void run_stage(size_t index, State& state, Profile* profile) {
     const Stage& stage = variant_->procedure.stages[index];
     const Program& program = stage.schedule->program;
-    select(index, state.bindings);
+    if (!recall(index, state.bindings))
+      remember(index,
+               plan_whole(*stage.schedule, state.bindings, engine_.backend(), Ports::Outside));
 
     std::map<BufferId, Lease> ports;
     for (size_t i = 0; i < stage.reads.size(); ++i)
@@ -163,12 +171,11 @@ class StagedExecutor final : public Executor {
     free_all_idle();
     if (allocates(known.front().plan().arena_bytes)) return;
     const Schedule& schedule = *variant_->procedure.stages[index].schedule;
-    RunPlan plan = plan_tiled(
-        schedule, plan_whole(schedule, state.bindings, engine_.backend(), Ports::Outside),
-        engine_.backend(), Ports::Outside, allocator.room());
+    RunPlan plan =
+        plan_within(schedule, state.bindings, engine_.backend(), Ports::Outside, allocator.room());
     if (!allocates(plan.arena_bytes)) refuse(plan.arena_bytes, plan.peak(), state);
     known.pop_front();
-    known.emplace_front(schedule, std::move(plan), stream_);
+    remember(index, std::move(plan));
   }
 
   void free_all_idle() {
@@ -188,6 +195,7 @@ class StagedExecutor final : public Executor {
   }
 
   Engine& engine_;
+  Courier& courier_;
   Stream& stream_;
   std::shared_ptr<Variant> variant_;
   BlockPool pool_;
@@ -198,8 +206,8 @@ class StagedExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> make_staged_executor(Engine& engine, Stream& stream) {
-  return std::make_unique<StagedExecutor>(engine, stream);
+std::unique_ptr<Executor> make_staged_executor(Engine& engine, Courier& courier) {
+  return std::make_unique<StagedExecutor>(engine, courier);
 }
 
 }  // namespace keel::core

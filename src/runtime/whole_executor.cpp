@@ -13,9 +13,10 @@ constexpr int kMostAttempts = 3;
 
 class WholeExecutor final : public Executor {
  public:
-  WholeExecutor(Engine& engine, Stream& stream) : engine_(engine), stream_(stream) {}
+  WholeExecutor(Engine& engine, Courier& courier) : engine_(engine), courier_(courier) {}
 
-  std::vector<Tensor> run(const std::shared_ptr<Variant>& variant, const Feed& feed) override {
+  std::vector<Tensor> run(const std::shared_ptr<Variant>& variant, const Feed& feed,
+                          const Delivery& delivery) override {
     PlanRunner& runner = select(variant, feed);
     const Graph& graph = variant->ports();
     std::vector<Tensor> inputs;
@@ -25,7 +26,8 @@ class WholeExecutor final : public Executor {
     std::vector<Tensor> outputs;
     for (const Port& output : graph.outputs) {
       const TensorType& type = graph.type_of(output);
-      outputs.emplace_back(type.dtype, runner.plan().bindings(type.shape));
+      outputs.push_back(
+          delivery.tensor_for(outputs.size(), type.dtype, runner.plan().bindings(type.shape)));
     }
     runner.use({variant->weights.get(), arena_.get()});
     runner.run(inputs, outputs);
@@ -73,7 +75,7 @@ class WholeExecutor final : public Executor {
     RunPlan plan = settle(*variant, variant->bind(feed));
     if (ready_.size() == kMostReady) ready_.pop_back();
     ready_.push_front(
-        {variant, std::move(shapes), {variant->schedule(), std::move(plan), stream_}});
+        {variant, std::move(shapes), {variant->schedule(), std::move(plan), courier_}});
     return ready_.front().runner;
   }
 
@@ -98,11 +100,8 @@ class WholeExecutor final : public Executor {
       const bool is_settled =
           plan.arena_bytes <= arena_bytes() && variant.held_weight_bytes() == weights;
       if (is_settled) return plan;
-      if (plan.arena_bytes > room()) {
-        std::erase_if(ready_, [&](const Ready& ready) { return ready.variant.get() != &variant; });
-        engine_.drop_variants();
-      }
-      const int64_t most = room();
+      int64_t most = room();
+      if (plan.arena_bytes > most && drop_other_variants(variant)) most = room();
       plan = plan_tiled(variant.schedule(), std::move(plan), backend, Ports::Inside, most);
       if (plan.arena_bytes <= most && allocate(variant, plan.arena_bytes)) return plan;
       vacate();
@@ -112,15 +111,23 @@ class WholeExecutor final : public Executor {
     }
   }
 
+  // Says whether the engine then holds less.
+  bool drop_other_variants(const Variant& variant) {
+    const int64_t held = engine_.allocator().usage().held_bytes;
+    std::erase_if(ready_, [&](const Ready& ready) { return ready.variant.get() != &variant; });
+    engine_.drop_variants();
+    return engine_.allocator().usage().held_bytes < held;
+  }
+
   bool allocate(Variant& variant, int64_t bytes) {
-    if (bytes <= arena_bytes() && engine_.upload_weights(variant, stream_)) return true;
+    if (bytes <= arena_bytes() && engine_.upload_weights(variant, courier_.stream())) return true;
     vacate();
     arena_ = engine_.allocator().allocate(bytes);
-    return arena_ && engine_.upload_weights(variant, stream_);
+    return arena_ && engine_.upload_weights(variant, courier_.stream());
   }
 
   Engine& engine_;
-  Stream& stream_;
+  Courier& courier_;
   Allocator::Memory arena_{nullptr, Allocator::Release{}};
   std::list<Ready> ready_;  // The last used first.
   std::vector<WeakTensor> last_inputs_;
@@ -128,8 +135,8 @@ class WholeExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> make_whole_executor(Engine& engine, Stream& stream) {
-  return std::make_unique<WholeExecutor>(engine, stream);
+std::unique_ptr<Executor> make_whole_executor(Engine& engine, Courier& courier) {
+  return std::make_unique<WholeExecutor>(engine, courier);
 }
 
 }  // namespace keel::core

@@ -84,6 +84,11 @@ def test_a_time_limit_ends_an_endless_loop(keel, tmp_path, command, isolate):
     assert "the time limit of 0.2 s has passed" in keel.error("cancelled", *words)
 
 
+def test_a_time_limit_covers_the_making_of_inputs(keel, conv):
+    words = "bench", conv.model, "--shape", "8x3x4096x4096", "--time-limit", 0.2
+    assert "time limit" in keel.error("cancelled", *words)
+
+
 def test_a_time_limit_fails_one_folder_of_a_check(keel, tmp_path):
     endless_run(tmp_path / "case")
     for i, array in enumerate([np.float32([1]), np.array(True)]):

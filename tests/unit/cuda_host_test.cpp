@@ -139,6 +139,7 @@ int fail_each_call(const Example& example, std::optional<int64_t> budget = std::
       if (failing < 0) calls = fake.calls;
     } catch (const Error& error) {
       EXPECT_EQ(error.code(), failing % 2 ? Code::DeviceLost : Code::OutOfMemory) << error.what();
+      for (const auto& [stream, copies] : fake.queued) EXPECT_TRUE(copies.empty());
       work();
     }
     session.reset();

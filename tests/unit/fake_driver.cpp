@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace keel::core::test {
 namespace {
@@ -43,6 +44,44 @@ CUresult destroy(Handle handle) {
 
 void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 
+void queue_copy(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  fake->queued[stream].emplace_back([=] { std::memcpy(pointer(to), pointer(from), bytes); });
+}
+
+CUresult queue_pitched_copy(const CUDA_MEMCPY2D* copy, CUstream stream) {
+  const std::scoped_lock lock(fake->mutex);
+  if (!enter("cuMemcpy2DAsync")) return fake->failure;
+  if (std::max(copy->srcPitch, copy->dstPitch) > fake->largest_pitch)
+    return CUDA_ERROR_INVALID_VALUE;
+  for (size_t row = 0; row < copy->Height; ++row)
+    queue_copy(copy->dstDevice + row * copy->dstPitch, copy->srcDevice + row * copy->srcPitch,
+               copy->WidthInBytes, stream);
+  return CUDA_SUCCESS;
+}
+
+// What is queued ends even if the wait reports a failure.
+CUresult synchronize(CUstream stream) {
+  const std::scoped_lock lock(fake->mutex);
+  for (const auto& work : std::exchange(fake->queued[stream], {})) work();
+  return enter("cuStreamSynchronize") ? CUDA_SUCCESS : fake->failure;
+}
+
+void describe_pointer(unsigned count, CUpointer_attribute* asked, void** answers,
+                      CUdeviceptr address) {
+  for (auto& [start, memory] : fake->live) {
+    if (address - cuda::address_of(memory.data()) >= memory.size()) continue;
+    for (unsigned i = 0; i < count; ++i) {
+      if (asked[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+        *static_cast<unsigned*>(answers[i]) =
+            fake->pinned.contains(start) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+      if (asked[i] == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)
+        *static_cast<void**>(answers[i]) = start;
+      if (asked[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+        *static_cast<size_t*>(answers[i]) = memory.size();
+    }
+  }
+}
+
 template <typename Function>
 struct Faked;
 
@@ -81,8 +120,12 @@ FakeDriver::FakeDriver() {
     *value = major ? fake->architecture / 10 : fake->architecture % 10;
     if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *value = 4;
   });
-  FAKE(cuDevicePrimaryCtxRetain, [](auto...) { fake->live[nullptr] = {}; });
-  table.cuDevicePrimaryCtxRelease = [](CUdevice) { return destroy<void*>(nullptr); };
+  FAKE(cuDevicePrimaryCtxRetain, [](auto...) {
+    if (fake->retains++ == 0) fake->live[nullptr] = {};
+  });
+  table.cuDevicePrimaryCtxRelease = [](CUdevice) {
+    return --fake->retains > 0 ? CUDA_SUCCESS : destroy<void*>(nullptr);
+  };
   FAKE(cuCtxPushCurrent, [](CUcontext) { ++fake->pushed_contexts; });
   table.cuCtxPopCurrent = [](CUcontext*) {
     --fake->pushed_contexts;
@@ -94,8 +137,20 @@ FakeDriver::FakeDriver() {
   };
   FAKE(cuMemAlloc, [](CUdeviceptr* memory, size_t bytes) { create(memory, bytes); });
   FAKE(cuMemGetInfo, [](size_t* free, size_t* total) { *free = *total = fake->free_bytes; });
-  FAKE(cuMemcpyHtoDAsync, [](CUdeviceptr to, const void* from, size_t bytes, CUstream) {
-    std::memcpy(pointer(to), from, bytes);
+  FAKE(cuMemHostAlloc, [](void** memory, size_t bytes, unsigned) {
+    create(memory, bytes);
+    fake->pinned.insert(*memory);
+  });
+  table.cuMemFreeHost = [](void* memory) {
+    fake->pinned.erase(memory);
+    return destroy(memory);
+  };
+  FAKE(cuPointerGetAttributes, [](auto... all) { describe_pointer(all...); });
+  FAKE(cuMemcpyAsync, [](auto... all) { queue_copy(all...); });
+  table.cuMemcpy2DAsync = queue_pitched_copy;
+  table.cuStreamSynchronize = synchronize;
+  FAKE(cuStreamIsCapturing, [](CUstream stream, CUstreamCaptureStatus* status) {
+    if (stream && stream == fake->callers_capture) *status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
   });
   FAKE(cuMemcpyDtoHAsync, [](void* to, CUdeviceptr from, size_t bytes, CUstream) {
     std::memcpy(to, pointer(from), bytes);

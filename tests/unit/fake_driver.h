@@ -2,8 +2,10 @@
 // it notes what a real driver would refuse.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -30,6 +32,12 @@ struct FakeDriver {
   int calls = 0;
   std::map<std::string, int> counts;
   std::map<void*, std::vector<std::byte>> live;  // Handles and allocations.
+  std::set<void*> pinned;                        // Those of them that are on the host.
+  int retains = 0;
+  // Copies are made as late as they may be: when their stream is waited for.
+  std::map<CUstream, std::vector<std::function<void()>>> queued;
+  size_t largest_pitch = size_t{1} << 31;
+  CUstream callers_capture = nullptr;  // A stream that is being captured.
   std::vector<std::string> misuses;
   std::mutex mutex;
 

@@ -14,6 +14,8 @@
 #include "graph/primitives/grid_sample.h"
 #include "graph/primitives/row.h"
 #include "plan/tiling/assembly.h"
+#include "plan/tiling/overlap.h"
+#include "plan/tiling/tiler.h"
 #include "unit/backends.h"
 #include "unit/fake_driver.h"
 #include "unit/layers.h"
@@ -43,6 +45,25 @@ tiling::Draft random_draft(const tiling::Dataflow& flow, std::mt19937& random) {
   return draft;
 }
 
+// A host's stream makes each copy as early as it may be made. This makes it as late.
+class LateStream final : public Stream {
+ public:
+  explicit LateStream(Stream& inner) : inner_(inner) {}
+
+  void begin_copy(const Transfer& transfer) override { begun_.push_back(transfer); }
+  void end_copies() override {
+    for (const Transfer& transfer : std::exchange(begun_, {})) inner_.begin_copy(transfer);
+    inner_.end_copies();
+  }
+  std::unique_ptr<Runner> prepare(const std::vector<Launch>& launches, std::byte* word) override {
+    return inner_.prepare(launches, word);
+  }
+
+ private:
+  Stream& inner_;
+  std::vector<Transfer> begun_;
+};
+
 // In memory that is poisoned beforehand. Empty if the example computes nothing.
 std::vector<Tensor> run_random_draft(const Example& example, Backend& backend, int seed) {
   const Schedule schedule(optimise(example.graph, backend), backend);
@@ -50,6 +71,7 @@ std::vector<Tensor> run_random_draft(const Example& example, Backend& backend, i
   std::mt19937 random(seed);
   RunPlan plan = assemble(flow, find_localities(flow), random_draft(flow, random));
   if (plan.sweeps.empty()) return {};
+  tiling::overlap_copies(plan, schedule, plan.arena_bytes * (1 + seed % 3));
   tiling::add_nests(plan, schedule, backend);
 
   Allocator allocator(backend, std::nullopt);
@@ -66,7 +88,9 @@ std::vector<Tensor> run_random_draft(const Example& example, Backend& backend, i
     const Tensor& output = outputs.emplace_back(type.dtype, plan.bindings(type.shape));
     std::fill_n(output.data(), output.bytes(), kPoison);
   }
-  PlanRunner runner(schedule, std::move(plan), *stream);
+  LateStream late(*stream);
+  Courier courier(backend, seed % 2 == 0 ? *stream : late);
+  PlanRunner runner(schedule, std::move(plan), courier);
   runner.use({weights.get(), arena.get()});
   runner.run(example.inputs, outputs);
   return outputs;
@@ -247,6 +271,21 @@ TEST(Tiling, ASecondSessionFitsWhatTheFirstLeaves) {
   const std::vector<Tensor> expected = first.run(feed_of(example));
   EXPECT_EQ(difference(second.run(feed_of(example)), expected, 2e-5), "");
   EXPECT_LE(engine->allocator().usage().peak_bytes, budget);
+}
+
+TEST(Tiling, BandsWithRoomAreCopiedBesideTheirNeighbours) {
+  const auto backend = open_cpu();
+  const Example example(
+      [](Maker& m) -> Values { return {two_layers(m, m.input({1, 3, 400, 24}))}; });
+  const Schedule schedule(optimise(example.graph, *backend), *backend);
+  RunPlan plan = plan_within(schedule, example.bindings(), *backend, Ports::Inside, 256 << 10);
+  tiling::overlap_copies(plan, schedule, 512 << 10);
+  EXPECT_LE(plan.arena_bytes, 512 << 10);
+  const std::vector<Tile>& tiles = plan.sweeps.front().tiles;
+  ASSERT_GT(tiles.size(), 2);
+  EXPECT_FALSE(tiles.front().loads.at(0).is_overlapped);
+  EXPECT_TRUE(tiles[1].loads.at(0).is_overlapped);
+  EXPECT_TRUE(tiles[1].stores.at(0).is_overlapped);
 }
 
 TEST(Tiling, WithNoBudgetARunFitsWhatTheCardHasFree) {

@@ -5,6 +5,7 @@
 #include "backend/cuda/cuda_stream.h"
 #include "backend/cuda/lanes.h"
 #include "backend/cuda/opaque.h"
+#include "backend/cuda/transfers.h"
 #include "graph/dim_bounds.h"
 #include "graph/primitives/attention.h"
 #include "graph/primitives/conv.h"
@@ -53,6 +54,7 @@ class CudaBackend final : public Backend {
   std::string name() const override { return format("cuda:{}", shared_.device.ordinal); }
   Precision precision() const override { return precision_; }
   int64_t context_bytes() const override { return context_bytes_; }
+  double context_seconds() const override { return shared_.device.seconds_to_start; }
   bool is_discrete() const override { return true; }
 
   // The libraries load their kernels on first use, and graphs take memory too.
@@ -152,6 +154,16 @@ class CudaBackend final : public Backend {
 
   void release(std::byte* memory, int64_t) noexcept override {
     shared_.device.quietly([&] { shared_.device.driver.cuMemFree(address_of(memory)); });
+  }
+
+  std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override {
+    return cuda::allocate_pinned(shared_.device, bytes);
+  }
+  void check_callers_memory(const std::byte* memory, int64_t bytes) const override {
+    cuda::check_callers_memory(shared_.device, memory, bytes);
+  }
+  void await_callers_stream(void* stream) const override {
+    cuda::await_callers_stream(shared_.device, static_cast<CUstream>(stream));
   }
 
   std::unique_ptr<Stream> open_stream() override { return open_cuda_stream(shared_); }

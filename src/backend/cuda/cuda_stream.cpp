@@ -1,5 +1,7 @@
 #include "backend/cuda/cuda_stream.h"
 
+#include "backend/cuda/transfers.h"
+
 namespace keel::core::cuda {
 namespace {
 
@@ -55,21 +57,11 @@ class CudaRunner final : public Runner {
 
 class CudaStream final : public Stream {
  public:
-  explicit CudaStream(Shared& shared) : shared_(shared), queue_(shared.device) {}
+  explicit CudaStream(Shared& shared)
+      : shared_(shared), queue_(shared.device), copier_(shared.device) {}
 
-  void upload(std::byte* to, const std::byte* from, int64_t bytes) override {
-    if (bytes == 0) return;
-    const Device::Current current(shared_.device);
-    KEEL_CU(shared_.device.driver, cuMemcpyHtoDAsync, address_of(to), from, bytes, queue_.stream());
-    queue_.wait();
-  }
-
-  void download(std::byte* to, const std::byte* from, int64_t bytes) override {
-    if (bytes == 0) return;
-    const Device::Current current(shared_.device);
-    KEEL_CU(shared_.device.driver, cuMemcpyDtoHAsync, to, address_of(from), bytes, queue_.stream());
-    queue_.wait();
-  }
+  void begin_copy(const Transfer& transfer) override { copier_.begin(transfer); }
+  void end_copies() override { copier_.end(); }
 
   std::unique_ptr<Runner> prepare(const std::vector<Launch>& launches,
                                   std::byte* fault_word) override {
@@ -80,6 +72,7 @@ class CudaStream final : public Stream {
  private:
   Shared& shared_;
   Queue queue_;
+  Copier copier_;
 };
 
 }  // namespace

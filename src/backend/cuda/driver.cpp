@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 
 namespace keel::core::cuda {
 namespace {
@@ -63,6 +64,7 @@ Device::Current::~Current() {
 }
 
 Device::Device(const Driver& table, int index) : driver(table), ordinal(index) {
+  const auto start = std::chrono::steady_clock::now();
   try {
     KEEL_CU(driver, cuInit, 0);
     KEEL_CU(driver, cuDriverGetVersion, &driver_version);
@@ -90,6 +92,8 @@ Device::Device(const Driver& table, int index) : driver(table), ordinal(index) {
     fail(error.code() == Code::Internal ? Code::DeviceUnavailable : error.code(),
          "cannot use GPU {}: {}", ordinal, error.what());
   }
+  seconds_to_start =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 Device::~Device() { driver.cuDevicePrimaryCtxRelease(device_); }

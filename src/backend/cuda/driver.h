@@ -25,6 +25,11 @@ namespace keel::core::cuda {
   X(cuMemGetInfo)                      \
   X(cuMemAlloc)                        \
   X(cuMemFree)                         \
+  X(cuMemHostAlloc)                    \
+  X(cuMemFreeHost)                     \
+  X(cuPointerGetAttributes)            \
+  X(cuMemcpyAsync)                     \
+  X(cuMemcpy2DAsync)                   \
   X(cuMemcpyHtoDAsync)                 \
   X(cuMemcpyDtoHAsync)                 \
   X(cuMemsetD32Async)                  \
@@ -38,6 +43,7 @@ namespace keel::core::cuda {
   X(cuStreamCreate)                    \
   X(cuStreamDestroy)                   \
   X(cuStreamSynchronize)               \
+  X(cuStreamIsCapturing)               \
   X(cuStreamBeginCapture)              \
   X(cuStreamEndCapture)                \
   X(cuStreamGetCaptureInfo)            \
@@ -101,6 +107,7 @@ class Device {
   int architecture = 0;  // 90 for compute capability 9.0.
   int processors = 0;
   int driver_version = 0;  // 13000 for CUDA 13.0.
+  double seconds_to_start = 0;
 
  private:
   CUdevice device_ = 0;

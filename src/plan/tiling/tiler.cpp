@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "plan/tiling/assembly.h"
+#include "plan/tiling/overlap.h"
 
 namespace keel::core {
 namespace tiling {
@@ -74,8 +75,16 @@ RunPlan plan_tiled(const Schedule& schedule, RunPlan untiled, const Backend& bac
   os::release_free_heap();
   if (!plan || plan->sweeps.empty()) return untiled;
   plan->untiled_bytes = untiled.arena_bytes;
-  if (plan->arena_bytes <= bytes) tiling::add_nests(*plan, schedule, backend);
+  if (plan->arena_bytes > bytes) return *std::move(plan);
+  if (backend.is_discrete()) tiling::overlap_copies(*plan, schedule, bytes);
+  tiling::add_nests(*plan, schedule, backend);
   return *std::move(plan);
+}
+
+RunPlan plan_within(const Schedule& schedule, const Bindings& bindings, const Backend& backend,
+                    Ports ports, int64_t bytes) {
+  return plan_tiled(schedule, plan_whole(schedule, bindings, backend, ports), backend, ports,
+                    bytes);
 }
 
 }  // namespace keel::core

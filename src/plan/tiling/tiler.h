@@ -9,5 +9,8 @@ namespace keel::core {
 // the smallest: asked for that one's bytes, this finds a plan, and for one fewer it does not.
 RunPlan plan_tiled(const Schedule& schedule, RunPlan untiled, const Backend& backend, Ports ports,
                    int64_t bytes);
+// The same, from the start.
+RunPlan plan_within(const Schedule& schedule, const Bindings& bindings, const Backend& backend,
+                    Ports ports, int64_t bytes);
 
 }  // namespace keel::core

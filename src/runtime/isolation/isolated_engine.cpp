@@ -1,5 +1,6 @@
 #include "runtime/isolation/isolated_engine.h"
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <limits>
@@ -155,11 +156,22 @@ class IsolatedSession final : public SessionService {
   explicit IsolatedSession(std::shared_ptr<Supervisor> supervisor)
       : supervisor_(std::move(supervisor)) {}
 
-  std::vector<Tensor> run(const Feed& feed) override {
+  std::vector<Tensor> run(const Feed& feed, const Delivery& delivery) override {
+    if (delivery.needs_gpu(feed))
+      fail(Code::InvalidInput,
+           "an isolated engine cannot use this process's GPU memory or streams");
     Message reply = ask(Message(Request::Run).put_feed(feed));
-    std::vector<Tensor> outputs;
+    std::vector<Tensor> results;
     for (int64_t left = reply.take_number(); left > 0; --left)
-      outputs.push_back(reply.take_tensor());
+      results.push_back(reply.take_tensor());
+    // Nothing is written until all are known to fit.
+    std::vector<Tensor> outputs = results;
+    for (size_t i = 0; i < std::min(results.size(), delivery.outputs.size()); ++i)
+      if (delivery.outputs[i].tensor)
+        outputs[i] = delivery.tensor_for(i, results[i].dtype(), results[i].shape());
+    for (size_t i = 0; i < results.size(); ++i)
+      if (outputs[i].data() != results[i].data())
+        std::copy_n(results[i].data(), results[i].bytes(), outputs[i].data());
     return outputs;
   }
 
@@ -188,6 +200,11 @@ class IsolatedEngine final : public EngineService {
 
   std::string plan(const Feed& feed) override {
     return Connection(supervisor_->worker()).ask(Message(Request::Plan).put_feed(feed)).take_text();
+  }
+
+  // The worker's device never sees this process's memory.
+  std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override {
+    return os::allocate_zeroed(bytes);
   }
 
   std::unique_ptr<SessionService> open_session() override {

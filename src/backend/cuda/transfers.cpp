@@ -1,0 +1,108 @@
+#include "backend/cuda/transfers.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace keel::core::cuda {
+
+Copier::Copier(const Device& device) : device_(device) {
+  const Device::Current current(device);
+  CUstream stream = nullptr;
+  KEEL_CU(device.driver, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  stream_ = own(device, stream, device.driver.cuStreamDestroy);
+}
+
+// Addresses are unified, so the driver knows which way each copy goes.
+void Copier::begin(const Transfer& transfer) {
+  const auto& [to, from, bytes, count, to_pitch, from_pitch] = transfer;
+  if (bytes == 0) return;
+  const Device::Current current(device_);
+  is_busy_ = true;
+  if (count > 1 && begin_pitched(transfer)) return;
+  for (int64_t i = 0; i < count; ++i)
+    KEEL_CU(device_.driver, cuMemcpyAsync, address_of(to + i * to_pitch),
+            address_of(from + i * from_pitch), bytes, stream_.get());
+}
+
+// The driver refuses a pitch over its limit, and may refuse any between two places on the device.
+bool Copier::begin_pitched(const Transfer& transfer) const {
+  const CUDA_MEMCPY2D request{.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                              .srcDevice = address_of(transfer.from),
+                              .srcPitch = static_cast<size_t>(transfer.from_pitch),
+                              .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                              .dstDevice = address_of(transfer.to),
+                              .dstPitch = static_cast<size_t>(transfer.to_pitch),
+                              .WidthInBytes = static_cast<size_t>(transfer.bytes),
+                              .Height = static_cast<size_t>(transfer.count)};
+  const CUresult result = device_.driver.cuMemcpy2DAsync(&request, stream_.get());
+  if (result == CUDA_ERROR_INVALID_VALUE) return false;
+  device_.driver.check(result, "cuMemcpy2DAsync");
+  return true;
+}
+
+void Copier::end() {
+  if (!std::exchange(is_busy_, false)) return;
+  try {
+    const Device::Current current(device_);
+    KEEL_CU(device_.driver, cuStreamSynchronize, stream_.get());
+  } catch (...) {
+    // The memory may be freed next, so nothing may be left in flight.
+    device_.quietly([&] { device_.driver.cuStreamSynchronize(stream_.get()); });
+    throw;
+  }
+}
+
+std::shared_ptr<std::byte> allocate_pinned(const Device& device, int64_t bytes) {
+  // The memory belongs to the context, so it holds that itself.
+  const auto holder = std::make_shared<Device>(device.driver, device.ordinal);
+  const Device::Current current(device);
+  void* pinned = nullptr;
+  const CUresult result = os::could_be_backed(bytes)
+                              ? device.driver.cuMemHostAlloc(&pinned, std::max<int64_t>(bytes, 1),
+                                                             CU_MEMHOSTALLOC_PORTABLE)
+                              : CUDA_ERROR_OUT_OF_MEMORY;
+  if (result == CUDA_ERROR_OUT_OF_MEMORY)
+    fail(Code::OutOfMemory, "the host cannot provide {} bytes of page-locked memory", bytes);
+  device.driver.check(result, "cuMemHostAlloc");
+  std::fill_n(static_cast<std::byte*>(pinned), bytes, std::byte());
+  return {static_cast<std::byte*>(pinned), [holder](std::byte* memory) {
+            holder->quietly([&] { holder->driver.cuMemFreeHost(memory); });
+          }};
+}
+
+void check_callers_memory(const Device& device, const std::byte* memory, int64_t bytes) {
+  if (bytes == 0) return;
+  const Device::Current current(device);
+  unsigned type = 0;
+  int ordinal = 0;
+  CUdeviceptr start = 0;
+  size_t size = 0;
+  std::array asked{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+  std::array<void*, asked.size()> answers{&type, &ordinal, &start, &size};
+  // For an address that CUDA does not know, the type stays 0.
+  const CUresult result = device.driver.cuPointerGetAttributes(asked.size(), asked.data(),
+                                                               answers.data(), address_of(memory));
+  if (result != CUDA_ERROR_INVALID_CONTEXT) device.driver.check(result, "cuPointerGetAttributes");
+  if (type != CU_MEMORYTYPE_DEVICE) fail(Code::InvalidInput, "its address is not on a GPU");
+  if (ordinal != device.ordinal)
+    fail(Code::InvalidInput, "it is on GPU {}, and the engine on GPU {}", ordinal, device.ordinal);
+  if (const size_t left = start + size - address_of(memory); static_cast<size_t>(bytes) > left)
+    fail(Code::InvalidInput, "it has {} bytes, but its allocation ends after {}", bytes, left);
+}
+
+void await_callers_stream(const Device& device, CUstream stream) {
+  const Device::Current current(device);
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  const CUresult result = device.driver.cuStreamIsCapturing(stream, &status);
+  // Waiting would spoil the capture.
+  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || status != CU_STREAM_CAPTURE_STATUS_NONE)
+    fail(Code::InvalidInput, "the stream is being captured, and a run cannot be");
+  if (result == CUDA_ERROR_INVALID_HANDLE || result == CUDA_ERROR_INVALID_VALUE)
+    fail(Code::InvalidInput, "the driver does not know the stream");
+  device.driver.check(result, "cuStreamIsCapturing");
+  KEEL_CU(device.driver, cuStreamSynchronize, stream);
+}
+
+}  // namespace keel::core::cuda

@@ -1,0 +1,42 @@
+#include "runtime/delivery.h"
+
+#include <algorithm>
+
+namespace keel::core {
+namespace {
+
+bool share_bytes(const Tensor* a, const Tensor* b) {
+  const auto start = [](const Tensor* x) { return reinterpret_cast<uintptr_t>(x->data()); };
+  return a && b &&
+         std::max(start(a), start(b)) < std::min(start(a) + a->bytes(), start(b) + b->bytes());
+}
+
+}  // namespace
+
+Tensor Delivery::tensor_for(size_t index, DType dtype, const Extents& shape) const {
+  const Tensor* given = index < outputs.size() ? outputs[index].tensor : nullptr;
+  if (!given) return {dtype, shape};
+  if (given->dtype() != dtype || given->shape() != shape)
+    fail(Code::InvalidInput, "output {} is {} {}, but the tensor given for it is {} {}", index,
+         dtype, shape, given->dtype(), given->shape());
+  return *given;
+}
+
+bool Delivery::needs_gpu(const Feed& feed) const {
+  return stream || std::ranges::any_of(outputs, &Fed::is_on_device) ||
+         std::ranges::any_of(feed, [](const auto& input) { return input.second.is_on_device; });
+}
+
+void Delivery::check_apart(const Feed& feed) const {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].tensor) continue;
+    for (const auto& [name, fed] : feed)
+      if (share_bytes(outputs[i].tensor, fed.tensor))
+        fail(Code::InvalidInput, "output {} shares memory with input \"{}\"", i, name);
+    for (size_t other = 0; other < i; ++other)
+      if (share_bytes(outputs[i].tensor, outputs[other].tensor))
+        fail(Code::InvalidInput, "outputs {} and {} share memory", other, i);
+  }
+}
+
+}  // namespace keel::core

@@ -1,0 +1,24 @@
+// Where a run's results go, and what it must wait for.
+#pragma once
+
+#include <vector>
+
+#include "runtime/model.h"
+
+namespace keel::core {
+
+struct Delivery {
+  // The caller's tensors, in the model's order. One that is missing or null is made.
+  std::vector<Fed> outputs;
+  void* stream = nullptr;  // The caller's CUDA stream.
+
+  // The tensor for an output. Throws `invalid_input` if the caller's does not fit.
+  Tensor tensor_for(size_t index, DType dtype, const Extents& shape) const;
+  // Whether the run has a stream or a tensor that only a GPU in this process can use.
+  bool needs_gpu(const Feed& feed) const;
+  // Throws `invalid_input` if an output shares bytes with another tensor. A tiled run reads inputs
+  // after it has written outputs.
+  void check_apart(const Feed& feed) const;
+};
+
+}  // namespace keel::core
