@@ -35,6 +35,7 @@ keel_header_library(fmt HEADERS fmt/format.h)
 keel_header_library(highway HEADERS hwy/highway.h)
 keel_header_library(json HEADERS nlohmann/json.hpp)
 keel_header_library(protozero HEADERS protozero/pbf_reader.hpp)
+keel_header_library(xxhash HEADERS xxhash.h)
 keel_header_library(cuda_headers
   HEADERS cuda.h nvrtc.h cublasLt.h cudnn.h cudnn_frontend.h
   ROOTS ${keel_cuda_roots} ${keel_wheels})

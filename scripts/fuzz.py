@@ -14,8 +14,16 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build-fuzz"
-SUFFIXES = {"onnx": [".onnx"], "darknet": [".cfg"], "npy": [".npy", ".pb"]}
-SEEDING_TESTS = ["darknet", "data_dependence", "import", "operators", "run", "single_nodes"]
+SUFFIXES = {"onnx": [".onnx"], "darknet": [".cfg"], "npy": [".npy", ".pb"], "engine": [".keel"]}
+SEEDING_TESTS = [
+    "darknet",
+    "data_dependence",
+    "engines",
+    "import",
+    "operators",
+    "run",
+    "single_nodes",
+]
 LONGEST_INPUT = 8192
 
 
@@ -40,7 +48,7 @@ def write_seeds(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("readers", nargs="*", default=list(SUFFIXES), help="onnx, darknet or npy")
+    parser.add_argument("readers", nargs="*", default=list(SUFFIXES), help=", ".join(SUFFIXES))
     parser.add_argument("--seconds", type=int, default=60, help="for each")
     arguments = parser.parse_args()
     if not (corpus := BUILD / "corpus").exists():

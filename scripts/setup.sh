@@ -18,7 +18,7 @@ has_system_cuda() {
 }
 
 packages=(g++ cmake ninja-build ccache mold python3-venv ca-certificates libprotozero-dev
-  libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev libgtest-dev)
+  libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev libxxhash-dev libgtest-dev)
 lists=(build)
 has_system_cuda || lists+=(cuda)
 for group in "$@"; do

@@ -15,7 +15,7 @@ endmacro()
 
 keel_part(base base)
 keel_part(graph graph)
-keel_part(import import keel::protozero)
+keel_part(import import keel::protozero keel::xxhash)
 keel_part(passes passes)
 keel_part(plan plan)
 keel_part(reference backend/reference)

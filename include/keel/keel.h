@@ -116,7 +116,8 @@ KEEL_API void keel_options_free(keel_options* options);
 /* Reports on a model file, also on one that Keel cannot run. */
 KEEL_API keel_status* keel_inspect(const char* path, char** report);
 
-/* Reads and checks a model. Its files are not needed afterwards. */
+/* Reads and checks a model: ONNX, Darknet or a saved engine. Its files are not needed afterwards.
+ */
 KEEL_API keel_status* keel_model_load(const char* path, keel_model** model);
 /* A Darknet model whose weights are not beside its .cfg, with the same stem. */
 KEEL_API keel_status* keel_model_load_darknet(const char* config_path, const char* weights_path,
@@ -192,6 +193,12 @@ KEEL_API keel_status* keel_session_run_into(keel_session* session, const char* c
                                             const keel_tensor* const* inputs, size_t input_count,
                                             keel_tensor** outputs, size_t output_count,
                                             void* cuda_stream);
+
+/* Writes a .keel file, whole or not at all: the model that the engine was made from, its options,
+ * and the kernels that its runs have compiled and chosen so far. An engine that is made from that
+ * file starts with them, and with those options that it is not given. */
+KEEL_API keel_status* keel_engine_save(const keel_engine* engine, const keel_model* model,
+                                       const char* path);
 
 #ifdef __cplusplus
 }

@@ -210,6 +210,10 @@ class Engine {
                                            ranks.data(), ranks.size());
     return report.get();
   }
+  // `model` is the one that the engine was made from.
+  void save(const Model& model, const std::string& path) const {
+    detail::check(keel_engine_save(handle_.get(), model.handle_.get(), path.c_str()));
+  }
   Tensor pinned_zeros(keel_dtype dtype, const Shape& shape) const {
     return Tensor(detail::take<keel_tensor>(keel_tensor_create_pinned, handle_.get(), dtype,
                                             shape.data(), shape.size()));

@@ -46,6 +46,16 @@ Engine engine_for(const Model& model, const Arguments& arguments, const Feed& fe
   return Engine(model, options);
 }
 
+// `watch` has run since the time limit began.
+Feed full_feed(const Model& model, const Arguments& arguments, const Stopwatch& watch) {
+  Feed feed = load_feed(model, arguments.inputs);
+  complete_feed(model, arguments.shapes, feed, [&] {
+    if (watch.seconds() > arguments.time_limit)
+      throw Error(KEEL_CANCELLED, "the time limit passed while the inputs were being made");
+  });
+  return feed;
+}
+
 Tensor pinned_copy(const Engine& engine, const Tensor& tensor) {
   const Tensor copy = engine.pinned_zeros(tensor.dtype(), tensor.shape());
   std::ranges::copy(tensor.data<std::byte>(), copy.data<std::byte>().begin());
@@ -86,7 +96,7 @@ void run_command(const Arguments& arguments) {
   model.reset();  // The engine has its own copy of the weights.
   const std::vector<Tensor> outputs = session.run(feed.tensors, feed.names);
 
-  const std::filesystem::path folder = arguments.output_folder;
+  const std::filesystem::path folder = arguments.output;
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error)
@@ -106,11 +116,7 @@ void bench_command(const Arguments& arguments) {
   std::optional<Model> model = load_model(arguments);
   result.build_seconds = loading.seconds();
 
-  Feed feed = load_feed(*model, arguments.inputs);
-  complete_feed(*model, arguments.shapes, feed, [&] {
-    if (loading.seconds() > arguments.time_limit)
-      throw Error(KEEL_CANCELLED, "the time limit passed while the inputs were being made");
-  });
+  Feed feed = full_feed(*model, arguments, loading);
 
   const Stopwatch building;
   const Engine engine = engine_for(*model, arguments, feed);
@@ -142,15 +148,44 @@ void bench_command(const Arguments& arguments) {
 
 void plan_command(const Arguments& arguments) {
   const Cancellation::Scope limit(Cancellation(arguments.time_limit));
+  const Stopwatch watch;
   const Model model = load_model(arguments);
   Feed feed = load_feed(model, arguments.inputs);
   for (const std::string& name : feed.names) require_input(model, name);
   const std::vector<Shape> shapes = input_shapes(model, feed, arguments.shapes);
-  if (lacks_samples(arguments)) complete_feed(model, arguments.shapes, feed, [] {});
+  if (lacks_samples(arguments)) feed = full_feed(model, arguments, watch);
   const std::string plan = engine_for(model, arguments, feed).plan(shapes);
   if (!arguments.page.empty())
     write_page(arguments.page, plan_html(plan, std::filesystem::path(arguments.model).filename()));
   report_plan(plan, arguments.json);
+}
+
+void build_command(const Arguments& arguments) {
+  const Cancellation::Scope limit(Cancellation(arguments.time_limit));
+  const Stopwatch watch;
+  const std::filesystem::path path = arguments.output;
+  if (std::error_code ignored; path.extension() != ".keel" && exists(path, ignored))
+    throw Error(KEEL_IO, "will not replace " + path.string() + ", which is not a .keel file");
+  const Model model = load_model(arguments);
+  // Seeded values are no sample to calibrate a saved engine on.
+  const Engine engine = arguments.inputs.empty()
+                            ? Engine(model, options_of(arguments))
+                            : engine_for(model, arguments, load_feed(model, arguments.inputs));
+  Session session(engine);
+  Build result{.file = path};
+  try {
+    const Feed feed = full_feed(model, arguments, watch);
+    session.run(feed.tensors, feed.names);
+  } catch (const Error& error) {
+    // The model is worth saving even if no input can be guessed for it.
+    const bool is_guessed = arguments.inputs.empty() && arguments.shapes.empty();
+    if (error.code() != KEEL_INVALID_INPUT || !is_guessed) throw;
+    result.why_not_run = error.what();
+  }
+  engine.save(model, path);
+  result.file_bytes = file_size(path);
+  result.seconds = watch.seconds();
+  report_build(session.statistics(), result, arguments.json);
 }
 
 void inspect_command(const Arguments& arguments) {

@@ -22,7 +22,7 @@ struct Arguments {
   double time_limit = std::numeric_limits<double>::infinity();
   bool json = false;
 
-  std::string output_folder;
+  std::string output;
   std::string page;
 
   double seconds = 2;
@@ -38,6 +38,7 @@ Options options_of(const Arguments& arguments);
 void run_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
 void plan_command(const Arguments& arguments);
+void build_command(const Arguments& arguments);
 void inspect_command(const Arguments& arguments);
 // Whether every folder passed.
 bool check_command(const Arguments& arguments);

@@ -23,7 +23,7 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& na
 }
 
 void add_model(CLI::App& command, Arguments& arguments) {
-  command.add_option("MODEL", arguments.model, "An .onnx file or a Darknet .cfg")
+  command.add_option("MODEL", arguments.model, "An .onnx file, a Darknet .cfg or a .keel engine")
       ->required()
       ->type_name("FILE");
   command
@@ -95,7 +95,7 @@ void add_commands(CLI::App& app, Arguments& arguments, int& status) {
                               "resnet50.onnx -i image.npy -o results --precision fp16");
   add_model(run, arguments);
   add_inputs(run, arguments);
-  run.add_option("-o,--output", arguments.output_folder, "The folder for output_N.npy")
+  run.add_option("-o,--output", arguments.output, "The folder for output_N.npy")
       ->required()
       ->type_name("DIR");
   add_engine_options(run, arguments);
@@ -122,6 +122,17 @@ void add_commands(CLI::App& app, Arguments& arguments, int& status) {
       ->type_name("FILE");
   add_engine_options(plan, arguments);
   plan.callback([&] { plan_command(arguments); });
+
+  CLI::App& build = add_command(app, arguments, "build", "Save an engine that starts quickly",
+                                "resnet50.onnx -o resnet50.keel --precision fp16");
+  add_model(build, arguments);
+  add_inputs(build, arguments);
+  add_shapes(build, arguments);
+  build.add_option("-o,--output", arguments.output, "The engine to write")
+      ->required()
+      ->type_name("FILE.keel");
+  add_engine_options(build, arguments);
+  build.callback([&] { build_command(arguments); });
 
   CLI::App& inspect =
       add_command(app, arguments, "inspect",

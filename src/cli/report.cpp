@@ -86,6 +86,22 @@ void report_benchmark(Benchmark benchmark, bool json) {
   if (!benchmark.profile.empty()) print_kernels(report.at("kernels"));
 }
 
+void report_build(const std::string& statistics, const Build& build, bool json) {
+  const bool has_run = build.why_not_run.empty();
+  Json report = parse(statistics);
+  report.update({{"file", build.file},
+                 {"file_bytes", build.file_bytes},
+                 {"build_s", build.seconds},
+                 {"not_run", has_run ? Json() : Json(build.why_not_run)}});
+  if (json) return print_json(report);
+
+  Table table = device_rows(report);
+  table.push_back({"build", fmt::format("{:.2f} s", build.seconds)});
+  table.push_back({"engine", build.file + ", " + size_text(report.at("file_bytes"))});
+  if (!has_run) table.push_back({"kernels", "none are saved: " + build.why_not_run});
+  print_table(std::move(table));
+}
+
 void report_inspection(const std::string& inspection, bool json) {
   const Json report = parse(inspection);
   if (json) return print_json(report);

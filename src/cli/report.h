@@ -18,6 +18,13 @@ struct Benchmark {
   std::string profile;  // Empty unless it was asked for.
 };
 
+struct Build {
+  std::string file;
+  uintmax_t file_bytes = 0;
+  double seconds = 0;
+  std::string why_not_run;  // Empty if the engine was run before it was saved.
+};
+
 enum class Verdict : uint8_t { Passed, Failed, Unsupported };
 
 struct CaseResult {
@@ -29,6 +36,7 @@ struct CaseResult {
 void report_run(const std::string& statistics, const std::vector<Tensor>& outputs,
                 const std::vector<std::string>& files, bool json);
 void report_benchmark(Benchmark benchmark, bool json);
+void report_build(const std::string& statistics, const Build& build, bool json);
 void report_plan(const std::string& plan, bool json);
 // A whole page.
 std::string plan_html(const std::string& plan, const std::string& model);

@@ -18,6 +18,12 @@ std::string folder_of(const std::string& path) {
 
 }  // namespace
 
+void require_size(const std::string& file, int64_t size, int64_t most_bytes) {
+  if (size > most_bytes)
+    fail(Code::Unsupported, "\"{}\" has {} bytes; the limit is {}", file, size,
+         describe_bytes(most_bytes));
+}
+
 ModelSource::ModelSource(std::string file, std::optional<std::string> weights)
     : path(std::move(file)), weights_path(std::move(weights)) {
   const size_t stem = path.size() - std::min<size_t>(path.size(), 4);
@@ -37,12 +43,13 @@ const os::Bytes& ModelSource::side_file(const std::string& location) {
 }
 
 const os::Bytes& ModelSource::read(const std::string& file, int64_t most_bytes) {
-  if (const auto found = files.find(file); found != files.end()) return found->second;
+  if (const auto found = files.find(file); found != files.end()) {
+    require_size(file, found->second.size, most_bytes);
+    return found->second;
+  }
   if (is_sealed) fail(Code::Io, "\"{}\" is not among the model's files", file);
   const int64_t size = os::file_size(file);
-  if (size > most_bytes)
-    fail(Code::Unsupported, "\"{}\" has {} bytes; the limit is {}", file, size,
-         describe_bytes(most_bytes));
+  require_size(file, size, most_bytes);
   if ((bytes_read_ += size) > limits::kModelBytes)
     fail(Code::Unsupported, "the model's files have {} bytes or more; the limit is {}", bytes_read_,
          describe_bytes(limits::kModelBytes));

@@ -10,6 +10,9 @@
 
 namespace keel::core {
 
+// Throws `unsupported` if the file is too large.
+void require_size(const std::string& file, int64_t size, int64_t most_bytes);
+
 struct ModelSource {
   // A name that ends in .cfg is of a Darknet model, as is any for which weights are named. They are
   // otherwise beside it, with the same stem.

@@ -10,13 +10,15 @@ struct keel_options : Options {};
 
 struct keel_model {
   Model model;
-  std::shared_ptr<const ModelSource> source;
+  EngineFile file;
   std::vector<Extents> input_shapes;
 };
 
 struct keel_engine {
   std::unique_ptr<EngineService> service;
   std::shared_ptr<const ModelSummary> summary;
+  Sections options;
+  std::weak_ptr<const ModelSource> source;
   std::string device;
 };
 
@@ -49,9 +51,8 @@ char* copy_of(const std::string& text) {
   return copy;
 }
 
-keel_model* model_of(const char* path, std::optional<std::string> weights = std::nullopt) {
-  const auto source = std::make_shared<ModelSource>(path, std::move(weights));
-  keel_model loaded{Model(read_model(source)), source, {}};
+keel_model* model_of(EngineFile file) {
+  keel_model loaded{Model(read_model(file.source)), std::move(file), {}};
   for (const Declaration& input : loaded.model.summary.inputs) {
     Extents& shape = loaded.input_shapes.emplace_back();
     if (input.shape)
@@ -142,19 +143,20 @@ void keel_options_free(keel_options* options) { delete options; }
 
 keel_status* keel_inspect(const char* path, char** report) {
   return hand_out(report, [&] {
-    const auto source = std::make_shared<ModelSource>(&required(path, "path"));
+    const auto source = open_model(&required(path, "path")).source;
     return copy_of(inspection_report(read_model(source)->summary()));
   });
 }
 
 keel_status* keel_model_load(const char* path, keel_model** model) {
-  return hand_out(model, [&] { return model_of(&required(path, "path")); });
+  return hand_out(model, [&] { return model_of(open_model(&required(path, "path"))); });
 }
 
 keel_status* keel_model_load_darknet(const char* config_path, const char* weights_path,
                                      keel_model** model) {
   return hand_out(model, [&] {
-    return model_of(&required(config_path, "config_path"), &required(weights_path, "weights_path"));
+    return model_of({std::make_shared<ModelSource>(&required(config_path, "config_path"),
+                                                   &required(weights_path, "weights_path"))});
   });
 }
 
@@ -197,11 +199,15 @@ void keel_model_free(keel_model* model) { dispose(model); }
 keel_status* keel_engine_create(const keel_model* model, const keel_options* options,
                                 keel_engine** engine) {
   return hand_out(engine, [&] {
-    const Options chosen = options ? *options : keel_options();
     const Model& imported = required(model, "model").model;
-    keel_engine made{chosen.isolate ? make_isolated_engine(model->source, chosen, {find_worker()})
+    const auto& [source, sections] = model->file;
+    Options chosen = options ? *options : keel_options();
+    chosen.inherit(sections);
+    keel_engine made{chosen.isolate ? make_isolated_engine(source, chosen, {find_worker()})
                                     : make_local_engine(imported, open_backend(chosen), chosen),
                      std::make_shared<ModelSummary>(imported.summary),
+                     chosen.to_save(),
+                     source,
                      {}};
     made.device = made.service->device();
     return new keel_engine(std::move(made));
@@ -229,6 +235,17 @@ keel_status* keel_tensor_create_pinned(const keel_engine* engine, keel_dtype dty
     const Tensor type(checked_dtype(dtype), checked_shape(shape, rank), nullptr);
     auto memory = required(engine, "engine").service->allocate_pinned(type.bytes());
     return new keel_tensor{{"", {type.dtype(), type.shape(), std::move(memory)}}};
+  });
+}
+
+keel_status* keel_engine_save(const keel_engine* engine, const keel_model* model,
+                              const char* path) {
+  return guarded_work([&] {
+    EngineFile file{required(model, "model").file.source, required(engine, "engine").options};
+    if (engine->source.lock() != file.source)
+      fail(Code::InvalidInput, "the engine was not made from this model");
+    file.sections.merge(engine->service->to_save());
+    write_engine(file, &required(path, "path"));
   });
 }
 

@@ -5,6 +5,9 @@
 namespace keel::core {
 namespace {
 
+// Another version may mean other things by the same bytes.
+constexpr const char* kCacheSection = "cache/" KEEL_VERSION;
+
 class LocalSession final : public SessionService {
  public:
   explicit LocalSession(std::shared_ptr<Engine> engine) : session_(std::move(engine)) {}
@@ -31,6 +34,8 @@ class LocalEngine final : public EngineService {
     return plan_report(*engine_, engine_->forecast(feed));
   }
 
+  Sections to_save() override { return {{kCacheSection, engine_->backend().export_cache()}}; }
+
   std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override {
     return engine_->backend().allocate_pinned(bytes);
   }
@@ -47,6 +52,8 @@ class LocalEngine final : public EngineService {
 
 std::unique_ptr<EngineService> make_local_engine(Model model, std::unique_ptr<Backend> backend,
                                                  const Options& options) {
+  if (const auto cache = options.saved.find(kCacheSection); cache != options.saved.end())
+    backend->import_cache(cache->second);
   const std::shared_ptr<Backend> shared = std::move(backend);
   auto calibration = calibrate(model, shared, options);
   return std::make_unique<LocalEngine>(

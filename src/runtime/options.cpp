@@ -12,6 +12,9 @@ namespace keel::core {
 namespace {
 
 constexpr int kMostThreads = 1024;
+constexpr const char* kSavedOptions[] = {"device", "precision", "memory"};
+
+std::string section_of(const char* option) { return format("option/{}", option); }
 
 template <typename Number>
 std::optional<Number> number_in(std::string_view text, Number least, Number most) {
@@ -69,6 +72,27 @@ void Options::set(std::string_view key, std::string_view value) {
          key);
   }
   given[std::string(key)] = value;
+}
+
+void Options::inherit(const Sections& sections) {
+  saved = sections;
+  for (const char* key : kSavedOptions) {
+    const auto found = saved.find(section_of(key));
+    try {
+      if (found != saved.end() && !given.contains(key)) set(key, found->second);
+    } catch (const Error& error) {
+      fail(Code::Unsupported, "the saved engine has an option that this Keel lacks: {}",
+           error.what());
+    }
+  }
+}
+
+Sections Options::to_save() const {
+  Sections sections;
+  for (const char* key : kSavedOptions)
+    if (given.contains(key)) sections[section_of(key)] = given.at(key);
+  if (device == Device::Cuda) sections[section_of("device")] = "cuda";
+  return sections;
 }
 
 std::unique_ptr<Backend> open_backend(const Options& options) {

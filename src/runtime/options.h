@@ -5,6 +5,7 @@
 #include <optional>
 #include <string_view>
 
+#include "import/engine_file.h"
 #include "import/tensor_file.h"
 #include "plan/backend.h"
 
@@ -26,9 +27,14 @@ struct Options {
   std::optional<int> threads;
   bool isolate = false;
   std::map<std::string, std::string> given;  // From which a worker makes the same options.
+  Sections saved;                            // Of the saved engine that the model came from.
 
   // Throws `invalid_input`, and then changes nothing.
   void set(std::string_view key, std::string_view value);
+  // Takes a saved engine's sections, and those of its options that have not been given.
+  void inherit(const Sections& sections);
+  // Those options that describe the engine, and not the machine that it is on.
+  Sections to_save() const;
 };
 
 std::unique_ptr<Backend> open_backend(const Options& options);

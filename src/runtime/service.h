@@ -27,6 +27,8 @@ class EngineService {
   virtual ~EngineService() = default;
   virtual std::string device() const = 0;
   virtual std::string plan(const Feed& feed) = 0;
+  // What it has learnt, for `Options::saved` of a later engine.
+  virtual Sections to_save() = 0;
   virtual std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) = 0;
   virtual std::unique_ptr<SessionService> open_session() = 0;
 };

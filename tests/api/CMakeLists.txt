@@ -1,7 +1,7 @@
 # These use Keel as any other program would, through include/keel.
 
-add_executable(keel_api_tests cancellation_test.cpp isolation_test.cpp stack_test.cpp
-                              transfer_test.cpp)
+add_executable(keel_api_tests cancellation_test.cpp isolation_test.cpp saving_test.cpp
+                              stack_test.cpp transfer_test.cpp)
 target_link_libraries(keel_api_tests PRIVATE keel_shared keel_test_support GTest::gtest_main)
 add_test(NAME api COMMAND keel_api_tests --gtest_brief=1)
 

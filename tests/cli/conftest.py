@@ -16,6 +16,7 @@ from models import convolution
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 ROOT = Path(__file__).resolve().parents[2]
+ENGINE_COMMANDS = "run", "bench", "plan", "build", "check"
 
 
 class Keel:
@@ -29,7 +30,7 @@ class Keel:
     def __call__(self, *words, env=None, stdout=subprocess.PIPE):
         """The finished process. A signal or a sanitizer's report fails the test."""
         words = [str(word) for word in words]
-        if words and words[0] in ("run", "bench", "plan", "check") and "--device" not in words:
+        if words and words[0] in ENGINE_COMMANDS and "--device" not in words:
             words[1:1] = ["--device", self.device]
         done = subprocess.run(
             [self.binary, *words],

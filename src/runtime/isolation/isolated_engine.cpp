@@ -202,6 +202,10 @@ class IsolatedEngine final : public EngineService {
     return Connection(supervisor_->worker()).ask(Message(Request::Plan).put_feed(feed)).take_text();
   }
 
+  Sections to_save() override {
+    return Connection(supervisor_->worker()).ask(Message(Request::Save)).take_sections();
+  }
+
   // The worker's device never sees this process's memory.
   std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override {
     return os::allocate_zeroed(bytes);

@@ -128,9 +128,23 @@ Feed Message::take_feed(std::map<std::string, Tensor>& tensors) {
   return feed;
 }
 
+Message& Message::put_sections(const Sections& sections) {
+  put_number(std::ssize(sections));
+  for (const auto& [name, content] : sections) put_text(name).put_text(content);
+  return *this;
+}
+
+Sections Message::take_sections() {
+  Sections sections;
+  for (int64_t left = take_number(); left > 0; --left) {
+    const std::string name = take_text();
+    sections[name] = take_text();
+  }
+  return sections;
+}
+
 Message& Message::put_options(const Options& options) {
-  put_number(std::ssize(options.given));
-  for (const auto& [key, value] : options.given) put_text(key).put_text(value);
+  put_sections(options.given).put_sections(options.saved);
   put_number(std::ssize(options.samples));
   for (const Sample& sample : options.samples) {
     put_number(std::ssize(sample));
@@ -141,10 +155,8 @@ Message& Message::put_options(const Options& options) {
 
 Options Message::take_options() {
   Options options;
-  for (int64_t left = take_number(); left > 0; --left) {
-    const std::string key = take_text();
-    options.set(key, take_text());
-  }
+  for (const auto& [key, value] : take_sections()) options.set(key, value);
+  options.saved = take_sections();
   for (int64_t samples = take_number(); samples > 0; --samples) {
     Sample& sample = options.samples.emplace_back();
     for (int64_t left = take_number(); left > 0; --left)

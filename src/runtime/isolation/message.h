@@ -11,7 +11,7 @@
 namespace keel::core::isolation {
 
 // A request starts with one of these. A reply starts with 0, or is a Code and a message.
-enum class Request : uint8_t { Build, Plan, Run, Time, Profile, Statistics };
+enum class Request : uint8_t { Build, Plan, Run, Time, Profile, Statistics, Save };
 
 // A list of values, to be taken in the order that they were put. A tensor that is put must last
 // until it is sent. Taking what is not there is an `internal` error.
@@ -28,6 +28,7 @@ class Message {
   Message& put_text(std::string_view text);
   Message& put_tensor(const Tensor& tensor);
   Message& put_feed(const Feed& feed);
+  Message& put_sections(const Sections& sections);
   Message& put_options(const Options& options);
   Message& put_source(const ModelSource& source);
 
@@ -36,6 +37,7 @@ class Message {
   Tensor take_tensor();
   // It points into `tensors`.
   Feed take_feed(std::map<std::string, Tensor>& tensors);
+  Sections take_sections();
   Options take_options();
   std::shared_ptr<ModelSource> take_source();
 

@@ -101,6 +101,7 @@ class Attendant {
       case Request::Time: return reply.put_number(std::bit_cast<int64_t>(session().time()));
       case Request::Profile: return reply.put_text(session().profile());
       case Request::Statistics: return reply.put_text(session().statistics());
+      case Request::Save: return reply.put_sections(workshop_.engine().to_save());
     }
     fail(Code::Internal, "the worker does not know the request");
   }
