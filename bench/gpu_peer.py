@@ -46,8 +46,8 @@ class Row:
     name: str
     precision: str
     peers: dict[str, Any] = field(default_factory=dict)
-    fresh: Any = None  # What keel bench reports for the model,
-    saved: Any = None  # and for its saved engine.
+    build: Any = None  # What keel build reports,
+    bench: Any = None  # and keel bench for the engine that it saved.
 
     @property
     def modes(self) -> list[str]:
@@ -55,7 +55,7 @@ class Row:
 
     @property
     def lead(self) -> float:
-        return float(min(peer["ms"] for peer in self.peers.values()) / self.fresh["median_ms"])
+        return float(min(peer["ms"] for peer in self.peers.values()) / self.bench["median_ms"])
 
 
 def progress(message: str) -> None:
@@ -112,17 +112,15 @@ def time_keel(row: Row, options: argparse.Namespace) -> None:
     flags = [f"--device={options.device}", f"--precision={row.precision}"]
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
         inputs = case.write_inputs(Path(folder))
+        engine = Path(folder, "engine.keel")
+        row.build = keel_cli.report(options.keel, "build", model, inputs, *flags, f"--output={engine}")
         timing = [f"--seconds={options.seconds}"] + ["--profile"] * options.profile
-        row.fresh = keel_cli.report(options.keel, "bench", model, inputs, *flags, *timing)
-        if row.precision == "fp16":
-            engine = Path(folder, "engine.keel")
-            keel_cli.report(options.keel, "build", model, inputs, *flags, f"--output={engine}")
-            row.saved = keel_cli.report(options.keel, "bench", engine, inputs, "--seconds=0.1")
-    progress(f"{row.name}: Keel {row.precision}: {row.fresh['median_ms']:.3f} ms")
+        row.bench = keel_cli.report(options.keel, "bench", engine, inputs, *timing)
+    progress(f"{row.name}: Keel {row.precision}: {row.bench['median_ms']:.3f} ms")
     if options.profile:
         lines = [
             f"{kernel['ms']:9.4f} ms  {kernel['kernel']}  {', '.join(kernel['nodes'])}\n"
-            for kernel in row.fresh["kernels"]
+            for kernel in row.bench["kernels"]
         ]
         (options.work / f"{row.name}.{row.precision}.profile.txt").write_text("".join(lines))
 
@@ -135,7 +133,7 @@ def print_table(title: str, header: str, rows: Sequence[Sequence[str]]) -> None:
 
 
 def speeds(row: Row) -> list[str]:
-    times = [row.fresh["median_ms"], *(row.peers[mode]["ms"] for mode in row.modes)]
+    times = [row.bench["median_ms"], *(row.peers[mode]["ms"] for mode in row.modes)]
     return [row.name, *(f"{ms:#.3g}" for ms in times), f"{row.lead:.2f}"]
 
 
@@ -143,10 +141,10 @@ def costs(row: Row) -> list[str]:
     input_bytes = 4 * sum(map(math.prod, agreement.CASES[row.name].shapes))
     return [
         row.name,
-        f"{row.fresh['build_s']:.1f}",
-        f"{row.saved['build_s'] - row.saved['context_s']:.2f}",
+        f"{row.build['build_s']:.1f}",
+        f"{row.bench['build_s'] - row.bench['context_s']:.2f}",
         f"{row.peers['compile']['ready_s']:.0f}",
-        f"{row.fresh['peak_bytes'] / MIB:.0f}",
+        f"{row.bench['peak_bytes'] / MIB:.0f}",
         f"{input_bytes / MIB:.0f}",
         str(row.peers["graph"]["peak_mib"]),
     ]
@@ -200,13 +198,14 @@ def main() -> None:
         ]
         for export in exports:
             export.result()
+    os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC would otherwise remember earlier builds.
     for row in rows:
         try:
             time_keel(row, options)
         except keel_cli.KeelError as error:
-            row.fresh = None
             progress(f"{row.name}: Keel {row.precision}: FAILED: {error}")
-    measured = [row for row in rows if row.fresh and len(row.peers) == len(row.modes)]
+    del os.environ["CUDA_CACHE_DISABLE"]
+    measured = [row for row in rows if row.bench and len(row.peers) == len(row.modes)]
     print_tables(card, measured)
     print()
     agrees = options.skip_agreement or agreement.check_all(names, options)

@@ -13,6 +13,8 @@ Graph recognise(const Graph& graph, const Target& target);
 Graph split_long_rows(const Graph& graph);
 // Moves batch norm, bias, residual and activation into the convolution or product before them.
 Graph fold_epilogues(const Graph& graph, const Target& target);
+// Makes one wide layer of those that differ only in their weights, as Q, K and V often do.
+Graph merge_siblings(const Graph& graph);
 // Gives convolutions and products the channel counts that the target is fast on.
 Graph align_channels(const Graph& graph, const Target& target);
 // Chooses the type that each float is stored in.

@@ -120,6 +120,7 @@ Program optimise(const Graph& graph, const Target& target, const Calibration* ca
   Graph better = form_layers(graph, target);
   better = multiply_integers(better, target);
   if (calibration) better = quantise(better, *calibration, target);
+  if (target.favours_wide_layers()) better = merge_siblings(better);
   better = align_channels(better, target);
   better = choose_precision(simplify(better), target);
   return place(std::move(better), target);

@@ -66,6 +66,8 @@ class Target {
   virtual bool has_attention(DType, const Dim&, const Dim&) const { return false; }
   // Whether a matrix kernel applies any formula to its sums, and stores them as any type, for free.
   virtual bool has_free_epilogues() const { return false; }
+  // Whether one wide layer, whose parts are read in place, is faster than several narrow ones.
+  virtual bool favours_wide_layers() const { return false; }
   // Along an axis no longer than this, a kernel computes once what the elements have in common.
   virtual int64_t longest_shared_axis() const { return 1; }
   // For the second input of a Conv or MatMul, where that is a constant.

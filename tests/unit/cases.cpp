@@ -147,20 +147,27 @@ std::vector<Case> convolution_cases() {
 
 std::vector<Case> product_cases() {
   return {
-      CASE(linear_odd, return {relu(linear(m, m.input({3, 7, 19}), 21))}),
-      CASE(matmul_batched, return {matmul(m.input({2, 3, 5, 9}), m.input({2, 3, 9, 6}))}),
-      CASE(matmul_transposed, return {matmul(swap_axes(m.input({2, 16, 8}), 1, 2),
-                                             swap_axes(m.input({2, 24, 16}), 1, 2))}),
-      CASE(matmul_constant_left, return {matmul(m.weights({5, 8}), m.input({8, 3}))}),
-      CASE(matmul_no_depth, return {matmul(m.input({3, 0}), m.input({0, 4})) + m.weights({4})}),
-      CASE(matmul_integers,
-           return {matmul(m.input({3, 5}, DType::I32), m.input({5, 4}, DType::I32))}),
-      CASE(matmul_half,
-           return {matmul(m.input({8, 16}, DType::F16), m.input({16, 8}, DType::F16))}),
-      CASE(attention_masked, return {attention(m, m.input({2, 11, 32}), 2, m.input({11, 11}))}),
-      CASE(attention_odd_width, return {attention(m, m.input({1, 5, 15}), 3)}),
-      CASE(transformer, return {transformer(m, m.input({2, 13, 32}))}),
-      CASE(transformer_dynamic, return {transformer(m, m.dynamic({2, 9, 32}, {0, 1}))}),
+    CASE(linear_odd, return {relu(linear(m, m.input({3, 7, 19}), 21))}),
+        CASE(matmul_batched, return {matmul(m.input({2, 3, 5, 9}), m.input({2, 3, 9, 6}))}),
+        CASE(matmul_transposed, return {matmul(swap_axes(m.input({2, 16, 8}), 1, 2),
+                                               swap_axes(m.input({2, 24, 16}), 1, 2))}),
+        CASE(matmul_constant_left, return {matmul(m.weights({5, 8}), m.input({8, 3}))}),
+        CASE(matmul_no_depth, return {matmul(m.input({3, 0}), m.input({0, 4})) + m.weights({4})}),
+        CASE(matmul_integers,
+             return {matmul(m.input({3, 5}, DType::I32), m.input({5, 4}, DType::I32))}),
+        CASE(matmul_half,
+             return {matmul(m.input({8, 16}, DType::F16), m.input({16, 8}, DType::F16))}),
+        CASE(sibling_products, const Value x = m.input({2, 7, 24});
+             return {linear(m, x, 16) * linear(m, x, 16), linear(m, linear(m, x, 5), 8),
+                     relu(linear(m, x, 8))}),
+        CASE(sibling_convs, const Value x = m.input({2, 8, 7, 6});
+             return {relu(conv(m, x, 3, window(3))),
+                     conv(m, relu(conv(m, x, 12, window(3))), 8, window(1)),
+                     relu(conv(m, x, 8, window(3, 2)))}),
+        CASE(attention_masked, return {attention(m, m.input({2, 11, 32}), 2, m.input({11, 11}))}),
+        CASE(attention_odd_width, return {attention(m, m.input({1, 5, 15}), 3)}),
+        CASE(transformer, return {transformer(m, m.input({2, 13, 32}))}),
+        CASE(transformer_dynamic, return {transformer(m, m.dynamic({2, 9, 32}, {0, 1}))}),
   };
 }
 
@@ -287,6 +294,7 @@ std::vector<Case> opaque_cases() {
         CASE(scatters,
              const Values in{m.input({9, 5}), m.input({40}, I64, -2, 11), m.input({40, 5})};
              return {m.builder.add(Scatter(), in), m.builder.add(Scatter(Op::Add), in),
+                     m.builder.add(Scatter(), {m.input({9, 12}), in[1], m.input({40, 12})}),
                      m.builder.add(Scatter(), {in[0], m.input({0}, I64), m.input({0, 5})})}),
         CASE(sorts, const Value x = m.input({2, 9001});
              const Value ties = m.input({700, 5}, I64, -2, 2);

@@ -43,6 +43,11 @@ TEST_F(HalfOnGpu, AttentionAndLayerNormAreOneKernelEachAndGeluIsNone) {
   EXPECT_EQ(kernels_of("transformer"), "Map MatMul Attention MatMul Map Map MatMul MatMul Map");
 }
 
+TEST_F(HalfOnGpu, LayersOfOneInputThatAreAlikeBecomeOne) {
+  EXPECT_EQ(kernels_of("sibling_products"), "Map MatMul Map MatMul MatMul Map Map Map");
+  EXPECT_EQ(kernels_of("sibling_convs"), "Map Conv Map Conv Conv Map Map Map");
+}
+
 TEST_F(HalfOnGpu, SlicesAndConcatsOfChannelsCopyNothing) {
   EXPECT_EQ(kernels_of("split_and_join"), "Map Conv Conv Conv Conv Map Conv Map Map");
 }

@@ -199,6 +199,10 @@ void Chooser::shortlist(Task& task, hopper::Designs all) const {
   // Each takes a core about a second to compile.
   size_t count = std::clamp(os::available_cores() / 3, 2, 5);
   task.designs = keep_likeliest(all, device_.processors, count);
+  // Designs that take little more than a launch all take the same.
+  constexpr double kFewClocks = 2500;
+  if (!all.empty() && task.designs.front().estimate(device_.processors) < kFewClocks)
+    task.designs.resize(1);
   if (task.request.is_fixed || all.empty()) return;
   constexpr int kEndlessProcessors = 1 << 20;
   for (const int processors : {kEndlessProcessors, 1})

@@ -81,6 +81,7 @@ class CudaBackend final : public Backend {
   bool has_free_epilogues() const override {
     return hopper::is_hopper(shared_.device) && precision_ != Precision::Fp32;
   }
+  bool favours_wide_layers() const override { return true; }
   int64_t longest_shared_axis() const override { return kLongestSharedAxis; }
 
   int64_t channel_multiple(DType dtype) const override {

@@ -16,6 +16,7 @@ namespace {
 
 constexpr int64_t kWidestLoad = 16;
 constexpr int64_t kLongestUnrolled = 7;
+constexpr int64_t kLongestUnrolledAlone = 13;
 
 void for_each_variable(const Dim& x, const std::function<void(const Atom&)>& visit) {
   for (const Term& term : x.terms())
@@ -301,11 +302,14 @@ void FormulaWriter::write_folds(const std::vector<Expr>& folds) {
   std::vector<std::string> totals(folds.size());
   std::ranges::transform(folds, totals.begin(), [&](const Expr& x) { return start_total(x); });
   const Index variables = folds.front()->variables;
-  if (!product(extents_of(variables)).is(0)) {
+  const Dim terms = product(extents_of(variables));
+  if (!terms.is(0)) {
     for (const Dim& variable : variables) {
       const Dim& extent = extent_of(variable);
       const std::string counter = new_name();
-      const bool is_short = extent.value() && extent.constant() <= kLongestUnrolled;
+      const bool is_short =
+          extent.value() &&
+          extent.constant() <= (extent == terms ? kLongestUnrolledAlone : kLongestUnrolled);
       open(format("#pragma unroll {0}\nfor (I {1} = 0; {1} < {2}; ++{1})", is_short ? "" : "2",
                   counter, size(extent)));
       unflatten({variable}, counter);

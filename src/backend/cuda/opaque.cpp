@@ -7,6 +7,7 @@
 #include "backend/cuda/sort_sources.h"
 #include "backend/cuda/spelling.h"
 #include "base/checked.h"
+#include "graph/dim_bounds.h"
 #include "graph/primitives/opaque.h"
 
 namespace keel::core::cuda {
@@ -62,14 +63,18 @@ OpaqueKernel scan(const Scan& op, const Launch& launch) {
 OpaqueKernel scatter(const Scatter& op, const Launch& launch) {
   const Extents data = shape_of(launch, 0);
   const int64_t updates = shape_of(launch, 1)[0];
-  const std::string definitions =
-      combining(op.combine.value_or(Op::Max), launch.step->output.type.dtype) +
-      format("constexpr bool kCombines = {};\n", op.combine.has_value());
+  const TensorType& type = launch.step->output.type;
+  const int64_t lanes = 16 / size_of(type.dtype);
+  const bool is_wide = !op.combine && provably_multiple(type.shape[1], lanes);
+  const int64_t width = is_wide ? data[1] / lanes : data[1];
+  const std::string definitions = combining(op.combine.value_or(Op::Max), type.dtype) +
+                                  format("#define COMBINES {}\ntypedef {} Item;\n",
+                                         int{op.combine.has_value()}, is_wide ? "uint4" : "T");
   OpaqueKernel kernel{text_of(launch, definitions, kScatterSource), kScanThreads};
-  for (const int64_t count : {data[0], updates, element_count(data)})
-    kernel.passes.push_back(pass(
-        ceil_div(count, kernel.threads), launch.inputs[0], launch.inputs[1], launch.inputs[2],
-        launch.output, launch.workspace, data[0], updates, data[1], std::ssize(kernel.passes)));
+  for (const int64_t count : {data[0], updates, data[0] * width})
+    kernel.passes.push_back(
+        pass(ceil_div(count, kernel.threads), launch.inputs[0], launch.inputs[1], launch.inputs[2],
+             launch.output, launch.workspace, data[0], updates, width, std::ssize(kernel.passes)));
   kernel.workspace_bytes = checked_mul(data[0] + (op.combine ? updates : 0), size_of(DType::U64));
   return kernel;
 }

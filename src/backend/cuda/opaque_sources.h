@@ -49,8 +49,8 @@ KERNEL(256)(const T* in, T* out, Total* totals, i64 rows, i64 n, i64 tiles, i64 
 // applies them. So no element needs an atomic of its own type. Needs `kCombines`, and what a scan
 // does.
 inline constexpr const char* kScatterSource = R"cuda(
-KERNEL(256)(const T* data, const i64* positions, const T* updates, T* out, u64* heads, i64 n, i64 m,
-            i64 width, i64 phase) {
+KERNEL(256)(const Item* data, const i64* positions, const Item* updates, Item* out, u64* heads, i64 n,
+            i64 m, i64 width, i64 phase) {
   await_earlier();
   u64* next = heads + n;
   const i64 count = phase == 0 ? n : phase == 1 ? m : n * width;
@@ -60,18 +60,20 @@ KERNEL(256)(const T* data, const i64* positions, const T* updates, T* out, u64* 
     } else if (phase == 1) {
       const i64 row = positions[i];
       if (row < 0 || row >= n) continue;
-      if (kCombines) next[i] = atomicExch(heads + row, i + 1);
+      if (COMBINES) next[i] = atomicExch(heads + row, i + 1);
       else atomicMax(heads + row, i + 1);
     } else {
       const i64 row = i / width, column = i - row * width;
       u64 link = heads[row];
-      T result = !kCombines && link ? updates[(link - 1) * width + column] : data[i];
-      if (kCombines && link) {
+      Item result = !COMBINES && link ? updates[(link - 1) * width + column] : data[i];
+#if COMBINES
+      if (link) {
         Total total = load(result);
         for (; link; link = next[link - 1])
           total = combine(total, load(updates[(link - 1) * width + column]));
         result = narrow(total);
       }
+#endif
       out[i] = result;
     }
   }

@@ -222,10 +222,13 @@ Designs product_designs(const Device& device, const Launch& launch, const Proble
     const std::optional<Tiling> found = Tiling::of(*product, all_choices()[id]);
     if (!found) continue;
     const auto tiling = std::make_shared<const Tiling>(*found);
-    designs.push_back({id, name_of(*tiling),
-                       [=](int processors) { return tiling->estimate(layer->product, processors); },
-                       [=] { return ProductKernel(*layer, *tiling).text(); },
-                       [=] { return ProductKernel(*layer, *tiling).invocation(); }});
+    designs.push_back(
+        {id, name_of(*tiling),
+         [=](int processors) { return tiling->estimate(layer->product, processors); },
+         [=] { return ProductKernel(*layer, *tiling).text(); },
+         [=] {
+           return ProductKernel(*layer, tiling->trimmed(layer->device.processors)).invocation();
+         }});
   }
   return designs;
 }

@@ -8,6 +8,8 @@
 namespace keel::core::cuda::hopper {
 namespace {
 
+// A block with no more leaves room for a second, or for the next kernel to start.
+constexpr int64_t kHalfSharedBytes = kMostSharedBytes / 2 - 1024;
 constexpr int64_t kWidestBox = 256;
 constexpr int64_t kMostPixelSlots = 12;
 constexpr int64_t kMostWeightSlots = 48;
@@ -69,10 +71,9 @@ bool cut_rows(Tiling& tiling, const Product& product) {
               : !is_matrix(product) && can_sweep(product.down) && can_sweep(product.across));
 }
 
-// One worker leaves room for a second block, or for the next kernel to start.
 bool divide_memory(Tiling& tiling, const Product& product) {
-  const int64_t room = (tiling.workers() == 1 ? kMostSharedBytes / 2 - 1024 : kMostSharedBytes) -
-                       tiling.shared_bytes();
+  const int64_t room =
+      (tiling.workers() == 1 ? kHalfSharedBytes : kMostSharedBytes) - tiling.shared_bytes();
   const int64_t pixels = tiling.pixel_slot_bytes();
   const int64_t tap_bytes = tiling.columns * tiling.chunk_bytes;
   const int64_t beside_all = room - tiling.steps * tiling.taps * tap_bytes;
@@ -158,6 +159,14 @@ int64_t Tiling::grid(int processors) const {
   return std::min(tiles(), std::max(most / multiple, int64_t{1}) * multiple);
 }
 
+Tiling Tiling::trimmed(int processors) const {
+  const int64_t own_steps = ceil_div(tiles() * splits, grid(processors)) * ceil_div(steps, splits);
+  Tiling less = *this;
+  less.pixel_slots = std::min(pixel_slots, own_steps);
+  less.weight_slots = std::min(weight_slots, own_steps * (taps / slot_taps));
+  return less;
+}
+
 // In clocks. The rates are those of an H100.
 double Tiling::estimate(const Product& product, int processors) const {
   constexpr double kCacheBytes = 40;  // That a processor gets in a clock.
@@ -187,7 +196,12 @@ double Tiling::estimate(const Product& product, int processors) const {
   const double alone = std::max(multiplying, feeding) + finishing;
   const double shared =
       std::max({multiplying, feeding + results, alone / std::min(real(teams) * together, 2.0)});
-  return kLatency + (weights_stay ? weights / 2 : 0) + alone + (turns * together - 1) * shared;
+  const bool crowds = trimmed(processors).shared_bytes() > kHalfSharedBytes || all > processors;
+  // Clusters cannot fill the card, and those that find no room wait for the others.
+  const double queueing =
+      splits > 1 ? 1200 + 6000 * std::max(real(all) / processors - 0.75, 0.0) : 0;
+  const double starting = kLatency + (crowds ? 1500 : 0) + queueing;
+  return starting + (weights_stay ? weights / 2 : 0) + alone + (turns * together - 1) * shared;
 }
 
 }  // namespace keel::core::cuda::hopper

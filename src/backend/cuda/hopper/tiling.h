@@ -42,6 +42,8 @@ struct Tiling : Choice {
   int64_t worker_registers() const;
   int64_t threads() const;
   int64_t grid(int processors) const;
+  // Without the slots that a block would never fill.
+  Tiling trimmed(int processors) const;
   double estimate(const Product& product, int processors) const;
 
   int64_t lanes = 2;
