@@ -7,8 +7,6 @@ otherwise idle. Needs torch and onnx to export RIFE.
 """
 
 import argparse
-import json
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -25,11 +23,6 @@ from agreement import FORMS, export, largest_error, psnr
 MIB = 1 << 20
 # What Keel allows, outside any budget, for the code of NVIDIA's libraries and for graphs.
 LIBRARIES = 384 * MIB
-# A child's peak starts from its parent's, so a small process in between measures it.
-MEASURE = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
 
 
 @dataclass(frozen=True)
@@ -67,15 +60,13 @@ class Result:
 
 
 def measure(keel: Path, model: Path, inputs: Sequence[Path], flags: Sequence[str]) -> Result:
-    words = [str(model), "--device", "cpu", "--json", *flags]
-    words += [word for path in inputs for word in ("-i", str(path))]
-    command = [sys.executable, "-S", "-c", MEASURE, str(keel), "run", *words]
-    printed = subprocess.check_output([*command, "-o", str(inputs[0].parent)], text=True)
-    report, kibibytes = map(json.loads, printed.splitlines())
+    flags = ["--device=cpu", *flags]
+    output = f"--output={inputs[0].parent}"
+    report, resident = keel_cli.measured_report(keel, "run", model, inputs, *flags, output)
     outputs = [np.load(output["file"]) for output in report["outputs"]]
     callers = sum(path.stat().st_size for path in inputs) + sum(x.nbytes for x in outputs)
-    timed = json.loads(subprocess.check_output([keel, "bench", *words, "--transfers"]))
-    return Result(outputs, report["peak_bytes"], kibibytes * 1024, callers, timed["median_ms"])
+    timed = keel_cli.report(keel, "bench", model, inputs, *flags, "--transfers")
+    return Result(outputs, report["peak_bytes"], resident, callers, timed["median_ms"])
 
 
 def compare_on_cpu(keel: Path, model: Path, inputs: Sequence[Path], budget: int) -> Row:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 ROOT = Path(__file__).resolve().parents[1]
+
+# A child's peak starts from its parent's, so a small process in between measures it.
+MEASURE = (
+    "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"
+)
 
 Array = NDArray[Any]
 
@@ -36,15 +43,22 @@ def gpu_bytes_in_use() -> int:
     return int(subprocess.check_output(query)) << 20
 
 
-def report(keel: Path, command: str, model: Path, inputs: Sequence[Path], *flags: str) -> Any:
-    """What the command prints with --json."""
-    feeds = [f"--input={path}" for path in inputs]
+def measured_report(
+    keel: Path, command: str, model: Path, inputs: Sequence[Path], *flags: str
+) -> tuple[Any, int]:
+    """What the command prints with --json, and its peak resident bytes."""
+    words = [str(keel), command, str(model), *(f"--input={path}" for path in inputs), *flags]
     done = subprocess.run(
-        [keel, command, model, *feeds, *flags, "--json"], capture_output=True, text=True
+        [sys.executable, "-S", "-c", MEASURE, *words, "--json"], capture_output=True, text=True
     )
     if done.returncode:
         raise KeelError(f"keel {command} exited with {done.returncode}: {done.stderr.strip()}")
-    return json.loads(done.stdout)
+    printed, kibibytes = done.stdout.splitlines()
+    return json.loads(printed), int(kibibytes) * 1024
+
+
+def report(keel: Path, command: str, model: Path, inputs: Sequence[Path], *flags: str) -> Any:
+    return measured_report(keel, command, model, inputs, *flags)[0]
 
 
 def outputs(
