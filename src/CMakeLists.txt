@@ -20,7 +20,7 @@ keel_part(passes passes)
 keel_part(plan plan)
 keel_part(reference backend/reference)
 keel_part(cpu backend/cpu keel::highway)
-keel_part(cuda backend/cuda keel::cuda_headers)
+keel_part(cuda backend/cuda keel::cuda_headers keel::xxhash)
 keel_part(runtime runtime keel::json)
 
 include(backend/cpu/flags.cmake OPTIONAL)

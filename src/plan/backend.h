@@ -32,7 +32,7 @@ struct KernelTime {
   double milliseconds = 0;
 };
 
-// Launches that are ready to run. Running allocates and compiles nothing.
+// Launches that are ready to run. Running compiles nothing, and takes nothing from the budget.
 class Runner {
  public:
   virtual ~Runner() = default;

@@ -79,6 +79,16 @@ bool succeeds(const Queue& queue, const std::function<void()>& launching) {
 
 }  // namespace
 
+void blaming(const Launch& launch, const Queue& queue, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    // A library has no status for a broken context, but the driver has.
+    if (error.code() != Code::DeviceLost) queue.wait();
+    throw error.at(launch.step->node->blame());
+  }
+}
+
 bool suits_libraries(const Step& step) {
   const auto* conv = step.node->as<Conv>();
   return step.node->role() == Role::Matrix && is_plain(*step.node) &&
@@ -109,14 +119,18 @@ std::vector<Kernel> Chooser::choose(const std::vector<Launch>& launches, std::by
 
   std::vector<Kernel> kernels;
   uint32_t faults = 0;
+  size_t started = 0;
   for (const Launch& launch : launches) {
     check_cancelled();
     const Step& step = *launch.step;
-    try {
+    const std::optional<Task>& task = tasks[kernels.size()];
+    if (task && !choices_.by_layer.contains(task->layer))
+      for (; started < kernels.size(); ++started)
+        blaming(launches[started], queue, [&] { kernels[started].enqueue(queue.stream()); });
+    blaming(launch, queue, [&] {
       std::optional<Kernel> kernel;
       if (step.node->role() == Role::Opaque) kernel = opaque(launch);
-      if (const std::optional<Task>& task = tasks[kernels.size()])
-        kernel = matrix_kernel(*task, queue);
+      if (task) kernel = matrix_kernel(*task, queue);
       if (!kernel) {
         Job job = job_of(step.nest, launch);
         job.fault_word = fault_word;
@@ -124,13 +138,8 @@ std::vector<Kernel> Chooser::choose(const std::vector<Launch>& launches, std::by
         kernel = {format("generated {}", step.node->op->name()),
                   modules_.bind(generator_.invocation_of(job))};
       }
-      kernel->enqueue(queue.stream());
       kernels.push_back(std::move(*kernel));
-    } catch (const Error& error) {
-      // A library has no status for a broken context, but the driver has.
-      if (error.code() != Code::DeviceLost) queue.wait();
-      throw error.at(step.node->blame());
-    }
+    });
     faults += step.nest.faults.size();
   }
   queue.wait();

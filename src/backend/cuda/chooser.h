@@ -19,6 +19,9 @@ struct Kernel {
   Enqueue enqueue;
 };
 
+// Names the launch's node in any error of `work`.
+void blaming(const Launch& launch, const Queue& queue, const std::function<void()>& work);
+
 // Whether a vendor library may have something for the step.
 bool suits_libraries(const Step& step);
 
@@ -26,8 +29,8 @@ class Chooser {
  public:
   Chooser(const Device& device, Precision precision);
 
-  // Runs the launches in order as it goes, so that candidates are timed on real data. Faults are
-  // numbered through all the launches' nests in turn.
+  // Runs the launches before one whose candidates it times, so that those meet real data. Faults
+  // are numbered through all the launches' nests in turn.
   std::vector<Kernel> choose(const std::vector<Launch>& launches, std::byte* fault_word,
                              const Queue& queue);
 

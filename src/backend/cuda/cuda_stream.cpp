@@ -11,24 +11,21 @@ class CudaRunner final : public Runner {
  public:
   CudaRunner(Shared& shared, const Queue& queue, const std::vector<Launch>& launches,
              std::byte* fault_word)
-      : shared_(shared), queue_(queue), fault_word_(address_of(fault_word)) {
+      : shared_(shared), queue_(queue), launches_(launches), fault_word_(address_of(fault_word)) {
     const std::scoped_lock lock(shared.choosing);
     kernels_ = shared.chooser.choose(launches, fault_word, queue);
-    std::vector<Work> all;
     for (const Launch& launch : launches) {
-      all.push_back({kernels_[all.size()].enqueue, launch.after});
       const std::vector<Fault>& own = launch.step->nest.faults;
       faults_.insert(faults_.end(), own.begin(), own.end());
     }
-    graph_ = queue.record(all);
   }
 
   double run() override {
     const Device::Current current(shared_.device);
-    if (faults_.empty()) return queue_.run(graph_.get());
+    if (faults_.empty()) return launch_all();
     const Driver& driver = shared_.device.driver;
     KEEL_CU(driver, cuMemsetD32Async, fault_word_, kNoFault, 1, queue_.stream());
-    const double milliseconds = queue_.run(graph_.get());
+    const double milliseconds = launch_all();
     KEEL_CU(driver, cuMemcpyDtoHAsync, &first_fault_, fault_word_, sizeof first_fault_,
             queue_.stream());
     queue_.wait();
@@ -46,8 +43,32 @@ class CudaRunner final : public Runner {
   }
 
  private:
+  // Sizes that the data decide seldom come again, so only a second run is worth a graph.
+  double launch_all() {
+    if (!has_run_) {
+      const double milliseconds = queue_.run([&](CUstream stream) {
+        const std::scoped_lock lock(shared_.choosing);
+        for (size_t i = 0; i < kernels_.size(); ++i)
+          blaming(launches_[i], queue_, [&] { kernels_[i].enqueue(stream); });
+      });
+      has_run_ = true;
+      return milliseconds;
+    }
+    if (!graph_) {
+      const std::scoped_lock lock(shared_.choosing);
+      std::vector<Work> all;
+      all.reserve(launches_.size());
+      for (const Launch& launch : launches_)
+        all.push_back({kernels_[all.size()].enqueue, launch.after});
+      graph_ = queue_.record(all);
+    }
+    return queue_.run(graph_.get());
+  }
+
   Shared& shared_;
   const Queue& queue_;
+  std::vector<Launch> launches_;
+  bool has_run_ = false;
   CUdeviceptr fault_word_;
   uint32_t first_fault_ = kNoFault;
   std::vector<Fault> faults_;

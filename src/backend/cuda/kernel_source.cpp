@@ -206,8 +206,8 @@ bool KernelSource::is_narrow(const Bindings& bindings) const {
 }
 
 std::string with_prelude(const std::string& function, bool narrow) {
-  return format("typedef {0} I;\ntypedef unsigned {0} U;{1}{2}", narrow ? "int" : "long long",
-                kPrelude, function);
+  std::string text = format("typedef {0} I;\ntypedef unsigned {0} U;", narrow ? "int" : "long long");
+  return text.append(kPrelude).append(function);
 }
 
 Fingerprint fingerprint_of(const LoopNest& nest, const Signature& signature) {

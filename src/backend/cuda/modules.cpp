@@ -1,9 +1,11 @@
 #include "backend/cuda/modules.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cstring>
 #include <future>
 #include <utility>
 
@@ -18,13 +20,8 @@ namespace {
 constexpr size_t kMostCached = 4096;
 
 Fingerprint fingerprint_of(std::string_view text) {
-  Fingerprint key = Fingerprint().with(text.size());
-  for (size_t at = 0; at < text.size(); at += sizeof(uint64_t)) {
-    uint64_t word = 0;
-    std::memcpy(&word, text.data() + at, std::min(sizeof word, text.size() - at));
-    key = key.with(word);
-  }
-  return key;
+  const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
+  return {hash.high64, hash.low64};
 }
 
 void launch(const Device& device, CUfunction entry, Invocation& call, CUstream stream) {

@@ -69,9 +69,13 @@ Owned<CUgraphExec> Queue::record(const std::vector<Work>& all) const {
 }
 
 double Queue::run(CUgraphExec graph) const {
+  return run([&](CUstream on) { KEEL_CU(device_.driver, cuGraphLaunch, graph, on); });
+}
+
+double Queue::run(const Enqueue& work) const {
   const Driver& driver = device_.driver;
   KEEL_CU(driver, cuEventRecord, start_.get(), stream());
-  KEEL_CU(driver, cuGraphLaunch, graph, stream());
+  work(stream());
   KEEL_CU(driver, cuEventRecord, stop_.get(), stream());
   wait();
   float milliseconds = 0;

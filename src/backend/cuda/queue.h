@@ -24,7 +24,8 @@ class Queue {
   void wait() const;
   // One graph, in which work that need not wait runs side by side.
   Owned<CUgraphExec> record(const std::vector<Work>& all) const;
-  // Launches a graph and waits. Returns its milliseconds.
+  // Each launches and waits, and returns the milliseconds.
+  double run(const Enqueue& work) const;
   double run(CUgraphExec graph) const;
   // The milliseconds that work takes within a graph. It must not change its own inputs.
   double measure(const Enqueue& work) const;
