@@ -65,11 +65,12 @@ Value vector_of(Builder& builder, const std::vector<double>& numbers, double fac
   return builder.add_constant(tensor);
 }
 
-// The size of a step, if these weights are whole numbers of steps that I8 holds.
+// The largest step of which these weights are whole numbers that I8 holds. A finer one would not be
+// a power of two where the model's is, and sums that tie would round otherwise.
 std::optional<double> step_of(const std::vector<float>& weights, double largest) {
   constexpr double kSlack = 1e-6;  // A few roundings of float32.
   constexpr int kMostSteps = 128;
-  for (int count = kMostSteps; count > 0; --count) {
+  for (int count = 1; count <= kMostSteps; ++count) {
     const double per_unit = count / largest;
     const auto is_whole = [&](float weight) {
       const double steps = weight * per_unit;

@@ -110,11 +110,16 @@ class Quantiser {
 
   Value stored(Value x, const Grid& grid) {
     Value& known = stored_[{x.id(), grid}];
-    if (!known)
-      known = map_all(
-          {x},
-          [&](std::span<const Expr> in) { return quantised(in[0] * (1 / grid.step), grid.dtype); },
-          grid.dtype);
+    if (known) return known;
+    // It will be fused into the kernel that makes `x`.
+    Builder& builder = x.builder();
+    const std::vector<OriginPtr> reader = builder.origins();
+    builder.set_origins(x.node().origins);
+    known = map_all(
+        {x},
+        [&](std::span<const Expr> in) { return quantised(in[0] * (1 / grid.step), grid.dtype); },
+        grid.dtype);
+    builder.set_origins(reader);
     return known;
   }
 

@@ -39,7 +39,17 @@ Graph before_first_pause(Graph graph) {
   return graph;
 }
 
-// The last floats that a small error in a layer moves only a little.
+ValueId before_views(const Graph& graph, ValueId value) {
+  while (graph[value].as<View>()) value = graph[value].inputs[0];
+  return value;
+}
+
+// A softmax that is sure of the samples would hide what a doubtful input loses.
+bool is_softmax(const Graph& graph, ValueId value) {
+  return graph[before_views(graph, value)].as<Softmax>() != nullptr;
+}
+
+// The last floats that move in proportion to a small error in a layer.
 std::vector<Port> find_smooth_results(const Graph& graph) {
   std::vector<bool> follows_layer;
   std::vector<bool> jumps;
@@ -58,7 +68,7 @@ std::vector<Port> find_smooth_results(const Graph& graph) {
   std::vector<Port> results;
   for (ValueId value = wanted.size(); value-- > 0;) {
     if (!wanted[value] || !follows_layer[value]) continue;
-    if (!jumps[value] && is_float(graph[value].type.dtype))
+    if (!jumps[value] && is_float(graph[value].type.dtype) && !is_softmax(graph, value))
       results.push_back({"", value});
     else
       for (const ValueId input : graph[value].inputs) wanted[input] = true;
@@ -76,9 +86,7 @@ std::vector<bool> find_ancestors(const Graph& graph, const std::vector<Port>& po
 
 // Attention stores halves, and a kernel to narrow them would cost what the layer gains.
 bool follows_attention(const Graph& graph, const Node& layer) {
-  ValueId source = layer.inputs[0];
-  while (graph[source].as<View>()) source = graph[source].inputs[0];
-  return graph[source].as<Attention>() != nullptr;
+  return graph[before_views(graph, layer.inputs[0])].as<Attention>() != nullptr;
 }
 
 // Over all axes but that of the channels.

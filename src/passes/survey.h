@@ -20,7 +20,7 @@ class Survey {
   // Takes in one run of that. Throws `invalid_input` if something is not finite.
   void record(std::span<const Tensor> outputs);
   // Once all is recorded: the graph of `quantise_switchably`. Its outputs are the model's results,
-  // or where sorting, an index or a pause decides those, the last floats before.
+  // or the floats before a softmax, sorting, an index or a pause that makes those.
   Graph trial();
 
  private:

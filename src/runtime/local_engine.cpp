@@ -1,4 +1,5 @@
 #include "runtime/calibration/calibrate.h"
+#include "runtime/calibration/record.h"
 #include "runtime/reports.h"
 #include "runtime/service.h"
 
@@ -34,7 +35,12 @@ class LocalEngine final : public EngineService {
     return plan_report(*engine_, engine_->forecast(feed));
   }
 
-  Sections to_save() override { return {{kCacheSection, engine_->backend().export_cache()}}; }
+  Sections to_save() override {
+    Sections sections{{kCacheSection, engine_->backend().export_cache()}};
+    if (const Calibration* calibration = engine_->calibration())
+      sections[kCalibrationSection] = write_calibration(*calibration);
+    return sections;
+  }
 
   std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override {
     return engine_->backend().allocate_pinned(bytes);

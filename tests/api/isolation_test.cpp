@@ -72,6 +72,25 @@ TEST_F(Isolation, AKillBetweenRunsIsOneError) {
   }
 }
 
+TEST(IsolatedCalibration, OutlivesTheWorkerAndTheSamples) {
+  const std::vector inputs{pattern({1, 3, 8, 8}), integers({0, 3})};
+  const TemporaryFile unique("");
+  const std::string folder = unique.path + "-samples";
+  std::filesystem::create_directories(folder + "/first");
+  inputs[0].save(folder + "/first/x.npy");
+  inputs[1].save(folder + "/first/picks.npy");
+  Options options = on("cpu", true);
+  options.set("precision", "int8").set("calibration", folder);
+  Session session(Engine(model_of(picked_features()), options));
+  std::filesystem::remove_all(folder);
+
+  const Floats before = answer(session, inputs);
+  signal_worker(SIGKILL);
+  EXPECT_EQ(code_of([&] { session.run(inputs); }), "device_lost");
+  EXPECT_EQ(answer(session, inputs), before);
+  EXPECT_NE(session.statistics().find(R"("quantised":[{)"), std::string::npos);
+}
+
 TEST_F(Isolation, AKillEndsARunInProgress) {
   expect_right(session);
   std::thread runner([&] { EXPECT_TRUE(outcome_of_run(kEndless).starts_with("device_lost")); });

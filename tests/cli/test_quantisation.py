@@ -1,5 +1,7 @@
 """--precision int8 and fp8."""
 
+import shutil
+
 import numpy as np
 import pytest
 from onnx import helper
@@ -94,6 +96,17 @@ def test_without_a_folder_the_inputs_are_the_sample(keel, feed, isolation):
     assert error == pytest.approx(calibration["error"], rel=0.05)
 
 
+@pytest.mark.parametrize("isolation", [[], ["--isolate"]])
+def test_a_saved_engine_needs_no_samples(keel, samples, feed, isolation):
+    model, flags = network(keel.folder, outlier=100), ["--precision=int8", "--calibration", samples]
+    (expected,) = keel.outputs(model, *feed, *flags)
+    keel.text("build", model, *feed, *flags, "-o", "a.keel", "--device", keel.device, *isolation)
+    shutil.rmtree(samples)
+    np.testing.assert_array_equal(keel.outputs("a.keel", *feed, *isolation)[0], expected)
+    for other in ("--precision=fp8", "--max-error=0.5"):
+        assert "needs samples" in keel.error("invalid_input", "plan", "a.keel", *feed, other)
+
+
 def test_the_plan_is_exact(keel):
     words = [network(keel.folder), "--shape=2x16x12x12", "--precision=int8"]
     ran = keel.json("bench", *words, "--seconds=0")
@@ -115,6 +128,14 @@ def test_layers_before_a_decision_are_judged_by_their_floats(keel, samples, feed
     model = network(keel.folder, 100, tail, value("found", None, np.int64))
     report = keel.json("run", model, *feed, "--precision=int8", "--calibration", samples, "-o", "o")
     assert kept(report["calibration"]) == {"depthwise": "is grouped", "third": "loses too much"}
+
+
+def test_a_softmax_is_judged_by_its_logits(keel, feed):
+    words = [*feed, "--precision=int8"]
+    plain = keel.json("plan", network(keel.folder), *words)["calibration"]
+    tail = [node("Softmax", ["y"], ["shares"], axis=1)]
+    model = network(keel.folder, tail=tail, output=value("shares", SHAPE))
+    assert keel.json("plan", model, *words)["calibration"] == plain
 
 
 def test_bad_samples_are_named(keel, feed, tmp_path):

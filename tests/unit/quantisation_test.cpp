@@ -10,6 +10,7 @@
 #include "runtime/calibration/record.h"
 #include "unit/backends.h"
 #include "unit/layers.h"
+#include "unit/random_graph.h"
 
 namespace keel::core::test {
 namespace {
@@ -139,6 +140,19 @@ TEST_P(OnBackend, CalibratedNetworksStayNearTheReference) {
   }
 }
 
+TEST(Quantisation, RandomGraphsLoseWhatIsReported) {
+  const auto host = std::make_shared<EightBitHost>();
+  int64_t layers = 0;
+  for (int seed = 0; seed < 200; ++seed) {
+    const Example example(random_case(seed).outputs);
+    const auto calibration = calibration_of(example, seed % 2 ? "int8" : "fp8", host, "0.1");
+    Program program = optimise(example.graph, *host, calibration.get());
+    layers += eight_bit_layers(program);
+    EXPECT_LE(error_in(outputs_of(example, *host, std::move(program)), example), 0.11) << seed;
+  }
+  EXPECT_GT(layers, 50);
+}
+
 TEST(Quantisation, ARecordIsReadBackOrRefused) {
   const Example example(small_resnet);
   const std::string bytes =
@@ -159,12 +173,14 @@ Value round_trip(Value x, double step, DType dtype, double zero) {
   return map([&](const Expr& v) { return (cast(v, F32) - zero) * step; }, integers);
 }
 
-Value stepped(Maker& m, const Extents& shape) {
-  return map([](const Expr& v) { return cast(v, F32) / 512; }, m.integers(shape, I8, -128, 127));
+Value stepped(Maker& m, const Extents& shape, int64_t most = 127) {
+  return map([](const Expr& v) { return cast(v, F32) / 512; },
+             m.integers(shape, I8, -most - 1, most));
 }
 
 Value stepped_conv(Maker& m, Value x, const Window& each) {
-  const Value weights = stepped(m, {16, x.size(1).constant(), each.size, each.size});
+  // Channels seldom reach the end of a scale that they share.
+  const Value weights = stepped(m, {16, x.size(1).constant(), each.size, each.size}, 40);
   return m.builder.add(Conv(Windows(2, each), 1, {.bias = true}), {x, weights, stepped(m, {16})});
 }
 

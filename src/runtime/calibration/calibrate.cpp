@@ -93,7 +93,7 @@ class Calibrator {
   // The error of the model's results with each choice.
   std::vector<float> errors(Session& trial, const std::vector<Choice>& choices) const {
     std::vector<Deviation> deviations(choices.size());
-    const auto stride = static_cast<size_t>(std::max(elements_ / kTrialElements, 1.0));
+    const auto stride = static_cast<size_t>(1 + elements_ / kTrialElements);
     for (size_t i = 0; i < samples_.size(); i += stride)
       samples_.use(i, [&](Feed& feed) {
         const auto results = [&](const Choice& choice) {
@@ -162,6 +162,12 @@ std::shared_ptr<const Calibration> calibrate(const Model& model,
     const double usual = precision == Precision::Int8 ? kMostInt8Error : kMostFp8Error;
     return std::make_shared<Calibration>(
         Calibrator(model, backend, options).run(precision, options.max_error.value_or(usual)));
+  }
+  const auto saved = options.saved.find(kCalibrationSection);
+  if (saved != options.saved.end() && !options.max_error) {
+    auto calibration = std::make_shared<Calibration>(read_calibration(saved->second));
+    fit_to(*backend, *calibration);
+    if (calibration->precision == precision) return calibration;
   }
   fail(Code::InvalidInput, "precision {} needs samples: give a folder of them as \"calibration\"",
        name_of(precision));

@@ -122,6 +122,11 @@ class Supervisor {
     device_ = start();
     // A later worker that finds no GPU must say so, and not take the CPU.
     options_.set("device", device_);
+    if (!quantises(options_.precision)) return;
+    // It must also give the same answers, whatever has become of the samples.
+    options_.saved = Connection(worker_).ask(Message(Request::Save)).take_sections();
+    options_.samples.clear();
+    for (const char* key : {"calibration", "max-error"}) options_.given.erase(key);
   }
 
   const std::string& device() const { return device_; }
