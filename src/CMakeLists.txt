@@ -32,6 +32,9 @@ set_source_files_properties(runtime/isolation/isolated_engine.cpp PROPERTIES
   COMPILE_DEFINITIONS KEEL_PROGRAMS_FROM_LIBRARY="${programs}")
 # Cold code over libraries that are slow to optimise.
 set_source_files_properties(runtime/reports.cpp backend/cuda/dnn.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# Every weight passes through their loops, which GCC's -O2 does not vectorise.
+set_source_files_properties(base/tensor.cpp passes/precision.cpp PROPERTIES
+  COMPILE_OPTIONS -ftree-vectorize)
 # Under the sanitizers this halves the time to compile the parts that no tensor passes through.
 if(KEEL_SANITIZERS MATCHES address)
   foreach(part import passes plan cuda runtime)

@@ -5,17 +5,14 @@
 #include <bit>
 #include <cmath>
 
+#include "base/narrowing.h"
+
 namespace keel::core {
 namespace {
 
 constexpr std::array<const char*, 17> kNames{
     nullptr, "float32", "uint8",   "int8",   "uint16", "int16", "int32", "int64",   nullptr,
     "bool",  "float16", "float64", "uint32", "uint64", nullptr, nullptr, "bfloat16"};
-
-// Drops the low `bits` bits, rounding to nearest and ties to even.
-uint32_t round_off(uint32_t value, int bits) {
-  return (value + (1U << (bits - 1)) - 1 + ((value >> bits) & 1)) >> bits;
-}
 
 }  // namespace
 
@@ -40,15 +37,7 @@ float from_f16(uint16_t bits) {
   return bits & 0x8000 ? -value : value;
 }
 
-uint16_t to_f16(float value) {
-  const uint32_t sign = std::signbit(value) ? 0x8000 : 0;
-  const float magnitude = std::fabs(value);
-  if (std::isnan(value)) return sign | 0x7e00;
-  if (magnitude >= 65520) return sign | 0x7c00;
-  // Floats just above 0.5 are 2^-24 apart, as subnormal halves are, so the addition rounds.
-  if (magnitude < 0x1p-14F) return sign | (std::bit_cast<uint32_t>(magnitude + 0.5F) & 0x7ff);
-  return sign | round_off(std::bit_cast<uint32_t>(magnitude) - (112U << 23), 13);
-}
+uint16_t to_f16(float value) { return half_of(std::bit_cast<uint32_t>(value)); }
 
 float from_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 

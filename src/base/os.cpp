@@ -39,6 +39,13 @@ class Descriptor {
   int number_;
 };
 
+// Touching small pages for the first time takes longer than filling them.
+void prefer_huge_pages(void* memory, size_t bytes) {
+  constexpr size_t kHugePage = 2 << 20;
+  if (std::align(kHugePage, kHugePage, memory, bytes))
+    madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
 bool write_all(int file, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t written = write(file, bytes.data(), bytes.size());
@@ -53,6 +60,7 @@ bool write_all(int file, std::string_view bytes) {
 std::shared_ptr<std::byte> allocate_zeroed(int64_t bytes) {
   void* data = could_be_backed(bytes) ? std::calloc(std::max<int64_t>(bytes, 1), 1) : nullptr;
   if (!data) fail(Code::OutOfMemory, "the host cannot provide {} bytes", bytes);
+  prefer_huge_pages(data, bytes);
   return {static_cast<std::byte*>(data), std::free};
 }
 
@@ -60,7 +68,7 @@ void* map_pages(int64_t bytes) {
   if (!could_be_backed(bytes)) return nullptr;
   void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) return nullptr;
-  madvise(pages, bytes, MADV_HUGEPAGE);
+  prefer_huge_pages(pages, bytes);
   return pages;
 }
 

@@ -1,9 +1,11 @@
 #include "base/tensor.h"
 
 #include <cstring>
+#include <functional>
 #include <utility>
 
 #include "base/checked.h"
+#include "base/narrowing.h"
 #include "base/os.h"
 
 namespace keel::core {
@@ -17,20 +19,31 @@ struct Run {
   int64_t count;
 };
 
-template <size_t kBytes>
-void copy_run(const Run& run) {
-  constexpr int64_t kSize = kBytes;
-  for (int64_t i = 0; i < run.count; ++i)
-    std::memcpy(run.to + i * run.to_step * kSize, run.from + i * run.from_step * kSize, kBytes);
+// Elements need not be aligned.
+template <typename From, typename To, typename Change = std::identity>
+void change_run(const Run& run, Change change = {}) {
+  const auto [from, from_step, to, to_step, count] = run;
+  for (int64_t i = 0; i < count; ++i) {
+    From given = 0;
+    std::memcpy(&given, from + i * from_step * int64_t{sizeof(From)}, sizeof given);
+    const To changed = change(given);
+    std::memcpy(to + i * to_step * int64_t{sizeof(To)}, &changed, sizeof changed);
+  }
 }
 
 void convert_run(const Run& run, DType from, DType to) {
-  if (from == to && run.from_step == 1 && run.to_step == 1) {
+  const bool is_dense = run.from_step == 1 && run.to_step == 1;
+  if (from == to && is_dense) {
     std::memcpy(run.to, run.from, run.count * size_of(to));
   } else if (from == to && size_of(to) == 4) {
-    copy_run<4>(run);
+    change_run<uint32_t, uint32_t>(run);
   } else if (from == to && size_of(to) == 2) {
-    copy_run<2>(run);
+    change_run<uint16_t, uint16_t>(run);
+  } else if (from == to && is_eight_bit(to)) {
+    change_run<uint8_t, uint8_t>(run);
+  } else if (from == DType::F32 && to == DType::F16 && is_dense) {
+    change_run<uint32_t, uint16_t>({run.from, 1, run.to, 1, run.count},
+                                   [](uint32_t bits) { return half_of(bits); });
   } else {
     const bool store_rounds = is_float(from) && is_float(to);
     for (int64_t i = 0; i < run.count; ++i) {
@@ -40,24 +53,48 @@ void convert_run(const Run& run, DType from, DType to) {
   }
 }
 
+// One axis of a copy. Its steps are in elements.
+struct Direction {
+  int64_t count = 1;
+  int64_t from_step = 1;
+  int64_t to_step = 1;
+};
+
+// Takes out of `box` the axis that is nearest to contiguous by `strides`.
+Direction take_axis(Box& box, const Extents& strides, const TensorView& from,
+                    const TensorView& to) {
+  size_t best = box.size();
+  for (size_t axis = 0; axis < box.size(); ++axis)
+    if (box[axis].size() > 1 && (best == box.size() || strides[axis] < strides[best])) best = axis;
+  if (best == box.size()) return {};
+  const Direction taken{box[best].size(), from.strides[best], to.strides[best]};
+  box[best].end = box[best].begin + 1;
+  return taken;
+}
+
 }  // namespace
 
+// Runs go along the destination's best axis, and lie side by side along the source's. In a
+// transposition they are short, so that the lines that one reads are still cached for the next.
 void copy_window(const TensorView& from, const TensorView& to) {
-  // Runs go along the axis that is nearest to contiguous in the destination.
+  constexpr int64_t kShortRun = 128;
   Box starts = to.window;
-  Run run{nullptr, 1, nullptr, 1, 1};
-  size_t along = starts.size();
-  for (size_t axis = 0; axis < starts.size(); ++axis)
-    if (starts[axis].size() > 1 && (along == starts.size() || to.strides[axis] < to.strides[along]))
-      along = axis;
-  if (along < starts.size()) {
-    run = {nullptr, from.strides[along], nullptr, to.strides[along], starts[along].size()};
-    starts[along].end = starts[along].begin + 1;
-  }
+  const Direction along = take_axis(starts, to.strides, from, to);
+  const Direction across = take_axis(starts, from.strides, from, to);
+  const int64_t length = along.from_step > across.from_step ? kShortRun : along.count;
+  const int64_t from_size = size_of(from.dtype);
+  const int64_t to_size = size_of(to.dtype);
   for_each_point(starts, [&](const Point& at) {
-    run.from = static_cast<const std::byte*>(from.data) + from.offset(at) * size_of(from.dtype);
-    run.to = static_cast<std::byte*>(to.data) + to.offset(at) * size_of(to.dtype);
-    convert_run(run, from.dtype, to.dtype);
+    const auto* source = static_cast<const std::byte*>(from.data) + from.offset(at) * from_size;
+    auto* target = static_cast<std::byte*>(to.data) + to.offset(at) * to_size;
+    for (int64_t i = 0; i < along.count; i += length)
+      for (int64_t j = 0; j < across.count; ++j) {
+        if (j % 256 == 255) check_cancelled();
+        convert_run({source + (i * along.from_step + j * across.from_step) * from_size,
+                     along.from_step, target + (i * along.to_step + j * across.to_step) * to_size,
+                     along.to_step, std::min(length, along.count - i)},
+                    from.dtype, to.dtype);
+      }
   });
 }
 

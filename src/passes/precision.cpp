@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "graph/elementwise.h"
 #include "graph/primitives/attention.h"
@@ -23,6 +25,17 @@ Value saturated(Value mask) {
         return select(x < std::numeric_limits<float>::lowest(), x, maximum(x, -kLargestHalf / 2));
       },
       mask);
+}
+
+// Magnitudes are ordered as their bits are, with NaN above infinity.
+float largest_single(const std::byte* singles, int64_t count) {
+  int32_t largest = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    int32_t bits = 0;
+    std::memcpy(&bits, singles + i * sizeof bits, sizeof bits);
+    largest = std::max(largest, bits & 0x7fffffff);
+  }
+  return std::bit_cast<float>(std::min(largest, std::bit_cast<int32_t>(INFINITY)));
 }
 
 bool fits(Value operand, DType dtype) {
@@ -132,6 +145,7 @@ class Chooser {
 }  // namespace
 
 double largest_magnitude(const Tensor& tensor) {
+  if (tensor.dtype() == DType::F32) return largest_single(tensor.data(), tensor.count());
   double largest = 0;
   for (int64_t i = 0, count = tensor.count(); i < count; ++i) {
     const double magnitude = std::fabs(tensor.real(i));
