@@ -2,10 +2,8 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <sched.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -115,11 +113,6 @@ void write_file(const std::string& path, const std::vector<std::string_view>& pa
   unlink(partial.c_str());
   errno = cause;
   io_failure("write", path);
-}
-
-int available_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : get_nprocs();
 }
 
 std::optional<std::string> environment(const char* name) {

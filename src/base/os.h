@@ -48,8 +48,8 @@ std::optional<std::string> real_path(const std::string& path);
 void write_file(const std::string& path, const std::vector<std::string_view>& parts,
                 bool is_durable = false);
 
-// Those that the affinity mask allows.
-int available_cores();
+// Those that the affinity mask allows, or the container's CPU quota, rounded up, if that is less.
+int available_cores(const std::string& root = "");
 std::optional<std::string> environment(const char* name);
 
 // Libraries stay loaded until the process ends. Returns null, and says why, on failure.

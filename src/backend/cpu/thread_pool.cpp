@@ -1,7 +1,9 @@
 #include "backend/cpu/thread_pool.h"
 
+#include <algorithm>
 #include <chrono>
 
+#include "base/checked.h"
 #include "base/error.h"
 
 namespace keel::core::cpu {
@@ -10,11 +12,12 @@ namespace {
 // Longer than most gaps between a model's kernels, and short enough to cost an idle process
 // nothing.
 constexpr std::chrono::microseconds kSpinTime{500};
+constexpr int64_t kMostClaims = 1 << 20;
 
 // Polls for a moment, then lets any other thread have the core.
 template <typename Condition>
 bool poll(const Condition& holds) {
-  for (int attempt = 0; attempt < 64; ++attempt) {
+  for (int attempt = 0; attempt < 256; ++attempt) {
     if (holds()) return true;
 #if defined(__x86_64__)
     __builtin_ia32_pause();
@@ -26,9 +29,9 @@ bool poll(const Condition& holds) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) {
+ThreadPool::ThreadPool(int threads) : shares_(threads) {
   try {
-    while (this->threads() < threads) workers_.emplace_back([this] { serve(); });
+    for (int seat = 1; seat < threads; ++seat) workers_.emplace_back([this, seat] { serve(seat); });
   } catch (const std::exception& error) {
     stop();
     fail(Code::OutOfMemory, "cannot start {} threads: {}", int64_t{threads},
@@ -36,13 +39,9 @@ ThreadPool::ThreadPool(int threads) {
   }
 }
 
-void ThreadPool::Job::take_part() noexcept {
-  int64_t task = next_task++;
-  if (task >= tasks) return;
-  const int seat = next_seat++;
-  const CancellationScope scope(cancellation);
+void ThreadPool::Job::perform(int64_t begin, int64_t end, int seat) noexcept {
   try {
-    for (; task < tasks && !failed; task = next_task++) {
+    for (int64_t task = begin; task < end && !failed; ++task) {
       check_cancelled();
       call(body, task, seat);
     }
@@ -51,28 +50,57 @@ void ThreadPool::Job::take_part() noexcept {
   }
 }
 
+void ThreadPool::Share::reset(uint32_t begin, uint32_t end) {
+  range_.store(uint64_t{end} << 32 | begin, std::memory_order_relaxed);
+}
+
+std::optional<int64_t> ThreadPool::Share::take(bool from_front) {
+  for (uint64_t range = range_.load(std::memory_order_relaxed);;) {
+    const auto begin = static_cast<uint32_t>(range);
+    const auto end = static_cast<uint32_t>(range >> 32);
+    if (begin == end) return std::nullopt;
+    const uint64_t rest = from_front ? range + 1 : range - (uint64_t{1} << 32);
+    if (range_.compare_exchange_weak(range, rest, std::memory_order_relaxed))
+      return from_front ? begin : end - 1;
+  }
+}
+
+void ThreadPool::take_part(Job& job, int seat) {
+  if (seat >= job.seats) return;
+  const CancellationScope scope(job.cancellation);
+  for (int step = 0; step < job.seats; ++step) {
+    Share& share = shares_[(seat + step) % job.seats];
+    while (const std::optional<int64_t> claim = share.take(step == 0))
+      job.perform(*claim * job.claim, std::min((*claim + 1) * job.claim, job.tasks), seat);
+  }
+}
+
 void ThreadPool::run(Job& job) {
-  const bool shared = job.tasks > 1 && !workers_.empty() && !taken_.exchange(true);
-  if (shared) {
+  if (job.tasks > 1 && !workers_.empty() && !taken_.exchange(true)) {
+    job.seats = static_cast<int>(std::min<int64_t>(job.tasks, threads()));
+    job.claim = ceil_div(job.tasks, kMostClaims);
+    const int64_t claims = ceil_div(job.tasks, job.claim);
+    for (int seat = 0; seat < job.seats; ++seat)
+      shares_[seat].reset(claims * seat / job.seats, claims * (seat + 1) / job.seats);
     job_ = &job;
     announce();
-  }
-  job.take_part();
-  if (shared) {
+    take_part(job, 0);
     job_ = nullptr;
     while (!poll([this] { return visitors_ == 0; })) continue;
     taken_ = false;
+  } else {
+    job.perform(0, job.tasks, 0);
   }
   if (job.error) std::rethrow_exception(job.error);
 }
 
-void ThreadPool::serve() {
+void ThreadPool::serve(int seat) {
   for (uint64_t seen = 0;;) {
     await_news(seen);
     seen = announcements_;
     if (stopping_) return;
     ++visitors_;
-    if (Job* job = job_) job->take_part();
+    if (Job* job = job_) take_part(*job, seat);
     --visitors_;
   }
 }

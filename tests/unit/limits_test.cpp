@@ -1,6 +1,7 @@
-// The default budget's reading of the machine's and the container's limits, from made-up files.
+// The reading of the machine's and the container's limits, from made-up files.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 
@@ -9,7 +10,7 @@
 namespace keel::core::test {
 namespace {
 
-class FreeMemory : public testing::Test {
+class Limits : public testing::Test {
  protected:
   void SetUp() override {
     ASSERT_TRUE(mkdtemp(root.data()));
@@ -26,7 +27,7 @@ class FreeMemory : public testing::Test {
   std::string root = testing::TempDir() + "keel-XXXXXX";
 };
 
-TEST_F(FreeMemory, IsTheLeastThatTheMachineAndAnyGroupAboveHaveLeft) {
+TEST_F(Limits, FreeMemoryIsTheLeastThatTheMachineAndAnyGroupAboveHaveLeft) {
   write("proc/self/cgroup", "0::/pod/job\n");
   write("sys/fs/cgroup/pod/job/memory.max", "max\n");
   EXPECT_EQ(os::free_memory(root), 1000 * 1024);
@@ -37,11 +38,32 @@ TEST_F(FreeMemory, IsTheLeastThatTheMachineAndAnyGroupAboveHaveLeft) {
   EXPECT_EQ(os::free_memory(root), 5000);
 }
 
-TEST_F(FreeMemory, FindsAVersion1LimitAtTheContainersRoot) {
+TEST_F(Limits, FreeMemoryFindsAVersion1LimitAtTheContainersRoot) {
   write("proc/self/cgroup", "5:cpu:/docker/a\n4:memory:/docker/a\n");
   write("sys/fs/cgroup/memory/memory.limit_in_bytes", "9000\n");
   write("sys/fs/cgroup/memory/memory.usage_in_bytes", "2000\n");
   EXPECT_EQ(os::free_memory(root), 7000);
+}
+
+TEST_F(Limits, CoresAreNoMoreThanAnyGroupsQuota) {
+  const int all = os::available_cores(root);
+  write("proc/self/cgroup", "0::/pod/job\n");
+  write("sys/fs/cgroup/pod/job/cpu.max", "max 100000\n");
+  EXPECT_EQ(os::available_cores(root), all);
+  write("sys/fs/cgroup/pod/cpu.max", "150000 100000\n");
+  EXPECT_EQ(os::available_cores(root), std::min(all, 2));
+  write("sys/fs/cgroup/pod/cpu.max", "20000 100000\n");
+  EXPECT_EQ(os::available_cores(root), 1);
+}
+
+TEST_F(Limits, CoresFollowAVersion1Quota) {
+  const int all = os::available_cores(root);
+  write("proc/self/cgroup", "6:cpuset:/docker/a\n5:cpu,cpuacct:/docker/a\n");
+  write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+  write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
+  EXPECT_EQ(os::available_cores(root), all);
+  write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "100000\n");
+  EXPECT_EQ(os::available_cores(root), 1);
 }
 
 }  // namespace
