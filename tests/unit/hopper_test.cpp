@@ -68,7 +68,7 @@ const Launch& last_matrix(const std::vector<Launch>& launches) {
 
 // KEEL_DESIGNS asks for more than a few of each layer's.
 TEST_P(OnBackend, EveryDesignGivesTheReferenceAnswer) {
-  if (!backend().has_free_epilogues()) GTEST_SKIP() << "Keel has no matrix kernel here";
+  if (!backend().multiplies(DType::F8)) GTEST_SKIP() << "Keel has no matrix kernel here";
   const size_t wanted = std::stoi(os::environment("KEEL_DESIGNS").value_or("8"));
   const cuda::Device device(cuda::Driver::installed(), 0);
   const cuda::Device::Current current(device);

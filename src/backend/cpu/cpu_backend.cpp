@@ -1,9 +1,12 @@
 #include "backend/cpu/cpu_backend.h"
 
+#include <algorithm>
+
 #include "backend/cpu/machine.h"
 #include "backend/cpu/matrix/attention_kernel.h"
 #include "backend/cpu/matrix/product_kernel.h"
 #include "backend/cpu/matrix/schedule.h"
+#include "backend/cpu/matrix/winograd_kernel.h"
 #include "backend/cpu/nest/nest_kernel.h"
 #include "graph/primitives/attention.h"
 #include "graph/primitives/conv.h"
@@ -23,6 +26,14 @@ class CpuBackend final : public HostBackend {
     return type == DType::F32;
   }
 
+  bool multiplies(DType type) const override {
+    return type != DType::F8 && machine_.kernels.bytes.interleave != nullptr;
+  }
+  int64_t channel_multiple(DType type) const override {
+    return is_eight_bit(type) && multiplies(type) ? 4 : 1;
+  }
+  bool has_free_epilogues() const override { return true; }
+
   Layout weight_layout(const Node& node, const TensorType& weights) const override {
     return packed_layout(node, weights, machine_.kernels.matrix);
   }
@@ -32,6 +43,7 @@ class CpuBackend final : public HostBackend {
     const auto is_contiguous = [&](size_t axis) {
       return operand.strides[axis].is(1) || operand.type.shape[axis].is(1);
     };
+    if (input == 0 && is_eight_bit(operand.type.dtype)) return false;
     if (node.as<Conv>()) return input == 1 || is_contiguous(rank == 1 ? 0 : 1);
     // A matrix may be transposed, but what an epilogue adds may not.
     const bool is_matrix = input < 2 || node.as<Attention>();
@@ -39,16 +51,22 @@ class CpuBackend final : public HostBackend {
   }
 
   int64_t workspace_bytes(const Step& step, const Bindings& bindings) const override {
-    if (const auto product = Product::of(step, bindings, machine_.kernels.matrix))
-      return Schedule(*product, machine_).workspace_bytes;
+    if (const auto product = Product::of(step, bindings, machine_.kernels)) {
+      const auto winograd = WinogradSchedule::of(*product, machine_);
+      return std::max(Schedule(*product, machine_).workspace_bytes,
+                      winograd ? winograd->workspace_bytes : 0);
+    }
     const auto attention = BlockedAttention::of(step, bindings, machine_);
     return attention ? attention->workspace_bytes() : 0;
   }
 
   Kernel kernel_for(const Launch& launch) override {
     if (launch.step->node->role() == Role::Opaque) return reference_kernel(launch);
-    if (const auto product = Product::of(*launch.step, *launch.bindings, machine_.kernels.matrix))
-      return product_kernel(*product, launch, machine_);
+    if (const auto product = Product::of(*launch.step, *launch.bindings, machine_.kernels)) {
+      const auto winograd = WinogradSchedule::of(*product, machine_);
+      return winograd ? winograd_kernel(*product, *winograd, launch, machine_)
+                      : product_kernel(*product, launch, machine_);
+    }
     if (const auto attention = BlockedAttention::of(*launch.step, *launch.bindings, machine_))
       return attention->kernel(launch);
     return nest_kernel(launch, machine_);

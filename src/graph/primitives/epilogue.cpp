@@ -57,15 +57,19 @@ void Epilogue::finish(double sum, const Operands& io, const Point& at, size_t ch
   io.out.set(at, activation ? evaluate(activation, io.bindings, at, {&value, 1}) : value);
 }
 
-Expr Epilogue::finish(Expr sum, Scope& scope, const Index& at, size_t channel_axis) const {
+Expr Epilogue::finish(const Expr& sum, Scope& scope, const Index& at, size_t channel_axis) const {
+  const Expr factor = scale ? scope.read(scale_input(), {at[channel_axis]}) : Expr();
+  const Expr offset = bias ? scope.read(kBiasInput, {at[channel_axis]}) : Expr();
+  return formula(sum, factor, offset, residual ? scope.read(residual_input(), at) : Expr());
+}
+
+Expr Epilogue::formula(Expr sum, const Expr& factor, const Expr& offset, const Expr& added) const {
   const auto real = [&](const Expr& x) { return is_plain() ? x : cast(x, DType::F32); };
   sum = real(sum);
-  if (scale) sum = sum * real(scope.read(scale_input(), {at[channel_axis]}));
-  if (bias) sum = sum + real(scope.read(kBiasInput, {at[channel_axis]}));
-  if (residual) {
-    const Expr element = scope.read(residual_input(), at);
-    sum = sum + (residual_formula ? with_operands(residual_formula, {&element, 1}) : real(element));
-  }
+  if (scale) sum = sum * real(factor);
+  if (bias) sum = sum + real(offset);
+  if (residual)
+    sum = sum + (residual_formula ? with_operands(residual_formula, {&added, 1}) : real(added));
   return activation ? with_operands(activation, {&sum, 1}) : sum;
 }
 

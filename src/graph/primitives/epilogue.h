@@ -35,7 +35,9 @@ struct Epilogue {
   Expr term(const Expr& x, const Expr& weight) const;
   Box footprint(size_t which, const Box& out, size_t channel_axis) const;
   void finish(double sum, const Operands& io, const Point& at, size_t channel_axis) const;
-  Expr finish(Expr sum, Scope& scope, const Index& at, size_t channel_axis) const;
+  Expr finish(const Expr& sum, Scope& scope, const Index& at, size_t channel_axis) const;
+  // Given one element of each input. Those that it lacks are ignored.
+  Expr formula(Expr sum, const Expr& factor, const Expr& offset, const Expr& added) const;
 };
 
 struct Node;

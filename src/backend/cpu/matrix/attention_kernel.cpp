@@ -94,40 +94,21 @@ void BlockedAttention::run_task(const Launch& launch, int64_t task, float* memor
   const Grid all_queries{queries, 0, 1};
   kernels.map.find({Op::Mul})({all_queries, {all_queries, {&scale, 0, 0}}, 1, depth * width});
 
+  const auto multiply = [&](float* out, const Grid& a, int64_t rows, int64_t terms, const float* b,
+                            bool resumes) {
+    kernels.matrix.multiply_dense({a, b, out, width, rows, terms, width, resumes});
+  };
   const bool has_bias = problem_.in.size() > kBias;
   for (int64_t key = 0; key < keys; key += block_keys_) {
     const int64_t block = std::min(block_keys_, keys - key);
     if (has_bias) copy({scores, width, 1}, input(kBias, query, key).transposed(), block, count);
-    multiply(scores, input(kKeys, key, 0), block, depth, queries, width, has_bias);
+    multiply(scores, input(kKeys, key, 0), block, depth, queries, has_bias);
     kernels.matrix.softmax(
         {scores, block, sums, key > 0 ? shape[3] : 0, tops, totals, width, key + block == keys});
-    multiply(sums, input(kValues, key, 0).transposed(), shape[3], block, scores, width, key > 0);
+    multiply(sums, input(kValues, key, 0).transposed(), shape[3], block, scores, key > 0);
   }
   copy(matrix_of(launch.output, problem_.out, {batch, head, query, 0}),
        Grid{sums, width, 1}.transposed(), count, shape[3]);
-}
-
-void BlockedAttention::multiply(float* out, const Grid& a, int64_t rows, int64_t depth,
-                                const float* b, int64_t width, bool resumes) const {
-  std::array<const float*, kTileRows> a_rows{};
-  std::array<float*, kTileRows> out_rows{};
-  ProductTile tile{.columns = width,
-                   .a = a_rows.data(),
-                   .a_stride = a.lane_stride,
-                   .depth = depth,
-                   .b = b,
-                   .b_pitch = width,
-                   .upcoming = reinterpret_cast<uintptr_t>(b),
-                   .out = out_rows.data(),
-                   .resumes = resumes};
-  for (int64_t row = 0; row < rows; row += kTileRows) {
-    tile.rows = std::min(kTileRows, rows - row);
-    for (int64_t i = 0; i < tile.rows; ++i) {
-      a_rows[i] = a.row<float>(row + i);
-      out_rows[i] = out + (row + i) * width;
-    }
-    machine_.kernels.matrix.multiply(tile);
-  }
 }
 
 }  // namespace keel::core::cpu

@@ -23,9 +23,6 @@ class BlockedAttention {
   BlockedAttention(Problem problem, float scale, Machine& machine);
 
   void run_task(const Launch& launch, int64_t task, float* memory) const;
-  // out (+)= a * b. `out` and `b` have rows of `width`.
-  void multiply(float* out, const Grid& a, int64_t rows, int64_t depth, const float* b,
-                int64_t width, bool resumes) const;
 
   Machine& machine_;
   Problem problem_;

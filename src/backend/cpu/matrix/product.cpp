@@ -91,23 +91,58 @@ std::vector<Axis> merged(const std::vector<Axis>& axes) {
   return result;
 }
 
+// Counts the channels of `a` in fours, if they lie so.
+bool group_bytes(Product& product) {
+  const auto divide = [](int64_t& count) { return std::exchange(count, count / 4) % 4 == 0; };
+  return product.is_packed && product.a_channel_stride == 1 && divide(product.channels) &&
+         product.problem.in[0].offset % 4 == 0 &&
+         std::ranges::all_of(product.axes, [&](Axis& axis) {
+           return axis.b_stride == 0 && (divide(axis.a_stride) || axis.input_size == 1);
+         });
+}
+
+RampSteps steps_of(const Ramp& ramp) {
+  return {ramp.slope != 1, ramp != Ramp{.slope = ramp.slope}, ramp.slope, ramp.low, ramp.high};
+}
+
 }  // namespace
 
+ProductOperands::ProductOperands(const Product& product, const Launch& launch) {
+  const auto input = [&](size_t which) {
+    return launch.inputs[which] +
+           product.problem.in[which].offset * size_of(product.input_types[which]);
+  };
+  const Epilogue& epilogue = *product.epilogue;
+  a = reinterpret_cast<const float*>(input(0));
+  b = reinterpret_cast<const float*>(input(1));
+  if (epilogue.scale) scale = input(epilogue.scale_input());
+  if (epilogue.bias) bias = input(Epilogue::kBiasInput);
+  if (epilogue.residual) residual = input(epilogue.residual_input());
+  out = launch.output + product.problem.out.offset * size_of(product.problem.dtype);
+}
+
 std::optional<Product> Product::of(const Step& step, const Bindings& bindings,
-                                   const MatrixKernels& kernels) {
+                                   const Kernels& kernels) {
   const auto* conv = step.node->as<Conv>();
   const auto* matmul = step.node->as<MatMul>();
-  if ((!conv && !matmul) || step.output.type.dtype != DType::F32) return std::nullopt;
-  std::optional<Problem> problem = localise(step, bindings);
+  if (!conv && !matmul) return std::nullopt;
   const Epilogue& epilogue = conv ? conv->epilogue : matmul->epilogue;
-  const std::optional<Ramp> ramp = Ramp::from(epilogue.activation);
-  if (!problem || !ramp || !epilogue.is_plain()) return std::nullopt;
+  const DType type = step.inputs[0].type.dtype;
+  const bool is_integer =
+      (type == DType::I8 || type == DType::U8) && !epilogue.is_plain() && kernels.bytes.interleave;
+  if (type != DType::F32 && !is_integer) return std::nullopt;
+  if (!epilogue.is_plain() && conv && conv->groups != 1) return std::nullopt;
+  std::optional<Problem> problem = localise(step, bindings);
+  if (!problem) return std::nullopt;
 
-  Product product{.problem = *std::move(problem), .epilogue = &epilogue, .ramp = *ramp};
+  Product product{.problem = *std::move(problem), .epilogue = &epilogue, .is_integer = is_integer};
+  for (const Access& input : step.inputs) product.input_types.push_back(input.type.dtype);
+  if (epilogue.is_plain()) product.ramp = steps_of(Ramp::from(epilogue.activation).value_or(Ramp()));
   const std::vector<Piece>& in = product.problem.in;
   const size_t channel_axis = conv ? 1 : in[0].shape.size() - 1;
   if (!is_contiguous(product.problem.out, channel_axis) || (conv && !is_contiguous(in[0], 1)) ||
       (epilogue.bias && !is_contiguous(in[Epilogue::kBiasInput], 0)) ||
+      (epilogue.scale && !is_contiguous(in[epilogue.scale_input()], 0)) ||
       (epilogue.residual && !is_contiguous(in.back(), channel_axis)))
     return std::nullopt;
 
@@ -121,10 +156,11 @@ std::optional<Product> Product::of(const Step& step, const Bindings& bindings,
     if (axis.b_stride != 0) product.matrices *= std::exchange(product.rows, 1);
   }
   product.panel_width =
-      panel_width_for(product.columns, product.groups, product.is_depthwise, kernels);
+      panel_width_for(product.columns, product.groups, product.is_depthwise, kernels.matrix);
   const std::optional<Panels>& panels = step.inputs[1].panels;
   product.is_packed = panels.has_value();
   ensure(!panels || panels->width == product.panel_width, "weights are packed for this backend");
+  if (is_integer && !group_bytes(product)) return std::nullopt;
   return product;
 }
 
@@ -132,8 +168,8 @@ Layout packed_layout(const Node& node, const TensorType& weights, const MatrixKe
   const size_t rank = weights.rank();
   Layout layout = plain_layout(node, rank);
   const std::optional<Extents> shape = fixed(weights.shape);
-  if (compute_type(weights.dtype) != DType::F32 || !shape || element_count(*shape) == 0)
-    return layout;
+  const bool has_kernel = compute_type(weights.dtype) == DType::F32 || !is_plain(node);
+  if (!has_kernel || !shape || element_count(*shape) == 0) return layout;
   const auto* conv = node.as<Conv>();
   const bool is_depthwise = conv && conv->is_depthwise(weights.shape);
   const int64_t groups = conv && !is_depthwise ? conv->groups : 1;

@@ -7,7 +7,7 @@
 
 #include "backend/cpu/simd/kernels.h"
 #include "graph/primitives/epilogue.h"
-#include "passes/target.h"
+#include "plan/backend.h"
 #include "plan/problem.h"
 
 namespace keel::core::cpu {
@@ -34,7 +34,10 @@ struct Product {
 
   Problem problem;
   const Epilogue* epilogue = nullptr;
-  Ramp ramp;
+  std::vector<DType> input_types;
+  RampSteps ramp;  // What the kernel applies, where the epilogue is plain.
+  // Then `a` has bytes, and its channels and strides count groups of four.
+  bool is_integer = false;
   std::vector<Axis> axes;  // Outermost first; at least one.
   int64_t matrices = 1;
   int64_t rows = 1;  // For each matrix.
@@ -51,10 +54,22 @@ struct Product {
   int64_t panel_width = 1;
   bool is_packed = false;  // Whether b lies in panels already.
 
-  // Empty unless the step is a float32 Conv or MatMul whose activation is a Ramp, and whose
-  // operands lie as the kernels need.
+  // Empty unless the step is a Conv or MatMul of float32 or bytes, whose operands lie as the kernels
+  // need.
   static std::optional<Product> of(const Step& step, const Bindings& bindings,
-                                   const MatrixKernels& kernels);
+                                   const Kernels& kernels);
+};
+
+// The first element of each operand, or null.
+struct ProductOperands {
+  const float* a;
+  const float* b;
+  const std::byte* scale = nullptr;
+  const std::byte* bias = nullptr;
+  const std::byte* residual = nullptr;
+  std::byte* out;
+
+  ProductOperands(const Product& product, const Launch& launch);
 };
 
 // Panels, where the kernels can use them as they are.

@@ -1,7 +1,9 @@
 #include "backend/cpu/matrix/product_kernel.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "backend/cpu/matrix/finisher.h"
 #include "backend/cpu/matrix/row_table.h"
 #include "backend/cpu/matrix/schedule.h"
 #include "graph/primitives/conv.h"
@@ -16,16 +18,11 @@ class ProductKernel {
         product_(product),
         schedule_(product, machine),
         locator_(product, machine.kernels.move),
+        operands_(product, launch),
+        slab_columns_(schedule_.slab_panels * product.panel_width),
+        finisher_(Finisher::of(product, operands_, slab_columns_, 1, machine.kernels)),
         workspace_(launch.workspace) {
     ensure(launch.workspace_bytes >= schedule_.workspace_bytes, "a product has its workspace");
-    const auto input = [&](size_t which) {
-      return reinterpret_cast<const float*>(launch.inputs[which]) +
-             product.problem.in[which].offset;
-    };
-    const Epilogue& epilogue = *product.epilogue;
-    operands_ = {input(0), input(1), epilogue.bias ? input(Epilogue::kBiasInput) : nullptr,
-                 epilogue.residual ? input(epilogue.residual_input()) : nullptr,
-                 reinterpret_cast<float*>(launch.output) + product.problem.out.offset};
   }
 
   void operator()() const {
@@ -41,6 +38,7 @@ class ProductKernel {
     Interval depth;  // Within each segment.
     const float* b;  // The first row of the first panel.
     int64_t panel_pitch;
+    const float* start;  // For each of its columns, if any.
   };
 
   void run_task(int64_t task, std::byte* memory) const {
@@ -51,16 +49,19 @@ class ProductKernel {
     const int64_t matrix = task / plan.panel_tasks / plan.row_tasks;
     const RowTable rows = locator_.locate(operands_, matrix * product_.rows + first_row,
                                           std::min(plan.task_rows, product_.rows - first_row),
-                                          memory + plan.slab_bytes);
+                                          memory + plan.slab_bytes + plan.sums_bytes);
     for (int64_t panel = first_panel; panel < end_panel; panel += plan.slab_panels) {
       check_cancelled();
+      if (plan.sums_bytes > 0)
+        locator_.point(rows.sums, memory + plan.slab_bytes, slab_columns_ * int64_t{sizeof(float)},
+                       rows.count);
       for (int64_t segment = 0; segment < plan.segments.count; segment += plan.slab_segments) {
         for (int64_t depth = 0; depth < plan.segments.depth; depth += plan.slab_depth) {
           Slab slab{Interval{panel, panel + plan.slab_panels}.clip(end_panel),
                     Interval{segment, segment + plan.slab_segments}.clip(plan.segments.count),
                     Interval{depth, depth + plan.slab_depth}.clip(plan.segments.depth)};
           fetch(slab, operands_.b + rows.b_offset, reinterpret_cast<float*>(memory));
-          multiply(rows, slab);
+          multiply(rows, first_row, slab);
         }
       }
     }
@@ -83,6 +84,9 @@ class ProductKernel {
     const int64_t width = product_.panel_width;
     const int64_t first = slab.segments.begin * schedule_.segments.depth + slab.depth.begin;
     const int64_t end = first + slab.segments.size() * slab.depth.size();
+    if (product_.is_integer) return interleave(slab, {first, end}, room);
+    if (first == 0 && product_.epilogue->is_plain() && operands_.bias)
+      slab.start = reinterpret_cast<const float*>(operands_.bias) + first_column_of(slab.panels.begin);
     if (product_.is_packed) {
       slab.panel_pitch = product_.b_column_stride;
       slab.b = b + slab.panels.begin * slab.panel_pitch + first * width;
@@ -109,54 +113,88 @@ class ProductKernel {
     }
   }
 
-  void multiply(const RowTable& rows, const Slab& slab) const {
-    const MatrixKernels& kernels = machine_.kernels.matrix;
-    const auto kernel = product_.is_depthwise ? kernels.multiply_depthwise : kernels.multiply;
+  void interleave(Slab& slab, Interval depth, float* room) const {
+    const int64_t width = product_.panel_width;
+    const auto* bytes = reinterpret_cast<const int8_t*>(operands_.b) + 4 * depth.begin * width;
+    slab.b = room;
+    slab.panel_pitch = depth.size() * width;
+    float* start = room + slab.panels.size() * slab.panel_pitch;
+    if (product_.input_types[0] == DType::I8) slab.start = start;
+    for (int64_t i = 0; i < slab.panels.size(); ++i)
+      machine_.kernels.bytes.interleave(room + i * slab.panel_pitch,
+                                        bytes + (slab.panels.begin + i) * product_.b_column_stride,
+                                        depth.size(), width, start + i * width);
+  }
+
+  TileKernel tile_kernel() const {
+    const Kernels& kernels = machine_.kernels;
+    if (product_.is_depthwise) return kernels.matrix.multiply_depthwise;
+    if (!product_.is_integer) return kernels.matrix.multiply;
+    return product_.input_types[0] == DType::I8 ? kernels.bytes.multiply_signed
+                                                : kernels.bytes.multiply_unsigned;
+  }
+
+  void multiply(const RowTable& rows, int64_t first_row, const Slab& slab) const {
+    const TileKernel kernel = tile_kernel();
+    const bool is_plain = product_.epilogue->is_plain();
     const bool is_first = slab.segments.begin == 0 && slab.depth.begin == 0;
     const bool is_last =
         slab.segments.end == schedule_.segments.count && slab.depth.end == schedule_.segments.depth;
-    const Ramp& ramp = product_.ramp;
     ProductTile tile{.a_pitch = rows.count,
                      .a_stride = product_.a_channel_stride,
                      .segments = slab.segments.size(),
                      .depth = slab.depth.size(),
                      .b_pitch = product_.panel_width,
                      .resumes = !is_first,
-                     .bias = is_first ? operands_.bias : nullptr,
-                     .leaks = is_last && ramp.slope != 1,
-                     .clamps = is_last && ramp != Ramp{.slope = ramp.slope},
-                     .slope = ramp.slope,
-                     .low = ramp.low,
-                     .high = ramp.high};
+                     .ramp = is_last ? product_.ramp : RampSteps()};
 
     // Each of the first tiles prefetches its share of the next slab.
     const int64_t panel_elements = tile.segments * tile.depth * product_.panel_width;
-    const int64_t share = tile.segments * tile.depth * kernels.vector_lanes;
+    const int64_t share = tile.segments * tile.depth * machine_.kernels.matrix.vector_lanes;
     const int64_t to_next_slab =
         is_last ? (slab.panels.size() - 1) * slab.panel_pitch + panel_elements : panel_elements;
-    int64_t prefetched = product_.is_packed ? 0 : panel_elements;
+    int64_t prefetched = schedule_.slab_bytes == 0 ? 0 : panel_elements;
 
-    const int64_t first_column = first_column_of(slab.panels.begin);
+    const Interval columns{first_column_of(slab.panels.begin), first_column_of(slab.panels.end)};
     const int64_t first_group = slab.panels.begin / schedule_.panels_per_group;
+    int64_t finished = 0;
     for (int64_t row = 0; row < rows.count; row += kTileRows, prefetched += share) {
       tile.rows = std::min(kTileRows, rows.count - row);
       tile.a = rows.a + slab.segments.begin * rows.count + row;
-      tile.out = rows.out + row;
-      tile.residual = is_last && operands_.residual ? rows.residual + row : nullptr;
-      tile.first_column = first_column;
+      tile.out = (is_plain ? rows.out : rows.sums) + row;
+      tile.residual = is_last && is_plain && operands_.residual ? rows.residual + row : nullptr;
       const int64_t ahead = prefetched < panel_elements ? to_next_slab + prefetched : 0;
-      for (int64_t panel = 0, group = first_group; panel < slab.panels.size(); ++panel) {
+      for (int64_t panel = 0, group = first_group, column = columns.begin;
+           panel < slab.panels.size(); ++panel) {
         const int64_t group_end = (group + 1) * product_.columns;
-        tile.columns = std::min(product_.panel_width, group_end - tile.first_column);
+        tile.columns = std::min(product_.panel_width, group_end - column);
+        tile.first_column = is_plain ? column : column - columns.begin;
+        tile.bias = slab.start ? slab.start + (column - columns.begin) : nullptr;
         tile.a_shift = product_.is_depthwise
-                           ? tile.first_column
+                           ? column
                            : (group * product_.channels + slab.depth.begin) * tile.a_stride;
         tile.b = slab.b + panel * slab.panel_pitch;
         tile.upcoming = reinterpret_cast<uintptr_t>(tile.b) + ahead * sizeof(float);
         kernel(tile);
-        tile.first_column += tile.columns;
-        group += tile.first_column == group_end;
+        column += tile.columns;
+        group += column == group_end;
       }
+      if (!is_last || !finisher_) continue;
+      const int64_t done = row + tile.rows;
+      if (done == rows.count || (done + kTileRows - finished) * columns.size() > Finisher::kBlockElements)
+        finish(rows, first_row, {std::exchange(finished, done), done}, columns);
+    }
+  }
+
+  void finish(const RowTable& rows, int64_t first_row, Interval which, Interval columns) const {
+    const int64_t line = product_.axes.back().size;
+    for (int64_t row = which.begin, count = 0; row < which.end; row += count) {
+      count = std::min(which.end - row, line - (first_row + row) % line);
+      const void* residual = operands_.residual ? rows.residual[row] : nullptr;
+      (*finisher_)({product_.epilogue->is_plain() ? nullptr : rows.sums[row],
+                    static_cast<const std::byte*>(residual),
+                    reinterpret_cast<std::byte*>(rows.out[row])},
+                   count, columns);
     }
   }
 
@@ -165,6 +203,8 @@ class ProductKernel {
   Schedule schedule_;
   RowLocator locator_;
   ProductOperands operands_;
+  int64_t slab_columns_;
+  std::optional<Finisher> finisher_;
   std::byte* workspace_;
 };
 
@@ -172,7 +212,8 @@ class ProductKernel {
 
 HostBackend::Kernel product_kernel(const Product& product, const Launch& launch, Machine& machine) {
   const char* name = launch.step->node->as<Conv>() ? "conv" : "matmul";
-  return {product.is_depthwise ? "depthwise" : name, ProductKernel(product, launch, machine)};
+  return {format("{}{}", product.is_depthwise ? "depthwise" : name, product.is_integer ? " int8" : ""),
+          ProductKernel(product, launch, machine)};
 }
 
 }  // namespace keel::core::cpu

@@ -1,6 +1,7 @@
 #include "backend/cpu/matrix/row_table.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "base/checked.h"
@@ -24,11 +25,11 @@ Segments::Segments(const Product& product) {
   depth = product.channels * joined_taps;
   // Joined taps that lie partly in the padding are copied to a patch.
   const int64_t patch = joined_taps > 1 && last.is_padded() ? depth * sizeof(float) : 0;
-  table_bytes_per_row = checked_mul(count, patch + sizeof(float*)) + 2 * sizeof(float*);
+  table_bytes_per_row = checked_mul(count, patch + sizeof(float*)) + 3 * sizeof(float*);
 }
 
 RowLocator::RowLocator(const Product& product, const MoveKernels& kernels)
-    : kernels_(kernels), axes_(product.axes), segments_(product) {
+    : kernels_(kernels), axes_(product.axes), segments_(product), out_bytes_(size_of(product.problem.dtype)), residual_bytes_(size_of(product.input_types.back())) {
   Extents taps;
   for (const Axis& axis : axes_) taps.push_back(axis.taps);
   taps.back() /= segments_.joined_taps;
@@ -45,7 +46,8 @@ RowTable RowLocator::locate(const ProductOperands& operands, int64_t first, int6
   RowTable table{count, reinterpret_cast<const float**>(memory)};
   table.residual = table.a + segments_.count * count;
   table.out = const_cast<float**>(table.residual + count);
-  auto* patches = reinterpret_cast<float*>(table.out + count);
+  table.sums = table.out + count;
+  auto* patches = reinterpret_cast<float*>(table.sums + count);
   const Axis& last = axes_.back();
   const auto rank = std::ssize(axes_);
 
@@ -77,9 +79,9 @@ RowTable RowLocator::locate(const ProductOperands& operands, int64_t first, int6
     for (int64_t s = 0; s < segments_.count; ++s)
       locate_segment(starts[s * count], x * last.step + sources_[s * rank + rank - 1], length,
                      starts + s * count, patches);
-    point(table.out + row, operands.out + out, last.out_stride, length);
+    point(table.out + row, operands.out + out * out_bytes_, last.out_stride * out_bytes_, length);
     if (operands.residual)
-      point(table.residual + row, operands.residual + residual, last.residual_stride, length);
+      point(table.residual + row, operands.residual + residual * residual_bytes_, last.residual_stride * residual_bytes_, length);
     row += length;
   }
   return table;
@@ -98,8 +100,8 @@ void RowLocator::locate_segment(const float* line, int64_t first_source, int64_t
     if (inside.size() == 0) return zeros_.data();
     float* patch = std::exchange(patches, patches + segments_.depth);
     std::fill_n(patch, segments_.depth, 0.0F);
-    std::copy_n(line + inside.begin * stride, inside.size() * stride,
-                patch + (inside.begin - source) * stride);
+    std::memcpy(patch + (inside.begin - source) * stride, line + inside.begin * stride,
+                inside.size() * stride * sizeof(float));
     return patch;
   };
   int64_t begin = 0;
@@ -109,14 +111,13 @@ void RowLocator::locate_segment(const float* line, int64_t first_source, int64_t
     out[end - 1] = at_edge(end - 1);
   if (begin == end) return;
   // A step that is never taken inside the input may be too long to multiply.
-  point(out + begin, line + (first_source + begin * step) * stride, std::min(step, size) * stride,
+  point(out + begin, line + (first_source + begin * step) * stride, std::min(step, size) * stride * int64_t{sizeof(float)},
         end - begin);
 }
 
-void RowLocator::point(void* pointers, const float* first, int64_t stride, int64_t count) const {
+void RowLocator::point(void* pointers, const void* first, int64_t stride_bytes, int64_t count) const {
   static_assert(sizeof(first) == sizeof(int64_t));
-  kernels_.count(pointers, reinterpret_cast<intptr_t>(first), stride * int64_t{sizeof(float)},
-                 count);
+  kernels_.count(pointers, reinterpret_cast<intptr_t>(first), stride_bytes, count);
 }
 
 }  // namespace keel::core::cpu

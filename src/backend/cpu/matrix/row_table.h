@@ -12,18 +12,10 @@ namespace keel::core::cpu {
 struct RowTable {
   int64_t count = 0;
   const float** a = nullptr;  // a[segment * count + row]
-  float** out = nullptr;
+  float** out = nullptr;  // These two have the epilogue's types, if it is not plain.
   const float** residual = nullptr;
+  float** sums = nullptr;  // Room for pointers to wherever such an epilogue has its sums.
   int64_t b_offset = 0;  // Of their matrix.
-};
-
-// The first element of each operand.
-struct ProductOperands {
-  const float* a = nullptr;
-  const float* b = nullptr;
-  const float* bias = nullptr;
-  const float* residual = nullptr;
-  float* out = nullptr;
 };
 
 // How a row is cut into segments. A segment is one tap, or with few channels all the taps along
@@ -45,15 +37,18 @@ class RowLocator {
   // each.
   RowTable locate(const ProductOperands& operands, int64_t first, int64_t count,
                   std::byte* memory) const;
+  // Writes the addresses of `count` rows.
+  void point(void* pointers, const void* first, int64_t stride_bytes, int64_t count) const;
 
  private:
   void locate_segment(const float* line, int64_t first_source, int64_t count, const float** out,
                       float*& patches) const;
-  void point(void* pointers, const float* first, int64_t stride, int64_t count) const;
 
   const MoveKernels& kernels_;
   std::vector<Product::Axis> axes_;
   Segments segments_;
+  int64_t out_bytes_;  // Of an element, as is the next.
+  int64_t residual_bytes_;
   // For each segment and axis: the input position that output position 0 reads.
   std::vector<int64_t> sources_;
   std::vector<float> zeros_;  // What a segment in the padding reads.

@@ -45,10 +45,15 @@ Schedule::Schedule(const Product& product, const Machine& machine) : segments(pr
   tasks = product.matrices * row_tasks * panel_tasks;
 
   const int64_t panel_elements = slab_segments * slab_depth * product.panel_width;
-  slab_panels = even_part(task_panels, kSlabElements / panel_elements);
-  if (!product.is_packed) slab_bytes = slab_panels * panel_elements * int64_t{sizeof(float)};
+  const int64_t panel_sums = product.epilogue->is_plain() ? 0 : task_rows * product.panel_width;
+  slab_panels = even_part(task_panels, kSlabElements / (panel_elements + panel_sums));
+  constexpr int64_t kWord = sizeof(float);
+  // Each panel of bytes also has a row to start from.
+  if (product.is_integer) slab_bytes = slab_panels * (panel_elements + product.panel_width) * kWord;
+  if (!product.is_packed) slab_bytes = slab_panels * panel_elements * kWord;
+  sums_bytes = slab_panels * panel_sums * kWord;
   thread_bytes =
-      round_up(slab_bytes + checked_mul(task_rows, segments.table_bytes_per_row), kAlignment);
+      round_up(slab_bytes + sums_bytes + checked_mul(task_rows, segments.table_bytes_per_row), kAlignment);
   workspace_bytes = checked_mul(thread_bytes, std::min<int64_t>(tasks, machine.pool.threads()));
 }
 

@@ -25,8 +25,10 @@ struct Schedule {
   int64_t panel_tasks = 1;
   int64_t tasks = 1;
 
-  // Each thread has a slab, unless the weights are packed already, and then a RowTable.
+  // Each thread has a slab, unless the weights can be used where they lie; the sums of its rows, if
+  // the epilogue is not plain; and a RowTable.
   int64_t slab_bytes = 0;
+  int64_t sums_bytes = 0;
   int64_t thread_bytes = 0;
   int64_t workspace_bytes = 0;
 

@@ -213,9 +213,13 @@ class Compiler {
 
 }  // namespace
 
+Code compile(const LoopNest& nest, Blocking blocking, DType output_type, const MapKernels& kernels) {
+  return Compiler(nest, kernels, std::move(blocking)).run(output_type);
+}
+
 Code compile(const LoopNest& nest, DType output_type, const MapKernels& kernels) {
   for (int64_t elements = kLargestBlock;; elements /= 2) {
-    Code code = Compiler(nest, kernels, choose_blocking(nest, elements)).run(output_type);
+    Code code = compile(nest, choose_blocking(nest, elements), output_type, kernels);
     if (code.scratch_bytes <= kStackScratchBytes || elements == kSmallestBlock) return code;
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/cpu/nest/blocking.h"
 #include "backend/cpu/nest/code.h"
 #include "plan/loop_nest.h"
 
@@ -11,5 +12,6 @@ constexpr int64_t kStackScratchBytes = 48 << 10;
 // Translates a nest without symbols, with the largest blocks that let its scratch fit on the stack,
 // or else the smallest.
 Code compile(const LoopNest& nest, DType output_type, const MapKernels& kernels);
+Code compile(const LoopNest& nest, Blocking blocking, DType output_type, const MapKernels& kernels);
 
 }  // namespace keel::core::cpu

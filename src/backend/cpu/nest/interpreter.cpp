@@ -80,6 +80,11 @@ void Interpreter::run(int64_t begin, int64_t end) {
   }
 }
 
+void Interpreter::run_block(int64_t rows, int64_t lanes) {
+  block_ = {rows, lanes};
+  execute(0);
+}
+
 inline void Interpreter::count_pass() {
   if (++passes_ == 0) check_cancelled();
 }

@@ -22,6 +22,8 @@ class Interpreter {
 
   // Runs a range of the iterations of the outer loops, counted as one loop.
   void run(int64_t begin, int64_t end);
+  // For code whose loops all fit in one block: runs the first rows and lanes of it.
+  void run_block(int64_t rows, int64_t lanes);
 
  private:
   struct Size {

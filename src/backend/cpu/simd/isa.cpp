@@ -36,4 +36,12 @@ Isa allowed_isa() {
 
 Isa choose_isa() { return std::min(supported_isa(), allowed_isa()); }
 
+bool has_dot_products([[maybe_unused]] Isa isa) {
+#if defined(__x86_64__)
+  if (isa == Isa::Avx512) return __builtin_cpu_supports("avx512vnni");
+  if (isa == Isa::Avx2) return __builtin_cpu_supports("avxvnni");
+#endif
+  return false;
+}
+
 }  // namespace keel::core::cpu

@@ -9,5 +9,7 @@ enum class Isa : uint8_t { Baseline, Avx2, Avx512 };
 
 // The best that this processor has and that KEEL_CPU_ISA allows.
 Isa choose_isa();
+// Whether the processor sums products of bytes in vectors of this width.
+bool has_dot_products(Isa isa);
 
 }  // namespace keel::core::cpu

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "backend/cpu/simd/isa.h"
+#include "base/box.h"
 #include "graph/scalar_op.h"
 
 namespace keel::core::cpu {
@@ -83,8 +84,17 @@ struct MoveKernels {
   }
 };
 
+// clamp(x < 0 ? slope * x : x, low, high), less the steps that would change nothing.
+struct RampSteps {
+  bool leaks = false;
+  bool clamps = false;
+  float slope = 1;
+  float low = 0;
+  float high = 0;
+};
+
 // Up to kTileRows rows of a matrix product, by one panel of columns:
-//   out = clamp(leak(start + a * b + residual))
+//   out = ramp(start + a * b + residual)
 // A row of `a` comes in segments, which for a convolution are the taps of its window.
 constexpr int64_t kTileRows = 6;
 struct ProductTile {
@@ -102,16 +112,37 @@ struct ProductTile {
   int64_t b_pitch = 0;
   uintptr_t upcoming = 0;  // An address to prefetch from: one vector for each row of `b`.
 
-  int64_t first_column = 0;  // Added to `bias` and to the rows of `out` and `residual`.
+  int64_t first_column = 0;  // Added to the rows of `out` and `residual`.
   float* const* out = nullptr;
-  bool resumes = false;         // Starts from what `out` holds.
-  const float* bias = nullptr;  // Otherwise starts from this, or from 0.
+  bool resumes = false;         // Then what `out` holds is part of the start,
+  const float* bias = nullptr;  // as is this.
   const float* const* residual = nullptr;
-  bool leaks = false;
-  bool clamps = false;
-  float slope = 1;
-  float low = 0;
-  float high = 0;
+  RampSteps ramp;
+};
+using TileKernel = void (*)(const ProductTile&);
+
+// out (+)= a * b, with any number of rows. `b` and `out` have rows of one pitch, in whole vectors.
+struct DenseProduct {
+  Grid a;
+  const float* b;
+  float* out;
+  int64_t pitch;
+  int64_t rows;
+  int64_t depth;
+  int64_t columns;  // No more than a panel has.
+  bool resumes;
+  int64_t prefetch_distance = 0;  // From `b` to the next one.
+};
+
+// For 8-bit operands, of which every "float" of `a` and `b` holds four that follow one another in
+// depth. Those of the start and of `out` are int32. All are null if the processor has no
+// instruction for it.
+struct ByteKernels {
+  TileKernel multiply_unsigned = nullptr;
+  TileKernel multiply_signed = nullptr;  // Must start from what `interleave` gives.
+  // Makes `depth` rows of such a `b` from four times as many rows of bytes.
+  void (*interleave)(float* to, const int8_t* from, int64_t depth, int64_t width,
+                     float* signed_start) = nullptr;
 };
 
 // One step of a softmax down each column of `scores`, whose rows arrive a block at a time.
@@ -131,23 +162,69 @@ struct MatrixKernels {
   int64_t vector_lanes;
   int64_t panel_columns;  // The most that a tile may have.
   int64_t depthwise_columns;
-  void (*multiply)(const ProductTile&);
+  TileKernel multiply;
   // Each column has its own element of `a`, next to that of the column before. The depth is 1.
-  void (*multiply_depthwise)(const ProductTile&);
+  TileKernel multiply_depthwise;
+  void (*multiply_dense)(const DenseProduct&);
   void (*softmax)(const SoftmaxStep&);
+};
+
+// Winograd's method makes 4x4 outputs of a 3x3 convolution from 6x6 inputs, in 36 products.
+constexpr int kWinogradInputs = 6;
+constexpr int kWinogradOutputs = 4;
+constexpr int64_t kWinogradPoints = int64_t{kWinogradInputs} * kWinogradInputs;
+
+// The 36 transforms of something, each padded to whole vectors.
+struct Transformed {
+  float* data;
+  int64_t pitch;
+};
+
+// A square of pixels, of which only some may lie inside the image.
+struct WinogradTile {
+  float* image;
+  int64_t corner = 0;
+  int64_t y_stride;
+  int64_t x_stride;
+  Interval ys;
+  Interval xs;
+  int64_t channels;
+
+  bool has(int64_t y, int64_t x) const { return ys.contains(y) && xs.contains(x); }
+};
+
+struct WinogradResult {
+  WinogradTile tile;
+  const float* bias = nullptr;
+  const float* residual = nullptr;  // At the tile's corner.
+  int64_t residual_y_stride = 0;
+  int64_t residual_x_stride = 0;
+  RampSteps ramp;
+};
+
+struct WinogradKernels {
+  void (*spread_inputs)(const WinogradTile& from, Transformed to);
+  // For `count` filters, in whole vectors.
+  void (*spread_weights)(const float* taps, int64_t tap_pitch, int64_t count, Transformed to);
+  // Says whether the sums were all finite.
+  bool (*collect_outputs)(Transformed sums, const WinogradResult& to);
 };
 
 const MapKernels& map_kernels(Isa isa);
 const MoveKernels& move_kernels(Isa isa);
 const MatrixKernels& matrix_kernels(Isa isa);
+const WinogradKernels& winograd_kernels(Isa isa);
+ByteKernels byte_kernels(Isa isa);
 
 struct Kernels {
   const MapKernels& map;
   const MoveKernels& move;
   const MatrixKernels& matrix;
+  const WinogradKernels& winograd;
+  ByteKernels bytes;
 
   explicit Kernels(Isa isa)
-      : map(map_kernels(isa)), move(move_kernels(isa)), matrix(matrix_kernels(isa)) {}
+      : map(map_kernels(isa)), move(move_kernels(isa)), matrix(matrix_kernels(isa)), winograd(winograd_kernels(isa)), bytes(byte_kernels(isa)) {}
 };
 
 }  // namespace keel::core::cpu

@@ -10,9 +10,6 @@
 
 #include "backend/cpu/simd/math-inl.h"
 
-// Sums stay in registers only if every loop over them is unrolled.
-#define KEEL_UNROLLED _Pragma("GCC unroll 8")
-
 HWY_BEFORE_NAMESPACE();
 namespace keel::core::cpu::HWY_NAMESPACE {
 namespace {
@@ -21,14 +18,35 @@ namespace {
 constexpr int kPanelVectors = kLanes == 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
 constexpr int kDepthwiseVectors = 2;
 
+enum class Terms : uint8_t { Floats, Depthwise, UnsignedBytes, SignedBytes };
+
+// Highway has no such operation, and the instruction is not in its targets.
+#define KEEL_MULTIPLIES_BYTES (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)
+HWY_INLINE Floats add_dot_products(Floats sums, [[maybe_unused]] Floats unsigned_bytes,
+                                   [[maybe_unused]] Floats signed_bytes) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(unsigned_bytes.raw), "v"(signed_bytes.raw));
+#elif KEEL_MULTIPLIES_BYTES
+  asm("%{vex%} vpdpbusd %2, %1, %0"
+      : "+x"(sums.raw)
+      : "x"(unsigned_bytes.raw), "x"(signed_bytes.raw));
+#endif
+  return sums;
+}
+
+// Adds 128 to signed bytes, which makes them unsigned.
+HWY_INLINE Floats sign_bits_of_bytes() {
+  return from_bits(hn::Set(kInts, static_cast<int32_t>(0x80808080U)));
+}
+
 // The sums of rows [first, first + kRows) of a tile.
-template <int kRows, int kVectors>
+template <Terms kTerms, int kRows, int kVectors>
 class Sums {
  public:
   HWY_INLINE Sums(const ProductTile& tile, int64_t first)
       : tile_(tile), first_(first), last_lanes_(tile.columns - (kVectors - 1) * kLanes) {
     KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      const Floats start = tile.bias ? load(tile.bias + tile.first_column, v) : splat(0);
+      const Floats start = tile.bias ? load(tile.bias, v) : splat(0);
       KEEL_UNROLLED for (int r = 0; r < kRows; ++r) sums_[r][v] = start;
     }
     if (tile.resumes) add(tile.out);
@@ -50,9 +68,11 @@ class Sums {
         __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
         upcoming += sizeof(Floats);
         KEEL_UNROLLED for (int r = 0; r < kRows; ++r) {
-          const Floats x = splat(a[r][at]);
+          Floats x = splat(kInBytes ? word_at(a[r] + at) : a[r][at]);
+          if (kTerms == Terms::SignedBytes) x = hn::Xor(x, sign_bits_of_bytes());
           KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) {
-            sums_[r][v] = hn::MulAdd(x, weights[v], sums_[r][v]);
+            sums_[r][v] = kInBytes ? add_dot_products(sums_[r][v], x, weights[v])
+                                   : hn::MulAdd(x, weights[v], sums_[r][v]);
           }
         }
       }
@@ -72,16 +92,16 @@ class Sums {
   }
 
   HWY_INLINE void finish() {
-    if (tile_.residual) add(tile_.residual);
-    if (tile_.leaks) {
-      const Floats slope = splat(tile_.slope);
+    if (!kInBytes && tile_.residual) add(tile_.residual);
+    if (!kInBytes && tile_.ramp.leaks) {
+      const Floats slope = splat(tile_.ramp.slope);
       KEEL_UNROLLED for (auto& row : sums_) {
-        KEEL_UNROLLED for (Floats& x : row) x = hn::IfThenElse(x < splat(0), x * slope, x);
+        KEEL_UNROLLED for (Floats& x : row) x = leaked(x, slope);
       }
     }
-    if (tile_.clamps) {
-      const Floats low = splat(tile_.low);
-      const Floats high = splat(tile_.high);
+    if (!kInBytes && tile_.ramp.clamps) {
+      const Floats low = splat(tile_.ramp.low);
+      const Floats high = splat(tile_.ramp.high);
       KEEL_UNROLLED for (auto& row : sums_) {
         KEEL_UNROLLED for (Floats& x : row) x = at_most(at_least(x, low), high);
       }
@@ -96,6 +116,14 @@ class Sums {
   }
 
  private:
+  static constexpr bool kInBytes = kTerms >= Terms::UnsignedBytes;
+
+  static HWY_INLINE float word_at(const void* bytes) {
+    float word = 0;
+    std::memcpy(&word, bytes, sizeof(word));
+    return word;
+  }
+
   HWY_INLINE Floats load(const float* row, int v) const {
     const float* from = row + v * kLanes;
     return v + 1 < kVectors ? load_all(from) : load_first(from, last_lanes_);
@@ -104,7 +132,10 @@ class Sums {
   HWY_INLINE void add(const float* const* rows) {
     KEEL_UNROLLED for (int r = 0; r < kRows; ++r) {
       const float* row = rows[first_ + r] + tile_.first_column;
-      KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) sums_[r][v] += load(row, v);
+      KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        Floats& sum = sums_[r][v];
+        sum = kInBytes ? from_bits(bits_of(sum) + bits_of(load(row, v))) : sum + load(row, v);
+      }
     }
   }
 
@@ -114,25 +145,101 @@ class Sums {
   Floats sums_[kRows][kVectors];
 };
 
-template <bool kDepthwise, int kRows, int kVectors>
+template <Terms kTerms, int kRows, int kVectors>
 HWY_NOINLINE void multiply_rows(const ProductTile& tile, int64_t first) {
-  Sums<kRows, kVectors> sums(tile, first);
-  if constexpr (kDepthwise)
+  Sums<kTerms, kRows, kVectors> sums(tile, first);
+  if constexpr (kTerms == Terms::Depthwise)
     sums.multiply_depthwise();
   else
     sums.multiply();
   sums.finish();
 }
 
-template <bool kDepthwise, int kVectors>
+template <Terms kTerms, int kVectors>
 void multiply(const ProductTile& tile) {
   if constexpr (kVectors > 1)
-    if (tile.columns <= (kVectors - 1) * kLanes) return multiply<kDepthwise, kVectors - 1>(tile);
-  if (tile.rows == kTileRows) return multiply_rows<kDepthwise, kTileRows, kVectors>(tile, 0);
+    if (tile.columns <= (kVectors - 1) * kLanes) return multiply<kTerms, kVectors - 1>(tile);
+  if (tile.rows == kTileRows) return multiply_rows<kTerms, kTileRows, kVectors>(tile, 0);
   int64_t row = 0;
-  for (; row + 2 <= tile.rows; row += 2) multiply_rows<kDepthwise, 2, kVectors>(tile, row);
-  if (row < tile.rows) multiply_rows<kDepthwise, 1, kVectors>(tile, row);
+  for (; row + 2 <= tile.rows; row += 2) multiply_rows<kTerms, 2, kVectors>(tile, row);
+  if (row < tile.rows) multiply_rows<kTerms, 1, kVectors>(tile, row);
 }
+
+// Tiles of kRows from `row` on, while they fit. Gives the first row that is left.
+template <int kRows, int kVectors>
+HWY_NOINLINE int64_t multiply_dense_rows(const DenseProduct& product, int64_t row) {
+  const int64_t pitch = product.pitch;
+  const int64_t a_pitch = product.a.row_stride;
+  const int64_t a_stride = product.a.lane_stride;
+  auto upcoming = reinterpret_cast<uintptr_t>(product.b) +
+                  (product.prefetch_distance + row / kTileRows * product.depth * kLanes) * 4;
+  for (; row + kRows <= product.rows; row += kRows) {
+    float* out = product.out + row * pitch;
+    Floats sums[kRows][kVectors];
+    KEEL_UNROLLED for (int r = 0; r < kRows; ++r) {
+      KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = product.resumes ? load_all(out + r * pitch + v * kLanes) : splat(0);
+      }
+    }
+    const float* a = product.a.row<float>(row);
+    const float* b = product.b;
+    for (int64_t left = product.depth; left > 0; --left, a += a_stride, b += pitch) {
+      Floats weights[kVectors];
+      KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = load_all(b + v * kLanes);
+      __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
+      upcoming += sizeof(Floats);
+      KEEL_UNROLLED for (int r = 0; r < kRows; ++r) {
+        const Floats x = splat(a[r * a_pitch]);
+        KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) {
+          sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
+        }
+      }
+    }
+    KEEL_UNROLLED for (int r = 0; r < kRows; ++r) {
+      KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        store_all(sums[r][v], out + r * pitch + v * kLanes);
+      }
+    }
+  }
+  return row;
+}
+
+template <int kVectors>
+void multiply_dense(const DenseProduct& product) {
+  if constexpr (kVectors > 1)
+    if (product.columns <= (kVectors - 1) * kLanes) return multiply_dense<kVectors - 1>(product);
+  int64_t row = multiply_dense_rows<kTileRows, kVectors>(product, 0);
+  if (row + 4 <= product.rows) row = multiply_dense_rows<4, kVectors>(product, row);
+  if (row + 2 <= product.rows) row = multiply_dense_rows<2, kVectors>(product, row);
+  if (row < product.rows) multiply_dense_rows<1, kVectors>(product, row);
+}
+
+#if KEEL_MULTIPLIES_BYTES
+void interleave_bytes(float* to, const int8_t* from, int64_t depth, int64_t width,
+                      float* signed_start) {
+  constexpr hn::Rebind<uint8_t, hn::ScalableTag<float>> kBytes;
+  for (int64_t column = 0; column < width; column += kLanes) {
+    Floats excess = splat(0);
+    for (int64_t k = 0; k < depth; ++k) {
+      const auto row = [&](int64_t which) HWY_ATTR {
+        const auto* bytes = reinterpret_cast<const uint8_t*>(from) + (4 * k + which) * width;
+        return hn::PromoteTo(kInts, hn::LoadU(kBytes, bytes + column));
+      };
+      const Floats words = from_bits(row(0) | hn::ShiftLeft<8>(row(1)) | hn::ShiftLeft<16>(row(2)) |
+                                     hn::ShiftLeft<24>(row(3)));
+      store_all(words, to + k * width + column);
+      excess = add_dot_products(excess, sign_bits_of_bytes(), words);
+    }
+    store_all(from_bits(hn::Neg(bits_of(excess))), signed_start + column);
+  }
+}
+
+constexpr ByteKernels kByteKernels{multiply<Terms::UnsignedBytes, kPanelVectors>,
+                                   multiply<Terms::SignedBytes, kPanelVectors>, interleave_bytes};
+#else
+constexpr ByteKernels kByteKernels;
+#endif
+#undef KEEL_MULTIPLIES_BYTES
 
 HWY_INLINE void scale_column(float* column, int64_t rows, int64_t pitch, Floats factor) {
   for (int64_t at = 0; at < rows * pitch; at += pitch)
@@ -169,8 +276,9 @@ void softmax(const SoftmaxStep& given) {
 constexpr MatrixKernels kMatrixKernels{.vector_lanes = kLanes,
                                        .panel_columns = kPanelVectors * kLanes,
                                        .depthwise_columns = kDepthwiseVectors * kLanes,
-                                       .multiply = multiply<false, kPanelVectors>,
-                                       .multiply_depthwise = multiply<true, kDepthwiseVectors>,
+                                       .multiply = multiply<Terms::Floats, kPanelVectors>,
+                                       .multiply_depthwise = multiply<Terms::Depthwise, kDepthwiseVectors>,
+.multiply_dense = multiply_dense<kPanelVectors>,
                                        .softmax = softmax};
 
 }  // namespace
@@ -181,6 +289,10 @@ HWY_AFTER_NAMESPACE();
 namespace keel::core::cpu {
 
 const MatrixKernels& matrix_kernels(Isa isa) { return KEEL_VERSION_FOR(isa, kMatrixKernels); }
+
+ByteKernels byte_kernels(Isa isa) {
+  return has_dot_products(isa) ? KEEL_VERSION_FOR(isa, kByteKernels) : ByteKernels();
+}
 
 }  // namespace keel::core::cpu
 #endif

@@ -11,6 +11,9 @@
 #include <cstdint>
 #include <cstring>
 
+// Arrays of vectors stay in registers only if every loop over them is unrolled.
+#define KEEL_UNROLLED _Pragma("GCC unroll 8")
+
 HWY_BEFORE_NAMESPACE();
 namespace keel::core::cpu::HWY_NAMESPACE {
 
@@ -60,6 +63,10 @@ HWY_INLINE Floats at_most(Floats x, Floats high) { return hn::Min(high, x); }
 HWY_INLINE Floats at_least(Floats x, Floats low) { return hn::IfThenElse(x < low, low, x); }
 HWY_INLINE Floats at_most(Floats x, Floats high) { return hn::IfThenElse(x > high, high, x); }
 #endif
+
+HWY_INLINE Floats leaked(Floats x, Floats slope) {
+  return hn::IfThenElse(x < splat(0), x * slope, x);
+}
 
 }  // namespace keel::core::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

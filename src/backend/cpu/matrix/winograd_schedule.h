@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+
+#include "backend/cpu/machine.h"
+#include "backend/cpu/matrix/product.h"
+
+namespace keel::core::cpu {
+
+// How a 3x3 convolution is cut up for Winograd's method. A task has a block of 4x4 tiles and some
+// panels. It transforms the block's inputs, then takes one panel at a time.
+//
+// Weights are transformed in every run: that costs less than fetching four times their bytes would,
+// and one packing serves every size. Either all are done first and shared, or, where they would
+// not stay in cache, each task does its own a chunk of channels at a time.
+struct WinogradSchedule {
+  int64_t tiles_down = 1;
+  int64_t tiles_across = 1;
+  int64_t tiles = 1;
+  int64_t panels = 1;
+
+  int64_t block_tiles = 1;
+  int64_t task_panels = 1;
+  bool shares_weights = false;
+  int64_t chunk_channels = 1;
+  int64_t panel_tasks = 1;
+  int64_t tasks = 1;
+
+  // In elements, as are the rest: from one tile's inputs to the next, then between two of the 36
+  // matrices of each kind.
+  int64_t padded_channels = 1;
+  int64_t inputs_pitch = 0;
+  int64_t weights_pitch = 0;
+  int64_t sums_pitch = 0;
+  int64_t shared_elements = 0;
+  int64_t thread_elements = 0;  // Inputs, sums, and any weights.
+  int64_t workspace_bytes = 0;
+
+  // Empty unless the method applies, and is faster than the direct one.
+  static std::optional<WinogradSchedule> of(const Product& product, const Machine& machine);
+
+ private:
+  void lay_out(const Product& product, const Machine& machine);
+  double cost(const Product& product, const Machine& machine) const;
+};
+
+}  // namespace keel::core::cpu
