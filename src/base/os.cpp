@@ -11,6 +11,7 @@
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <random>
 #include <system_error>
 
 #include "base/error.h"
@@ -102,8 +103,9 @@ std::optional<std::string> real_path(const std::string& path) {
 
 void write_file(const std::string& path, const std::vector<std::string_view>& parts,
                 bool is_durable) {
-  const std::string partial = format("{}.{}.partial", path, gettid());
-  const Descriptor file(partial, O_WRONLY | O_CREAT | O_TRUNC);
+  const std::string partial =
+      format("{}.keel-{}.partial", path.substr(0, path.rfind('/') + 1), int64_t{std::random_device()()});
+  const Descriptor file(partial, O_WRONLY | O_CREAT | O_EXCL);
   if (file.number() < 0) io_failure("write", path);
   const auto append = [&](std::string_view part) { return write_all(file.number(), part); };
   if (std::ranges::all_of(parts, append) && (!is_durable || fdatasync(file.number()) == 0) &&

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <filesystem>
 #include <fstream>
+#include <functional>
 
 #include "cli/report.h"
 
@@ -32,18 +33,30 @@ Model load_model(const Arguments& arguments) {
                                    : Model(arguments.model, arguments.weights);
 }
 
-// Whether the command's own inputs must serve as the sample. A saved engine has its calibration.
-bool lacks_samples(const Arguments& arguments) {
-  const auto precision = arguments.options.find("precision");
-  return precision != arguments.options.end() &&
-         (precision->second == "int8" || precision->second == "fp8") &&
-         !arguments.options.contains("calibration") && !arguments.model.ends_with(".keel");
+std::string first_line(const std::filesystem::path& path) {
+  char line[32] = {};
+  std::ifstream(path).getline(line, sizeof line);
+  return line;
 }
 
-Engine engine_for(const Model& model, const Arguments& arguments, const Feed& feed) {
+// Where the precision needs samples and has none, the command's own inputs serve as one.
+Engine engine_for(const Model& model, const Arguments& arguments,
+                  const std::function<Feed()>& inputs) {
   Options options = options_of(arguments);
-  if (lacks_samples(arguments)) options.add_sample(feed.tensors, feed.names);
-  return Engine(model, options);
+  const auto precision = arguments.options.find("precision");
+  if (precision == arguments.options.end() || arguments.options.contains("calibration") ||
+      (precision->second != "int8" && precision->second != "fp8"))
+    return Engine(model, options);
+  // A saved engine may have its calibration.
+  if (first_line(arguments.model) == "\x89KEEL\r") {
+    try {
+      return Engine(model, options);
+    } catch (const Error& error) {
+      if (error.code() != KEEL_INVALID_INPUT) throw;
+    }
+  }
+  const Feed feed = inputs();
+  return Engine(model, options.add_sample(feed.tensors, feed.names));
 }
 
 // `watch` has run since the time limit began.
@@ -60,12 +73,6 @@ Tensor pinned_copy(const Engine& engine, const Tensor& tensor) {
   const Tensor copy = engine.pinned_zeros(tensor.dtype(), tensor.shape());
   std::ranges::copy(tensor.data<std::byte>(), copy.data<std::byte>().begin());
   return copy;
-}
-
-std::string first_line(const std::filesystem::path& path) {
-  char line[32] = {};
-  std::ifstream(path).getline(line, sizeof line);
-  return line;
 }
 
 // A slip such as `--html model.onnx` must lose nothing, so only a page is ever replaced.
@@ -92,7 +99,7 @@ void run_command(const Arguments& arguments) {
   const Cancellation::Scope limit(Cancellation(arguments.time_limit));
   std::optional<Model> model = load_model(arguments);
   const Feed feed = load_feed(*model, arguments.inputs);
-  Session session(engine_for(*model, arguments, feed));
+  Session session(engine_for(*model, arguments, [&] { return feed; }));
   model.reset();  // The engine has its own copy of the weights.
   const std::vector<Tensor> outputs = session.run(feed.tensors, feed.names);
 
@@ -119,7 +126,7 @@ void bench_command(const Arguments& arguments) {
   Feed feed = full_feed(*model, arguments, loading);
 
   const Stopwatch building;
-  const Engine engine = engine_for(*model, arguments, feed);
+  const Engine engine = engine_for(*model, arguments, [&] { return feed; });
   model.reset();
   Session session(engine);
   std::vector<Tensor> first = session.run(feed.tensors, feed.names);
@@ -150,11 +157,11 @@ void plan_command(const Arguments& arguments) {
   const Cancellation::Scope limit(Cancellation(arguments.time_limit));
   const Stopwatch watch;
   const Model model = load_model(arguments);
-  Feed feed = load_feed(model, arguments.inputs);
+  const Feed feed = load_feed(model, arguments.inputs);
   for (const std::string& name : feed.names) require_input(model, name);
   const std::vector<Shape> shapes = input_shapes(model, feed, arguments.shapes);
-  if (lacks_samples(arguments)) feed = full_feed(model, arguments, watch);
-  const std::string plan = engine_for(model, arguments, feed).plan(shapes);
+  const std::string plan =
+      engine_for(model, arguments, [&] { return full_feed(model, arguments, watch); }).plan(shapes);
   if (!arguments.page.empty())
     write_page(arguments.page, plan_html(plan, std::filesystem::path(arguments.model).filename()));
   report_plan(plan, arguments.json);
@@ -166,11 +173,13 @@ void build_command(const Arguments& arguments) {
   const std::filesystem::path path = arguments.output;
   if (std::error_code ignored; path.extension() != ".keel" && exists(path, ignored))
     throw Error(KEEL_IO, "will not replace " + path.string() + ", which is not a .keel file");
+  if (std::error_code ignored; path.has_parent_path() && !is_directory(path.parent_path(), ignored))
+    throw Error(KEEL_IO, "cannot write " + path.string() + ": there is no such folder");
   const Model model = load_model(arguments);
   // Seeded values are no sample to calibrate a saved engine on.
   const Engine engine = arguments.inputs.empty()
                             ? Engine(model, options_of(arguments))
-                            : engine_for(model, arguments, load_feed(model, arguments.inputs));
+                            : engine_for(model, arguments, [&] { return load_feed(model, arguments.inputs); });
   Session session(engine);
   Build result{.file = path};
   try {

@@ -43,6 +43,7 @@ struct Calibration {
   int64_t samples = 0;
   float error = 0;  // Of the model's results, relative to their standard deviation.
   std::vector<CalibratedLayer> layers;
+  int64_t peak_bytes = 0;  // Of its runs, if this process made them.
 };
 
 }  // namespace keel::core

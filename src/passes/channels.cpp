@@ -85,8 +85,10 @@ class Aligner {
     if (matrix->residual) matrix->residual = widened(matrix->residual, axis, out);
     const Value wide = matrix->build();
     const Value result = slice(wide, axis, 0, results);
-    // An infinity is a NaN in the extra channels, and a clamp would hide it from the others.
-    if (Ramp::from(matrix->activation).value_or(Ramp()).high == Ramp().high)
+    // The extra channels must be finite wherever the others are. An infinity is a NaN in them,
+    // which a clamp would hide from the others, and any other activation may be infinite at 0.
+    const std::optional<Ramp> ramp = Ramp::from(matrix->activation);
+    if (!is_float(node.type.dtype) || (ramp && ramp->high == Ramp().high))
       wide_[{result.id(), axis}] = wide;
     return result;
   }

@@ -121,9 +121,13 @@ void EightBitWeights::install(MatrixNode& layer, double input_step) const {
 bool has_fixed_weights(const Graph& graph, const Node& node) {
   if ((!node.as<Conv>() && !node.as<MatMul>()) || !is_plain(node)) return false;
   const Node& weights = graph[node.inputs[1]];
-  return weights.as<Constant>() && !product(weights.type.shape).is(0) &&
-         compute_type(weights.type.dtype) == DType::F32 &&
-         (node.as<Conv>() || weights.type.rank() == 2);
+  const Shape& shape = weights.type.shape;
+  if (!weights.as<Constant>() || product(shape).is(0) ||
+      compute_type(weights.type.dtype) != DType::F32 || (!node.as<Conv>() && shape.size() != 2))
+    return false;
+  // So that no sum can overflow int32.
+  constexpr int64_t kMostTerms = (int64_t{1} << 31) / (255 * 128);
+  return product(shape).constant() / shape[node.as<Conv>() ? 0 : 1].constant() <= kMostTerms;
 }
 
 std::vector<double> response_to(const MatrixNode& layer, std::span<const float> input) {

@@ -96,7 +96,7 @@ bool fold_residual(MatrixNode& matrix, const Map& map, const Values& inputs, siz
   return true;
 }
 
-// Whether it depends on nothing but its operand, and cannot fail.
+// Whether it is a short formula of float32, which any kernel can apply.
 bool is_activation_formula(const Expr& formula) {
   constexpr int64_t kLargest = 64;
   bool plain = formula->size <= kLargest;
@@ -107,9 +107,23 @@ bool is_activation_formula(const Expr& formula) {
   return plain;
 }
 
-bool fold_activation(MatrixNode& matrix, const Map& map, const Values& inputs, bool any) {
-  if (inputs.size() != 1 ||
-      !(any ? is_activation_formula(map.formula) : Ramp::from(map.formula).has_value()))
+// Whether it makes nothing much larger, as GELU does not, and unlike exp, a square or a logarithm.
+bool stays_in_half_range(const Expr& formula) {
+  constexpr double kLargestHalf = 65504;
+  const auto fits = [&](double x) {
+    const Scalar input = Scalar::of_real(x);
+    return std::fabs(evaluate(formula, {}, {}, {&input, 1}).real()) <= kLargestHalf;
+  };
+  for (int exponent = -24; exponent <= 14; ++exponent)
+    if (!fits(std::ldexp(1, exponent)) || !fits(std::ldexp(-1, exponent))) return false;
+  return fits(0);
+}
+
+bool fold_activation(MatrixNode& matrix, const Map& map, const Values& inputs, bool any,
+                     bool narrows) {
+  if (inputs.size() != 1) return false;
+  if (!Ramp::from(map.formula) &&
+      !(any && is_activation_formula(map.formula) && (!narrows || stays_in_half_range(map.formula))))
     return false;
   matrix.activation = map.formula;
   return true;
@@ -129,6 +143,7 @@ std::vector<bool> find_activations(const Graph& graph) {
 
 Graph fold_epilogues(const Graph& graph, const Target& target) {
   const std::vector<bool> is_coordinate = find_coordinates(graph, {});
+  const std::vector<bool> is_exact = find_coordinates(graph, graph.outputs);
   const std::vector<bool> is_activation = find_activations(graph);
   return Rewrite::run(
       graph, [&](Rewrite& rewrite, const Node& node, const Values& inputs) -> Value {
@@ -143,6 +158,7 @@ Graph fold_epilogues(const Graph& graph, const Target& target) {
           return is_activation[input];
         });
         const bool in_half = dtype == DType::F16 || node.type.dtype == DType::F16;
+        const bool takes_any = target.has_free_epilogues() && !(narrows && is_exact[rewrite.current()]);
 
         for (size_t slot = inputs.size(); slot-- > 0;) {
           const Value input = inputs[slot];
@@ -151,7 +167,7 @@ Graph fold_epilogues(const Graph& graph, const Target& target) {
           if (!matrix || matrix->activation) continue;
           if (fold_line(*matrix, *map, inputs, slot, in_half) ||
               (can_add && fold_residual(*matrix, *map, inputs, slot)) ||
-              fold_activation(*matrix, *map, inputs, target.has_free_epilogues())) {
+              fold_activation(*matrix, *map, inputs, takes_any, narrows)) {
             rewrite.builder().absorb_origins(input);
             return matrix->build();
           }

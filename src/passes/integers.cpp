@@ -120,10 +120,6 @@ class Recogniser {
     if (matrix.conv && matrix.conv->groups != 1) return {};
     const auto& [integers, how] = reals_.at(matrix.x.id());
     const int64_t channels = matrix.weights.shape()[matrix.weights_in_axis()].constant();
-    // So that no sum can overflow int32.
-    constexpr int64_t kMostTerms = (int64_t{1} << 31) / (255 * 128);
-    const Tensor& given = *matrix.weights.constant();
-    if (given.count() / given.shape()[matrix.weights_out_axis()] > kMostTerms) return {};
     const std::optional<EightBitWeights> weights = EightBitWeights::exact(matrix);
     if (!weights) return {};
 

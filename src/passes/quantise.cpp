@@ -134,7 +134,7 @@ class Quantiser {
 // An 8-bit layer as a float one of the same steps, and a Map.
 Value write_out(Rewrite&, const Node& node, const Values& inputs) {
   const std::optional<MatrixNode> given = MatrixNode::of(node, inputs);
-  if (!given || !is_eight_bit(given->x.dtype())) return {};
+  if (!given || is_plain(node) || !is_eight_bit(given->x.dtype())) return {};
   // A value that is computed where it is used is not rounded to its type.
   const auto widened = [](Value x) {
     return map_all(

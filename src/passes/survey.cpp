@@ -167,6 +167,17 @@ void Survey::record(std::span<const Tensor> outputs) {
   }
 }
 
+Graph Survey::likeness_of_trial() const {
+  Survey guess = *this;
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    const Node& node = graph_[layers_[i]];
+    CalibratedLayer& layer = guess.calibration_.layers[i];
+    layer.input = layer.residual = {-1, 1};
+    layer.means.resize(graph_[node.inputs[1]].type.shape[node.as<Conv>() ? 1 : 0].constant());
+  }
+  return guess.trial();
+}
+
 Graph Survey::trial() {
   for (CalibratedLayer& layer : calibration_.layers)
     if (layer.verdict == Verdict::Quantised && !std::isnormal(layer.input.high - layer.input.low))

@@ -22,6 +22,8 @@ class Survey {
   // Once all is recorded: the graph of `quantise_switchably`. Its outputs are the model's results,
   // or the floats before a softmax, sorting, an index or a pause that makes those.
   Graph trial();
+  // Before anything is recorded: a graph that needs the memory that `trial` will.
+  Graph likeness_of_trial() const;
 
  private:
   const Target& target_;

@@ -269,6 +269,11 @@ keel_status* keel_session_run(keel_session* session, const char* const* names,
 keel_status* keel_session_run_into(keel_session* session, const char* const* names,
                                    const keel_tensor* const* inputs, size_t input_count,
                                    keel_tensor** outputs, size_t output_count, void* cuda_stream) {
+  // This handle is another stream on each thread, and a call from a small stack moves to a new one.
+  constexpr uintptr_t kStreamPerThread = 2;
+  if (session && reinterpret_cast<uintptr_t>(cuda_stream) == kStreamPerThread)
+    if (keel_status* failure = guarded([&] { session->service->await_stream(cuda_stream); }))
+      return failure;
   return guarded_work([&] {
     const ModelSummary& summary = summary_for(session, outputs, output_count);
     Delivery delivery{std::vector<Fed>(output_count), cuda_stream};

@@ -81,6 +81,14 @@ int64_t Engine::limit(int64_t host_bytes) const {
   return allocator_.room(host_bytes) + allocator_.usage().held_bytes;
 }
 
+int64_t Engine::bytes_within_budget(const Feed& feed) {
+  const std::shared_ptr<Variant> variant = variant_for(feed);
+  const int64_t weights = variant->procedure.weight_bytes;
+  return checked_add(weights, plan_within(variant->schedule(), variant->bind(feed), *backend_,
+                                          Ports::Inside, limit(0) - weights)
+                                  .arena_bytes);
+}
+
 Forecast Engine::forecast(const Feed& feed) {
   const std::shared_ptr<Variant> held = variant_for(feed);
   const Variant& variant = *held;

@@ -49,6 +49,8 @@ class Engine {
   // Of a session that has the engine to itself. Allocates nothing on the device, and throws
   // `out_of_memory` if the run is sure not to fit.
   Forecast forecast(const Feed& feed);
+  // Of a model of one stage: what its run takes of the budget, or else the least that it could.
+  int64_t bytes_within_budget(const Feed& feed);
   // Refuses a staged variant if not even its first stage fits.
   Start admit(const Variant& variant, const Bindings& bindings) const;
 

@@ -16,6 +16,9 @@ class LocalSession final : public SessionService {
   std::vector<Tensor> run(const Feed& feed, const Delivery& delivery) override {
     return session_.run(feed, delivery);
   }
+  void await_stream(void* stream) override {
+    session_.engine().backend().await_callers_stream(stream);
+  }
   double time() override { return session_.time(); }
   std::string profile() override { return profile_report(session_.profile()); }
   std::string statistics() override { return statistics_report(session_.engine()); }
@@ -26,7 +29,7 @@ class LocalSession final : public SessionService {
 
 class LocalEngine final : public EngineService {
  public:
-  explicit LocalEngine(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
+  LocalEngine(std::shared_ptr<Engine> engine, Sections learnt) : engine_(std::move(engine)), learnt_(std::move(learnt)) {}
 
   std::string device() const override { return engine_->backend().name(); }
 
@@ -36,9 +39,8 @@ class LocalEngine final : public EngineService {
   }
 
   Sections to_save() override {
-    Sections sections{{kCacheSection, engine_->backend().export_cache()}};
-    if (const Calibration* calibration = engine_->calibration())
-      sections[kCalibrationSection] = write_calibration(*calibration);
+    Sections sections = learnt_;
+    sections[kCacheSection] = engine_->backend().export_cache();
     return sections;
   }
 
@@ -52,6 +54,7 @@ class LocalEngine final : public EngineService {
 
  private:
   std::shared_ptr<Engine> engine_;
+  Sections learnt_;
 };
 
 }  // namespace
@@ -62,8 +65,15 @@ std::unique_ptr<EngineService> make_local_engine(Model model, std::unique_ptr<Ba
     backend->import_cache(cache->second);
   const std::shared_ptr<Backend> shared = std::move(backend);
   auto calibration = calibrate(model, shared, options);
+  // A saved calibration is passed on whole, even by a device that has no use for it.
+  Sections learnt;
+  if (calibration && options.has_samples())
+    learnt[kCalibrationSection] = write_calibration(*calibration);
+  else if (const auto saved = options.saved.find(kCalibrationSection); saved != options.saved.end())
+    learnt.insert(*saved);
   return std::make_unique<LocalEngine>(
-      std::make_shared<Engine>(std::move(model), shared, options.memory, std::move(calibration)));
+      std::make_shared<Engine>(std::move(model), shared, options.memory, std::move(calibration)),
+      std::move(learnt));
 }
 
 }  // namespace keel::core

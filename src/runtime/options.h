@@ -29,6 +29,7 @@ struct Options {
   std::map<std::string, std::string> given;  // From which a worker makes the same options.
   Sections saved;                            // Of the saved engine that the model came from.
 
+  bool has_samples() const { return !calibration.empty() || !samples.empty(); }
   // Throws `invalid_input`, and then changes nothing.
   void set(std::string_view key, std::string_view value);
   // Takes a saved engine's sections, and those of its options that have not been given.

@@ -50,6 +50,10 @@ Json describe(const Calibration& calibration) {
           {"kept", kept}};
 }
 
+int64_t with_calibration(const Engine& engine, int64_t peak_bytes) {
+  return std::max(peak_bytes, engine.calibration() ? engine.calibration()->peak_bytes : 0);
+}
+
 Json describe(const Engine& engine) {
   const Calibration* calibration = engine.calibration();
   const Precision precision = calibration ? calibration->precision : engine.backend().precision();
@@ -106,7 +110,8 @@ std::string plan_report(Engine& engine, const Forecast& forecast) {
     outputs.push_back({{"name", name}, {"dtype", name_of(dtype)}, {"shape", sizes}});
   }
   Json report = describe(engine);
-  report.update({{"peak_bytes", or_null(forecast.peak_bytes())},
+  const std::optional<int64_t> peak = forecast.peak_bytes();
+  report.update({{"peak_bytes", peak ? Json(with_calibration(engine, *peak)) : Json()},
                  {"peak_is_exact", forecast.is_exact},
                  {"weight_bytes", forecast.weight_bytes},
                  {"arena_bytes", or_null(forecast.arena_bytes)},
@@ -126,7 +131,7 @@ std::string plan_report(Engine& engine, const Forecast& forecast) {
 std::string statistics_report(Engine& engine) {
   const Allocator::Usage usage = engine.allocator().usage();
   Json report = describe(engine);
-  report.update({{"peak_bytes", usage.peak_bytes},
+  report.update({{"peak_bytes", with_calibration(engine, usage.peak_bytes)},
                  {"held_bytes", usage.held_bytes},
                  {"allocations", usage.allocations},
                  {"context_s", engine.backend().context_seconds()}});

@@ -16,6 +16,8 @@ class SessionService {
  public:
   virtual ~SessionService() = default;
   virtual std::vector<Tensor> run(const Feed& feed, const Delivery& delivery = {}) = 0;
+  // Waits for a CUDA stream of the caller's, if a run could use it.
+  virtual void await_stream(void*) {}
   virtual double time() = 0;
   virtual std::string profile() = 0;
   virtual std::string statistics() = 0;

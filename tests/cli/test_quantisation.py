@@ -1,6 +1,8 @@
 """--precision int8 and fp8."""
 
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,8 +105,60 @@ def test_a_saved_engine_needs_no_samples(keel, samples, feed, isolation):
     keel.text("build", model, *feed, *flags, "-o", "a.keel", "--device", keel.device, *isolation)
     shutil.rmtree(samples)
     np.testing.assert_array_equal(keel.outputs("a.keel", *feed, *isolation)[0], expected)
-    for other in ("--precision=fp8", "--max-error=0.5"):
-        assert "needs samples" in keel.error("invalid_input", "plan", "a.keel", *feed, other)
+    assert "needs samples" in keel.error("invalid_input", "plan", "a.keel", *feed, "--max-error=.5")
+    shutil.copy(keel.folder / "a.keel", keel.folder / "a.engine")
+    for precision, count in ("int8", 4), ("fp8", 1):
+        report = keel.json("plan", "a.engine", *feed, "--precision", precision)
+        assert report["calibration"]["samples"] == count
+
+
+def test_saving_again_on_any_device_keeps_the_calibration(keel, samples, feed):
+    flags = ["--precision=int8", "--calibration", samples]
+    built = keel.json("build", network(keel.folder), *feed, *flags, "-o", "a.keel")
+    keel.text("build", "a.keel", *feed, "--device", "reference", "-o", "b.keel")
+    assert keel.json("plan", "b.keel", *feed)["calibration"] == built["calibration"]
+
+
+def test_a_calibrated_file_of_version_1_is_still_quantised(keel, feed):
+    """It was built from `network` and `samples` in int8, and is never to be written again."""
+    frozen = Path(__file__).with_name("version_1_int8.keel")
+    (expected,) = keel.outputs(network(keel.folder), *feed)
+    (actual,) = keel.outputs(frozen, *feed)
+    calibration = keel.json("plan", frozen, *feed)["calibration"]
+    assert [layer["node"] for layer in calibration["quantised"]] == ["first", "second", "third"]
+    error = np.sqrt(np.mean((actual - expected) ** 2)) / expected.std()
+    assert error == pytest.approx(calibration["error"], rel=0.15)
+
+
+@pytest.mark.parametrize("folder", ["sets", "sets/test_data_set_0"])
+def test_numbered_files_are_not_taken_for_names_or_results(keel, tmp_path, folder):
+    weights = {"w": np.random.default_rng(0).normal(0, 0.1, (16, 16, 3, 3)).astype(np.float32)}
+    nodes = [node("Conv", [f"input_{i}", "w"], [f"y{i}"], pads=[1] * 4) for i in (1, 2)]
+    ports = [[value(f"{stem}{i}", SHAPE) for i in (1, 2)] for stem in ("input_", "y")]
+    model = write_model(tmp_path / "model.onnx", nodes, *ports, weights)
+    files = {"input_0": image(0), "input_1": image(1) / 100, "output_0": image(2) * 100}
+    paths = [write_pb(tmp_path / f"sets/test_data_set_0/{x}.pb", files[x]) for x in files]
+    (tmp_path / "sets/__MACOSX").mkdir()
+    feed = ["-i", paths[0], "-i", paths[1]]
+    calibration, error = run(keel, model, feed, "--precision=int8", "--calibration", folder)
+    assert calibration["samples"] == 1
+    assert 1e-3 < error < 0.04
+
+
+def test_expected_outputs_are_no_samples(keel, samples, feed):
+    write_pb(samples / "output_0.pb", image(5) * 100)
+    flags = ["--precision=int8", "--calibration", samples]
+    assert run(keel, network(keel.folder), feed, *flags)[0]["samples"] == 4
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_a_product_of_bytes_is_not_taken_for_a_quantised_layer(keel, feed, precision):
+    tail = [
+        node("Cast", ["y"], ["bytes"], to=2),
+        node("Einsum", ["bytes", "bytes"], ["z"], equation="ncij,ncjk->ncik"),
+    ]
+    model = network(keel.folder, tail=tail, output=value("z", None, np.uint8))
+    assert keel.outputs(model, *feed, "--precision", precision)[0].shape == (2, 16, 12, 12)
 
 
 def test_the_plan_is_exact(keel):
@@ -119,7 +173,14 @@ def test_calibration_keeps_to_the_budget(keel, tmp_path):
     whole, tiled = keel.json(*words), keel.json(*words, "--memory=4MiB")
     assert tiled["peak_bytes"] <= 4 << 20 < whole["peak_bytes"]
     assert tiled["calibration"]["error"] == pytest.approx(whole["calibration"]["error"], rel=0.01)
-    assert "calibrating" in keel.error("out_of_memory", *words, "--memory=10KiB")
+
+
+def test_the_budget_that_calibration_asks_for_works(keel, samples, feed):
+    words = [network(keel.folder), *feed, "--precision=int8", "--calibration", samples]
+    message = keel.error("out_of_memory", "plan", *words, "--memory=1000")
+    least = int(re.search(r"calibrating needs (\d+)", message)[1])
+    for budget in least, keel.json("plan", *words)["peak_bytes"]:
+        assert keel.json("run", *words, f"--memory={budget}", "-o", "o")["peak_bytes"] <= budget
 
 
 @pytest.mark.parametrize("last", ["ArgMax", "NonZero"])

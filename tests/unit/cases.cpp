@@ -157,6 +157,12 @@ std::vector<Case> product_cases() {
              return {matmul(m.input({3, 5}, DType::I32), m.input({5, 4}, DType::I32))}),
         CASE(matmul_half,
              return {matmul(m.input({8, 16}, DType::F16), m.input({16, 8}, DType::F16))}),
+        CASE(logarithm_between_odd_widths, const Value x = linear(m, m.input({5, 16}), 5);
+             const Value y = map([](const Expr& v) { return apply(Op::Log, apply(Op::Abs, v) + 1) / v * v; }, x);
+             return {linear(m, y, 8)}),
+        CASE(activations_beyond_half_range,
+             const auto large = [&] { return map([](const Expr& v) { return apply(Op::Sigmoid, v) * 1e6; }, linear(m, m.input({5, 16}), 16)); };
+             return {large(), reduce(large(), Op::Add, {1}, false)}),
         CASE(sibling_products, const Value x = m.input({2, 7, 24});
              return {linear(m, x, 16) * linear(m, x, 16), linear(m, linear(m, x, 5), 8),
                      relu(linear(m, x, 8))}),

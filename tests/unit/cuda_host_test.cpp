@@ -39,6 +39,7 @@ std::string program_of(const Backend& backend, bool narrow, std::set<std::string
                program.empty() ? cuda::with_prelude(source.function, narrow) : source.function);
   };
   for (const Case& each : all_cases()) {
+    SCOPED_TRACE(each.name);
     const Schedule schedule(optimise(Example(each.outputs).graph, backend), backend);
     for (const Step& step : schedule.steps) {
       if (step.node->role() == Role::Opaque) continue;
@@ -93,6 +94,8 @@ TEST(CudaHost, AWarmRunIsOneGraphLaunch) {
   FakeDriver fake;
   const Example example(divisions);
   Session session = session_on(fake, example);
+  session.run(feed_of(example));
+  EXPECT_EQ(fake.counts["cuGraphLaunch"], 0);
   session.run(feed_of(example));
   fake.counts.clear();
   session.run(feed_of(example));
@@ -169,7 +172,7 @@ TEST(CudaHost, TilesShareTheirKernels) {
   FakeDriver fake;
   const Example example(pooled);
   session_on(fake, example, kTiledBudget).run(feed_of(example));
-  EXPECT_GT(fake.counts["cuGraphLaunch"], 2);
+  EXPECT_GT(fake.counts["cuLaunchKernelEx"], 2);
   EXPECT_EQ(fake.counts["cuModuleLoadData"], 1);
 }
 

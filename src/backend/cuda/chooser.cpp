@@ -199,7 +199,10 @@ void Chooser::shortlist(Task& task, hopper::Designs all) const {
       return design.id != winner->index && std::ranges::count(like->second.designs, design.id) == 0;
     });
   }
-  if (winner && winner->family != Family::Own) return;
+  if (winner && winner->family != Family::Own) {
+    task.stand_ins = keep_likeliest(all, device_.processors, 1);
+    return;
+  }
   if (winner) {
     task.designs =
         keep_likeliest(known.empty() ? all : known, device_.processors, 1, winner->index);
@@ -329,9 +332,8 @@ std::optional<Kernel> Chooser::race(const Task& task, const Queue& queue) {
     repertoire.winner = entrant;
     return true;
   };
-  for (const hopper::Design& design : task.designs) {
+  for (const hopper::Design& design : task.designs.empty() ? task.stand_ins : task.designs)
     wins({Family::Own, design.id}, [&] { return bind(design); });
-  }
   for (const Family family : {Family::Blas, Family::FusedDnn, Family::PlainDnn}) {
     if (!suits_libraries(*task.launch.step)) break;
     const Routines all = routines(family, task.request, kCandidates);

@@ -46,6 +46,7 @@ class Chooser {
     Fingerprint key;
     hopper::Designs designs;  // Those to try, the likeliest first.
     hopper::Designs spares;   // Compiled for other sizes.
+    hopper::Designs stand_ins;  // For a library that won at another size, and has nothing now.
   };
 
   std::optional<Task> task_for(const Launch& launch) const;

@@ -30,7 +30,6 @@ namespace keel::core::cuda {
   X(cuPointerGetAttributes)            \
   X(cuMemcpyAsync)                     \
   X(cuMemcpy2DAsync)                   \
-  X(cuMemcpyHtoDAsync)                 \
   X(cuMemcpyDtoHAsync)                 \
   X(cuMemsetD32Async)                  \
   X(cuModuleLoadData)                  \

@@ -42,9 +42,14 @@ class Calibrator {
     layer_count_ = std::ssize(calibration.layers);
     fit_to(*backend_, calibration);
     if (quantised_layers(calibration).empty()) return calibration;
+    if (budget_) admit(survey);
     observe(survey);
     const Graph trial = survey.trial();
-    if (!quantised_layers(calibration).empty()) choose(calibration, session_for(trial), most_error);
+    if (!quantised_layers(calibration).empty()) {
+      Session session = session_for(trial);
+      choose(calibration, session, most_error);
+      note_peak(session, calibration);
+    }
     return calibration;
   }
 
@@ -71,12 +76,43 @@ class Calibrator {
     return Session(std::make_shared<Engine>(Model(std::move(graph)), backend_, budget_));
   }
 
-  static std::vector<Tensor> run(Session& session, Feed feed) {
-    const std::vector<Declaration>& inputs = session.engine().model().summary.inputs;
+  static Feed part_for(const Engine& engine, Feed feed) {
     std::erase_if(feed, [&](const auto& entry) {
-      return std::ranges::count(inputs, entry.first, &Declaration::name) == 0;
+      return std::ranges::count(engine.model().summary.inputs, entry.first, &Declaration::name) == 0;
     });
-    return session.run(feed);
+    return feed;
+  }
+
+  static std::vector<Tensor> run(Session& session, const Feed& feed) {
+    return session.run(part_for(session.engine(), feed));
+  }
+
+  static void note_peak(Session& session, Calibration& calibration) {
+    calibration.peak_bytes =
+        std::max(calibration.peak_bytes, session.engine().allocator().usage().peak_bytes);
+  }
+
+  // Refuses a budget before any run, so that the one it names does for them all.
+  void admit(const Survey& survey) const {
+    std::map<std::vector<Extents>, size_t> by_shapes;
+    for (size_t i = 0; i < samples_.size(); ++i)
+      samples_.use(i, [&](const Feed& feed) {
+        std::vector<Extents> shapes;
+        for (const auto& [name, fed] : feed) shapes.push_back(fed.shape);
+        by_shapes.try_emplace(shapes, i);
+      });
+    int64_t needed = 0;
+    for (const Graph& graph : {survey.observing(), survey.likeness_of_trial()}) {
+      Engine engine(Model(graph), backend_, budget_);
+      for (const auto& [shapes, sample] : by_shapes)
+        samples_.use(sample, [&](Feed& feed) {
+          feed[""] = {DType::Bool, {layer_count_}};
+          needed = std::max(needed, engine.bytes_within_budget(part_for(engine, feed)));
+        });
+    }
+    if (needed > *budget_)
+      fail(Code::OutOfMemory, "calibrating needs {} bytes ({}) on {}, but the budget is {} bytes",
+           needed, describe_bytes(needed), backend_->name(), *budget_);
   }
 
   void observe(Survey& survey) {
@@ -88,6 +124,7 @@ class Calibrator {
         survey.record(run(session, feed));
         for (const auto& [name, fed] : feed) elements_ += static_cast<double>(fed.tensor->count());
       });
+    note_peak(session, survey.calibration());
   }
 
   // The error of the model's results with each choice.
@@ -113,7 +150,7 @@ class Calibrator {
   }
 
   // Gives up the layers that lose most, and as few as will do.
-  void choose(Calibration& calibration, Session trial, double most_error) const {
+  void choose(Calibration& calibration, Session& trial, double most_error) const {
     Choice layers = quantised_layers(calibration);
     calibration.error = errors(trial, {layers}).front();
     if (calibration.error <= most_error) return;
@@ -158,7 +195,7 @@ std::shared_ptr<const Calibration> calibrate(const Model& model,
   const Precision precision = options.precision;
   if (!quantises(precision) || !backend->optimises() || is_quantised_already(model.summary))
     return nullptr;
-  if (!options.calibration.empty() || !options.samples.empty()) {
+  if (options.has_samples()) {
     const double usual = precision == Precision::Int8 ? kMostInt8Error : kMostFp8Error;
     return std::make_shared<Calibration>(
         Calibrator(model, backend, options).run(precision, options.max_error.value_or(usual)));

@@ -5,6 +5,13 @@
 namespace keel::core {
 namespace {
 
+// Saved engines hold these numbers.
+using Verdict = CalibratedLayer::Verdict;
+static_assert(Precision::Int8 == Precision{3} && Precision::Fp8 == Precision{4});
+static_assert(Verdict::Quantised == Verdict{0} && Verdict::LosesTooMuch == Verdict{1} &&
+              Verdict::Grouped == Verdict{2} && Verdict::FollowsAttention == Verdict{3} &&
+              Verdict::Unmeasured == Verdict{4} && Verdict::NoKernel == Verdict{5});
+
 // One description of the fields serves both directions.
 template <typename Record, typename Transfer>
 void for_each_field(Record& calibration, Transfer& transfer) {
@@ -64,7 +71,7 @@ Calibration read_calibration(std::string_view bytes) {
   for_each_field(calibration, reader);
   require(reader.rest.empty());
   for (const CalibratedLayer& layer : calibration.layers)
-    require(layer.verdict <= CalibratedLayer::Verdict::NoKernel);
+    require(layer.verdict <= Verdict::NoKernel);
   return calibration;
 }
 

@@ -11,14 +11,45 @@ bool is_tensor_file(std::string_view path) {
   return path.ends_with(".npy") || path.ends_with(".pb");
 }
 
+// An ONNX test data set keeps its expected results beside its inputs.
+bool is_input_file(std::string_view name) {
+  return is_tensor_file(name) && !name.starts_with('.') && !name.starts_with("output_");
+}
+
+// A file for each input, or none. They are all numbered or all named, as an input may itself be
+// called "input_1".
+std::vector<std::string> files_for(const std::vector<Declaration>& inputs,
+                                   const std::vector<std::string>& files) {
+  for (const bool is_numbered : {false, true}) {
+    std::vector<std::string> found;
+    for (const Declaration& input : inputs) {
+      const std::string stem = is_numbered ? format("input_{}", found.size()) : input.name;
+      const std::vector names{stem + ".npy", stem + ".pb"};
+      const auto file = std::ranges::find_first_of(names, files);
+      if (file == names.end()) break;
+      found.push_back(*file);
+    }
+    if (found.size() == inputs.size()) return found;
+  }
+  return {};
+}
+
 }  // namespace
 
 Samples::Samples(const Model& model, const std::string& folder, std::vector<Sample> given)
     : model_(model), given_(std::move(given)) {
   if (folder.empty()) return;
-  for (const std::string& name : os::list_folder(folder))
-    if (!name.starts_with('.') && (is_tensor_file(name) || name.ends_with('/')))
-      paths_.push_back(format("{}/{}", folder, name));
+  const std::vector<std::string> names = os::list_folder(folder);
+  const std::vector<Declaration>& inputs = model.summary.inputs;
+  const bool is_one_sample = inputs.size() > 1 && !files_for(inputs, names).empty();
+  if (is_one_sample) paths_.push_back(folder + '/');
+  for (const std::string& name : names) {
+    const std::string path = format("{}/{}", folder, name);
+    if (name.ends_with('/')
+            ? !name.starts_with('.') && std::ranges::any_of(os::list_folder(path), is_input_file)
+            : !is_one_sample && is_input_file(name))
+      paths_.push_back(path);
+  }
   if (paths_.empty())
     fail(Code::InvalidInput, "\"{}\" has no samples: .npy or .pb files, or folders of them",
          folder);
@@ -26,16 +57,16 @@ Samples::Samples(const Model& model, const std::string& folder, std::vector<Samp
 
 Sample Samples::read(const std::string& path) const {
   if (is_tensor_file(path)) return {{"", read_tensor(path).tensor}};
-  const std::vector<std::string> files = os::list_folder(path);
+  const std::vector<Declaration>& inputs = model_.summary.inputs;
+  const std::vector<std::string> files = files_for(inputs, os::list_folder(path));
+  if (files.empty())
+    fail(Code::InvalidInput,
+         "it needs a .npy or .pb file for each input, named as they are (the first is \"{}\") or "
+         "input_0, input_1 and so on",
+         inputs.empty() ? "" : inputs.front().name);
   Sample sample;
-  for (const Declaration& input : model_.summary.inputs) {
-    const std::string numbered = format("input_{}", sample.size());
-    const std::vector names{input.name + ".npy", input.name + ".pb", numbered + ".npy",
-                            numbered + ".pb"};
-    const auto file = std::ranges::find_first_of(names, files);
-    if (file == names.end()) fail(Code::InvalidInput, "it has none of {}", join(names));
-    sample.push_back({input.name, read_tensor(path + *file).tensor});
-  }
+  for (size_t i = 0; i < files.size(); ++i)
+    sample.push_back({inputs[i].name, read_tensor(path + files[i]).tensor});
   return sample;
 }
 
