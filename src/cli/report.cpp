@@ -9,7 +9,8 @@
 namespace keel::cli {
 namespace {
 
-void print_kernels(const Json& kernels) {
+void print_kernels(const Json& report) {
+  const Json& kernels = report.at("kernels");
   std::multimap<double, const Json*, std::greater<>> slowest_first;
   double total = 0;
   for (const Json& kernel : kernels)
@@ -21,6 +22,20 @@ void print_kernels(const Json& kernels) {
                      text(kernel->at("kernel")), joined(kernel->at("nodes"))});
   table.push_back({fmt::format("{:9.4f}", total), "100.0%",
                    fmt::format("{} kernels, timed one by one", kernels.size())});
+  if (report.contains("peak_operations_per_s")) {
+    auto row = table.begin() + 1;
+    const auto add = [&](const std::string& cell) {
+      row->insert(row->begin() + 2, cell);
+      ++row;
+    };
+    add("of peak");
+    for (const auto& [ms, kernel] : slowest_first)
+      add(fmt::format("{:6.0f}%", 100 * kernel->value("of_peak", 0.0)));
+    add("");
+    table.back().push_back(fmt::format("peak: {:.0f} GFLOP/s, or {:.0f} GB/s in cache",
+                                       report.at("peak_operations_per_s").get<double>() / 1e9,
+                                       report.at("peak_bytes_per_s").get<double>() / 1e9));
+  }
   print_table(std::move(table));
 }
 
@@ -83,7 +98,7 @@ void report_benchmark(Benchmark benchmark, bool json) {
        {"peak", size_text(report.at("peak_bytes"))},
        {"warm allocations", text(report.at("warm_allocations"))}});
   print_table(std::move(table));
-  if (!benchmark.profile.empty()) print_kernels(report.at("kernels"));
+  if (!benchmark.profile.empty()) print_kernels(report);
 }
 
 void report_build(const std::string& statistics, const Build& build, bool json) {

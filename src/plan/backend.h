@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -81,6 +82,12 @@ struct Pace {
   double copy_seconds = 1e-6;
 };
 
+// The most that a device was measured to do in a second.
+struct Peaks {
+  double operations = 0;
+  double bytes = 0;  // Read and written.
+};
+
 // One device at one precision. Any thread may call it.
 class Backend : public Target {
  public:
@@ -93,6 +100,7 @@ class Backend : public Target {
   // What can be allocated now, with enough left for all else that the process needs of the device.
   virtual int64_t free_bytes() const { return os::free_memory() / 8 * 7; }
   virtual Pace pace() const { return {}; }
+  virtual std::optional<Peaks> measure_peaks() { return std::nullopt; }
   // Depends on nothing but its arguments and the backend's options, so plans are exact.
   virtual int64_t workspace_bytes(const Step&, const Bindings&) const { return 0; }
 

@@ -20,7 +20,10 @@ class LocalSession final : public SessionService {
     session_.engine().backend().await_callers_stream(stream);
   }
   double time() override { return session_.time(); }
-  std::string profile() override { return profile_report(session_.profile()); }
+  std::string profile() override {
+    const std::vector<ProfileEntry> entries = session_.profile();
+    return profile_report(entries, session_.engine().backend().measure_peaks());
+  }
   std::string statistics() override { return statistics_report(session_.engine()); }
 
  private:
@@ -29,7 +32,8 @@ class LocalSession final : public SessionService {
 
 class LocalEngine final : public EngineService {
  public:
-  LocalEngine(std::shared_ptr<Engine> engine, Sections learnt) : engine_(std::move(engine)), learnt_(std::move(learnt)) {}
+  LocalEngine(std::shared_ptr<Engine> engine, Sections learnt)
+      : engine_(std::move(engine)), learnt_(std::move(learnt)) {}
 
   std::string device() const override { return engine_->backend().name(); }
 

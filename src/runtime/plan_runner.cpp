@@ -7,8 +7,12 @@ void add_to(Profile& profile, Runner& runner, const Plan& plan) {
   auto task = plan.tasks.begin();
   for (const KernelTime& time : runner.profile()) {
     const Step& step = *task++->step;
-    const auto [total, is_new] = profile.try_emplace(step.value, time, step.origins);
-    if (!is_new) total->second.time.milliseconds += time.milliseconds;
+    ProfileEntry& total =
+        profile.try_emplace(step.value, KernelTime{time.kernel}, step.origins).first->second;
+    const tiling::Workload work = tiling::workload_of(step, plan.bindings);
+    total.time.milliseconds += time.milliseconds;
+    total.work.operations += work.operations;
+    total.work.bytes += work.bytes;
   }
 }
 

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "plan/tiling/effort.h"
 #include "runtime/courier.h"
 
 namespace keel::core {
@@ -13,6 +14,7 @@ namespace keel::core {
 struct ProfileEntry {
   KernelTime time;
   std::vector<OriginPtr> origins;
+  tiling::Workload work;
 };
 
 // Each step's time, summed over its tiles and repeats.

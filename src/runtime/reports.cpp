@@ -140,12 +140,24 @@ std::string statistics_report(Engine& engine) {
 
 std::string profile_report(const std::vector<ProfileEntry>& entries) {
   Json kernels = Json::array();
-  for (const auto& [time, origins] : entries) {
+  for (const auto& [time, origins, work] : entries) {
     Json nodes = Json::array();
     for (const OriginPtr& origin : origins) nodes.push_back(origin->name);
-    kernels.push_back({{"kernel", time.kernel}, {"ms", time.milliseconds}, {"nodes", nodes}});
+    kernels.push_back({{"kernel", time.kernel},
+                       {"ms", time.milliseconds},
+                       {"nodes", nodes},
+                       {"operations", work.operations},
+                       {"bytes", work.bytes}});
+    if (peaks && time.milliseconds > 0)
+      kernels.back()["of_peak"] =
+          1e3 / time.milliseconds *
+          std::max(work.operations / peaks->operations, work.bytes / peaks->bytes);
   }
-  return text_of({{"kernels", kernels}});
+  Json report{{"kernels", kernels}};
+  if (peaks)
+    report.update(
+        {{"peak_operations_per_s", peaks->operations}, {"peak_bytes_per_s", peaks->bytes}});
+  return text_of(report);
 }
 
 }  // namespace keel::core

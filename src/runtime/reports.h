@@ -11,6 +11,7 @@ namespace keel::core {
 std::string inspection_report(const ModelSummary& summary);
 std::string plan_report(Engine& engine, const Forecast& forecast);
 std::string statistics_report(Engine& engine);
-std::string profile_report(const std::vector<ProfileEntry>& entries);
+std::string profile_report(const std::vector<ProfileEntry>& entries,
+                           const std::optional<Peaks>& peaks);
 
 }  // namespace keel::core

@@ -8,6 +8,7 @@
 #include "backend/cpu/matrix/schedule.h"
 #include "backend/cpu/matrix/winograd_kernel.h"
 #include "backend/cpu/nest/nest_kernel.h"
+#include "backend/cpu/peaks.h"
 #include "graph/primitives/attention.h"
 #include "graph/primitives/conv.h"
 #include "plan/host_backend.h"
@@ -49,6 +50,8 @@ class CpuBackend final : public HostBackend {
     const bool is_matrix = input < 2 || node.as<Attention>();
     return is_contiguous(rank - 1) || (is_matrix && is_contiguous(rank - 2));
   }
+
+  std::optional<Peaks> measure_peaks() override { return cpu::measure_peaks(machine_); }
 
   int64_t workspace_bytes(const Step& step, const Bindings& bindings) const override {
     if (const auto product = Product::of(step, bindings, machine_.kernels)) {

@@ -23,6 +23,17 @@ double operations_an_element(const Step& step, const Bindings& bindings) {
 
 }  // namespace
 
+Workload workload_of(const Step& step, const Bindings& bindings) {
+  const auto bytes = [&](const Access& access) {
+    return volume(access.window(bindings)) * static_cast<double>(size_of(access.type.dtype));
+  };
+  Workload work{.bytes = bytes(step.output)};
+  if (step.node->role() == Role::Matrix)
+    work.operations = volume(step.output.window(bindings)) * operations_an_element(step, bindings);
+  for (const Access& input : step.inputs) work.bytes += bytes(input);
+  return work;
+}
+
 Effort effort_of(const Step& step, const Bindings& bindings, const Pace& pace) {
   const auto elements = [&](const Access& access) { return volume(access.window(bindings)); };
   const auto traffic = [&](const Access& access) {

@@ -10,6 +10,13 @@ struct Effort {
   double launch_seconds = 0;  // For any window, however small.
 };
 
+// What a step does for its window. Only a matrix primitive's operations are counted.
+struct Workload {
+  double operations = 0;
+  double bytes = 0;
+};
+
+Workload workload_of(const Step& step, const Bindings& bindings);
 Effort effort_of(const Step& step, const Bindings& bindings, const Pace& pace);
 
 }  // namespace keel::core::tiling
