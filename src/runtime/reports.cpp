@@ -138,7 +138,8 @@ std::string statistics_report(Engine& engine) {
   return text_of(report);
 }
 
-std::string profile_report(const std::vector<ProfileEntry>& entries) {
+std::string profile_report(const std::vector<ProfileEntry>& entries,
+                           const std::optional<Peaks>& peaks) {
   Json kernels = Json::array();
   for (const auto& [time, origins, work] : entries) {
     Json nodes = Json::array();

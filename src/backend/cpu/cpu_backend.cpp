@@ -8,6 +8,7 @@
 #include "backend/cpu/matrix/schedule.h"
 #include "backend/cpu/matrix/winograd_kernel.h"
 #include "backend/cpu/nest/nest_kernel.h"
+#include "backend/cpu/opaque_kernels.h"
 #include "backend/cpu/peaks.h"
 #include "graph/primitives/attention.h"
 #include "graph/primitives/conv.h"
@@ -54,6 +55,7 @@ class CpuBackend final : public HostBackend {
   std::optional<Peaks> measure_peaks() override { return cpu::measure_peaks(machine_); }
 
   int64_t workspace_bytes(const Step& step, const Bindings& bindings) const override {
+    if (step.node->role() == Role::Opaque) return opaque_workspace_bytes(step, bindings, machine_);
     if (const auto product = Product::of(step, bindings, machine_.kernels)) {
       const auto winograd = WinogradSchedule::of(*product, machine_);
       return std::max(Schedule(*product, machine_).workspace_bytes,
@@ -64,7 +66,7 @@ class CpuBackend final : public HostBackend {
   }
 
   Kernel kernel_for(const Launch& launch) override {
-    if (launch.step->node->role() == Role::Opaque) return reference_kernel(launch);
+    if (launch.step->node->role() == Role::Opaque) return opaque_kernel(launch, machine_);
     if (const auto product = Product::of(*launch.step, *launch.bindings, machine_.kernels)) {
       const auto winograd = WinogradSchedule::of(*product, machine_);
       return winograd ? winograd_kernel(*product, *winograd, launch, machine_)
