@@ -47,7 +47,7 @@ std::string program_of(const Backend& backend, bool narrow, std::set<std::string
       for (const Access& input : step.inputs) signature.inputs.push_back(input.type.dtype);
       add(step.nest, signature);
       signature.inputs.push_back(signature.output);
-      if (step.node->role() == Role::Matrix)
+      if (step.node->role() == Role::Matrix && is_plain(*step.node))
         if (const auto nest = finishing_nest(step, cuda::Finish::Nothing)) add(*nest, signature);
     }
   }
