@@ -77,6 +77,12 @@ Program place(Graph graph, const Target& target) {
     stored[value] =
         graph[value].stands_alone() || graph[value].as<Input>() || boundaries.contains(value);
   for (const auto& [part, concat] : joined) stored[part] = stored[concat] = true;
+  for (ValueId value = 0; value < count; ++value) {
+    if (!target.has_pool_kernel(graph[value])) continue;
+    const ValueId source = graph[value].inputs[0];
+    if (stored[source] && orders[source].back() == 1 && orders[value].back() == 1)
+      stored[value] = true;
+  }
   stored = fuse(graph, std::move(stored), target);
 
   Program program{std::move(graph), {}, {}};

@@ -66,6 +66,8 @@ class Target {
   virtual bool has_attention(DType, const Dim&, const Dim&) const { return false; }
   // Whether a matrix kernel applies any formula to its sums, and stores them as any type, for free.
   virtual bool has_free_epilogues() const { return false; }
+  // Whether this Pool, from a stored channels-last tensor, is fastest with nothing fused into it.
+  virtual bool has_pool_kernel(const Node&) const { return false; }
   // Whether one wide layer, whose parts are read in place, is faster than several narrow ones.
   virtual bool favours_wide_layers() const { return false; }
   // Along an axis no longer than this, a kernel computes once what the elements have in common.

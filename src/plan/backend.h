@@ -80,6 +80,8 @@ struct Pace {
   double copied_bytes = 1e10;  // To or from the host.
   double launch_seconds = 1e-5;
   double copy_seconds = 1e-6;
+  // An arena larger than this is worth tiling, where that costs next to nothing. 0 for never.
+  int64_t roomy_bytes = 0;
 };
 
 // The most that a device was measured to do in a second.
@@ -109,7 +111,7 @@ class Backend : public Target {
   virtual std::string export_cache() { return {}; }
   virtual void import_cache(std::string_view) {}
 
-  // For the budgeted allocator alone. Null if the device has no room.
+  // For the budgeted allocator alone. Null if the device has no room. The host's memory is zeroed.
   virtual std::byte* allocate(int64_t bytes) = 0;
   virtual void release(std::byte* memory, int64_t bytes) noexcept = 0;
 

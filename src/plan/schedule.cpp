@@ -48,22 +48,22 @@ Layout layout_of_constant(const Step& step, size_t which, const Program& program
 }  // namespace
 
 Tensor Weight::packed() const {
-  const Shape shape = to_shape(source.shape());
   const Tensor result(source.dtype(), {bytes / size_of(source.dtype())});
-  TensorView to{result.data(), source.dtype(), source.shape(), whole(source.shape()),
-                *fixed(layout.strides(shape))};
-  if (!layout.panels) {
-    copy_window(source.view(), to);
-    return result;
-  }
+  pack(result.data());
+  return result;
+}
+
+void Weight::pack(std::byte* memory) const {
+  TensorView to{memory, source.dtype(), source.shape(), whole(source.shape()),
+                *fixed(layout.strides(to_shape(source.shape())))};
+  if (!layout.panels) return copy_window(source.view(), to);
   const auto [axis, width] = *layout.panels;
   const int64_t panel_bytes = std::exchange(to.strides[axis], 1) * size_of(source.dtype());
   for (int64_t first = 0; first < source.shape()[axis]; first += width) {
-    to.data = result.data() + first / width * panel_bytes;
+    to.data = memory + first / width * panel_bytes;
     to.window[axis] = Interval{first, first + width}.clip(source.shape()[axis]);
     copy_window(source.view(), to);
   }
-  return result;
 }
 
 Schedule::Schedule(Program optimised, const Target& target) : program(std::move(optimised)) {

@@ -16,6 +16,8 @@ struct Weight {
 
   // The source's elements in the layout.
   Tensor packed() const;
+  // The same, written to host memory that is zeroed.
+  void pack(std::byte* memory) const;
 };
 
 struct Schedule {

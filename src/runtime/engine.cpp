@@ -121,9 +121,13 @@ bool Engine::upload_weights(Variant& variant, Stream& stream) {
   Allocator::Memory memory = allocator_.allocate(variant.procedure.weight_bytes);
   if (!memory) return false;
   for (const Stage& stage : variant.procedure.stages)
-    for (const Weight& weight : stage.schedule->weights)
-      stream.upload(memory.get() + stage.weights_offset + weight.offset, weight.packed().data(),
-                    weight.bytes);
+    for (const Weight& weight : stage.schedule->weights) {
+      std::byte* const to = memory.get() + stage.weights_offset + weight.offset;
+      if (backend_->is_discrete())
+        stream.upload(to, weight.packed().data(), weight.bytes);
+      else
+        weight.pack(to);
+    }
   for (const Stage& stage : variant.procedure.stages)
     for (Weight& weight : stage.schedule->weights) weight.source = {};
   variant.weights = std::move(memory);
