@@ -1,6 +1,7 @@
 #include "plan/problem.h"
 
 #include "graph/primitives/conv.h"
+#include "graph/primitives/pool.h"
 
 namespace keel::core {
 namespace {
@@ -21,14 +22,16 @@ Piece piece_of(const Access& access, const Box& box, const Bindings& bindings) {
 std::optional<Problem> localise(const Step& step, const Bindings& bindings) {
   const Box out = step.output.window(bindings);
   const auto* conv = step.node->as<Conv>();
-  const size_t channels = conv ? 1 : out.size() - 1;
+  const auto* pool = step.node->as<Pool>();
+  const Windows* windows = conv ? &conv->windows : pool ? &pool->windows : nullptr;
+  const size_t channels = windows ? 1 : out.size() - 1;
   if (!step.counts.empty() || out[channels].size() != bindings(step.output.type.shape[channels]))
     return std::nullopt;
 
   Problem problem{.dtype = step.output.type.dtype, .out = piece_of(step.output, out, bindings)};
   std::vector<Box> boxes = footprints(step, out, bindings);
-  for (size_t i = 0; conv && i < conv->windows.size(); ++i) {
-    const Window& window = conv->windows[i];
+  for (size_t i = 0; windows && i < windows->size(); ++i) {
+    const Window& window = (*windows)[i];
     Interval& read = boxes[0][i + 2];
     const int64_t first = bindings(window.source(out[i + 2].begin, 0));
     const int64_t end = bindings(window.source(out[i + 2].end - 1, window.size - 1)) + 1;

@@ -110,6 +110,47 @@ TEST_F(CpuBackend, ComputesRandomConvolutions) {
   });
 }
 
+TEST_F(CpuBackend, ComputesRandomDepthwiseFiltersAndPoolsOfTheirResults) {
+  expect_on_random_graphs(40, [&](Maker& m) -> Values {
+    Windows windows(one_of({1, 2, 2, 2, 3}));
+    const int64_t channels = windows.size() == 3 ? 9 : one_of({8, 24, 270});
+    Extents weights{channels, 1};
+    Extents input{1 + below(2), channels};
+    for (Window& window : windows) {
+      window = {one_of({2, 3, 3, 5, 7}), 1 + below(2), one_of({1, 1, 1, 2}), 3 + below(2), 3};
+      weights.push_back(window.size);
+      input.push_back(7 + below(&window == &windows.back() && channels < 100 ? 30 : 3));
+    }
+    const Value x =
+        m.builder.add(Conv(windows, channels, {}), {m.input(input), m.weights(weights)});
+    for (Window& window : windows) window = {2 + below(2), 1 + below(2), 1, 1, 1};
+    const auto kind = static_cast<Pool::Kind>(below(4));
+    return {m.builder.add(Pool(kind, windows), {with_random_epilogue(m, x)})};
+  });
+}
+
+TEST_F(CpuBackend, ComputesConvolutionsByWinogradsMethod) {
+  expect_on_random_graphs(12, [&](Maker& m) -> Values {
+    const Extents weights{one_of({32, 70}), one_of({24, 40}), 3, 3};
+    const Window window{3, 1, one_of({1, 1, 2}), below(3), below(3)};
+    const Values operands{m.input({1 + below(2), weights[1], 15 + below(4), 17 + below(4)}),
+                          m.weights(weights, 9 * weights[1]), m.weights({weights[0]})};
+    return {with_random_epilogue(
+        m, m.builder.add(Conv({window, window}, 1, {.bias = true}), operands))};
+  });
+}
+
+TEST_F(CpuBackend, KeepsAnInfinityOrNaNToTheWindowsThatHoldIt) {
+  for (const double odd : {HUGE_VAL, std::nan("")})
+    expect_reference_answer([&](Maker& m) -> Values {
+      const Value x = m.input({1, 32, 20, 20});
+      m.inputs.back().set(7 * 20 + 9, Scalar::of_real(odd));
+      const Windows windows(2, {3, 1, 1, 1, 1});
+      const Value y = m.builder.add(Conv(windows, 1, {}), {x, m.weights({32, 32, 3, 3}, 288)});
+      return {y, m.builder.add(Pool(Pool::Kind::Max, Windows(2, {3, 2, 1, 1, 1})), {y})};
+    });
+}
+
 TEST_F(CpuBackend, ComputesConvolutionsDeeperThanASlab) {
   expect_on_random_graphs(6, [&](Maker& m) -> Values {
     const Extents weights{70, one_of({300, 1100}), 5};

@@ -6,6 +6,7 @@
 #include "backend/cpu/matrix/attention_kernel.h"
 #include "backend/cpu/matrix/product_kernel.h"
 #include "backend/cpu/matrix/schedule.h"
+#include "backend/cpu/matrix/sliding_kernel.h"
 #include "backend/cpu/matrix/winograd_kernel.h"
 #include "backend/cpu/nest/nest_kernel.h"
 #include "backend/cpu/opaque_kernels.h"
@@ -35,6 +36,7 @@ class CpuBackend final : public HostBackend {
     return is_eight_bit(type) && multiplies(type) ? 4 : 1;
   }
   bool has_free_epilogues() const override { return true; }
+  bool has_pool_kernel(const Node& node) const override { return is_sliding_pool(node); }
 
   Layout weight_layout(const Node& node, const TensorType& weights) const override {
     return packed_layout(node, weights, machine_.kernels.matrix);
@@ -57,6 +59,7 @@ class CpuBackend final : public HostBackend {
   int64_t workspace_bytes(const Step& step, const Bindings& bindings) const override {
     if (step.node->role() == Role::Opaque) return opaque_workspace_bytes(step, bindings, machine_);
     if (const auto product = Product::of(step, bindings, machine_.kernels)) {
+      if (product->is_depthwise) return sliding_workspace_bytes(*product);
       const auto winograd = WinogradSchedule::of(*product, machine_);
       return std::max(Schedule(*product, machine_).workspace_bytes,
                       winograd ? winograd->workspace_bytes : 0);
@@ -68,6 +71,7 @@ class CpuBackend final : public HostBackend {
   Kernel kernel_for(const Launch& launch) override {
     if (launch.step->node->role() == Role::Opaque) return opaque_kernel(launch, machine_);
     if (const auto product = Product::of(*launch.step, *launch.bindings, machine_.kernels)) {
+      if (product->is_depthwise) return sliding_kernel(*product, launch, machine_);
       const auto winograd = WinogradSchedule::of(*product, machine_);
       return winograd ? winograd_kernel(*product, *winograd, launch, machine_)
                       : product_kernel(*product, launch, machine_);

@@ -16,7 +16,7 @@ using Axis = Product::Axis;
 int64_t panel_width_for(int64_t columns, int64_t groups, bool is_depthwise,
                         const MatrixKernels& kernels) {
   const int64_t lanes = kernels.vector_lanes;
-  const int64_t most = is_depthwise ? kernels.depthwise_columns : kernels.panel_columns;
+  const int64_t most = is_depthwise ? columns : kernels.panel_columns;
   int64_t width = round_up(ceil_div(columns, ceil_div(columns, most)), lanes);
   if (groups > 1 && columns % lanes == 0)
     while (columns % width != 0) width -= lanes;
@@ -37,6 +37,26 @@ Axis plain_axis(const Product& product, size_t axis) {
           .residual_stride = product.epilogue->residual ? problem.in.back().strides[axis] : 0};
 }
 
+void describe(const Windows& windows, Product& product) {
+  product.axes.push_back(plain_axis(product, 0));
+  for (size_t i = 0; i < windows.size(); ++i) {
+    Axis& axis = product.axes.emplace_back(plain_axis(product, i + 2));
+    axis.taps = windows[i].size;
+    axis.step = windows[i].stride;
+    axis.dilation = windows[i].dilation;
+    axis.before = product.problem.before[i];
+    if (!product.pool) axis.b_tap_stride = product.problem.in[1].strides[i + 2];
+    product.taps = checked_mul(product.taps, axis.taps);
+  }
+}
+
+void describe(const Pool& pool, Product& product) {
+  product.pool = &pool;
+  product.is_depthwise = true;
+  product.columns = product.problem.out.shape[1];
+  describe(pool.windows, product);
+}
+
 void describe(const Conv& conv, Product& product) {
   const Piece& w = product.problem.in[1];
   product.is_depthwise = conv.is_depthwise(to_shape(w.shape));
@@ -45,16 +65,7 @@ void describe(const Conv& conv, Product& product) {
   product.columns = w.shape[0] / product.groups;
   product.b_channel_stride = w.strides[1];
   product.b_column_stride = w.strides[0];
-  product.axes.push_back(plain_axis(product, 0));
-  for (size_t i = 0; i < conv.windows.size(); ++i) {
-    Axis& axis = product.axes.emplace_back(plain_axis(product, i + 2));
-    axis.taps = conv.windows[i].size;
-    axis.step = conv.windows[i].stride;
-    axis.dilation = conv.windows[i].dilation;
-    axis.before = product.problem.before[i];
-    axis.b_tap_stride = w.strides[i + 2];
-    product.taps *= axis.taps;
-  }
+  describe(conv.windows, product);
 }
 
 void describe_matmul(Product& product) {
@@ -114,33 +125,56 @@ ProductOperands::ProductOperands(const Product& product, const Launch& launch) {
   };
   const Epilogue& epilogue = *product.epilogue;
   a = reinterpret_cast<const float*>(input(0));
-  b = reinterpret_cast<const float*>(input(1));
+  if (!product.pool) b = reinterpret_cast<const float*>(input(1));
   if (epilogue.scale) scale = input(epilogue.scale_input());
   if (epilogue.bias) bias = input(Epilogue::kBiasInput);
   if (epilogue.residual) residual = input(epilogue.residual_input());
   out = launch.output + product.problem.out.offset * size_of(product.problem.dtype);
 }
 
+int64_t Product::tap_offset(int64_t tap) const {
+  int64_t offset = 0;
+  for (auto axis = axes.rbegin(); tap > 0; tap /= axis->taps, ++axis)
+    offset += tap % axis->taps * axis->b_tap_stride;
+  return offset;
+}
+
+bool is_sliding_pool(const Node& node) {
+  constexpr int64_t kFewestChannels = 8;
+  constexpr int64_t kLongestWindow = 64;
+  const auto* pool = node.as<Pool>();
+  if (!pool || node.type.dtype != DType::F32 ||
+      node.type.shape[1].value().value_or(0) < kFewestChannels)
+    return false;
+  return std::ranges::all_of(pool->windows, [&](const Window& window) {
+    const bool is_padded = !window.before.is(0) || !window.after.is(0);
+    const bool counts_cells = window.ceil || (is_padded && pool->kind == Pool::Kind::Mean);
+    return window.size <= kLongestWindow && (pool->kind < Pool::Kind::Mean || !counts_cells);
+  });
+}
+
 std::optional<Product> Product::of(const Step& step, const Bindings& bindings,
                                    const Kernels& kernels) {
   const auto* conv = step.node->as<Conv>();
   const auto* matmul = step.node->as<MatMul>();
-  if (!conv && !matmul) return std::nullopt;
-  const Epilogue& epilogue = conv ? conv->epilogue : matmul->epilogue;
+  const bool is_pool = is_sliding_pool(*step.node) && step.input_values == step.node->inputs;
+  if (!conv && !matmul && !is_pool) return std::nullopt;
+  static const Epilogue none;
+  const Epilogue& epilogue = conv ? conv->epilogue : matmul ? matmul->epilogue : none;
   const DType type = step.inputs[0].type.dtype;
   const bool is_integer =
       (type == DType::I8 || type == DType::U8) && !epilogue.is_plain() && kernels.bytes.interleave;
   if (type != DType::F32 && !is_integer) return std::nullopt;
-  if (!epilogue.is_plain() && conv && conv->groups != 1) return std::nullopt;
   std::optional<Problem> problem = localise(step, bindings);
   if (!problem) return std::nullopt;
 
   Product product{.problem = *std::move(problem), .epilogue = &epilogue, .is_integer = is_integer};
   for (const Access& input : step.inputs) product.input_types.push_back(input.type.dtype);
-  if (epilogue.is_plain()) product.ramp = steps_of(Ramp::from(epilogue.activation).value_or(Ramp()));
+  if (epilogue.is_plain())
+    product.ramp = steps_of(Ramp::from(epilogue.activation).value_or(Ramp()));
   const std::vector<Piece>& in = product.problem.in;
-  const size_t channel_axis = conv ? 1 : in[0].shape.size() - 1;
-  if (!is_contiguous(product.problem.out, channel_axis) || (conv && !is_contiguous(in[0], 1)) ||
+  const size_t channel_axis = matmul ? in[0].shape.size() - 1 : 1;
+  if (!is_contiguous(product.problem.out, channel_axis) || (!matmul && !is_contiguous(in[0], 1)) ||
       (epilogue.bias && !is_contiguous(in[Epilogue::kBiasInput], 0)) ||
       (epilogue.scale && !is_contiguous(in[epilogue.scale_input()], 0)) ||
       (epilogue.residual && !is_contiguous(in.back(), channel_axis)))
@@ -148,16 +182,21 @@ std::optional<Product> Product::of(const Step& step, const Bindings& bindings,
 
   if (conv)
     describe(*conv, product);
-  else
+  else if (matmul)
     describe_matmul(product);
+  else
+    describe(*step.node->as<Pool>(), product);
   product.axes = merged(product.axes);
+  if (!epilogue.is_plain() && product.groups != 1) return std::nullopt;
+  if (product.is_depthwise && product.taps / product.axes.back().taps > kMostSlidingLines)
+    return std::nullopt;
   for (const Axis& axis : product.axes) {
     product.rows *= axis.size;
     if (axis.b_stride != 0) product.matrices *= std::exchange(product.rows, 1);
   }
   product.panel_width =
       panel_width_for(product.columns, product.groups, product.is_depthwise, kernels.matrix);
-  const std::optional<Panels>& panels = step.inputs[1].panels;
+  const std::optional<Panels>& panels = step.inputs[is_pool ? 0 : 1].panels;
   product.is_packed = panels.has_value();
   ensure(!panels || panels->width == product.panel_width, "weights are packed for this backend");
   if (is_integer && !group_bytes(product)) return std::nullopt;

@@ -7,6 +7,7 @@
 
 #include "backend/cpu/simd/kernels.h"
 #include "graph/primitives/epilogue.h"
+#include "graph/primitives/pool.h"
 #include "plan/backend.h"
 #include "plan/problem.h"
 
@@ -32,7 +33,11 @@ struct Product {
     }
   };
 
+  // Of the input, under the window of a depthwise product.
+  static constexpr int64_t kMostSlidingLines = 128;
+
   Problem problem;
+  const Pool* pool = nullptr;  // Then it is depthwise, and has no `b`.
   const Epilogue* epilogue = nullptr;
   std::vector<DType> input_types;
   RampSteps ramp;  // What the kernel applies, where the epilogue is plain.
@@ -54,8 +59,11 @@ struct Product {
   int64_t panel_width = 1;
   bool is_packed = false;  // Whether b lies in panels already.
 
-  // Empty unless the step is a Conv or MatMul of float32 or bytes, whose operands lie as the kernels
-  // need.
+  // From the first tap's weights to another's, where they are not packed.
+  int64_t tap_offset(int64_t tap) const;
+
+  // Empty unless the step is a Conv or MatMul of float32 or bytes, or a Pool that slides, whose
+  // operands lie as the kernels need.
   static std::optional<Product> of(const Step& step, const Bindings& bindings,
                                    const Kernels& kernels);
 };
@@ -63,7 +71,7 @@ struct Product {
 // The first element of each operand, or null.
 struct ProductOperands {
   const float* a;
-  const float* b;
+  const float* b = nullptr;
   const std::byte* scale = nullptr;
   const std::byte* bias = nullptr;
   const std::byte* residual = nullptr;
@@ -71,6 +79,9 @@ struct ProductOperands {
 
   ProductOperands(const Product& product, const Launch& launch);
 };
+
+// Whether the node is a Pool of float32 that fills a vector, and treats all its windows alike.
+bool is_sliding_pool(const Node& node);
 
 // Panels, where the kernels can use them as they are.
 Layout packed_layout(const Node& node, const TensorType& weights, const MatrixKernels& kernels);

@@ -72,13 +72,6 @@ class ProductKernel {
            panel % schedule_.panels_per_group * product_.panel_width;
   }
 
-  int64_t tap_offset(int64_t tap) const {
-    int64_t offset = 0;
-    for (auto axis = product_.axes.rbegin(); tap > 0; tap /= axis->taps, ++axis)
-      offset += tap % axis->taps * axis->b_tap_stride;
-    return offset;
-  }
-
   // Points the slab at its weights, after packing them into `room` if they are not in panels.
   void fetch(Slab& slab, const float* b, float* room) const {
     const int64_t width = product_.panel_width;
@@ -86,7 +79,8 @@ class ProductKernel {
     const int64_t end = first + slab.segments.size() * slab.depth.size();
     if (product_.is_integer) return interleave(slab, {first, end}, room);
     if (first == 0 && product_.epilogue->is_plain() && operands_.bias)
-      slab.start = reinterpret_cast<const float*>(operands_.bias) + first_column_of(slab.panels.begin);
+      slab.start =
+          reinterpret_cast<const float*>(operands_.bias) + first_column_of(slab.panels.begin);
     if (product_.is_packed) {
       slab.panel_pitch = product_.b_column_stride;
       slab.b = b + slab.panels.begin * slab.panel_pitch + first * width;
@@ -101,7 +95,7 @@ class ProductKernel {
       for (int64_t k = first; k < end;) {
         const int64_t channel = k % product_.channels;
         const int64_t count = std::min(end - k, product_.channels - channel);
-        const float* from = b + tap_offset(k / product_.channels) +
+        const float* from = b + product_.tap_offset(k / product_.channels) +
                             channel * product_.b_channel_stride +
                             columns.begin * product_.b_column_stride;
         copy({room, width, 1},
@@ -128,7 +122,6 @@ class ProductKernel {
 
   TileKernel tile_kernel() const {
     const Kernels& kernels = machine_.kernels;
-    if (product_.is_depthwise) return kernels.matrix.multiply_depthwise;
     if (!product_.is_integer) return kernels.matrix.multiply;
     return product_.input_types[0] == DType::I8 ? kernels.bytes.multiply_signed
                                                 : kernels.bytes.multiply_unsigned;
@@ -170,9 +163,7 @@ class ProductKernel {
         tile.columns = std::min(product_.panel_width, group_end - column);
         tile.first_column = is_plain ? column : column - columns.begin;
         tile.bias = slab.start ? slab.start + (column - columns.begin) : nullptr;
-        tile.a_shift = product_.is_depthwise
-                           ? column
-                           : (group * product_.channels + slab.depth.begin) * tile.a_stride;
+        tile.a_shift = (group * product_.channels + slab.depth.begin) * tile.a_stride;
         tile.b = slab.b + panel * slab.panel_pitch;
         tile.upcoming = reinterpret_cast<uintptr_t>(tile.b) + ahead * sizeof(float);
         kernel(tile);
@@ -181,7 +172,8 @@ class ProductKernel {
       }
       if (!is_last || !finisher_) continue;
       const int64_t done = row + tile.rows;
-      if (done == rows.count || (done + kTileRows - finished) * columns.size() > Finisher::kBlockElements)
+      if (done == rows.count ||
+          (done + kTileRows - finished) * columns.size() > Finisher::kBlockElements)
         finish(rows, first_row, {std::exchange(finished, done), done}, columns);
     }
   }
@@ -191,10 +183,10 @@ class ProductKernel {
     for (int64_t row = which.begin, count = 0; row < which.end; row += count) {
       count = std::min(which.end - row, line - (first_row + row) % line);
       const void* residual = operands_.residual ? rows.residual[row] : nullptr;
-      (*finisher_)({product_.epilogue->is_plain() ? nullptr : rows.sums[row],
-                    static_cast<const std::byte*>(residual),
-                    reinterpret_cast<std::byte*>(rows.out[row])},
-                   count, columns);
+      (*finisher_)(
+          {product_.epilogue->is_plain() ? nullptr : rows.sums[row],
+           static_cast<const std::byte*>(residual), reinterpret_cast<std::byte*>(rows.out[row])},
+          count, columns);
     }
   }
 
@@ -212,7 +204,7 @@ class ProductKernel {
 
 HostBackend::Kernel product_kernel(const Product& product, const Launch& launch, Machine& machine) {
   const char* name = launch.step->node->as<Conv>() ? "conv" : "matmul";
-  return {format("{}{}", product.is_depthwise ? "depthwise" : name, product.is_integer ? " int8" : ""),
+  return {format("{}{}", name, product.is_integer ? " int8" : ""),
           ProductKernel(product, launch, machine)};
 }
 

@@ -18,8 +18,8 @@ constexpr int64_t kDeepEnough = 16;
 
 Segments::Segments(const Product& product) {
   const Axis& last = product.axes.back();
-  if (product.channels < kDeepEnough && product.groups == 1 && !product.is_depthwise &&
-      last.dilation == 1 && last.a_stride == product.channels)
+  if (product.channels < kDeepEnough && product.groups == 1 && last.dilation == 1 &&
+      last.a_stride == product.channels)
     joined_taps = last.taps;
   count = product.taps / joined_taps;
   depth = product.channels * joined_taps;
@@ -29,7 +29,11 @@ Segments::Segments(const Product& product) {
 }
 
 RowLocator::RowLocator(const Product& product, const MoveKernels& kernels)
-    : kernels_(kernels), axes_(product.axes), segments_(product), out_bytes_(size_of(product.problem.dtype)), residual_bytes_(size_of(product.input_types.back())) {
+    : kernels_(kernels),
+      axes_(product.axes),
+      segments_(product),
+      out_bytes_(size_of(product.problem.dtype)),
+      residual_bytes_(size_of(product.input_types.back())) {
   Extents taps;
   for (const Axis& axis : axes_) taps.push_back(axis.taps);
   taps.back() /= segments_.joined_taps;
@@ -37,8 +41,7 @@ RowLocator::RowLocator(const Product& product, const MoveKernels& kernels)
     for (size_t i = 0; i < axes_.size(); ++i)
       sources_.push_back(tap[i] * axes_[i].dilation - axes_[i].before);
   });
-  if (std::ranges::any_of(axes_, &Axis::is_padded))
-    zeros_.resize(product.is_depthwise ? product.columns : product.groups * segments_.depth);
+  if (std::ranges::any_of(axes_, &Axis::is_padded)) zeros_.resize(product.groups * segments_.depth);
 }
 
 RowTable RowLocator::locate(const ProductOperands& operands, int64_t first, int64_t count,
@@ -81,7 +84,8 @@ RowTable RowLocator::locate(const ProductOperands& operands, int64_t first, int6
                      starts + s * count, patches);
     point(table.out + row, operands.out + out * out_bytes_, last.out_stride * out_bytes_, length);
     if (operands.residual)
-      point(table.residual + row, operands.residual + residual * residual_bytes_, last.residual_stride * residual_bytes_, length);
+      point(table.residual + row, operands.residual + residual * residual_bytes_,
+            last.residual_stride * residual_bytes_, length);
     row += length;
   }
   return table;
@@ -111,11 +115,12 @@ void RowLocator::locate_segment(const float* line, int64_t first_source, int64_t
     out[end - 1] = at_edge(end - 1);
   if (begin == end) return;
   // A step that is never taken inside the input may be too long to multiply.
-  point(out + begin, line + (first_source + begin * step) * stride, std::min(step, size) * stride * int64_t{sizeof(float)},
-        end - begin);
+  point(out + begin, line + (first_source + begin * step) * stride,
+        std::min(step, size) * stride * int64_t{sizeof(float)}, end - begin);
 }
 
-void RowLocator::point(void* pointers, const void* first, int64_t stride_bytes, int64_t count) const {
+void RowLocator::point(void* pointers, const void* first, int64_t stride_bytes,
+                       int64_t count) const {
   static_assert(sizeof(first) == sizeof(int64_t));
   kernels_.count(pointers, reinterpret_cast<intptr_t>(first), stride_bytes, count);
 }

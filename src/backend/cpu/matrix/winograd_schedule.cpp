@@ -28,8 +28,8 @@ bool applies(const Product& product) {
   };
   const std::vector<Axis>& axes = product.axes;
   const size_t rank = axes.size();
-  return product.epilogue->is_plain() && product.is_packed && !product.is_depthwise &&
-         product.groups == 1 && product.taps == 9 &&
+  return product.epilogue->is_plain() && product.is_packed && product.groups == 1 &&
+         product.taps == 9 &&
          (rank == 2 || (rank == 3 && axes[0].step == 1 && !axes[0].is_padded())) &&
          is_filtered(axes[rank - 2]) && is_filtered(axes[rank - 1]);
 }
@@ -76,7 +76,8 @@ double WinogradSchedule::cost(const Product& product, const Machine& machine) co
   if (!shares_weights) task += kSpreadWeights * weights * (1 + spilled);
   // The last block may be small, and the threads that are left without a task wait.
   const double work = static_cast<double>(tiles) / block * panels / task_panels;
-  const double turns = std::max(work / threads, static_cast<double>(ceil_div(tasks, threads)) - 0.5);
+  const double turns =
+      std::max(work / threads, static_cast<double>(ceil_div(tasks, threads)) - 0.5);
   const double shared = 2 * kSpreadWeights * shared_elements / (kWinogradPoints * lanes * threads);
   return task * std::max(turns, 1.0) + shared;
 }
@@ -98,8 +99,8 @@ std::optional<WinogradSchedule> WinogradSchedule::of(const Product& product,
   const double most_bytes =
       kSmallWorkspaceBytes + sizeof(float) * (rows * product.columns + 4 * weights);
   constexpr double kWorthwhile = 0.85;
-  double least = kWorthwhile * rows * weights / machine.kernels.matrix.vector_lanes /
-                 machine.pool.threads();
+  double least =
+      kWorthwhile * rows * weights / machine.kernels.matrix.vector_lanes / machine.pool.threads();
   std::optional<WinogradSchedule> best;
   for (const bool shares : {true, false}) {
     for (const int64_t row_tiles : {1, 2, 3, 4, 6, 9}) {

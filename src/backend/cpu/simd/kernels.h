@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "backend/cpu/simd/isa.h"
 #include "base/box.h"
@@ -161,12 +162,42 @@ struct SoftmaxStep {
 struct MatrixKernels {
   int64_t vector_lanes;
   int64_t panel_columns;  // The most that a tile may have.
-  int64_t depthwise_columns;
   TileKernel multiply;
-  // Each column has its own element of `a`, next to that of the column before. The depth is 1.
-  TileKernel multiply_depthwise;
   void (*multiply_dense)(const DenseProduct&);
   void (*softmax)(const SoftmaxStep&);
+};
+
+// A stretch of one line of a depthwise convolution or a pool. Channels lie side by side.
+constexpr int64_t kSlidingPositions = 8;  // How many are computed together.
+struct SlidingLine {
+  // A line of the input that is under the window, and the weights of the first tap along it.
+  struct Source {
+    const float* inputs;
+    const float* weights;
+  };
+
+  std::span<const Source> sources;
+  int64_t channels;
+  int64_t positions;
+  int64_t first_input;  // What the first tap reads at the first position.
+  int64_t input_size;
+  int64_t taps;
+  int64_t step;
+  int64_t dilation;
+  int64_t input_stride;
+  int64_t weight_stride;
+
+  float* out;
+  int64_t out_stride;
+  const float* bias = nullptr;
+  const float* residual = nullptr;
+  int64_t residual_stride = 0;
+  RampSteps ramp;
+};
+
+struct SlidingKernels {
+  void (*weigh)(const SlidingLine&);
+  void (*find_largest)(const SlidingLine&);  // Has no weights, bias, residual or ramp.
 };
 
 // Winograd's method makes 4x4 outputs of a 3x3 convolution from 6x6 inputs, in 36 products.
@@ -213,6 +244,7 @@ struct WinogradKernels {
 const MapKernels& map_kernels(Isa isa);
 const MoveKernels& move_kernels(Isa isa);
 const MatrixKernels& matrix_kernels(Isa isa);
+const SlidingKernels& sliding_kernels(Isa isa);
 const WinogradKernels& winograd_kernels(Isa isa);
 ByteKernels byte_kernels(Isa isa);
 
@@ -220,11 +252,17 @@ struct Kernels {
   const MapKernels& map;
   const MoveKernels& move;
   const MatrixKernels& matrix;
+  const SlidingKernels& sliding;
   const WinogradKernels& winograd;
   ByteKernels bytes;
 
   explicit Kernels(Isa isa)
-      : map(map_kernels(isa)), move(move_kernels(isa)), matrix(matrix_kernels(isa)), winograd(winograd_kernels(isa)), bytes(byte_kernels(isa)) {}
+      : map(map_kernels(isa)),
+        move(move_kernels(isa)),
+        matrix(matrix_kernels(isa)),
+        sliding(sliding_kernels(isa)),
+        winograd(winograd_kernels(isa)),
+        bytes(byte_kernels(isa)) {}
 };
 
 }  // namespace keel::core::cpu

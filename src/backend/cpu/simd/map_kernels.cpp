@@ -118,6 +118,20 @@ HWY_INLINE Floats as_bools(Mask mask) {
   return from_bits(hn::IfThenElseZero(hn::RebindMask(kInts, mask), hn::Set(kInts, 1)));
 }
 
+template <bool kCosine>
+HWY_INLINE Floats sine_of_any(Floats x) {
+  if (hn::AllTrue(kFloats, hn::Abs(x) <= splat(kLargestAngle))) return sine(x, kCosine);
+  // Each lane's result is the same whatever its neighbours are.
+  float angles[kLanes];
+  float results[kLanes];
+  store_all(x, angles);
+  store_all(sine(x, kCosine), results);
+  for (int64_t i = 0; i < kLanes; ++i)
+    if (!(std::abs(angles[i]) <= kLargestAngle))
+      results[i] = kCosine ? std::cos(angles[i]) : std::sin(angles[i]);
+  return load_all(results);
+}
+
 template <Op kOp>
 HWY_INLINE Floats of_floats(Floats a, [[maybe_unused]] Floats b, [[maybe_unused]] Floats c) {
   if constexpr (kOp == Op::Select)
@@ -135,6 +149,7 @@ HWY_INLINE Floats of_floats(Floats a, [[maybe_unused]] Floats b, [[maybe_unused]
   if constexpr (kOp == Op::Tanh) return tanh(a);
   if constexpr (kOp == Op::Erf) return erf(a);
   if constexpr (kOp == Op::Gelu) return gelu(a);
+  if constexpr (kOp == Op::Sin || kOp == Op::Cos) return sine_of_any < kOp == Op::Cos > (a);
   if constexpr (kOp == Op::Add) return a + b;
   if constexpr (kOp == Op::Sub) return a - b;
   if constexpr (kOp == Op::Mul) return a * b;
@@ -308,7 +323,7 @@ MapKernel find(Meaning meaning) {
     return size_of(type) == 4 ? among_float_kernels<Select, And, Or, Xor>(op) : nullptr;
   if (type == F32)
     return among_float_kernels<Neg, Abs, Floor, Ceil, Round, Sqrt, Exp, Log, Sigmoid, Softplus,
-                               Tanh, Erf, Gelu, Add, Sub, Mul, Div, Min, Max, Equal, Less,
+                               Tanh, Erf, Gelu, Sin, Cos, Add, Sub, Mul, Div, Min, Max, Equal, Less,
                                LessEqual>(op);
   if (type == F64 && op == Add) return map_elements<2, double, double, double, add_doubles>;
   if (type == I32) return find_for_integers<int32_t>(op);

@@ -113,6 +113,27 @@ HWY_INLINE Floats gelu(Floats x) {
   return x * hn::IfThenElse(x < splat(0), tail, splat(1) - tail);
 }
 
+// Beyond this, four parts of pi/2 are too few to reduce the argument exactly.
+constexpr float kLargestAngle = 8192;
+
+// sin(x + quarter_turns * pi/2), for x up to kLargestAngle.
+HWY_INLINE Floats sine(Floats x, int quarter_turns) {
+  const Floats shifter = splat(0x1.8p23F);
+  const Floats shifted = hn::MulAdd(x, splat(2 / std::numbers::pi_v<float>), shifter);
+  const Floats n = shifted - shifter;
+  // All but the last part are short enough for their products with n to be exact.
+  Floats r = x;
+  for (const float part : {0x1.92p0F, 0x1.fb4p-12F, 0x1.444p-24F, 0x1.68c234p-39F})
+    r = hn::NegMulAdd(n, splat(part), r);
+  const Floats square = r * r;
+  const Floats odd = r * polynomial(square, 1.F, -1.F / 6, 1.F / 120, -1.F / 5040, 1.F / 362880);
+  const Floats even = polynomial(square, 1.F, -1.F / 2, 1.F / 24, -1.F / 720, 1.F / 40320);
+  const Ints quadrant = bits_of(shifted) + hn::Set(kInts, quarter_turns);
+  const auto is_even = hn::RebindMask(kFloats, hn::TestBit(quadrant, hn::Set(kInts, 1)));
+  const Floats sign = from_bits(hn::ShiftLeft<30>(quadrant & hn::Set(kInts, 2)));
+  return hn::Xor(hn::IfThenElse(is_even, even, odd), sign);
+}
+
 }  // namespace keel::core::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -16,9 +16,8 @@ namespace {
 
 // The sums take three quarters of the registers, of which AVX-512 and NEON have 32.
 constexpr int kPanelVectors = kLanes == 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
-constexpr int kDepthwiseVectors = 2;
 
-enum class Terms : uint8_t { Floats, Depthwise, UnsignedBytes, SignedBytes };
+enum class Terms : uint8_t { Floats, UnsignedBytes, SignedBytes };
 
 // Highway has no such operation, and the instruction is not in its targets.
 #define KEEL_MULTIPLIES_BYTES (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)
@@ -74,18 +73,6 @@ class Sums {
             sums_[r][v] = kInBytes ? add_dot_products(sums_[r][v], x, weights[v])
                                    : hn::MulAdd(x, weights[v], sums_[r][v]);
           }
-        }
-      }
-    }
-  }
-
-  HWY_INLINE void multiply_depthwise() {
-    for (int64_t s = 0; s < tile_.segments; ++s) {
-      const float* const* a = tile_.a + first_ + s * tile_.a_pitch;
-      KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) {
-        const Floats weight = load_all(tile_.b + s * tile_.b_pitch + v * kLanes);
-        KEEL_UNROLLED for (int r = 0; r < kRows; ++r) {
-          sums_[r][v] = hn::MulAdd(load(a[r] + tile_.a_shift, v), weight, sums_[r][v]);
         }
       }
     }
@@ -148,10 +135,7 @@ class Sums {
 template <Terms kTerms, int kRows, int kVectors>
 HWY_NOINLINE void multiply_rows(const ProductTile& tile, int64_t first) {
   Sums<kTerms, kRows, kVectors> sums(tile, first);
-  if constexpr (kTerms == Terms::Depthwise)
-    sums.multiply_depthwise();
-  else
-    sums.multiply();
+  sums.multiply();
   sums.finish();
 }
 
@@ -275,10 +259,8 @@ void softmax(const SoftmaxStep& given) {
 
 constexpr MatrixKernels kMatrixKernels{.vector_lanes = kLanes,
                                        .panel_columns = kPanelVectors * kLanes,
-                                       .depthwise_columns = kDepthwiseVectors * kLanes,
                                        .multiply = multiply<Terms::Floats, kPanelVectors>,
-                                       .multiply_depthwise = multiply<Terms::Depthwise, kDepthwiseVectors>,
-.multiply_dense = multiply_dense<kPanelVectors>,
+                                       .multiply_dense = multiply_dense<kPanelVectors>,
                                        .softmax = softmax};
 
 }  // namespace

@@ -11,6 +11,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "backend/cpu/simd/kernels.h"
+
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
 #define KEEL_UNROLLED _Pragma("GCC unroll 8")
 
@@ -66,6 +68,11 @@ HWY_INLINE Floats at_most(Floats x, Floats high) { return hn::IfThenElse(x > hig
 
 HWY_INLINE Floats leaked(Floats x, Floats slope) {
   return hn::IfThenElse(x < splat(0), x * slope, x);
+}
+
+HWY_INLINE Floats ramped(Floats x, const RampSteps& ramp) {
+  if (ramp.leaks) x = leaked(x, splat(ramp.slope));
+  return ramp.clamps ? at_most(at_least(x, splat(ramp.low)), splat(ramp.high)) : x;
 }
 
 }  // namespace keel::core::cpu::HWY_NAMESPACE

@@ -150,10 +150,9 @@ HWY_INLINE Floats collect_vector(Transformed from, const WinogradResult& result,
       if (!kWhole && !tile.has(y, x)) continue;
       Floats value = line[x] + bias;
       if (result.residual)
-        value += load(result.residual + y * result.residual_y_stride + x * result.residual_x_stride);
-      if (result.ramp.leaks) value = leaked(value, splat(result.ramp.slope));
-      if (result.ramp.clamps)
-        value = at_most(at_least(value, splat(result.ramp.low)), splat(result.ramp.high));
+        value +=
+            load(result.residual + y * result.residual_y_stride + x * result.residual_x_stride);
+      value = ramped(value, result.ramp);
       float* to = tile.image + tile.corner + y * tile.y_stride + x * tile.x_stride + channel;
       if (kWhole)
         store_all(value, to);
