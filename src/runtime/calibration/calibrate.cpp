@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/byte_size.h"
 #include "passes/survey.h"
 #include "runtime/calibration/deviation.h"
 #include "runtime/calibration/record.h"
