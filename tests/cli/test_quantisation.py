@@ -134,8 +134,9 @@ def test_a_calibrated_file_of_version_1_is_still_quantised(keel, feed):
 def test_numbered_files_are_not_taken_for_names_or_results(keel, tmp_path, folder):
     weights = {"w": np.random.default_rng(0).normal(0, 0.1, (16, 16, 3, 3)).astype(np.float32)}
     nodes = [node("Conv", [f"input_{i}", "w"], [f"y{i}"], pads=[1] * 4) for i in (1, 2)]
-    ports = [[value(f"{stem}{i}", SHAPE) for i in (1, 2)] for stem in ("input_", "y")]
-    model = write_model(tmp_path / "model.onnx", nodes, *ports, weights)
+    nodes.append(node("Add", ["y1", "y2"], ["y"]))
+    inputs = [value(f"input_{i}", SHAPE) for i in (1, 2)]
+    model = write_model(tmp_path / "model.onnx", nodes, inputs, [value("y", SHAPE)], weights)
     files = {"input_0": image(0), "input_1": image(1) / 100, "output_0": image(2) * 100}
     paths = [write_pb(tmp_path / f"sets/test_data_set_0/{x}.pb", files[x]) for x in files]
     (tmp_path / "sets/__MACOSX").mkdir()
