@@ -184,7 +184,10 @@ const std::vector<Case> kLargeCases{
     {"warp",
      [](Maker& m) -> Values {
        const Value x = m.input({1, 2, 400, 24});
-       const Value grid = transpose(conv(m, two_layers(m, x), 2, window(3)), {0, 2, 3, 1});
+       // A warp of noise multiplies its grid's rounding by the height. Unlike Winograd's method,
+       // these filters round alike wherever a band starts.
+       const Value flow = conv(m, relu(conv(m, x, 32, window(5))), 2, window(5));
+       const Value grid = transpose(flow, {0, 2, 3, 1});
        const GridSample warp({Filter::Kind::Linear}, GridSample::Outside::Border, true);
        return {two_layers(m, m.builder.add(warp, {x, grid}))};
      }},
