@@ -6,6 +6,7 @@
 #include "base/limits.h"
 #include "graph/dim_bounds.h"
 #include "graph/primitives/map.h"
+#include "graph/primitives/opaque.h"
 #include "graph/primitives/pool.h"
 #include "graph/primitives/source.h"
 #include "graph/primitives/view.h"
@@ -28,6 +29,7 @@ double reads_per_element(const Node& node, const Operands& io, const Extents& re
     for (const Window& window : pool->windows) taps *= static_cast<double>(window.size);
     return taps;
   }
+  if (node.as<Recurrence>()) return static_cast<double>(io.in[1].shape[1] * io.in[1].shape[2]);
   if (node.role() != Role::Matrix) return 0;
   Sizes sizes{io.bindings, {}, result};
   for (const TensorView& input : io.in) sizes.in.push_back(input.shape);

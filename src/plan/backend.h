@@ -80,8 +80,6 @@ struct Pace {
   double copied_bytes = 1e10;  // To or from the host.
   double launch_seconds = 1e-5;
   double copy_seconds = 1e-6;
-  // An arena larger than this is worth tiling, where that costs next to nothing. 0 for never.
-  int64_t roomy_bytes = 0;
 };
 
 // The most that a device was measured to do in a second.

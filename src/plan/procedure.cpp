@@ -1,15 +1,44 @@
 #include "plan/procedure.h"
 
+#include <algorithm>
 #include <set>
 
+#include "graph/primitives/conv.h"
+#include "graph/primitives/map.h"
+#include "graph/primitives/pool.h"
+#include "graph/primitives/resize.h"
 #include "graph/primitives/source.h"
+#include "graph/primitives/view.h"
 
 namespace keel::core {
 namespace {
 
+// Whether each value is a convolution's image, or is made from one without moving its axes.
+std::vector<bool> find_feature_maps(const Graph& graph) {
+  std::vector<bool> found;
+  for (const Node& node : graph.nodes) {
+    const bool keeps_axes = node.as<Map>() || node.as<Concat>() || node.as<Pool>() || node.as<Resize>();
+    const auto is_found = [&](ValueId input) { return found[input]; };
+    found.push_back(node.type.rank() == 4 && (node.as<Conv>() || (keeps_axes && std::ranges::any_of(node.inputs, is_found))));
+  }
+  return found;
+}
+
+// Axis i of the result is axis `order[i]` of `value`.
+ValueId add_transpose(Graph& graph, ValueId value, const Axes& order) {
+  const Node& source = graph[value];
+  Shape shape;
+  for (const size_t axis : order) shape.push_back(source.type.shape[axis]);
+  const Index at = axis_variables(shape);
+  Index from(at.size());
+  for (size_t i = 0; i < at.size(); ++i) from[order[i]] = at[i];
+  graph.nodes.push_back({std::make_shared<View>(shape, from), {value}, {source.type.dtype, shape}, source.origins});
+  return graph.nodes.size() - 1;
+}
+
 class Cutter {
  public:
-  explicit Cutter(const Graph& graph) : graph_(graph), exports_(graph.pauses.size() + 1) {
+  explicit Cutter(const Graph& graph) : graph_(graph), exports_(graph.pauses.size() + 1), is_channels_last_(find_feature_maps(graph)) {
     for (size_t stage = 0; stage < exports_.size(); ++stage) stage_of_.resize(end_of(stage), stage);
     for (ValueId value = 0; value < graph.nodes.size(); ++value)
       for (const ValueId input : graph[value].inputs)
@@ -17,15 +46,15 @@ class Cutter {
           hold(input, stage_of_[value]);
     for (size_t stage = 0; stage < graph.pauses.size(); ++stage) {
       const Pause& pause = graph.pauses[stage];
-      if (pause.measures) hold(pause.measures->value, stage);
+      if (pause.measures) hold_plain(pause.measures->value, stage);
       for (const auto& [variable, value] : pause.variables) {
-        hold(value, stage);
+        hold_plain(value, stage);
         first_write_.try_emplace(variable, stage);
         last_use[variable] = std::max(last_use[variable], stage);
       }
     }
     for (const auto* ports : {&graph.inputs, &graph.outputs})
-      for (const Port& port : *ports) hold(port.value, graph.pauses.size());
+      for (const Port& port : *ports) hold_plain(port.value, graph.pauses.size());
 
     // What a loop reads from before it must last for all its iterations.
     for (size_t stage = 0; stage < graph.pauses.size(); ++stage) {
@@ -53,7 +82,11 @@ class Cutter {
       if (node.as<Constant>()) return add(value, node);
       stage.reads.push_back(value);
       part.inputs.push_back({"", part.nodes.size()});
-      return add(value, {std::make_shared<Input>(), {}, node.type, node.origins});
+      const ValueId input = add(value, {std::make_shared<Input>(), {}, node.type, node.origins});
+      if (!is_channels_last_[value]) return input;
+      Shape& shape = part.nodes[input].type.shape;
+      std::ranges::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
+      return local[value] = add_transpose(part, input, {0, 3, 1, 2});
     };
     for (ValueId value = index == 0 ? 0 : end_of(index - 1); value < end_of(index); ++value) {
       if (!is_computed_in(value, index)) continue;
@@ -63,7 +96,8 @@ class Cutter {
     }
     for (const ValueId value : exports_[index]) {
       stage.writes.push_back(value);
-      part.outputs.push_back({"", find(value)});
+      const ValueId result = find(value);
+      part.outputs.push_back({"", is_channels_last_[value] ? add_transpose(part, result, {0, 2, 3, 1}) : result});
     }
     return part;
   }
@@ -89,9 +123,16 @@ class Cutter {
     first_write_[value] = writer;
   }
 
+  // The same, for a value that the host or another register takes as it lies.
+  void hold_plain(ValueId value, size_t stage) {
+    hold(value, stage);
+    is_channels_last_[value] = false;
+  }
+
   const Graph& graph_;
   std::vector<size_t> stage_of_;
   std::vector<std::set<ValueId>> exports_;
+  std::vector<bool> is_channels_last_;  // In its register, so that neither side has to reorder it.
   std::map<ValueId, size_t> first_write_;
 };
 

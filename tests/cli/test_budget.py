@@ -48,7 +48,7 @@ def test_a_tiled_run_can_be_timed(keel, conv, flags):
     assert bench["kernels"]
 
 
-@pytest.mark.parametrize("sizes", [[1, 1, 256, 48], [1, 1, "h", "w"], ["n", 1, "h", "w"]])
+@pytest.mark.parametrize("sizes", [[1, 1, 1024, 192], [1, 1, "h", "w"], ["n", 1, "h", "w"]])
 def test_an_exported_group_norm_and_a_flat_mean_run_in_bands(keel, tmp_path, sizes):
     nodes = [
         helper.make_node("Conv", ["x", "filters"], ["wide"]),
@@ -63,7 +63,7 @@ def test_an_exported_group_norm_and_a_flat_mean_run_in_bands(keel, tmp_path, siz
     random = np.random.default_rng(0)
     x, filters, back, scale, bias = (
         random.standard_normal(shape, np.float32)
-        for shape in ((1, 1, 256, 48), (32, 1, 1, 1), (1, 32, 1, 1), 4, 4)
+        for shape in ((1, 1, 1024, 192), (32, 1, 1, 1), (1, 32, 1, 1), 4, 4)
     )
     weights = {"filters": filters, "back": back, "scale": scale, "bias": bias}
     weights |= {"groups": np.array([0, 4, -1]), "channels": np.array([0, 32, -1])}
@@ -179,4 +179,4 @@ def test_the_table_shows_the_stages_and_what_tiling_costs(keel, conv):
     printed = keel.text("plan", conv.model, "--shape", "4096x3x16x16", "--memory", "4MiB")
     assert "times the untiled" in printed
     assert re.search(r"^stage +tiles +steps +arena", printed, re.MULTILINE)
-    assert re.search(r"^[\d.]+ MiB +1 +tensor +stem$", printed, re.MULTILINE)
+    assert re.search(r"^[\d.]+ [KM]iB +1 +tensor +stem$", printed, re.MULTILINE)

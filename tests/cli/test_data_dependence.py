@@ -33,6 +33,8 @@ REGIONS = f"""
 MODELS = {
     "non_zero": "y = NonZero(x)",
     "squeeze": "found = NonZero(x) column = Unsqueeze(found, zero) y = Squeeze(column)",
+    "feature_map": f"""{COUNT} filters = Transpose<perm = [3, 0, 1, 2]>(image)
+        features = Conv(image, filters) kept = Relu(features) y = Slice(kept, one, count, rest)""",
     "compress": f"{COUNT} keep = Reshape(positive, rest) y = Compress(x, keep)",
     "top_k": f"{COUNT} flat = Reshape(x, rest) top, y = TopK(flat, count)",
     "unique": "whole = Floor(x) u, at, y, times = Unique<sorted = 0>(whole)",

@@ -233,6 +233,12 @@ def recurrences():
             yield case(op, x[:2], *weights, clip=0.5, **options)
     gru = x, floats(1, 12, 3), floats(1, 12, 4), floats(1, 24)
     yield case("GRU", *gru, hidden_size=4, linear_before_reset=1)
+    both = x, floats(2, 12, 3), floats(2, 12, 4), floats(2, 24), lengths
+    yield case("GRU", *both, hidden_size=4, direction="bidirectional", linear_before_reset=1)
+    unlike = {"direction": "bidirectional", "activations": ["Sigmoid", "Tanh", "Sigmoid", "Relu"]}
+    yield case("GRU", *both, hidden_size=4, outputs=2, **unlike)
+    lstm = x, floats(1, 16, 3), floats(1, 16, 4), floats(1, 32), lengths, None, None, floats(1, 12)
+    yield case("LSTM", *lstm, hidden_size=4, outputs=3)
     alphas = {"activation_alpha": [0.3], "activation_beta": [0.4]}
     yield case("GRU", *gru, hidden_size=4, activations=["HardSigmoid", "Softsign"], **alphas)
 

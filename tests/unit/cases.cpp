@@ -32,6 +32,16 @@ Values region_samples(Maker& m) {
   return {largest, m.builder.add(RegionSample(), inputs)};
 }
 
+// Two states, three gates and two terms, each of which the result depends on.
+Value recurrence(Maker& m, int64_t directions, int64_t steps, int64_t batch, int64_t size, DType type) {
+  const auto at = [&](int slot) { return operand(slot, type); };
+  const Expr memory = at(1) * 0.5 + apply(Op::Tanh, at(2) + at(5)) * apply(Op::Sigmoid, at(3));
+  const Value weights = m.input({directions, size, 3, size}, type);
+  return m.builder.add(Recurrence({apply(Op::Tanh, memory + at(4) * at(6) - at(0) * 0.25), memory}),
+                       {m.input({directions, batch, 2, size}, type), weights * constant_like(weights, 1.0 / 64),
+                        m.input({directions, steps, batch, 2, size}, type)});
+}
+
 Values reinterpretations(Maker& m) {
   Values results;
   for (const DType type : {DType::F32, DType::F64}) {
@@ -297,6 +307,8 @@ std::vector<Case> opaque_cases() {
     CASE(scans, return {m.builder.add(Scan(Op::Add), {m.input({3, 7})}),
                         m.builder.add(Scan(Op::Add), {m.input({2, 9001}, I64)}),
                         m.builder.add(Scan(Op::Mul), {m.input({2, 300}, I32)})}),
+        CASE(recurrences, return {recurrence(m, 2, 5, 1, 48, F32), recurrence(m, 1, 3, 17, 23, F32),
+                                  recurrence(m, 2, 0, 2, 3, F32), recurrence(m, 1, 2, 1, 350, F32), recurrence(m, 1, 4, 2, 5, F64)}),
         CASE(scatters,
              const Values in{m.input({9, 5}), m.input({40}, I64, -2, 11), m.input({40, 5})};
              return {m.builder.add(Scatter(), in), m.builder.add(Scatter(Op::Add), in),

@@ -7,6 +7,7 @@
 #include <limits>
 #include <optional>
 
+#include "backend/cpu/matrix/recurrence_kernel.h"
 #include "base/checked.h"
 #include "graph/primitives/opaque.h"
 
@@ -147,6 +148,8 @@ Work work_for(const Launch& launch, Machine& machine) {
   if (const auto selection = Selection::of(step, *launch.bindings, machine))
     return selection->work(launch, machine.pool);
   if (!is_whole_and_dense(step, *launch.bindings)) return nullptr;
+  if (const auto recurrence = BlockedRecurrence::of(step, *launch.bindings, machine))
+    return recurrence->work(launch, machine);
   if (const auto* scatter = step.node->as<Scatter>(); scatter && !scatter->combine)
     return replaced_rows(launch);
   const auto* scan = step.node->as<Scan>();
@@ -162,6 +165,9 @@ Work work_for(const Launch& launch, Machine& machine) {
 }  // namespace
 
 int64_t opaque_workspace_bytes(const Step& step, const Bindings& bindings, const Machine& machine) {
+  if (!is_whole_and_dense(step, bindings)) return 0;
+  if (const auto recurrence = BlockedRecurrence::of(step, bindings, machine))
+    return recurrence->workspace_bytes();
   const auto selection = Selection::of(step, bindings, machine);
   return selection ? selection->workspace_bytes(machine) : 0;
 }

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "backend/cuda/formula_writer.h"
 #include "backend/cuda/kernel_source.h"
 #include "backend/cuda/opaque_sources.h"
 #include "backend/cuda/sort_sources.h"
@@ -176,6 +177,28 @@ OpaqueKernel suppress(const Launch& launch) {
   return kernel;
 }
 
+OpaqueKernel recurrence(const Recurrence& op, const Launch& launch) {
+  const Extents weights = shape_of(launch, 1);
+  const Extents terms = shape_of(launch, 2);
+  const DType dtype = launch.step->output.type.dtype;
+  FormulaWriter advance({});
+  advance.open("INLINE void advance(const T* operands, T* states, i64 size)");
+  for (int slot = 0; slot < Recurrence::kMostOperands; ++slot)
+    advance.bind(operand(slot, dtype), format("operands[{}]", slot));
+  int state = 0;
+  for (const std::string& value : advance.values(op.formulas))
+    advance.line(format("states[{} * size] = {};", state++, value));
+  advance.close();
+  const std::string definitions =
+      format("constexpr int kStates = {}, kGates = {}, kTerms = {};\n{}", state, weights[2], terms[3], advance.text());
+  const int64_t sequences = terms[0] * terms[2];
+  return {text_of(launch, definitions, kRecurrenceSource),
+          kRecurrenceThreads,
+          {pass(sequences, launch.inputs[0], launch.inputs[1], launch.inputs[2], launch.output,
+                launch.workspace, sequences, terms[1], terms[2], terms[4])},
+          checked_mul(sequences, weights[2] * weights[3] * size_of(dtype))};
+}
+
 }  // namespace
 
 OpaqueKernel OpaqueKernel::of(const Launch& launch) {
@@ -184,6 +207,7 @@ OpaqueKernel OpaqueKernel::of(const Launch& launch) {
   if (const auto* op = step.node->as<Scan>()) return scan(*op, launch);
   if (const auto* op = step.node->as<Scatter>()) return scatter(*op, launch);
   if (const auto* op = step.node->as<Sort>()) return sort(*op, launch);
+  if (const auto* op = step.node->as<Recurrence>()) return recurrence(*op, launch);
   ensure(step.node->as<Suppress>(), "every opaque primitive has a GPU kernel");
   return suppress(launch);
 }

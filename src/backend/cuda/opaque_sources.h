@@ -174,4 +174,41 @@ KERNEL(1024)(const float4* boxes, const i64* candidates, const float* threshold,
 }
 )cuda";
 
+constexpr int kRecurrenceThreads = 1024;
+
+// A block takes one sequence through all its steps. Needs `kStates`, `kGates`, `kTerms`, and
+// `advance`, which stores an element of each state.
+inline constexpr const char* kRecurrenceSource = R"cuda(
+KERNEL(1024)(const T* initial, const T* all_weights, const T* all_terms, T* out, T* all_gates,
+             i64 sequences, i64 steps, i64 batch, i64 size) {
+  await_earlier();
+  const i64 width = kGates * size, pitch = kStates * size;
+  for (i64 sequence = blockIdx.x; sequence < sequences; sequence += gridDim.x) {
+    const i64 direction = sequence / batch, item = sequence % batch;
+    const T* weights = all_weights + direction * size * width;
+    const T* terms = all_terms + (direction * steps * batch + item) * kTerms * size;
+    T* states = out + (direction * (steps + 1) * batch + item) * pitch;
+    T* gates = all_gates + sequence * width;
+    for (i64 i = threadIdx.x; i < pitch; i += 1024) states[i] = initial[sequence * pitch + i];
+    for (i64 step = 0; step < steps; ++step, states += batch * pitch, terms += batch * kTerms * size) {
+      __syncthreads();
+      for (i64 i = threadIdx.x; i < width; i += 1024) {
+        T sum = 0;
+#pragma unroll 16
+        for (i64 k = 0; k < size; ++k) sum = fma(states[k], weights[k * width + i], sum);
+        gates[i] = sum;
+      }
+      __syncthreads();
+      for (i64 i = threadIdx.x; i < size; i += 1024) {
+        T operands[kStates + kGates + kTerms];
+        for (int j = 0; j < kStates; ++j) operands[j] = states[j * size + i];
+        for (int j = 0; j < kGates; ++j) operands[kStates + j] = gates[j * size + i];
+        for (int j = 0; j < kTerms; ++j) operands[kStates + kGates + j] = terms[j * size + i];
+        advance(operands, states + batch * pitch + i, size);
+      }
+    }
+  }
+}
+)cuda";
+
 }  // namespace keel::core::cuda

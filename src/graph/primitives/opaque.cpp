@@ -154,4 +154,65 @@ void Suppress::reference(const Operands& io) const {
   });
 }
 
+TensorType Recurrence::infer(Inference& given) const {
+  const std::vector<TensorType>& in = given.in;
+  const Shape& states = in[0].shape;
+  const Shape& weights = in[1].shape;
+  const Shape& terms = in[2].shape;
+  ensure(states.size() == 4 && weights.size() == 4 && terms.size() == 5 &&
+             states[2].is(std::ssize(formulas)) &&
+             (states[2] + weights[2] + terms[3]).value().value_or(kMostOperands + 1) <= kMostOperands,
+         "Recurrence has a few states, gates and terms");
+  if (!is_float(in[0].dtype) || in[1].dtype != in[0].dtype || in[2].dtype != in[0].dtype)
+    fail(Code::InvalidModel, "a recurrent layer takes floats of one type");
+  const Complaint misfit{"states of shape {} do not fit weights of {}", states, weights};
+  for (const Dim& directions : {weights[0], terms[0]})
+    given.requirements.equal(directions, states[0], misfit);
+  for (const Dim& size : {weights[1], weights[3], terms[4]})
+    given.requirements.equal(size, states[3], misfit);
+  given.requirements.equal(terms[2], states[1], misfit);
+  return {in[0].dtype, {states[0], terms[1] + 1, states[1], states[2], states[3]}};
+}
+
+void Recurrence::reference(const Operands& io) const {
+  const TensorView& weights = io.in[1];
+  const TensorView& terms = io.in[2];
+  const TensorView& out = io.out;
+  const int64_t size = out.shape[4];
+  const auto advanced = [&](const Tensor& states, int64_t direction, int64_t step, int64_t item) {
+    const TensorView old = states.view();
+    Tensor next(out.dtype, old.shape);
+    std::vector<Scalar> operands;
+    for_each_point({{0, size}}, [&](const Point& at) {
+      const int64_t i = at[0];
+      operands.clear();
+      for (int64_t state = 0; state < old.shape[0]; ++state) operands.push_back(get(old, state, i));
+      for (int64_t gate = 0; gate < weights.shape[2]; ++gate) {
+        const double sum = inner_product(old, {0, 0}, 1, weights, {direction, 0, gate, i}, 1, size);
+        operands.push_back(convert(Scalar::of_real(sum), DType::F64, out.dtype));
+      }
+      for (int64_t term = 0; term < terms.shape[3]; ++term)
+        operands.push_back(terms.get({direction, step, item, term, i}));
+      for (int64_t state = 0; state < old.shape[0]; ++state)
+        next.set(state * size + i, evaluate(formulas[state], io.bindings, {}, operands));
+    });
+    return next;
+  };
+
+  for_each_point({out.window[0], out.window[2]}, [&](const Point& sequence) {
+    const int64_t direction = sequence[0];
+    const int64_t item = sequence[1];
+    Tensor states(out.dtype, {out.shape[3], size});
+    for (int64_t i = 0; i < states.count(); ++i)
+      states.set(i, io.in[0].get({direction, item, i / size, i % size}));
+    for (int64_t step = 0; step < out.window[1].end; ++step) {
+      if (step > 0) states = advanced(states, direction, step - 1, item);
+      if (!out.window[1].contains(step)) continue;
+      for_each_point({out.window[3], out.window[4]}, [&](const Point& at) {
+        out.set({direction, step, item, at[0], at[1]}, states.get(at[0] * size + at[1]));
+      });
+    }
+  });
+}
+
 }  // namespace keel::core

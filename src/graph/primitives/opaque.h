@@ -58,4 +58,19 @@ struct Suppress final : OpaquePrimitive {
   KEEL_OPAQUE_PRIMITIVE(Suppress);
 };
 
+// A recurrent layer, in several directions at once. Takes floats of one type: initial states
+// [directions, batch, states, size], weights [directions, size, gates, size], and terms
+// [directions, steps, batch, terms, size]. A step multiplies the first state by the weights, which
+// gives the gates, and then makes each state anew. Gives the states before each step and after the
+// last: [directions, steps + 1, batch, states, size].
+struct Recurrence final : OpaquePrimitive {
+  static constexpr int64_t kMostOperands = 16;
+
+  // For each state. The operands are an element of each state, then of each gate, then of each term.
+  std::vector<Expr> formulas;
+
+  explicit Recurrence(std::vector<Expr> next_states) : formulas(std::move(next_states)) {}
+  KEEL_OPAQUE_PRIMITIVE(Recurrence);
+};
+
 }  // namespace keel::core

@@ -1,82 +1,46 @@
 #include "backend/cpu/matrix/finisher.h"
 
-#include <algorithm>
-
-#include "backend/cpu/nest/compiler.h"
-#include "backend/cpu/nest/interpreter.h"
-
 namespace keel::core::cpu {
-
-std::byte* Finisher::Operand::at(const void* first, int64_t row, int64_t column) const {
-  if (!first) return nullptr;
-  return static_cast<std::byte*>(const_cast<void*>(first)) +
-         (row * stride + column) * size_of(dtype);
-}
 
 std::optional<Finisher> Finisher::of(const Product& product, const ProductOperands& operands,
                                      int64_t width, int64_t step, const Kernels& kernels) {
-  if (product.epilogue->is_plain() && Ramp::from(product.epilogue->activation)) return std::nullopt;
-  return Finisher(product, operands, width, step, kernels);
-}
-
-Finisher::Finisher(const Product& product, const ProductOperands& operands, int64_t width,
-                   int64_t step, const Kernels& kernels)
-    : kernels_(&kernels),
-      is_in_place_(product.epilogue->is_plain()),
-      scale_(operands.scale),
-      bias_(operands.bias) {
   const Epilogue& epilogue = *product.epilogue;
+  if (epilogue.is_plain() && Ramp::from(epilogue.activation)) return std::nullopt;
   const Product::Axis& last = product.axes.back();
   const auto type_of = [&](bool is_given, size_t input) {
     return is_given ? product.input_types[input] : DType::F32;
   };
-  operands_[kOut] = {product.problem.dtype, step * last.out_stride};
-  operands_[kSums] =
-      is_in_place_ ? operands_[kOut] : Operand{product.is_integer ? DType::I32 : DType::F32, width};
-  operands_[kScale] = {type_of(epilogue.scale, epilogue.scale_input())};
-  operands_[kBias] = {type_of(epilogue.bias, Epilogue::kBiasInput)};
-  operands_[kResidual] = {type_of(epilogue.residual, epilogue.residual_input()),
-                          step * last.residual_stride};
-
-  for (int64_t elements = kBlockElements;; elements /= 2) {
-    const int64_t lanes = std::clamp<int64_t>(width, 2, elements);
-    const Dim row = Dim::variable(0, elements / lanes);
-    const Dim column = Dim::variable(1, lanes);
-    const auto read = [&](Slot slot) {
-      return Expr({.op = Op::Load,
-                   .type = compute_type(operands_[slot].dtype),
-                   .args = {truth(true)},
-                   .slot = slot,
-                   .dim = row * operands_[slot].stride + column,
-                   .stored = operands_[slot].dtype});
-    };
-    const Expr sum = read(kSums);
-    LoopNest nest{.kept = {row, column},
-                  .address = row * operands_[kOut].stride + column,
-                  .stores = truth(true)};
-    std::erase(nest.kept, Dim(0));
-    nest.value = is_in_place_ ? with_operands(epilogue.activation, {&sum, 1})
-                              : epilogue.formula(sum, read(kScale), read(kBias), read(kResidual));
-    code_ = compile(nest, {{row, elements / lanes}, {column, lanes}}, product.problem.dtype,
-                    kernels.map);
-    if (code_.scratch_bytes <= kStackScratchBytes) return;
-    ensure(elements > 2, "an epilogue's formula is small");
-  }
+  Operands all;
+  all[kOut] = {product.problem.dtype, step * last.out_stride};
+  all[kSums] = {product.is_integer ? DType::I32 : DType::F32, width};
+  if (epilogue.is_plain()) all[kSums] = all[kOut];
+  all[kScale] = {type_of(epilogue.scale, epilogue.scale_input())};
+  all[kBias] = {type_of(epilogue.bias, Epilogue::kBiasInput)};
+  all[kResidual] = {type_of(epilogue.residual, epilogue.residual_input()), step * last.residual_stride};
+  return Finisher(epilogue, operands, all, width, kernels);
 }
 
+Expr Finisher::formula_of(const Epilogue& epilogue, const Operands& operands) {
+  if (epilogue.is_plain()) return epilogue.activation;
+  const auto read = [&](Slot slot) { return operand(slot, compute_type(operands[slot].dtype)); };
+  return epilogue.formula(read(kSums), read(kScale), read(kBias), read(kResidual));
+}
+
+Finisher::Finisher(const Epilogue& epilogue, const ProductOperands& memory, const Operands& operands,
+                   int64_t width, const Kernels& kernels)
+    : is_in_place_(epilogue.is_plain()),
+      scale_(memory.scale),
+      bias_(memory.bias),
+      operands_(operands),
+      formula_(formula_of(epilogue, operands), {operands.begin(), operands.begin() + kOut},
+               operands[kOut], width, kernels) {}
+
 void Finisher::operator()(const Rows& first, int64_t rows, Interval columns) const {
-  alignas(64) std::byte scratch[kStackScratchBytes];
-  for (int64_t row = 0; row < rows; row += code_.rows) {
-    for (int64_t column = columns.begin; column < columns.end; column += code_.lanes) {
-      std::byte* out = operands_[kOut].at(first.out, row, column);
-      const std::array inputs{
-          is_in_place_ ? out : operands_[kSums].at(first.sums, row, column - columns.begin),
-          operands_[kScale].at(scale_, 0, column), operands_[kBias].at(bias_, 0, column),
-          operands_[kResidual].at(first.residual, row, column)};
-      Interpreter(code_, *kernels_, {}, {inputs.data(), out, scratch})
-          .run_block(std::min(code_.rows, rows - row), std::min(code_.lanes, columns.end - column));
-    }
-  }
+  const auto start = [&](Slot slot, const void* row) { return operands_[slot].at(row, 0, columns.begin); };
+  std::byte* out = start(kOut, first.out);
+  const std::array<const void*, kOut> inputs{is_in_place_ ? static_cast<const void*>(out) : first.sums,
+      start(kScale, scale_), start(kBias, bias_), start(kResidual, first.residual)};
+  formula_(inputs, out, rows, columns.size());
 }
 
 }  // namespace keel::core::cpu

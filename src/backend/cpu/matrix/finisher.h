@@ -2,17 +2,17 @@
 // rows at a time, while they are in the cache.
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "backend/cpu/matrix/product.h"
-#include "backend/cpu/nest/code.h"
+#include "backend/cpu/nest/block_formula.h"
 
 namespace keel::core::cpu {
 
 class Finisher {
  public:
-  // About how many elements repay the cost of a call.
-  static constexpr int64_t kBlockElements = 2048;
+  static constexpr int64_t kBlockElements = BlockFormula::kBlockElements;
 
   // The first of some rows that lie evenly along the product's last axis.
   struct Rows {
@@ -30,23 +30,18 @@ class Finisher {
   void operator()(const Rows& first, int64_t rows, Interval columns) const;
 
  private:
-  struct Operand {
-    DType dtype = DType::F32;
-    int64_t stride = 0;  // From row to row.
-
-    std::byte* at(const void* first, int64_t row, int64_t column) const;
-  };
   enum Slot : uint8_t { kSums, kScale, kBias, kResidual, kOut };
+  using Operands = std::array<BlockFormula::Operand, kOut + 1>;
 
-  Finisher(const Product& product, const ProductOperands& operands, int64_t width, int64_t step,
-           const Kernels& kernels);
+  Finisher(const Epilogue& epilogue, const ProductOperands& memory, const Operands& operands,
+           int64_t width, const Kernels& kernels);
+  static Expr formula_of(const Epilogue& epilogue, const Operands& operands);
 
-  const Kernels* kernels_;
   bool is_in_place_;
   const std::byte* scale_;
   const std::byte* bias_;
-  std::array<Operand, kOut + 1> operands_;
-  Code code_;
+  Operands operands_;
+  BlockFormula formula_;
 };
 
 }  // namespace keel::core::cpu

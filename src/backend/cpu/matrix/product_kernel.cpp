@@ -6,10 +6,19 @@
 #include "backend/cpu/matrix/finisher.h"
 #include "backend/cpu/matrix/row_table.h"
 #include "backend/cpu/matrix/schedule.h"
+#include "base/checked.h"
 #include "graph/primitives/conv.h"
 
 namespace keel::core::cpu {
 namespace {
+
+constexpr int64_t kWord = sizeof(float);
+
+// So many that a call costs little, while their inputs and their sums stay in the first cache.
+int64_t rows_for_a_call(int64_t depth, int64_t columns, bool has_one_panel) {
+  const int64_t fitting = Finisher::kBlockElements / std::max(depth, columns) / kEvenRows * kEvenRows;
+  return std::max(fitting, has_one_panel ? kEvenRows : kTileRows);
+}
 
 class ProductKernel {
  public:
@@ -53,7 +62,7 @@ class ProductKernel {
     for (int64_t panel = first_panel; panel < end_panel; panel += plan.slab_panels) {
       check_cancelled();
       if (plan.sums_bytes > 0)
-        locator_.point(rows.sums, memory + plan.slab_bytes, slab_columns_ * int64_t{sizeof(float)},
+        locator_.point(rows.sums, memory + plan.slab_bytes, slab_columns_ * kWord,
                        rows.count);
       for (int64_t segment = 0; segment < plan.segments.count; segment += plan.slab_segments) {
         for (int64_t depth = 0; depth < plan.segments.depth; depth += plan.slab_depth) {
@@ -141,22 +150,24 @@ class ProductKernel {
                      .resumes = !is_first,
                      .ramp = is_last ? product_.ramp : RampSteps()};
 
-    // Each of the first tiles prefetches its share of the next slab.
-    const int64_t panel_elements = tile.segments * tile.depth * product_.panel_width;
-    const int64_t share = tile.segments * tile.depth * machine_.kernels.matrix.vector_lanes;
+    // The next slab is prefetched evenly while this one is used.
+    const int64_t depth = tile.segments * tile.depth;
+    const int64_t panel_elements = depth * product_.panel_width;
     const int64_t to_next_slab =
         is_last ? (slab.panels.size() - 1) * slab.panel_pitch + panel_elements : panel_elements;
-    int64_t prefetched = schedule_.slab_bytes == 0 ? 0 : panel_elements;
+    if (schedule_.slab_bytes == 0)
+      tile.upcoming_step = ceil_div(product_.panel_width * kWord, ceil_div(rows.count, kTileRows));
+    const int64_t call_rows = rows_for_a_call(depth, slab.panels.size() * product_.panel_width, slab.panels.size() == 1);
 
     const Interval columns{first_column_of(slab.panels.begin), first_column_of(slab.panels.end)};
     const int64_t first_group = slab.panels.begin / schedule_.panels_per_group;
     int64_t finished = 0;
-    for (int64_t row = 0; row < rows.count; row += kTileRows, prefetched += share) {
-      tile.rows = std::min(kTileRows, rows.count - row);
+    for (int64_t row = 0; row < rows.count; row += call_rows) {
+      tile.rows = std::min(call_rows, rows.count - row);
       tile.a = rows.a + slab.segments.begin * rows.count + row;
       tile.out = (is_plain ? rows.out : rows.sums) + row;
       tile.residual = is_last && is_plain && operands_.residual ? rows.residual + row : nullptr;
-      const int64_t ahead = prefetched < panel_elements ? to_next_slab + prefetched : 0;
+      const int64_t ahead = to_next_slab * kWord + row / kTileRows * depth * tile.upcoming_step;
       for (int64_t panel = 0, group = first_group, column = columns.begin;
            panel < slab.panels.size(); ++panel) {
         const int64_t group_end = (group + 1) * product_.columns;
@@ -165,7 +176,7 @@ class ProductKernel {
         tile.bias = slab.start ? slab.start + (column - columns.begin) : nullptr;
         tile.a_shift = (group * product_.channels + slab.depth.begin) * tile.a_stride;
         tile.b = slab.b + panel * slab.panel_pitch;
-        tile.upcoming = reinterpret_cast<uintptr_t>(tile.b) + ahead * sizeof(float);
+        tile.upcoming = reinterpret_cast<uintptr_t>(tile.b) + ahead;
         kernel(tile);
         column += tile.columns;
         group += column == group_end;
@@ -173,7 +184,7 @@ class ProductKernel {
       if (!is_last || !finisher_) continue;
       const int64_t done = row + tile.rows;
       if (done == rows.count ||
-          (done + kTileRows - finished) * columns.size() > Finisher::kBlockElements)
+          (done + call_rows - finished) * columns.size() > Finisher::kBlockElements)
         finish(rows, first_row, {std::exchange(finished, done), done}, columns);
     }
   }

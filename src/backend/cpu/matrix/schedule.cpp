@@ -38,7 +38,7 @@ Schedule::Schedule(const Product& product, const Machine& machine) : segments(pr
           ? ceil_div(wanted, panels)
           : std::max(std::min(wanted, product.rows / kFewTaskRows), ceil_div(wanted, panels));
   task_rows = even_part(product.rows, std::min(most_rows, ceil_div(product.rows, row_parts)));
-  task_rows = std::min(round_up(task_rows, kTileRows), product.rows);
+  task_rows = std::min(round_up(task_rows, task_rows > 4 * kEvenRows ? kEvenRows : kTileRows), product.rows);
   row_tasks = ceil_div(product.rows, task_rows);
   task_panels = ceil_div(panels, ceil_div(wanted, row_tasks));
   panel_tasks = ceil_div(panels, task_panels);

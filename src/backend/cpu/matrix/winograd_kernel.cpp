@@ -31,6 +31,24 @@ struct Stretch {
   }
 };
 
+// Some stretches of memory that lie evenly apart, to be fetched a little at a time. In bytes.
+struct Upcoming {
+  static constexpr int64_t kLine = 64;
+
+  uintptr_t first = 0;
+  int64_t stretches = 0;
+  int64_t pitch = 0;
+  int64_t length = 0;
+  int64_t share = 0;
+  int64_t fetched = 0;
+
+  void fetch_share() {
+    for (const int64_t end = std::min(length, fetched + share); fetched < end; fetched += kLine)
+      for (int64_t i = 0; i < stretches; ++i)
+        __builtin_prefetch(reinterpret_cast<const void*>(first + i * pitch + fetched), 0, 2);
+  }
+};
+
 class WinogradKernel {
  public:
   WinogradKernel(const Product& product, const WinogradSchedule& schedule, const Launch& launch,
@@ -153,6 +171,18 @@ class WinogradKernel {
     });
   }
 
+  // Some lines of an operand under a block, as far as its first row of tiles goes.
+  Upcoming under(int64_t first_tile, const void* data, int64_t Axis::* stride, int64_t lines) const {
+    if (!plan_.prefetches || first_tile >= plan_.tiles) return {};
+    constexpr int64_t kWord = sizeof(float);
+    const int64_t row = first_tile / plan_.tiles_across;
+    const int64_t x = first_tile % plan_.tiles_across * kWinogradOutputs;
+    const int64_t corner = offset(stride, row / plan_.tiles_down, row % plan_.tiles_down * kWinogradOutputs, x);
+    const int64_t length = std::min(plan_.block_tiles * kWinogradOutputs, across_.size - x) * across_.*stride * kWord;
+    return {reinterpret_cast<uintptr_t>(data) + corner * kWord, lines, down_.*stride * kWord, length,
+            ceil_div(length, plan_.task_panels * kWinogradPoints)};
+  }
+
   bool run_task(int64_t task, float* memory) const {
     float* inputs = memory;
     float* sums = inputs + kWinogradPoints * plan_.inputs_pitch;
@@ -164,6 +194,8 @@ class WinogradKernel {
     const int64_t end_panel = std::min(first_panel + plan_.task_panels, plan_.panels);
 
     spread_inputs(block, inputs);
+    Upcoming next_inputs = under(block.end, operands_.a, &Axis::a_stride, kWinogradInputs - 1);
+    Upcoming outputs = under(block.begin, operands_.out, &Axis::out_stride, kWinogradOutputs);
     bool is_finite = true;
     for (int64_t panel = first_panel; panel < end_panel; ++panel) {
       const Interval columns = Interval{panel * width, (panel + 1) * width}.clip(product_.columns);
@@ -171,7 +203,9 @@ class WinogradKernel {
         const Interval chunk = Interval{first, first + plan_.chunk_channels}.clip(product_.channels);
         if (!plan_.shares_weights) spread_weights(panel, chunk, own_weights);
         const float* weights = plan_.shares_weights ? shared_weights(panel) : own_weights;
-        for (int64_t point = 0; point < kWinogradPoints; ++point)
+        for (int64_t point = 0; point < kWinogradPoints; ++point) {
+          next_inputs.fetch_share();
+          outputs.fetch_share();
           machine_.kernels.matrix.multiply_dense(
               {.a = {inputs + point * plan_.inputs_pitch + first, plan_.padded_channels, 1},
                .b = weights + point * plan_.weights_pitch,
@@ -182,6 +216,7 @@ class WinogradKernel {
                .columns = columns.size(),
                .resumes = first > 0,
                .prefetch_distance = plan_.weights_pitch});
+        }
       }
       is_finite &= collect_outputs(block, columns, sums);
       if (finisher_) finish(block, columns);

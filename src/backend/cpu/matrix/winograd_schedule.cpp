@@ -14,11 +14,13 @@ constexpr int64_t kLine = 16;  // Elements in a cache line.
 constexpr int64_t kChunkElements = 2048;
 constexpr int64_t kSecondCacheElements = 192 << 10;
 constexpr int64_t kThirdCacheElements = 3 << 20;
+// With more, a layer computes for far longer than it waits for its images.
+constexpr int64_t kMostChannelsToWait = 128;
 constexpr int64_t kSmallWorkspaceBytes = 512 << 10;
 
 // What things cost for each vector, in multiply-adds.
 constexpr double kSpreadInputs = 220;
-constexpr double kSpreadWeights = 120;
+constexpr double kSpreadWeights = 240;
 constexpr double kCollect = 200;
 constexpr double kFetchFromThirdCache = 2;
 
@@ -92,6 +94,8 @@ std::optional<WinogradSchedule> WinogradSchedule::of(const Product& product,
   trial.tiles_across = tiles_along(across);
   trial.tiles = product.rows / (down.size * across.size) * trial.tiles_down * trial.tiles_across;
   trial.panels = ceil_div(product.columns, product.panel_width);
+  trial.prefetches = product.channels <= kMostChannelsToWait && down.dilation == 1 && across.dilation == 1 &&
+                     product.rows > kThirdCacheElements / (product.channels + product.columns);
 
   // The workspace stays in proportion to the layer, so that a tight budget can still be met.
   const auto rows = static_cast<double>(product.rows);

@@ -22,6 +22,7 @@ struct WinogradSchedule {
   int64_t block_tiles = 1;
   int64_t task_panels = 1;
   bool shares_weights = false;
+  bool prefetches = false;  // A block's outputs and the next one's inputs, while multiplying.
   int64_t chunk_channels = 1;
   int64_t panel_tasks = 1;
   int64_t tasks = 1;

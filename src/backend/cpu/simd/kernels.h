@@ -52,6 +52,7 @@ struct MapKernels {
   MapKernel (*find)(Meaning);
   MapKernel multiply_add_f32;  // Rounds twice.
   MapKernel multiply_add_i64;
+  MapKernel shift_down_i64;  // Keeps the sign.
   MapKernel clamp_f32;
   // out[row] = the sum, least or greatest of a row of float32 that lie side by side.
   void (*combine_lanes)(Op combine, const Grid& in, int64_t rows, int64_t lanes, float* out);
@@ -94,10 +95,11 @@ struct RampSteps {
   float high = 0;
 };
 
-// Up to kTileRows rows of a matrix product, by one panel of columns:
+// Some rows of a matrix product, by one panel of columns:
 //   out = ramp(start + a * b + residual)
 // A row of `a` comes in segments, which for a convolution are the taps of its window.
 constexpr int64_t kTileRows = 6;
+constexpr int64_t kEvenRows = 24;  // Tiles of every width fill this many.
 struct ProductTile {
   int64_t rows = 0;
   int64_t columns = 0;
@@ -111,7 +113,8 @@ struct ProductTile {
 
   const float* b = nullptr;  // Rows padded to whole vectors.
   int64_t b_pitch = 0;
-  uintptr_t upcoming = 0;  // An address to prefetch from: one vector for each row of `b`.
+  uintptr_t upcoming = 0;  // An address to prefetch from. It moves on by the step
+  int64_t upcoming_step = 0;  // for each row of `b` and each kTileRows of `a`.
 
   int64_t first_column = 0;  // Added to the rows of `out` and `residual`.
   float* const* out = nullptr;

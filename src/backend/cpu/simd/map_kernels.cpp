@@ -185,6 +185,8 @@ HWY_INLINE ResultOf<T, kOp> of_integers(T a, T b, T) {
   if constexpr (kOp == Op::Add) return static_cast<Wrapping>(a) + static_cast<Wrapping>(b);
   if constexpr (kOp == Op::Sub) return static_cast<Wrapping>(a) - static_cast<Wrapping>(b);
   if constexpr (kOp == Op::Mul) return static_cast<Wrapping>(a) * static_cast<Wrapping>(b);
+  if constexpr (kOp == Op::Div) return b == 0 ? 0 : b == -1 ? -static_cast<Wrapping>(a) : a / b;
+  if constexpr (kOp == Op::Rem) return b == 0 || b == -1 ? 0 : a % b;
   if constexpr (kOp == Op::Min) return a < b ? a : b;
   if constexpr (kOp == Op::Max) return a < b ? b : a;
   if constexpr (kOp == Op::Equal) return a == b;
@@ -203,7 +205,7 @@ MapKernel among_integer_kernels(Op op) {
 template <typename T>
 MapKernel find_for_integers(Op op) {
   using enum Op;
-  return among_integer_kernels<T, Add, Sub, Mul, Min, Max, Equal, Less, LessEqual>(op);
+  return among_integer_kernels<T, Add, Sub, Mul, Div, Rem, Min, Max, Equal, Less, LessEqual>(op);
 }
 
 HWY_INLINE Floats multiply_add_floats(Floats a, Floats b, Floats c) { return a * b + c; }
@@ -212,9 +214,15 @@ HWY_INLINE Floats clamp(Floats x, Floats low, Floats high) {
 }
 HWY_INLINE uint64_t multiply_add_integers(uint64_t a, uint64_t b, uint64_t c) { return a * b + c; }
 HWY_INLINE double add_doubles(double a, double b, double) { return a + b; }
-HWY_INLINE int64_t select_wide(int32_t condition, int64_t yes, int64_t no) {
+HWY_INLINE int64_t shift_down(int64_t a, int64_t bits, int64_t) { return a >> bits; }
+
+template <typename T>
+HWY_INLINE T select_element(int32_t condition, T yes, T no) {
   return condition ? yes : no;
 }
+
+template <typename T>
+constexpr MapKernel kSelect = map_elements<3, T, int32_t, T, select_element<T>>;
 
 template <typename To, typename From>
 HWY_INLINE To convert_element(From x, From, From) {
@@ -297,6 +305,7 @@ MapKernel find_conversion(DType from, DType to) {
       {F32, I64, kConvert<int64_t, float>},
       {F64, F32, kConvert<float, double>},
       {F32, F64, kConvert<double, float>},
+      {I32, I32, kConvert<int32_t, int32_t>},
       {I32, I64, kConvert<int64_t, int32_t>},
       {I64, I32, kConvert<int32_t, int64_t>},
       {U8, I32, kConvert<int32_t, uint8_t>},
@@ -317,8 +326,8 @@ MapKernel find(Meaning meaning) {
   const Op op = meaning.op;
   const DType type = lane_type(meaning.from);
   if (op == Cast) return find_conversion(meaning.from, meaning.to);
-  if (op == Select && size_of(type) == 8)
-    return map_elements<3, int64_t, int32_t, int64_t, select_wide>;
+  if (op == Select && size_of(type) == 8) return kSelect<int64_t>;
+  if (op == Select && size_of(type) == 1) return kSelect<int8_t>;
   if (op == Select || op == And || op == Or || op == Xor)
     return size_of(type) == 4 ? among_float_kernels<Select, And, Or, Xor>(op) : nullptr;
   if (type == F32)
@@ -372,7 +381,8 @@ void combine_lanes(Op combine, const Grid& in, int64_t rows, int64_t lanes, floa
 
 constexpr MapKernels kMapKernels{
     find, map_vectors<3, multiply_add_floats>,
-    map_elements<3, uint64_t, uint64_t, uint64_t, multiply_add_integers>, map_vectors<3, clamp>,
+    map_elements<3, uint64_t, uint64_t, uint64_t, multiply_add_integers>,
+    map_elements<2, int64_t, int64_t, int64_t, shift_down>, map_vectors<3, clamp>,
     combine_lanes};
 
 }  // namespace

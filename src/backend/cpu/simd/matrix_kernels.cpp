@@ -53,7 +53,9 @@ class Sums {
 
   HWY_INLINE void multiply() {
     const float* b = tile_.b;
-    uintptr_t upcoming = tile_.upcoming;
+    const int64_t upcoming_step = tile_.upcoming_step;
+    uintptr_t upcoming =
+        tile_.upcoming + first_ / kTileRows * tile_.segments * tile_.depth * tile_.upcoming_step;
     const int64_t b_pitch = tile_.b_pitch;
     const int64_t a_stride = tile_.a_stride;
     const float* const* segment = tile_.a + first_;
@@ -65,7 +67,7 @@ class Sums {
         Floats weights[kVectors];
         KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = load_all(b + v * kLanes);
         __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
-        upcoming += sizeof(Floats);
+        upcoming += upcoming_step;
         KEEL_UNROLLED for (int r = 0; r < kRows; ++r) {
           Floats x = splat(kInBytes ? word_at(a[r] + at) : a[r][at]);
           if (kTerms == Terms::SignedBytes) x = hn::Xor(x, sign_bits_of_bytes());
@@ -132,24 +134,30 @@ class Sums {
   Floats sums_[kRows][kVectors];
 };
 
+// Tiles of kRows from `row` on, while they fit. Gives the first row that is left.
 template <Terms kTerms, int kRows, int kVectors>
-HWY_NOINLINE void multiply_rows(const ProductTile& tile, int64_t first) {
-  Sums<kTerms, kRows, kVectors> sums(tile, first);
-  sums.multiply();
-  sums.finish();
+HWY_NOINLINE int64_t multiply_rows(const ProductTile& tile, int64_t row) {
+  for (; row + kRows <= tile.rows; row += kRows) {
+    Sums<kTerms, kRows, kVectors> sums(tile, row);
+    sums.multiply();
+    sums.finish();
+  }
+  return row;
 }
 
 template <Terms kTerms, int kVectors>
 void multiply(const ProductTile& tile) {
   if constexpr (kVectors > 1)
     if (tile.columns <= (kVectors - 1) * kLanes) return multiply<kTerms, kVectors - 1>(tile);
-  if (tile.rows == kTileRows) return multiply_rows<kTerms, kTileRows, kVectors>(tile, 0);
   int64_t row = 0;
-  for (; row + 2 <= tile.rows; row += 2) multiply_rows<kTerms, 2, kVectors>(tile, row);
+  // Fewer than eight sums would each wait for their last addition.
+  if constexpr (kVectors == 1) row = multiply_rows<kTerms, 8, 1>(tile, row);
+  if (row + kTileRows <= tile.rows) row = multiply_rows<kTerms, kTileRows, kVectors>(tile, row);
+  if (row + 2 <= tile.rows) row = multiply_rows<kTerms, 2, kVectors>(tile, row);
   if (row < tile.rows) multiply_rows<kTerms, 1, kVectors>(tile, row);
 }
 
-// Tiles of kRows from `row` on, while they fit. Gives the first row that is left.
+// As multiply_rows.
 template <int kRows, int kVectors>
 HWY_NOINLINE int64_t multiply_dense_rows(const DenseProduct& product, int64_t row) {
   const int64_t pitch = product.pitch;

@@ -158,6 +158,51 @@ HWY_INLINE bool allows(const Grid& mask, int64_t row, int64_t lane = 0) {
   return !mask.data || mask.row<int32_t>(row)[lane];
 }
 
+HWY_INLINE bool is_all_true(const int32_t* mask, int64_t count) {
+  int32_t all = 1;
+  for (int64_t i = 0; i < count; ++i) all &= mask[i];
+  return all != 0;
+}
+
+// kRows rows that share their lanes' offsets. Processors' own gathers are no faster than this.
+template <int kRows, typename T>
+HWY_INLINE void gather_lanes(const Grid& to, const Scattered& from, int64_t row, int64_t lanes) {
+  const auto* memory = static_cast<const T*>(from.memory.data);
+  const uint64_t* offsets = from.lane_offsets.row<uint64_t>(row);
+  uintptr_t starts[kRows];
+  T* out[kRows];
+  KEEL_UNROLLED for (int i = 0; i < kRows; ++i) {
+    starts[i] = reinterpret_cast<uintptr_t>(memory) + row_start(from, row + i) * sizeof(T);
+    out[i] = to.row<T>(row + i);
+  }
+#pragma GCC unroll 4
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    const uint64_t offset = offsets[lane] * sizeof(T);
+    KEEL_UNROLLED for (int i = 0; i < kRows; ++i) out[i][lane] = *reinterpret_cast<const T*>(starts[i] + offset);
+  }
+}
+
+// With offsets for each lane, and no mask.
+template <typename T>
+void gather_everywhere(const Grid& to, const Scattered& from, int64_t rows, int64_t lanes) {
+  int64_t row = 0;
+  if (from.lane_offsets.row_stride == 0) {
+    for (; rows - row >= 4; row += 4) gather_lanes<4, T>(to, from, row, lanes);
+    for (; rows - row >= 3; row += 3) gather_lanes<3, T>(to, from, row, lanes);
+  }
+  for (; row < rows; ++row) gather_lanes<1, T>(to, from, row, lanes);
+}
+
+// Rows of a few vectors, as resizes of few channels take them.
+void gather_short_rows(Grid to, Scattered from, int64_t rows, int64_t lanes) {
+  const auto* memory = static_cast<const float*>(from.memory.data);
+  for (int64_t lane = 0; lane < lanes; lane += kLanes) {
+    const int64_t count = std::min(kLanes, lanes - lane);
+    for (int64_t row = 0; row < rows; ++row)
+      store_first(load_first(memory + advanced(row_start(from, row), lane, 1), count), to.row<float>(row) + lane, count);
+  }
+}
+
 template <typename T>
 void gather(const Grid& to, const Scattered& given, int64_t rows, int64_t lanes,
             const void* fill_bytes) {
@@ -171,11 +216,18 @@ void gather(const Grid& to, const Scattered& given, int64_t rows, int64_t lanes,
     const auto* mask = from.lane_mask.row<int32_t>(0);
     while (begin < end && !mask[begin]) ++begin;
     while (begin < end && !mask[end - 1]) --end;
-    if (std::find(mask + begin, mask + end, 0) == mask + end) from.lane_mask.data = nullptr;
+    if (is_all_true(mask + begin, end - begin)) from.lane_mask.data = nullptr;
   }
   const auto* memory = static_cast<const T*>(from.memory.data);
   const int64_t stride = from.memory.lane_stride;
   const Grid rows_out = to;
+  if (from.row_mask.data && is_all_true(from.row_mask.row<int32_t>(0), from.row_mask.row_stride != 0 ? rows : 1))
+    from.row_mask.data = nullptr;
+  if (!from.lane_mask.data && !from.row_mask.data && end - begin == lanes) {
+    if (from.lane_offsets.data && stride == 0) return gather_everywhere<T>(to, from, rows, lanes);
+    if constexpr (kInVectors<T>)
+      if (!from.lane_offsets.data && stride == 1 && lanes <= 4 * kLanes) return gather_short_rows(to, from, rows, lanes);
+  }
   // Pools and resizes take whole rows of a few channels, and then every test in the loop shows.
   if (!from.lane_mask.data && !from.lane_offsets.data && stride == 1 && end - begin == lanes) {
     for (int64_t row = 0; row < rows; ++row) {

@@ -15,6 +15,11 @@ namespace {
 
 constexpr int kPositions = kSlidingPositions;
 
+HWY_INLINE void finish(Floats total, const SlidingLine& line, int64_t position, int64_t channel, int64_t lanes) {
+  if (line.residual) total += load_first(line.residual + position * line.residual_stride + channel, lanes);
+  store_first(ramped(total, line.ramp), line.out + position * line.out_stride + channel, lanes);
+}
+
 // One vector of channels at up to kPositions neighbouring positions.
 template <bool kWeighs>
 class Totals {
@@ -59,11 +64,7 @@ class Totals {
   HWY_INLINE void store(int64_t first, int64_t count) {
     KEEL_UNROLLED for (int i = 0; i < kPositions; ++i) {
       if (i >= count) break;
-      Floats total = totals_[i];
-      if (kWeighs && line_.residual)
-        total += load(line_.residual, (first + i) * line_.residual_stride);
-      if (kWeighs) total = ramped(total, line_.ramp);
-      store_first(total, line_.out + (first + i) * line_.out_stride + channel_, lanes_);
+      finish(totals_[i], line_, first + i, channel_, lanes_);
     }
   }
 
@@ -111,14 +112,68 @@ HWY_NOINLINE void slide(const SlidingLine& given) {
   }
 }
 
+// The commonest filter, whose weights all stay in registers. Each column of inputs is read once, and
+// added to the totals of the windows that it is under.
+template <int kStep>
+HWY_NOINLINE void weigh_three_by_three(const SlidingLine& given) {
+  const SlidingLine line = given;
+  for (int64_t channel = 0; channel < line.channels; channel += kLanes) {
+    const int64_t lanes = std::min(kLanes, line.channels - channel);
+    const float* inputs[3];
+    Floats weights[3][3];
+    KEEL_UNROLLED for (int y = 0; y < 3; ++y) {
+      inputs[y] = line.sources[y].inputs + channel;
+      KEEL_UNROLLED for (int x = 0; x < 3; ++x) {
+        weights[x][y] = load_first(line.sources[y].weights + x * line.weight_stride + channel, lanes);
+      }
+    }
+    const Floats bias = line.bias ? load_first(line.bias + channel, lanes) : splat(0);
+
+    Floats column[3];
+    const auto read = [&](int64_t input) HWY_ATTR {
+      const bool exists = static_cast<uint64_t>(input) < static_cast<uint64_t>(line.input_size);
+      KEEL_UNROLLED for (int y = 0; y < 3; ++y) {
+        column[y] = HWY_LIKELY(exists) ? load_first(inputs[y] + input * line.input_stride, lanes) : splat(0);
+      }
+    };
+    const auto plus_tap = [&](Floats total, int x) HWY_ATTR {
+      KEEL_UNROLLED for (int y = 0; y < 3; ++y) total = hn::MulAdd(column[y], weights[x][y], total);
+      return total;
+    };
+
+    int64_t input = line.first_input;
+    Floats after_one = bias;
+    Floats after_two = bias;
+    const auto advance = [&]() HWY_ATTR {
+      after_two = plus_tap(after_one, 1);
+      after_one = plus_tap(bias, 0);
+    };
+    KEEL_UNROLLED for (int i = 0; i < 2; ++i) {
+      read(input++);
+      advance();
+    }
+    for (int64_t position = 0; position < line.positions; ++position) {
+      read(input++);
+      finish(plus_tap(after_two, 2), line, position, channel, lanes);
+      advance();
+      if (kStep == 1) continue;
+      read(input++);
+      advance();
+    }
+  }
+}
+
 bool has_window(const SlidingLine& line, int64_t taps, int64_t step) {
   return line.taps == taps && line.step == step && line.dilation == 1;
 }
 
 void weigh(const SlidingLine& line) {
+  if (line.sources.size() == 3 && has_window(line, 3, 1)) return weigh_three_by_three<1>(line);
+  if (line.sources.size() == 3 && has_window(line, 3, 2)) return weigh_three_by_three<2>(line);
   if (has_window(line, 3, 1)) return slide<true, 3, 1>(line);
   if (has_window(line, 3, 2)) return slide<true, 3, 2>(line);
   if (has_window(line, 5, 1)) return slide<true, 5, 1>(line);
+  if (has_window(line, 5, 2)) return slide<true, 5, 2>(line);
   if (has_window(line, 7, 1)) return slide<true, 7, 1>(line);
   slide<true, 0, 0>(line);
 }

@@ -20,6 +20,7 @@ constexpr int kIn = kWinogradInputs;
 constexpr int kOut = kWinogradOutputs;
 constexpr float kFar = std::numbers::sqrt2_v<float>;
 constexpr float kNear = kFar / 2;
+constexpr int64_t kPrefetchDistance = 256;
 
 HWY_INLINE Floats plus(Floats x, float factor, Floats y) { return hn::MulAdd(splat(factor), y, x); }
 HWY_INLINE Floats minus(Floats x, float factor, Floats y) {
@@ -103,6 +104,8 @@ void spread_inputs(const WinogradTile& given, Transformed to) {
 void spread_weights(const float* taps, int64_t tap_pitch, int64_t count, Transformed to) {
   for (int64_t at = 0; at < count; at += kLanes) {
     const auto tap = [&](int which) { return taps + which * tap_pitch + at; };
+    // Weights come from far away, and the next ones follow these.
+    for (int which = 0; which < 9; ++which) __builtin_prefetch(tap(which) + kPrefetchDistance, 0, 2);
     Floats rows[3][kIn];
     KEEL_UNROLLED for (int y = 0; y < 3; ++y) {
       transform_taps(load_all(tap(3 * y)), load_all(tap(3 * y + 1)), load_all(tap(3 * y + 2)),

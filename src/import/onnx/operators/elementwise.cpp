@@ -334,12 +334,11 @@ Value reinterpreted(Value x, DType to) {
       {x}, [&](std::span<const Expr> in) { return from_bits(bits_of(in[0], from), to); }, to);
 }
 
-Value fused_activation(Value x, std::string_view name, const std::vector<double>& parameters) {
+Expr activated(const Expr& v, std::string_view name, const std::vector<double>& parameters) {
   const auto parameter = [&](size_t i) {
     if (i >= parameters.size()) fail(Code::InvalidModel, "activation {} lacks a parameter", name);
     return parameters[i];
   };
-  const auto formula = [&](In v) {
     if (name == "Relu") return relu(v);
     if (name == "LeakyRelu") return leaky_relu(v, parameter(0));
     if (name == "Clip") return clamp(v, parameter(0), parameter(1));
@@ -354,8 +353,10 @@ Value fused_activation(Value x, std::string_view name, const std::vector<double>
     if (name == "Softsign") return softsign(v);
     if (name == "Softplus") return apply(Op::Softplus, v);
     fail(Code::Unsupported, "the activation \"{}\"", name);
-  };
-  return name.empty() ? x : map(formula, floats(x));
+}
+
+Value fused_activation(Value x, std::string_view name, const std::vector<double>& parameters) {
+  return name.empty() ? x : map([&](In v) { return activated(v, name, parameters); }, floats(x));
 }
 
 }  // namespace keel::core::onnx

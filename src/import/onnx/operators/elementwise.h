@@ -12,6 +12,8 @@ Expr saturated(const Expr& x, DType type);
 Value reinterpreted(Value x, DType to);
 
 // The activation that a fused or recurrent operator names, given its parameters in ONNX's order.
+Expr activated(const Expr& v, std::string_view name, const std::vector<double>& parameters);
+// The same of a tensor. An empty name is none.
 Value fused_activation(Value x, std::string_view name, const std::vector<double>& parameters);
 
 }  // namespace keel::core::onnx
