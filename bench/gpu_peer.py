@@ -113,7 +113,9 @@ def time_keel(row: Row, options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
         inputs = case.write_inputs(Path(folder))
         engine = Path(folder, "engine.keel")
-        row.build = keel_cli.report(options.keel, "build", model, inputs, *flags, f"--output={engine}")
+        row.build = keel_cli.report(
+            options.keel, "build", model, inputs, *flags, f"--output={engine}"
+        )
         timing = [f"--seconds={options.seconds}"] + ["--profile"] * options.profile
         row.bench = keel_cli.report(options.keel, "bench", engine, inputs, *timing)
     progress(f"{row.name}: Keel {row.precision}: {row.bench['median_ms']:.3f} ms")

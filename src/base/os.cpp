@@ -103,8 +103,8 @@ std::optional<std::string> real_path(const std::string& path) {
 
 void write_file(const std::string& path, const std::vector<std::string_view>& parts,
                 bool is_durable) {
-  const std::string partial =
-      format("{}.keel-{}.partial", path.substr(0, path.rfind('/') + 1), int64_t{std::random_device()()});
+  const std::string partial = format("{}.keel-{}.partial", path.substr(0, path.rfind('/') + 1),
+                                     int64_t{std::random_device()()});
   const Descriptor file(partial, O_WRONLY | O_CREAT | O_EXCL);
   if (file.number() < 0) io_failure("write", path);
   const auto append = [&](std::string_view part) { return write_all(file.number(), part); };

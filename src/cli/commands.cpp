@@ -177,9 +177,10 @@ void build_command(const Arguments& arguments) {
     throw Error(KEEL_IO, "cannot write " + path.string() + ": there is no such folder");
   const Model model = load_model(arguments);
   // Seeded values are no sample to calibrate a saved engine on.
-  const Engine engine = arguments.inputs.empty()
-                            ? Engine(model, options_of(arguments))
-                            : engine_for(model, arguments, [&] { return load_feed(model, arguments.inputs); });
+  const Engine engine =
+      arguments.inputs.empty()
+          ? Engine(model, options_of(arguments))
+          : engine_for(model, arguments, [&] { return load_feed(model, arguments.inputs); });
   Session session(engine);
   Build result{.file = path};
   try {

@@ -52,7 +52,8 @@ bool can_scale(const Tensor& weights, const Tensor& scale, bool in_half) {
   return largest >= 0x1p-10 && largest < 0x1p15;
 }
 
-// weights * scale along an axis. Folding a Map would take most of the time that a model needs to load.
+// weights * scale along an axis. Folding a Map would take most of the time that a model needs to
+// load.
 Value scaled(Value weights, Value scale, size_t axis) {
   if (weights.dtype() != DType::F32 || scale.dtype() != DType::F32)
     return weights * along_axis(scale, axis, weights.rank());
@@ -93,8 +94,7 @@ bool fold_line(MatrixNode& matrix, const Map& map, const Values& inputs, size_t 
   const Value shift = vector(line->shift);
   if (!line->scale.is(1)) {
     if (!can_scale(*matrix.weights.constant(), *scale.constant(), in_half)) return false;
-    matrix.weights =
-        scaled(matrix.weights, scale, matrix.weights_out_axis());
+    matrix.weights = scaled(matrix.weights, scale, matrix.weights_out_axis());
   }
   if (matrix.bias)
     matrix.bias = matrix.bias * scale + shift;
@@ -138,8 +138,8 @@ bool stays_in_half_range(const Expr& formula) {
 bool fold_activation(MatrixNode& matrix, const Map& map, const Values& inputs, bool any,
                      bool narrows) {
   if (inputs.size() != 1) return false;
-  if (!Ramp::from(map.formula) &&
-      !(any && is_activation_formula(map.formula) && (!narrows || stays_in_half_range(map.formula))))
+  if (!Ramp::from(map.formula) && !(any && is_activation_formula(map.formula) &&
+                                    (!narrows || stays_in_half_range(map.formula))))
     return false;
   matrix.activation = map.formula;
   return true;
@@ -174,7 +174,8 @@ Graph fold_epilogues(const Graph& graph, const Target& target) {
           return is_activation[input];
         });
         const bool in_half = dtype == DType::F16 || node.type.dtype == DType::F16;
-        const bool takes_any = target.has_free_epilogues() && !(narrows && is_exact[rewrite.current()]);
+        const bool takes_any =
+            target.has_free_epilogues() && !(narrows && is_exact[rewrite.current()]);
 
         for (size_t slot = inputs.size(); slot-- > 0;) {
           const Value input = inputs[slot];

@@ -17,9 +17,12 @@ namespace {
 std::vector<bool> find_feature_maps(const Graph& graph) {
   std::vector<bool> found;
   for (const Node& node : graph.nodes) {
-    const bool keeps_axes = node.as<Map>() || node.as<Concat>() || node.as<Pool>() || node.as<Resize>();
+    const bool keeps_axes =
+        node.as<Map>() || node.as<Concat>() || node.as<Pool>() || node.as<Resize>();
     const auto is_found = [&](ValueId input) { return found[input]; };
-    found.push_back(node.type.rank() == 4 && (node.as<Conv>() || (keeps_axes && std::ranges::any_of(node.inputs, is_found))));
+    found.push_back(
+        node.type.rank() == 4 &&
+        (node.as<Conv>() || (keeps_axes && std::ranges::any_of(node.inputs, is_found))));
   }
   return found;
 }
@@ -32,13 +35,17 @@ ValueId add_transpose(Graph& graph, ValueId value, const Axes& order) {
   const Index at = axis_variables(shape);
   Index from(at.size());
   for (size_t i = 0; i < at.size(); ++i) from[order[i]] = at[i];
-  graph.nodes.push_back({std::make_shared<View>(shape, from), {value}, {source.type.dtype, shape}, source.origins});
+  graph.nodes.push_back(
+      {std::make_shared<View>(shape, from), {value}, {source.type.dtype, shape}, source.origins});
   return graph.nodes.size() - 1;
 }
 
 class Cutter {
  public:
-  explicit Cutter(const Graph& graph) : graph_(graph), exports_(graph.pauses.size() + 1), is_channels_last_(find_feature_maps(graph)) {
+  explicit Cutter(const Graph& graph)
+      : graph_(graph),
+        exports_(graph.pauses.size() + 1),
+        is_channels_last_(find_feature_maps(graph)) {
     for (size_t stage = 0; stage < exports_.size(); ++stage) stage_of_.resize(end_of(stage), stage);
     for (ValueId value = 0; value < graph.nodes.size(); ++value)
       for (const ValueId input : graph[value].inputs)
@@ -97,7 +104,8 @@ class Cutter {
     for (const ValueId value : exports_[index]) {
       stage.writes.push_back(value);
       const ValueId result = find(value);
-      part.outputs.push_back({"", is_channels_last_[value] ? add_transpose(part, result, {0, 2, 3, 1}) : result});
+      part.outputs.push_back(
+          {"", is_channels_last_[value] ? add_transpose(part, result, {0, 2, 3, 1}) : result});
     }
     return part;
   }

@@ -33,13 +33,15 @@ Values region_samples(Maker& m) {
 }
 
 // Two states, three gates and two terms, each of which the result depends on.
-Value recurrence(Maker& m, int64_t directions, int64_t steps, int64_t batch, int64_t size, DType type) {
+Value recurrence(Maker& m, int64_t directions, int64_t steps, int64_t batch, int64_t size,
+                 DType type) {
   const auto at = [&](int slot) { return operand(slot, type); };
   const Expr memory = at(1) * 0.5 + apply(Op::Tanh, at(2) + at(5)) * apply(Op::Sigmoid, at(3));
   const Value weights = m.input({directions, size, 3, size}, type);
-  return m.builder.add(Recurrence({apply(Op::Tanh, memory + at(4) * at(6) - at(0) * 0.25), memory}),
-                       {m.input({directions, batch, 2, size}, type), weights * constant_like(weights, 1.0 / 64),
-                        m.input({directions, steps, batch, 2, size}, type)});
+  return m.builder.add(
+      Recurrence({apply(Op::Tanh, memory + at(4) * at(6) - at(0) * 0.25), memory}),
+      {m.input({directions, batch, 2, size}, type), weights * constant_like(weights, 1.0 / 64),
+       m.input({directions, steps, batch, 2, size}, type)});
 }
 
 Values reinterpretations(Maker& m) {
@@ -168,11 +170,17 @@ std::vector<Case> product_cases() {
         CASE(matmul_half,
              return {matmul(m.input({8, 16}, DType::F16), m.input({16, 8}, DType::F16))}),
         CASE(logarithm_between_odd_widths, const Value x = linear(m, m.input({5, 16}), 5);
-             const Value y = map([](const Expr& v) { return apply(Op::Log, apply(Op::Abs, v) + 1) / v * v; }, x);
+             const Value y = map(
+                 [](const Expr& v) { return apply(Op::Log, apply(Op::Abs, v) + 1) / v * v; }, x);
              return {linear(m, y, 8)}),
-        CASE(activations_beyond_half_range,
-             const auto large = [&] { return map([](const Expr& v) { return apply(Op::Sigmoid, v) * 1e6; }, linear(m, m.input({5, 16}), 16)); };
-             return {large(), reduce(large(), Op::Add, {1}, false)}),
+        CASE(
+            activations_beyond_half_range,
+            const auto large =
+                [&] {
+                  return map([](const Expr& v) { return apply(Op::Sigmoid, v) * 1e6; },
+                             linear(m, m.input({5, 16}), 16));
+                };
+            return {large(), reduce(large(), Op::Add, {1}, false)}),
         CASE(sibling_products, const Value x = m.input({2, 7, 24});
              return {linear(m, x, 16) * linear(m, x, 16), linear(m, linear(m, x, 5), 8),
                      relu(linear(m, x, 8))}),
@@ -308,7 +316,8 @@ std::vector<Case> opaque_cases() {
                         m.builder.add(Scan(Op::Add), {m.input({2, 9001}, I64)}),
                         m.builder.add(Scan(Op::Mul), {m.input({2, 300}, I32)})}),
         CASE(recurrences, return {recurrence(m, 2, 5, 1, 48, F32), recurrence(m, 1, 3, 17, 23, F32),
-                                  recurrence(m, 2, 0, 2, 3, F32), recurrence(m, 1, 2, 1, 350, F32), recurrence(m, 1, 4, 2, 5, F64)}),
+                                  recurrence(m, 2, 0, 2, 3, F32), recurrence(m, 1, 2, 1, 350, F32),
+                                  recurrence(m, 1, 4, 2, 5, F64)}),
         CASE(scatters,
              const Values in{m.input({9, 5}), m.input({40}, I64, -2, 11), m.input({40, 5})};
              return {m.builder.add(Scatter(), in), m.builder.add(Scatter(Op::Add), in),

@@ -44,8 +44,8 @@ class Chooser {
     Request request;
     Fingerprint layer;
     Fingerprint key;
-    hopper::Designs designs;  // Those to try, the likeliest first.
-    hopper::Designs spares;   // Compiled for other sizes.
+    hopper::Designs designs;    // Those to try, the likeliest first.
+    hopper::Designs spares;     // Compiled for other sizes.
     hopper::Designs stand_ins;  // For a library that won at another size, and has nothing now.
   };
 

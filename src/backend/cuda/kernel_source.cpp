@@ -206,7 +206,8 @@ bool KernelSource::is_narrow(const Bindings& bindings) const {
 }
 
 std::string with_prelude(const std::string& function, bool narrow) {
-  std::string text = format("typedef {0} I;\ntypedef unsigned {0} U;", narrow ? "int" : "long long");
+  std::string text =
+      format("typedef {0} I;\ntypedef unsigned {0} U;", narrow ? "int" : "long long");
   return text.append(kPrelude).append(function);
 }
 

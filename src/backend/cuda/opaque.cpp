@@ -190,7 +190,8 @@ OpaqueKernel recurrence(const Recurrence& op, const Launch& launch) {
     advance.line(format("states[{} * size] = {};", state++, value));
   advance.close();
   const std::string definitions =
-      format("constexpr int kStates = {}, kGates = {}, kTerms = {};\n{}", state, weights[2], terms[3], advance.text());
+      format("constexpr int kStates = {}, kGates = {}, kTerms = {};\n{}", state, weights[2],
+             terms[3], advance.text());
   const int64_t sequences = terms[0] * terms[2];
   return {text_of(launch, definitions, kRecurrenceSource),
           kRecurrenceThreads,

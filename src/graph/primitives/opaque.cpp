@@ -159,10 +159,11 @@ TensorType Recurrence::infer(Inference& given) const {
   const Shape& states = in[0].shape;
   const Shape& weights = in[1].shape;
   const Shape& terms = in[2].shape;
-  ensure(states.size() == 4 && weights.size() == 4 && terms.size() == 5 &&
-             states[2].is(std::ssize(formulas)) &&
-             (states[2] + weights[2] + terms[3]).value().value_or(kMostOperands + 1) <= kMostOperands,
-         "Recurrence has a few states, gates and terms");
+  ensure(
+      states.size() == 4 && weights.size() == 4 && terms.size() == 5 &&
+          states[2].is(std::ssize(formulas)) &&
+          (states[2] + weights[2] + terms[3]).value().value_or(kMostOperands + 1) <= kMostOperands,
+      "Recurrence has a few states, gates and terms");
   if (!is_float(in[0].dtype) || in[1].dtype != in[0].dtype || in[2].dtype != in[0].dtype)
     fail(Code::InvalidModel, "a recurrent layer takes floats of one type");
   const Complaint misfit{"states of shape {} do not fit weights of {}", states, weights};

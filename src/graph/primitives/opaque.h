@@ -66,7 +66,8 @@ struct Suppress final : OpaquePrimitive {
 struct Recurrence final : OpaquePrimitive {
   static constexpr int64_t kMostOperands = 16;
 
-  // For each state. The operands are an element of each state, then of each gate, then of each term.
+  // For each state. The operands are an element of each state, then of each gate, then of each
+  // term.
   std::vector<Expr> formulas;
 
   explicit Recurrence(std::vector<Expr> next_states) : formulas(std::move(next_states)) {}

@@ -79,7 +79,8 @@ class Calibrator {
 
   static Feed part_for(const Engine& engine, Feed feed) {
     std::erase_if(feed, [&](const auto& entry) {
-      return std::ranges::count(engine.model().summary.inputs, entry.first, &Declaration::name) == 0;
+      return std::ranges::count(engine.model().summary.inputs, entry.first, &Declaration::name) ==
+             0;
     });
     return feed;
   }

@@ -16,7 +16,8 @@ std::optional<Finisher> Finisher::of(const Product& product, const ProductOperan
   if (epilogue.is_plain()) all[kSums] = all[kOut];
   all[kScale] = {type_of(epilogue.scale, epilogue.scale_input())};
   all[kBias] = {type_of(epilogue.bias, Epilogue::kBiasInput)};
-  all[kResidual] = {type_of(epilogue.residual, epilogue.residual_input()), step * last.residual_stride};
+  all[kResidual] = {type_of(epilogue.residual, epilogue.residual_input()),
+                    step * last.residual_stride};
   return Finisher(epilogue, operands, all, width, kernels);
 }
 
@@ -26,8 +27,8 @@ Expr Finisher::formula_of(const Epilogue& epilogue, const Operands& operands) {
   return epilogue.formula(read(kSums), read(kScale), read(kBias), read(kResidual));
 }
 
-Finisher::Finisher(const Epilogue& epilogue, const ProductOperands& memory, const Operands& operands,
-                   int64_t width, const Kernels& kernels)
+Finisher::Finisher(const Epilogue& epilogue, const ProductOperands& memory,
+                   const Operands& operands, int64_t width, const Kernels& kernels)
     : is_in_place_(epilogue.is_plain()),
       scale_(memory.scale),
       bias_(memory.bias),
@@ -36,10 +37,13 @@ Finisher::Finisher(const Epilogue& epilogue, const ProductOperands& memory, cons
                operands[kOut], width, kernels) {}
 
 void Finisher::operator()(const Rows& first, int64_t rows, Interval columns) const {
-  const auto start = [&](Slot slot, const void* row) { return operands_[slot].at(row, 0, columns.begin); };
+  const auto start = [&](Slot slot, const void* row) {
+    return operands_[slot].at(row, 0, columns.begin);
+  };
   std::byte* out = start(kOut, first.out);
-  const std::array<const void*, kOut> inputs{is_in_place_ ? static_cast<const void*>(out) : first.sums,
-      start(kScale, scale_), start(kBias, bias_), start(kResidual, first.residual)};
+  const std::array<const void*, kOut> inputs{
+      is_in_place_ ? static_cast<const void*>(out) : first.sums, start(kScale, scale_),
+      start(kBias, bias_), start(kResidual, first.residual)};
   formula_(inputs, out, rows, columns.size());
 }
 

@@ -16,7 +16,8 @@ constexpr int64_t kWord = sizeof(float);
 
 // So many that a call costs little, while their inputs and their sums stay in the first cache.
 int64_t rows_for_a_call(int64_t depth, int64_t columns, bool has_one_panel) {
-  const int64_t fitting = Finisher::kBlockElements / std::max(depth, columns) / kEvenRows * kEvenRows;
+  const int64_t fitting =
+      Finisher::kBlockElements / std::max(depth, columns) / kEvenRows * kEvenRows;
   return std::max(fitting, has_one_panel ? kEvenRows : kTileRows);
 }
 
@@ -62,8 +63,7 @@ class ProductKernel {
     for (int64_t panel = first_panel; panel < end_panel; panel += plan.slab_panels) {
       check_cancelled();
       if (plan.sums_bytes > 0)
-        locator_.point(rows.sums, memory + plan.slab_bytes, slab_columns_ * kWord,
-                       rows.count);
+        locator_.point(rows.sums, memory + plan.slab_bytes, slab_columns_ * kWord, rows.count);
       for (int64_t segment = 0; segment < plan.segments.count; segment += plan.slab_segments) {
         for (int64_t depth = 0; depth < plan.segments.depth; depth += plan.slab_depth) {
           Slab slab{Interval{panel, panel + plan.slab_panels}.clip(end_panel),
@@ -116,13 +116,15 @@ class ProductKernel {
     }
   }
 
+  bool is_flipped() const { return product_.input_types[0] == machine_.kernels.bytes.flipped; }
+
   void interleave(Slab& slab, Interval depth, float* room) const {
     const int64_t width = product_.panel_width;
     const auto* bytes = reinterpret_cast<const int8_t*>(operands_.b) + 4 * depth.begin * width;
     slab.b = room;
     slab.panel_pitch = depth.size() * width;
     float* start = room + slab.panels.size() * slab.panel_pitch;
-    if (product_.input_types[0] == DType::I8) slab.start = start;
+    if (is_flipped()) slab.start = start;
     for (int64_t i = 0; i < slab.panels.size(); ++i)
       machine_.kernels.bytes.interleave(room + i * slab.panel_pitch,
                                         bytes + (slab.panels.begin + i) * product_.b_column_stride,
@@ -132,8 +134,7 @@ class ProductKernel {
   TileKernel tile_kernel() const {
     const Kernels& kernels = machine_.kernels;
     if (!product_.is_integer) return kernels.matrix.multiply;
-    return product_.input_types[0] == DType::I8 ? kernels.bytes.multiply_signed
-                                                : kernels.bytes.multiply_unsigned;
+    return is_flipped() ? kernels.bytes.multiply_flipped : kernels.bytes.multiply;
   }
 
   void multiply(const RowTable& rows, int64_t first_row, const Slab& slab) const {
@@ -157,7 +158,8 @@ class ProductKernel {
         is_last ? (slab.panels.size() - 1) * slab.panel_pitch + panel_elements : panel_elements;
     if (schedule_.slab_bytes == 0)
       tile.upcoming_step = ceil_div(product_.panel_width * kWord, ceil_div(rows.count, kTileRows));
-    const int64_t call_rows = rows_for_a_call(depth, slab.panels.size() * product_.panel_width, slab.panels.size() == 1);
+    const int64_t call_rows =
+        rows_for_a_call(depth, slab.panels.size() * product_.panel_width, slab.panels.size() == 1);
 
     const Interval columns{first_column_of(slab.panels.begin), first_column_of(slab.panels.end)};
     const int64_t first_group = slab.panels.begin / schedule_.panels_per_group;

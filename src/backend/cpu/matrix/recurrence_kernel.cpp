@@ -42,7 +42,9 @@ class BlockedRecurrence::Kernel {
  private:
   int64_t width() const { return plan_.gates_ * plan_.size_; }
   int64_t pitch() const { return plan_.states_ * plan_.size_; }
-  int64_t columns_from(int64_t column) const { return std::min(plan_.panel_width_, width() - column); }
+  int64_t columns_from(int64_t column) const {
+    return std::min(plan_.panel_width_, width() - column);
+  }
 
   void run_task(int64_t direction, Interval items, float* panels) const {
     const int64_t size = plan_.size_;
@@ -51,20 +53,22 @@ class BlockedRecurrence::Kernel {
     for (int64_t column = 0; column < width(); column += plan_.panel_width_)
       machine_.kernels.move.of(DType::F32)
           .copy({panels + column * size, plan_.panel_width_, 1},
-                {weights_ + direction * size * width() + column, width(), 1}, size, columns_from(column));
+                {weights_ + direction * size * width() + column, width(), 1}, size,
+                columns_from(column));
 
     const auto states = [&](int64_t step, int64_t item) {
       return out_ + ((direction * (plan_.steps_ + 1) + step) * plan_.batch_ + item) * pitch();
     };
-    std::copy_n(initial_ + (direction * plan_.batch_ + items.begin) * pitch(), items.size() * pitch(),
-                states(0, items.begin));
+    std::copy_n(initial_ + (direction * plan_.batch_ + items.begin) * pitch(),
+                items.size() * pitch(), states(0, items.begin));
     for (int64_t step = 0; step < plan_.steps_; ++step) {
       for (int64_t item = items.begin; item < items.end; item += kTileRows) {
         check_cancelled();
         const int64_t rows = std::min(kTileRows, items.end - item);
         multiply(states(step, item), rows, panels, gates);
         const int64_t row = (direction * plan_.steps_ + step) * plan_.batch_ + item;
-        advance(states(step, item), gates, terms_ + row * plan_.terms_ * size, rows, states(step + 1, item));
+        advance(states(step, item), gates, terms_ + row * plan_.terms_ * size, rows,
+                states(step + 1, item));
       }
     }
   }
@@ -76,7 +80,11 @@ class BlockedRecurrence::Kernel {
       in[row] = states + row * pitch();
       out[row] = gates + row * plan_.padded_width_;
     }
-    ProductTile tile{.rows = rows, .a = in.data(), .depth = plan_.size_, .b_pitch = plan_.panel_width_, .out = out.data()};
+    ProductTile tile{.rows = rows,
+                     .a = in.data(),
+                     .depth = plan_.size_,
+                     .b_pitch = plan_.panel_width_,
+                     .out = out.data()};
     for (; tile.first_column < width(); tile.first_column += plan_.panel_width_) {
       tile.columns = columns_from(tile.first_column);
       tile.b = panels + tile.first_column * plan_.size_;
@@ -85,11 +93,13 @@ class BlockedRecurrence::Kernel {
     }
   }
 
-  void advance(const float* states, const float* gates, const float* terms, int64_t rows, float* next) const {
+  void advance(const float* states, const float* gates, const float* terms, int64_t rows,
+               float* next) const {
     static_assert(Recurrence::kMostOperands <= BlockFormula::kMostOperands);
     std::array<const void*, Recurrence::kMostOperands> operands{};
     auto* operand = operands.data();
-    for (const auto& [first, count] : {std::pair{states, plan_.states_}, {gates, plan_.gates_}, {terms, plan_.terms_}})
+    for (const auto& [first, count] :
+         {std::pair{states, plan_.states_}, {gates, plan_.gates_}, {terms, plan_.terms_}})
       for (int64_t i = 0; i < count; ++i) *operand++ = first + i * plan_.size_;
     for (int64_t state = 0; state < plan_.states_; ++state)
       formulas_[state](operands, next + state * plan_.size_, rows, plan_.size_);

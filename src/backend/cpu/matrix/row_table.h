@@ -12,10 +12,10 @@ namespace keel::core::cpu {
 struct RowTable {
   int64_t count = 0;
   const float** a = nullptr;  // a[segment * count + row]
-  float** out = nullptr;  // These two have the epilogue's types, if it is not plain.
+  float** out = nullptr;      // These two have the epilogue's types, if it is not plain.
   const float** residual = nullptr;
   float** sums = nullptr;  // Room for pointers to wherever such an epilogue has its sums.
-  int64_t b_offset = 0;  // Of their matrix.
+  int64_t b_offset = 0;    // Of their matrix.
 };
 
 // How a row is cut into segments. A segment is one tap, or with few channels all the taps along

@@ -38,7 +38,8 @@ Schedule::Schedule(const Product& product, const Machine& machine) : segments(pr
           ? ceil_div(wanted, panels)
           : std::max(std::min(wanted, product.rows / kFewTaskRows), ceil_div(wanted, panels));
   task_rows = even_part(product.rows, std::min(most_rows, ceil_div(product.rows, row_parts)));
-  task_rows = std::min(round_up(task_rows, task_rows > 4 * kEvenRows ? kEvenRows : kTileRows), product.rows);
+  task_rows = std::min(round_up(task_rows, task_rows > 4 * kEvenRows ? kEvenRows : kTileRows),
+                       product.rows);
   row_tasks = ceil_div(product.rows, task_rows);
   task_panels = ceil_div(panels, ceil_div(wanted, row_tasks));
   panel_tasks = ceil_div(panels, task_panels);
@@ -52,8 +53,8 @@ Schedule::Schedule(const Product& product, const Machine& machine) : segments(pr
   if (product.is_integer) slab_bytes = slab_panels * (panel_elements + product.panel_width) * kWord;
   if (!product.is_packed) slab_bytes = slab_panels * panel_elements * kWord;
   sums_bytes = slab_panels * panel_sums * kWord;
-  thread_bytes =
-      round_up(slab_bytes + sums_bytes + checked_mul(task_rows, segments.table_bytes_per_row), kAlignment);
+  thread_bytes = round_up(
+      slab_bytes + sums_bytes + checked_mul(task_rows, segments.table_bytes_per_row), kAlignment);
   workspace_bytes = checked_mul(thread_bytes, std::min<int64_t>(tasks, machine.pool.threads()));
 }
 

@@ -14,7 +14,7 @@ using Axis = Product::Axis;
 
 // A tile along one axis.
 struct Stretch {
-  int64_t origin;  // Its first output.
+  int64_t origin;   // Its first output.
   Interval inputs;  // Those of its six that exist.
   int64_t outputs;
 
@@ -57,7 +57,8 @@ class WinogradKernel {
         product_(product),
         plan_(schedule),
         operands_(product, launch),
-        finisher_(Finisher::of(product, operands_, product.panel_width, product.axes.back().dilation, machine.kernels)),
+        finisher_(Finisher::of(product, operands_, product.panel_width,
+                               product.axes.back().dilation, machine.kernels)),
         images_(product.axes.size() == 3 ? product.axes.front() : Axis()),
         down_(product.axes[product.axes.size() - 2]),
         across_(product.axes.back()),
@@ -164,7 +165,8 @@ class WinogradKernel {
       count += x.outputs;
       if (across_.dilation == 1 && i + 1 < block.size() && first + count < across_.size) return;
       for (int64_t line = 0; line < y.outputs && count > 0; ++line) {
-        const int64_t at = offset(&Axis::out_stride, image, y.origin + line * down_.dilation, first);
+        const int64_t at =
+            offset(&Axis::out_stride, image, y.origin + line * down_.dilation, first);
         (*finisher_)({.out = operands_.out + at * sizeof(float)}, count, columns);
       }
       count = 0;
@@ -172,15 +174,18 @@ class WinogradKernel {
   }
 
   // Some lines of an operand under a block, as far as its first row of tiles goes.
-  Upcoming under(int64_t first_tile, const void* data, int64_t Axis::* stride, int64_t lines) const {
+  Upcoming under(int64_t first_tile, const void* data, int64_t Axis::* stride,
+                 int64_t lines) const {
     if (!plan_.prefetches || first_tile >= plan_.tiles) return {};
     constexpr int64_t kWord = sizeof(float);
     const int64_t row = first_tile / plan_.tiles_across;
     const int64_t x = first_tile % plan_.tiles_across * kWinogradOutputs;
-    const int64_t corner = offset(stride, row / plan_.tiles_down, row % plan_.tiles_down * kWinogradOutputs, x);
-    const int64_t length = std::min(plan_.block_tiles * kWinogradOutputs, across_.size - x) * across_.*stride * kWord;
-    return {reinterpret_cast<uintptr_t>(data) + corner * kWord, lines, down_.*stride * kWord, length,
-            ceil_div(length, plan_.task_panels * kWinogradPoints)};
+    const int64_t corner =
+        offset(stride, row / plan_.tiles_down, row % plan_.tiles_down * kWinogradOutputs, x);
+    const int64_t length =
+        std::min(plan_.block_tiles * kWinogradOutputs, across_.size - x) * across_.*stride * kWord;
+    return {reinterpret_cast<uintptr_t>(data) + corner * kWord, lines, down_.*stride * kWord,
+            length, ceil_div(length, plan_.task_panels * kWinogradPoints)};
   }
 
   bool run_task(int64_t task, float* memory) const {
@@ -200,7 +205,8 @@ class WinogradKernel {
     for (int64_t panel = first_panel; panel < end_panel; ++panel) {
       const Interval columns = Interval{panel * width, (panel + 1) * width}.clip(product_.columns);
       for (int64_t first = 0; first < product_.channels; first += plan_.chunk_channels) {
-        const Interval chunk = Interval{first, first + plan_.chunk_channels}.clip(product_.channels);
+        const Interval chunk =
+            Interval{first, first + plan_.chunk_channels}.clip(product_.channels);
         if (!plan_.shares_weights) spread_weights(panel, chunk, own_weights);
         const float* weights = plan_.shares_weights ? shared_weights(panel) : own_weights;
         for (int64_t point = 0; point < kWinogradPoints; ++point) {

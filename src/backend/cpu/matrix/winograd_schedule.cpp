@@ -94,7 +94,8 @@ std::optional<WinogradSchedule> WinogradSchedule::of(const Product& product,
   trial.tiles_across = tiles_along(across);
   trial.tiles = product.rows / (down.size * across.size) * trial.tiles_down * trial.tiles_across;
   trial.panels = ceil_div(product.columns, product.panel_width);
-  trial.prefetches = product.channels <= kMostChannelsToWait && down.dilation == 1 && across.dilation == 1 &&
+  trial.prefetches = product.channels <= kMostChannelsToWait && down.dilation == 1 &&
+                     across.dilation == 1 &&
                      product.rows > kThirdCacheElements / (product.channels + product.columns);
 
   // The workspace stays in proportion to the layer, so that a tight budget can still be met.

@@ -66,7 +66,8 @@ Value Assembler::clamp(const Value& x, const Value& low, const Value& high) {
 
 Value Assembler::floor_div(const Value& a, const Value& b) {
   if (b.source < kAbsent)
-    if (const uint64_t n = code_.constants[constant_index(b.source)]; std::has_single_bit(n) && n >> 63 == 0)
+    if (const uint64_t n = code_.constants[constant_index(b.source)];
+        std::has_single_bit(n) && n >> 63 == 0)
       return map(kernels_.shift_down_i64, {.to = DType::I64}, {a, integer(std::countr_zero(n))});
   return map(floor_divide, {.to = DType::I64}, {a, b});
 }

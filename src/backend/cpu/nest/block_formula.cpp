@@ -12,7 +12,8 @@ namespace keel::core::cpu {
 
 std::byte* BlockFormula::Operand::at(const void* first, int64_t row, int64_t column) const {
   if (!first) return nullptr;
-  return static_cast<std::byte*>(const_cast<void*>(first)) + (row * stride + column) * size_of(dtype);
+  return static_cast<std::byte*>(const_cast<void*>(first)) +
+         (row * stride + column) * size_of(dtype);
 }
 
 BlockFormula::BlockFormula(const Expr& formula, std::vector<Operand> inputs, Operand output,
@@ -49,7 +50,8 @@ void BlockFormula::operator()(std::span<const void* const> inputs, void* output,
   std::array<std::byte*, kMostOperands> corners{};
   for (int64_t row = 0; row < rows; row += code_.rows) {
     for (int64_t column = 0; column < columns; column += code_.lanes) {
-      for (size_t i = 0; i < inputs_.size(); ++i) corners[i] = inputs_[i].at(inputs[i], row, column);
+      for (size_t i = 0; i < inputs_.size(); ++i)
+        corners[i] = inputs_[i].at(inputs[i], row, column);
       Interpreter(code_, *kernels_, {}, {corners.data(), output_.at(output, row, column), scratch})
           .run_block(std::min(code_.rows, rows - row), std::min(code_.lanes, columns - column));
     }

@@ -213,7 +213,8 @@ class Compiler {
 
 }  // namespace
 
-Code compile(const LoopNest& nest, Blocking blocking, DType output_type, const MapKernels& kernels) {
+Code compile(const LoopNest& nest, Blocking blocking, DType output_type,
+             const MapKernels& kernels) {
   return Compiler(nest, kernels, std::move(blocking)).run(output_type);
 }
 

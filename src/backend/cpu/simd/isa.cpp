@@ -1,5 +1,9 @@
 #include "backend/cpu/simd/isa.h"
 
+#if defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -40,6 +44,8 @@ bool has_dot_products([[maybe_unused]] Isa isa) {
 #if defined(__x86_64__)
   if (isa == Isa::Avx512) return __builtin_cpu_supports("avx512vnni");
   if (isa == Isa::Avx2) return __builtin_cpu_supports("avxvnni");
+#elif defined(__aarch64__)
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) return true;
 #endif
   return false;
 }

@@ -113,7 +113,7 @@ struct ProductTile {
 
   const float* b = nullptr;  // Rows padded to whole vectors.
   int64_t b_pitch = 0;
-  uintptr_t upcoming = 0;  // An address to prefetch from. It moves on by the step
+  uintptr_t upcoming = 0;     // An address to prefetch from. It moves on by the step
   int64_t upcoming_step = 0;  // for each row of `b` and each kTileRows of `a`.
 
   int64_t first_column = 0;  // Added to the rows of `out` and `residual`.
@@ -142,11 +142,12 @@ struct DenseProduct {
 // depth. Those of the start and of `out` are int32. All are null if the processor has no
 // instruction for it.
 struct ByteKernels {
-  TileKernel multiply_unsigned = nullptr;
-  TileKernel multiply_signed = nullptr;  // Must start from what `interleave` gives.
+  DType flipped = DType::I8;  // The type of `a` that the instruction does not take as it is.
+  TileKernel multiply = nullptr;
+  TileKernel multiply_flipped = nullptr;  // Must start from what `interleave` gives.
   // Makes `depth` rows of such a `b` from four times as many rows of bytes.
   void (*interleave)(float* to, const int8_t* from, int64_t depth, int64_t width,
-                     float* signed_start) = nullptr;
+                     float* flipped_start) = nullptr;
 };
 
 // One step of a softmax down each column of `scores`, whose rows arrive a block at a time.

@@ -380,9 +380,11 @@ void combine_lanes(Op combine, const Grid& in, int64_t rows, int64_t lanes, floa
 }
 
 constexpr MapKernels kMapKernels{
-    find, map_vectors<3, multiply_add_floats>,
+    find,
+    map_vectors<3, multiply_add_floats>,
     map_elements<3, uint64_t, uint64_t, uint64_t, multiply_add_integers>,
-    map_elements<2, int64_t, int64_t, int64_t, shift_down>, map_vectors<3, clamp>,
+    map_elements<2, int64_t, int64_t, int64_t, shift_down>,
+    map_vectors<3, clamp>,
     combine_lanes};
 
 }  // namespace

@@ -17,23 +17,26 @@ namespace {
 // The sums take three quarters of the registers, of which AVX-512 and NEON have 32.
 constexpr int kPanelVectors = kLanes == 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
 
-enum class Terms : uint8_t { Floats, UnsignedBytes, SignedBytes };
+enum class Terms : uint8_t { Floats, Bytes, FlippedBytes };
 
-// Highway has no such operation, and the instruction is not in its targets.
-#define KEEL_MULTIPLIES_BYTES (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)
-HWY_INLINE Floats add_dot_products(Floats sums, [[maybe_unused]] Floats unsigned_bytes,
-                                   [[maybe_unused]] Floats signed_bytes) {
+// Highway has no such operation, and the instruction is not in its targets. The weights are signed.
+// So are the inputs on ARM, but on x86 they are unsigned.
+#define KEEL_MULTIPLIES_BYTES ((HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || HWY_ARCH_ARM_A64)
+HWY_INLINE Floats add_dot_products(Floats sums, [[maybe_unused]] Floats inputs,
+                                   [[maybe_unused]] Floats weights) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(unsigned_bytes.raw), "v"(signed_bytes.raw));
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(inputs.raw), "v"(weights.raw));
+#elif HWY_ARCH_ARM_A64
+  asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b"
+      : "+w"(sums.raw)
+      : "w"(inputs.raw), "w"(weights.raw));
 #elif KEEL_MULTIPLIES_BYTES
-  asm("%{vex%} vpdpbusd %2, %1, %0"
-      : "+x"(sums.raw)
-      : "x"(unsigned_bytes.raw), "x"(signed_bytes.raw));
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(inputs.raw), "x"(weights.raw));
 #endif
   return sums;
 }
 
-// Adds 128 to signed bytes, which makes them unsigned.
+// Flipping them turns bytes of the other kind into the instruction's, and adds their own value.
 HWY_INLINE Floats sign_bits_of_bytes() {
   return from_bits(hn::Set(kInts, static_cast<int32_t>(0x80808080U)));
 }
@@ -70,7 +73,7 @@ class Sums {
         upcoming += upcoming_step;
         KEEL_UNROLLED for (int r = 0; r < kRows; ++r) {
           Floats x = splat(kInBytes ? word_at(a[r] + at) : a[r][at]);
-          if (kTerms == Terms::SignedBytes) x = hn::Xor(x, sign_bits_of_bytes());
+          if (kTerms == Terms::FlippedBytes) x = hn::Xor(x, sign_bits_of_bytes());
           KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) {
             sums_[r][v] = kInBytes ? add_dot_products(sums_[r][v], x, weights[v])
                                    : hn::MulAdd(x, weights[v], sums_[r][v]);
@@ -105,7 +108,7 @@ class Sums {
   }
 
  private:
-  static constexpr bool kInBytes = kTerms >= Terms::UnsignedBytes;
+  static constexpr bool kInBytes = kTerms >= Terms::Bytes;
 
   static HWY_INLINE float word_at(const void* bytes) {
     float word = 0;
@@ -208,7 +211,7 @@ void multiply_dense(const DenseProduct& product) {
 
 #if KEEL_MULTIPLIES_BYTES
 void interleave_bytes(float* to, const int8_t* from, int64_t depth, int64_t width,
-                      float* signed_start) {
+                      float* flipped_start) {
   constexpr hn::Rebind<uint8_t, hn::ScalableTag<float>> kBytes;
   for (int64_t column = 0; column < width; column += kLanes) {
     Floats excess = splat(0);
@@ -222,12 +225,13 @@ void interleave_bytes(float* to, const int8_t* from, int64_t depth, int64_t widt
       store_all(words, to + k * width + column);
       excess = add_dot_products(excess, sign_bits_of_bytes(), words);
     }
-    store_all(from_bits(hn::Neg(bits_of(excess))), signed_start + column);
+    store_all(from_bits(hn::Neg(bits_of(excess))), flipped_start + column);
   }
 }
 
-constexpr ByteKernels kByteKernels{multiply<Terms::UnsignedBytes, kPanelVectors>,
-                                   multiply<Terms::SignedBytes, kPanelVectors>, interleave_bytes};
+constexpr ByteKernels kByteKernels{HWY_ARCH_X86 ? DType::I8 : DType::U8,
+                                   multiply<Terms::Bytes, kPanelVectors>,
+                                   multiply<Terms::FlippedBytes, kPanelVectors>, interleave_bytes};
 #else
 constexpr ByteKernels kByteKernels;
 #endif

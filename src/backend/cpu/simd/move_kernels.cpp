@@ -178,7 +178,8 @@ HWY_INLINE void gather_lanes(const Grid& to, const Scattered& from, int64_t row,
 #pragma GCC unroll 4
   for (int64_t lane = 0; lane < lanes; ++lane) {
     const uint64_t offset = offsets[lane] * sizeof(T);
-    KEEL_UNROLLED for (int i = 0; i < kRows; ++i) out[i][lane] = *reinterpret_cast<const T*>(starts[i] + offset);
+    KEEL_UNROLLED for (int i = 0; i < kRows; ++i) out[i][lane] =
+        *reinterpret_cast<const T*>(starts[i] + offset);
   }
 }
 
@@ -199,7 +200,8 @@ void gather_short_rows(Grid to, Scattered from, int64_t rows, int64_t lanes) {
   for (int64_t lane = 0; lane < lanes; lane += kLanes) {
     const int64_t count = std::min(kLanes, lanes - lane);
     for (int64_t row = 0; row < rows; ++row)
-      store_first(load_first(memory + advanced(row_start(from, row), lane, 1), count), to.row<float>(row) + lane, count);
+      store_first(load_first(memory + advanced(row_start(from, row), lane, 1), count),
+                  to.row<float>(row) + lane, count);
   }
 }
 
@@ -221,12 +223,14 @@ void gather(const Grid& to, const Scattered& given, int64_t rows, int64_t lanes,
   const auto* memory = static_cast<const T*>(from.memory.data);
   const int64_t stride = from.memory.lane_stride;
   const Grid rows_out = to;
-  if (from.row_mask.data && is_all_true(from.row_mask.row<int32_t>(0), from.row_mask.row_stride != 0 ? rows : 1))
+  if (from.row_mask.data &&
+      is_all_true(from.row_mask.row<int32_t>(0), from.row_mask.row_stride != 0 ? rows : 1))
     from.row_mask.data = nullptr;
   if (!from.lane_mask.data && !from.row_mask.data && end - begin == lanes) {
     if (from.lane_offsets.data && stride == 0) return gather_everywhere<T>(to, from, rows, lanes);
     if constexpr (kInVectors<T>)
-      if (!from.lane_offsets.data && stride == 1 && lanes <= 4 * kLanes) return gather_short_rows(to, from, rows, lanes);
+      if (!from.lane_offsets.data && stride == 1 && lanes <= 4 * kLanes)
+        return gather_short_rows(to, from, rows, lanes);
   }
   // Pools and resizes take whole rows of a few channels, and then every test in the loop shows.
   if (!from.lane_mask.data && !from.lane_offsets.data && stride == 1 && end - begin == lanes) {

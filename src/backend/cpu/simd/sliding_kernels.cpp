@@ -15,8 +15,10 @@ namespace {
 
 constexpr int kPositions = kSlidingPositions;
 
-HWY_INLINE void finish(Floats total, const SlidingLine& line, int64_t position, int64_t channel, int64_t lanes) {
-  if (line.residual) total += load_first(line.residual + position * line.residual_stride + channel, lanes);
+HWY_INLINE void finish(Floats total, const SlidingLine& line, int64_t position, int64_t channel,
+                       int64_t lanes) {
+  if (line.residual)
+    total += load_first(line.residual + position * line.residual_stride + channel, lanes);
   store_first(ramped(total, line.ramp), line.out + position * line.out_stride + channel, lanes);
 }
 
@@ -112,8 +114,8 @@ HWY_NOINLINE void slide(const SlidingLine& given) {
   }
 }
 
-// The commonest filter, whose weights all stay in registers. Each column of inputs is read once, and
-// added to the totals of the windows that it is under.
+// The commonest filter, whose weights all stay in registers. Each column of inputs is read once,
+// and added to the totals of the windows that it is under.
 template <int kStep>
 HWY_NOINLINE void weigh_three_by_three(const SlidingLine& given) {
   const SlidingLine line = given;
@@ -124,7 +126,8 @@ HWY_NOINLINE void weigh_three_by_three(const SlidingLine& given) {
     KEEL_UNROLLED for (int y = 0; y < 3; ++y) {
       inputs[y] = line.sources[y].inputs + channel;
       KEEL_UNROLLED for (int x = 0; x < 3; ++x) {
-        weights[x][y] = load_first(line.sources[y].weights + x * line.weight_stride + channel, lanes);
+        weights[x][y] =
+            load_first(line.sources[y].weights + x * line.weight_stride + channel, lanes);
       }
     }
     const Floats bias = line.bias ? load_first(line.bias + channel, lanes) : splat(0);
@@ -133,7 +136,8 @@ HWY_NOINLINE void weigh_three_by_three(const SlidingLine& given) {
     const auto read = [&](int64_t input) HWY_ATTR {
       const bool exists = static_cast<uint64_t>(input) < static_cast<uint64_t>(line.input_size);
       KEEL_UNROLLED for (int y = 0; y < 3; ++y) {
-        column[y] = HWY_LIKELY(exists) ? load_first(inputs[y] + input * line.input_stride, lanes) : splat(0);
+        column[y] = HWY_LIKELY(exists) ? load_first(inputs[y] + input * line.input_stride, lanes)
+                                       : splat(0);
       }
     };
     const auto plus_tap = [&](Floats total, int x) HWY_ATTR {

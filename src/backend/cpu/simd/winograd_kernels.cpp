@@ -105,7 +105,8 @@ void spread_weights(const float* taps, int64_t tap_pitch, int64_t count, Transfo
   for (int64_t at = 0; at < count; at += kLanes) {
     const auto tap = [&](int which) { return taps + which * tap_pitch + at; };
     // Weights come from far away, and the next ones follow these.
-    for (int which = 0; which < 9; ++which) __builtin_prefetch(tap(which) + kPrefetchDistance, 0, 2);
+    for (int which = 0; which < 9; ++which)
+      __builtin_prefetch(tap(which) + kPrefetchDistance, 0, 2);
     Floats rows[3][kIn];
     KEEL_UNROLLED for (int y = 0; y < 3; ++y) {
       transform_taps(load_all(tap(3 * y)), load_all(tap(3 * y + 1)), load_all(tap(3 * y + 2)),

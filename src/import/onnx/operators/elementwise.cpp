@@ -339,20 +339,20 @@ Expr activated(const Expr& v, std::string_view name, const std::vector<double>& 
     if (i >= parameters.size()) fail(Code::InvalidModel, "activation {} lacks a parameter", name);
     return parameters[i];
   };
-    if (name == "Relu") return relu(v);
-    if (name == "LeakyRelu") return leaky_relu(v, parameter(0));
-    if (name == "Clip") return clamp(v, parameter(0), parameter(1));
-    if (name == "HardSigmoid") return hard_sigmoid(v, parameter(0), parameter(1));
-    if (name == "Sigmoid") return apply(Op::Sigmoid, v);
-    if (name == "Tanh") return apply(Op::Tanh, v);
-    if (name == "Affine") return v * parameter(0) + parameter(1);
-    if (name == "ThresholdedRelu") return select(v > parameter(0), v, zero_like(v));
-    if (name == "ScaledTanh") return apply(Op::Tanh, v * parameter(1)) * parameter(0);
-    if (name == "Elu") return elu(v, parameter(0));
-    if (name == "Selu") return elu(v, parameter(0)) * parameter(1);
-    if (name == "Softsign") return softsign(v);
-    if (name == "Softplus") return apply(Op::Softplus, v);
-    fail(Code::Unsupported, "the activation \"{}\"", name);
+  if (name == "Relu") return relu(v);
+  if (name == "LeakyRelu") return leaky_relu(v, parameter(0));
+  if (name == "Clip") return clamp(v, parameter(0), parameter(1));
+  if (name == "HardSigmoid") return hard_sigmoid(v, parameter(0), parameter(1));
+  if (name == "Sigmoid") return apply(Op::Sigmoid, v);
+  if (name == "Tanh") return apply(Op::Tanh, v);
+  if (name == "Affine") return v * parameter(0) + parameter(1);
+  if (name == "ThresholdedRelu") return select(v > parameter(0), v, zero_like(v));
+  if (name == "ScaledTanh") return apply(Op::Tanh, v * parameter(1)) * parameter(0);
+  if (name == "Elu") return elu(v, parameter(0));
+  if (name == "Selu") return elu(v, parameter(0)) * parameter(1);
+  if (name == "Softsign") return softsign(v);
+  if (name == "Softplus") return apply(Op::Softplus, v);
+  fail(Code::Unsupported, "the activation \"{}\"", name);
 }
 
 Value fused_activation(Value x, std::string_view name, const std::vector<double>& parameters) {

@@ -48,8 +48,8 @@ std::vector<Activation> activations_of(const Call& call, const std::vector<std::
 struct Cell {
   const Call& call;
   std::span<const Activation> activations;
-  Value products;     // Of the inputs and their weights: [steps, batch, gates * size].
-  Value input_bias;   // [gates * size], as is the next.
+  Value products;    // Of the inputs and their weights: [steps, batch, gates * size].
+  Value input_bias;  // [gates * size], as is the next.
   Value hidden_bias;
   Value peepholes;  // May be null.
   Dim size;
@@ -73,11 +73,13 @@ struct Cell {
 
   // For each gate, what the input adds to it.
   std::vector<Expr> read_inputs(Value bias) {
-    return read(reshape(products + bias, {products.size(0), 1, products.size(1), gates, size}), gates);
+    return read(reshape(products + bias, {products.size(0), 1, products.size(1), gates, size}),
+                gates);
   }
 
   Expr activate(size_t which, In x) const {
-    return activations[which](call.has("clip") ? clamp(x, -call.real("clip"), call.real("clip")) : x);
+    return activations[which](call.has("clip") ? clamp(x, -call.real("clip"), call.real("clip"))
+                                               : x);
   }
 };
 
@@ -102,12 +104,13 @@ std::vector<Expr> gru_step_resetting_product(Cell& cell) {
 std::vector<Expr> gru_step_resetting_state(Cell& cell) {
   const std::vector<Expr> x = cell.read_inputs(cell.input_bias + cell.hidden_bias);
   const DType dtype = cell.products.dtype();
-  const Expr phase = cell.read(generate(cell.call.builder(), {dtype, {2, 1, 1, 1}}, [&](const Index& at) {
-    return cast(index_value(at[0]), dtype);
-  }))[0];
-  return {select(phase > 0, blend(cell.state(2), cell.activate(1, x[2] + cell.gate(2)), cell.state(1)),
-                 cell.activate(0, x[1] + cell.gate(1)) * cell.state(0)),
-          cell.state(0), cell.activate(0, x[0] + cell.gate(0))};
+  const Expr phase =
+      cell.read(generate(cell.call.builder(), {dtype, {2, 1, 1, 1}},
+                         [&](const Index& at) { return cast(index_value(at[0]), dtype); }))[0];
+  return {
+      select(phase > 0, blend(cell.state(2), cell.activate(1, x[2] + cell.gate(2)), cell.state(1)),
+             cell.activate(0, x[1] + cell.gate(1)) * cell.state(0)),
+      cell.state(0), cell.activate(0, x[0] + cell.gate(0))};
 }
 
 std::vector<Expr> lstm_step(Cell& cell) {
@@ -146,7 +149,8 @@ Values histories_of(std::span<const Direction> directions) {
   Values inputs;
   for (size_t which = 0; which < directions.front().inputs.size(); ++which) {
     Values parts;
-    for (const Direction& direction : directions) parts.push_back(insert_axis(direction.inputs[which], 0));
+    for (const Direction& direction : directions)
+      parts.push_back(insert_axis(direction.inputs[which], 0));
     inputs.push_back(concat(parts, 0));
   }
   const Value all = inputs[0].builder().add(Recurrence(directions.front().formulas), inputs);
@@ -159,7 +163,8 @@ Values histories_of(std::span<const Direction> directions) {
 Value steps_taken(Value lengths, const Dim& steps, DType dtype) {
   const Value times = generate(lengths.builder(), {DType::I64, {steps, 1, 1}},
                                [](const Index& at) { return index_value(at[0]); });
-  return cast(apply(Op::Less, times, insert_axis(checked_indices(lengths, steps + 1, false), 1)), dtype);
+  return cast(apply(Op::Less, times, insert_axis(checked_indices(lengths, steps + 1, false), 1)),
+              dtype);
 }
 
 Values recurrent(const Call& call, const Layer& layer) {
@@ -201,11 +206,16 @@ Values recurrent(const Call& call, const Layer& layer) {
   std::vector<Direction> directions;
   for (int64_t i = 0; i < count; ++i) {
     const Value bias = pick(biases, 0, i);
-    Cell cell{call, std::span(activations).subspan(i * layer.activations.size()),
-              matmul(x, swap_axes(pick(input_weights, 0, i), 0, 1)), slice(bias, 0, 0, width),
+    Cell cell{call,
+              std::span(activations).subspan(i * layer.activations.size()),
+              matmul(x, swap_axes(pick(input_weights, 0, i), 0, 1)),
+              slice(bias, 0, 0, width),
               slice(bias, 0, width, width),
               call.optional(7) ? pick(operand(7, {count, size * 3}), 0, i) : Value(),
-              size, states, layer.gates, layer.phases};
+              size,
+              states,
+              layer.gates,
+              layer.phases};
     std::vector<Expr> formulas = layer.step(cell);
     if (taken) {
       const Expr is_taken = cell.read(reshape(taken, {steps, 1, batch, 1, 1}))[0] > 0;
@@ -213,11 +223,10 @@ Values recurrent(const Call& call, const Layer& layer) {
         formulas[state] = select(is_taken, formulas[state], cell.state(state));
     }
     const Value terms = in_its_order(i, concat(cell.terms, 3));
-    directions.push_back(
-        {formulas,
-         {pick(initial, 0, i),
-          reshape(swap_axes(pick(weights, 0, i), 0, 1), {size, layer.gates, size}),
-          reshape(terms, {steps * layer.phases, batch, terms.size(3), size})}});
+    directions.push_back({formulas,
+                          {pick(initial, 0, i),
+                           reshape(swap_axes(pick(weights, 0, i), 0, 1), {size, layer.gates, size}),
+                           reshape(terms, {steps * layer.phases, batch, terms.size(3), size})}});
   }
   const Values histories = histories_of(directions);
 
@@ -229,7 +238,8 @@ Values recurrent(const Call& call, const Layer& layer) {
   Values outputs(1);
   if (call.wants(0)) {
     const Value all = joined(1, [&](int64_t i) {
-      const Value y = in_its_order(i, slice(pick(histories[i], 2, 0), 0, layer.phases, steps, layer.phases));
+      const Value y =
+          in_its_order(i, slice(pick(histories[i], 2, 0), 0, layer.phases, steps, layer.phases));
       const auto masked = [](In flag, In v) { return select(flag > 0, v, number(0, v->type)); };
       return taken ? map(masked, taken, y) : y;
     });
