@@ -8,6 +8,7 @@ PSNR of 60 dB for RIFE at 4K. Needs torch, torchvision, timm, onnx and onnxrunti
 
 import argparse
 import importlib
+import math
 import multiprocessing
 import os
 import sys
@@ -41,7 +42,8 @@ def relative_l2(actual: Outputs, expected: Outputs) -> float:
 
 def psnr(actual: Outputs, expected: Outputs) -> float:
     ((a, b),) = same_shapes(actual, expected)
-    return float(-10 * np.log10(np.square(a - b).mean(dtype=np.float64)))
+    error = float(np.square(a - b).mean(dtype=np.float64))
+    return -10 * math.log10(error) if error != 0 else math.inf
 
 
 def same_shapes(actual: Outputs, expected: Outputs) -> list[tuple[Array, Array]]:
@@ -235,21 +237,22 @@ def check_all(names: Sequence[str], options: argparse.Namespace) -> bool:
         return all(list(threads.map(attempt, names)))
 
 
+def add_folder_arguments(parser: argparse.ArgumentParser) -> None:
+    shared = keel_cli.ROOT.parent / "shared"
+    for flag, default, meaning in (
+        ("--workloads", shared / "workloads", "the folder that defines the networks"),
+        ("--zoo", shared / "zoo", "the folder of pretrained models"),
+        ("--work", keel_cli.ROOT / "build/workloads", "where exports are kept"),
+    ):
+        parser.add_argument(
+            flag, type=Path, default=default, help=f"{meaning} (default: %(default)s)"
+        )
+
+
 def parse_arguments(parser: argparse.ArgumentParser, known: Collection[str]) -> argparse.Namespace:
     """Adds the arguments that `check_all` needs, and parses them all."""
     parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(known)}")
-    parser.add_argument(
-        "--workloads",
-        type=Path,
-        default=keel_cli.ROOT.parent / "shared/workloads",
-        help="the folder that defines the networks (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--work",
-        type=Path,
-        default=keel_cli.ROOT / "build/workloads",
-        help="where exports are kept (default: %(default)s)",
-    )
+    add_folder_arguments(parser)
     parser.add_argument("--device", default="cuda", help="default: %(default)s")
     parser.add_argument(
         "--precisions",

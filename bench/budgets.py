@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 import keel_cli
-from agreement import FORMS, export, largest_error, psnr
+from agreement import FORMS, add_folder_arguments, export, largest_error, psnr
 
 MIB = 1 << 20
 # What Keel allows, outside any budget, for the code of NVIDIA's libraries and for graphs.
@@ -145,13 +145,7 @@ def main() -> None:
     listed = f"{', '.join(CPU_CASES)}; or on a GPU {', '.join(GPU_CASES)}"
     parser.add_argument("names", nargs="*", help=f"default: all of {listed}")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    shared = keel_cli.ROOT.parent / "shared"
-    for flag, default in (
-        ("--workloads", shared / "workloads"),
-        ("--zoo", shared / "zoo"),
-        ("--work", keel_cli.ROOT / "build/agreement"),
-    ):
-        parser.add_argument(flag, type=Path, default=default, help="default: %(default)s")
+    add_folder_arguments(parser)
     keel_cli.add_keel_argument(parser)
     options = parser.parse_args()
     cases = CPU_CASES if options.device == "cpu" else GPU_CASES

@@ -1,20 +1,23 @@
 """Times Keel and ONNX Runtime in turn on the CPU, in FP32 with equal threads, and prints ratios.
 
-Each side's figure is its best of the rounds. Keel's load time is all that a first answer takes
-beyond a warm run. The workloads are exported first, which needs torch, torchvision and timm;
-agreement.py and `keel check` judge the answers.
+Each side's figure is its best of the rounds. Its load time is all that a first answer takes beyond
+a warm run, as Keel packs weights and plans only then. The peer's constructor alone is in brackets.
+The workloads are exported first, which needs torch, torchvision and timm; agreement.py and
+`keel check` judge the answers.
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
+from typing import Any
 
 import agreement
 import keel_cli
@@ -34,14 +37,11 @@ class Figures:
     milliseconds: float
     load_seconds: float
     process_mib: float
+    constructor_seconds: float = 0
 
 
 def best(rounds: Sequence[Figures]) -> Figures:
-    return Figures(
-        min(each.milliseconds for each in rounds),
-        min(each.load_seconds for each in rounds),
-        min(each.process_mib for each in rounds),
-    )
+    return Figures(*map(min, zip(*map(astuple, rounds), strict=True)))
 
 
 def time_keel(model: Path, inputs: Sequence[Path], options: argparse.Namespace) -> Figures:
@@ -52,9 +52,16 @@ def time_keel(model: Path, inputs: Sequence[Path], options: argparse.Namespace) 
 
 
 def time_peer(model: Path, inputs: Sequence[Path], options: argparse.Namespace) -> Figures:
-    peer = [sys.executable, "-B", options.workloads / "ort_peer.py"]
-    report = json.loads(subprocess.check_output([*peer, model, str(options.threads), *inputs]))
-    return Figures(report["median_ms"], report["build_s"], report["max_rss_mib"])
+    def printed(script: Path) -> Any:
+        command = [sys.executable, "-B", script, model, str(options.threads), *inputs]
+        environment = os.environ | {"PYTHONPATH": str(options.workloads)}
+        return json.loads(subprocess.check_output(list(map(str, command)), env=environment))
+
+    report = printed(options.workloads / "ort_peer.py")
+    load = printed(Path(__file__).with_name("ort_first_answer.py")) - report["median_ms"] / 1e3
+    return Figures(
+        report["median_ms"], max(load, report["build_s"]), report["max_rss_mib"], report["build_s"]
+    )
 
 
 def compare(name: str, model: Path, inputs: Sequence[Path], options: argparse.Namespace) -> float:
@@ -66,7 +73,7 @@ def compare(name: str, model: Path, inputs: Sequence[Path], options: argparse.Na
     lead = peer.milliseconds / keel.milliseconds
     print(
         f"| {name} | {keel.milliseconds:.4g} | {peer.milliseconds:.4g} | {lead:.2f} "
-        f"| {keel.load_seconds:.3f} | {peer.load_seconds:.2f} "
+        f"| {keel.load_seconds:.3f} | {peer.load_seconds:.3f} ({peer.constructor_seconds:.2f}) "
         f"| {keel.process_mib:.0f} | {peer.process_mib:.0f} |",
         flush=True,
     )
@@ -90,17 +97,11 @@ def compare_workload(name: str, options: argparse.Namespace) -> float:
 
 
 def main() -> None:
-    shared = keel_cli.ROOT.parent / "shared"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="workloads, or folders of the zoo (default: all)")
     parser.add_argument("--threads", type=int, default=2, help="default: %(default)s")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
-    for flag, default in (
-        ("--workloads", shared / "workloads"),
-        ("--zoo", shared / "zoo"),
-        ("--work", keel_cli.ROOT / "build/workloads"),
-    ):
-        parser.add_argument(flag, type=Path, default=default, help="default: %(default)s")
+    agreement.add_folder_arguments(parser)
     keel_cli.add_keel_argument(parser)
     options = parser.parse_args()
     zoo = sorted(model.parent.name for model in options.zoo.glob("*/model.onnx"))

@@ -25,7 +25,7 @@ def measure(name: str) -> float:
     folder = Path(tempfile.gettempdir()) / "torch-peer-tf32"
     folder.mkdir(exist_ok=True)
 
-    with torch.no_grad(), open(folder / "lock", "w") as lock:
+    with torch.no_grad(), (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # cuDNN picks its kernels by timing them.
         net(*inputs)
         fcntl.flock(lock, fcntl.LOCK_UN)
