@@ -70,6 +70,8 @@ class Target {
   virtual bool has_pool_kernel(const Node&) const { return false; }
   // Whether one wide layer, whose parts are read in place, is faster than several narrow ones.
   virtual bool favours_wide_layers() const { return false; }
+  // Whether a feature map passes from stage to stage as a convolution leaves it.
+  virtual bool holds_channels_last() const { return false; }
   // Along an axis no longer than this, a kernel computes once what the elements have in common.
   virtual int64_t longest_shared_axis() const { return 1; }
   // For the second input of a Conv or MatMul, where that is a constant.

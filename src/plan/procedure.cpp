@@ -42,10 +42,11 @@ ValueId add_transpose(Graph& graph, ValueId value, const Axes& order) {
 
 class Cutter {
  public:
-  explicit Cutter(const Graph& graph)
+  Cutter(const Graph& graph, const Target& target)
       : graph_(graph),
         exports_(graph.pauses.size() + 1),
-        is_channels_last_(find_feature_maps(graph)) {
+        is_channels_last_(target.holds_channels_last() ? find_feature_maps(graph)
+                                                       : std::vector<bool>(graph.nodes.size())) {
     for (size_t stage = 0; stage < exports_.size(); ++stage) stage_of_.resize(end_of(stage), stage);
     for (ValueId value = 0; value < graph.nodes.size(); ++value)
       for (const ValueId input : graph[value].inputs)
@@ -157,7 +158,7 @@ Procedure::Procedure(const Graph& graph, const Target& target, const Calibration
     schedule(stages.front(), graph);
     return;
   }
-  const Cutter cutter(graph);
+  const Cutter cutter(graph, target);
   for (size_t i = 0; i < stages.size(); ++i) schedule(stages[i], cutter.cut(i, stages[i]));
   last_use = cutter.last_use;
   outline = {.inputs = graph.inputs, .outputs = graph.outputs, .symbols = graph.symbols};

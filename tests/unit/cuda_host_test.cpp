@@ -69,7 +69,7 @@ TEST(CudaKernels, ThoseOfOpaquePrimitivesCompile) {
   const FakeDriver fake;
   const auto backend = make_cuda_backend(0, Precision::Fp32, &fake.table);
   std::set<std::string> texts;
-  for (const char* name : {"scans", "scatters", "sorts", "suppression"}) {
+  for (const char* name : {"scans", "scatters", "sorts", "suppression", "recurrences"}) {
     const Schedule schedule(optimise(example(name).graph, *backend), *backend);
     for (const Step& step : schedule.steps)
       if (step.node->role() == Role::Opaque)

@@ -36,6 +36,7 @@ class CpuBackend final : public HostBackend {
     return is_eight_bit(type) && multiplies(type) ? 4 : 1;
   }
   bool has_free_epilogues() const override { return true; }
+  bool holds_channels_last() const override { return true; }
   bool has_pool_kernel(const Node& node) const override { return is_sliding_pool(node); }
 
   Layout weight_layout(const Node& node, const TensorType& weights) const override {
