@@ -98,7 +98,7 @@ Options options_of(const Arguments& arguments) {
 void run_command(const Arguments& arguments) {
   const Cancellation::Scope limit(Cancellation(arguments.time_limit));
   std::optional<Model> model = load_model(arguments);
-  const Feed feed = load_feed(*model, arguments.inputs);
+  Feed feed = load_feed(*model, arguments.inputs);
   Session session(engine_for(*model, arguments, [&] { return feed; }));
   model.reset();  // The engine has its own copy of the weights.
   const std::vector<Tensor> outputs = session.run(feed.tensors, feed.names);

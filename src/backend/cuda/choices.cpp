@@ -1,7 +1,5 @@
 #include "backend/cuda/choices.h"
 
-#include <cstring>
-
 namespace keel::core::cuda {
 namespace {
 
@@ -38,7 +36,7 @@ void put(std::string& bytes, const std::map<Fingerprint, T>& entries) {
 template <typename T>
 bool take(std::string_view& bytes, T& value) {
   if (bytes.size() < sizeof value) return false;
-  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   bytes.remove_prefix(sizeof value);
   return true;
 }

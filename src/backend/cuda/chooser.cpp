@@ -170,13 +170,13 @@ std::optional<Chooser::Task> Chooser::task_for(const Launch& launch) const {
                               ? hopper::attention_designs(device_, launch, *problem)
                               : hopper::product_designs(device_, launch, *problem, precision_);
     task.request.has_rival = !all.empty();
-    shortlist(task, std::move(all));
+    shortlist(task, all);
   }
   if (!task.request.has_rival && !suits_libraries(step)) return std::nullopt;
   return task;
 }
 
-void Chooser::shortlist(Task& task, hopper::Designs all) const {
+void Chooser::shortlist(Task& task, const hopper::Designs& all) const {
   using hopper::Design;
   const auto keep_likeliest = [](hopper::Designs designs, int processors, size_t count,
                                  std::optional<uint32_t> proven = std::nullopt) {

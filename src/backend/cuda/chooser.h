@@ -50,7 +50,7 @@ class Chooser {
   };
 
   std::optional<Task> task_for(const Launch& launch) const;
-  void shortlist(Task& task, hopper::Designs all) const;
+  void shortlist(Task& task, const hopper::Designs& all) const;
   std::set<std::string> texts_for(const Launch& launch, const std::optional<Task>& task);
   Kernel opaque(const Launch& launch);
   Kernel bind(const hopper::Design& design);

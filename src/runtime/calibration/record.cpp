@@ -1,7 +1,5 @@
 #include "runtime/calibration/record.h"
 
-#include <cstring>
-
 namespace keel::core {
 namespace {
 
@@ -46,7 +44,7 @@ struct Reader {
   void operator()(auto&... fields) { (take(fields), ...); }
   void take(auto& field) {
     require(rest.size() >= sizeof field);
-    std::memcpy(&field, rest.data(), sizeof field);
+    rest.copy(reinterpret_cast<char*>(&field), sizeof field);
     rest.remove_prefix(sizeof field);
   }
   void count(auto& items) {
