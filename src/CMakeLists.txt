@@ -40,6 +40,8 @@ if(KEEL_SANITIZERS MATCHES address)
   foreach(part import passes plan cuda runtime)
     target_compile_options(keel_${part} PRIVATE -Og)
   endforeach()
+  # At that level GCC cannot inline what xxHash would force it to.
+  target_compile_definitions(keel::xxhash INTERFACE XXH_NO_INLINE_HINTS=1)
 endif()
 
 add_library(keel_static STATIC ${keel_objects})
