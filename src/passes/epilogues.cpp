@@ -52,23 +52,6 @@ bool can_scale(const Tensor& weights, const Tensor& scale, bool in_half) {
   return largest >= 0x1p-10 && largest < 0x1p15;
 }
 
-// weights * scale along an axis. Folding a Map would take most of the time that a model needs to
-// load.
-Value scaled(Value weights, Value scale, size_t axis) {
-  if (weights.dtype() != DType::F32 || scale.dtype() != DType::F32)
-    return weights * along_axis(scale, axis, weights.rank());
-  const Extents shape = weights.constant()->shape();
-  const Tensor result = weights.constant()->converted(DType::F32);
-  const Tensor aligned_scale = scale.constant()->converted(DType::F32);
-  const std::span factors(reinterpret_cast<const float*>(aligned_scale.data()), shape[axis]);
-  const int64_t run = row_major_strides(shape)[axis];
-  auto* next = reinterpret_cast<float*>(result.data());
-  for (const float* end = next + result.count(); next < end;)
-    for (const float factor : factors)
-      for (int64_t i = 0; i < run; ++i) *next++ *= factor;
-  return weights.builder().add_constant(result);
-}
-
 // Batch norm, a bias or a layer scale: a line whose scale and shift are constant in each channel.
 bool fold_line(MatrixNode& matrix, const Map& map, const Values& inputs, size_t slot,
                bool in_half) {
@@ -94,7 +77,8 @@ bool fold_line(MatrixNode& matrix, const Map& map, const Values& inputs, size_t 
   const Value shift = vector(line->shift);
   if (!line->scale.is(1)) {
     if (!can_scale(*matrix.weights.constant(), *scale.constant(), in_half)) return false;
-    matrix.weights = scaled(matrix.weights, scale, matrix.weights_out_axis());
+    matrix.weights =
+        matrix.weights * along_axis(scale, matrix.weights_out_axis(), matrix.weights.rank());
   }
   if (matrix.bias)
     matrix.bias = matrix.bias * scale + shift;

@@ -62,6 +62,18 @@ def test_copies_in_other_types_count_as_expansion(keel, tmp_path):
     assert "constants expand to more than" in keel.error("unsupported", "plan", model)
 
 
+def test_scaled_copies_of_weights_count_as_expansion(keel, tmp_path):
+    nodes = []
+    for i in range(400):
+        nodes.append(make_node("MatMul", [str(i), "w"], [f"product{i}"]))
+        nodes.append(make_node("Mul", [f"product{i}", "scale"], [str(i + 1)]))
+    weights = {"w": np.ones((512, 512), "f4"), "scale": np.arange(512, dtype="f4")}
+    inputs, outputs = [value("0", [1, 512])], [value("400", None)]
+    model = write_model(tmp_path / "m.onnx", nodes, inputs, outputs, weights)
+    message = keel.error("unsupported", "plan", model, "--device", "cpu")
+    assert "constants expand to more than" in message
+
+
 @pytest.mark.parametrize("operator", ["Expand", "Reshape", "Unsqueeze"])
 def test_too_many_axes(keel, tmp_path, operator):
     nodes = [make_node(operator, ["x", "list"], ["y"])]
