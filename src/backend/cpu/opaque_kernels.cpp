@@ -33,14 +33,14 @@ T* first_of(const Access& access, std::byte* buffer, const Bindings& bindings) {
   return reinterpret_cast<T*>(access.view(buffer, bindings).data);
 }
 
-// Sorts the rows of float32. An entry is a key above a position, so that ties keep their order.
+// Sorts whole, dense rows of float32. An entry is a key above a position, so that ties keep their
+// order.
 class Selection {
  public:
   static std::optional<Selection> of(const Step& step, const Bindings& bindings,
                                      const Machine& machine) {
     const auto* sort = step.node->as<Sort>();
-    if (!sort || step.inputs[0].type.dtype != DType::F32 || !is_whole_and_dense(step, bindings))
-      return std::nullopt;
+    if (!sort || step.inputs[0].type.dtype != DType::F32) return std::nullopt;
     const Extents shape = bindings(step.inputs[0].type.shape);
     if (shape[1] > std::numeric_limits<uint32_t>::max()) return std::nullopt;
     Selection found;
@@ -145,9 +145,9 @@ Work replaced_rows(const Launch& launch) {
 
 Work work_for(const Launch& launch, Machine& machine) {
   const Step& step = *launch.step;
+  if (!is_whole_and_dense(step, *launch.bindings)) return nullptr;
   if (const auto selection = Selection::of(step, *launch.bindings, machine))
     return selection->work(launch, machine.pool);
-  if (!is_whole_and_dense(step, *launch.bindings)) return nullptr;
   if (const auto recurrence = BlockedRecurrence::of(step, *launch.bindings, machine))
     return recurrence->work(launch, machine);
   if (const auto* scatter = step.node->as<Scatter>(); scatter && !scatter->combine)

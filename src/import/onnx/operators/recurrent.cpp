@@ -103,10 +103,8 @@ std::vector<Expr> gru_step_resetting_product(Cell& cell) {
 // how much of it to keep.
 std::vector<Expr> gru_step_resetting_state(Cell& cell) {
   const std::vector<Expr> x = cell.read_inputs(cell.input_bias + cell.hidden_bias);
-  const DType dtype = cell.products.dtype();
-  const Expr phase =
-      cell.read(generate(cell.call.builder(), {dtype, {2, 1, 1, 1}},
-                         [&](const Index& at) { return cast(index_value(at[0]), dtype); }))[0];
+  const Value phases = indices_along(cell.call.builder(), {2, 1, 1, 1}, 0);
+  const Expr phase = cell.read(cast(phases, cell.products.dtype()))[0];
   return {
       select(phase > 0, blend(cell.state(2), cell.activate(1, x[2] + cell.gate(2)), cell.state(1)),
              cell.activate(0, x[1] + cell.gate(1)) * cell.state(0)),
@@ -161,8 +159,7 @@ Values histories_of(std::span<const Direction> directions) {
 
 // 1 for the steps that each sequence has and 0 for the others, as [steps, batch, 1].
 Value steps_taken(Value lengths, const Dim& steps, DType dtype) {
-  const Value times = generate(lengths.builder(), {DType::I64, {steps, 1, 1}},
-                               [](const Index& at) { return index_value(at[0]); });
+  const Value times = indices_along(lengths.builder(), {steps, 1, 1}, 0);
   return cast(apply(Op::Less, times, insert_axis(checked_indices(lengths, steps + 1, false), 1)),
               dtype);
 }
