@@ -1,5 +1,5 @@
-# Finds what scripts/setup.sh installs. Every target here is headers alone, so that Keel starts on
-# a machine with only the C and C++ runtimes.
+# Finds what scripts/setup.sh installs. Every target here is headers alone or a static library, so
+# that `keel` starts on a machine with only the C and C++ runtimes.
 
 set(keel_venv ${PROJECT_SOURCE_DIR}/.deps/venv)
 file(GLOB keel_wheels ${keel_venv}/lib/python3*/site-packages)
@@ -39,6 +39,18 @@ keel_header_library(xxhash HEADERS xxhash.h)
 keel_header_library(cuda_headers
   HEADERS cuda.h nvrtc.h cublasLt.h cudnn.h cudnn_frontend.h
   ROOTS ${keel_cuda_roots} ${keel_wheels})
+
+# Debian's static builds of these cannot go into a shared library, which takes its shared ones.
+foreach(kind static shared)
+  keel_header_library(${kind}_codecs HEADERS jpeglib.h png.h)
+  foreach(library jpeg png16 z)
+    string(TOUPPER ${kind} upper)
+    string(TOUPPER KEEL_${kind}_${library} variable)
+    find_library(${variable} lib${library}${CMAKE_${upper}_LIBRARY_SUFFIX})
+    keel_require(${variable} "the ${kind} lib${library}")
+    target_link_libraries(keel::${kind}_codecs INTERFACE ${${variable}})
+  endforeach()
+endforeach()
 
 # The last places to load CUDA's libraries from at run time. Building needs none of them.
 set(KEEL_CUDA_LIBRARY_DIRS "")

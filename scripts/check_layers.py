@@ -16,7 +16,8 @@ ALLOWED = {
     "src/runtime": [*CORE, *BACKENDS, PUBLIC],
     "src/worker": ["src/runtime"],
     PUBLIC: [],
-    "src/cli": [PUBLIC],
+    "src/vision": [PUBLIC],
+    "src/cli": [PUBLIC, "src/vision"],
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 SUFFIXES = {".h", ".hpp", ".c", ".cpp", ".cu", ".cuh", ".inc"}

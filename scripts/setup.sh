@@ -18,14 +18,15 @@ has_system_cuda() {
 }
 
 packages=(g++ cmake ninja-build ccache mold python3-venv ca-certificates libprotozero-dev
-  libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev libxxhash-dev libgtest-dev)
+  libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev libxxhash-dev libgtest-dev libjpeg-dev
+  libpng-dev zlib1g-dev)
 lists=(build)
 has_system_cuda || lists+=(cuda)
 for group in "$@"; do
   case $group in
     build) ;;
     demo) lists+=(demo photo) ;;
-    test) lists+=(test) ;;
+    test) lists+=(test) packages+=(ffmpeg) ;;
     lint) lists+=(lint) packages+=(clang-format-19 clang-tidy-19) ;;
     fuzz) packages+=(clang-19 libclang-rt-19-dev) ;;
     *)

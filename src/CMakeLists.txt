@@ -63,4 +63,5 @@ target_link_libraries(keel_worker PRIVATE keel_static keel_internal)
 add_dependencies(keel_shared keel_worker)
 install(TARGETS keel_worker)
 
+add_subdirectory(vision)
 add_subdirectory(cli)

@@ -6,12 +6,14 @@
  * object it was asked of. The free functions accept NULL, and objects may be freed in any order.
  *
  * Models, engines, tensors and cancellations may be shared by threads. Options and sessions take
- * one call at a time. Strings are UTF-8. Reports are JSON objects, described in docs/api.md, that
- * may gain keys.
+ * one call at a time, and any other function may be called from any thread. Arguments are only
+ * read during the call, unless it says otherwise. Strings are UTF-8. Reports are JSON objects,
+ * described in docs/api.md, that may gain keys.
  */
 #ifndef KEEL_KEEL_H
 #define KEEL_KEEL_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -71,7 +73,7 @@ KEEL_API void keel_status_free(keel_status* status);
 /* "float32" and so on; NULL for a number that is no keel_dtype. */
 KEEL_API const char* keel_dtype_name(keel_dtype dtype);
 
-/* A tensor is dense and row-major, and in host memory unless it is borrowed from a GPU. */
+/* A tensor is dense and row-major, and in host memory unless it is said to be on a GPU. */
 
 /* A tensor of zeros that owns its memory. */
 KEEL_API keel_status* keel_tensor_create(keel_dtype dtype, const int64_t* shape, size_t rank,
@@ -199,6 +201,30 @@ KEEL_API keel_status* keel_session_run_into(keel_session* session, const char* c
  * file starts with them, and with those options that it is not given. */
 KEEL_API keel_status* keel_engine_save(const keel_engine* engine, const keel_model* model,
                                        const char* path);
+
+/* Reads an ONNX model from memory, which is copied. Its `ai.keel.Call` nodes run `callees` as part
+ * of one graph (docs/api.md); those may call no others. */
+KEEL_API keel_status* keel_model_parse(const void* onnx, size_t bytes,
+                                       const keel_model* const* callees, size_t callee_count,
+                                       keel_model** model);
+/* As keel_inspect, and with the model's nodes and the outputs' inferred shapes. */
+KEEL_API keel_status* keel_model_inspect(const keel_model* model, char** report);
+/* Reports on the processor, and on the GPUs, driver and libraries that are found. */
+KEEL_API keel_status* keel_inspect_system(char** report);
+
+/* A tensor that owns memory on GPU number `gpu`, outside any budget. Its elements are not set. */
+KEEL_API keel_status* keel_tensor_create_device(int gpu, keel_dtype dtype, const int64_t* shape,
+                                                size_t rank, keel_tensor** tensor);
+KEEL_API bool keel_tensor_is_on_device(const keel_tensor* tensor);
+/* Between two tensors of one type and shape, wherever each is. A copy from or to a GPU follows the
+ * work on its default stream, and has ended when the call returns. */
+KEEL_API keel_status* keel_tensor_copy(const keel_tensor* from, keel_tensor* to);
+/* As keel_session_run_into, but each new tensor whose entry in `on_device` is true is in the memory
+ * of the engine's GPU, as if from keel_tensor_create_device. `on_device` may be NULL. */
+KEEL_API keel_status* keel_session_run_placed(keel_session* session, const char* const* names,
+                                              const keel_tensor* const* inputs, size_t input_count,
+                                              keel_tensor** outputs, const bool* on_device,
+                                              size_t output_count, void* cuda_stream);
 
 #ifdef __cplusplus
 }

@@ -4,6 +4,7 @@
 #ifndef KEEL_KEEL_HPP
 #define KEEL_KEEL_HPP
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -12,6 +13,7 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -21,7 +23,7 @@ namespace keel {
 
 using Shape = std::vector<std::int64_t>;
 
-class Error : public std::runtime_error {
+class KEEL_API Error : public std::runtime_error {
  public:
   Error(keel_code code, const std::string& message) : std::runtime_error(message), code_(code) {}
   keel_code code() const noexcept { return code_; }
@@ -64,7 +66,7 @@ struct Feed;
 
 }  // namespace detail
 
-// Dense and row-major, and in host memory unless it is borrowed from a GPU.
+// Dense and row-major, and in host memory unless it is said to be on a GPU.
 class Tensor {
  public:
   static Tensor zeros(keel_dtype dtype, const Shape& shape) {
@@ -79,6 +81,11 @@ class Tensor {
     return Tensor(detail::take<keel_tensor>(keel_tensor_borrow_device, dtype, shape.data(),
                                             shape.size(), data, bytes));
   }
+  // Its elements are not set.
+  static Tensor on_device(int gpu, keel_dtype dtype, const Shape& shape) {
+    return Tensor(detail::take<keel_tensor>(keel_tensor_create_device, gpu, dtype, shape.data(),
+                                            shape.size()));
+  }
   static Tensor load(const std::string& path) {
     return Tensor(detail::take<keel_tensor>(keel_tensor_load, path.c_str()));
   }
@@ -87,7 +94,9 @@ class Tensor {
   Tensor cast(keel_dtype dtype) const {
     return Tensor(detail::take<keel_tensor>(keel_tensor_cast, get(), dtype));
   }
+  void copy_to(const Tensor& other) const { detail::check(keel_tensor_copy(get(), other.get())); }
 
+  bool is_on_device() const { return keel_tensor_is_on_device(get()); }
   std::string name() const { return keel_tensor_name(get()); }
   keel_dtype dtype() const { return keel_tensor_dtype(get()); }
   Shape shape() const {
@@ -153,6 +162,8 @@ inline std::string inspect(const std::string& path) {
   return detail::take<char>(keel_inspect, path.c_str()).get();
 }
 
+inline std::string inspect_system() { return detail::take<char>(keel_inspect_system).get(); }
+
 class Model {
  public:
   struct Input {
@@ -168,6 +179,16 @@ class Model {
       : handle_(detail::take<keel_model>(keel_model_load_darknet, darknet_config.c_str(),
                                          weights.c_str())) {}
 
+  static Model parse(std::string_view onnx, const std::vector<Model>& callees = {}) {
+    std::vector<const keel_model*> handles(callees.size());
+    for (std::size_t i = 0; i < callees.size(); ++i) handles[i] = callees[i].handle_.get();
+    return Model(detail::take<keel_model>(keel_model_parse, onnx.data(), onnx.size(),
+                                          handles.data(), handles.size()));
+  }
+
+  std::string inspect() const {
+    return detail::take<char>(keel_model_inspect, handle_.get()).get();
+  }
   std::vector<Input> inputs() const {
     const keel_model* model = handle_.get();
     std::vector<Input> result(keel_model_input_count(model));
@@ -188,6 +209,8 @@ class Model {
 
  private:
   friend class Engine;
+  explicit Model(detail::Owned<keel_model> handle) : handle_(std::move(handle)) {}
+
   std::shared_ptr<keel_model> handle_;
 };
 
@@ -237,12 +260,16 @@ class Session {
     return run_into(inputs, std::vector<std::optional<Tensor>>(output_count_), names);
   }
 
-  // Returns every output: those that are given, and a new tensor for each that is not.
+  // Returns every output: those that are given, and a new tensor for each that is not. A new
+  // one is on the engine's GPU if its entry in `on_device` is true.
   std::vector<Tensor> run_into(const std::vector<Tensor>& inputs,
                                const std::vector<std::optional<Tensor>>& given,
                                const std::vector<std::string>& names = {},
-                               void* cuda_stream = nullptr) {
+                               void* cuda_stream = nullptr,
+                               const std::vector<bool>& on_device = {}) {
     const detail::Feed feed(inputs, names);
+    const auto placed = std::make_unique<bool[]>(given.size());
+    std::copy_n(on_device.begin(), std::min(on_device.size(), given.size()), placed.get());
 
     std::vector<keel_tensor*> raw_outputs(given.size());
     for (std::size_t i = 0; i < given.size(); ++i)
@@ -250,9 +277,9 @@ class Session {
 
     // Nothing may throw between the run and the moment that every output has an owner.
     std::vector<detail::Owned<keel_tensor>> made(given.size());
-    detail::check(keel_session_run_into(handle_.get(), feed.names(), feed.tensors.data(),
-                                        inputs.size(), raw_outputs.data(), given.size(),
-                                        cuda_stream));
+    detail::check(keel_session_run_placed(handle_.get(), feed.names(), feed.tensors.data(),
+                                          inputs.size(), raw_outputs.data(), placed.get(),
+                                          given.size(), cuda_stream));
     for (std::size_t i = 0; i < given.size(); ++i)
       if (!given[i]) made[i].reset(raw_outputs[i]);
 

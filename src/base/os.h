@@ -50,6 +50,8 @@ void write_file(const std::string& path, const std::vector<std::string_view>& pa
 
 // Those that the affinity mask allows, or the container's CPU quota, rounded up, if that is less.
 int available_cores(const std::string& root = "");
+// Of the processor's last cache.
+int64_t cache_bytes();
 std::optional<std::string> environment(const char* name);
 
 // Libraries stay loaded until the process ends. Returns null, and says why, on failure.

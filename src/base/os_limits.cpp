@@ -87,6 +87,13 @@ int available_cores(const std::string& root) {
   return static_cast<int>(cores);
 }
 
+int64_t cache_bytes() {
+  constexpr int64_t kUsualKibibytes = 8 << 10;
+  const std::string caches = "/sys/devices/system/cpu/cpu0/cache/";
+  const std::optional<int64_t> third = number_in(caches + "index3/size");
+  return (third ? *third : number_in(caches + "index2/size").value_or(kUsualKibibytes)) << 10;
+}
+
 // One reading answers for a second, until half of what it found has been asked for.
 bool could_be_backed(int64_t bytes) {
   using Clock = std::chrono::steady_clock;

@@ -1,7 +1,6 @@
 #include "cli/commands.h"
 
 #include <algorithm>
-#include <chrono>
 #include <filesystem>
 #include <fstream>
 #include <functional>
@@ -11,15 +10,6 @@
 namespace keel::cli {
 namespace {
 
-class Stopwatch {
- public:
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
-};
-
 template <class Sample>
 std::vector<double> sample_for(double seconds, size_t least_count, const Sample& sample) {
   std::vector<double> samples;
@@ -28,45 +18,10 @@ std::vector<double> sample_for(double seconds, size_t least_count, const Sample&
   return samples;
 }
 
-Model load_model(const Arguments& arguments) {
-  return arguments.weights.empty() ? Model(arguments.model)
-                                   : Model(arguments.model, arguments.weights);
-}
-
 std::string first_line(const std::filesystem::path& path) {
   char line[32] = {};
   std::ifstream(path).getline(line, sizeof line);
   return line;
-}
-
-// Where the precision needs samples and has none, the command's own inputs serve as one.
-Engine engine_for(const Model& model, const Arguments& arguments,
-                  const std::function<Feed()>& inputs) {
-  Options options = options_of(arguments);
-  const auto precision = arguments.options.find("precision");
-  if (precision == arguments.options.end() || arguments.options.contains("calibration") ||
-      (precision->second != "int8" && precision->second != "fp8"))
-    return Engine(model, options);
-  // A saved engine may have its calibration.
-  if (first_line(arguments.model) == "\x89KEEL\r") {
-    try {
-      return Engine(model, options);
-    } catch (const Error& error) {
-      if (error.code() != KEEL_INVALID_INPUT) throw;
-    }
-  }
-  const Feed feed = inputs();
-  return Engine(model, options.add_sample(feed.tensors, feed.names));
-}
-
-// `watch` has run since the time limit began.
-Feed full_feed(const Model& model, const Arguments& arguments, const Stopwatch& watch) {
-  Feed feed = load_feed(model, arguments.inputs);
-  complete_feed(model, arguments.shapes, feed, [&] {
-    if (watch.seconds() > arguments.time_limit)
-      throw Error(KEEL_CANCELLED, "the time limit passed while the inputs were being made");
-  });
-  return feed;
 }
 
 Tensor pinned_copy(const Engine& engine, const Tensor& tensor) {
@@ -93,6 +48,39 @@ Options options_of(const Arguments& arguments) {
   Options options;
   for (const auto& [key, value] : arguments.options) options.set(key, value);
   return options;
+}
+
+Model load_model(const Arguments& arguments) {
+  return arguments.weights.empty() ? Model(arguments.model)
+                                   : Model(arguments.model, arguments.weights);
+}
+
+Engine engine_for(const Model& model, const Arguments& arguments,
+                  const std::function<Feed()>& inputs) {
+  Options options = options_of(arguments);
+  const auto precision = arguments.options.find("precision");
+  if (precision == arguments.options.end() || arguments.options.contains("calibration") ||
+      (precision->second != "int8" && precision->second != "fp8"))
+    return Engine(model, options);
+  // A saved engine may have its calibration.
+  if (first_line(arguments.model) == "\x89KEEL\r") {
+    try {
+      return Engine(model, options);
+    } catch (const Error& error) {
+      if (error.code() != KEEL_INVALID_INPUT) throw;
+    }
+  }
+  const Feed feed = inputs();
+  return Engine(model, options.add_sample(feed.tensors, feed.names));
+}
+
+Feed full_feed(const Model& model, const Arguments& arguments, const Stopwatch& watch) {
+  Feed feed = load_feed(model, arguments.inputs);
+  complete_feed(model, arguments.shapes, feed, [&] {
+    if (watch.seconds() > arguments.time_limit)
+      throw Error(KEEL_CANCELLED, "the time limit passed while the inputs were being made");
+  });
+  return feed;
 }
 
 void run_command(const Arguments& arguments) {

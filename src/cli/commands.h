@@ -8,6 +8,7 @@
 
 #include "cli/compare.h"
 #include "cli/inputs.h"
+#include "cli/progress.h"
 #include "keel/keel.hpp"
 
 namespace keel::cli {
@@ -31,16 +32,42 @@ struct Arguments {
 
   std::vector<std::string> folders;
   Tolerance tolerance;
+
+  std::vector<std::string> devices;
+  std::vector<std::string> precisions;
+
+  // A pipeline's settings are among the options.
+  std::vector<std::string> files;
+  std::string annotations;
+  std::string codec;
+  bool tolerates_damage = false;
+  int64_t factor = 1;
+  double time = 0.5;
+  double cut = 0.1;
 };
 
 Options options_of(const Arguments& arguments);
+Model load_model(const Arguments& arguments);
+// With seeded values where there is no file. `watch` has run since the time limit began.
+Feed full_feed(const Model& model, const Arguments& arguments, const Stopwatch& watch);
+// Where the precision needs samples and has none, the command's own inputs serve as one.
+Engine engine_for(const Model& model, const Arguments& arguments,
+                  const std::function<Feed()>& inputs);
 
 void run_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
 void plan_command(const Arguments& arguments);
 void build_command(const Arguments& arguments);
 void inspect_command(const Arguments& arguments);
-// Whether every folder passed.
+void compare_command(const Arguments& arguments);
+void match_command(const Arguments& arguments);
+void interpolate_command(const Arguments& arguments);
+// These say whether every folder, test or file passed.
 bool check_command(const Arguments& arguments);
+bool doctor_command(const Arguments& arguments);
+bool classify_command(const Arguments& arguments);
+bool detect_command(const Arguments& arguments);
+bool upscale_command(const Arguments& arguments);
+bool eval_command(const Arguments& arguments);
 
 }  // namespace keel::cli

@@ -38,6 +38,7 @@ inline std::string size_text(const Json& value) {
 
 inline Table device_rows(const Json& report) {
   Table table{{"device", text(report.at("device"))}, {"precision", text(report.at("precision"))}};
+  for (const Json& warning : report.at("warnings")) table.push_back({"warning", text(warning)});
   if (!report.contains("calibration")) return table;
   const Json& calibration = report.at("calibration");
   const size_t quantised = calibration.at("quantised").size();

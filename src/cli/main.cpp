@@ -1,94 +1,13 @@
 // The command line: flags, help and exit statuses.
-#include <CLI/CLI.hpp>
-#include <cmath>
 #include <csignal>
 #include <filesystem>
 
-#include "cli/commands.h"
+#include "cli/flags.h"
 #include "cli/terminal.h"
+#include "vision/model/choices.h"
 
 namespace keel::cli {
 namespace {
-
-constexpr int kSuccess = 0;
-constexpr int kFailure = 1;
-constexpr int kWrongUsage = 2;
-
-CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& name,
-                      const std::string& summary, const std::string& example) {
-  CLI::App& command = *app.add_subcommand(name, summary);
-  command.footer("Example:\n  keel " + name + " " + example);
-  command.add_flag("--json", arguments.json, "Print one JSON object in place of the table");
-  return command;
-}
-
-void add_model(CLI::App& command, Arguments& arguments) {
-  command.add_option("MODEL", arguments.model, "An .onnx file, a Darknet .cfg or a .keel engine")
-      ->required()
-      ->type_name("FILE");
-  command
-      .add_option("--weights", arguments.weights,
-                  "A Darknet model's weights (default: beside it, with its stem)")
-      ->type_name("FILE");
-}
-
-void add_inputs(CLI::App& command, Arguments& arguments) {
-  command
-      .add_option("-i,--input", arguments.inputs,
-                  "A .npy or .pb file, bound by NAME, by the name in a .pb, or by position")
-      ->type_name("[NAME=]FILE");
-}
-
-void add_shapes(CLI::App& command, Arguments& arguments) {
-  const auto parse = [&arguments](const std::vector<std::string>& texts) {
-    for (const std::string& text : texts) {
-      const std::optional<NamedShape> shape = parse_shape(text);
-      if (!shape) throw CLI::ValidationError("--shape", "expected [NAME=]1x3x224x224, got " + text);
-      arguments.shapes.push_back(*shape);
-    }
-  };
-  command
-      .add_option_function<std::vector<std::string>>(
-          "--shape", parse, "The shape of a dynamic input; NAME is optional if there is one input")
-      ->type_name("[NAME=]1x3x224x224");
-}
-
-template <class Number>
-void add_amount(CLI::App& command, const std::string& flag, Number& target,
-                const std::string& help) {
-  const auto set = [&target, flag](const double& value) {
-    if (!std::isfinite(value) || value < 0)
-      throw CLI::ValidationError(flag, "expected a finite number that is not negative");
-    target = value;
-  };
-  command.add_option_function<double>(flag, set, help)->type_name("NUMBER");
-}
-
-void add_engine_options(CLI::App& command, Arguments& arguments) {
-  const auto add = [&](const std::string& key, const std::string& type, const std::string& help) {
-    const auto set = [&arguments, key](const std::string& value) {
-      try {
-        Options().set(key, value);
-        arguments.options[key] = value;
-      } catch (const Error& error) {
-        if (error.code() != KEEL_INVALID_INPUT) throw;
-        throw CLI::ValidationError("--" + key, error.what());
-      }
-    };
-    command.add_option_function<std::string>("--" + key, set, help)->type_name(type);
-  };
-  add("device", "DEVICE", "cpu, cuda, cuda:N or reference (default: cuda if there is a GPU)");
-  add("precision", "PRECISION", "fp32 (default), tf32, fp16, int8 or fp8");
-  add("calibration", "DIR", "Samples for int8 and fp8 (default: this command's own inputs)");
-  add("max-error", "SHARE", "What int8 or fp8 may lose of the results (default: 0.04 or 0.15)");
-  add("memory", "SIZE", "The most to hold on the device, such as 1.5GiB (default: what is free)");
-  add("threads", "N", "CPU threads (default: the cores that this process may use)");
-  command.add_flag_callback(
-      "--isolate", [&arguments] { arguments.options["isolate"] = "true"; },
-      "Keep the engine in a worker process, so that a fault there is an error");
-  add_amount(command, "--time-limit", arguments.time_limit,
-             "Stop after this many seconds; in `check`, for each folder (default: no limit)");
-}
 
 void add_commands(CLI::App& app, Arguments& arguments, int& status) {
   CLI::App& run = add_command(app, arguments, "run", "Run a model once and save its outputs",
@@ -156,7 +75,34 @@ void add_commands(CLI::App& app, Arguments& arguments, int& status) {
   add_amount(check, "--of-largest", arguments.tolerance.of_largest,
              "Allow this share of each output's largest magnitude, in place of those defaults");
   add_engine_options(check, arguments);
-  check.callback([&] { status = check_command(arguments) ? kSuccess : kFailure; });
+  check.callback([&] { status = status_of(check_command(arguments)); });
+
+  CLI::App& compare = add_command(app, arguments, "compare",
+                                  "Run two ways, and find the first node at which they part",
+                                  "resnet50.onnx -i image.npy --device cuda --precision fp32,fp16");
+  add_model(compare, arguments);
+  add_inputs(compare, arguments);
+  add_shapes(compare, arguments);
+  add_amount(compare, "--tolerance", arguments.tolerance.relative,
+             "The relative L2 distance at which they part (default: 1e-3)");
+  add_engine_options(compare, arguments);
+  const auto add_sides = [&](const std::string& key, std::vector<std::string>& values,
+                             const std::string& help) {
+    compare.remove_option(compare.get_option("--" + key));
+    compare.add_option("--" + key, values, help)
+        ->delimiter(',')
+        ->expected(1, 2)
+        ->allow_extra_args(false)
+        ->type_name("A[,B]")
+        ->each([key](const std::string& value) { check_engine_option(key, value); });
+  };
+  add_sides("device", arguments.devices, "Two devices, or one to compare with cpu");
+  add_sides("precision", arguments.precisions, "Two precisions, or one to compare with fp32");
+  compare.callback([&] { compare_command(arguments); });
+
+  add_command(app, arguments, "doctor",
+              "Check the GPU, driver and libraries, and say what to install", "")
+      .callback([&] { status = status_of(doctor_command(arguments)); });
 }
 
 int dispatch(int argc, char** argv) {
@@ -164,8 +110,9 @@ int dispatch(int argc, char** argv) {
   int status = kSuccess;
   CLI::App app("Keel runs vision models on NVIDIA GPUs and CPUs.", "keel");
   app.set_version_flag("--version", std::string("keel ") + keel_version());
-  app.footer("Example:\n  keel run resnet50.onnx -i image.npy -o results");
+  app.footer("Example:\n  keel detect yolov4.cfg street.jpg -o boxes.jpg");
   app.require_subcommand(0, 1);
+  add_pipeline_commands(app, arguments, status);
   add_commands(app, arguments, status);
   try {
     app.parse(argc, argv);
@@ -198,6 +145,9 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
   try {
     return keel::cli::dispatch(argc, argv);
+  } catch (const keel::vision::BadSetting& error) {
+    keel::cli::print_error("usage", error.what());
+    return keel::cli::kWrongUsage;
   } catch (const keel::Error& error) {
     return keel::cli::fail(error.code(), error.what());
   } catch (const std::filesystem::filesystem_error& error) {

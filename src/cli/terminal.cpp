@@ -6,6 +6,8 @@
 #include <cstdio>
 #include <system_error>
 
+#include "vision/os.h"
+
 namespace keel::cli {
 namespace {
 
@@ -86,7 +88,17 @@ std::string shape_text(const Shape& shape) {
   return "[" + text + "]";
 }
 
+void show_status(std::string_view text) {
+  static const bool kIsTerminal = vision::os::is_terminal(stderr);
+  static bool is_shown = false;
+  if (kIsTerminal && (is_shown || !text.empty()))
+    std::fputs(("\r" + printable(text) + "\x1b[K").c_str(), stderr);
+  is_shown = !text.empty();
+}
+
 void print(std::string_view text) {
+  static const bool kSharesTerminal = vision::os::is_terminal(stdout);
+  if (kSharesTerminal) show_status("");
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
     throw Error(KEEL_IO,
                 "cannot write to standard output: " + std::generic_category().message(errno));
@@ -111,7 +123,12 @@ void print_table(Table table) {
   print(text);
 }
 
+void print_warning(std::string_view message) {
+  std::fputs(("warning: " + printable(message) + "\n").c_str(), stderr);
+}
+
 void print_error(std::string_view code, std::string_view message) {
+  show_status("");
   const std::string line = "error[" + std::string(code) + "]: " + printable(message) + "\n";
   std::fputs(line.c_str(), stderr);
 }

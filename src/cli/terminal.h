@@ -24,6 +24,9 @@ std::string shape_text(const Shape& shape);
 void print(std::string_view text);
 // Writes untrusted cells in aligned columns.
 void print_table(Table table);
+// Replaces the line of status on standard error, if that is a terminal. Other output clears it.
+void show_status(std::string_view text);
+void print_warning(std::string_view message);
 void print_error(std::string_view code, std::string_view message);
 
 }  // namespace keel::cli

@@ -6,7 +6,6 @@
 #include <bit>
 #include <cstring>
 #include <deque>
-#include <set>
 
 #include "base/error.h"
 #include "base/limits.h"
@@ -21,9 +20,9 @@ constexpr uint64_t kVersion = 1;
 constexpr size_t kMostSections = 1 << 16;
 
 // The sections that hold the model.
-constexpr std::string_view kGraph = "model/graph";
-constexpr std::string_view kWeights = "model/weights";
-constexpr std::string_view kSideFile = "model/data/";
+constexpr const char* kGraph = "model/graph";
+constexpr const char* kWeights = "model/weights";
+constexpr const char* kSideFile = "model/data/";
 
 uint64_t checksum(const std::vector<std::string_view>& parts) {
   XXH3_state_t state;
@@ -69,6 +68,42 @@ Reader check_frame(std::string_view file, const std::string& path) {
   return {sections, path};
 }
 
+using Contents = std::map<std::string, std::string_view>;
+
+std::string callee_prefix(size_t callee) { return format("callee/{}/", callee); }
+
+// Null if no model has that prefix.
+std::shared_ptr<ModelSource> take_model(Contents& sections, const std::string& prefix,
+                                        const os::Bytes& file, const std::string& path) {
+  auto source = std::make_shared<ModelSource>(path);
+  source->is_sealed = true;
+  source->weights_path.reset();
+  const auto take = [&](const std::string& name, std::string key) {
+    const std::string_view content = sections.extract(name).mapped();
+    source->files[key] = {file.share(content), std::ssize(content)};
+    return key;
+  };
+  if (!sections.contains(prefix + kGraph)) return nullptr;
+  take(prefix + kGraph, path);
+  if (const std::string name = prefix + kWeights; sections.contains(name))
+    source->weights_path = take(name, format("{}:{}", path, name));
+  const std::string side = prefix + kSideFile;
+  for (auto next = sections.lower_bound(side);
+       next != sections.end() && next->first.starts_with(side);) {
+    const std::string name = next++->first;
+    source->side_paths[name.substr(side.size())] = take(name, format("{}:{}", path, name));
+  }
+  return source;
+}
+
+void add_model(Contents& sections, const std::string& prefix, const ModelSource& source) {
+  sections.emplace(prefix + kGraph, source.files.at(source.path).text());
+  if (source.weights_path)
+    sections.emplace(prefix + kWeights, source.files.at(*source.weights_path).text());
+  for (const auto& [location, file] : source.side_paths)
+    sections.emplace(format("{}{}{}", prefix, kSideFile, location), source.files.at(file).text());
+}
+
 }  // namespace
 
 EngineFile open_model(const std::string& path) {
@@ -82,42 +117,28 @@ EngineFile open_model(const std::string& path) {
 }
 
 EngineFile parse_engine(const os::Bytes& file, const std::string& path) {
-  EngineFile engine{std::make_shared<ModelSource>(path)};
-  ModelSource& source = *engine.source;
-  source.is_sealed = true;
-  source.weights_path.reset();
-  std::set<std::string_view> names;
+  Contents sections;
   Reader reader = check_frame(file.text(), path);
   while (reader.left() > 0) {
     const std::string_view name = reader.bytes(reader.number());
     const std::string_view content = reader.bytes(reader.number());
-    reader.require(names.insert(name).second, "two sections have one name");
-    reader.require(names.size() <= kMostSections, "it has too many sections");
-    const auto add_file = [&](std::string key) {
-      source.files[key] = {file.share(content), std::ssize(content)};
-      return key;
-    };
-    if (name == kGraph)
-      add_file(path);
-    else if (name == kWeights)
-      source.weights_path = add_file(format("{}:{}", path, name));
-    else if (name.starts_with(kSideFile))
-      source.side_paths.emplace(name.substr(kSideFile.size()),
-                                add_file(format("{}:{}", path, name)));
-    else
-      engine.sections.emplace(name, content);
+    reader.require(sections.emplace(name, content).second, "two sections have one name");
+    reader.require(sections.size() <= kMostSections, "it has too many sections");
   }
-  reader.require(names.contains(kGraph), "it has no model");
+  EngineFile engine{take_model(sections, "", file, path)};
+  reader.require(engine.source != nullptr, "it has no model");
+  auto& callees = engine.source->callees;
+  while (auto callee = take_model(sections, callee_prefix(callees.size()), file, path))
+    callees.push_back(std::move(callee));
+  engine.sections = {sections.begin(), sections.end()};
   return engine;
 }
 
 void write_engine(const EngineFile& engine, const std::string& path) {
-  const ModelSource& source = *engine.source;
-  std::map<std::string, std::string_view> sections(engine.sections.begin(), engine.sections.end());
-  sections.emplace(kGraph, source.files.at(source.path).text());
-  if (source.weights_path) sections.emplace(kWeights, source.files.at(*source.weights_path).text());
-  for (const auto& [location, file] : source.side_paths)
-    sections.emplace(std::string(kSideFile) + location, source.files.at(file).text());
+  Contents sections(engine.sections.begin(), engine.sections.end());
+  add_model(sections, "", *engine.source);
+  for (size_t i = 0; i < engine.source->callees.size(); ++i)
+    add_model(sections, callee_prefix(i), *engine.source->callees[i]);
   if (sections.size() > kMostSections)
     fail(Code::Unsupported, "the engine needs {} sections; the limit is {}", sections.size(),
          kMostSections);

@@ -14,6 +14,9 @@ class OnnxFile final : public ModelFile {
   Lowered lower(const Assumptions& assumptions) const override {
     return onnx::lower(model_, assumptions);
   }
+  Called call(Lowering& caller, const Values& inputs, bool resizes) const override {
+    return onnx::call(model_, caller, inputs, resizes);
+  }
 
  private:
   onnx::ResolvedModel model_;
@@ -25,7 +28,9 @@ std::unique_ptr<ModelFile> read_model(const std::shared_ptr<ModelSource>& source
   source->graph_file();  // Its errors name it already.
   try {
     if (source->weights_path) return darknet::read(source);
-    return std::make_unique<OnnxFile>(onnx::resolve(onnx::parse_model(*source)));
+    onnx::ResolvedModel model = onnx::resolve(onnx::parse_model(*source));
+    for (const auto& callee : source->callees) model.callees.push_back(read_model(callee));
+    return std::make_unique<OnnxFile>(std::move(model));
   } catch (const Error& error) {
     throw error.at(format("\"{}\"", source->path));
   }

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/builder.h"
 #include "import/model_source.h"
 
 namespace keel::core {
@@ -30,6 +30,9 @@ struct ModelSummary {
   std::string format;
   std::string producer;
   std::map<std::string, int64_t> opsets;
+  std::map<std::string, std::string> about;     // ONNX's own fields, such as `description`.
+  std::map<std::string, std::string> metadata;  // Its author's.
+  std::vector<OriginPtr> nodes;  // Of the main graph, each after those that it reads.
   std::vector<Declaration> inputs;
   std::vector<Declaration> optional_inputs;  // Constants, unless they are fed.
   std::vector<Declaration> outputs;
@@ -53,6 +56,18 @@ struct Lowered {
   std::set<std::string> needs_shapes;
 };
 
+// What a model shares with those that it calls, while it is lowered.
+struct Lowering {
+  Builder builder;
+  Lowered result;
+  bool has_blamed = false;  // Only the innermost node is named in an error.
+};
+
+struct Called {
+  Values outputs;
+  Values nodes;  // The first result of each node of the summary. Null if it has none.
+};
+
 class ModelFile {
  public:
   virtual ~ModelFile() = default;
@@ -60,6 +75,9 @@ class ModelFile {
   // Throws `unsupported` with all that the summary lists. The graph does not need this object, and
   // its weights share memory with it. Any thread may call this.
   virtual Lowered lower(const Assumptions& assumptions) const = 0;
+  // Lowers it within another model. If it `resizes`, its inputs need not have the fixed sizes that
+  // it declares.
+  virtual Called call(Lowering& caller, const Values& inputs, bool resizes) const = 0;
 };
 
 // `source` gains the files that are read, also by `lower`.

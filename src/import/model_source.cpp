@@ -31,6 +31,16 @@ ModelSource::ModelSource(std::string file, std::optional<std::string> weights)
     weights_path = path.substr(0, stem) + ".weights";
 }
 
+std::shared_ptr<ModelSource> ModelSource::in_memory(std::string_view onnx) {
+  auto source = std::make_shared<ModelSource>("(memory)");
+  require_size(source->path, std::ssize(onnx), limits::kGraphFileBytes);
+  const os::Bytes copy{os::allocate_zeroed(std::ssize(onnx)), std::ssize(onnx)};
+  std::ranges::copy(onnx, reinterpret_cast<char*>(copy.data.get()));
+  source->files[source->path] = copy;
+  source->is_sealed = true;
+  return source;
+}
+
 const os::Bytes& ModelSource::graph_file() {
   return read(path, weights_path ? limits::kDarknetConfigBytes : limits::kGraphFileBytes);
 }

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/os.h"
 
@@ -18,6 +19,9 @@ struct ModelSource {
   // otherwise beside it, with the same stem.
   explicit ModelSource(std::string file, std::optional<std::string> weights = std::nullopt);
 
+  // An ONNX model that is not from a file, and so can have no external data.
+  static std::shared_ptr<ModelSource> in_memory(std::string_view onnx);
+
   // These throw `unsupported` past the limits on size, before they read anything.
   const os::Bytes& graph_file();
   const os::Bytes& weights_file();
@@ -29,6 +33,8 @@ struct ModelSource {
   std::map<std::string, os::Bytes> files;         // By path.
   std::map<std::string, std::string> side_paths;  // By location.
   bool is_sealed = false;                         // What is not here is then missing.
+  // The models that its `ai.keel.Call` nodes name by position. They have none of their own.
+  std::vector<std::shared_ptr<ModelSource>> callees;
 
  private:
   const os::Bytes& read(const std::string& file, int64_t most_bytes);

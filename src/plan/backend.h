@@ -80,6 +80,10 @@ struct Pace {
   double copied_bytes = 1e10;  // To or from the host.
   double launch_seconds = 1e-5;
   double copy_seconds = 1e-6;
+  // What a run can count on of the last cache, if that is worth planning for, and the bytes a
+  // second by which traffic that misses it is slower.
+  double cache_bytes = 0;
+  double uncached_bytes = 3e9;
 };
 
 // The most that a device was measured to do in a second.
@@ -95,6 +99,8 @@ class Backend : public Target {
   // What using the device takes outside the budget, and how long it took to start.
   virtual int64_t context_bytes() const { return 0; }
   virtual double context_seconds() const { return 0; }
+  // What it lacks to run at full speed, each as a sentence.
+  virtual std::vector<std::string> warnings() const { return {}; }
   // Whether the host's memory is other than the device's, and so outside the budget.
   virtual bool is_discrete() const { return false; }
   // What can be allocated now, with enough left for all else that the process needs of the device.
@@ -117,7 +123,9 @@ class Backend : public Target {
   virtual std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) {
     return os::allocate_zeroed(bytes);
   }
-  // These two are for a discrete device, and throw `invalid_input` for what it cannot use.
+  // The rest are for a discrete device. This memory is outside the budget, and may outlive it.
+  virtual std::shared_ptr<std::byte> allocate_for_caller(int64_t /*bytes*/) { return nullptr; }
+  // These two throw `invalid_input` for what it cannot use.
   virtual void check_callers_memory(const std::byte*, int64_t /*bytes*/) const {}
   virtual void await_callers_stream(void*) const {}
 

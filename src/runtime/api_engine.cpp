@@ -105,7 +105,8 @@ void run(keel_session& session, const Feed& feed, Delivery delivery, keel_tensor
   std::vector<std::unique_ptr<keel_tensor>> made(declared.size());
   for (size_t i = 0; i < made.size(); ++i)
     if (!delivery.outputs[i].tensor)
-      made[i] = std::make_unique<keel_tensor>(NamedTensor{declared[i].name, std::move(tensors[i])});
+      made[i] = std::make_unique<keel_tensor>(NamedTensor{declared[i].name, std::move(tensors[i])},
+                                              delivery.outputs[i].is_on_device);
   for (size_t i = 0; i < made.size(); ++i)
     if (made[i]) outputs[i] = made[i].release();
 }
@@ -158,6 +159,33 @@ keel_status* keel_model_load_darknet(const char* config_path, const char* weight
     return model_of({std::make_shared<ModelSource>(&required(config_path, "config_path"),
                                                    &required(weights_path, "weights_path"))});
   });
+}
+
+keel_status* keel_model_parse(const void* onnx, size_t bytes, const keel_model* const* callees,
+                              size_t callee_count, keel_model** model) {
+  return hand_out(model, [&] {
+    const char* first = bytes > 0 ? &required(static_cast<const char*>(onnx), "onnx") : "";
+    EngineFile file{ModelSource::in_memory({first, bytes})};
+    for (size_t i = 0; i < callee_count; ++i) {
+      const EngineFile& callee = required((&required(callees, "callees"))[i], "callees").file;
+      if (!callee.source->callees.empty())
+        fail(Code::Unsupported, "a model that calls others cannot be called");
+      file.source->callees.push_back(callee.source);
+      file.sections.insert(callee.sections.begin(), callee.sections.end());
+    }
+    return model_of(std::move(file));
+  });
+}
+
+keel_status* keel_model_inspect(const keel_model* model, char** report) {
+  return hand_out(report, [&] {
+    const Model& loaded = required(model, "model").model;
+    return copy_of(model_report(loaded.summary, loaded.graph ? &*loaded.graph : nullptr));
+  });
+}
+
+keel_status* keel_inspect_system(char** report) {
+  return hand_out(report, [] { return copy_of(system_report()); });
 }
 
 size_t keel_model_input_count(const keel_model* model) { return model->input_shapes.size(); }
@@ -269,6 +297,14 @@ keel_status* keel_session_run(keel_session* session, const char* const* names,
 keel_status* keel_session_run_into(keel_session* session, const char* const* names,
                                    const keel_tensor* const* inputs, size_t input_count,
                                    keel_tensor** outputs, size_t output_count, void* cuda_stream) {
+  return keel_session_run_placed(session, names, inputs, input_count, outputs, nullptr,
+                                 output_count, cuda_stream);
+}
+
+keel_status* keel_session_run_placed(keel_session* session, const char* const* names,
+                                     const keel_tensor* const* inputs, size_t input_count,
+                                     keel_tensor** outputs, const bool* on_device,
+                                     size_t output_count, void* cuda_stream) {
   // This handle is another stream on each thread, and a call from a small stack moves to a new one.
   constexpr uintptr_t kStreamPerThread = 2;
   if (session && reinterpret_cast<uintptr_t>(cuda_stream) == kStreamPerThread)
@@ -278,7 +314,8 @@ keel_status* keel_session_run_into(keel_session* session, const char* const* nam
     const ModelSummary& summary = summary_for(session, outputs, output_count);
     Delivery delivery{std::vector<Fed>(output_count), cuda_stream};
     for (size_t i = 0; i < output_count; ++i)
-      if (outputs[i]) delivery.outputs[i] = fed_of(*outputs[i]);
+      delivery.outputs[i] =
+          outputs[i] ? fed_of(*outputs[i]) : Fed{.is_on_device = on_device && on_device[i]};
     run(*session, feed_of(summary, names, inputs, input_count), std::move(delivery), outputs);
   });
 }

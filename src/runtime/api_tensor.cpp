@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <cstring>
 
+#include "backend/cuda/cuda_backend.h"
 #include "graph/primitive.h"
 #include "runtime/handles.h"
 
@@ -26,7 +28,7 @@ Tensor borrow(keel_dtype dtype, const int64_t* shape, size_t rank, void* data, s
 
 const keel_tensor& keel::core::on_host(const keel_tensor* tensor) {
   if (required(tensor, "tensor").is_on_device)
-    fail(Code::InvalidInput, "the tensor is in GPU memory, which only a run can read");
+    fail(Code::InvalidInput, "the tensor is in GPU memory, and must be copied to the host first");
   return *tensor;
 }
 
@@ -65,6 +67,32 @@ keel_status* keel_tensor_borrow(keel_dtype dtype, const int64_t* shape, size_t r
 keel_status* keel_tensor_borrow_device(keel_dtype dtype, const int64_t* shape, size_t rank,
                                        void* data, size_t bytes, keel_tensor** tensor) {
   return guarded([&] { hand_out({"", borrow(dtype, shape, rank, data, bytes)}, tensor, true); });
+}
+
+keel_status* keel_tensor_create_device(int gpu, keel_dtype dtype, const int64_t* shape, size_t rank,
+                                       keel_tensor** tensor) {
+  return guarded_work([&] {
+    if (gpu < 0) fail(Code::InvalidInput, "{} is not the number of a GPU", gpu);
+    const Tensor type(checked_dtype(dtype), checked_shape(shape, rank), nullptr);
+    hand_out({"", {type.dtype(), type.shape(), allocate_on_gpu(gpu, type.bytes())}}, tensor, true);
+  });
+}
+
+bool keel_tensor_is_on_device(const keel_tensor* tensor) { return tensor->is_on_device; }
+
+keel_status* keel_tensor_copy(const keel_tensor* from, keel_tensor* to) {
+  return guarded_work([&] {
+    const Tensor& source = required(from, "from").tensor;
+    const Tensor& target = required(to, "to").tensor;
+    if (source.dtype() != target.dtype() || source.shape() != target.shape())
+      fail(Code::InvalidInput, "cannot copy {} {} into {} {}", source.dtype(), source.shape(),
+           target.dtype(), target.shape());
+    if (from->is_on_device || to->is_on_device)
+      copy_through_gpu(target.data(), to->is_on_device, source.data(), from->is_on_device,
+                       source.bytes());
+    else if (source.bytes() > 0)
+      std::memmove(target.data(), source.data(), source.bytes());
+  });
 }
 
 keel_status* keel_tensor_load(const char* path, keel_tensor** tensor) {

@@ -13,8 +13,11 @@ bool share_bytes(const Tensor* a, const Tensor* b) {
 
 }  // namespace
 
-Tensor Delivery::tensor_for(size_t index, DType dtype, const Extents& shape) const {
+Tensor Delivery::tensor_for(size_t index, DType dtype, const Extents& shape,
+                            Backend* backend) const {
   const Tensor* given = index < outputs.size() ? outputs[index].tensor : nullptr;
+  if (!given && index < outputs.size() && outputs[index].is_on_device)
+    return {dtype, shape, backend->allocate_for_caller(Tensor(dtype, shape, nullptr).bytes())};
   if (!given) return {dtype, shape};
   if (given->dtype() != dtype || given->shape() != shape)
     fail(Code::InvalidInput, "output {} is {} {}, but the tensor given for it is {} {}", index,

@@ -3,17 +3,21 @@
 
 #include <vector>
 
+#include "plan/backend.h"
 #include "runtime/model.h"
 
 namespace keel::core {
 
 struct Delivery {
-  // The caller's tensors, in the model's order. One that is missing or null is made.
+  // The caller's tensors, in the model's order. One that is missing or null is made, on the host
+  // unless its entry says otherwise.
   std::vector<Fed> outputs;
   void* stream = nullptr;  // The caller's CUDA stream.
 
-  // The tensor for an output. Throws `invalid_input` if the caller's does not fit.
-  Tensor tensor_for(size_t index, DType dtype, const Extents& shape) const;
+  // The tensor for an output. Throws `invalid_input` if the caller's does not fit. One that
+  // is made on the device needs the backend.
+  Tensor tensor_for(size_t index, DType dtype, const Extents& shape,
+                    Backend* backend = nullptr) const;
   // Whether the run has a stream or a tensor that only a GPU in this process can use.
   bool needs_gpu(const Feed& feed) const;
   // Throws `invalid_input` if an output shares bytes with another tensor. A tiled run reads inputs

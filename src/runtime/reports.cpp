@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "backend/cpu/simd/isa.h"
+#include "backend/cuda/survey.h"
 #include "passes/calibration.h"
 
 namespace keel::core {
@@ -58,6 +60,7 @@ Json describe(const Engine& engine) {
   const Calibration* calibration = engine.calibration();
   const Precision precision = calibration ? calibration->precision : engine.backend().precision();
   Json report{{"device", engine.backend().name()}, {"precision", name_of(precision)}};
+  report["warnings"] = engine.backend().warnings();
   if (calibration) report["calibration"] = describe(*calibration);
   return report;
 }
@@ -85,18 +88,50 @@ Json describe(const std::vector<SweepUsage>& sweeps) {
   return all;
 }
 
+Json describe(const ModelSummary& summary) {
+  return {{"format", summary.format},
+          {"producer", summary.producer},
+          {"opsets", summary.opsets},
+          {"inputs", describe(summary.inputs)},
+          {"optional_inputs", describe(summary.optional_inputs)},
+          {"outputs", describe(summary.outputs)},
+          {"operators", summary.operators},
+          {"weights", {{"tensors", summary.weight_tensors}, {"bytes", summary.weight_bytes}}},
+          {"about", summary.about},
+          {"metadata", summary.metadata},
+          {"unsupported", summary.unsupported}};
+}
+
 }  // namespace
 
-std::string inspection_report(const ModelSummary& summary) {
-  return text_of(
-      {{"format", summary.format},
-       {"producer", summary.producer},
-       {"opsets", summary.opsets},
-       {"inputs", describe(summary.inputs)},
-       {"outputs", describe(summary.outputs)},
-       {"operators", summary.operators},
-       {"weights", {{"tensors", summary.weight_tensors}, {"bytes", summary.weight_bytes}}},
-       {"unsupported", summary.unsupported}});
+std::string inspection_report(const ModelSummary& summary) { return text_of(describe(summary)); }
+
+std::string model_report(const ModelSummary& summary, const Graph* graph) {
+  Json report = describe(summary);
+  Json& nodes = report["nodes"] = Json::array();
+  for (const OriginPtr& node : summary.nodes) nodes.push_back({node->name, node->op});
+  std::vector<Declaration> inferred = summary.outputs;
+  for (size_t i = 0; graph && i < inferred.size(); ++i) {
+    const TensorType& type = graph->type_of(graph->outputs[i]);
+    inferred[i].dtype = type.dtype;
+    inferred[i].shape.emplace();
+    for (const Dim& size : type.shape) inferred[i].shape->push_back({size.value().value_or(-1)});
+  }
+  report["inferred_outputs"] = describe(inferred);
+  return text_of(report);
+}
+
+std::string system_report() {
+  Json gpu = Json::array();
+  for (const auto& [name, found, problem] : cuda::survey())
+    gpu.push_back({{"name", name}, {"found", found}, {"problem", problem}});
+  constexpr const char* kInstructions[] = {"baseline", "avx2", "avx512"};
+  return text_of({{"version", KEEL_VERSION},
+                  {"cpu",
+                   {{"instructions", kInstructions[static_cast<size_t>(cpu::choose_isa())]},
+                    {"cores", os::available_cores()},
+                    {"free_bytes", os::free_memory()}}},
+                  {"cuda", gpu}});
 }
 
 std::string plan_report(Engine& engine, const Forecast& forecast) {

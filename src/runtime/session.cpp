@@ -35,7 +35,8 @@ void Session::meet_caller_on_device(const Feed& feed, const Delivery& delivery) 
     fail(Code::InvalidInput, "an engine on {} cannot use GPU memory or streams", backend.name());
   const auto check = [&](const Fed& fed, const auto& describe) {
     try {
-      if (fed.is_on_device) backend.check_callers_memory(fed.tensor->data(), fed.tensor->bytes());
+      if (fed.is_on_device && fed.tensor)
+        backend.check_callers_memory(fed.tensor->data(), fed.tensor->bytes());
     } catch (const Error& error) {
       throw error.at(describe());
     }

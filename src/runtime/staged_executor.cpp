@@ -41,7 +41,8 @@ class StagedExecutor final : public Executor {
     std::vector<Tensor> outputs;
     for (const Port& output : graph.outputs) {
       const TensorType& type = graph.type_of(output);
-      outputs.push_back(delivery.tensor_for(outputs.size(), type.dtype, end.bindings(type.shape)));
+      outputs.push_back(delivery.tensor_for(outputs.size(), type.dtype, end.bindings(type.shape),
+                                            &engine_.backend()));
     }
     for (size_t i = 0; i < outputs.size(); ++i)
       stream_.download(outputs[i].data(), end.registers.at(graph.outputs[i].value)->get(),
@@ -127,8 +128,8 @@ class StagedExecutor final : public Executor {
     const Stage& stage = variant_->procedure.stages[index];
     const Program& program = stage.schedule->program;
     if (!recall(index, state.bindings))
-      remember(index,
-               plan_whole(*stage.schedule, state.bindings, engine_.backend(), Ports::Outside));
+      remember(index, plan_within(*stage.schedule, state.bindings, engine_.backend(),
+                                  Ports::Outside, std::numeric_limits<int64_t>::max()));
 
     std::map<BufferId, Lease> ports;
     for (size_t i = 0; i < stage.reads.size(); ++i)

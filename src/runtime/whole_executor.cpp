@@ -26,8 +26,8 @@ class WholeExecutor final : public Executor {
     std::vector<Tensor> outputs;
     for (const Port& output : graph.outputs) {
       const TensorType& type = graph.type_of(output);
-      outputs.push_back(
-          delivery.tensor_for(outputs.size(), type.dtype, runner.plan().bindings(type.shape)));
+      outputs.push_back(delivery.tensor_for(
+          outputs.size(), type.dtype, runner.plan().bindings(type.shape), &engine_.backend()));
     }
     runner.use({variant->weights.get(), arena_.get()});
     runner.run(inputs, outputs);
@@ -99,7 +99,9 @@ class WholeExecutor final : public Executor {
       RunPlan plan = plan_whole(variant.schedule(), bindings, backend, Ports::Inside);
       const bool is_settled =
           plan.arena_bytes <= arena_bytes() && variant.held_weight_bytes() == weights;
-      if (is_settled) return plan;
+      if (is_settled)
+        return plan_tiled(variant.schedule(), std::move(plan), backend, Ports::Inside,
+                          arena_bytes());
       int64_t most = room();
       if (plan.arena_bytes > most && drop_other_variants(variant)) most = room();
       plan = plan_tiled(variant.schedule(), std::move(plan), backend, Ports::Inside, most);

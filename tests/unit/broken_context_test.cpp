@@ -38,8 +38,9 @@ void break_context() {
   }
   const cuda::Device device(cuda::Driver::installed(), 0);
   const cuda::Device::Current current(device);
-  const std::string cubin = cuda::compile(
-      R"(extern "C" __global__ void stray(int* nowhere) { *nowhere = 1; })", device.architecture);
+  const std::string cubin =
+      cuda::Compiler(device.architecture)
+          .compile(R"(extern "C" __global__ void stray(int* nowhere) { *nowhere = 1; })");
   CUmodule module = nullptr;
   CUfunction stray = nullptr;
   KEEL_CU(device.driver, cuModuleLoadData, &module, cubin.data());

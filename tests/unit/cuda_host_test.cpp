@@ -60,8 +60,9 @@ TEST(CudaKernels, AllCompile) {
   for (const auto& [precision, architecture] :
        {std::pair{Precision::Fp16, 90}, {Precision::Fp32, 75}}) {
     const auto backend = make_cuda_backend(0, precision, &fake.table);
-    EXPECT_FALSE(
-        cuda::compile(program_of(*backend, architecture == 90, seen), architecture).empty());
+    EXPECT_FALSE(cuda::Compiler(architecture)
+                     .compile(program_of(*backend, architecture == 90, seen))
+                     .empty());
   }
 }
 
@@ -76,7 +77,7 @@ TEST(CudaKernels, ThoseOfOpaquePrimitivesCompile) {
         texts.insert(cuda::OpaqueKernel::of(step, example(name).bindings()).text);
   }
   EXPECT_GE(texts.size(), 4);
-  for (const std::string& text : texts) EXPECT_FALSE(cuda::compile(text, 75).empty());
+  for (const std::string& text : texts) EXPECT_FALSE(cuda::Compiler(75).compile(text).empty());
 }
 
 TEST(CudaKernels, IndicesWidenBeforeTheyWouldOverflow) {
@@ -203,10 +204,10 @@ TEST(CudaHost, SaysWhyAGpuIsUnusable) {
                     [&] { make_cuda_backend(ordinal, Precision::Fp32, &fake.table); });
   };
   EXPECT_EQ(refusal(1), "cannot use GPU 1: the driver finds 1 GPUs");
-  fake.architecture = 61;
-  EXPECT_EQ(refusal(0), "cannot use GPU 0: it has compute capability 6.1, and Keel needs 7.5");
-  fake.version = 12040;
-  EXPECT_NE(refusal(0).find("CUDA 12.4"), std::string::npos);
+  fake.architecture = 52;
+  EXPECT_EQ(refusal(0), "cannot use GPU 0: it has compute capability 5.2, and Keel needs 6.0");
+  fake.version = 12020;
+  EXPECT_NE(refusal(0).find("CUDA 12.2"), std::string::npos);
 }
 
 }  // namespace

@@ -18,6 +18,8 @@ class ExampleFile final : public ModelFile {
   const ModelSummary& summary() const override { return summary_; }
   Lowered lower(const Assumptions&) const override { return {graph_}; }
 
+  Called call(Lowering&, const Values&, bool) const override { return {}; }
+
  private:
   Graph graph_;
   ModelSummary summary_;

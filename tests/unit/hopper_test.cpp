@@ -121,7 +121,7 @@ TEST(HopperKernels, ADesignOfEachKindCompiles) {
     const hopper::Designs all = designs_for(device, last_matrix(launches), Precision::Fp16);
     const auto design = std::ranges::find(all, designs.at(each.name), &hopper::Design::name);
     ASSERT_NE(design, all.end()) << each.name;
-    EXPECT_FALSE(cuda::compile(design->text(), 90).empty());
+    EXPECT_FALSE(cuda::Compiler(90).compile(design->text()).empty());
   }
 }
 

@@ -291,6 +291,19 @@ TEST(Tiling, BandsWithRoomAreCopiedBesideTheirNeighbours) {
   EXPECT_TRUE(tiles[1].stores.at(0).is_overlapped);
 }
 
+TEST(Tiling, ARunThatOutgrowsTheCacheIsBandedWithNoBudget) {
+  const auto rows = static_cast<int64_t>(open_cpu()->pace().cache_bytes) / 512;
+  const Example example(
+      [&](Maker& m) -> Values { return {two_layers(m, m.input({1, 3, rows, 64}))}; });
+  const Forecast banded = forecast_of(example, open_cpu);
+  EXPECT_GT(banded.tiles, 1);
+  EXPECT_LT(*banded.arena_bytes, banded.untiled_arena_bytes);
+
+  const auto engine = engine_for(example, open_cpu(), banded.peak_bytes());
+  Session(engine).run(feed_of(example));
+  EXPECT_EQ(engine->allocator().usage().peak_bytes, banded.peak_bytes());
+}
+
 TEST(Tiling, WithNoBudgetARunFitsWhatTheCardHasFree) {
   FakeDriver fake;
   const Opener open = [&] { return make_cuda_backend(0, Precision::Fp16, &fake.table); };

@@ -25,6 +25,13 @@ class CpuBackend final : public HostBackend {
 
   std::string name() const override { return "cpu"; }
 
+  // The last cache is shared with other programs, and each thread has a second of its own.
+  Pace pace() const override {
+    static const int64_t kShared = os::cache_bytes() / 4;
+    const int64_t own = int64_t{machine_.pool.threads()} << 20;
+    return {.cache_bytes = static_cast<double>(std::max(kShared, own))};
+  }
+
   bool has_attention(DType type, const Dim&, const Dim&) const override {
     return type == DType::F32;
   }

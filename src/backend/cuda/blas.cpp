@@ -13,6 +13,7 @@ namespace {
 
 #define KEEL_BLAS_FUNCTIONS(X)             \
   X(cublasLtCreate)                        \
+  X(cublasLtGetVersion)                    \
   X(cublasLtDestroy)                       \
   X(cublasLtGetStatusName)                 \
   X(cublasLtMatmulDescInit_internal)       \
@@ -28,9 +29,11 @@ struct Api {
   KEEL_BLAS_FUNCTIONS(KEEL_DECLARE)
 };
 
-const Api& api() {
-  static const Api loaded = [] {
-    const Library library("libcublasLt.so.13", "cuBLAS 13");
+// The first device to ask decides which CUDA's it is.
+const Api& api(int toolkit = 13) {
+  static const Api loaded = [&] {
+    const Library library({format("libcublasLt.so.{}", toolkit), "libcublasLt.so.12"},
+                          format("cuBLAS {}", toolkit));
     Api table;
     KEEL_BLAS_FUNCTIONS(KEEL_FIND)
     return table;
@@ -188,7 +191,16 @@ std::vector<cublasLtMatmulHeuristicResult_t> suggestions(cublasLtHandle_t handle
 
 }  // namespace
 
-Blas::Blas(const Device& device) : device_(device) { api(); }
+Blas::Blas(const Device& device) : device_(device) {
+  constexpr size_t kCuda13 = 130000;
+  if (api(device.toolkit()).cublasLtGetVersion() >= kCuda13 && device.toolkit() < 13)
+    fail(Code::DeviceUnavailable, "this GPU needs cuBLAS 12, and another has loaded 13");
+}
+
+std::string Blas::version() {
+  const size_t number = api().cublasLtGetVersion();
+  return format("{}.{}", number / 10000, number / 100 % 100);
+}
 
 Routines Blas::routines(const Request& request) {
   const std::optional<Product> product = product_of(request);

@@ -11,6 +11,7 @@ class Blas {
  public:
   // Loads the library, or throws `device_unavailable`.
   explicit Blas(const Device& device);
+  static std::string version();
   // They must not outlive the device.
   Routines routines(const Request& request);
 

@@ -97,7 +97,19 @@ bool suits_libraries(const Step& step) {
 }
 
 Chooser::Chooser(const Device& device, Precision precision)
-    : device_(device), precision_(precision), modules_(device), blas_(device), dnn_(device) {}
+    : device_(device), precision_(precision), modules_(device) {
+  const auto load = [&](auto& library, const char* name) {
+    try {
+      library.emplace(device);
+    } catch (const Error& error) {
+      if (error.code() != Code::DeviceUnavailable) throw;
+      warnings_.push_back(
+          format("running without {}, which may be much slower: {}", name, error.what()));
+    }
+  };
+  load(blas_, "cuBLAS");
+  load(dnn_, "cuDNN");
+}
 
 std::vector<Kernel> Chooser::choose(const std::vector<Launch>& launches, std::byte* fault_word,
                                     const Queue& queue) {
@@ -250,10 +262,10 @@ Kernel Chooser::opaque(const Launch& launch) {
 Routines Chooser::routines(Family family, Request request, size_t most) {
   request.most = most;
   if (request.has_rival && family == Family::PlainDnn) return {};
-  Routines all =
-      family == Family::Blas
-          ? blas_.routines(request)
-          : dnn_.routines(request, family == Family::FusedDnn ? Finish::All : Finish::Nothing);
+  Routines all;
+  if (family == Family::Blas && blas_) all = blas_->routines(request);
+  if (family != Family::Blas && dnn_)
+    all = dnn_->routines(request, family == Family::FusedDnn ? Finish::All : Finish::Nothing);
   std::erase_if(all, [&](const Routine& routine) {
     return request.has_rival && routine.finish != Finish::All;
   });

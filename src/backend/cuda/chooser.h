@@ -34,6 +34,10 @@ class Chooser {
   std::vector<Kernel> choose(const std::vector<Launch>& launches, std::byte* fault_word,
                              const Queue& queue);
 
+  // One for each vendor library that it must do without.
+  const std::vector<std::string>& warnings() const { return warnings_; }
+  bool has_dnn() const { return dnn_.has_value(); }
+
   std::string export_cache() const;
   void import_cache(std::string_view bytes);
 
@@ -64,8 +68,9 @@ class Chooser {
   Precision precision_;
   Modules modules_;
   Generator generator_;
-  Blas blas_;
-  Dnn dnn_;
+  std::vector<std::string> warnings_;
+  std::optional<Blas> blas_;
+  std::optional<Dnn> dnn_;
   Choices choices_;
   std::map<Fingerprint, Routine> routines_;  // By problem, as a library is slow to make them.
 };

@@ -55,6 +55,7 @@ class CudaBackend final : public Backend {
   Precision precision() const override { return precision_; }
   int64_t context_bytes() const override { return context_bytes_; }
   double context_seconds() const override { return shared_.device.seconds_to_start; }
+  std::vector<std::string> warnings() const override { return shared_.chooser.warnings(); }
   bool is_discrete() const override { return true; }
 
   // The libraries load their kernels on first use, and graphs take memory too.
@@ -94,7 +95,9 @@ class CudaBackend final : public Backend {
     const auto fits = [](const Dim& width) {
       return width.value() && width.constant() % 8 == 0 && width.constant() <= 128;
     };
-    return is_half(dtype) && shared_.device.architecture >= 80 && fits(key) && fits(value);
+    const bool has_kernel = shared_.chooser.has_dnn() ? shared_.device.architecture >= 80
+                                                      : hopper::is_hopper(shared_.device);
+    return is_half(dtype) && has_kernel && fits(key) && fits(value);
   }
 
   // The depth is innermost, but for a depthwise filter, whose channels a thread takes together.
@@ -160,6 +163,9 @@ class CudaBackend final : public Backend {
   std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override {
     return cuda::allocate_pinned(shared_.device, bytes);
   }
+  std::shared_ptr<std::byte> allocate_for_caller(int64_t bytes) override {
+    return cuda::allocate_for_caller(shared_.device, bytes);
+  }
   void check_callers_memory(const std::byte* memory, int64_t bytes) const override {
     cuda::check_callers_memory(shared_.device, memory, bytes);
   }
@@ -186,6 +192,16 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 }  // namespace cuda
+
+std::shared_ptr<std::byte> allocate_on_gpu(int ordinal, int64_t bytes) {
+  return cuda::allocate_for_caller({cuda::Driver::installed(), ordinal}, bytes);
+}
+
+void copy_through_gpu(std::byte* to, bool is_to_gpu, const std::byte* from, bool is_from_gpu,
+                      int64_t bytes) {
+  if (bytes > 0)
+    cuda::copy_callers(cuda::Driver::installed(), to, is_to_gpu, from, is_from_gpu, bytes);
+}
 
 std::unique_ptr<Backend> make_cuda_backend(int ordinal, Precision precision,
                                            const cuda::Driver* driver) {

@@ -10,9 +10,14 @@ namespace cuda {
 struct Driver;
 }
 
-// Throws `device_unavailable` unless the driver, that GPU and NVIDIA's libraries are all usable.
+// Throws `device_unavailable` unless the driver, that GPU and NVRTC are all usable.
 // `driver` stands in for the installed one.
 std::unique_ptr<Backend> make_cuda_backend(int ordinal, Precision precision,
                                            const cuda::Driver* driver = nullptr);
+
+// For a caller's own tensors, with no backend.
+std::shared_ptr<std::byte> allocate_on_gpu(int ordinal, int64_t bytes);
+void copy_through_gpu(std::byte* to, bool is_to_gpu, const std::byte* from, bool is_from_gpu,
+                      int64_t bytes);
 
 }  // namespace keel::core

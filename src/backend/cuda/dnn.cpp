@@ -17,19 +17,19 @@ using DnnGraph = fe::graph::Graph;
 using DnnTensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 
 constexpr size_t kLeastVersion = 90500;
+constexpr size_t kLastForOldCards = 91099;
 // cuDNN promises nothing beyond this.
 constexpr int64_t kMostElements = 2'000'000'000;
 // An input's identifier is its position plus one.
 constexpr int64_t kOutputId = 100;
 
-void load_cudnn() {
-  [[maybe_unused]] static const bool loaded = [] {
+void load_cudnn(int toolkit) {
+  [[maybe_unused]] static const bool loaded = [&] {
+    void* const library = Library({"libcudnn.so.9"}, "cuDNN 9.5 or later").handle();
     // The frontend finds this by name alone.
-    const Library runtime("libcudart.so.13", "the CUDA 13 runtime");
-    fe::cudnn_dlhandle = Library("libcudnn.so.9", "cuDNN 9.5 or later").handle();
-    if (const size_t version = fe::detail::get_backend_version(); version < kLeastVersion)
-      fail(Code::DeviceUnavailable, "running on a GPU needs cuDNN 9.5 or later, not {}.{}",
-           version / 10000, version / 100 % 100);
+    const Library runtime({format("libcudart.so.{}", toolkit), "libcudart.so.12"},
+                          format("the CUDA {} runtime, which cuDNN needs,", toolkit));
+    fe::cudnn_dlhandle = library;
     return true;
   }();
 }
@@ -188,7 +188,19 @@ void execute(const DnnGraph& graph, int64_t plan, cudnnHandle_t handle, const Ca
 
 }  // namespace
 
-Dnn::Dnn(const Device& device) : device_(device) { load_cudnn(); }
+Dnn::Dnn(const Device& device) : device_(device) {
+  load_cudnn(device.toolkit());
+  const size_t found = fe::detail::get_backend_version();
+  if (found < kLeastVersion)
+    fail(Code::DeviceUnavailable, "cuDNN {} was found, and Keel needs 9.5 or later", version());
+  if (device.architecture < 75 && found > kLastForOldCards)
+    fail(Code::DeviceUnavailable, "cuDNN {} was found, and this GPU needs 9.5 to 9.10", version());
+}
+
+std::string Dnn::version() {
+  const size_t number = fe::detail::get_backend_version();
+  return format("{}.{}", number / 10000, number / 100 % 100);
+}
 
 Routines Dnn::routines(const Request& request, Finish finish) {
   constexpr int kMostCompiled = 2;

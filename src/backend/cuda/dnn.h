@@ -13,6 +13,7 @@ class Dnn {
  public:
   // Loads the library, or throws `device_unavailable`.
   explicit Dnn(const Device& device);
+  static std::string version();
   // They must not outlive the device.
   Routines routines(const Request& request, Finish finish);
 

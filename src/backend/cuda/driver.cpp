@@ -7,9 +7,9 @@
 namespace keel::core::cuda {
 namespace {
 
-constexpr const char* kNeededDriver = "NVIDIA's driver, version 580 or later";
-constexpr int kLeastDriverVersion = 13000;
-constexpr int kLeastArchitecture = 75;
+constexpr const char* kNeededDriver = "NVIDIA's driver, version 545 or later";
+constexpr int kLeastDriverVersion = 12030;
+constexpr int kLeastArchitecture = 60;
 
 // After these, every call in the process fails.
 constexpr std::array kSticky{CUDA_ERROR_CONTAINED,
@@ -31,7 +31,7 @@ constexpr std::array kSticky{CUDA_ERROR_CONTAINED,
 
 const Driver& Driver::installed() {
   static const Driver loaded = [] {
-    const Library library("libcuda.so.1", kNeededDriver);
+    const Library library({"libcuda.so.1"}, kNeededDriver);
     Driver table;
     KEEL_DRIVER_FUNCTIONS(KEEL_FIND)
     return table;
@@ -69,8 +69,8 @@ Device::Device(const Driver& table, int index) : driver(table), ordinal(index) {
     KEEL_CU(driver, cuInit, 0);
     KEEL_CU(driver, cuDriverGetVersion, &driver_version);
     if (driver_version < kLeastDriverVersion)
-      fail(Code::DeviceUnavailable, "the driver is for CUDA {}.{}, and Keel needs {}",
-           driver_version / 1000, driver_version % 1000 / 10, kNeededDriver);
+      fail(Code::DeviceUnavailable, "the driver is for CUDA {}, and Keel needs {}",
+           version_text(driver_version), kNeededDriver);
     int count = 0;
     KEEL_CU(driver, cuDeviceGetCount, &count);
     if (ordinal >= count) fail(Code::DeviceUnavailable, "the driver finds {} GPUs", count);
@@ -85,7 +85,7 @@ Device::Device(const Driver& table, int index) : driver(table), ordinal(index) {
             device_);
     architecture = major * 10 + minor;
     if (architecture < kLeastArchitecture)
-      fail(Code::DeviceUnavailable, "it has compute capability {}.{}, and Keel needs 7.5", major,
+      fail(Code::DeviceUnavailable, "it has compute capability {}.{}, and Keel needs 6.0", major,
            minor);
     KEEL_CU(driver, cuDevicePrimaryCtxRetain, &context_, device_);
   } catch (const Error& error) {

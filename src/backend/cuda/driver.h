@@ -8,6 +8,10 @@
 
 #include "backend/cuda/library.h"
 
+// CUDA 12 drivers before 12.8 have only the first version, which does as well.
+#undef cuEventElapsedTime
+extern "C" CUresult CUDAAPI cuEventElapsedTime(float*, CUevent, CUevent);
+
 namespace keel::core::cuda {
 
 #define KEEL_DRIVER_FUNCTIONS(X)       \
@@ -17,6 +21,8 @@ namespace keel::core::cuda {
   X(cuDeviceGetCount)                  \
   X(cuDeviceGet)                       \
   X(cuDeviceGetAttribute)              \
+  X(cuDeviceGetName)                   \
+  X(cuDeviceTotalMem)                  \
   X(cuDevicePrimaryCtxRetain)          \
   X(cuDevicePrimaryCtxRelease)         \
   X(cuCtxPushCurrent)                  \
@@ -100,6 +106,9 @@ class Device {
     driver.cuThreadExchangeStreamCaptureMode(&mode);
     if (pushed) driver.cuCtxPopCurrent(&former);
   }
+
+  // The newest CUDA, 12 or 13, that has the card and runs on the driver.
+  int toolkit() const { return architecture >= 75 && driver_version >= 13000 ? 13 : 12; }
 
   const Driver& driver;
   int ordinal;

@@ -1,7 +1,6 @@
 #include "backend/cuda/library.h"
 
 #include <sstream>
-#include <vector>
 
 #include "base/os.h"
 
@@ -17,29 +16,30 @@ void add_paths(std::vector<std::string>& paths, const std::string& folders,
 
 }  // namespace
 
-Library::Library(std::string file, std::string what)
-    : file_(std::move(file)), what_(std::move(what)) {
-  std::vector<std::string> paths;
-  add_paths(paths, os::environment("KEEL_CUDA_LIBRARY_PATH").value_or(""), file_);
-  paths.push_back(file_);
-  add_paths(paths, KEEL_CUDA_LIBRARY_DIRS, file_);
+Library::Library(const std::vector<std::string>& files, std::string what) : what_(std::move(what)) {
   std::string reason;
-  for (const std::string& path : paths) {
-    std::string why_not;
-    if ((handle_ = os::open_library(path, why_not))) return;
-    if (path == file_) reason = why_not;
+  for (const std::string& file : files) {
+    file_ = file;
+    std::vector<std::string> paths;
+    add_paths(paths, os::environment("KEEL_CUDA_LIBRARY_PATH").value_or(""), file);
+    paths.push_back(file);
+    add_paths(paths, KEEL_CUDA_LIBRARY_DIRS, file);
+    for (const std::string& path : paths) {
+      std::string why_not;
+      if ((handle_ = os::open_library(path, why_not))) return;
+      if (path == files.front()) reason = why_not;
+    }
   }
   fail(Code::DeviceUnavailable,
-       "running on a GPU needs {}, which was not found ({}); install it, or name its folder in "
-       "KEEL_CUDA_LIBRARY_PATH",
-       what_, reason);
+       "{} was not found ({}); install it, or name its folder in KEEL_CUDA_LIBRARY_PATH", what_,
+       reason);
 }
 
 void* Library::address_of(const char* name) const {
   void* address = os::find_symbol(handle_, name);
   if (!address)
-    fail(Code::DeviceUnavailable, "running on a GPU needs {}, but the {} that was found has no {}",
-         what_, file_, name);
+    fail(Code::DeviceUnavailable, "Keel needs {}, but the {} that was found has no {}", what_,
+         file_, name);
   return address;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 
@@ -10,8 +11,8 @@ namespace keel::core::cuda {
 class Library {
  public:
   // Looks in KEEL_CUDA_LIBRARY_PATH, on the loader's path, and where the build found them, in that
-  // order. Throws `device_unavailable`, which names the library as `what`.
-  Library(std::string file, std::string what);
+  // order, for one file after another. Throws `device_unavailable`, which names it as `what`.
+  Library(const std::vector<std::string>& files, std::string what);
 
   void* handle() const { return handle_; }
   template <typename Function>
@@ -26,6 +27,11 @@ class Library {
   std::string what_;
   void* handle_ = nullptr;
 };
+
+// "13.0" for 13000, as CUDA numbers its versions.
+inline std::string version_text(int version) {
+  return format("{}.{}", version / 1000, version % 1000 / 10);
+}
 
 // For tables of functions. CUDA's headers rename a function to its current version with a macro.
 #define KEEL_STRING(name) #name

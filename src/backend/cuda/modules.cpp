@@ -10,7 +10,6 @@
 #include <utility>
 
 #include "backend/cuda/kernel_source.h"
-#include "backend/cuda/nvrtc.h"
 #include "base/os.h"
 #include "base/stack.h"
 
@@ -54,7 +53,8 @@ void launch(const Device& device, CUfunction entry, Invocation& call, CUstream s
 
 }  // namespace
 
-Modules::Modules(const Device& device) : device_(device) { require_nvrtc(device.architecture); }
+Modules::Modules(const Device& device)
+    : device_(device), compiler_(device.architecture, device.driver_version) {}
 
 void Modules::warm(const std::set<std::string>& texts) {
   // What is in use lives on in the runs that hold it.
@@ -74,7 +74,7 @@ void Modules::warm(const std::set<std::string>& texts) {
       const CancellationScope scope(cancellation);
       for (size_t i = next++; i < missing.size(); i = next++) {
         check_cancelled();
-        os::with_ample_stack([&] { cubins[i] = compile(missing[i], device_.architecture); });
+        os::with_ample_stack([&] { cubins[i] = compiler_.compile(missing[i]); });
       }
     });
   for (std::future<void>& worker : workers) worker.get();
@@ -97,8 +97,7 @@ Enqueue Modules::bind(Invocation invocation) {
 
 std::shared_ptr<Modules::Function> Modules::load(const std::string& text) {
   const Fingerprint key = fingerprint_of(text);
-  if (!programs_.contains(key))
-    programs_.emplace(key, Program{compile(text, device_.architecture)});
+  if (!programs_.contains(key)) programs_.emplace(key, Program{compiler_.compile(text)});
   Program& program = programs_.at(key);
   if (program.function) return program.function;
   CUmodule module = nullptr;

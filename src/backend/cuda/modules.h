@@ -8,6 +8,7 @@
 #include <set>
 #include <string>
 
+#include "backend/cuda/nvrtc.h"
 #include "backend/cuda/queue.h"
 #include "graph/dim.h"
 
@@ -59,6 +60,7 @@ class Modules {
   std::shared_ptr<Function> load(const std::string& text);
 
   const Device& device_;
+  Compiler compiler_;
   std::map<Fingerprint, Program> programs_;
 };
 

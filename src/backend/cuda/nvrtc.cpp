@@ -10,7 +10,6 @@
 #include "backend/cuda/library.h"
 
 namespace keel::core::cuda {
-namespace {
 
 #define KEEL_NVRTC_FUNCTIONS(X) \
   X(nvrtcVersion)               \
@@ -27,6 +26,9 @@ namespace {
 
 struct Nvrtc {
   KEEL_NVRTC_FUNCTIONS(KEEL_DECLARE)
+  int version = 0;
+  std::vector<int> architectures;
+  std::string problem;  // Why it is not loaded.
 
   void check(nvrtcResult result, const std::string& log = "") const {
     if (result != NVRTC_SUCCESS)
@@ -35,44 +37,70 @@ struct Nvrtc {
   }
 };
 
-const Nvrtc& nvrtc() {
+namespace {
+
+Nvrtc load(int major) {
+  const std::string what = format("NVRTC {}", major);
+  const Library library({major == 11 ? "libnvrtc.so.11.2" : format("libnvrtc.so.{}", major)}, what);
+  Nvrtc table;
+  KEEL_NVRTC_FUNCTIONS(KEEL_FIND)
+  int minor = 0;
+  table.check(table.nvrtcVersion(&major, &minor));
+  table.version = major * 1000 + minor * 10;
+  if (table.version < 11080) fail(Code::DeviceUnavailable, "NVRTC 11.{} is too old", minor);
+  // NVRTC looks for this only on the loader's path, unless it is loaded already.
+  const Library builtins({format("libnvrtc-builtins.so.{}.{}", major, minor)}, "all of " + what);
+  int count = 0;
+  table.check(table.nvrtcGetNumSupportedArchs(&count));
+  table.architectures.resize(count);
+  table.check(table.nvrtcGetSupportedArchs(table.architectures.data()));
+  return table;
+}
+
+// Each is looked for once.
+template <int Major>
+const Nvrtc& installed() {
   static const Nvrtc loaded = [] {
-    const Library library("libnvrtc.so.13", "NVRTC 13");
-    Nvrtc table;
-    KEEL_NVRTC_FUNCTIONS(KEEL_FIND)
-    // NVRTC looks for this only on the loader's path, unless it is loaded already.
-    int major = 0;
-    int minor = 0;
-    table.check(table.nvrtcVersion(&major, &minor));
-    const Library builtins(format("libnvrtc-builtins.so.{}.{}", major, minor), "all of NVRTC 13");
-    return table;
+    try {
+      return load(Major);
+    } catch (const Error& error) {
+      if (error.code() != Code::DeviceUnavailable) throw;
+      return Nvrtc{.problem = error.what()};
+    }
   }();
   return loaded;
 }
 
 }  // namespace
 
-void require_nvrtc(int architecture) {
-  const Nvrtc& api = nvrtc();
-  int count = 0;
-  api.check(api.nvrtcGetNumSupportedArchs(&count));
-  std::vector<int> known(count);
-  api.check(api.nvrtcGetSupportedArchs(known.data()));
-  if (std::ranges::count(known, architecture) == 0)
-    fail(Code::DeviceUnavailable,
-         "the GPU has architecture {}, and this NVRTC knows only {}; install a newer one",
-         architecture, known);
+Compiler::Compiler(int architecture, int driver_version) : architecture_(architecture) {
+  std::string problem;
+  for (const auto& [major, find] :
+       {std::pair{13, &installed<13>}, {12, &installed<12>}, {11, &installed<11>}}) {
+    // CUDA 13 dropped the cards before Turing.
+    if (major > driver_version / 1000 || (major == 13 && architecture < 75)) continue;
+    nvrtc_ = &find();
+    if (std::ranges::count(nvrtc_->architectures, architecture) > 0) return;
+    if (!problem.empty()) continue;
+    problem =
+        nvrtc_->problem.empty()
+            ? format("NVRTC {} does not know this GPU's architecture, {}; install a newer one",
+                     version_text(version()), architecture)
+            : nvrtc_->problem;
+  }
+  throw Error(Code::DeviceUnavailable, problem);
 }
 
-std::string compile(const std::string& source, int architecture) {
-  const Nvrtc& api = nvrtc();
+int Compiler::version() const { return nvrtc_->version; }
+
+std::string Compiler::compile(const std::string& source) const {
+  const Nvrtc& api = *nvrtc_;
   nvrtcProgram program = nullptr;
   api.check(api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
       &program, api.nvrtcDestroyProgram);
-  // Warpgroup products are of that one architecture alone.
   const std::string target =
-      format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "");
+      format("--gpu-architecture=sm_{}{}", architecture_, has_warpgroups() ? "a" : "");
   // A fused multiply-add would round a sampling position differently from the other backends.
   const std::array options{target.c_str(), "--std=c++17", "--fmad=false", "-default-device", "-w"};
   const nvrtcResult result = api.nvrtcCompileProgram(program, options.size(), options.data());

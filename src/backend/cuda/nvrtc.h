@@ -4,9 +4,24 @@
 
 namespace keel::core::cuda {
 
-// Throws `device_unavailable` if NVRTC is absent or does not know the architecture.
-void require_nvrtc(int architecture);
-// CUDA C++ to a cubin. This needs no GPU, and any thread may call it.
-std::string compile(const std::string& source, int architecture);
+struct Nvrtc;
+
+// The newest NVRTC that knows an architecture, and whose code a driver can load. This needs no GPU,
+// and any thread may call it.
+class Compiler {
+ public:
+  // Throws `device_unavailable` if there is none.
+  explicit Compiler(int architecture, int driver_version = 13000);
+
+  int version() const;  // 13000 for 13.0.
+  // Warpgroup products are of one architecture alone, and of CUDA 12 on.
+  bool has_warpgroups() const { return architecture_ == 90 && version() >= 12000; }
+  // CUDA C++ to a cubin.
+  std::string compile(const std::string& source) const;
+
+ private:
+  int architecture_;
+  const Nvrtc* nvrtc_ = nullptr;
+};
 
 }  // namespace keel::core::cuda

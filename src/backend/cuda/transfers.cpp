@@ -71,6 +71,19 @@ std::shared_ptr<std::byte> allocate_pinned(const Device& device, int64_t bytes) 
           }};
 }
 
+std::shared_ptr<std::byte> allocate_for_caller(const Device& device, int64_t bytes) {
+  const auto holder = std::make_shared<Device>(device.driver, device.ordinal);
+  const Device::Current current(device);
+  CUdeviceptr address = 0;
+  const CUresult result = device.driver.cuMemAlloc(&address, std::max<int64_t>(bytes, 1));
+  if (result == CUDA_ERROR_OUT_OF_MEMORY)
+    fail(Code::OutOfMemory, "GPU {} cannot provide {} bytes for a tensor", device.ordinal, bytes);
+  device.driver.check(result, "cuMemAlloc");
+  return {reinterpret_cast<std::byte*>(address), [holder](std::byte* memory) {
+            holder->quietly([&] { holder->driver.cuMemFree(address_of(memory)); });
+          }};
+}
+
 void check_callers_memory(const Device& device, const std::byte* memory, int64_t bytes) {
   if (bytes == 0) return;
   const Device::Current current(device);
@@ -103,6 +116,25 @@ void await_callers_stream(const Device& device, CUstream stream) {
     fail(Code::InvalidInput, "the driver does not know the stream");
   device.driver.check(result, "cuStreamIsCapturing");
   KEEL_CU(device.driver, cuStreamSynchronize, stream);
+}
+
+void copy_callers(const Driver& driver, std::byte* to, bool is_to_gpu, const std::byte* from,
+                  bool is_from_gpu, int64_t bytes) {
+  // An address that the driver does not know is refused by the check that follows.
+  const auto gpu_of = [&](const std::byte* memory) {
+    int ordinal = 0;
+    CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+    void* answer = &ordinal;
+    driver.cuPointerGetAttributes(1, &asked, &answer, address_of(memory));
+    return std::max(ordinal, 0);
+  };
+  const Device device(driver, gpu_of(is_from_gpu ? from : to));
+  if (is_from_gpu) check_callers_memory(device, from, bytes);
+  if (is_to_gpu) check_callers_memory({driver, gpu_of(to)}, to, bytes);
+  await_callers_stream(device, nullptr);
+  Copier copier(device);
+  copier.begin({to, from, bytes});
+  copier.end();
 }
 
 }  // namespace keel::core::cuda

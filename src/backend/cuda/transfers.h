@@ -25,7 +25,12 @@ class Copier {
 
 // As Backend's methods of these names.
 std::shared_ptr<std::byte> allocate_pinned(const Device& device, int64_t bytes);
+std::shared_ptr<std::byte> allocate_for_caller(const Device& device, int64_t bytes);
 void check_callers_memory(const Device& device, const std::byte* memory, int64_t bytes);
 void await_callers_stream(const Device& device, CUstream stream);
+
+// At least one end is on a GPU, and is checked. It follows the work on the default stream.
+void copy_callers(const Driver& driver, std::byte* to, bool is_to_gpu, const std::byte* from,
+                  bool is_from_gpu, int64_t bytes);
 
 }  // namespace keel::core::cuda

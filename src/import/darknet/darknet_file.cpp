@@ -33,12 +33,16 @@ class DarknetFile final : public ModelFile {
     }
     if (sections_.size() == 1) fail(Code::InvalidModel, "it has no layers");
     summary_.format = "darknet";
+    summary_.metadata = net.values;
     summary_.inputs = {{kInput,
                         DType::F32,
                         {{{-1, "batch"}, {usual_[1], ""}, {-1, "height"}, {-1, "width"}}},
                         usual_}};
     for (const Section& section : std::span(sections_).subspan(1)) {
       ++summary_.operators[section.kind];
+      summary_.nodes.push_back(
+          std::make_shared<Origin>(Origin{format("{}_{}", section.kind, summary_.nodes.size()),
+                                          format("[{}] at line {}", section.kind, section.line)}));
       for (const std::string& missing : unsupported_in(section))
         if (std::ranges::count(summary_.unsupported, missing) == 0)
           summary_.unsupported.push_back(missing);
@@ -49,6 +53,17 @@ class DarknetFile final : public ModelFile {
   const ModelSummary& summary() const override { return summary_; }
 
   Lowered lower(const Assumptions&) const override {
+    Lowering lowering;
+    Builder& builder = lowering.builder;
+    const Shape shape{builder.input_size(0, 0, "batch"), usual_[1],
+                      builder.input_size(0, 2, "height"), builder.input_size(0, 3, "width")};
+    const Called called = call(lowering, {builder.add_input(kInput, {DType::F32, shape})}, false);
+    for (size_t i = 0; i < called.outputs.size(); ++i)
+      builder.add_output(summary_.outputs[i].name, called.outputs[i]);
+    return {builder.finish()};
+  }
+
+  Called call(Lowering& caller, const Values& inputs, bool) const override {
     if (!summary_.unsupported.empty())
       fail(Code::Unsupported, "Keel does not support {}", join(summary_.unsupported));
     const os::Bytes& file = source_->weights_file();
@@ -56,56 +71,57 @@ class DarknetFile final : public ModelFile {
     if (file.size != offset + summary_.weight_bytes)
       fail(Code::InvalidModel, "\"{}\" has {} bytes, but the layers of its cfg need {}",
            *source_->weights_path, file.size, offset + summary_.weight_bytes);
-
-    Builder builder;
-    const Shape shape{builder.input_size(0, 0, "batch"), usual_[1],
-                      builder.input_size(0, 2, "height"), builder.input_size(0, 3, "width")};
-    return {build(builder, shape, [&](const Extents& extents) {
+    std::vector<Declaration> outputs;
+    size_t asked = 0;
+    const auto usual = [&](const Dim&) { return usual_sizes_.at(asked++); };
+    return build(inputs.front(), outputs, usual, [&](const Extents& extents) {
       const Tensor tensor(DType::F32, extents, file.share(file.text().substr(offset)));
       offset += tensor.bytes();
-      return builder.add_constant(tensor);
-    })};
+      return caller.builder.add_constant(tensor);
+    });
   }
 
  private:
   // Checks the layers at the file's own size, and counts their weights.
   void survey() {
     Builder builder;
-    const Graph graph = build(builder, to_shape(usual_), [&](const Extents& extents) {
+    const Value image = builder.add_input(kInput, {DType::F32, to_shape(usual_)});
+    const auto usual = [&](const Dim& size) { return usual_sizes_.emplace_back(size.constant()); };
+    build(image, summary_.outputs, usual, [&](const Extents& extents) {
       ++summary_.weight_tensors;
       summary_.weight_bytes = checked_add(summary_.weight_bytes,
                                           checked_mul(element_count(extents), size_of(DType::F32)));
       return builder.add_variable({DType::F32, to_shape(extents)});
     });
-    for (const Port& output : graph.outputs) summary_.outputs.push_back({output.name, DType::F32});
   }
 
-  Graph build(Builder& builder, const Shape& shape,
-              const std::function<Value(const Extents&)>& take) const {
-    const Value image = builder.add_input(kInput, {DType::F32, shape});
-    const Bindings usual{{usual_[0], usual_[2], usual_[3]}};
-    Values results;
-    std::string name;
+  Called build(Value image, std::vector<Declaration>& outputs,
+               const std::function<int64_t(const Dim&)>& usual,
+               const std::function<Value(const Extents&)>& take) const {
+    Called called;
+    const auto add_output = [&](Value value) {
+      outputs.push_back({summary_.nodes[called.nodes.size() - 1]->name, DType::F32});
+      called.outputs.push_back(value);
+    };
     for (const Section& section : std::span(sections_).subspan(1)) {
-      name = format("{}_{}", section.kind, results.size());
-      const auto origin = std::make_shared<Origin>(
-          Origin{name, format("[{}] at line {}", section.kind, section.line)});
-      builder.set_origins({origin});
+      const OriginPtr& origin = summary_.nodes[called.nodes.size()];
+      image.builder().set_origins({origin});
       try {
-        const LayerResult result = darknet::lower({section, image, results, take, usual});
-        results.push_back(result.value);
-        if (result.detections) builder.add_output(name, result.detections);
+        const LayerResult result = darknet::lower({section, image, called.nodes, take, usual});
+        called.nodes.push_back(result.value);
+        if (result.detections) add_output(result.detections);
       } catch (const Error& error) {
         throw error.at(to_string(*origin));
       }
     }
-    if (builder.graph().outputs.empty()) builder.add_output(name, results.back());
-    return builder.finish();
+    if (called.outputs.empty()) add_output(called.nodes.back());
+    return called;
   }
 
   std::shared_ptr<ModelSource> source_;
   std::vector<Section> sections_;
   Extents usual_;
+  Extents usual_sizes_;  // Those that the layers ask for, in turn.
   ModelSummary summary_;
 };
 

@@ -14,8 +14,8 @@ struct Layer {
   const Values& earlier;  // The result of each layer before this one.
   // The next tensor of the weights file.
   std::function<Value(const Extents&)> take;
-  // Gives the symbols the sizes that the file was written for.
-  const Bindings& usual;
+  // What a size is for an image of the file's own size. The same are asked for each time.
+  std::function<int64_t(const Dim&)> usual;
 
   Value input() const { return earlier.empty() ? image : earlier.back(); }
 };

@@ -7,6 +7,7 @@
 #include "graph/primitives/source.h"
 #include "graph/size_folding.h"
 #include "import/onnx/operators/elementwise.h"
+#include "import/onnx/resizing.h"
 
 namespace keel::core::onnx {
 namespace {
@@ -39,18 +40,39 @@ void check_shape(const Declaration& input, const Extents& given) {
          describe(*input.shape), given);
 }
 
+void check_argument(const Declaration& input, Value given, bool resizes) {
+  if (given.dtype() != input.dtype || (input.shape && given.rank() != input.shape->size()))
+    fail(Code::InvalidModel, "input \"{}\" cannot be {} {}", input.name, given.dtype(),
+         given.shape());
+  for (size_t axis = 0; input.shape && !resizes && axis < given.rank(); ++axis)
+    if (const int64_t size = (*input.shape)[axis].value; size >= 0)
+      given.builder().require().equal(
+          given.shape()[axis], size,
+          {"the model's input must have {} along axis {}, but has shape {}", Dim(size),
+           Dim(static_cast<int64_t>(axis)), given.shape()});
+}
+
 // Thrown to end the walk once it has noted which inputs it needs.
 struct Undecided : std::exception {};
 
 class ModelWalk final : public Walk {
  public:
-  ModelWalk(const ResolvedModel& model, const Assumptions& assumptions)
-      : model_(model), assumptions_(assumptions), slots_(model.slot_count) {}
+  ModelWalk(const ResolvedModel& model, Lowering& lowering, Resizing* resizing = nullptr)
+      : model_(model),
+        lowering_(lowering),
+        builder_(lowering.builder),
+        result_(lowering.result),
+        resizing_(resizing),
+        slots_(model.slot_count) {
+    if (!model.summary.unsupported.empty())
+      fail(Code::Unsupported, "Keel does not support {}", join(model.summary.unsupported));
+  }
 
-  Lowered lower() {
-    for (const Declaration& input : model_.summary.optional_inputs) assume_value(input);
+  Lowered lower(const Assumptions& assumptions) {
+    for (const Declaration& input : model_.summary.optional_inputs)
+      assume_value(input, assumptions);
     for (const Declaration& input : model_.summary.inputs)
-      if (!assume_value(input)) add_input(input);
+      if (!assume_value(input, assumptions)) add_input(input, assumptions);
     if (!result_.needs_shapes.empty()) return std::move(result_);
     try {
       const Values outputs = run_operations(model_.main);
@@ -59,6 +81,30 @@ class ModelWalk final : public Walk {
       return std::move(result_);
     }
     return {builder_.finish()};
+  }
+
+  // The model has loaded by itself, so what fails now is put down to its inputs.
+  Called answer(const Values& inputs) {
+    const std::vector<Declaration>& declared = model_.summary.inputs;
+    for (size_t i = 0; i < inputs.size(); ++i)
+      slots_[model_.input_slots.at(declared[i].name)] = {inputs[i], true};
+    Called called{run_operations(model_.main), {}};
+    for (const Operation& operation : model_.main.operations) {
+      const Slot slot = operation.outputs.empty() ? kLeftOut : operation.outputs.front();
+      called.nodes.push_back(slot == kLeftOut ? Value() : slots_[slot].value);
+    }
+    return called;
+  }
+
+  Called call(int64_t callee, const Values& inputs, bool resizes) override {
+    if (callee < 0 || callee >= std::ssize(model_.callees))
+      fail(Code::InvalidModel, "it calls model {}, but {} are given", callee,
+           model_.callees.size());
+    const ModelFile& model = *model_.callees[callee];
+    const std::vector<Declaration>& declared = model.summary().inputs;
+    expect_count("inputs", inputs.size(), declared.size());
+    for (size_t i = 0; i < inputs.size(); ++i) check_argument(declared[i], inputs[i], resizes);
+    return model.call(lowering_, inputs, resizes);
   }
 
   Builder& builder() override { return builder_; }
@@ -204,9 +250,9 @@ class ModelWalk final : public Walk {
     }
   }
 
-  bool assume_value(const Declaration& input) {
-    const auto given = assumptions_.values.find(input.name);
-    if (given == assumptions_.values.end()) return false;
+  bool assume_value(const Declaration& input, const Assumptions& assumptions) {
+    const auto given = assumptions.values.find(input.name);
+    if (given == assumptions.values.end()) return false;
     const Tensor& tensor = given->second;
     if (tensor.dtype() != input.dtype)
       fail(Code::InvalidInput, "input \"{}\" must be {}, but is {}", input.name, *input.dtype,
@@ -217,10 +263,10 @@ class ModelWalk final : public Walk {
     return true;
   }
 
-  void add_input(const Declaration& input) {
+  void add_input(const Declaration& input, const Assumptions& assumptions) {
     Shape shape;
-    const auto given = assumptions_.shapes.find(input.name);
-    const bool assumed = given != assumptions_.shapes.end();
+    const auto given = assumptions.shapes.find(input.name);
+    const bool assumed = given != assumptions.shapes.end();
     if (assumed) {
       check_shape(input, given->second);
       shape = to_shape(given->second);
@@ -265,15 +311,16 @@ class ModelWalk final : public Walk {
       if (inputs.size() > operation.op->most_inputs)
         fail(Code::InvalidModel, "it takes at most {} inputs", operation.op->most_inputs);
 
-      const Values outputs = operation.op->lower({*this, operation, std::move(inputs)}).values;
+      if (resizing_) resizing_->adapt(operation, inputs);
+      const Values outputs = operation.op->lower({*this, operation, inputs}).values;
+      if (resizing_) resizing_->note(operation, inputs, outputs);
       for (size_t i = 0; i < operation.outputs.size(); ++i) {
         if (operation.outputs[i] == kLeftOut) continue;
         if (i >= outputs.size() || !outputs[i]) fail(Code::InvalidModel, "it has no output {}", i);
         slots_[operation.outputs[i]] = {outputs[i], assumed_};
       }
     } catch (const Error& error) {
-      // Only the innermost node is named.
-      if (std::exchange(blamed_, true)) throw;
+      if (std::exchange(lowering_.has_blamed, true)) throw;
       const bool fed = assumed_ && error.code() == Code::InvalidModel;
       throw Error(fed ? Code::InvalidInput : error.code(), error.what())
           .at(to_string(*operation.origin));
@@ -302,13 +349,13 @@ class ModelWalk final : public Walk {
   }
 
   const ResolvedModel& model_;
-  const Assumptions& assumptions_;
-  Builder builder_;
+  Lowering& lowering_;
+  Builder& builder_;
+  Lowered& result_;
+  Resizing* resizing_;
   std::vector<Binding> slots_;
   std::map<ValueId, std::vector<Expr>> measured_;
-  Lowered result_;
   bool assumed_ = false;  // Of what the node being lowered has read, or the Ifs around it.
-  bool blamed_ = false;
   int depth_ = 0;
   int64_t operations_ = 0;
 };
@@ -316,9 +363,27 @@ class ModelWalk final : public Walk {
 }  // namespace
 
 Lowered lower(const ResolvedModel& model, const Assumptions& assumptions) {
-  if (!model.summary.unsupported.empty())
-    fail(Code::Unsupported, "Keel does not support {}", join(model.summary.unsupported));
-  return ModelWalk(model, assumptions).lower();
+  Lowering lowering;
+  return ModelWalk(model, lowering).lower(assumptions);
+}
+
+Called call(const ResolvedModel& model, Lowering& caller, const Values& inputs, bool resizes) {
+  if (!resizes) return ModelWalk(model, caller).answer(inputs);
+  Assumptions usual;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Declaration& input = model.summary.inputs[i];
+    Extents& shape = usual.shapes[input.name];
+    for (size_t axis = 0; axis < inputs[i].rank(); ++axis) {
+      const int64_t declared = input.shape ? (*input.shape)[axis].value : -1;
+      shape.push_back(declared >= 0 ? declared : inputs[i].shape()[axis].value().value_or(-1));
+    }
+  }
+  Resizing resizing;
+  Lowering rehearsal;
+  if (!ModelWalk(model, rehearsal, &resizing).lower(usual).graph)
+    fail(Code::Unsupported, "it cannot be resized, as its inputs' elements decide its form");
+  resizing.end_rehearsal();
+  return ModelWalk(model, caller, &resizing).answer(inputs);
 }
 
 }  // namespace keel::core::onnx

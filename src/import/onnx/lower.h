@@ -5,7 +5,8 @@
 
 namespace keel::core::onnx {
 
-// As ModelFile::lower.
+// As ModelFile's methods of these names.
 Lowered lower(const ResolvedModel& model, const Assumptions& assumptions);
+Called call(const ResolvedModel& model, Lowering& caller, const Values& inputs, bool resizes);
 
 }  // namespace keel::core::onnx

@@ -19,6 +19,8 @@ class Walk {
   virtual Builder& builder() = 0;
   // Lowers a subgraph in place, and returns its outputs.
   virtual Values run(const Body& body, const Values& arguments) = 0;
+  // As ModelFile::call, of one of the model's callees.
+  virtual Called call(int64_t callee, const Values& inputs, bool resizes) = 0;
   // These two may end the walk, to ask for the inputs that decide the answer. Elements that larger
   // inputs decide are measured during the run.
   virtual std::vector<Expr> elements(Value value) = 0;
@@ -65,6 +67,7 @@ class Call {
   Values run(const Body& body, const Values& arguments = {}) const {
     return walk_.run(body, arguments);
   }
+  Called call(int64_t callee, bool resizes) const { return walk_.call(callee, inputs(), resizes); }
 
   // A list that later opsets take as an input, and earlier ones as an attribute. Null if absent.
   Value list(size_t input, std::string_view name) const;

@@ -108,14 +108,22 @@ class Parser {
     for (Fields field(message); next_entry(field);) {
       switch (field.number()) {
         case 2: model.producer = field.text(); break;
+        case 4: model.about["domain"] = field.text(); break;
+        case 5: model.about["version"] = std::to_string(field.integer()); break;
+        case 6: model.about["description"] = field.text(); break;
         case 7: main_graph = field.bytes(); break;
         case 8: read_opset(field.bytes(), model.opsets); break;
+        case 14: model.metadata.emplace(read_entry(field.bytes())); break;
         case 25: function(field.bytes(), model); break;
         default: break;
       }
     }
     if (!main_graph) malformed();
     model.graph = graph(*main_graph, 0);
+    for (Fields field(*main_graph); field.next();) {
+      if (field.number() == 2) model.about["graph_name"] = field.text();
+      if (field.number() == 10) model.about["graph_description"] = field.text();
+    }
     model.unsupported = std::move(unsupported);
     return model;
   }

@@ -64,6 +64,8 @@ struct FunctionProto {
 
 struct ModelProto {
   std::string producer;
+  std::map<std::string, std::string> about;
+  std::map<std::string, std::string> metadata;
   Opsets opsets;
   GraphProto graph;
   std::map<Callee, FunctionProto> functions;

@@ -106,6 +106,10 @@ class Resolver {
     summary.format = "onnx";
     summary.producer = model_.producer;
     summary.opsets = model_.opsets;
+    summary.about = model_.about;
+    summary.metadata = model_.metadata;
+    for (const Operation& operation : result_.main.operations)
+      summary.nodes.push_back(operation.origin);
     summary.outputs = model_.graph.outputs;
     summary.unsupported.assign(unsupported_.begin(), unsupported_.end());
     for (Declaration input : model_.graph.inputs) {

@@ -34,6 +34,7 @@ struct ResolvedModel {
   std::map<std::string, Slot> input_slots;  // Optional inputs too.
   std::map<Slot, NamedTensor> initializers;
   size_t slot_count = 0;
+  std::vector<std::shared_ptr<const ModelFile>> callees;
 };
 
 // What is unsupported is listed in the summary. What is wrong throws `invalid_model`.

@@ -6,6 +6,14 @@
 #include "base/checked.h"
 
 namespace keel::core::tiling {
+namespace {
+
+// The share of its traffic that misses the cache, when a step works among this many bytes.
+double miss_rate(const Pace& pace, double bytes) {
+  return pace.cache_bytes > 0 ? std::clamp(bytes / pace.cache_bytes - 1, 0.0, 1.0) : 0;
+}
+
+}  // namespace
 
 Bands::Bands(Dataflow& flow, const std::vector<Locality>& localities, const Homes& homes,
              Span sweep)
@@ -57,6 +65,7 @@ Windows Bands::windows(const Extents& grid, const Point& tile) const {
     Box box;
     size_t last_reader = 0;
   };
+  const Pace pace = flow_.backend.pace();
   Windows result;
   std::map<size_t, Demand> pending;
   for (const size_t part : results_) {
@@ -71,7 +80,10 @@ Windows Bands::windows(const Extents& grid, const Point& tile) const {
     const bool is_ready = homes_.is_ready(position, sweep_);
     const Grain& grain = is_ready ? flow_.stores[part.buffer].grain : part.grain;
     Box window = grain.window_for(std::move(latest.mapped().box));
-    if (!homes_.is_kept(part.buffer, sweep_)) {
+    if (const Store& store = flow_.stores[part.buffer]; homes_.is_kept(part.buffer, sweep_)) {
+      result.missed_bytes +=
+          store.bytes_of(window) * miss_rate(pace, 2 * static_cast<double>(store.bytes));
+    } else {
       const Box box = flow_.in_store(position, window);
       Windows::Held& held =
           result.held.try_emplace(part.buffer, box, Span(), is_ready).first->second;
@@ -94,7 +106,8 @@ Windows Bands::windows(const Extents& grid, const Point& tile) const {
 Estimate Bands::estimate(const Windows& tile) const {
   const Pace pace = flow_.backend.pace();
   const auto copying = [&](double bytes) { return pace.copy_seconds + bytes / pace.copied_bytes; };
-  Estimate total{0, pace.copy_seconds, tile.computed.size()};
+  Estimate total{0, pace.copy_seconds + tile.missed_bytes / pace.uncached_bytes,
+                 tile.computed.size()};
   std::vector<double> held(sweep_.end + 1);
   for (const auto& [buffer, window] : tile.held) {
     const double bytes = flow_.stores[buffer].bytes_of(window.box);
@@ -106,7 +119,9 @@ Estimate Bands::estimate(const Windows& tile) const {
   for (const auto& [position, window] : tile.computed) {
     const Part& part = flow_.parts[position];
     const double share = part.grain.share_of(window);
-    total.seconds += part.launch_seconds + share * part.seconds;
+    const auto& [seconds, launch_seconds, missing_seconds] = part.effort;
+    total.seconds +=
+        launch_seconds + share * (seconds + miss_rate(pace, held[position]) * missing_seconds);
     total.bytes =
         std::max(total.bytes, held[position] + share * static_cast<double>(part.workspace_bytes));
   }

@@ -20,6 +20,7 @@ struct Windows {
   std::vector<Read> computed;       // In the order of the steps.
   std::map<BufferId, Held> held;    // Of the buffers that are not kept.
   std::map<BufferId, Box> results;  // Its own bands, without their halos.
+  double missed_bytes = 0;          // Of the kept buffers that it uses, which the cache lacks.
 };
 
 struct Estimate {

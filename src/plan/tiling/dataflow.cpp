@@ -7,7 +7,6 @@
 #include "graph/primitives/row.h"
 #include "graph/primitives/view.h"
 #include "plan/tiling/aliases.h"
-#include "plan/tiling/effort.h"
 
 namespace keel::core::tiling {
 namespace {
@@ -127,9 +126,7 @@ void Dataflow::add_part(ValueId value, const Step* step) {
   if (!step || element_count(part.grain.shape) == 0) return;
   mark_kernel_axes(*step, schedule.program.graph, part.grain.uncut);
   part.workspace_bytes = backend.workspace_bytes(*step, bindings);
-  const Effort effort = effort_of(*step, bindings, backend.pace());
-  part.seconds = effort.seconds;
-  part.launch_seconds = effort.launch_seconds;
+  part.effort = effort_of(*step, bindings, backend.pace());
 }
 
 std::map<ValueId, Box> Dataflow::footprints(size_t part, const Box& window) const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "plan/plan.h"
+#include "plan/tiling/effort.h"
 
 namespace keel::core::tiling {
 
@@ -27,8 +28,7 @@ struct Part {
   Grain grain;
   std::vector<size_t> readers;  // Ascending.
   int64_t workspace_bytes = 0;
-  double seconds = 0;         // To compute all of it,
-  double launch_seconds = 0;  // and besides that, each time that any of it is.
+  Effort effort;
 };
 
 // A buffer. It has several parts if it is a Concat of channels that are written in place.

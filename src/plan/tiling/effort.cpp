@@ -44,7 +44,10 @@ Effort effort_of(const Step& step, const Bindings& bindings, const Pace& pace) {
   for (const Access& input : step.inputs) {
     const bool is_reread = input.is_weight && step.node->role() == Role::Matrix;
     (is_reread ? effort.launch_seconds : effort.seconds) += traffic(input);
+    if (!is_reread) effort.missing_seconds += traffic(input);
   }
+  effort.missing_seconds =
+      (effort.missing_seconds + traffic(step.output)) * pace.bytes / pace.uncached_bytes;
   return effort;
 }
 

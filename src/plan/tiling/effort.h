@@ -6,8 +6,9 @@
 namespace keel::core::tiling {
 
 struct Effort {
-  double seconds = 0;         // For the whole result. A window takes its share.
-  double launch_seconds = 0;  // For any window, however small.
+  double seconds = 0;          // For the whole result. A window takes its share.
+  double launch_seconds = 0;   // For any window, however small.
+  double missing_seconds = 0;  // More for the whole result, if none of its tensors is in the cache.
 };
 
 // What a step does for its window. Only a matrix primitive's operations are counted.

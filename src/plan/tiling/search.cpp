@@ -20,15 +20,16 @@ constexpr std::array<int64_t, 24> kTileCounts{1,  2,   3,   4,   5,   6,   8,   
 constexpr double kFreeLaunches = 2048;
 constexpr double kBudgetBytesALaunch = 32 << 10;
 // These bound the time that the search takes.
-constexpr size_t kUsualCuts = 40;
 constexpr size_t kMostCutsSpanned = 24;
 constexpr size_t kMostThresholds = 5;
 constexpr double kGoodEnough = 1.05;  // A slowdown, as is the next.
 constexpr double kWorthParking = 1.25;
+constexpr double kWorthCaching = 1.15;  // A gain.
 
 // Where a sweep may end: where least is live in each stretch of steps, and after a tensor that can
 // be made in bands but is read whole.
-std::vector<size_t> find_cuts(const Dataflow& flow, const std::vector<Locality>& localities) {
+std::vector<size_t> find_cuts(const Dataflow& flow, const std::vector<Locality>& localities,
+                              size_t count) {
   const size_t end = flow.parts.size();
   std::set<size_t> cuts{flow.first_step, end};
   std::vector<double> live(end + 1);
@@ -42,7 +43,7 @@ std::vector<size_t> find_cuts(const Dataflow& flow, const std::vector<Locality>&
     live[part.readers.back() + 1] -= bytes;
   }
   std::partial_sum(live.begin(), live.end(), live.begin());
-  const size_t stretch = (end - flow.first_step) / kUsualCuts + 1;
+  const size_t stretch = (end - flow.first_step) / count + 1;
   for (size_t first = flow.first_step + 1; first < end; first += stretch)
     cuts.insert(std::min_element(&live[first], &live[std::min(first + stretch, end)]) -
                 live.data());
@@ -51,11 +52,12 @@ std::vector<size_t> find_cuts(const Dataflow& flow, const std::vector<Locality>&
 
 }  // namespace
 
-Search::Search(Dataflow& flow, const std::vector<Locality>& localities)
-    : flow_(flow), localities_(localities), cuts_(find_cuts(flow, localities)) {
+Search::Search(Dataflow& flow, const std::vector<Locality>& localities, size_t cuts)
+    : flow_(flow), localities_(localities), cuts_(find_cuts(flow, localities, cuts)) {
   const Pace pace = flow.backend.pace();
   untiled_seconds_ = pace.copy_seconds;
-  for (const Part& part : flow.parts) untiled_seconds_ += part.seconds + part.launch_seconds;
+  for (const Part& part : flow.parts)
+    untiled_seconds_ += part.effort.seconds + part.effort.launch_seconds;
   for (BufferId id = 0; flow.ports == Ports::Inside && id < flow.stores.size(); ++id) {
     const Store& store = flow.stores[id];
     const double copying = pace.copy_seconds + static_cast<double>(store.bytes) / pace.copied_bytes;
@@ -102,10 +104,23 @@ Search::Option Search::fewest_tiles(Table& table, Span sweep, double bytes, doub
   return option(kTileCounts[enough]);
 }
 
-std::optional<Draft> Search::within(double bytes, const Policy& policy, double most_seconds) {
-  if (!tables_.contains(policy)) tables_.emplace(policy, Table{{flow_, localities_, policy}});
-  Table& table = tables_.at(policy);
+Search::Option Search::fastest_tiles(Table& table, Span sweep, double bytes, double launches) {
+  const Option fewest = fewest_tiles(table, sweep, bytes, launches);
+  const double cache = flow_.backend.pace().cache_bytes;
+  if (cache == 0 || cache >= bytes || fewest.estimate.bytes <= cache) return fewest;
+  const Option cached = fewest_tiles(table, sweep, cache, launches);
+  const bool is_better =
+      cached.estimate.bytes <= bytes && cached.estimate.seconds < fewest.estimate.seconds;
+  return is_better ? cached : fewest;
+}
 
+Search::Table& Search::table_of(const Policy& policy) {
+  if (!tables_.contains(policy)) tables_.emplace(policy, Table{{flow_, localities_, policy}});
+  return tables_.at(policy);
+}
+
+std::optional<Draft> Search::within(double bytes, const Policy& policy, double most_seconds) {
+  Table& table = table_of(policy);
   const double launches = std::max(kFreeLaunches, bytes / kBudgetBytesALaunch);
 
   // The fastest way to each cut.
@@ -125,7 +140,7 @@ std::optional<Draft> Search::within(double bytes, const Policy& policy, double m
       const Span sweep{cuts_[from], cuts_[to]};
       const auto kept = static_cast<double>(table.homes.kept_bytes(sweep) + kAlignment);
       if (kept > bytes) continue;
-      const auto [tiles, estimate] = fewest_tiles(table, sweep, bytes - kept, launches);
+      const auto [tiles, estimate] = fastest_tiles(table, sweep, bytes - kept, launches);
       // Halos only grow as a sweep starts earlier.
       if (estimate.bytes > bytes) break;
       const double seconds = ways[from].seconds + estimate.seconds;
@@ -149,6 +164,15 @@ std::optional<Draft> Search::within(double bytes) {
     if (std::optional<Draft> draft = within(bytes, policy, most_seconds)) best = std::move(draft);
   }
   return best;
+}
+
+std::optional<Draft> Search::for_cache(double bytes) {
+  const Policy keeps_all{std::numeric_limits<int64_t>::max()};
+  const Span all{flow_.first_step, flow_.parts.size()};
+  const double untiled = fewest_tiles(table_of(keeps_all), all, HUGE_VAL, 0).estimate.seconds;
+  std::optional<Draft> draft = within(bytes, keeps_all, untiled / kWorthCaching);
+  if (draft) draft->slowdown = 1;
+  return draft;
 }
 
 }  // namespace keel::core::tiling

@@ -23,10 +23,13 @@ struct Draft {
 
 class Search {
  public:
-  Search(Dataflow& flow, const std::vector<Locality>& localities);
+  // It tries about `cuts` places at which to end a sweep.
+  Search(Dataflow& flow, const std::vector<Locality>& localities, size_t cuts);
 
   // The fastest draft that is estimated to fit, unless it is too slow to be of use.
   std::optional<Draft> within(double bytes);
+  // One that computes only its halos twice, if its use of the cache makes it faster than no tiles.
+  std::optional<Draft> for_cache(double bytes);
 
  private:
   struct Option {
@@ -44,6 +47,9 @@ class Search {
   std::optional<Draft> within(double bytes, const Policy& policy, double most_seconds);
   // The fewest tiles that fit. If none do, the most that stay within `launches`.
   Option fewest_tiles(Table& table, Span sweep, double bytes, double launches);
+  // Those, or as many as fit the cache too.
+  Option fastest_tiles(Table& table, Span sweep, double bytes, double launches);
+  Table& table_of(const Policy& policy);
 
   Dataflow& flow_;
   const std::vector<Locality>& localities_;

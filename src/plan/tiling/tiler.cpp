@@ -13,12 +13,24 @@ constexpr int kMostAttempts = 8;
 // How closely the smallest estimate is sought.
 constexpr double kCloseEnough = 1.02;
 
+// Tiles that are only for speed must be found quickly.
+constexpr size_t kCutsForBudget = 40;
+constexpr size_t kCutsForCache = 12;
+
 class Tiler {
  public:
-  Tiler(const Schedule& schedule, const Bindings& bindings, const Backend& backend, Ports ports)
+  Tiler(const Schedule& schedule, const Bindings& bindings, const Backend& backend, Ports ports,
+        size_t cuts)
       : flow_(schedule, bindings, backend, ports),
         localities_(find_localities(flow_)),
-        search_(flow_, localities_) {}
+        search_(flow_, localities_, cuts) {}
+
+  std::optional<RunPlan> for_cache(int64_t bytes) {
+    const std::optional<Draft> draft = search_.for_cache(static_cast<double>(bytes));
+    if (!draft) return std::nullopt;
+    RunPlan plan = assemble(flow_, localities_, *draft);
+    return plan.arena_bytes <= bytes ? std::optional(std::move(plan)) : std::nullopt;
+  }
 
   std::optional<RunPlan> within_or_smallest(int64_t bytes, int64_t untiled_bytes) {
     std::optional<RunPlan> plan = within(bytes);
@@ -69,9 +81,20 @@ class Tiler {
 
 RunPlan plan_tiled(const Schedule& schedule, RunPlan untiled, const Backend& backend, Ports ports,
                    int64_t bytes) {
-  if (untiled.arena_bytes <= bytes || untiled.is_idle()) return untiled;
-  std::optional<RunPlan> plan = tiling::Tiler(schedule, untiled.bindings, backend, ports)
-                                    .within_or_smallest(bytes, untiled.arena_bytes);
+  const bool fits = untiled.arena_bytes <= bytes;
+  const double cache = backend.pace().cache_bytes;
+  const bool outgrows_cache = cache > 0 && static_cast<double>(untiled.arena_bytes) > 2 * cache;
+  if (untiled.is_idle() || (fits && !outgrows_cache)) return untiled;
+  const auto tiler = [&](size_t cuts) {
+    return tiling::Tiler(schedule, untiled.bindings, backend, ports, cuts);
+  };
+  // This one does not depend on the budget, so a budget that it fits changes nothing.
+  std::optional<RunPlan> plan;
+  if (outgrows_cache) plan = tiler(tiling::kCutsForCache).for_cache(untiled.arena_bytes);
+  if (!fits && (!plan || plan->arena_bytes > bytes)) {
+    auto other = tiler(tiling::kCutsForBudget).within_or_smallest(bytes, untiled.arena_bytes);
+    if (other && (!plan || other->arena_bytes < plan->arena_bytes)) plan = std::move(other);
+  }
   os::release_free_heap();
   if (!plan || plan->sweeps.empty()) return untiled;
   plan->untiled_bytes = untiled.arena_bytes;

@@ -1,12 +1,15 @@
-// Fitting a run into less memory than it would take whole, with the same result.
+// Fitting a run into less memory than it would take whole, or into the cache, with the same result.
 #pragma once
 
 #include "plan/run_plan.h"
 
 namespace keel::core {
 
-// The fastest plan found whose arena is at most `bytes`: `untiled` if that is. If there is none,
-// the smallest: asked for that one's bytes, this finds a plan, and for one fewer it does not.
+// Whether tiles may make the run faster.
+bool outgrows_cache(const RunPlan& untiled, const Backend& backend);
+
+// The fastest plan found whose arena is at most `bytes`, and no more than `untiled`'s. If there is
+// none, the smallest: asked for that one's bytes, this finds a plan, and for one fewer it does not.
 RunPlan plan_tiled(const Schedule& schedule, RunPlan untiled, const Backend& backend, Ports ports,
                    int64_t bytes);
 // The same, from the start.

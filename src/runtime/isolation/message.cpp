@@ -172,6 +172,8 @@ Message& Message::put_source(const ModelSource& source) {
   for (const auto& [path, bytes] : source.files) put_text(path).blobs_.push_back(bytes);
   put_number(std::ssize(source.side_paths));
   for (const auto& [location, path] : source.side_paths) put_text(location).put_text(path);
+  put_number(std::ssize(source.callees));
+  for (const auto& callee : source.callees) put_source(*callee);
   return *this;
 }
 
@@ -187,6 +189,7 @@ std::shared_ptr<ModelSource> Message::take_source() {
     const std::string location = take_text();
     source->side_paths[location] = take_text();
   }
+  for (int64_t left = take_number(); left > 0; --left) source->callees.push_back(take_source());
   return source;
 }
 

@@ -20,7 +20,9 @@ struct Design {
 };
 using Designs = std::vector<Design>;
 
-inline bool is_hopper(const Device& device) { return device.architecture == 90; }
+inline bool is_hopper(const Device& device) {
+  return Compiler(device.architecture, device.driver_version).has_warpgroups();
+}
 
 // Each is empty for a step that it has no kernel for.
 Designs product_designs(const Device& device, const Launch& launch, const Problem& problem,

@@ -163,7 +163,18 @@ Results scan_operator(const Call& call) {
   return results;
 }
 
+Results call_operator(const Call& call) {
+  Called called = call.call(call.integer("model", 0), call.flag("resize"));
+  for (const int64_t node : call.integers("nodes")) {
+    if (node < 0 || node >= std::ssize(called.nodes) || !called.nodes[node])
+      fail(Code::InvalidModel, "the model that it calls has no node {} with a result", node);
+    called.outputs.push_back(called.nodes[node]);
+  }
+  return called.outputs;
+}
+
 constexpr Operator kOperators[] = {
+    {"ai.keel.Call", call_operator, Operator::kVariadic},
     {"If", if_operator},
     {"Loop", loop_operator, Operator::kVariadic},
     {"Scan", scan_operator, Operator::kVariadic, 8},

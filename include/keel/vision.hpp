@@ -1,0 +1,111 @@
+// From images to answers: the pipelines behind `keel classify`, `detect`, `match`, `interpolate`
+// and `upscale`. Link with keel_vision. Failures throw keel::Error, and leave a pipeline usable.
+//
+// An image is a uint8 host tensor of shape [height, width, 3], in RGB order. It is only read during
+// a call, and results belong to the caller. A pipeline takes one call at a time, from any thread.
+#ifndef KEEL_VISION_HPP
+#define KEEL_VISION_HPP
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "keel/keel.hpp"
+
+namespace keel::vision {
+
+// The command's flags, without their dashes: {{"threshold", "0.5"}, {"precision", "fp16"}}.
+using Settings = std::map<std::string, std::string>;
+
+// A JPEG or PNG file, turned upright and without its alpha. Any thread may call these two.
+KEEL_API Tensor read_image(const std::string& path);
+// As PNG or JPEG, by the name's ending, and whole or not at all. It may have alpha as a fourth
+// channel, which only PNG keeps.
+KEEL_API void write_image(const Tensor& image, const std::string& path);
+
+// Each is made from a model's file, or from a Hugging Face folder that has one.
+class KEEL_API Pipeline {
+ public:
+  struct State;  // Not part of the API.
+
+  Pipeline(Pipeline&&) noexcept;
+  Pipeline& operator=(Pipeline&&) noexcept;
+
+  // What neither the settings nor the model's files settled, and so was guessed.
+  Settings assumed() const;
+  // As Session::statistics. It is "{}" while an 8-bit precision awaits its first image.
+  std::string statistics() const;
+
+ protected:
+  explicit Pipeline(std::unique_ptr<State> state);
+  ~Pipeline();
+  State& state() const;
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+struct Class {
+  std::int64_t index = 0;
+  std::string label;  // The index, if it has no name.
+  float score = 0;
+};
+
+class KEEL_API Classifier : public Pipeline {
+ public:
+  explicit Classifier(const std::string& model, const Settings& settings = {});
+  // The likeliest first.
+  std::vector<Class> operator()(const Tensor& image);
+};
+
+struct Detection {
+  std::int64_t index = 0;
+  std::string label;
+  float score = 0;
+  std::array<float, 4> box{};  // x0, y0, x1, y1 in the image's pixels. It is not clipped.
+};
+
+class KEEL_API Detector : public Pipeline {
+ public:
+  explicit Detector(const std::string& model, const Settings& settings = {});
+  // The likeliest first.
+  std::vector<Detection> operator()(const Tensor& image);
+  // By index. Empty if the classes have no names.
+  std::vector<std::string> labels() const;
+};
+
+struct Match {
+  std::array<float, 2> first{};  // x and y in the first image, whose corner pixel is at (0, 0).
+  std::array<float, 2> second{};
+  float score = 0;
+};
+
+class KEEL_API Matcher : public Pipeline {
+ public:
+  // An end-to-end model, or an extractor with the setting `matcher`.
+  explicit Matcher(const std::string& model, const Settings& settings = {});
+  std::vector<Match> operator()(const Tensor& first, const Tensor& second);
+};
+
+class KEEL_API Interpolator : public Pipeline {
+ public:
+  // With the setting `depth` at 16, frames are uint16.
+  explicit Interpolator(const std::string& model, const Settings& settings = {});
+  // The frame at `time`, from 0 to 1. A model that takes no time gives only halves, quarters and
+  // so on, down to a 64th.
+  Tensor operator()(const Tensor& first, const Tensor& second, double time = 0.5);
+};
+
+class KEEL_API Upscaler : public Pipeline {
+ public:
+  explicit Upscaler(const std::string& model, const Settings& settings = {});
+  // An image with alpha as a fourth channel gives one too.
+  Tensor operator()(const Tensor& image);
+};
+
+}  // namespace keel::vision
+
+#endif

@@ -1,0 +1,15 @@
+// Pictures of results.
+#pragma once
+
+#include "vision/image/image.h"
+
+namespace keel::vision {
+
+// These two draw on the image.
+void draw_detections(const Tensor& image, const std::vector<Detection>& detections);
+void draw_classes(const Tensor& image, const std::vector<Class>& classes);
+// The images side by side, with a line for each match.
+Tensor picture_of_matches(const Tensor& first, const Tensor& second,
+                          const std::vector<Match>& matches);
+
+}  // namespace keel::vision

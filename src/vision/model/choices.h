@@ -1,0 +1,52 @@
+// A pipeline's settings. Each comes from the user, or else from the model's files, or is guessed.
+// A value that is not understood is `invalid_input`.
+#pragma once
+
+#include <optional>
+#include <set>
+
+#include "vision/image/image.h"
+
+namespace keel::vision {
+
+// For one that the user gave.
+class BadSetting : public Error {
+ public:
+  explicit BadSetting(const std::string& message) : Error(KEEL_INVALID_INPUT, message) {}
+};
+
+class Choices {
+ public:
+  explicit Choices(Settings given) : given_(std::move(given)) {}
+
+  // None replaces what is there already. Only a guess is reported, once it has been used.
+  void know(const Settings& settings) { known_.insert(settings.begin(), settings.end()); }
+  void guess(const Settings& settings) { guessed_.insert(settings.begin(), settings.end()); }
+
+  bool is_given(const std::string& key) const { return given_.contains(key); }
+  std::optional<std::string> find(const std::string& key);
+  // These need a value from one of the three.
+  std::string one_of(const std::string& key, const std::vector<std::string>& words);
+  double number(const std::string& key, double least, double most);
+  int64_t whole_number(const std::string& key, int64_t least, int64_t most);
+  // "0.5", or "0.485,0.456,0.406".
+  std::vector<float> for_channels(const std::string& key);
+  // "640", or width by height: "640x480".
+  Size size(const std::string& key);
+
+  const Settings& assumed() const { return assumed_; }
+  // Throws for a setting that was given and never asked for.
+  void require_all_used() const;
+
+ private:
+  std::string text(const std::string& key);
+  [[noreturn]] void refuse(const std::string& key, const std::string& expected);
+
+  Settings given_;
+  Settings known_;
+  Settings guessed_;
+  Settings assumed_;
+  std::set<std::string> asked_;
+};
+
+}  // namespace keel::vision

@@ -1,0 +1,28 @@
+// The names of a model's classes.
+#pragma once
+
+#include "vision/model/network.h"
+
+namespace keel::vision {
+
+class Labels {
+ public:
+  // From the setting `labels`, or else from the model's metadata or a file beside it.
+  Labels(const Network& network, Choices& choices);
+
+  // Lines the names up with the model's `classes`, which are 0 if unknown. If it `counts_from_one`,
+  // class 0 is the background. Throws `invalid_input` if they cannot be.
+  void fit(int64_t classes, bool counts_from_one = false);
+  // With no names so far, takes COCO's.
+  void guess_coco(Choices& choices);
+
+  const std::vector<std::string>& names() const { return names_; }
+  // Its number, if it has no name.
+  std::string operator[](int64_t index) const;
+
+ private:
+  std::vector<std::string> names_;
+  std::string source_;
+};
+
+}  // namespace keel::vision

@@ -1,0 +1,35 @@
+// The engine and session of a pipeline's graph.
+#pragma once
+
+#include <functional>
+
+#include "vision/model/choices.h"
+
+namespace keel::vision {
+
+using Tensors = std::vector<Tensor>;
+
+class Runner {
+ public:
+  // The inputs of a run on an image, and on the next one if it takes two.
+  using Feeder = std::function<Tensors(const Tensor& image, const Tensor& next)>;
+
+  // Reads the engine's options. An 8-bit precision is calibrated on the images of the folder
+  // `calibration`, or else on the first run.
+  void start(const Model& model, Choices& choices, const Feeder& feeder);
+
+  // Memory that the device copies quickly, for reuse.
+  Tensor buffer(keel_dtype dtype, const Shape& shape) const;
+  Tensors run(const Tensors& inputs);
+  std::string statistics() const { return session_ ? session_->statistics() : "{}"; }
+
+ private:
+  void build();
+
+  std::optional<Model> model_;  // Until there is an engine.
+  Options options_;
+  std::optional<Engine> engine_;
+  std::optional<Session> session_;
+};
+
+}  // namespace keel::vision

@@ -1,0 +1,29 @@
+#include "vision/pipelines/pipeline.h"
+
+#include "vision/model/configuration.h"
+#include "vision/text.h"
+
+namespace keel::vision {
+
+Network Pipeline::State::load(const std::string& path) {
+  Network network(path, choices.find("weights"));
+  choices.know(configured_settings(network));
+  if (network.is_darknet)
+    choices.know({{"channels", "rgb"}, {"range", "1"}, {"mean", "0"}, {"std", "1"}});
+  return network;
+}
+
+Pipeline::Pipeline(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Pipeline::Pipeline(Pipeline&&) noexcept = default;
+Pipeline& Pipeline::operator=(Pipeline&&) noexcept = default;
+Pipeline::~Pipeline() = default;
+
+Pipeline::State& Pipeline::state() const {
+  if (!state_) fail(KEEL_INVALID_INPUT, "the pipeline has been moved from");
+  return *state_;
+}
+
+Settings Pipeline::assumed() const { return state().choices.assumed(); }
+std::string Pipeline::statistics() const { return state().runner.statistics(); }
+
+}  // namespace keel::vision

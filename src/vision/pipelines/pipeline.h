@@ -1,0 +1,20 @@
+// What the pipelines share.
+#pragma once
+
+#include "vision/model/network.h"
+#include "vision/model/runner.h"
+
+namespace keel::vision {
+
+struct Pipeline::State {
+  explicit State(const Settings& settings) : choices(settings) {}
+  virtual ~State() = default;
+
+  // Loads the model, and learns what its files say.
+  Network load(const std::string& path);
+
+  Choices choices;
+  Runner runner;
+};
+
+}  // namespace keel::vision

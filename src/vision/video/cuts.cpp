@@ -1,0 +1,40 @@
+#include "vision/video/cuts.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace keel::vision {
+
+Thumbnail::Thumbnail(const Tensor& image) {
+  constexpr int kSamples = 12;  // Along each side of a cell.
+  constexpr int kFine = kSide * kSamples;
+  const Size size = size_of_image(image, image.dtype());
+  // Of little-endian samples, the high byte will do.
+  const int64_t step = image.dtype() == KEEL_UINT16 ? 2 : 1;
+  const uint8_t* samples = image.data<uint8_t>().data() + step - 1;
+  for (int y = 0; y < kFine; ++y)
+    for (int x = 0; x < kFine; ++x) {
+      const int64_t pixel = y * size.height / kFine * size.width + x * size.width / kFine;
+      for (int c = 0; c < 3; ++c)
+        cells_[(y / kSamples * kSide + x / kSamples) * 3 + c] +=
+            static_cast<float>(samples[(pixel * 3 + c) * step]) / (255 * kSamples * kSamples);
+    }
+}
+
+double Thumbnail::difference(const Thumbnail& other) const {
+  constexpr int kReach = 2;
+  constexpr int kInner = kSide - 2 * kReach;
+  double least = 1;
+  for (int down = -kReach; down <= kReach; ++down)
+    for (int across = -kReach; across <= kReach; ++across) {
+      double total = 0;
+      for (int y = kReach; y < kReach + kInner; ++y)
+        for (int x = kReach; x < kReach + kInner; ++x)
+          for (int c = 0; c < 3; ++c)
+            total += std::abs(at(y, x, c) - other.at(y + down, x + across, c));
+      least = std::min(least, total / (kInner * kInner * 3));
+    }
+  return least;
+}
+
+}  // namespace keel::vision

@@ -1,0 +1,26 @@
+// Tells a cut from motion.
+#pragma once
+
+#include <array>
+
+#include "vision/image/image.h"
+
+namespace keel::vision {
+
+class Thumbnail {
+ public:
+  // Of a uint8 or uint16 image.
+  explicit Thumbnail(const Tensor& image);
+
+  // The mean difference, from 0 to 1, that is left after the best small shift.
+  double difference(const Thumbnail& other) const;
+
+ private:
+  static constexpr int kSide = 24;
+
+  float at(int y, int x, int channel) const { return cells_[(y * kSide + x) * 3 + channel]; }
+
+  std::array<float, size_t{kSide} * kSide * 3> cells_{};
+};
+
+}  // namespace keel::vision

@@ -1,0 +1,45 @@
+// Video goes through the system's `ffmpeg` and `ffprobe`, as programs: any version from 5.1 on will
+// do, and a codec that crashes takes nothing with it.
+#pragma once
+
+#include <map>
+
+#include "vision/image/image.h"
+#include "vision/os.h"
+
+namespace keel::vision {
+
+// One of the two, which prints only errors and opens only files and pipes.
+std::unique_ptr<os::Process> start_ffmpeg(const std::string& program,
+                                          const std::vector<std::string>& arguments);
+// Throws `unsupported`, with what to install, if it is missing.
+std::string ffmpeg_version();
+// So that no name is taken for an option or an address.
+inline std::string as_url(const std::string& path) { return "file:" + path; }
+
+// A file's first video stream.
+struct VideoStream {
+  explicit VideoStream(std::string its_path);
+
+  // As ffprobe words it. Empty if it is unknown.
+  std::string tag(const std::string& key) const;
+  keel_dtype dtype() const { return is_deep ? KEEL_UINT16 : KEEL_UINT8; }
+
+  std::string path;
+  std::map<std::string, std::string> tags;
+  Size size;  // Once it is upright.
+  bool is_turned = false;
+  bool is_deep = false;     // More than 8 bits.
+  int64_t tick_numerator;   // A tick is the unit of its timestamps.
+  int64_t ticks_a_second;   // Times that numerator.
+  double frame_seconds;     // On average.
+  int64_t frame_count = 0;  // Roughly. 0 if it is unknown.
+};
+
+// RGB, of the stream's type.
+struct Frame {
+  Tensor pixels;
+  double seconds = 0;  // From the file's start.
+};
+
+}  // namespace keel::vision
