@@ -69,7 +69,7 @@ void within_video(const Arguments& arguments) {
   vision::Settings settings = arguments.options;
   settings["depth"] = video.is_deep ? "16" : "8";
   vision::Interpolator interpolate(arguments.model, settings);
-  Multiplier multiplier(interpolate, arguments, video.frame_seconds);
+  Multiplier multiplier(interpolate, arguments, video.period.value());
   const Stopwatch watch;
   run_video(video, video.dtype(), {video.path, arguments.output}, arguments, std::ref(multiplier));
 

@@ -16,7 +16,8 @@ from models import convolution
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 ROOT = Path(__file__).resolve().parents[2]
-ENGINE_COMMANDS = "run", "bench", "plan", "build", "check"
+PIPELINES = "classify", "detect", "match", "interpolate", "upscale", "eval"
+ENGINE_COMMANDS = "run", "bench", "plan", "build", "check", *PIPELINES
 
 
 class Keel:
@@ -52,6 +53,10 @@ class Keel:
 
     def json(self, *words, **options):
         return json.loads(self.text(*words, "--json", **options))
+
+    def lines(self, *words, **options):
+        """The objects of a command that prints one for each image."""
+        return [json.loads(line) for line in self.text(*words, "--json", **options).splitlines()]
 
     def error(self, code, *words, **options):
         """The message of a command that must fail with `code`."""

@@ -71,9 +71,9 @@ Value corners(const Value& table) { return corners(columns(table, 0, 2), columns
 // Exporters differ in whether boxes are in pixels or in shares of the image.
 Value in_pixels(const HeadContext& context, const Value& boxes) {
   Graph& graph = *boxes.graph;
-  const Value mean = op("ReduceMean", {op("Abs", {boxes})}, {{"keepdims", int64_t{0}}});
+  const Value most = op("ReduceMax", {boxes}, {{"keepdims", int64_t{0}}});
   return boxes *
-         op("Where", {op("Less", {mean, graph.number(2)}), context.extent, graph.number(1)});
+         op("Where", {op("Less", {most, graph.number(8)}), context.extent, graph.number(1)});
 }
 
 // The first output, whose rows have `width` numbers if that is not 0, and at least 5 otherwise.

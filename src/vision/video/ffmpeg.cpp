@@ -8,21 +8,19 @@
 namespace keel::vision {
 namespace {
 
-constexpr double kUsualRate = 25;
-
 double number_in(std::string_view text) {
   double number = 0;
   std::from_chars(text.begin(), text.end(), number);
   return number;
 }
 
-// "30000/1001". Zeros if it is not that.
-std::pair<int64_t, int64_t> fraction_in(const std::string& text) {
+// "30000/1001"
+std::optional<VideoStream::Fraction> fraction_in(const std::string& text) {
   const std::vector<std::string> parts = split(text, "/");
-  const std::pair fraction(std::llround(number_in(parts.front())),
-                           std::llround(number_in(parts.back())));
-  if (fraction.first <= 0 || fraction.second <= 0) return {};
-  return fraction;
+  const VideoStream::Fraction fraction{std::llround(number_in(parts.front())),
+                                       std::llround(number_in(parts.back()))};
+  return fraction.numerator > 0 && fraction.denominator > 0 ? std::optional(fraction)
+                                                            : std::nullopt;
 }
 
 }  // namespace
@@ -47,6 +45,10 @@ std::string ffmpeg_version() {
   return words.size() > 2 ? words[2] : "of an unknown version";
 }
 
+std::string VideoStream::Fraction::text(int64_t divisor) const {
+  return format("{}/{}", numerator, denominator * divisor);
+}
+
 VideoStream::VideoStream(std::string its_path) : path(std::move(its_path)) {
   os::open_file(path);
   const auto probe = start_ffmpeg(
@@ -63,22 +65,19 @@ VideoStream::VideoStream(std::string its_path) : path(std::move(its_path)) {
     fail(KEEL_INVALID_INPUT, "\"{}\" is not a video that FFmpeg can read: {}", path,
          probe->complaints());
   size = {std::llround(number_in(tag("width"))), std::llround(number_in(tag("height")))};
-  std::tie(tick_numerator, ticks_a_second) = fraction_in(tag("time_base"));
-  if (size.width <= 0 || size.height <= 0 || ticks_a_second == 0)
+  tick = fraction_in(tag("time_base")).value_or(Fraction());
+  if (size.width <= 0 || size.height <= 0 || tick.numerator == 0)
     fail(KEEL_INVALID_INPUT, "\"{}\" has no video", path);
   require_pixels(size);
   is_turned = std::llround(number_in(tag("rotation"))) % 180 / 90 != 0;
   if (is_turned) std::swap(size.width, size.height);
   is_deep = tag("pix_fmt").ends_with("le") || tag("pix_fmt").ends_with("be");
 
-  auto rate = fraction_in(tag("avg_frame_rate"));
-  if (rate.first == 0) rate = fraction_in(tag("r_frame_rate"));
-  frame_seconds = rate.first == 0
-                      ? 1 / kUsualRate
-                      : static_cast<double>(rate.second) / static_cast<double>(rate.first);
+  for (const char* key : {"r_frame_rate", "avg_frame_rate"})
+    if (const auto rate = fraction_in(tag(key))) period = {rate->denominator, rate->numerator};
   frame_count =
       std::llround(tags.contains("nb_frames") ? number_in(tag("nb_frames"))
-                                              : number_in(tag("duration")) / frame_seconds);
+                                              : number_in(tag("duration")) / period.value());
 }
 
 std::string VideoStream::tag(const std::string& key) const {

@@ -19,6 +19,17 @@ inline std::string as_url(const std::string& path) { return "file:" + path; }
 
 // A file's first video stream.
 struct VideoStream {
+  struct Fraction {
+    int64_t numerator = 0;
+    int64_t denominator = 1;
+
+    double value() const {
+      return static_cast<double>(numerator) / static_cast<double>(denominator);
+    }
+    // As FFmpeg takes it.
+    std::string text(int64_t divisor = 1) const;
+  };
+
   explicit VideoStream(std::string its_path);
 
   // As ffprobe words it. Empty if it is unknown.
@@ -30,9 +41,8 @@ struct VideoStream {
   Size size;  // Once it is upright.
   bool is_turned = false;
   bool is_deep = false;     // More than 8 bits.
-  int64_t tick_numerator;   // A tick is the unit of its timestamps.
-  int64_t ticks_a_second;   // Times that numerator.
-  double frame_seconds;     // On average.
+  Fraction tick;            // The seconds in which its times are counted.
+  Fraction period{1, 25};   // The seconds of a frame, on average.
   int64_t frame_count = 0;  // Roughly. 0 if it is unknown.
 };
 

@@ -11,13 +11,13 @@ VideoReader::VideoReader(const VideoStream& stream, keel_dtype dtype, bool toler
   // Raw frames have no times, so a filter prints each one's to another pipe before it goes out. It
   // only speaks of frames that have some metadata.
   const std::string filters = format(
-      "scale={}:{}:flags=bicubic+accurate_rnd+full_chroma_int,format={},settb={}/{},"
+      "scale={}:{}:flags=bicubic+accurate_rnd+full_chroma_int,format={},settb={},"
       "metadata=mode=add:key=keel:value=1,metadata=mode=print:key=keel:direct=1:file='pipe\\:3'",
       stream.size.width, stream.size.height, dtype == KEEL_UINT16 ? "rgb48le" : "rgb24",
-      stream.tick_numerator, stream.ticks_a_second);
+      stream.tick.text());
   decoder_ = start_ffmpeg("ffmpeg", {"-nostdin", "-i", as_url(stream.path), "-map", "0:V:0", "-vf",
                                      filters, "-fps_mode", "passthrough", "-enc_time_base",
-                                     stream.tag("time_base"), "-f", "rawvideo", "pipe:1"});
+                                     stream.tick.text(), "-f", "rawvideo", "pipe:1"});
 }
 
 void VideoReader::check(bool has_failed) const {
@@ -45,11 +45,10 @@ std::optional<Frame> VideoReader::next() {
       std::string_view(line).substr(std::min(line.find(kTicks) + kTicks.size(), line.size()));
   double ticks = -1;
   std::from_chars(number.begin(), number.end(), ticks);
-  frame.seconds = std::max(ticks, 0.0) * static_cast<double>(stream_.tick_numerator) /
-                  static_cast<double>(stream_.ticks_a_second);
+  frame.seconds = std::max(ticks, 0.0) * stream_.tick.value();
   // A frame with no time, or one that goes back, follows the last.
   if (last_seconds_ && frame.seconds <= *last_seconds_)
-    frame.seconds = *last_seconds_ + stream_.frame_seconds / (ticks < 0 ? 1 : 8);
+    frame.seconds = *last_seconds_ + stream_.period.value() / (ticks < 0 ? 1 : 8);
   last_seconds_ = frame.seconds;
   return frame;
 }

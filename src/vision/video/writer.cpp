@@ -88,11 +88,9 @@ std::vector<std::string> VideoWriter::encoding(Size size) const {
     add(has_crf ? "-crf" : "-q:v", has_crf ? "18" : "2");
   }
   // These containers have a frame at every tick.
-  const auto factor = options_.factor;
-  add("-enc_time_base:v",
-      is_among(container, {".avi", ".y4m", ".mpg", ".mpeg"}) || codec == "mpeg4"
-          ? format("{:.9f}", source_.frame_seconds / static_cast<double>(factor))
-          : format("{}/{}", source_.tick_numerator, source_.ticks_a_second * factor));
+  const bool is_regular =
+      is_among(container, {".avi", ".y4m", ".mpg", ".mpeg"}) || codec == "mpeg4";
+  add("-enc_time_base:v", (is_regular ? source_.period : source_.tick).text(options_.factor));
 
   // What another container may not hold is left to FFmpeg to convert.
   if (!is_among(container, {".gif", ".y4m"})) add("-map", "1:a?");
@@ -127,7 +125,7 @@ void VideoWriter::start(const Frame& first) {
   std::ranges::move(encoding(size), std::back_inserter(words));
   words.push_back(as_url(draft_.path()));
   encoder_ = start_ffmpeg("ffmpeg", words);
-  const double frame_seconds = source_.frame_seconds / static_cast<double>(options_.factor);
+  const double frame_seconds = source_.period.value() / static_cast<double>(options_.factor);
   if (!encoder_->write(matroska_header(size, first.pixels.dtype(), frame_seconds))) give_up();
 }
 

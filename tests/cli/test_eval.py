@@ -1,0 +1,101 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from pictures import saved
+
+
+def by_pycocotools(annotations, results):
+    truth = COCO(annotations)
+    evaluation = COCOeval(truth, truth.loadRes(str(results)), "bbox")
+    evaluation.evaluate()
+    evaluation.accumulate()
+    evaluation.summarize()
+    return evaluation.stats
+
+
+def write_annotations(path, images, names, truths):
+    content = {
+        "info": {},
+        "images": [{"id": number, "file_name": name} for number, name in images.items()],
+        "categories": [{"id": number, "name": name} for number, name in names.items()],
+        "annotations": [
+            {"id": number + 1, "iscrowd": 0, "area": truth["bbox"][2] * truth["bbox"][3]} | truth
+            for number, truth in enumerate(truths)
+        ],
+    }
+    path.write_text(json.dumps(content))
+    return path
+
+
+@pytest.mark.parametrize(("seed", "longest"), [(0, 200), (1, 200), (2, 30)])
+def test_the_twelve_figures_are_those_of_pycocotools(keel, tmp_path, seed, longest):
+    """With crowds, empty images, tied scores and overlaps, and more results than count."""
+    random = np.random.default_rng(seed)
+    images = {int(number): f"{number}.jpg" for number in random.permutation(500)[:40]}
+
+    def box(image):
+        bounds = [*random.integers(0, 15, 2) * 8, *random.integers(1, longest // 4, 2) * 4]
+        return {
+            "image_id": image,
+            "category_id": int(random.choice([7, 2, 90])),
+            "bbox": np.float64(bounds).tolist(),
+        }
+
+    truths = [box(image) for image in list(images)[:30] for _ in range(random.integers(0, 12))]
+    results = [
+        truth | {"bbox": (truth["bbox"] + random.integers(0, 3, 4) * 2).tolist()}
+        for truth in truths * 2
+        if random.random() < 0.7
+    ]
+    results += [
+        box(image) for image in images for _ in range(random.choice([0, 3, 400], p=[0.3, 0.6, 0.1]))
+    ]
+    results = [
+        result | {"score": random.integers(1, 10) / 10} for result in random.permutation(results)
+    ]
+    for truth in truths:
+        truth |= {
+            "iscrowd": int(random.random() < 0.15),
+            "area": truth["bbox"][2] * truth["bbox"][3] * random.choice([1, 0.5]),
+        }
+    annotations = write_annotations(
+        tmp_path / "truth.json", images, {90: "a", 2: "b", 7: "c", 8: "unseen"}, truths
+    )
+    (tmp_path / "results.json").write_text(json.dumps(results))
+    stats = keel.json("eval", "results.json", ".")["stats"]
+    np.testing.assert_allclose(
+        stats, by_pycocotools(annotations, tmp_path / "results.json"), atol=1e-9
+    )
+
+
+def test_a_detector_is_measured_on_a_folder(keel, tmp_path, shared):
+    names = {1: "astronaut.png", 2: "chelsea.png", 3: "coffee.png", 4: "page.png"}
+    for name in names.values():
+        with Image.open(shared / "zoo/photos" / name) as image:
+            saved(image, tmp_path / "set/images" / name)
+    truths = [
+        {"image_id": 1, "category_id": 1, "bbox": [20, 20, 345, 490]},
+        {"image_id": 2, "category_id": 17, "bbox": [0, 0, 400, 300]},
+        {"image_id": 3, "category_id": 47, "bbox": [170, 16, 240, 280]},
+    ]
+    annotations = write_annotations(
+        tmp_path / "set/boxes.json", names, {1: "person", 17: "Cat", 47: "cup"}, truths
+    )
+    words = "eval", shared / "zoo/yolo-fastest-1.1", "set"
+    answer = keel.json(*words, "-o", "found.json")
+    np.testing.assert_allclose(
+        answer["stats"], by_pycocotools(annotations, tmp_path / "found.json"), atol=1e-9
+    )
+    assert answer["AP50"] == pytest.approx(1)
+
+    assert "is an input" in keel.error("io", *words, "-o", annotations)
+    (tmp_path / "set/images/coffee.png").unlink()
+    done = keel(*words, "--json")
+    assert (done.returncode, json.loads(done.stdout)["AP50"]) == (1, pytest.approx(2 / 3))
+    annotations.write_text('{"images": []}')
+    assert "categories" in keel.error("invalid_input", *words)

@@ -1,0 +1,90 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import helper
+from PIL import Image
+
+from models import value, write_model
+from pictures import pixels, saved, scene
+
+node = helper.make_node
+
+
+def doubler(path, height, width):
+    """A small U-Net with a pixel shuffle, as an exporter writes it for one size."""
+    random = np.random.default_rng(0)
+    weights = {
+        "down": random.normal(0, 0.2, (4, 3, 3, 3)).astype(np.float32),
+        "up": random.normal(0.01, 0.05, (12, 7, 3, 3)).astype(np.float32),
+        "sizes": np.int64([1, 4, height, width]),
+        "blocks": np.int64([-1, 3, 2, 2, height, width]),
+        "image": np.int64([-1, 3, 2 * height, 2 * width]),
+    }
+    nodes = [
+        node("Conv", ["x", "down"], ["small"], pads=[1] * 4, strides=[2, 2]),
+        node("Resize", ["small", "", "", "sizes"], ["large"]),
+        node("Concat", ["x", "large"], ["both"], axis=1),
+        node("Conv", ["both", "up"], ["deep"], pads=[1] * 4),
+        node("Reshape", ["deep", "blocks"], ["split"]),
+        node("Transpose", ["split"], ["shuffled"], perm=[0, 1, 4, 2, 5, 3]),
+        node("Reshape", ["shuffled", "image"], ["y"]),
+    ]
+    return write_model(
+        path, nodes, [value("x", [1, 3, height, width])], [value("y", None)], weights
+    )
+
+
+def by_peer(model, planes):
+    session = onnxruntime.InferenceSession(model)
+    (result,) = session.run(None, {session.get_inputs()[0].name: np.float32(planes[None] / 255)})
+    return np.clip(result[0] * 255, 0, 255)
+
+
+@pytest.mark.parametrize(
+    ("size", "flags"), [((6, 4), ()), ((37, 21), ()), ((300, 400), ("--memory", "2MiB"))]
+)
+def test_a_model_of_one_size_runs_at_any(keel, tmp_path, size, flags):
+    photo = saved(scene(*size), tmp_path / "photo.png")
+    answer = keel.json(
+        "upscale", doubler(tmp_path / "fixed.onnx", 16, 16), photo, "-o", "large.png", *flags
+    )
+    even = np.pad(pixels(photo), [(0, size[1] % 2), (0, size[0] % 2), (0, 0)], "edge")
+    expected = by_peer(doubler(tmp_path / "own.onnx", *even.shape[:2]), even.transpose(2, 0, 1))
+    expected = expected.transpose(1, 2, 0)[: 2 * size[1], : 2 * size[0]]
+    np.testing.assert_allclose(pixels(tmp_path / "large.png"), expected, atol=0.51)
+    assert answer["peak_bytes"] <= 2 << 20
+
+
+def test_a_model_that_has_its_size_built_in_says_so(keel, tmp_path):
+    weights = {"vignette": np.zeros((16, 16), np.float32)}
+    nodes = [node("Add", ["x", "vignette"], ["y"], "shade")]
+    model = write_model(
+        tmp_path / "m.onnx", nodes, [value("x", [1, 3, 16, 16])], [value("y", None)], weights
+    )
+    small = saved(scene(9, 16), tmp_path / "small.png")
+    keel.text("upscale", model, small, "-o", "same.png")
+    np.testing.assert_array_equal(pixels(tmp_path / "same.png"), pixels(small))
+    message = keel.error(
+        "unsupported", "upscale", model, saved(scene(17, 9), tmp_path / "l.png"), "-o", "o.png"
+    )
+    assert "16x16 built in" in message
+    assert '"shade"' in message
+
+
+def test_espcn_does_the_brightness_within_a_budget(keel, tmp_path, shared):
+    model, photo = shared / "zoo/espcn-x3/model.onnx", shared / "zoo/photos/chelsea.png"
+    answer = keel.json("upscale", model, photo, "-o", "large.png", "--memory", "12MiB")
+    assert answer["peak_bytes"] <= 12 << 20
+
+    opened = onnx.load(model)
+    for axis in (2, 3):
+        opened.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"side{axis}"
+    opened.graph.output[0].type.tensor_type.ClearField("shape")
+    weights = [0.299, 0.587, 0.114]
+    brightness = by_peer(opened.SerializeToString(), (pixels(photo) @ weights)[None])[0]
+    result = pixels(tmp_path / "large.png")
+    unclipped = ((result > 0) & (result < 255)).all(-1)
+    np.testing.assert_allclose((result @ weights)[unclipped], brightness[unclipped], atol=0.6)
+    with Image.open(photo) as image:
+        assert np.abs(result - image.resize((1353, 900), Image.Resampling.BICUBIC)).mean() < 3
