@@ -5,11 +5,11 @@ JOBS ?= $(shell nproc)
 FUZZ_SECONDS ?= 60
 PYTHON := .deps/venv/bin/python
 
-.PHONY: all setup demo test lint fuzz clean configure
+.PHONY: all setup demo test lint fuzz wheel clean configure
 .NOTPARALLEL:
 
 all: setup-build configure
-	cmake --build --preset $(PRESET) --parallel $(JOBS) --target keel_cli keel_shared
+	cmake --build --preset $(PRESET) --parallel $(JOBS) --target keel_cli keel_vision keel_onnxruntime
 
 setup:
 	@scripts/setup.sh demo test lint
@@ -36,9 +36,15 @@ fuzz: setup-test setup-fuzz all
 	$(PYTHON) scripts/fuzz.py --seconds $(FUZZ_SECONDS) $(FUZZERS)
 
 clean:
-	rm -rf build build-sanitize build-tsan build-fuzz
+	rm -rf build build-sanitize build-tsan build-fuzz build-aarch64 build-wheel
+
+wheel: setup-build
+	scripts/build_wheel.sh
 
 configure:
+ifeq ($(PRESET),aarch64)
+	@scripts/setup.sh aarch64
+endif
 	cmake --preset $(PRESET) --log-level=WARNING
 
 setup-%:

@@ -3,12 +3,17 @@
 
 set(keel_venv ${PROJECT_SOURCE_DIR}/.deps/venv)
 file(GLOB keel_wheels ${keel_venv}/lib/python3*/site-packages)
+if(SKBUILD) # pip's own environment for the build is among these.
+  set(keel_wheels ${CMAKE_PREFIX_PATH})
+endif()
 set(keel_toolkit /usr/local/cuda)
 if(DEFINED ENV{CUDA_HOME})
   set(keel_toolkit $ENV{CUDA_HOME})
 endif()
 # The wheels come first: they are only installed when the system's toolkit will not do.
-set(keel_cuda_roots ${keel_wheels}/nvidia/cu13 ${keel_wheels}/nvidia/cudnn ${keel_toolkit})
+list(TRANSFORM keel_wheels APPEND /nvidia/cu13 OUTPUT_VARIABLE keel_cuda_roots)
+list(TRANSFORM keel_wheels APPEND /nvidia/cudnn OUTPUT_VARIABLE keel_cudnn_roots)
+list(APPEND keel_cuda_roots ${keel_cudnn_roots} ${keel_toolkit})
 
 function(keel_require variable what)
   if(NOT ${variable})
@@ -40,9 +45,10 @@ keel_header_library(cuda_headers
   HEADERS cuda.h nvrtc.h cublasLt.h cudnn.h cudnn_frontend.h
   ROOTS ${keel_cuda_roots} ${keel_wheels})
 
+keel_header_library(codec_headers HEADERS jpeglib.h png.h)
 # Debian's static builds of these cannot go into a shared library, which takes its shared ones.
 foreach(kind static shared)
-  keel_header_library(${kind}_codecs HEADERS jpeglib.h png.h)
+  add_library(keel::${kind}_codecs INTERFACE IMPORTED GLOBAL)
   foreach(library jpeg png16 z)
     string(TOUPPER ${kind} upper)
     string(TOUPPER KEEL_${kind}_${library} variable)
@@ -63,8 +69,11 @@ foreach(library libnvrtc.so.13 libcublasLt.so.13 libcudart.so.13 libcudnn.so.9)
   endif()
 endforeach()
 list(REMOVE_DUPLICATES KEEL_CUDA_LIBRARY_DIRS)
+if(SKBUILD OR CMAKE_CROSSCOMPILING) # It will run somewhere else.
+  set(KEEL_CUDA_LIBRARY_DIRS /usr/local/cuda/lib64)
+endif()
 
-if(KEEL_TESTS)
+if((KEEL_TESTS OR KEEL_PYTHON_PACKAGE) AND NOT SKBUILD)
   find_program(KEEL_PYTHON python PATHS ${keel_venv}/bin NO_DEFAULT_PATH)
   keel_require(KEEL_PYTHON "the Python environment for the tests")
 endif()

@@ -18,6 +18,8 @@ ALLOWED = {
     PUBLIC: [],
     "src/vision": [PUBLIC],
     "src/cli": [PUBLIC, "src/vision"],
+    "bindings/onnxruntime": [PUBLIC],
+    "bindings/python": [PUBLIC, "bindings/onnxruntime"],
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 SUFFIXES = {".h", ".hpp", ".c", ".cpp", ".cu", ".cuh", ".inc"}
@@ -28,7 +30,9 @@ def layer_of(path: PurePosixPath) -> str | None:
 
 
 def violations(root: Path) -> Iterator[str]:
-    for file in sorted([*root.glob("src/**/*"), *root.glob("include/**/*")]):
+    for file in sorted(
+        [*root.glob("src/**/*"), *root.glob("include/**/*"), *root.glob("bindings/**/*")]
+    ):
         if file.suffix not in SUFFIXES:
             continue
         path = PurePosixPath(file.relative_to(root))
@@ -40,7 +44,11 @@ def violations(root: Path) -> Iterator[str]:
             if not (match := INCLUDE.match(line)):
                 continue
             bracket, header = match[1], PurePosixPath(match[2])
-            used = layer_of("src" / header) or layer_of("include" / header)
+            used = (
+                layer_of("src" / header)
+                or layer_of("include" / header)
+                or layer_of("bindings" / header)
+            )
             if ".." in header.parts or (bracket == '"' and (file.parent / header).exists()):
                 yield f"{path}:{number}: write {header} relative to src/ or include/"
             elif used is not None and used not in (layer, *ALLOWED[layer]):

@@ -5,6 +5,7 @@ Nearly all of its time goes to the standard headers, which a batch reads only on
 
 import argparse
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -42,6 +43,9 @@ def batches_of(files: list[Path]) -> list[Batch]:
     flags = {Path(entry["file"]).resolve(): flags_of(entry["command"]) for entry in entries}
     batches: list[Batch] = []
     for file in files:
+        if file not in flags and os.environ.get("CI") != "true":
+            print(f"{file} is not part of this build, and is not checked")
+            continue
         text = file.read_text(encoding="utf-8")
         names = set(DECLARED_NAME.findall("".join(PRIVATE_BLOCK.findall(text))))
         # A macro ahead of an include changes what that header means.

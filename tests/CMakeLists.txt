@@ -7,4 +7,29 @@ target_link_libraries(keel_test_support PRIVATE keel::protozero)
 
 add_subdirectory(unit)
 add_subdirectory(api)
-add_subdirectory(cli)
+if(CMAKE_CROSSCOMPILING)
+  add_test(NAME zoo COMMAND keel_cli check ${PROJECT_SOURCE_DIR}/../shared/zoo --of-largest 1e-3)
+  return()
+endif()
+add_subdirectory(drop_in)
+
+# Only so that they are compiled and linted with the rest; tests/package builds them as users do.
+add_library(keel_examples OBJECT ../examples/c/run_once.c ../examples/cpp/camera.cpp)
+target_link_libraries(keel_examples PRIVATE keel_vision)
+
+# A program that is built without the sanitizers cannot load their libraries.
+set(suites cli)
+if(NOT KEEL_SANITIZERS)
+  list(APPEND suites drop_in package)
+endif()
+if(KEEL_PYTHON_PACKAGE)
+  list(APPEND suites python)
+endif()
+foreach(suite IN LISTS suites)
+  add_test(NAME ${suite}
+    COMMAND ${KEEL_PYTHON} -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${suite}
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${suite} PROPERTIES
+    ENVIRONMENT "KEEL_BIN=$<TARGET_FILE:keel_cli>;PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+endforeach()
+set_tests_properties(cli PROPERTIES COST 1000)

@@ -6,7 +6,6 @@ target_compile_definitions(keel_cli PRIVATE FMT_HEADER_ONLY)
 target_link_libraries(keel_cli PRIVATE keel_vision_objects keel_static keel::cli11 keel::static_codecs
                                        keel::fmt keel::json)
 add_dependencies(keel_cli keel_worker)
-install(TARGETS keel_cli)
 
 # Argument parsing and reports are cold, and their libraries are slow to optimise.
 set_source_files_properties(doctor.cpp flags.cpp main.cpp pipeline_flags.cpp plan_report.cpp

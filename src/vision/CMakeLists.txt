@@ -1,6 +1,6 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(keel_vision_objects OBJECT ${sources})
-target_link_libraries(keel_vision_objects PRIVATE keel_internal keel::static_codecs keel::json
+target_link_libraries(keel_vision_objects PRIVATE keel_internal keel::codec_headers keel::json
                                                   keel::protozero)
 # The work is in the graphs, and these only write them.
 file(GLOB cold model/*.cpp pipelines/*.cpp video/*.cpp coco/dataset.cpp text.cpp)
@@ -12,4 +12,3 @@ set_target_properties(keel_vision PROPERTIES SOVERSION 0 LINKER_LANGUAGE CXX INS
 target_link_libraries(keel_vision PUBLIC keel_shared PRIVATE keel::shared_codecs)
 target_link_options(keel_vision PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-install(TARGETS keel_vision)

@@ -70,7 +70,7 @@ def test_a_hugging_face_folder_says_how_to_preprocess(seen, tmp_path, config, si
 
 def test_guesses_are_said_and_flags_replace_them(seen):
     image = scene(16, 8)
-    assert seen(image)[1]["--mean"] == "0.485,0.456,0.406"
+    assert seen(image)[1].items() >= {"--mean": "0.485,0.456,0.406", "--crop": "0.875"}.items()
     flags = "--resize letterbox --fill 114 --filter linear --channels bgr --range 255"
     fed, assumed = seen(image, *flags.split(), "--mean", "1,2,3", "--std", 2)
     expected = np.full((SIDE, SIDE, 3), 114.0)

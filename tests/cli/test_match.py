@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 from models import value
@@ -38,6 +39,17 @@ def test_end_to_end_forms(keel, tmp_path, form):
         {"first": [1, 2], "second": [11, 12], "score": 0.9},
         {"first": [5, 6], "second": [9, 10], "score": 0.4},
     ]
+
+
+def test_images_of_any_size_are_padded_to_multiples_of_eight(keel, tmp_path):
+    inputs, outputs = FORMS["pairs"]
+    model = onnx.load(constant_outputs(tmp_path / "model.onnx", outputs, inputs))
+    model.graph.node.append(
+        onnx.helper.make_node("SpaceToDepth", ["image1"], ["cells"], blocksize=8)
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    photo = saved(scene(45, 30), tmp_path / "photo.png")
+    assert keel.json("match", "model.onnx", photo, photo)["matches"][0]["second"] == [11, 12]
 
 
 def test_a_stereo_pair_matches_along_its_rows(keel, tmp_path, shared):

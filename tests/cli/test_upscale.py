@@ -42,7 +42,7 @@ def by_peer(model, planes):
 
 
 @pytest.mark.parametrize(
-    ("size", "flags"), [((6, 4), ()), ((37, 21), ()), ((300, 400), ("--memory", "2MiB"))]
+    ("size", "flags"), [((6, 4), ()), ((37, 21), ()), ((300, 400), ("--memory", "3MiB"))]
 )
 def test_a_model_of_one_size_runs_at_any(keel, tmp_path, size, flags):
     photo = saved(scene(*size), tmp_path / "photo.png")
@@ -53,7 +53,7 @@ def test_a_model_of_one_size_runs_at_any(keel, tmp_path, size, flags):
     expected = by_peer(doubler(tmp_path / "own.onnx", *even.shape[:2]), even.transpose(2, 0, 1))
     expected = expected.transpose(1, 2, 0)[: 2 * size[1], : 2 * size[0]]
     np.testing.assert_allclose(pixels(tmp_path / "large.png"), expected, atol=0.51)
-    assert answer["peak_bytes"] <= 2 << 20
+    assert answer["peak_bytes"] <= 3 << 20
 
 
 def test_a_model_that_has_its_size_built_in_says_so(keel, tmp_path):

@@ -2,26 +2,10 @@
 
 import pytest
 
-MODELS = [
-    "blazeface-nms",
-    "deimv2-atto",
-    "espcn-x3",
-    "fastestdet",
-    "lighterglue",
-    "lyt-net",
-    "ppocr-cls",
-    "ppocr-det",
-    "ppocr-rec",
-    "retinaface-qdq",
-    "selfie-segmentation",
-    "squeezenet-fp16",
-    "ultraface-rfb-320",
-    "xfeat",
-    "yunet",
-]
+from zoo import ONNX_MODELS
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ONNX_MODELS)
 def test_gives_the_expected_outputs(keel, shared, device, name):
     # A GPU keeps a float16 model's activations in float16, so that type's own tolerance applies.
     in_half = name == "squeezenet-fp16" and device.startswith("cuda")

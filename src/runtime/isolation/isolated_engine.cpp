@@ -229,7 +229,7 @@ class IsolatedEngine final : public EngineService {
 
 std::string find_worker() {
   const std::string own = os::own_folder();
-  for (const char* folder : {".", "../bin", KEEL_PROGRAMS_FROM_LIBRARY})
+  for (const char* folder : {".", "bin", "../bin", "../../bin", KEEL_PROGRAMS_FROM_LIBRARY})
     if (const auto path = os::real_path(own + folder + "/keel-worker")) return *path;
   fail(Code::DeviceUnavailable,
        "`isolate` needs the program keel-worker, which is neither in {0} nor in {0}../bin", own);

@@ -52,10 +52,17 @@ class Canvas {
 
   int64_t tag_height() const { return (Glyph::kHeight + 2) * dot; }
 
-  void tag(int64_t x, int64_t y, const std::string& text, const Colour& colour) const {
+  // Moves down until it is clear of the earlier ones.
+  void tag(int64_t x, int64_t y, const std::string& text, const Colour& colour) {
     const int64_t advance = (Glyph::kWidth + 1) * dot;
     const int64_t width = std::ssize(text) * advance + dot;
     x = std::max<int64_t>(std::min(x, size.width - width), 0);
+    const auto is_in_the_way = [&](const Tag& other) {
+      return x < other.x + other.width && other.x < x + width &&
+             std::abs(y - other.y) < tag_height();
+    };
+    while (y < size.height && std::ranges::any_of(tags_, is_in_the_way)) y += tag_height();
+    tags_.push_back({x, y, width});
     fill(x, y, x + width, y + tag_height(), colour);
     for (const char letter : text) {
       const Glyph* glyph = glyph_of(letter);
@@ -82,7 +89,14 @@ class Canvas {
   int64_t dot;  // In pixels, so that text reads alike at any size.
 
  private:
+  struct Tag {
+    int64_t x;
+    int64_t y;
+    int64_t width;
+  };
+
   std::span<uint8_t> pixels_;
+  std::vector<Tag> tags_;
 };
 
 int64_t within(float position, int64_t extent) {
@@ -92,18 +106,18 @@ int64_t within(float position, int64_t extent) {
 }  // namespace
 
 void draw_detections(const Tensor& image, const std::vector<Detection>& detections) {
-  const Canvas canvas(image);
+  Canvas canvas(image);
   const int64_t dot = canvas.dot;
   for (const bool is_tagging : {false, true})
-    for (auto found = detections.rbegin(); found != detections.rend(); ++found) {
-      const Colour colour = colour_of(found->index);
-      const int64_t x0 = within(found->box[0], canvas.size.width);
-      const int64_t y0 = within(found->box[1], canvas.size.height);
-      const int64_t x1 = within(found->box[2], canvas.size.width);
-      const int64_t y1 = within(found->box[3], canvas.size.height);
+    for (const auto& [index, label, score, box] : detections) {
+      const Colour colour = colour_of(index);
+      const int64_t x0 = within(box[0], canvas.size.width);
+      const int64_t y0 = within(box[1], canvas.size.height);
+      const int64_t x1 = within(box[2], canvas.size.width);
+      const int64_t y1 = within(box[3], canvas.size.height);
       if (is_tagging) {
-        canvas.tag(x0, std::max<int64_t>(y0 - canvas.tag_height(), 0),
-                   caption(found->index, found->label, found->score), colour);
+        canvas.tag(x0, std::max<int64_t>(y0 - canvas.tag_height(), 0), caption(index, label, score),
+                   colour);
         continue;
       }
       canvas.fill(x0, y0, x1, y0 + dot, colour);
@@ -114,12 +128,9 @@ void draw_detections(const Tensor& image, const std::vector<Detection>& detectio
 }
 
 void draw_classes(const Tensor& image, const std::vector<Class>& classes) {
-  const Canvas canvas(image);
-  int64_t y = 0;
-  for (const auto& [index, label, score] : classes) {
-    canvas.tag(0, y, caption(index, label, score), colour_of(index));
-    y += canvas.tag_height();
-  }
+  Canvas canvas(image);
+  for (const auto& [index, label, score] : classes)
+    canvas.tag(0, 0, caption(index, label, score), colour_of(index));
 }
 
 Tensor picture_of_matches(const Tensor& first, const Tensor& second,

@@ -20,12 +20,17 @@ std::optional<Number> parse_between(std::string_view text, Number least, Number 
 
 }  // namespace
 
+void Choices::doubt(const std::string& key, std::initializer_list<std::string_view> values) {
+  for (Settings* source : {&known_, &guessed_})
+    if (source->contains(key) && is_among(source->at(key), values)) source->erase(key);
+}
+
 std::optional<std::string> Choices::find(const std::string& key) {
   asked_.insert(key);
   for (const Settings* source : {&given_, &known_})
     if (source->contains(key)) return source->at(key);
-  if (!guessed_.contains(key)) return std::nullopt;
-  return assumed_[key] = guessed_.at(key);
+  if (guessed_.contains(key)) return assumed_[key] = guessed_.at(key);
+  return defaults_.contains(key) ? std::optional(defaults_.at(key)) : std::nullopt;
 }
 
 std::string Choices::text(const std::string& key) {

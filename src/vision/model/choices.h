@@ -19,13 +19,17 @@ class Choices {
  public:
   explicit Choices(Settings given) : given_(std::move(given)) {}
 
-  // None replaces what is there already. Only a guess is reported, once it has been used.
+  // Each of these yields to the one before, and none replaces what it has already. Only a guess is
+  // reported, once it has been used.
   void know(const Settings& settings) { known_.insert(settings.begin(), settings.end()); }
   void guess(const Settings& settings) { guessed_.insert(settings.begin(), settings.end()); }
+  void default_to(const Settings& settings) { defaults_.insert(settings.begin(), settings.end()); }
+  // Forgets what is known or guessed of a setting, if that is one of these values.
+  void doubt(const std::string& key, std::initializer_list<std::string_view> values);
 
   bool is_given(const std::string& key) const { return given_.contains(key); }
   std::optional<std::string> find(const std::string& key);
-  // These need a value from one of the three.
+  // These need a value from somewhere.
   std::string one_of(const std::string& key, const std::vector<std::string>& words);
   double number(const std::string& key, double least, double most);
   int64_t whole_number(const std::string& key, int64_t least, int64_t most);
@@ -45,6 +49,7 @@ class Choices {
   Settings given_;
   Settings known_;
   Settings guessed_;
+  Settings defaults_;
   Settings assumed_;
   std::set<std::string> asked_;
 };

@@ -36,8 +36,9 @@ Intake::Intake(Choices& choices, const Layout& layout) : colours_(choices, layou
   const auto position = [&](const char* key, const std::vector<std::string>& words) {
     return std::ranges::find(words, choices.one_of(key, words)) - words.begin();
   };
+  if (layout.size) choices.doubt("resize", {"fit", "shrink", "none"});
   choices.guess({{"resize", "stretch"}, {"filter", "linear"}, {"fill", "0"}});
-  choices.know({{"crop", "1"}, {"multiple", "1"}});
+  choices.default_to({{"crop", "1"}, {"multiple", "1"}});
   fit_ = static_cast<Fit>(
       position("resize", {"stretch", "cover", "letterbox", "corner", "fit", "shrink", "none"}));
   if (layout.size) {
@@ -45,10 +46,9 @@ Intake::Intake(Choices& choices, const Layout& layout) : colours_(choices, layou
     if (choices.is_given("size") && choices.size("size") != size_)
       fail(KEEL_INVALID_INPUT, "the model's input is fixed at {}x{}, so --size cannot change it",
            size_.width, size_.height);
-    if (fit_ >= Fit::Within && choices.is_given("resize"))
+    if (fit_ >= Fit::Within)
       fail(KEEL_INVALID_INPUT, "that --resize needs a model that takes any size, not only {}x{}",
            size_.width, size_.height);
-    if (fit_ >= Fit::Within) fit_ = Fit::Stretch;
   } else if (fit_ != Fit::None) {
     size_ = choices.size("size");
   }

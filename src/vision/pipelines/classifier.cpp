@@ -37,7 +37,7 @@ struct ClassifierState : Pipeline::State {
 
     const std::string last = last_operator(network);
     const bool is_finished = last == "softmax" || last == "sigmoid" || last.starts_with("[softmax");
-    choices.know({{"top", "5"}, {"scores", is_finished ? "probabilities" : "logits"}});
+    choices.default_to({{"top", "5"}, {"scores", is_finished ? "probabilities" : "logits"}});
     choices.guess({{"size", "224"},
                    {"resize", "cover"},
                    {"filter", "bilinear"},

@@ -54,7 +54,7 @@ struct DetectorState : Pipeline::State {
     labels.emplace(network, choices);
     const Head& head = choose_head(network, std::ssize(labels->names()), choices);
     intake.emplace(choices, layout);
-    choices.know({{"threshold", "0.25"}, {"iou", "0.45"}, {"max-boxes", "300"}});
+    choices.default_to({{"threshold", "0.25"}, {"iou", "0.45"}, {"max-boxes", "300"}});
     limits = {choices.number("threshold", 0, 1), choices.number("iou", 0, 1),
               choices.whole_number("max-boxes", 1, 1 << 20)};
 

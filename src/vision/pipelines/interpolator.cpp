@@ -75,7 +75,7 @@ struct InterpolatorState : Pipeline::State {
     const Network network = load(path);
     const Form form(network);
     takes_time = form.takes_time;
-    choices.know({{"depth", "8"}});
+    choices.default_to({{"depth", "8"}});
     const bool is_deep = choices.one_of("depth", {"8", "16"}) == "16";
     dtype = is_deep ? KEEL_UINT16 : KEEL_UINT8;
     const double white = is_deep ? 65535 : 255;

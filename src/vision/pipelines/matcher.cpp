@@ -139,7 +139,7 @@ struct MatcherState : Pipeline::State {
     const bool is_batched = network.inputs.size() == 1 && !matcher_path;
     choices.guess(
         {{"size", "1024"}, {"resize", is_batched ? "stretch" : "shrink"}, {"multiple", "8"}});
-    choices.know({{"threshold", "0"}});
+    choices.default_to({{"threshold", "0"}});
     threshold = choices.number("threshold", 0, 1);
 
     Graph graph;

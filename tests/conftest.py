@@ -15,9 +15,14 @@ from models import convolution
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 PIPELINES = "classify", "detect", "match", "interpolate", "upscale", "eval"
 ENGINE_COMMANDS = "run", "bench", "plan", "build", "check", *PIPELINES
+
+
+def missing(reason):
+    """Skips a test that lacks something, unless that is under CI."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 class Keel:
@@ -100,8 +105,7 @@ def shared():
     """The folder of test data beside the checkout."""
     folder = ROOT.parent / "shared"
     if not folder.is_dir():
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"needs the test data in {folder}, which is not part of the repository")
+        missing(f"needs the test data in {folder}, which is not part of the repository")
     return folder
 
 

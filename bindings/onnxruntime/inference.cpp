@@ -1,0 +1,104 @@
+#include "onnxruntime/inference.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "onnxruntime/engine_cache.h"
+
+namespace keel::ort {
+
+// A session for one run. Runs that overlap get one each, unless they would have to share a budget.
+class Inference::Lease {
+ public:
+  explicit Lease(Inference& owner) : owner_(owner), session_(take(owner)) {}
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease() {
+    const std::scoped_lock lock(owner_.mutex_);
+    owner_.idle_.push_back(std::move(session_));
+    owner_.returned_.notify_one();
+  }
+
+  Session* operator->() { return &session_; }
+
+ private:
+  static Session take(Inference& owner) {
+    std::unique_lock lock(owner.mutex_);
+    if (owner.idle_.empty() && !owner.setup_.options.contains("memory")) {
+      owner.idle_.reserve(++owner.sessions_);
+      return Session(*owner.engine_);
+    }
+    owner.returned_.wait(lock, [&] { return !owner.idle_.empty(); });
+    Session session = std::move(owner.idle_.back());
+    owner.idle_.pop_back();
+    return session;
+  }
+
+  Inference& owner_;
+  Session session_;
+};
+
+Inference::Inference(const Source& source, Setup setup) : setup_(std::move(setup)) {
+  Options options;
+  for (const auto& [key, value] : setup_.options) options.set(key, value);
+  std::optional<Model> model;
+  if (!setup_.cache_folder.empty()) {
+    cache_file_ = cache_file_for(source, setup_);
+    try {
+      model.emplace(cache_file_);
+    } catch (const Error& error) {
+      if (error.code() != KEEL_IO)
+        setup_.warnings.push_back(std::string("replacing a cached engine: ") + error.what());
+    }
+  }
+  if (!model) {
+    model = source.path.empty() ? Model::parse(source.bytes) : Model(source.path);
+    std::error_code error;
+    if (!cache_file_.empty()) std::filesystem::create_directories(setup_.cache_folder, error);
+    if (error)
+      throw Error(KEEL_IO,
+                  "cannot create the folder " + setup_.cache_folder + ": " + error.message());
+    if (!cache_file_.empty()) unsaved_ = model;
+  }
+  description_.emplace(*model);
+  engine_.emplace(*model, options);
+  if (const std::string device = engine_->device(); device.starts_with("cuda:"))
+    gpu_ = std::stoi(device.substr(5));
+  idle_.emplace_back(*engine_);
+  sessions_ = 1;
+  const nlohmann::json statistics = nlohmann::json::parse(idle_.front().statistics());
+  for (const nlohmann::json& warning : statistics.at("warnings"))
+    setup_.warnings.push_back(warning);
+}
+
+void Inference::run(const std::vector<Tensor>& inputs, const std::vector<std::string>& names,
+                    std::span<Wanted> wanted) {
+  const std::vector<Port>& ports = description_->outputs;
+  const auto position = [&](const Wanted& output) -> size_t {
+    const auto found = std::ranges::find(ports, output.name, &Port::name);
+    if (found == ports.end())
+      throw Error(KEEL_INVALID_INPUT, "no output is named \"" + std::string(output.name) + '"');
+    return found - ports.begin();
+  };
+  std::vector<std::optional<Tensor>> given(ports.size());
+  std::vector<bool> on_device(ports.size());
+  for (const Wanted& output : wanted) {
+    given[position(output)] = output.tensor;
+    on_device[position(output)] = output.is_on_device;
+  }
+  const std::vector<Tensor> results =
+      Lease(*this)->run_into(inputs, given, names, stream(), on_device);
+  for (Wanted& output : wanted) output.tensor = results[position(output)];
+  if (has_run_.exchange(true) || !unsaved_) return;
+
+  // The first run has compiled and chosen the kernels. A cache that cannot be written loses
+  // nothing.
+  try {
+    engine_->save(*std::exchange(unsaved_, std::nullopt), cache_file_);
+  } catch (const Error& error) {
+    if (error.code() != KEEL_IO) throw;
+  }
+}
+
+}  // namespace keel::ort

@@ -1,0 +1,79 @@
+// A model that runs as an ONNX Runtime session does: by names, from any number of threads at once.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+
+#include "keel/keel.hpp"
+#include "onnxruntime/providers.h"
+
+namespace keel::ort {
+
+struct TensorInfo {
+  int dtype = 0;
+  Shape shape;                     // -1 where a size is open,
+  std::vector<std::string> names;  // and then perhaps its name.
+  bool has_shape = true;
+};
+
+struct Port {
+  std::string name;
+  TensorInfo info;
+};
+
+struct Description {
+  explicit Description(const Model& model);
+
+  std::vector<Port> inputs;
+  std::vector<Port> optional_inputs;
+  std::vector<Port> outputs;
+  Entries about;  // With `producer`.
+  Entries metadata;
+};
+
+// One of the two is empty.
+struct Source {
+  std::string path;
+  std::string_view bytes;
+};
+
+// An output that a run is asked for.
+struct Wanted {
+  std::string_view name;
+  std::optional<Tensor> tensor;  // To fill, or else one is made.
+  bool is_on_device = false;
+};
+
+class Inference {
+ public:
+  Inference(const Source& source, Setup setup);
+
+  const Description& description() const { return *description_; }
+  const std::vector<std::string>& warnings() const { return setup_.warnings; }
+  void* stream() const { return gpu_ < 0 ? nullptr : setup_.stream; }
+  // Negative on the CPU.
+  int gpu() const { return gpu_; }
+
+  // Gives each of `wanted` its tensor.
+  void run(const std::vector<Tensor>& inputs, const std::vector<std::string>& names,
+           std::span<Wanted> wanted);
+
+ private:
+  class Lease;
+
+  Setup setup_;
+  std::optional<Description> description_;
+  std::optional<Engine> engine_;
+  int gpu_ = -1;
+  std::optional<Model> unsaved_;  // While the engine has yet to be saved,
+  std::string cache_file_;        // as this.
+  std::atomic<bool> has_run_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable returned_;
+  std::vector<Session> idle_;
+  size_t sessions_ = 0;
+};
+
+}  // namespace keel::ort

@@ -1,0 +1,89 @@
+// What is behind the handles that clients hold.
+#pragma once
+
+#include "onnxruntime/inference.h"
+#include "onnxruntime/table.h"
+
+namespace keel::ort {
+
+struct Logger {
+  void warn(const std::string& message) const;
+
+  int level = kWarningLevel;
+  LoggingFunction function = nullptr;  // Otherwise standard error.
+  void* param = nullptr;
+};
+
+struct Env {
+  Logger logger;
+  int threads = 0;
+};
+
+struct SessionOptions {
+  std::vector<Provider> providers;
+  Entries config;
+  std::map<std::string, int64_t> sizes;  // Of open dimensions, by name.
+  int threads = 0;
+  bool uses_env_threads = false;
+  std::optional<int> log_level;
+  Logger logger;
+};
+
+// For the exported functions that take only a device.
+Status* append_provider(SessionOptions* options, const char* provider, int device);
+
+struct MemoryInfo {
+  bool is_on_device() const { return name == "Cuda" && memory_type == kDefaultMemory; }
+  bool operator==(const MemoryInfo&) const = default;
+
+  std::string name = "Cpu";
+  int allocator_type = kDeviceAllocator;
+  int id = 0;
+  int memory_type = kDefaultMemory;
+};
+
+// Negative for the host.
+MemoryInfo memory_of_gpu(int gpu);
+// These throw if the allocator has no room.
+void* allocate(Allocator& allocator, size_t bytes);
+char* copy_text(Allocator& allocator, std::string_view text);
+
+template <typename T>
+T* allocate_array(Allocator& allocator, size_t count) {
+  return count == 0 ? nullptr : static_cast<T*>(allocate(allocator, count * sizeof(T)));
+}
+
+// Copies share the elements.
+struct Value {
+  Value(Tensor its_tensor, MemoryInfo its_memory, std::shared_ptr<void> its_owner = nullptr)
+      : tensor(std::move(its_tensor)),
+        shape(tensor.shape()),
+        memory(std::move(its_memory)),
+        owner(std::move(its_owner)) {}
+
+  Tensor tensor;
+  Shape shape;
+  MemoryInfo memory;
+  std::shared_ptr<void> owner;  // Of a client's allocator's memory.
+};
+
+// Only tensors occur, so one struct is both OrtTypeInfo and OrtTensorTypeAndShapeInfo.
+using TypeInfo = TensorInfo;
+
+struct LoadedSession {
+  LoadedSession(const Env& env, const Source& source, const SessionOptions& options);
+
+  Inference inference;
+  std::map<std::string, int64_t> sizes;
+};
+
+template <typename T>
+std::span<T> list_of(T* first, size_t count) {
+  return {count > 0 ? &Argument<T&>::from(first) : nullptr, count};
+}
+
+inline std::string text_of(const char* text) {
+  return std::string(Argument<std::string_view>::from(text));
+}
+
+}  // namespace keel::ort

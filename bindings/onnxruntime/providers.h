@@ -1,0 +1,38 @@
+// From ONNX Runtime's execution providers and their options, to Keel's.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace keel::ort {
+
+using Entries = std::map<std::string, std::string>;
+
+constexpr const char* kCpuProvider = "CPUExecutionProvider";
+constexpr const char* kCudaProvider = "CUDAExecutionProvider";
+constexpr const char* kTensorRtProvider = "TensorrtExecutionProvider";
+
+struct Provider {
+  std::string name;
+  Entries options;
+};
+
+// The best first. Those for the GPU only if one is usable.
+std::vector<std::string> available_providers();
+// Throws `device_unavailable`, with the reason, unless it is one of those.
+void require_provider(const std::string& name);
+
+// A value that is not understood is `invalid_input`.
+struct Setup {
+  // `config` has the session's entries, of which those named keel.OPTION count. So does the
+  // environment's KEEL_OPTIONS, above all else.
+  Setup(const std::vector<Provider>& providers, int threads, const Entries& config);
+
+  Entries options{{"device", "cpu"}};
+  void* stream = nullptr;
+  std::string cache_folder;  // Empty if engines are not saved.
+  std::vector<std::string> warnings;
+};
+
+}  // namespace keel::ort

@@ -1,0 +1,193 @@
+// Runs, with their options and bindings.
+#include <algorithm>
+
+#include "onnxruntime/objects.h"
+
+namespace keel::ort {
+namespace {
+
+using Names = const char* const*;
+
+class RunOptions {
+ public:
+  // Another thread may set or clear it during a run.
+  Cancellation cancellation() const {
+    const std::scoped_lock lock(mutex_);
+    return cancellation_;
+  }
+  void resume() {
+    const std::scoped_lock lock(mutex_);
+    cancellation_ = Cancellation();
+  }
+
+  int severity = -1;
+  int verbosity = 0;
+  std::string tag;
+
+ private:
+  mutable std::mutex mutex_;
+  Cancellation cancellation_;
+};
+
+void run(LoadedSession& session, const RunOptions* options, const std::vector<Tensor>& inputs,
+         const std::vector<std::string>& names, std::span<Wanted> wanted) {
+  if (wanted.empty()) fail(kInvalidArgument, "at least one output must be asked for");
+  std::optional<Cancellation::Scope> scope;
+  if (options) scope.emplace(options->cancellation());
+  session.inference.run(inputs, names, wanted);
+}
+
+Value value_of(const LoadedSession& session, const Tensor& tensor) {
+  return {tensor, memory_of_gpu(tensor.is_on_device() ? session.inference.gpu() : -1)};
+}
+
+void run_named(LoadedSession& session, const RunOptions* options, Names input_names,
+               const Value* const* inputs, size_t input_count, Names output_names,
+               size_t output_count, Value** outputs) {
+  std::vector<Tensor> tensors;
+  std::vector<std::string> names;
+  for (const Value* input : list_of(inputs, input_count))
+    tensors.push_back(Argument<const Value&>::from(input).tensor);
+  for (const char* name : list_of(input_names, input_count)) names.push_back(text_of(name));
+  std::vector<Wanted> wanted;
+  for (const Value* output : list_of(outputs, output_count))
+    wanted.push_back(
+        {Argument<std::string_view>::from(list_of(output_names, output_count)[wanted.size()]),
+         output ? std::optional(output->tensor) : std::nullopt});
+  run(session, options, tensors, names, wanted);
+
+  std::vector<std::unique_ptr<Value>> made(output_count);
+  for (size_t i = 0; i < output_count; ++i)
+    if (!outputs[i]) made[i] = std::make_unique<Value>(value_of(session, *wanted[i].tensor));
+  for (size_t i = 0; i < output_count; ++i)
+    if (made[i]) outputs[i] = made[i].release();
+}
+
+struct Binding {
+  struct Bound {
+    std::string name;
+    std::optional<Value> value;
+    bool is_made = false;  // By each run, as its shape may change.
+    bool is_on_device = false;
+  };
+
+  static void bind(std::vector<Bound>& all, Bound bound,
+                   std::initializer_list<const std::vector<Port>*> ports) {
+    const auto has_name = [&](const std::vector<Port>* list) {
+      return std::ranges::count(*list, bound.name, &Port::name) > 0;
+    };
+    if (std::ranges::none_of(ports, has_name))
+      fail(kInvalidArgument, "the model has no \"" + bound.name + "\" to bind");
+    const auto old = std::ranges::find(all, bound.name, &Bound::name);
+    (old == all.end() ? all.emplace_back() : *old) = std::move(bound);
+  }
+
+  Description description;
+  std::vector<Bound> inputs;
+  std::vector<Bound> outputs;
+};
+
+void run_bound(LoadedSession& session, const RunOptions* options, Binding& binding) {
+  std::vector<Tensor> tensors;
+  std::vector<std::string> names;
+  for (const Binding::Bound& input : binding.inputs) {
+    tensors.push_back(input.value->tensor);
+    names.push_back(input.name);
+  }
+  std::vector<Wanted> wanted;
+  wanted.reserve(binding.outputs.size());
+  for (const Binding::Bound& output : binding.outputs)
+    wanted.push_back({output.name,
+                      output.is_made ? std::nullopt : std::optional(output.value->tensor),
+                      output.is_on_device});
+  run(session, options, tensors, names, wanted);
+  for (size_t i = 0; i < wanted.size(); ++i)
+    if (binding.outputs[i].is_made) binding.outputs[i].value = value_of(session, *wanted[i].tensor);
+}
+
+void add_binding_entries(Table& table) {
+  table.add("CreateIoBinding", [](LoadedSession& session, Binding*& out) {
+    out = new Binding{session.inference.description(), {}, {}};
+  });
+  table.add_release<Binding>("ReleaseIoBinding");
+  table.add("BindInput", [](Binding& binding, const char* name, const Value& value) {
+    Binding::bind(binding.inputs, {text_of(name), value},
+                  {&binding.description.inputs, &binding.description.optional_inputs});
+  });
+  table.add("BindOutput", [](Binding& binding, const char* name, const Value& value) {
+    Binding::bind(binding.outputs, {text_of(name), value}, {&binding.description.outputs});
+  });
+  table.add("BindOutputToDevice", [](Binding& binding, const char* name, const MemoryInfo& memory) {
+    Binding::bind(binding.outputs, {text_of(name), std::nullopt, true, memory.is_on_device()},
+                  {&binding.description.outputs});
+  });
+  table.add_plain(
+      "ClearBoundInputs", +[](Binding* binding) {
+        if (binding) binding->inputs.clear();
+      });
+  table.add_plain(
+      "ClearBoundOutputs", +[](Binding* binding) {
+        if (binding) binding->outputs.clear();
+      });
+  // A run waits for its stream before it starts, and has ended when it returns.
+  table.ignore<>({"SynchronizeBoundInputs", "SynchronizeBoundOutputs"});
+  table.add("RunWithBinding", [](LoadedSession& session, const RunOptions* options,
+                                 Binding& binding) { run_bound(session, options, binding); });
+  table.add("GetBoundOutputNames", [](const Binding& binding, Allocator& allocator, char*& text,
+                                      size_t*& lengths, size_t& count) {
+    std::string joined;
+    lengths = allocate_array<size_t>(allocator, binding.outputs.size());
+    count = 0;
+    for (const Binding::Bound& output : binding.outputs) {
+      joined += output.name;
+      lengths[count++] = output.name.size();
+    }
+    text = count == 0 ? nullptr : copy_text(allocator, joined);
+  });
+  table.add("GetBoundOutputValues",
+            [](const Binding& binding, Allocator& allocator, Value**& values, size_t& count) {
+              for (const Binding::Bound& output : binding.outputs)
+                if (!output.value)
+                  fail(kInvalidArgument, "no run has made output \"" + output.name + "\" yet");
+              values = allocate_array<Value*>(allocator, binding.outputs.size());
+              count = 0;
+              for (const Binding::Bound& output : binding.outputs)
+                values[count++] = new Value(*output.value);
+            });
+}
+
+void add_run_option_entries(Table& table) {
+  table.add("CreateRunOptions", [](RunOptions*& out) { out = new RunOptions; });
+  table.add_release<RunOptions>("ReleaseRunOptions");
+  table.add("RunOptionsSetTerminate",
+            [](RunOptions& options) { options.cancellation().request(); });
+  table.add("RunOptionsUnsetTerminate", [](RunOptions& options) { options.resume(); });
+  table.add("RunOptionsSetRunLogSeverityLevel",
+            [](RunOptions& options, int level) { options.severity = level; });
+  table.add("RunOptionsGetRunLogSeverityLevel",
+            [](const RunOptions& options, int& level) { level = options.severity; });
+  table.add("RunOptionsSetRunLogVerbosityLevel",
+            [](RunOptions& options, int level) { options.verbosity = level; });
+  table.add("RunOptionsGetRunLogVerbosityLevel",
+            [](const RunOptions& options, int& level) { level = options.verbosity; });
+  table.add("RunOptionsSetRunTag",
+            [](RunOptions& options, const char* tag) { options.tag = tag ? tag : ""; });
+  table.add("RunOptionsGetRunTag",
+            [](const RunOptions& options, const char*& tag) { tag = options.tag.c_str(); });
+  table.ignore<const char*, const char*>({"AddRunConfigEntry"});
+}
+
+}  // namespace
+
+void add_run_entries(Table& table) {
+  add_binding_entries(table);
+  add_run_option_entries(table);
+  table.add("Run", [](LoadedSession& session, const RunOptions* options, Names input_names,
+                      const Value* const* inputs, size_t input_count, Names output_names,
+                      size_t output_count, Value** outputs) {
+    run_named(session, options, input_names, inputs, input_count, output_names, output_count,
+              outputs);
+  });
+}
+
+}  // namespace keel::ort

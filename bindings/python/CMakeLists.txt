@@ -1,0 +1,36 @@
+if(NOT SKBUILD)
+  set(Python_EXECUTABLE ${KEEL_PYTHON})
+endif()
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+# It holds all of Keel and shows none of it, so it cannot clash with another copy in the process.
+nanobind_add_module(keel_python STABLE_ABI NB_SUPPRESS_WARNINGS arrays.cpp module.cpp pipelines.cpp)
+target_link_libraries(keel_python PRIVATE keel_inference keel_vision_objects keel_static keel::shared_codecs)
+target_link_options(keel_python PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+add_dependencies(keel_python keel_cli)
+
+# The build tree has the package too, for PYTHONPATH.
+set(package ${PROJECT_BINARY_DIR}/python/keel)
+set_target_properties(keel_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+file(GLOB files CONFIGURE_DEPENDS keel/*.py keel/*.pyi keel/py.typed keel/onnxruntime)
+file(MAKE_DIRECTORY ${package})
+foreach(file IN LISTS files ITEMS ${PROJECT_BINARY_DIR}/bin)
+  cmake_path(GET file FILENAME name)
+  file(CREATE_LINK ${file} ${package}/${name} SYMBOLIC)
+endforeach()
+
+if(SKBUILD)
+  # Where pip puts NVIDIA's libraries, from the package and from its `bin`.
+  set(search "")
+  foreach(up .. ../..)
+    foreach(folder cu13 cudnn cuda_nvrtc cublas cuda_runtime)
+      list(APPEND search $ORIGIN/${up}/nvidia/${folder}/lib)
+    endforeach()
+  endforeach()
+  set_target_properties(keel_python keel_cli keel_worker PROPERTIES INSTALL_RPATH "${search}")
+  install(TARGETS keel_python DESTINATION keel COMPONENT python)
+  install(TARGETS keel_cli keel_worker DESTINATION keel/bin COMPONENT python)
+endif()

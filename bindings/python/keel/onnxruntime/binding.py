@@ -1,0 +1,151 @@
+"""Tensors that stay where they are from one run to the next."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from keel import _native
+from keel._arrays import Array, plain
+from keel.errors import InvalidInputError
+
+# By the number of ONNX's TensorProto.DataType.
+_DTYPES = dict(
+    enumerate(
+        "float32 uint8 int8 uint16 int16 int32 int64 - bool float16 float64 uint32 uint64".split(),
+        1,
+    )
+) | {16: "bfloat16"}
+
+
+def type_name(dtype: str) -> str:
+    return f"tensor({ {'float32': 'float', 'float64': 'double'}.get(dtype, dtype) })"
+
+
+def _gpu_of(device_type: str, device_id: int) -> int:
+    """Negative for the host."""
+    if device_type not in ("cpu", "cuda"):
+        raise InvalidInputError(f"Keel has no device of type {device_type!r}")
+    return device_id if device_type == "cuda" else -1
+
+
+def _dtype_name(element_type: Any) -> str:
+    return (
+        _DTYPES.get(element_type, "-")
+        if isinstance(element_type, int)
+        else np.dtype(element_type).name
+    )
+
+
+class OrtValue:
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    @classmethod
+    def ortvalue_from_numpy(
+        cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0
+    ) -> Self:
+        gpu = _gpu_of(device_type, device_id)
+        if gpu >= 0:
+            return cls(_native.DeviceArray(numpy_obj, gpu))
+        return cls(numpy_obj if numpy_obj.flags.c_contiguous else plain(numpy_obj))
+
+    @classmethod
+    def ortvalue_from_shape_and_type(
+        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
+    ) -> Self:
+        return cls.ortvalue_from_numpy(
+            np.zeros(shape, _dtype_name(element_type)), device_type, device_id
+        )
+
+    def numpy(self) -> Array:
+        array: Array = self._array.numpy() if self.device_name() == "cuda" else self._array
+        return array
+
+    def update_inplace(self, np_arr: Array) -> None:
+        _native.copy(np_arr, self._array)
+
+    def device_name(self) -> str:
+        return "cuda" if isinstance(self._array, _native.DeviceArray) else "cpu"
+
+    def data_ptr(self) -> int:
+        return int(self._array.address if self.device_name() == "cuda" else self._array.ctypes.data)
+
+    def shape(self) -> list[int]:
+        return list(self._array.shape)
+
+    def data_type(self) -> str:
+        return type_name(str(self._array.dtype))
+
+    def is_tensor(self) -> bool:
+        return True
+
+
+class IOBinding:
+    def __init__(self) -> None:
+        self._inputs: dict[str, Any] = {}
+        self._places: dict[
+            str, Any
+        ] = {}  # An array, or True or None for a new one on the GPU or not.
+        self._results: list[Any] = []
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
+        self._inputs[name] = arr_on_cpu
+
+    def bind_input(
+        self,
+        name: str,
+        device_type: str,
+        device_id: int,
+        element_type: Any,
+        shape: Sequence[int],
+        buffer_ptr: int,
+    ) -> None:
+        gpu = _gpu_of(device_type, device_id)
+        self._inputs[name] = _native.at_address(
+            buffer_ptr, _dtype_name(element_type), list(shape), gpu
+        )
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        self._inputs[name] = ortvalue._array
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: Any = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        gpu = _gpu_of(device_type, device_id)
+        if buffer_ptr is None:
+            self._places[name] = gpu >= 0 or None
+        elif element_type is None or shape is None:
+            raise InvalidInputError("a buffer needs its `element_type` and `shape`")
+        else:
+            self._places[name] = _native.at_address(
+                buffer_ptr, _dtype_name(element_type), list(shape), gpu
+            )
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        self._places[name] = ortvalue._array
+
+    def get_outputs(self) -> list[OrtValue]:
+        return list(map(OrtValue, self._results))
+
+    def copy_outputs_to_cpu(self) -> list[Array]:
+        return [np.array(value.numpy()) for value in self.get_outputs()]
+
+    def clear_binding_inputs(self) -> None:
+        self._inputs.clear()
+
+    def clear_binding_outputs(self) -> None:
+        self._places.clear()
+        self._results = []
+
+    def synchronize_inputs(self) -> None:
+        """A run waits for its stream before it starts."""
+
+    def synchronize_outputs(self) -> None:
+        """A run has ended when it returns."""

@@ -1,0 +1,108 @@
+"""Options. Those that steer ONNX Runtime's own optimiser and memory are taken and do nothing."""
+
+from enum import IntEnum
+from typing import Any
+
+from keel import _native
+
+CPU = "CPUExecutionProvider"
+GPU_PROVIDERS = ["TensorrtExecutionProvider", "CUDAExecutionProvider"]
+
+
+class GraphOptimizationLevel(IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+class SessionOptions:
+    def __init__(self) -> None:
+        self.intra_op_num_threads = 0
+        self.inter_op_num_threads = 0
+        self.graph_optimization_level = GraphOptimizationLevel.ORT_ENABLE_ALL
+        self.execution_mode = ExecutionMode.ORT_SEQUENTIAL
+        self.execution_order = ExecutionOrder.DEFAULT
+        self.enable_cpu_mem_arena = True
+        self.enable_mem_pattern = True
+        self.enable_mem_reuse = True
+        self.enable_profiling = False
+        self.use_deterministic_compute = False
+        self.optimized_model_filepath = ""
+        self.log_severity_level = -1
+        self.log_verbosity_level = 0
+        self.logid = ""
+        self._config: dict[str, str] = {}
+        self._sizes: dict[str, int] = {}
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        """An entry named keel.OPTION sets that option of the engine."""
+        self._config[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        return self._config[key]
+
+    def add_free_dimension_override_by_name(self, name: str, value: int) -> None:
+        self._sizes[name] = value
+
+
+class RunOptions:
+    def __init__(self) -> None:
+        self.log_severity_level = -1
+        self.log_verbosity_level = 0
+        self.logid = ""
+        self._terminate = False
+        self._cancellation = _native.Cancellation()
+
+    @property
+    def terminate(self) -> bool:
+        """Setting it stops the runs that have these options."""
+        return self._terminate
+
+    @terminate.setter
+    def terminate(self, value: bool) -> None:
+        if value:
+            self._cancellation.request()
+        elif self._terminate:
+            self._cancellation = _native.Cancellation()
+        self._terminate = value
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        pass
+
+
+def get_available_providers() -> list[str]:
+    """Those for the GPU are listed only if one is usable."""
+    return _native.available_providers()
+
+
+def get_all_providers() -> list[str]:
+    return [*GPU_PROVIDERS, CPU]
+
+
+def get_device() -> str:
+    return "CPU" if get_available_providers() == [CPU] else "GPU"
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """Keel's few warnings go through Python's `warnings`."""
+
+
+def disable_telemetry_events() -> None:
+    """Keel has none."""
+
+
+def preload_dlls(*args: Any, **kwargs: Any) -> None:
+    """Keel finds NVIDIA's libraries itself."""

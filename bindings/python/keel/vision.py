@@ -1,0 +1,120 @@
+"""From images to answers.
+
+An image is a uint8 array [height, width, 3] in RGB order, or the path of a JPEG or PNG file. Each
+pipeline takes a model's file or folder, and its command's flags as keywords: `threshold=0.5`,
+`max_boxes=10`, `size=(640, 480)`, `precision="fp16"`.
+"""
+
+import json
+import os
+from typing import Any, ClassVar, NamedTuple
+
+from keel import _native
+from keel._arrays import Array
+from keel._options import PathLike, as_flags, path_text
+
+__all__ = [
+    "Class",
+    "Classifier",
+    "Detection",
+    "Detector",
+    "Interpolator",
+    "Match",
+    "Matcher",
+    "Upscaler",
+    "read_image",
+    "write_image",
+]
+
+Image = Array | PathLike
+
+
+class Class(NamedTuple):
+    number: int
+    label: str
+    score: float
+
+
+class Detection(NamedTuple):
+    number: int
+    label: str
+    score: float
+    box: tuple[float, float, float, float]  # x0, y0, x1, y1 in the image's pixels.
+
+
+class Match(NamedTuple):
+    first: tuple[float, float]  # x and y.
+    second: tuple[float, float]
+    score: float
+
+
+def read_image(path: PathLike) -> Array:
+    """A JPEG or PNG file, turned upright."""
+    return _native.read_image(path_text(path))
+
+
+def write_image(image: Array, path: PathLike) -> None:
+    """As PNG or JPEG, by the name's ending, and whole or not at all."""
+    _native.write_image(image, path_text(path))
+
+
+class _Pipeline:
+    _kind: ClassVar[Any]
+
+    def __init__(self, model: PathLike, **settings: Any) -> None:
+        self._pipeline = self._kind(path_text(model), as_flags(settings))
+
+    @property
+    def assumed(self) -> dict[str, str]:
+        """What neither the settings nor the model's files settled, and so was guessed."""
+        return {key.replace("-", "_"): value for key, value in self._pipeline.assumed().items()}
+
+    def statistics(self) -> dict[str, Any]:
+        return dict(json.loads(self._pipeline.statistics()))
+
+    def _run(self, *arguments: Any) -> Any:
+        arrays = (read_image(x) if isinstance(x, str | os.PathLike) else x for x in arguments)
+        return self._pipeline.run(*arrays)
+
+
+class Classifier(_Pipeline):
+    _kind = _native.Classifier
+
+    def __call__(self, image: Image) -> list[Class]:
+        """The likeliest first."""
+        return list(map(Class._make, self._run(image)))
+
+
+class Detector(_Pipeline):
+    _kind = _native.Detector
+
+    def __call__(self, image: Image) -> list[Detection]:
+        """The likeliest first."""
+        return list(map(Detection._make, self._run(image)))
+
+
+class Matcher(_Pipeline):
+    """An end-to-end model, or an extractor with `matcher=FILE`."""
+
+    _kind = _native.Matcher
+
+    def __call__(self, first: Image, second: Image) -> list[Match]:
+        return list(map(Match._make, self._run(first, second)))
+
+
+class Interpolator(_Pipeline):
+    """With `depth=16`, frames are uint16."""
+
+    _kind = _native.Interpolator
+
+    def __call__(self, first: Image, second: Image, time: float = 0.5) -> Array:
+        frame: Array = self._run(first, second, time)
+        return frame
+
+
+class Upscaler(_Pipeline):
+    _kind = _native.Upscaler
+
+    def __call__(self, image: Image) -> Array:
+        result: Array = self._run(image)
+        return result

@@ -1,0 +1,173 @@
+// keel._native: models, engines and sessions. The package's own classes wrap these.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "onnxruntime/inference.h"
+#include "python/arrays.h"
+#include "python/guarded.h"
+
+namespace keel::python {
+namespace {
+
+using Names = std::vector<std::string>;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+std::vector<Tensor> inputs_of(Borrower& borrower, const nb::list& arrays) {
+  std::vector<Tensor> tensors;
+  for (const nb::handle array : arrays) tensors.push_back(borrower.input(array));
+  return tensors;
+}
+
+// Names in a model need not be UTF-8.
+nb::str decoded(std::string_view text) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+void raise_typed(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object type =
+        nb::module_::import_("keel.errors").attr("BY_CODE")[keel_code_name(error.code())];
+    PyErr_SetObject(type.ptr(), decoded(error.what()).ptr());
+  }
+}
+
+// Outputs are made on the GPU if an input is there.
+nb::list run(Guarded<Session>& session, const nb::list& arrays, const Names& names,
+             const nb::list& given, int gpu, uintptr_t stream, const Cancellation* cancellation) {
+  Borrower borrower(stream);
+  const std::vector<Tensor> inputs = inputs_of(borrower, arrays);
+  std::vector<std::optional<Tensor>> outputs;
+  for (const nb::handle array : given) outputs.push_back(borrower.output(array));
+  const std::vector<bool> on_device(outputs.size(),
+                                    std::ranges::any_of(inputs, &Tensor::is_on_device));
+  const std::vector<Tensor> results = session.use([&](Session& own) {
+    std::optional<Cancellation::Scope> scope;
+    if (cancellation) scope.emplace(*cancellation);
+    return own.run_into(inputs, outputs, names, reinterpret_cast<void*>(stream), on_device);
+  });
+  nb::list list;
+  for (size_t i = 0; i < results.size(); ++i)
+    list.append(outputs[i] ? nb::object(given[i]) : to_python(results[i], gpu));
+  return list;
+}
+
+void bind_runtime(nb::module_& module) {
+  module.def("version", keel_version);
+  module.def("inspect", inspect, Unlocked());
+  module.def("inspect_system", inspect_system, Unlocked());
+  nb::class_<Cancellation>(module, "Cancellation",
+                           "Stops the runs that are given it, on request or after a time.")
+      .def(nb::init<double>(), nb::arg("seconds") = std::numeric_limits<double>::infinity())
+      .def("request", &Cancellation::request);
+  nb::class_<Model>(module, "Model")
+      .def(nb::init<const std::string&>(), Unlocked())
+      .def(nb::init<const std::string&, const std::string&>(), Unlocked())
+      .def_static("parse",
+                  [](const nb::bytes& onnx) { return Model::parse({onnx.c_str(), onnx.size()}); })
+      .def("inspect", &Model::inspect);
+  nb::class_<Engine>(module, "Engine")
+      .def("__init__",
+           [](Engine* self, const Model& model, const ort::Entries& entries,
+              const std::vector<std::pair<nb::list, Names>>& samples) {
+             Options options;
+             for (const auto& [key, value] : entries) options.set(key, value);
+             for (const auto& [arrays, names] : samples) {
+               Borrower borrower;
+               options.add_sample(inputs_of(borrower, arrays), names);
+             }
+             const nb::gil_scoped_release released;
+             new (self) Engine(model, options);
+           })
+      .def("device", &Engine::device)
+      .def("plan", &Engine::plan, Unlocked())
+      .def("save", &Engine::save, Unlocked());
+  nb::class_<Guarded<Session>>(module, "Session")
+      .def(nb::init<const Engine&>(), Unlocked())
+      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("time_ms",
+           [](Guarded<Session>& self) { return self.use(std::mem_fn(&Session::time_ms)); })
+      .def("profile",
+           [](Guarded<Session>& self) { return self.use(std::mem_fn(&Session::profile)); })
+      .def("statistics",
+           [](Guarded<Session>& self) { return self.use(std::mem_fn(&Session::statistics)); });
+}
+
+nb::list describe(const std::vector<ort::Port>& ports) {
+  nb::list list;
+  for (const auto& [name, info] : ports)
+    list.append(nb::make_tuple(name, keel_dtype_name(static_cast<keel_dtype>(info.dtype)),
+                               info.shape, info.names));
+  return list;
+}
+
+// Each of `places` is an array to fill, True for a new one on the GPU, or None for one on the host.
+nb::list run_named(ort::Inference& inference, const nb::list& arrays, const Names& names,
+                   const Names& outputs, const nb::list& places, const Cancellation* cancellation) {
+  Borrower borrower(reinterpret_cast<uintptr_t>(inference.stream()));
+  const std::vector<Tensor> inputs = inputs_of(borrower, arrays);
+  std::vector<ort::Wanted> wanted(outputs.size());
+  const auto is_given = [&](size_t i) {
+    return i < places.size() && !places[i].is_none() && !places[i].is(Py_True);
+  };
+  for (size_t i = 0; i < outputs.size(); ++i)
+    wanted[i] = {outputs[i], is_given(i) ? borrower.output(places[i]) : std::nullopt,
+                 i < places.size() && places[i].is(Py_True)};
+  {
+    const nb::gil_scoped_release released;
+    std::optional<Cancellation::Scope> scope;
+    if (cancellation) scope.emplace(*cancellation);
+    inference.run(inputs, names, wanted);
+  }
+  nb::list list;
+  for (size_t i = 0; i < wanted.size(); ++i)
+    list.append(is_given(i) ? nb::object(places[i])
+                            : to_python(*wanted[i].tensor, inference.gpu()));
+  return list;
+}
+
+void bind_inference(nb::module_& module) {
+  using Providers = std::vector<std::pair<std::string, ort::Entries>>;
+  module.def("available_providers", ort::available_providers, Unlocked());
+  module.def("require_provider", ort::require_provider, Unlocked());
+  nb::class_<ort::Inference>(module, "Inference")
+      .def("__init__",
+           [](ort::Inference* self, const std::string& path, const nb::bytes& onnx,
+              const Providers& given, int threads, const ort::Entries& config) {
+             std::vector<ort::Provider> providers;
+             for (const auto& [name, options] : given) providers.push_back({name, options});
+             const ort::Source source{path, {onnx.c_str(), onnx.size()}};
+             const nb::gil_scoped_release released;
+             new (self) ort::Inference(source, {providers, threads, config});
+           })
+      .def("ports",
+           [](const ort::Inference& self) {
+             const ort::Description& model = self.description();
+             return nb::make_tuple(describe(model.inputs), describe(model.outputs),
+                                   describe(model.optional_inputs));
+           })
+      .def("about", [](const ort::Inference& self) { return self.description().about; })
+      .def("metadata", [](const ort::Inference& self) { return self.description().metadata; })
+      .def("warnings", &ort::Inference::warnings)
+      .def("gpu", &ort::Inference::gpu)
+      .def("run", run_named, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+}
+
+}  // namespace
+}  // namespace keel::python
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
+NB_MODULE(_native, module) {
+  nanobind::set_leak_warnings(false);
+  nanobind::register_exception_translator(keel::python::raise_typed);
+  keel::python::bind_arrays(module);
+  keel::python::bind_runtime(module);
+  keel::python::bind_inference(module);
+  keel::python::bind_pipelines(module);
+}

@@ -1,0 +1,22 @@
+# scripts/setup.sh fetches these releases if there is micromamba. Without them, the tests skip.
+foreach(release 1.15.1 1.24.2)
+  set(root ${PROJECT_SOURCE_DIR}/.deps/onnxruntime-${release})
+  set(headers ${root}/include/onnxruntime/core/session)
+  if(NOT EXISTS ${headers})
+    return()
+  endif()
+  if(NOT KEEL_SANITIZERS)
+    add_executable(onnxruntime-client-${release} client.cpp)
+    target_include_directories(onnxruntime-client-${release} SYSTEM PRIVATE ${headers})
+    target_compile_options(onnxruntime-client-${release} PRIVATE -O1)
+    target_link_libraries(onnxruntime-client-${release} PRIVATE ${root}/lib/libonnxruntime.so ${CMAKE_DL_LIBS})
+    # So that LD_LIBRARY_PATH comes first.
+    target_link_options(onnxruntime-client-${release} PRIVATE LINKER:--enable-new-dtags,--allow-shlib-undefined)
+  endif()
+endforeach()
+
+add_executable(keel_onnxruntime_tests abi_test.cpp)
+target_include_directories(keel_onnxruntime_tests SYSTEM PRIVATE ${headers})
+target_compile_options(keel_onnxruntime_tests PRIVATE -O0)
+target_link_libraries(keel_onnxruntime_tests PRIVATE keel_ort_entries keel_inference keel_static GTest::gtest_main)
+add_test(NAME onnxruntime_abi COMMAND keel_onnxruntime_tests --gtest_brief=1)

@@ -1,0 +1,255 @@
+// A program as users of ONNX Runtime write it. It is linked with the real library, and knows
+// nothing of Keel.
+//
+//   client MODEL cpu|cuda|tensorrt[,KEY=VALUE...] RUNS [NAME TYPE SHAPE FILE]...
+//
+// It describes the model, and writes each output as output_N.bin. With RUNS, it times that many.
+#include <dlfcn.h>
+#include <onnxruntime_cxx_api.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <fstream>
+#include <future>
+#include <iostream>
+#include <sstream>
+
+namespace {
+
+using Bytes = std::string;
+using Words = std::vector<std::string>;
+
+void require(bool holds, const std::string& what) {
+  if (!holds) throw std::runtime_error("expected that " + what);
+}
+
+template <typename Call>
+void require_refusal(OrtErrorCode code, const std::string& what, const Call& call) {
+  try {
+    call();
+  } catch (const Ort::Exception& error) {
+    return require(error.GetOrtErrorCode() == code,
+                   what + " has another code than: " + error.what());
+  }
+  require(false, what + " is refused");
+}
+
+Words split(const std::string& text, char separator) {
+  Words words;
+  std::istringstream stream(text);
+  for (std::string word; std::getline(stream, word, separator);) words.push_back(word);
+  return words;
+}
+
+std::vector<const char*> pointers(const Words& words) {
+  std::vector<const char*> all(words.size());
+  std::transform(words.begin(), words.end(), all.begin(),
+                 [](const std::string& word) { return word.c_str(); });
+  return all;
+}
+
+Bytes read_file(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+void copy(void* to, const void* from, size_t bytes, bool has_gpu) {
+  constexpr int kEitherWay = 4;
+  if (!has_gpu) return static_cast<void>(std::memcpy(to, from, bytes));
+  void* function = dlsym(dlopen("libcudart.so", RTLD_NOW), "cudaMemcpy");
+  require(function && reinterpret_cast<int (*)(void*, const void*, size_t, int)>(function)(
+                          to, from, bytes, kEitherWay) == 0,
+          "cudaMemcpy works");
+}
+
+std::vector<Bytes> contents(std::vector<Ort::Value> values, bool has_gpu = false) {
+  std::vector<Bytes> all;
+  for (Ort::Value& value : values) {
+    const auto info = value.GetTensorTypeAndShapeInfo();
+    const auto type = info.GetElementType();
+    const size_t size = type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64     ? 8
+                        : type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16 ? 2
+                                                                        : 4;
+    Bytes& bytes = all.emplace_back(info.GetElementCount() * size, '\0');
+    require((value.GetTensorMemoryInfo().GetAllocatorName() == "Cuda") == has_gpu,
+            "it is where it was bound");
+    if (!bytes.empty()) copy(bytes.data(), value.GetTensorData<void>(), bytes.size(), has_gpu);
+  }
+  return all;
+}
+
+void describe(const std::string& role, const char* name,
+              const Ort::ConstTensorTypeAndShapeInfo& info) {
+  std::cout << role << ' ' << name << ' ' << info.GetElementType();
+  for (const int64_t size : info.GetShape()) std::cout << ' ' << size;
+  std::cout << '\n';
+}
+
+Ort::SessionOptions options_for(const std::string& provider) {
+  Ort::SessionOptions options;
+  options.SetIntraOpNumThreads(2).SetGraphOptimizationLevel(ORT_ENABLE_ALL);
+  const Words words = split(provider, ',');
+  Words keys;
+  Words values;
+  for (size_t i = 1; i < words.size(); ++i) {
+    keys.push_back(split(words[i], '=').front());
+    values.push_back(split(words[i], '=').back());
+    if (words[0] == "cpu") options.AddConfigEntry(keys.back().c_str(), values.back().c_str());
+  }
+  const OrtApi& api = Ort::GetApi();
+  if (words[0] == "cuda") {
+    OrtCUDAProviderOptions cuda;
+    if (!keys.empty()) cuda.gpu_mem_limit = std::stoull(values.front());
+    options.AppendExecutionProvider_CUDA(cuda);
+  } else if (words[0] == "tensorrt") {
+    OrtTensorRTProviderOptionsV2* keyed = nullptr;
+    Ort::ThrowOnError(api.CreateTensorRTProviderOptions(&keyed));
+    const std::unique_ptr<OrtTensorRTProviderOptionsV2,
+                          decltype(api.ReleaseTensorRTProviderOptions)>
+        owner(keyed, api.ReleaseTensorRTProviderOptions);
+    Ort::ThrowOnError(api.UpdateTensorRTProviderOptions(keyed, pointers(keys).data(),
+                                                        pointers(values).data(), keys.size()));
+    options.AppendExecutionProvider_TensorRT_V2(*keyed);
+  }
+  return options;
+}
+
+class Client {
+ public:
+  explicit Client(const Words& arguments)
+      : has_gpu_(arguments[1].rfind("cpu", 0) != 0),
+        session_(env_, arguments[0].c_str(), options_for(arguments[1])) {
+    const auto host = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
+    buffers_.reserve(arguments.size());
+    for (size_t i = 3; i + 3 < arguments.size(); i += 4) {
+      std::vector<int64_t> shape;
+      for (const std::string& size : split(arguments[i + 2], 'x'))
+        shape.push_back(std::stoll(size));
+      Bytes& bytes = buffers_.emplace_back(read_file(arguments[i + 3]));
+      input_names_.push_back(arguments[i]);
+      inputs_.push_back(Ort::Value::CreateTensor(
+          host, bytes.data(), bytes.size(), shape.data(), shape.size(),
+          static_cast<ONNXTensorElementDataType>(std::stoi(arguments[i + 1]))));
+    }
+    for (size_t i = 0; i < session_.GetOutputCount(); ++i)
+      output_names_.emplace_back(session_.GetOutputNameAllocated(i, allocator_).get());
+    input_pointers_ = pointers(input_names_);
+    output_pointers_ = pointers(output_names_);
+  }
+
+  std::vector<Ort::Value> run(const Ort::RunOptions& options = Ort::RunOptions(nullptr)) {
+    return session_.Run(options, input_pointers_.data(), inputs_.data(), inputs_.size(),
+                        output_pointers_.data(), output_pointers_.size());
+  }
+
+  void describe_model() {
+    for (size_t i = 0; i < session_.GetInputCount(); ++i)
+      describe("input", session_.GetInputNameAllocated(i, allocator_).get(),
+               session_.GetInputTypeInfo(i).GetTensorTypeAndShapeInfo());
+    const Ort::ModelMetadata metadata = session_.GetModelMetadata();
+    std::cout << "about " << metadata.GetProducerNameAllocated(allocator_).get() << ' '
+              << metadata.GetGraphNameAllocated(allocator_).get() << ' ' << metadata.GetVersion()
+              << '\n';
+    for (const auto& key : metadata.GetCustomMetadataMapKeysAllocated(allocator_))
+      std::cout << "metadata " << key.get() << ' '
+                << metadata.LookupCustomMetadataMapAllocated(key.get(), allocator_).get() << '\n';
+  }
+
+  std::vector<Bytes> write_outputs() {
+    std::vector<Ort::Value> outputs = run();
+    for (size_t i = 0; i < outputs.size(); ++i)
+      describe("output", output_pointers_[i], outputs[i].GetTypeInfo().GetTensorTypeAndShapeInfo());
+    std::vector<Bytes> all = contents(std::move(outputs));
+    for (size_t i = 0; i < all.size(); ++i)
+      std::ofstream("output_" + std::to_string(i) + ".bin") << all[i];
+    return all;
+  }
+
+  void make_mistakes() {
+    const int64_t shape[] = {1, 1, 1, 1, 1, 2};
+    Ort::Value wrong =
+        Ort::Value::CreateTensor(allocator_, shape, std::size(shape),
+                                 inputs_[0].GetTensorTypeAndShapeInfo().GetElementType());
+    std::swap(wrong, inputs_[0]);
+    require_refusal(ORT_INVALID_ARGUMENT, "a wrong shape", [&] { run(); });
+    std::swap(wrong, inputs_[0]);
+    for (std::vector<const char*>* names : {&input_pointers_, &output_pointers_}) {
+      const char* const right = std::exchange(names->front(), "nonesuch");
+      require_refusal(ORT_INVALID_ARGUMENT, "a wrong name", [&] { run(); });
+      names->front() = right;
+    }
+    require_refusal(ORT_NO_SUCHFILE, "a missing file",
+                    [&] { Ort::Session(env_, "nonesuch.onnx", {}); });
+    require_refusal(ORT_INVALID_PROTOBUF, "text", [&] { Ort::Session(env_, "no model", 8, {}); });
+    Ort::RunOptions stopped;
+    require_refusal(ORT_FAIL, "a terminated run", [&] { run(stopped.SetTerminate()); });
+    run(stopped.UnsetTerminate());
+  }
+
+  // With every tensor on the session's device.
+  std::vector<Bytes> run_bound() {
+    const Ort::MemoryInfo device(has_gpu_ ? "Cuda" : "Cpu", OrtDeviceAllocator, 0,
+                                 OrtMemTypeDefault);
+    Ort::Allocator allocator(session_, device);
+    Ort::IoBinding binding(session_);
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const auto info = inputs_[i].GetTensorTypeAndShapeInfo();
+      const std::vector<int64_t> shape = info.GetShape();
+      Ort::Value value =
+          Ort::Value::CreateTensor(allocator, shape.data(), shape.size(), info.GetElementType());
+      copy(value.GetTensorMutableData<void>(), buffers_[i].data(), buffers_[i].size(), has_gpu_);
+      binding.BindInput(input_pointers_[i], value);
+    }
+    for (const char* name : output_pointers_) binding.BindOutput(name, device);
+    binding.SynchronizeInputs();
+    session_.Run({}, binding);
+    require(binding.GetOutputNames() == output_names_, "the bound outputs have their names");
+
+    const std::vector<Ort::Value> made = binding.GetOutputValues();
+    for (size_t i = 0; i < made.size(); ++i) binding.BindOutput(output_pointers_[i], made[i]);
+    session_.Run({}, binding);
+    binding.SynchronizeOutputs();
+    return contents(binding.GetOutputValues(), has_gpu_);
+  }
+
+ private:
+  bool has_gpu_;
+  Ort::Env env_{ORT_LOGGING_LEVEL_FATAL, "client"};
+  Ort::Session session_;
+  Ort::AllocatorWithDefaultOptions allocator_;
+  std::vector<Bytes> buffers_;
+  std::vector<Ort::Value> inputs_;
+  Words input_names_;
+  Words output_names_;
+  std::vector<const char*> input_pointers_;
+  std::vector<const char*> output_pointers_;
+};
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  require(argc > 3, "there are more arguments");
+  Client client({argv + 1, argv + argc});
+  std::cout << "version " << OrtGetApiBase()->GetVersionString() << '\n';
+  client.describe_model();
+  client.make_mistakes();
+  const std::vector<Bytes> expected = client.write_outputs();
+  require(client.run_bound() == expected, "a bound run gives the same");
+  auto other = std::async(std::launch::async, [&] { return contents(client.run()); });
+  require(contents(client.run()) == expected && other.get() == expected,
+          "two runs at once give the same");
+
+  const int runs = std::stoi(argv[3]);
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < runs; ++i) client.run();
+  if (runs > 0)
+    std::cout << "microseconds "
+              << std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
+                         .count() /
+                     runs
+              << '\n';
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

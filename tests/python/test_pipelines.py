@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+import keel
+from keel import vision
+from pictures import blender, mirror, saved, scene
+
+
+def test_a_detector_takes_files_and_arrays(shared, device):
+    detect = vision.Detector(
+        shared / "zoo/yolo-fastest-1.1", device=device, threshold=0.5, size=(320, 320)
+    )
+    path = shared / "zoo/photos/coffee.png"
+    (cup,) = detect(path)
+    assert (cup.label, cup.box) == ("cup", pytest.approx((165, 21, 410, 266), abs=2))
+    assert detect(vision.read_image(path)[::-1].copy()[::-1]) == [cup]
+    with pytest.raises(keel.InvalidInputError, match="uint8"):
+        detect(np.zeros((4, 4, 3), np.float32))
+    with pytest.raises(keel.InvalidInputError, match="treshold"):
+        vision.Detector(shared / "zoo/yolo-fastest-1.1", treshold=0.5)
+
+
+def test_a_classifier_and_a_matcher(shared, device):
+    zoo = shared / "zoo"
+    classify = vision.Classifier(
+        zoo / "squeezenet-fp16", device=device, channels="bgr", range=255, mean=0, std=(1, 1, 1)
+    )
+    assert classify(zoo / "photos/chelsea.png")[0].number == 285
+    assert classify.assumed["resize"] == "cover"
+    match = vision.Matcher(zoo / "xfeat", matcher=zoo / "lighterglue", device=device)
+    assert len(match(zoo / "photos/motorcycle_left.png", zoo / "photos/motorcycle_right.png")) > 600
+
+
+def test_images_come_back_as_arrays(tmp_path, device):
+    first, second = (np.asarray(scene(9, 7, seed)) for seed in (0, 1))
+    vision.write_image(
+        vision.Upscaler(mirror(tmp_path), device=device)(first), tmp_path / "same.png"
+    )
+    np.testing.assert_array_equal(vision.read_image(tmp_path / "same.png"), first)
+    deep = [frame * np.uint16(257) for frame in (first, second)]
+    between = vision.Interpolator(blender(tmp_path, 7), device=device, depth=16)(*deep, 0.25)
+    np.testing.assert_allclose(between, 0.75 * deep[0] + 0.25 * deep[1], atol=0.6)
+    with pytest.raises(keel.InvalidInputError, match="not a JPEG"):
+        vision.read_image(saved(scene(2, 2), tmp_path / "a.bmp"))
