@@ -40,9 +40,9 @@ class KEEL_API Pipeline {
   std::string statistics() const;
 
  protected:
-  explicit Pipeline(std::unique_ptr<State> state);
+  [[gnu::visibility("hidden")]] explicit Pipeline(std::unique_ptr<State> state);
   ~Pipeline();
-  State& state() const;
+  [[gnu::visibility("hidden")]] State& state() const;
 
  private:
   std::unique_ptr<State> state_;

@@ -93,25 +93,24 @@ Framing Intake::framing_of(Size image) const {
           place(image.width, resized.width, size_.width)};
 }
 
-// Along one axis of [rows, columns, 3].
-Value Intake::resample(const Value& x, int64_t axis, const std::string& name) const {
-  Graph& graph = *x.graph;
-  const Shape table{!size()     ? -1
-                    : axis == 0 ? size_.height
-                                : size_.width,
-                    filter_ == Filter::Linear ? 2 : -1};
-  const Value indices = graph.input(name, KEEL_INT32, table);
-  const Value weights = graph.input(name + "_weights", KEEL_FLOAT32, table);
-  const Value taps = cast(gather(x, indices, axis), KEEL_FLOAT32);
-  return sum(taps * unsqueeze(weights, axis == 0 ? Shape{2, 3} : Shape{2}), axis + 1);
-}
-
+// Both passes work along whole lines of samples, and never along the three of one pixel.
 Value Intake::add_to(Graph& graph, const std::string& name) const {
-  const Value canvas = graph.input(name, KEEL_UINT8, {-1, -1, 3});
-  Value pixels = resample(resample(canvas, 0, name + "_rows"), 1, name + "_columns");
+  const Value canvas = graph.input(name, KEEL_UINT8, {-1, -1});
+  const auto taps = [&](const char* axis, int64_t target) {
+    const Shape table{filter_ == Filter::Linear ? 2 : -1, size() ? target : -1};
+    const Value indices = graph.input(name + axis, KEEL_INT32, table);
+    return std::pair(indices, graph.input(name + axis + "_weights", KEEL_FLOAT32, table));
+  };
+  const auto [rows, row_weights] = taps("_rows", size_.height);
+  const auto [columns, column_weights] = taps("_columns", size_.width);
+  const Value lines =
+      sum(cast(gather(canvas, rows), KEEL_FLOAT32) * unsqueeze(row_weights, {2}), 0);
+  const Value samples =
+      cast(columns, KEEL_INT64) * graph.integers({3}) + graph.integers({0, 1, 2}, {3, 1, 1});
+  Value pixels = transpose(sum(gather(lines, samples, 1) * column_weights, 2), {0, 2, 1});
   if (fill_ != 0) {
-    const Value covered = unsqueeze(sum({&graph, name + "_rows_weights"}, 1), {1, 2}) *
-                          unsqueeze(sum({&graph, name + "_columns_weights"}, 1), {1});
+    const Value covered =
+        unsqueeze(sum(row_weights, 0), {1, 2}) * unsqueeze(sum(column_weights, 0), {1});
     pixels = pixels + (graph.number(1) - covered) * fill_;
   }
   // Models were trained on images that were resized in eight bits.
@@ -120,7 +119,7 @@ Value Intake::add_to(Graph& graph, const std::string& name) const {
 
 Tensor Intake::canvas_for(Size image, const Runner& runner) {
   constexpr size_t kMostKept = 6;
-  const Shape shape{canvas_side(image.height), canvas_side(image.width), 3};
+  const Shape shape{canvas_side(image.height), canvas_side(image.width) * 3};
   const auto found = std::ranges::find(canvases_, shape, &Tensor::shape);
   if (found != canvases_.end())
     canvases_.splice(canvases_.begin(), canvases_, found);

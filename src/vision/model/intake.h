@@ -37,7 +37,6 @@ class Intake {
 
   Framing framing_of(Size image) const;
   Tensor canvas_for(Size image, const Runner& runner);
-  Value resample(const Value& x, int64_t axis, const std::string& name) const;
 
   Colours colours_;
   Fit fit_ = Fit::Stretch;

@@ -31,7 +31,7 @@ int64_t tap_count(const Placement& axis, Filter filter) {
 }  // namespace
 
 Taps::Taps(const Placement& axis, Filter filter)
-    : indices(Tensor::zeros(KEEL_INT32, {axis.target, tap_count(axis, filter)})),
+    : indices(Tensor::zeros(KEEL_INT32, {tap_count(axis, filter), axis.target})),
       weights(Tensor::zeros(KEEL_FLOAT32, indices.shape())) {
   const int64_t count = tap_count(axis, filter);
   const double scale = axis.scale();
@@ -44,16 +44,16 @@ Taps::Taps(const Placement& axis, Filter filter)
     const double centre = (static_cast<double>(position - axis.offset) + 0.5) * scale - 0.5;
     const int64_t first =
         std::max<int64_t>(static_cast<int64_t>(std::floor(centre - radius)) + 1, 0);
-    const std::span<float> row = all_weights.subspan(position * count, count);
     float total = 0;
     for (int64_t tap = 0; tap < count; ++tap) {
       const int64_t index = first + tap;
-      all_indices[position * count + tap] = static_cast<int32_t>(std::min(index, axis.source - 1));
+      const int64_t entry = tap * axis.target + position;
+      all_indices[entry] = static_cast<int32_t>(std::min(index, axis.source - 1));
       if (index < axis.source)
-        total += row[tap] =
+        total += all_weights[entry] =
             static_cast<float>(weight_at((static_cast<double>(index) - centre) / width, filter));
     }
-    for (float& weight : row) weight /= total;
+    for (int64_t tap = 0; tap < count; ++tap) all_weights[tap * axis.target + position] /= total;
   }
 }
 

@@ -22,7 +22,7 @@ struct Placement {
   bool operator==(const Placement&) const = default;
 };
 
-// Both are [target, taps]. Where the image does not reach, all weights are 0.
+// Both are [taps, target]. Where the image does not reach, all weights are 0.
 struct Taps {
   Taps(const Placement& axis, Filter filter);
 

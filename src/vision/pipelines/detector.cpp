@@ -31,16 +31,34 @@ struct Limits {
   int64_t count;
 };
 
-// Greedily, and within each class.
-Candidates suppress(const Candidates& dense, const Limits& limits) {
+// Sorting every score would take longer than many a model does.
+Candidates shortlist(const Candidates& dense, const Limits& limits) {
   Graph& graph = *dense.boxes.graph;
-  const Value scores = transpose(dense.scores, {1, 0});
-  const Value kept =
+  const int64_t room = limits.count * (limits.threshold < 0.05 ? 64 : 16);
+  const Value all = reshape(dense.scores, {-1});
+  const Value passing =
+      op("Where", {op("Greater", {all, graph.number(limits.threshold)}), all, graph.number(0)});
+  const Values best = graph.node(
+      "TopK", {passing, op("Min", {sizes_of(all, 0, 1), graph.integers({room})})}, {}, 2);
+  const Value classes = sizes_of(dense.scores, 1, 2);
+  return {gather(dense.boxes, best[1] / classes), best[0], op("Mod", {best[1], classes})};
+}
+
+// Greedily, and within each class: each is moved to its own cell of a grid.
+Candidates suppress(const Candidates& listed, const Value& extent, const Limits& limits) {
+  Graph& graph = *listed.boxes.graph;
+  const Value width = graph.integers({16});
+  const Value column = unsqueeze(op("Mod", {listed.classes, width}), {1});
+  const Value row = unsqueeze(listed.classes / width, {1});
+  const Value inside = op("Min", {op("Max", {listed.boxes, extent * -3.0}), extent * 4.0});
+  const Value apart =
+      inside + cast(concat({column, row, column, row}, 1), KEEL_FLOAT32) * extent * 8.0;
+  const Value chosen =
       op("NonMaxSuppression",
-         {unsqueeze(dense.boxes, {0}), unsqueeze(scores, {0}), graph.integers({limits.count}),
+         {unsqueeze(apart, {0}), unsqueeze(listed.scores, {0, 1}), graph.integers({limits.count}),
           graph.number(limits.overlap), graph.number(limits.threshold)});
-  const auto field = [&](int64_t index) { return gather(kept, graph.integers({index}, {}), 1); };
-  return {gather(dense.boxes, field(2)), op("GatherND", {scores, slice(kept, 1, 1, 3)}), field(1)};
+  const Value kept = gather(chosen, graph.integers({2}, {}), 1);
+  return {gather(listed.boxes, kept), gather(listed.scores, kept), gather(listed.classes, kept)};
 }
 
 struct DetectorState : Pipeline::State {
@@ -69,7 +87,7 @@ struct DetectorState : Pipeline::State {
                         cast(gather(size, graph.integers({1, 0, 1, 0})), KEEL_FLOAT32),
                         intake->size(), std::ssize(labels->names())};
     Candidates found = head.decode(context);
-    if (!found.classes.graph) found = suppress(found, limits);
+    if (!found.classes.graph) found = suppress(shortlist(found, limits), context.extent, limits);
     for (const Value& output : {found.boxes, found.scores, cast(found.classes, KEEL_INT64)})
       graph.output(output);
 

@@ -11,7 +11,7 @@ struct Pipeline::State {
   virtual ~State() = default;
 
   // Loads the model, and learns what its files say.
-  Network load(const std::string& path);
+  [[gnu::visibility("hidden")]] Network load(const std::string& path);
 
   Choices choices;
   Runner runner;

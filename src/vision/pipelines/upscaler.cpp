@@ -40,8 +40,8 @@ Tensor with_alpha_of(const Tensor& image, const Tensor& colours) {
   for (int64_t y = 0; y < to.height; ++y)
     for (int64_t x = 0; x < to.width; ++x, colour += 3) {
       float opacity = 0;
-      for (const int64_t i : {2 * y, 2 * y + 1})
-        for (const int64_t j : {2 * x, 2 * x + 1})
+      for (const int64_t i : {y, to.height + y})
+        for (const int64_t j : {x, to.width + x})
           opacity +=
               down[i] * across[j] * static_cast<float>(alpha[(ys[i] * from.width + xs[j]) * 4]);
       next = std::copy_n(colour, 3, next);

@@ -1,0 +1,63 @@
+"""Times a run of a tiny model through each way in, which leaves only what that way adds.
+
+The C API's time is from `keel bench --transfers`. The drop-in's is from the tests' client, which
+`make test` builds. The Python package must be importable.
+"""
+
+import argparse
+import os
+import subprocess
+import tempfile
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx.parser
+
+import keel
+import keel_cli
+
+RUNS = 5000
+MODEL = """<ir_version: 8, opset_import: ["": 17]>
+tiny (float[1, 4] x) => (float[1, 4] y) { y = Relu(x) }"""
+
+
+def microseconds_of(run: Callable[[], object]) -> float:
+    return min(timeit.repeat(run, number=RUNS, repeat=5)) / RUNS * 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    keel_cli.add_keel_argument(parser)
+    options = parser.parse_args()
+    x = np.ones((1, 4), np.float32)
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder, "tiny.onnx")
+        onnx.save(onnx.parser.parse_model(MODEL), model)
+        x.tofile(Path(folder, "x.bin"))
+        flags = f"--device={options.device}", "--transfers", "--seconds=0.5"
+        base = keel_cli.report(options.keel, "bench", model, [], *flags)["median_ms"] * 1e3
+
+        client = options.keel.with_name("onnxruntime-client-1.24.2")
+        path = f"{options.keel.parents[1]}/lib/onnxruntime:{os.getenv('LD_LIBRARY_PATH', '')}"
+        printed = subprocess.check_output(
+            [client, model, options.device, str(5 * RUNS), "x", "1", "1x4", "x.bin"],
+            cwd=folder,
+            env=os.environ | {"LD_LIBRARY_PATH": path},
+        )
+        session = keel.load(model, device=options.device)
+        inference = keel.InferenceSession(model, providers=[f"{options.device.upper()}ExecutionProvider"])
+    times = {
+        "the drop-in": float(printed.split()[-1]),
+        "Session.run": microseconds_of(lambda: session.run({"x": x})),
+        "InferenceSession.run": microseconds_of(lambda: inference.run(None, {"x": x})),
+    }
+    print(f"the C API: {base:.1f} µs")
+    for name, microseconds in times.items():
+        print(f"{name}: {microseconds:.1f} µs, which adds {microseconds - base:.1f}")
+
+
+if __name__ == "__main__":
+    main()
