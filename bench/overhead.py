@@ -48,7 +48,9 @@ def main() -> None:
             env=os.environ | {"LD_LIBRARY_PATH": path},
         )
         session = keel.load(model, device=options.device)
-        inference = keel.InferenceSession(model, providers=[f"{options.device.upper()}ExecutionProvider"])
+        inference = keel.InferenceSession(
+            model, providers=[f"{options.device.upper()}ExecutionProvider"]
+        )
     times = {
         "the drop-in": float(printed.split()[-1]),
         "Session.run": microseconds_of(lambda: session.run({"x": x})),

@@ -7,6 +7,28 @@
 #include "onnxruntime/engine_cache.h"
 
 namespace keel::ort {
+namespace {
+
+// ONNX Runtime does not check the shape of an input that is declared a scalar, and programs that
+// feed one as [1] count on it. The result borrows from `inputs`.
+std::vector<Tensor> with_scalars(std::vector<Tensor> inputs, const std::vector<std::string>& names,
+                                 const Description& model) {
+  for (const std::vector<Port>* ports : {&model.inputs, &model.optional_inputs})
+    for (const auto& [name, info] : *ports) {
+      if (!info.has_shape || !info.shape.empty()) continue;
+      const size_t i = std::ranges::find(names, name) - names.begin();
+      if (i >= inputs.size() ||
+          std::ranges::any_of(inputs[i].shape(), [](int64_t size) { return size != 1; }))
+        continue;
+      const std::span bytes = inputs[i].data<std::byte>();
+      inputs[i] = inputs[i].is_on_device()
+                      ? Tensor::borrow_device(inputs[i].dtype(), {}, bytes.data(), bytes.size())
+                      : Tensor::borrow(inputs[i].dtype(), {}, bytes);
+    }
+  return inputs;
+}
+
+}  // namespace
 
 // A session for one run. Runs that overlap get one each, unless they would have to share a budget.
 class Inference::Lease {
@@ -87,8 +109,8 @@ void Inference::run(const std::vector<Tensor>& inputs, const std::vector<std::st
     given[position(output)] = output.tensor;
     on_device[position(output)] = output.is_on_device;
   }
-  const std::vector<Tensor> results =
-      Lease(*this)->run_into(inputs, given, names, stream(), on_device);
+  const std::vector<Tensor> results = Lease(*this)->run_into(
+      with_scalars(inputs, names, *description_), given, names, stream(), on_device);
   for (Wanted& output : wanted) output.tensor = results[position(output)];
   if (has_run_.exchange(true) || !unsaved_) return;
 

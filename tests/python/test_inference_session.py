@@ -1,10 +1,14 @@
 """`keel.onnxruntime`, beside the real package."""
 
+import subprocess
+import sys
+
 import numpy as np
 import onnxruntime
 import pytest
 
 import keel.onnxruntime as ort
+from models import identity
 from zoo import ONNX_MODELS, data_of
 
 
@@ -75,6 +79,11 @@ def test_mistakes_raise_and_the_next_run_works(conv, providers):
     np.testing.assert_allclose(session.run(None, feed, options)[0], conv.expected, atol=1e-4)
 
 
+def test_a_scalar_may_be_fed_as_a_list_of_one(tmp_path, providers):
+    session = ort.InferenceSession(identity(tmp_path, [], np.int64), providers=providers)
+    assert session.run(None, {"x": np.int64([7])}) == [7]
+
+
 def test_a_missing_provider_is_passed_over_with_a_warning(conv):
     with pytest.warns(RuntimeWarning, match="DmlExecutionProvider"):
         session = ort.InferenceSession(conv.model, providers=["DmlExecutionProvider"])
@@ -85,3 +94,14 @@ def test_the_environment_sets_keels_options(conv, monkeypatch):
     monkeypatch.setenv("KEEL_OPTIONS", "threads=1 memory=100")
     with pytest.raises(MemoryError, match="100 bytes"):
         ort.InferenceSession(conv.model).run(None, {"image": np.load(conv.input)})
+
+
+def test_a_program_runs_unchanged(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import sys\nfrom onnxruntime import InferenceSession as S\nprint(S.__module__, sys.argv[1:])"
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "keel.onnxruntime", script, "-x"], text=True
+    )
+    assert printed == "keel.onnxruntime.session ['-x']\n"

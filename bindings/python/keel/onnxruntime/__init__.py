@@ -1,5 +1,7 @@
 """ONNX Runtime's Python API for inference, over Keel: `import keel.onnxruntime as ort`."""
 
+import sys
+
 from keel.onnxruntime.binding import IOBinding, OrtValue
 from keel.onnxruntime.options import (
     ExecutionMode,
@@ -36,3 +38,8 @@ __all__ = [
     "preload_dlls",
     "set_default_logger_severity",
 ]
+
+
+def install() -> None:
+    """Makes each later `import onnxruntime` in this process, a library's too, give this module."""
+    sys.modules["onnxruntime"] = sys.modules[__name__]
