@@ -4,7 +4,8 @@
 set(keel_venv ${PROJECT_SOURCE_DIR}/.deps/venv)
 file(GLOB keel_wheels ${keel_venv}/lib/python3*/site-packages)
 if(SKBUILD) # pip's own environment for the build is among these.
-  set(keel_wheels ${CMAKE_PREFIX_PATH})
+  execute_process(COMMAND ${Python_EXECUTABLE} -c "import sys; print(*sys.path[1:], sep=';', end='')"
+                  OUTPUT_VARIABLE keel_wheels)
 endif()
 set(keel_toolkit /usr/local/cuda)
 if(DEFINED ENV{CUDA_HOME})

@@ -6,9 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from scikit_build_core import build
-from scikit_build_core.build import build_sdist, build_wheel, get_requires_for_build_sdist
+from scikit_build_core.build import (
+    build_sdist,
+    build_wheel,
+    get_requires_for_build_sdist,
+    prepare_metadata_for_build_wheel,
+)
 
-__all__ = ["build_sdist", "build_wheel", "get_requires_for_build_sdist"]
+__all__ = [
+    "build_sdist",
+    "build_wheel",
+    "get_requires_for_build_sdist",
+    "prepare_metadata_for_build_wheel",
+]
 
 SETUP = Path(__file__).resolve().parents[2] / "scripts/setup.sh"
 

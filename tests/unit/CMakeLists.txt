@@ -3,3 +3,9 @@ add_executable(keel_tests ${sources})
 target_link_libraries(keel_tests PRIVATE keel_static keel_internal keel_test_support
                                          keel::cuda_headers GTest::gtest)
 add_test(NAME unit COMMAND keel_tests --gtest_brief=1)
+
+if(NOT KEEL_SANITIZERS AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_test(NAME older_nvrtc COMMAND keel_tests --gtest_brief=1 --gtest_filter=*Kernels.*Compile*)
+  set_tests_properties(older_nvrtc PROPERTIES ENVIRONMENT
+    "KEEL_CUDA_LIBRARY_PATH=${keel_wheels}/nvidia/cuda_nvrtc/lib;KEEL_NVRTC_TARGETS=11:60 12:90")
+endif()

@@ -7,10 +7,10 @@
 #include "backend/cuda/cuda_backend.h"
 #include "backend/cuda/finishing.h"
 #include "backend/cuda/kernel_source.h"
-#include "backend/cuda/nvrtc.h"
 #include "backend/cuda/opaque.h"
 #include "graph/control.h"
 #include "graph/elementwise.h"
+#include "unit/compilers.h"
 #include "unit/fake_driver.h"
 #include "unit/harness.h"
 #include "unit/layers.h"
@@ -60,9 +60,9 @@ TEST(CudaKernels, AllCompile) {
   for (const auto& [precision, architecture] :
        {std::pair{Precision::Fp16, 90}, {Precision::Fp32, 75}}) {
     const auto backend = make_cuda_backend(0, precision, &fake.table);
-    EXPECT_FALSE(cuda::Compiler(architecture)
-                     .compile(program_of(*backend, architecture == 90, seen))
-                     .empty());
+    const std::string program = program_of(*backend, architecture == 90, seen);
+    for (const cuda::Compiler& compiler : compilers_for(architecture))
+      EXPECT_FALSE(compiler.compile(program).empty());
   }
 }
 
@@ -77,7 +77,8 @@ TEST(CudaKernels, ThoseOfOpaquePrimitivesCompile) {
         texts.insert(cuda::OpaqueKernel::of(step, example(name).bindings()).text);
   }
   EXPECT_GE(texts.size(), 4);
-  for (const std::string& text : texts) EXPECT_FALSE(cuda::Compiler(75).compile(text).empty());
+  for (const cuda::Compiler& compiler : compilers_for(75))
+    for (const std::string& text : texts) EXPECT_FALSE(compiler.compile(text).empty());
 }
 
 TEST(CudaKernels, IndicesWidenBeforeTheyWouldOverflow) {

@@ -4,12 +4,12 @@
 
 #include "backend/cuda/cuda_backend.h"
 #include "backend/cuda/hopper/design.h"
-#include "backend/cuda/nvrtc.h"
 #include "base/os.h"
 #include "graph/elementwise.h"
 #include "graph/movement.h"
 #include "graph/primitives/attention.h"
 #include "unit/backends.h"
+#include "unit/compilers.h"
 #include "unit/fake_driver.h"
 #include "unit/layers.h"
 
@@ -121,7 +121,8 @@ TEST(HopperKernels, ADesignOfEachKindCompiles) {
     const hopper::Designs all = designs_for(device, last_matrix(launches), Precision::Fp16);
     const auto design = std::ranges::find(all, designs.at(each.name), &hopper::Design::name);
     ASSERT_NE(design, all.end()) << each.name;
-    EXPECT_FALSE(cuda::Compiler(90).compile(design->text()).empty());
+    for (const cuda::Compiler& compiler : compilers_for(90))
+      EXPECT_FALSE(compiler.has_warpgroups() && compiler.compile(design->text()).empty());
   }
 }
 

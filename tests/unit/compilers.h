@@ -1,0 +1,26 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <sstream>
+#include <vector>
+
+#include "backend/cuda/nvrtc.h"
+#include "base/os.h"
+
+namespace keel::core::test {
+
+// KEEL_NVRTC_TARGETS, such as "11:60 12:90", lists major versions of NVRTC and architectures to
+// take in place of the newest with the usual one.
+inline std::vector<cuda::Compiler> compilers_for(int usual_architecture) {
+  const std::optional<std::string> asked = os::environment("KEEL_NVRTC_TARGETS");
+  if (!asked) return {cuda::Compiler(usual_architecture)};
+  std::vector<cuda::Compiler> compilers;
+  std::istringstream targets(*asked);
+  char colon = 0;
+  for (int major = 0, architecture = 0; targets >> major >> colon >> architecture;)
+    EXPECT_EQ(compilers.emplace_back(architecture, major * 1000).version() / 1000, major);
+  return compilers;
+}
+
+}  // namespace keel::core::test
