@@ -17,7 +17,7 @@ setup:
 # make demo PHOTO=path/to/photo.jpg
 demo: override PRESET := release
 demo: setup-demo all
-	$(PYTHON) examples/classify/classify.py $(if $(PHOTO),-- "$$PHOTO")
+	$(PYTHON) examples/classify/demo.py $(if $(PHOTO),-- "$$PHOTO")
 
 test: setup-test configure
 	cmake --build --preset $(PRESET) --parallel $(JOBS)

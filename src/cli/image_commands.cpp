@@ -71,9 +71,9 @@ bool detect_command(const Arguments& arguments) {
     answers.print(item, list_field("detections", detections, describe), [&] {
       Table table;
       for (const auto& [index, label, score, box] : detections)
-        table.push_back(
-            {percent(score), label,
-             format("({:.0f}, {:.0f}) to ({:.0f}, {:.0f})", box[0], box[1], box[2], box[3])});
+        table.push_back({percent(score), label,
+                         format("({}, {}) to ({}, {})", std::llround(box[0]), std::llround(box[1]),
+                                std::llround(box[2]), std::llround(box[3]))});
       return table.empty() ? Table{{"  nothing found"}} : table;
     });
     return [image = item.image, detections] {
