@@ -83,7 +83,8 @@ def main() -> None:
     keel_cli.add_keel_argument(parser)
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
-    agreement.export(set(FORMS), options.workloads, options.work)
+    for models in ({"rife-1080p"}, agreement.FORMS):
+        agreement.export(models, options.workloads, options.work)
 
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
         clip = Path(folder, "clip.mkv")

@@ -1,5 +1,6 @@
 #include "base/process.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
@@ -63,7 +64,18 @@ std::pair<Socket, Socket> Socket::make_pair() {
   return {Socket(ends[0]), Socket(ends[1])};
 }
 
-Socket Socket::inherited() { return Socket(kInheritedNumber); }
+// The host program's other files would stay open for as long as this process lives. Before glibc
+// 2.34, posix_spawn cannot close them.
+Socket Socket::inherited() {
+  if (DIR* const files = opendir("/proc/self/fd")) {
+    while (const dirent* entry = readdir(files))
+      if (const int number = std::atoi(entry->d_name);
+          number > kInheritedNumber && number != dirfd(files))
+        close(number);
+    closedir(files);
+  }
+  return Socket(kInheritedNumber);
+}
 
 Socket::~Socket() {
   if (number_ >= 0) close(number_);
@@ -136,7 +148,6 @@ Child::Child(const std::vector<std::string>& command, const Socket& socket) {
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   int refusal = posix_spawn_file_actions_adddup2(&files, socket.number_, kInheritedNumber);
-  if (!refusal) refusal = posix_spawn_file_actions_addclosefrom_np(&files, kInheritedNumber + 1);
   if (!refusal) refusal = posix_spawn_file_actions_addopen(&files, 0, "/dev/null", O_RDONLY, 0);
   if (!refusal) refusal = posix_spawn(&id_, words[0], &files, &attributes, words.data(), environ);
   posix_spawn_file_actions_destroy(&files);
