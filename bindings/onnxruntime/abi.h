@@ -7,6 +7,9 @@
 namespace keel::ort {
 
 constexpr uint32_t kNewestVersion = 32;
+// Before these, CudaOptions ended ahead of its stream, and TensorRtOptions differed after its own.
+constexpr uint32_t kFirstWithStreams = 7;
+constexpr uint32_t kFirstWithTensorRtOptions = 9;
 
 enum ErrorCode : int {
   kFail = 1,
@@ -45,7 +48,7 @@ struct Allocator {
   void* (*alloc_on_stream)(Allocator*, size_t, void*);
 };
 
-// These two have no size field and have grown, so only what every version has is declared.
+// These two have no size field and have grown, so they end here with the last field that is read.
 struct CudaOptions {
   int device_id;
   int cudnn_conv_algo_search;

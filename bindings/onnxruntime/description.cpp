@@ -36,6 +36,7 @@ Description::Description(const Model& model) {
   optional_inputs = ports_of(report.at("optional_inputs"));
   about = report.at("about");
   about["producer"] = report.at("producer");
+  files = report.at("files");
   metadata = report.at("metadata");
 
   // The file gives the names of open sizes, and those numbers that Keel cannot infer.

@@ -4,7 +4,9 @@
 
 namespace keel::ort {
 
-// Where the engine of this model and these options is saved. Any change to either gives another.
-std::string cache_file_for(const Source& source, const Setup& setup);
+// Where the engine of a model, which has been read from `files`, is saved. An engine holds the
+// weights too, so any change to them or to the options gives another name.
+std::string cache_file_for(const Source& source, std::vector<std::string> files,
+                           const Setup& setup);
 
 }  // namespace keel::ort

@@ -7,7 +7,7 @@ namespace {
 
 const void* get_api(uint32_t version) {
   try {
-    return version >= 1 && version <= kNewestVersion ? table().slots.data() : nullptr;
+    return version >= 1 && version <= kNewestVersion ? table(version).slots.data() : nullptr;
   } catch (const std::bad_alloc&) {
     return nullptr;
   }

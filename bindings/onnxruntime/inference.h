@@ -30,6 +30,7 @@ struct Description {
   std::vector<Port> outputs;
   Entries about;  // With `producer`.
   Entries metadata;
+  std::vector<std::string> files;
 };
 
 // One of the two is empty.
@@ -55,12 +56,17 @@ class Inference {
   // Negative on the CPU.
   int gpu() const { return gpu_; }
 
+  // Waits for the work on every stream.
+  void synchronize() const;
   // Gives each of `wanted` its tensor.
   void run(const std::vector<Tensor>& inputs, const std::vector<std::string>& names,
            std::span<Wanted> wanted);
 
  private:
   class Lease;
+
+  Model cached(const Source& source, const Model& model);
+  void fix_sizes();
 
   Setup setup_;
   std::optional<Description> description_;

@@ -40,13 +40,7 @@ void add_port_entries(Table& table, const std::string& kind) {
               out = copy_text(allocator, port_at<List>(session, index).name);
             });
   table.add(name + "TypeInfo", [](const LoadedSession& session, size_t index, TypeInfo*& out) {
-    TensorInfo info = port_at<List>(session, index).info;
-    for (size_t axis = 0; axis < info.shape.size(); ++axis)
-      if (const auto size = session.sizes.find(info.names[axis]); size != session.sizes.end()) {
-        info.shape[axis] = size->second;
-        info.names[axis].clear();
-      }
-    out = new TypeInfo(std::move(info));
+    out = new TypeInfo(port_at<List>(session, index).info);
   });
 }
 
@@ -93,12 +87,13 @@ void add_metadata_entries(Table& table) {
 }  // namespace
 
 LoadedSession::LoadedSession(const Env& env, const Source& source, const SessionOptions& options)
-    : inference(source, {options.providers,
-                         options.uses_env_threads ? env.threads : options.threads, options.config}),
-      sizes(options.sizes) {
+    : inference(source,
+                {options.providers, options.uses_env_threads ? env.threads : options.threads,
+                 options.config, options.sizes}) {
   Logger logger = options.logger.function ? options.logger : env.logger;
   logger.level = options.log_level.value_or(env.logger.level);
   for (const std::string& warning : inference.warnings()) logger.warn(warning);
+  for (const std::string& what : options.ignored) logger.warn("Keel does not write " + what);
 }
 
 void add_model_entries(Table& table) {
@@ -114,6 +109,9 @@ void add_model_entries(Table& table) {
   table.add("CreateSessionFromArrayWithPrepackedWeightsContainer",
             [](const Env& env, const char& model, size_t bytes, const SessionOptions* options,
                void*, LoadedSession*& out) { create(env, {"", {&model, bytes}}, options, out); });
+  table.add("SessionEndProfiling", [](LoadedSession&, Allocator& allocator, char*& file) {
+    file = copy_text(allocator, "");
+  });
   table.add_release<LoadedSession>("ReleaseSession");
   add_port_entries<&Description::inputs>(table, "Input");
   add_port_entries<&Description::outputs>(table, "Output");

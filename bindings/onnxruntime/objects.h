@@ -22,7 +22,9 @@ struct Env {
 struct SessionOptions {
   std::vector<Provider> providers;
   Entries config;
-  std::map<std::string, int64_t> sizes;  // Of open dimensions, by name.
+  Sizes sizes;
+  std::vector<std::string>
+      ignored;  // What was asked for and has no effect, but is no reason to fail.
   int threads = 0;
   bool uses_env_threads = false;
   std::optional<int> log_level;
@@ -74,7 +76,6 @@ struct LoadedSession {
   LoadedSession(const Env& env, const Source& source, const SessionOptions& options);
 
   Inference inference;
-  std::map<std::string, int64_t> sizes;
 };
 
 template <typename T>

@@ -89,6 +89,18 @@ void add_provider_entries(Table& table) {
         append(options, std::string(name) + (name.ends_with("Provider") ? "" : "ExecutionProvider"),
                entries);
       });
+  if (table.version < kFirstWithStreams)
+    table.add("SessionOptionsAppendExecutionProvider_CUDA",
+              [](SessionOptions& options, const CudaOptions& given) {
+                append(options, kCudaProvider,
+                       {{"device_id", std::to_string(given.device_id)},
+                        {"gpu_mem_limit", std::to_string(given.gpu_mem_limit)}});
+              });
+  if (table.version < kFirstWithTensorRtOptions)
+    table.add("SessionOptionsAppendExecutionProvider_TensorRT",
+              [](SessionOptions& options, const TensorRtOptions& given) {
+                append(options, kTensorRtProvider, common_entries(given));
+              });
   add_keyed_entries(table, "CUDA");
   add_keyed_entries(table, "TensorRT");
 }
@@ -148,6 +160,12 @@ void add_option_entries(Table& table) {
             [](SessionOptions& options, const char* name, int64_t size) {
               options.sizes[text_of(name)] = size;
             });
+  table.add("EnableProfiling", [](SessionOptions& options, const char*) {
+    options.ignored.emplace_back("a profile");
+  });
+  table.add("SetOptimizedModelFilePath", [](SessionOptions& options, std::string_view path) {
+    if (!path.empty()) options.ignored.emplace_back("an optimised model");
+  });
   // Keel always optimises, and plans its own memory.
   table.ignore<>({"DisableProfiling", "EnableMemPattern", "DisableMemPattern", "EnableCpuMemArena",
                   "DisableCpuMemArena"});

@@ -69,7 +69,9 @@ void require_provider(const std::string& name) {
     throw Error(KEEL_DEVICE_UNAVAILABLE, name + " needs a GPU: " + gpu_problem());
 }
 
-Setup::Setup(const std::vector<Provider>& providers, int threads, const Entries& config) {
+Setup::Setup(const std::vector<Provider>& providers, int threads, const Entries& config,
+             Sizes open_sizes)
+    : sizes(std::move(open_sizes)) {
   constexpr uint64_t kNoLimit = uint64_t{1} << 62;
   if (threads > 0) options["threads"] = std::to_string(threads);
   // One engine does all the work, so a GPU provider after the first adds only what that left open.

@@ -1,6 +1,7 @@
 // From ONNX Runtime's execution providers and their options, to Keel's.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <vector>
@@ -8,6 +9,7 @@
 namespace keel::ort {
 
 using Entries = std::map<std::string, std::string>;
+using Sizes = std::map<std::string, int64_t>;  // Of open dimensions, by name.
 
 constexpr const char* kCpuProvider = "CPUExecutionProvider";
 constexpr const char* kCudaProvider = "CUDAExecutionProvider";
@@ -27,9 +29,11 @@ void require_provider(const std::string& name);
 struct Setup {
   // `config` has the session's entries, of which those named keel.OPTION count. So does the
   // environment's KEEL_OPTIONS, above all else.
-  Setup(const std::vector<Provider>& providers, int threads, const Entries& config);
+  Setup(const std::vector<Provider>& providers, int threads, const Entries& config,
+        Sizes open_sizes = {});
 
   Entries options{{"device", "cpu"}};
+  Sizes sizes;
   void* stream = nullptr;
   std::string cache_folder;  // Empty if engines are not saved.
   std::vector<std::string> warnings;

@@ -82,7 +82,7 @@ struct Binding {
     (old == all.end() ? all.emplace_back() : *old) = std::move(bound);
   }
 
-  Description description;
+  const Inference& inference;
   std::vector<Bound> inputs;
   std::vector<Bound> outputs;
 };
@@ -107,19 +107,21 @@ void run_bound(LoadedSession& session, const RunOptions* options, Binding& bindi
 
 void add_binding_entries(Table& table) {
   table.add("CreateIoBinding", [](LoadedSession& session, Binding*& out) {
-    out = new Binding{session.inference.description(), {}, {}};
+    out = new Binding{session.inference, {}, {}};
   });
   table.add_release<Binding>("ReleaseIoBinding");
   table.add("BindInput", [](Binding& binding, const char* name, const Value& value) {
     Binding::bind(binding.inputs, {text_of(name), value},
-                  {&binding.description.inputs, &binding.description.optional_inputs});
+                  {&binding.inference.description().inputs,
+                   &binding.inference.description().optional_inputs});
   });
   table.add("BindOutput", [](Binding& binding, const char* name, const Value& value) {
-    Binding::bind(binding.outputs, {text_of(name), value}, {&binding.description.outputs});
+    Binding::bind(binding.outputs, {text_of(name), value},
+                  {&binding.inference.description().outputs});
   });
   table.add("BindOutputToDevice", [](Binding& binding, const char* name, const MemoryInfo& memory) {
     Binding::bind(binding.outputs, {text_of(name), std::nullopt, true, memory.is_on_device()},
-                  {&binding.description.outputs});
+                  {&binding.inference.description().outputs});
   });
   table.add_plain(
       "ClearBoundInputs", +[](Binding* binding) {
@@ -129,8 +131,9 @@ void add_binding_entries(Table& table) {
       "ClearBoundOutputs", +[](Binding* binding) {
         if (binding) binding->outputs.clear();
       });
-  // A run waits for its stream before it starts, and has ended when it returns.
-  table.ignore<>({"SynchronizeBoundInputs", "SynchronizeBoundOutputs"});
+  table.add("SynchronizeBoundInputs",
+            [](const Binding& binding) { binding.inference.synchronize(); });
+  table.ignore<>({"SynchronizeBoundOutputs"});  // A run has ended when it returns.
   table.add("RunWithBinding", [](LoadedSession& session, const RunOptions* options,
                                  Binding& binding) { run_bound(session, options, binding); });
   table.add("GetBoundOutputNames", [](const Binding& binding, Allocator& allocator, char*& text,

@@ -1,4 +1,4 @@
-// The slots of OrtApi, in order, up to version 26. PLAIN marks those that return no status.
+// The slots of OrtApi, in order, up to the first that version 28 added. PLAIN marks those that return no status.
 // clang-format off
 ENTRY(CreateStatus) PLAIN(GetErrorCode) PLAIN(GetErrorMessage) ENTRY(CreateEnv)
 ENTRY(CreateEnvWithCustomLogger) ENTRY(EnableTelemetryEvents) ENTRY(DisableTelemetryEvents)
@@ -159,3 +159,5 @@ ENTRY(EpAssignedNode_GetOperatorType) PLAIN(RunOptionsSetSyncStream)
 ENTRY(GetTensorElementTypeAndShapeDataReference) ENTRY(RunOptionsEnableProfiling)
 ENTRY(RunOptionsDisableProfiling) ENTRY(KernelInfoGetAttributeArray_string)
 ENTRY(SetPerSessionThreadPoolCallbacks)
+ENTRY(GetMemPatternEnabled) ENTRY(GetSessionExecutionMode) ENTRY(SessionReleaseCapturedGraph)
+PLAIN(GetExperimentalFunction)

@@ -88,7 +88,7 @@ void release(Status* status) noexcept {
   if (status != &no_memory) delete status;
 }
 
-Table::Table() {
+Table::Table(uint32_t its_version) : version(its_version) {
   [&]<size_t... Position>(std::index_sequence<Position...>) {
     slots = {reinterpret_cast<void*>(&stub<Position>)...};
   }(std::make_index_sequence<kSlots>());
@@ -104,10 +104,12 @@ void Table::set(std::string_view name, void* function, std::string signature) {
   signatures[slot] = std::move(signature);
 }
 
-// It is never destroyed, as clients release their objects from global destructors.
-const Table& table() {
-  static const Table* const kTable = new Table;
-  return *kTable;
+// They are never destroyed, as clients release their objects from global destructors.
+const Table& table(uint32_t version) {
+  static const Table* const kTables[] = {new Table(kFirstWithStreams - 1),
+                                         new Table(kFirstWithTensorRtOptions - 1),
+                                         new Table(kNewestVersion)};
+  return *kTables[(version >= kFirstWithStreams) + (version >= kFirstWithTensorRtOptions)];
 }
 
 }  // namespace keel::ort

@@ -61,7 +61,7 @@ class Table {
   // Newer versions than there are names for have added no more than this.
   static constexpr size_t kSlots = 448;
 
-  Table();
+  explicit Table(uint32_t its_version);
 
   // `Body` throws for a failure, which the entry returns as a status.
   template <typename Body>
@@ -83,6 +83,7 @@ class Table {
     add_plain(name, +[](T* object) { delete object; });
   }
 
+  uint32_t version;
   std::array<void*, kSlots> slots{};
   std::array<std::string, kSlots> signatures;  // Empty for what Keel lacks.
 
@@ -101,7 +102,7 @@ class Table {
   void set(std::string_view name, void* function, std::string signature);
 };
 
-const Table& table();
+const Table& table(uint32_t version = kNewestVersion);
 
 // One for each file of entries.
 void add_environment_entries(Table& table);

@@ -140,6 +140,15 @@ void add_type_entries(Table& table) {
     info.shape.assign(list_of(sizes, rank).begin(), list_of(sizes, rank).end());
     info.names.resize(rank);
   });
+  table.add("SetSymbolicDimensions", [](TensorInfo& info, const char** names, size_t rank) {
+    info.shape.resize(rank, -1);
+    info.names.clear();
+    for (const char* name : list_of(names, rank)) info.names.push_back(text_of(name));
+  });
+  table.add("GetDenotationFromTypeInfo", [](const TypeInfo&, const char*& text, size_t& length) {
+    text = "";
+    length = 0;
+  });
   table.add("GetTensorElementType", [](const TensorInfo& info, int& out) { out = info.dtype; });
   table.add("GetDimensionsCount",
             [](const TensorInfo& info, size_t& out) { out = info.shape.size(); });

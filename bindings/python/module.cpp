@@ -38,11 +38,26 @@ void raise_typed(const std::exception_ptr& thrown, void*) {
   }
 }
 
+struct HeldSession : Guarded<Session> {
+  using Guarded::Guarded;
+
+  // Repeating a tiled run reads its inputs again.
+  std::shared_ptr<std::pair<Borrower, std::vector<Tensor>>> last;
+
+  template <typename Result>
+  Result repeat(Result (Session::*method)()) {
+    const auto held = last;
+    return use(std::mem_fn(method));
+  }
+};
+
 // Outputs are made on the GPU if an input is there.
-nb::list run(Guarded<Session>& session, const nb::list& arrays, const Names& names,
+nb::list run(HeldSession& session, const nb::list& arrays, const Names& names,
              const nb::list& given, int gpu, uintptr_t stream, const Cancellation* cancellation) {
+  const auto held = std::make_shared<std::pair<Borrower, std::vector<Tensor>>>(
+      Borrower(stream), std::vector<Tensor>());
+  const std::vector<Tensor>& inputs = held->second = inputs_of(held->first, arrays);
   Borrower borrower(stream);
-  const std::vector<Tensor> inputs = inputs_of(borrower, arrays);
   std::vector<std::optional<Tensor>> outputs;
   for (const nb::handle array : given) outputs.push_back(borrower.output(array));
   const std::vector<bool> on_device(outputs.size(),
@@ -52,6 +67,7 @@ nb::list run(Guarded<Session>& session, const nb::list& arrays, const Names& nam
     if (cancellation) scope.emplace(*cancellation);
     return own.run_into(inputs, outputs, names, reinterpret_cast<void*>(stream), on_device);
   });
+  session.last = held;
   nb::list list;
   for (size_t i = 0; i < results.size(); ++i)
     list.append(outputs[i] ? nb::object(given[i]) : to_python(results[i], gpu));
@@ -88,15 +104,13 @@ void bind_runtime(nb::module_& module) {
       .def("device", &Engine::device)
       .def("plan", &Engine::plan, Unlocked())
       .def("save", &Engine::save, Unlocked());
-  nb::class_<Guarded<Session>>(module, "Session")
+  nb::class_<HeldSession>(module, "Session")
       .def(nb::init<const Engine&>(), Unlocked())
       .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("time_ms",
-           [](Guarded<Session>& self) { return self.use(std::mem_fn(&Session::time_ms)); })
-      .def("profile",
-           [](Guarded<Session>& self) { return self.use(std::mem_fn(&Session::profile)); })
+      .def("time_ms", [](HeldSession& self) { return self.repeat(&Session::time_ms); })
+      .def("profile", [](HeldSession& self) { return self.repeat(&Session::profile); })
       .def("statistics",
-           [](Guarded<Session>& self) { return self.use(std::mem_fn(&Session::statistics)); });
+           [](HeldSession& self) { return self.use(std::mem_fn(&Session::statistics)); });
 }
 
 nb::list describe(const std::vector<ort::Port>& ports) {
@@ -139,12 +153,14 @@ void bind_inference(nb::module_& module) {
   nb::class_<ort::Inference>(module, "Inference")
       .def("__init__",
            [](ort::Inference* self, const std::string& path, const nb::bytes& onnx,
-              const Providers& given, int threads, const ort::Entries& config) {
+              const Providers& given, int threads, const ort::Entries& config,
+              const ort::Sizes& sizes) {
              std::vector<ort::Provider> providers;
+             providers.reserve(given.size());
              for (const auto& [name, options] : given) providers.push_back({name, options});
              const ort::Source source{path, {onnx.c_str(), onnx.size()}};
              const nb::gil_scoped_release released;
-             new (self) ort::Inference(source, {providers, threads, config});
+             new (self) ort::Inference(source, {providers, threads, config, sizes});
            })
       .def("ports",
            [](const ort::Inference& self) {
@@ -155,7 +171,7 @@ void bind_inference(nb::module_& module) {
       .def("about", [](const ort::Inference& self) { return self.description().about; })
       .def("metadata", [](const ort::Inference& self) { return self.description().metadata; })
       .def("warnings", &ort::Inference::warnings)
-      .def("gpu", &ort::Inference::gpu)
+      .def("synchronize", &ort::Inference::synchronize, Unlocked())
       .def("run", run_named, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 

@@ -215,6 +215,8 @@ KEEL_API keel_status* keel_inspect_system(char** report);
 /* A tensor that owns memory on GPU number `gpu`, outside any budget. Its elements are not set. */
 KEEL_API keel_status* keel_tensor_create_device(int gpu, keel_dtype dtype, const int64_t* shape,
                                                 size_t rank, keel_tensor** tensor);
+/* Waits for all of the process's work on that GPU, on any stream. */
+KEEL_API keel_status* keel_await_device(int gpu);
 KEEL_API bool keel_tensor_is_on_device(const keel_tensor* tensor);
 /* Between two tensors of one type and shape, wherever each is. A copy from or to a GPU follows the
  * work on its default stream, and has ended when the call returns. */

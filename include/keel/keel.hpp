@@ -162,6 +162,8 @@ inline std::string inspect(const std::string& path) {
   return detail::take<char>(keel_inspect, path.c_str()).get();
 }
 
+inline void await_device(int gpu) { detail::check(keel_await_device(gpu)); }
+
 inline std::string inspect_system() { return detail::take<char>(keel_inspect_system).get(); }
 
 class Model {

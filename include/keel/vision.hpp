@@ -73,7 +73,7 @@ class KEEL_API Detector : public Pipeline {
   explicit Detector(const std::string& model, const Settings& settings = {});
   // The likeliest first.
   std::vector<Detection> operator()(const Tensor& image);
-  // By index. Empty if the classes have no names.
+  // By index, as far as the classes have names.
   std::vector<std::string> labels() const;
 };
 

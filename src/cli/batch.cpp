@@ -34,6 +34,11 @@ void require_apart(const std::set<fs::path>& inputs, const std::string& output) 
     fail(KEEL_IO, "will not replace \"{}\", which is an input; give -o another name", output);
 }
 
+void create_folder(const fs::path& folder) {
+  if (std::error_code error; !folder.empty() && !fs::create_directories(folder, error) && error)
+    fail(KEEL_IO, "cannot create the folder \"{}\": {}", folder.string(), error.message());
+}
+
 // Those after which no other file could be done either.
 bool is_fatal(const Error& error) {
   const keel_code code = error.code();
@@ -120,8 +125,9 @@ class Batch {
 
 }  // namespace
 
-void require_apart(const Arguments& arguments, const std::string& output) {
-  require_apart(inputs_of(arguments), output);
+void prepare_output(const Arguments& arguments) {
+  require_apart(inputs_of(arguments), arguments.output);
+  create_folder(fs::path(arguments.output).parent_path());
 }
 
 std::vector<Job> jobs_of(const Arguments& arguments, bool with_videos) {
@@ -148,9 +154,7 @@ std::vector<Job> jobs_of(const Arguments& arguments, bool with_videos) {
     if (!names.insert(job.output).second)
       fail(KEEL_INVALID_INPUT, "two inputs would both be written as \"{}\"", job.output);
   }
-  const fs::path folder = is_file ? output.parent_path() : output;
-  if (error.clear(); !folder.empty() && !fs::create_directories(folder, error) && error)
-    fail(KEEL_IO, "cannot create the folder \"{}\": {}", folder.string(), error.message());
+  create_folder(is_file ? output.parent_path() : output);
   return jobs;
 }
 

@@ -17,8 +17,8 @@ struct Job {
 // A job for each of the command's files, and for each picture in its folders. With one file, `-o`
 // may name its result, and otherwise it is a folder. Throws if that would replace an input.
 std::vector<Job> jobs_of(const Arguments& arguments, bool with_videos);
-// Throws `io` if writing there would replace one of the command's inputs.
-void require_apart(const Arguments& arguments, const std::string& output);
+// For `-o` as one file: creates its folder. Throws `io` if it would replace an input.
+void prepare_output(const Arguments& arguments);
 
 struct Item {
   const Job& job;

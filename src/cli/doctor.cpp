@@ -45,7 +45,7 @@ std::string test_run(const std::string& device) {
 
 std::string advice_for(const std::string& name) {
   if (name == "driver")
-    return "Without an NVIDIA GPU nothing is needed. With one, install driver 580 or later; in a "
+    return "Without an NVIDIA GPU nothing is needed. With one, install driver 545 or later; in a "
            "container, pass `--gpus all`.";
   if (name == "nvrtc")
     return "The GPU needs NVRTC: `pip install nvidia-cuda-nvrtc`, or install the CUDA toolkit.";

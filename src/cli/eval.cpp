@@ -4,6 +4,7 @@
 #include "cli/answers.h"
 #include "cli/progress.h"
 #include "vision/coco/metrics.h"
+#include "vision/model/labels.h"
 #include "vision/text.h"
 
 namespace keel::cli {
@@ -51,27 +52,50 @@ std::vector<Job> image_jobs(const coco::Dataset& dataset, fs::path folder) {
   return jobs;
 }
 
-// By class. Names decide if they can, and otherwise the order does.
-std::map<int64_t, size_t> categories_of(const vision::Detector& detector,
+// Darknet and PASCAL VOC spell some of COCO's names otherwise.
+std::string plain_name(const std::string& label) {
+  static const std::map<std::string, std::string> kSame{{"motorbike", "motorcycle"},
+                                                        {"aeroplane", "airplane"},
+                                                        {"sofa", "couch"},
+                                                        {"tvmonitor", "tv"}};
+  std::string name = vision::lower_case(label);
+  std::erase_if(name, [](char letter) { return letter == ' ' || letter == '_' || letter == '-'; });
+  return kSame.contains(name) ? kSame.at(name) : name;
+}
+
+// By class. Names decide, and the order does for the rest if it agrees with them.
+std::map<int64_t, size_t> categories_of(std::vector<std::string> labels,
                                         const coco::Dataset& dataset) {
-  std::vector<std::string> labels = detector.labels();
-  if (labels.empty()) labels.assign(dataset.categories.size(), "?");
+  const size_t count = dataset.categories.size();
+  if (std::ranges::all_of(labels, vision::is_background)) labels.resize(labels.size() + count, "?");
   std::map<int64_t, size_t> by_name;
   std::map<int64_t, size_t> by_order;
   for (int64_t index = 0; index < std::ssize(labels); ++index) {
-    const std::string label = vision::lower_case(labels[index]);
-    if (label.empty() || vision::mentions(label, {"background", "n/a"})) continue;
+    if (vision::is_background(labels[index])) continue;
     by_order.emplace(index, by_order.size());
-    for (size_t category = 0; category < dataset.categories.size(); ++category)
-      if (vision::lower_case(dataset.categories[category].name) == label) by_name[index] = category;
+    for (size_t category = 0; category < count; ++category)
+      if (plain_name(dataset.categories[category].name) == plain_name(labels[index]))
+        by_name[index] = category;
   }
-  if (by_name.size() < dataset.categories.size() && by_order.size() == dataset.categories.size())
+  if (by_name.size() < count && by_order.size() == count &&
+      std::ranges::includes(by_order, by_name)) {
+    print_warning(
+        "the classes' names are not those of the categories, so their order is taken to be the "
+        "same");
     return by_order;
+  }
   if (by_name.empty())
     vision::fail(KEEL_INVALID_INPUT,
                  "none of the model's {} classes has the name of one of the {} categories; name "
                  "them with --labels",
-                 by_order.size(), dataset.categories.size());
+                 by_order.size(), count);
+  std::vector<std::string> unmet;
+  for (size_t category = 0; category < count; ++category)
+    if (std::ranges::count(by_name, category, &std::pair<const int64_t, size_t>::second) == 0)
+      unmet.push_back(dataset.categories[category].name);
+  if (!unmet.empty())
+    print_warning("these categories count as missed, as no class has their name: " +
+                  vision::joined(unmet, ", "));
   return by_name;
 }
 
@@ -99,6 +123,8 @@ bool eval_command(const Arguments& given) {
   const coco::Dataset dataset(arguments.annotations);
   const size_t images = dataset.images.size();
   if (vision::extension_of(arguments.model) == ".json") {
+    if (!arguments.output.empty() || arguments.options.contains("threshold"))
+      throw vision::BadSetting("a file of results is measured as it is, without -o or --threshold");
     const std::vector<coco::Box> results = dataset.read_results(arguments.model);
     const std::vector<coco::Figure> figures = evaluate(dataset, results);
     if (arguments.json)
@@ -109,7 +135,7 @@ bool eval_command(const Arguments& given) {
   }
 
   if (!arguments.output.empty()) {
-    require_apart(arguments, arguments.output);
+    prepare_output(arguments);
     if (vision::extension_of(arguments.output) != ".json")
       vision::fail(KEEL_INVALID_INPUT, "cannot write \"{}\": its name must end in .json",
                    arguments.output);
@@ -117,7 +143,7 @@ bool eval_command(const Arguments& given) {
   }
   arguments.options.emplace("threshold", "0.001");
   vision::Detector detect(arguments.model, arguments.options);
-  const std::map<int64_t, size_t> categories = categories_of(detect, dataset);
+  const std::map<int64_t, size_t> categories = categories_of(detect.labels(), dataset);
   std::vector<coco::Box> results;
   const bool all_done = run_jobs(
       image_jobs(dataset, arguments.files.front()), arguments, false, [&](const Item& item) {

@@ -35,6 +35,9 @@ std::string class_fields(const Found& found) {
   return format(R"("label":{},"class":{})", cli::quoted(found.label), found.index);
 }
 
+// The sum turns -0 into 0.
+float whole(float value) { return std::round(value) + 0.0F; }
+
 std::string percent(float share) { return format("  {:5.1f}%", 100 * share); }
 
 }  // namespace
@@ -72,8 +75,8 @@ bool detect_command(const Arguments& arguments) {
       Table table;
       for (const auto& [index, label, score, box] : detections)
         table.push_back({percent(score), label,
-                         format("({}, {}) to ({}, {})", std::llround(box[0]), std::llround(box[1]),
-                                std::llround(box[2]), std::llround(box[3]))});
+                         format("({:.0f}, {:.0f}) to ({:.0f}, {:.0f})", whole(box[0]),
+                                whole(box[1]), whole(box[2]), whole(box[3]))});
       return table.empty() ? Table{{"  nothing found"}} : table;
     });
     return [image = item.image, detections] {
@@ -90,7 +93,7 @@ void match_command(const Arguments& arguments) {
   if (arguments.files.size() == 3) settings["matcher"] = arguments.files.front();
   const std::span paths = std::span(arguments.files).last(2);
   if (!arguments.output.empty()) {
-    require_apart(arguments, arguments.output);
+    prepare_output(arguments);
     vision::require_image_name(arguments.output);
   }
   const Tensor first = vision::read_image(paths[0]);

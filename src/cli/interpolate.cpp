@@ -92,7 +92,7 @@ void within_video(const Arguments& arguments) {
 
 void interpolate_command(const Arguments& arguments) {
   const Interruptible interruptible(arguments.time_limit);
-  require_apart(arguments, arguments.output);
+  prepare_output(arguments);
   (arguments.files.size() == 2 ? between_images : within_video)(arguments);
 }
 

@@ -62,7 +62,7 @@ class Command {
     setting("max-boxes", "N", "The most for one image (default: 300)");
     setting("head", "FORM",
             "darknet, yolov5, yolov7, yolov8, yolov10, yolox, boxes, ssd, queries, detr, "
-            "detr-sigmoid, rt-detr, torchvision or tensorflow (default: by the outputs)");
+            "detr-sigmoid, lists, rt-detr, torchvision or tensorflow (default: by the outputs)");
     classes();
   }
   void video() {
@@ -134,7 +134,11 @@ void add_pipeline_commands(CLI::App& app, Arguments& arguments, int& status) {
       ->check(CLI::Range(0.0, 1.0).description(""));
   interpolate.video();
   interpolate.colours();
-  interpolate.self.callback([&] {
+  interpolate.self.callback([&, &command = interpolate.self] {
+    const bool is_video = arguments.files.size() == 1;
+    for (const std::string flag : {"--time", "--factor", "--cut", "--codec"})
+      if (command.count(flag) > 0 && (flag == "--time") == is_video)
+        throw CLI::ValidationError(flag, is_video ? "is for two images" : "is for a video");
     arguments.factor = std::max<int64_t>(arguments.factor, 2);
     interpolate_command(arguments);
   });

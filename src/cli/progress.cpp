@@ -29,7 +29,9 @@ Interruptible::Interruptible(double time_limit) : cancellation_(time_limit), sco
 
 Interruptible::~Interruptible() { on_signal = nullptr; }
 
-Progress::Progress(int64_t total, std::string unit) : total_(total), unit_(std::move(unit)) {}
+Progress::Progress(int64_t total, std::string unit) : total_(total), unit_(std::move(unit)) {
+  show_status("Starting...");
+}
 
 void Progress::clear_status() { show_status(""); }
 

@@ -163,8 +163,8 @@ void print_comparison(const std::array<Side, 2>& sides, const Json& report) {
         "They first part at node \"{}\" ({}), by a relative L2 of {}; --tolerance is {}.",
         text(first.at("node")), text(first.at("op")), figure(first.at("relative_l2")), tolerance)});
   else if (report.at("agree"))
-    table.push_back(
-        {format("They agree within a relative L2 of {}, which --tolerance sets.", tolerance)});
+    table.push_back({vision::format(
+        "They agree within a relative L2 of {}, which --tolerance sets.", tolerance)});
   else
     table.push_back(
         {"With each node's result kept they agree, so they part by what is rounded between fused "
@@ -181,6 +181,10 @@ void compare_command(const Arguments& arguments) {
   const Feed feed = full_feed(model, arguments, watch);
   const std::array<Arguments, 2> ways = sides_of(arguments);
   const std::array sides{Side(model, ways[0], feed), Side(model, ways[1], feed)};
+
+  if (sides[0].name() == sides[1].name())
+    print_warning("both sides ran as " + sides[0].name() +
+                  ", so this compares nothing; the CPU has no tf32 or fp16");
 
   const double tolerance = arguments.tolerance.relative.value_or(1e-3);
   Json outputs = Json::array();

@@ -91,8 +91,9 @@ std::string shape_text(const Shape& shape) {
 void show_status(std::string_view text) {
   static const bool kIsTerminal = vision::os::is_terminal(stderr);
   static bool is_shown = false;
+  // A line that wrapped could not be taken back, so wrapping is off while it is written.
   if (kIsTerminal && (is_shown || !text.empty()))
-    std::fputs(("\r" + printable(text) + "\x1b[K").c_str(), stderr);
+    std::fputs(("\r\x1b[K\x1b[?7l" + printable(text) + "\x1b[?7h").c_str(), stderr);
   is_shown = !text.empty();
 }
 
@@ -124,6 +125,7 @@ void print_table(Table table) {
 }
 
 void print_warning(std::string_view message) {
+  show_status("");
   std::fputs(("warning: " + printable(message) + "\n").c_str(), stderr);
 }
 

@@ -180,7 +180,8 @@ keel_status* keel_model_parse(const void* onnx, size_t bytes, const keel_model* 
 keel_status* keel_model_inspect(const keel_model* model, char** report) {
   return hand_out(report, [&] {
     const Model& loaded = required(model, "model").model;
-    return copy_of(model_report(loaded.summary, loaded.graph ? &*loaded.graph : nullptr));
+    return copy_of(
+        model_report(loaded.summary, loaded.graph ? &*loaded.graph : nullptr, *model->file.source));
   });
 }
 

@@ -14,6 +14,11 @@ void hand_out(NamedTensor made, keel_tensor** tensor, bool is_on_device = false)
   result = new keel_tensor{std::move(made), is_on_device};
 }
 
+int checked_gpu(int gpu) {
+  if (gpu < 0) fail(Code::InvalidInput, "{} is not the number of a GPU", gpu);
+  return gpu;
+}
+
 Tensor borrow(keel_dtype dtype, const int64_t* shape, size_t rank, void* data, size_t bytes) {
   auto* first = static_cast<std::byte*>(data);
   if (bytes > 0) required(first, "data");
@@ -72,10 +77,14 @@ keel_status* keel_tensor_borrow_device(keel_dtype dtype, const int64_t* shape, s
 keel_status* keel_tensor_create_device(int gpu, keel_dtype dtype, const int64_t* shape, size_t rank,
                                        keel_tensor** tensor) {
   return guarded_work([&] {
-    if (gpu < 0) fail(Code::InvalidInput, "{} is not the number of a GPU", gpu);
     const Tensor type(checked_dtype(dtype), checked_shape(shape, rank), nullptr);
-    hand_out({"", {type.dtype(), type.shape(), allocate_on_gpu(gpu, type.bytes())}}, tensor, true);
+    hand_out({"", {type.dtype(), type.shape(), allocate_on_gpu(checked_gpu(gpu), type.bytes())}},
+             tensor, true);
   });
+}
+
+keel_status* keel_await_device(int gpu) {
+  return guarded_work([&] { await_gpu(checked_gpu(gpu)); });
 }
 
 bool keel_tensor_is_on_device(const keel_tensor* tensor) { return tensor->is_on_device; }

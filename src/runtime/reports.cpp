@@ -106,8 +106,12 @@ Json describe(const ModelSummary& summary) {
 
 std::string inspection_report(const ModelSummary& summary) { return text_of(describe(summary)); }
 
-std::string model_report(const ModelSummary& summary, const Graph* graph) {
+std::string model_report(const ModelSummary& summary, const Graph* graph,
+                         const ModelSource& source) {
   Json report = describe(summary);
+  Json& files = report["files"] = Json::array();
+  if (!source.is_sealed)
+    for (const auto& [path, bytes] : source.files) files.push_back(path);
   Json& nodes = report["nodes"] = Json::array();
   for (const OriginPtr& node : summary.nodes) nodes.push_back({node->name, node->op});
   std::vector<Declaration> inferred = summary.outputs;

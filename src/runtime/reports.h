@@ -10,7 +10,8 @@ namespace keel::core {
 
 std::string inspection_report(const ModelSummary& summary);
 // With what is only known once it has been lowered. `graph` is null if inputs decide its form.
-std::string model_report(const ModelSummary& summary, const Graph* graph);
+std::string model_report(const ModelSummary& summary, const Graph* graph,
+                         const ModelSource& source);
 std::string system_report();
 std::string plan_report(Engine& engine, const Forecast& forecast);
 std::string statistics_report(Engine& engine);

@@ -43,6 +43,7 @@ def seen(keel, tmp_path):
     ("config", "size", "box", "resample"),
     [
         ({"size": 8}, (8, 8), (0, 0, 8, 8), BILINEAR),
+        ({"size": [8, 8]}, (8, 8), (0, 0, 8, 8), BILINEAR),
         ({"size": {"height": 8, "width": 8}, "resample": 3}, (8, 8), (0, 0, 8, 8), BICUBIC),
         ({"size": 8, "crop_pct": 0.8, "resample": 3}, (16, 10), (4, 1, 12, 9), BICUBIC),
         (

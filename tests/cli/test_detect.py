@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 
 from models import value
@@ -66,6 +67,12 @@ HEADS = {
     "queries": {"output0": padded(np.hstack([CENTRES / 64, by_class()])[KEPT], 300)},
     "detr": detr(),
     "detr-sigmoid": detr_sigmoid(),
+    "lists": {
+        "num_dets": np.int32([[2]]),
+        "det_boxes": CORNERS[None, KEPT],
+        "det_scores": SCORES[None, KEPT],
+        "det_classes": np.int32(CLASSES[None, KEPT]),
+    },
     "torchvision": {"7": CORNERS[KEPT], "8": CLASSES[KEPT] + 2, "9": SCORES[KEPT]},
     "tensorflow": {
         "detection_anchor_indices": np.float32([[5, 6]]),
@@ -91,6 +98,40 @@ def test_each_head_is_recognised_and_decoded(keel, tmp_path, photo, head):
     assert [each["label"] for each in found] == ["dog", "cat"]
     np.testing.assert_allclose([each["score"] for each in found], SCORES[KEPT], atol=1e-4)
     np.testing.assert_allclose([each["box"] for each in found], CORNERS[KEPT] * 2, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("metadata", "head", "width"),
+    [
+        ({"args": "{'batch': 1, 'nms': True}"}, "yolov10", 57),
+        ({"description": "Ultralytics rt-detr-l model"}, "queries", 6),
+        ({}, "yolov10", 6),
+    ],
+)
+def test_ultralytics_metadata_settles_the_head_and_the_size(
+    keel, tmp_path, photo, metadata, head, width
+):
+    inputs = [value("images", [1, 3, "height", "width"])]
+    model = onnx.load(
+        constant_outputs(
+            tmp_path / "m.onnx", {"output0": np.zeros((1, 50, width), np.float32)}, inputs
+        )
+    )
+    onnx.helper.set_model_props(
+        model, metadata | {"task": "detect", "imgsz": "[32, 64]", "names": "{0: 'a', 1: \"b's\"}"}
+    )
+    onnx.save(model, tmp_path / "m.onnx")
+    assumed = keel.json("detect", "m.onnx", photo)["assumed"]
+    assert assumed["--head"] == head
+    assert not assumed.keys() & {"--size", "--labels"}
+
+
+def test_iou_also_suppresses_a_list_if_it_is_given(keel, tmp_path, photo):
+    model = constant_outputs(
+        tmp_path / "m.onnx", {"boxes": CORNERS, "labels": CLASSES, "scores": SCORES}
+    )
+    assert len(keel.json("detect", model, photo)["detections"]) == 3
+    assert len(keel.json("detect", model, photo, "--iou", 0.5)["detections"]) == 2
 
 
 @pytest.fixture

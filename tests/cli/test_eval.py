@@ -6,7 +6,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from pictures import saved
+from pictures import constant_outputs, saved, scene
 
 
 def by_pycocotools(annotations, results):
@@ -71,6 +71,40 @@ def test_the_twelve_figures_are_those_of_pycocotools(keel, tmp_path, seed, longe
     np.testing.assert_allclose(
         stats, by_pycocotools(annotations, tmp_path / "results.json"), atol=1e-9
     )
+
+
+@pytest.mark.parametrize(
+    ("labels", "names", "classes", "warning"),
+    [
+        ("cat dog motorbike", "dog cat motorcycle", [2, 1, 3], ""),
+        ("cat dog bike", "cat dog bicycle", [1, 2, 3], "order"),
+        ("cat dog bike", "dog cat bicycle", [2, 1, 3], "missed"),
+        ("", "a b c", [1, 2, 3], "order"),
+    ],
+)
+def test_classes_meet_categories_by_name_before_order(
+    keel, tmp_path, labels, names, classes, warning
+):
+    boxes = np.float32([[0, 0, 10, 10], [20, 20, 30, 30], [40, 40, 50, 50]])
+    outputs = {"boxes": boxes, "labels": np.int64(classes), "scores": np.float32([0.9, 0.8, 0.7])}
+    saved(scene(64, 64), tmp_path / "a.png")
+    truths = [
+        {"image_id": 1, "category_id": 1 + n, "bbox": [20 * n, 20 * n, 10, 10]} for n in range(3)
+    ]
+    write_annotations(
+        tmp_path / "truth.json", {1: "a.png"}, dict(enumerate(names.split(), 1)), truths
+    )
+    (tmp_path / "names").write_text(labels.replace(" ", "\n"))
+    done = keel(
+        "eval",
+        constant_outputs(tmp_path / "m.onnx", outputs),
+        ".",
+        "--labels",
+        "names" if labels else "numbers",
+        "--json",
+    )
+    assert json.loads(done.stdout)["AP"] == pytest.approx(2 / 3 if warning == "missed" else 1)
+    assert warning in done.stderr if warning else not done.stderr
 
 
 def test_a_detector_is_measured_on_a_folder(keel, tmp_path, shared):

@@ -56,6 +56,23 @@ def test_a_model_of_one_size_runs_at_any(keel, tmp_path, size, flags):
     assert answer["peak_bytes"] <= 3 << 20
 
 
+def test_windows_keep_their_size_though_there_are_few(keel, tmp_path):
+    weights = {"windows": np.int64([1, 3, 2, 8, 2, 8]), "image": np.int64([1, 3, 16, 16])}
+    nodes = [
+        node("Reshape", ["x", "windows"], ["split"]),
+        node("ReduceMax", ["split"], ["peaks"], axes=[3, 5]),
+        node("Max", ["split", "peaks"], ["spread"]),
+        node("Reshape", ["spread", "image"], ["y"]),
+    ]
+    model = write_model(
+        tmp_path / "m.onnx", nodes, [value("x", [1, 3, 16, 16])], [value("y", None)], weights
+    )
+    photo = saved(scene(40, 24), tmp_path / "photo.png")
+    keel.text("upscale", model, photo, "-o", "blocks.png")
+    peaks = pixels(photo).reshape(3, 8, 5, 8, 3).max((1, 3))
+    np.testing.assert_array_equal(pixels(tmp_path / "blocks.png"), peaks.repeat(8, 0).repeat(8, 1))
+
+
 def test_a_model_that_has_its_size_built_in_says_so(keel, tmp_path):
     weights = {"vignette": np.zeros((16, 16), np.float32)}
     nodes = [node("Add", ["x", "vignette"], ["y"], "shade")]

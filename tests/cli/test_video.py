@@ -81,8 +81,9 @@ def test_frames_that_a_model_cannot_make_are_refused(keel, tmp_path):
     assert "takes no time" in keel.error("invalid_input", *words, a, a, "--time", 0.3)
 
 
-def test_a_video_is_doubled_and_not_blended_across_a_cut(keel, tmp_path):
-    frames = np.int64(pan(3) + pan(2, seed=1))
+@pytest.mark.parametrize("dimming", [1, 3])
+def test_a_video_is_doubled_and_not_blended_across_a_cut(keel, tmp_path, dimming):
+    frames = np.int64(pan(3) + pan(2, seed=1)) // dimming
     clip = write_video(tmp_path / "-a: 'clip'.mkv", frames, "-c:v", "ffv1")
     answer = keel.json("interpolate", blender(tmp_path, 7), clip, "-o", "b:%d.mkv")
     assert (answer["frames_out"], answer["cuts"]) == (10, [3])
@@ -91,7 +92,7 @@ def test_a_video_is_doubled_and_not_blended_across_a_cut(keel, tmp_path):
     np.testing.assert_allclose(result[1::2], (frames + frames[[1, 2, 2, 4, 4]]) / 2, atol=0.51)
 
 
-@pytest.mark.parametrize("suffix", ["mp4", "mkv", "mov", "avi", "webm"])
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "mov", "avi", "webm", "ts"])
 def test_sound_and_rate_are_kept(keel, tmp_path, suffix):
     sound = "-f lavfi -i sine=duration=0.6 -pix_fmt yuv420p"
     clip = write_video(tmp_path / f"clip.{suffix}", pan(6), *sound.split())
@@ -148,6 +149,15 @@ def test_colours_and_their_tags_are_kept(
         assert probe(tmp_path / name, entries)["streams"] == probe(clip, entries)["streams"]
     error = frames_of(tmp_path / "result.mkv", frames[0])[::2] - frames_of(clip, frames[0])
     assert np.abs(error).mean() < 1.5
+
+
+@pytest.mark.parametrize("words", ["a.avi", "a.avi --codec mpeg4", "a.y4m", "a.mp4", "a.gif"])
+def test_full_range_keeps_its_levels_in_any_container(keel, tmp_path, words):
+    frames = pan(2, 96, 64)
+    clip = write_video(tmp_path / "camera.avi", frames, "-c:v", "mjpeg", "-q:v", 1)
+    keel.text("upscale", mirror(tmp_path), clip, "-o", *words.split())
+    result = frames_of(tmp_path / words.split()[0], frames[0])
+    assert result.std() == pytest.approx(np.std(frames), rel=0.08 if "gif" in words else 0.03)
 
 
 def test_an_odd_size_survives_a_codec_that_halves_its_colours(keel, tmp_path):

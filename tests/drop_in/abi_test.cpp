@@ -115,6 +115,19 @@ TEST(OnnxRuntimeAbi, WhatKeelLacksIsNamed) {
   EXPECT_EQ(keels().GetTrainingApi(1), nullptr);
 }
 
+TEST(OnnxRuntimeAbi, TheShortOptionsOfRelease6AreNotOverrun) {
+  const auto& api = *reinterpret_cast<const OrtApi*>(table(6).slots.data());
+  OrtSessionOptions* options = nullptr;
+  ASSERT_EQ(api.CreateSessionOptions(&options), nullptr);
+  const std::vector<int64_t> given(3);  // The sanitizer guards its end.
+  const auto code =
+      outcome(api.SessionOptionsAppendExecutionProvider_CUDA(
+                  options, reinterpret_cast<const OrtCUDAProviderOptions*>(given.data())))
+          .first;
+  EXPECT_TRUE(code == ORT_OK || code == ORT_EP_FAIL);
+  api.ReleaseSessionOptions(options);
+}
+
 TEST(OnnxRuntimeAbi, EveryEntrySurvivesNullArguments) {
   const std::vector<Official> entries = official_entries(keels());
   for (size_t slot = 1; slot < Table::kSlots; ++slot) {

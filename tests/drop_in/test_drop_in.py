@@ -78,7 +78,7 @@ def test_the_zoo_gives_the_same_answers(client, shared, device, name):
         assert_agree(name, outputs, real_outputs)
 
 
-@pytest.mark.parametrize("name", ["fastestdet", "lighterglue", "yunet"])
+@pytest.mark.parametrize("name", ONNX_MODELS)
 def test_a_client_of_an_old_release_works(client, shared, device, name):
     inputs, expected = data_of(shared / "zoo" / name)
     assert_agree(

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import keel.onnxruntime as ort
-from models import identity
+from models import difference_and_sum, identity
 from zoo import ONNX_MODELS, data_of
 
 
@@ -84,6 +84,27 @@ def test_a_scalar_may_be_fed_as_a_list_of_one(tmp_path, providers):
     assert session.run(None, {"x": np.int64([7])}) == [7]
 
 
+def test_a_state_may_be_updated_in_place(tmp_path, providers, device):
+    session = ort.InferenceSession(difference_and_sum(tmp_path), providers=providers)
+    state = ort.OrtValue.ortvalue_from_numpy(np.float32([1, 2]), device)
+    binding = ort.IOBinding(session)
+    for name in "ab":
+        binding.bind_ortvalue_input(name, state)
+    binding.bind_ortvalue_output("sum", state)
+    for _ in range(3):
+        binding.synchronize_inputs()
+        session.run_with_iobinding(binding)
+    assert state.numpy().tolist() == [8, 16]
+
+
+def test_overridden_sizes_reach_the_outputs(conv):
+    options = ort.SessionOptions()
+    options.add_free_dimension_override_by_name("batch", 2)
+    session = ort.InferenceSession(conv.model, options)
+    assert session.get_inputs()[0].shape == [2, 3, 16, 16]
+    assert session.get_outputs()[0].shape == [2, 8, 16, 16]
+
+
 def test_a_missing_provider_is_passed_over_with_a_warning(conv):
     with pytest.warns(RuntimeWarning, match="DmlExecutionProvider"):
         session = ort.InferenceSession(conv.model, providers=["DmlExecutionProvider"])
@@ -96,12 +117,22 @@ def test_the_environment_sets_keels_options(conv, monkeypatch):
         ort.InferenceSession(conv.model).run(None, {"image": np.load(conv.input)})
 
 
-def test_a_program_runs_unchanged(tmp_path):
-    script = tmp_path / "script.py"
-    script.write_text(
-        "import sys\nfrom onnxruntime import InferenceSession as S\nprint(S.__module__, sys.argv[1:])"
-    )
-    printed = subprocess.check_output(
-        [sys.executable, "-m", "keel.onnxruntime", script, "-x"], text=True
-    )
-    assert printed == "keel.onnxruntime.session ['-x']\n"
+PROGRAM = """
+import multiprocessing, sys
+from onnxruntime import InferenceSession
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+
+def origin():
+    return InferenceSession.__module__
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(origin(), pool.apply(origin), InvalidArgument.code, *sys.argv[1:])
+"""
+
+
+def test_a_program_and_its_children_run_unchanged(tmp_path):
+    (tmp_path / "script.py").write_text(PROGRAM)
+    command = sys.executable, "-m", "keel.onnxruntime", tmp_path / "script.py", "-x"
+    printed = subprocess.check_output(command, text=True)
+    assert printed.split() == [*["keel.onnxruntime.session"] * 2, "invalid_input", "-x"]

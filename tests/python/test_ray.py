@@ -31,6 +31,14 @@ def test_a_predictor_fits_any_batch_to_the_model(tmp_path, device, batch):
         )
 
 
+def test_a_missing_image_fails_only_its_row(tmp_path, device):
+    predict = ImagePredictor(colour_means(tmp_path / "m.onnx"), task="classify", device=device)
+    images = np.array([None, np.zeros((4, 4, 3), np.uint8), "a\0b"], object)
+    assert [bool(error) for error in predict({"image": images})["error"]] == [True, False, True]
+    with pytest.raises(ValueError, match="labels"):
+        predict({"image": images, "labels": np.arange(3)})
+
+
 @pytest.fixture
 def cluster(monkeypatch, tmp_path):
     """Ray on loopback alone, with no usage reports, no dashboard and no search for a cloud."""

@@ -110,6 +110,12 @@ def test_another_thread_can_stop_a_run_as_it_holds_no_lock(tmp_path, device):
         session.run([np.float32([1]), np.True_], cancellation=cancellation)
 
 
+def test_a_tiled_run_can_be_repeated(tmp_path, device):
+    session = keel.load(difference_and_sum(tmp_path), device=device, memory="1MiB")
+    session.run([np.ones(1 << 18, np.float32)] * 2)
+    assert session.time_ms() > 0
+
+
 def test_threads_that_share_a_session_take_turns(session):
     def total(size):
         return session.run([np.ones(size, np.float32)] * 2)[1].sum()

@@ -1,6 +1,6 @@
 """Keel runs vision models on NVIDIA GPUs and CPUs.
 
-`import keel as ort` also serves a script that was written for ONNX Runtime.
+`keel.onnxruntime` serves a script that was written for ONNX Runtime. Its classes are here too.
 """
 
 from keel import _native, vision

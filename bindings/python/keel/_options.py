@@ -2,13 +2,15 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from keel.errors import InvalidInputError
+
 PathLike = str | os.PathLike[str]
 
 
 def path_text(path: PathLike) -> str:
     text = os.fspath(path)
-    if "\0" in text:
-        raise ValueError("a path cannot have a null character")
+    if "\0" in text or text.encode(errors="replace").decode() != text:
+        raise InvalidInputError(f"the path {text!r} has a null character or is not UTF-8")
     return text
 
 

@@ -122,11 +122,15 @@ class ImagePredictor:
         fields = {"labels": "label", "numbers": "number", "scores": "score"}
         if self._has_boxes:
             fields["boxes"] = "box"
+        if taken := batch.keys() & {*fields, "error"}:
+            raise InvalidInputError(
+                f"the batch has the columns {sorted(taken)} already; rename them"
+            )
         result = dict(batch)
-        if len(images) and not isinstance(images[0], str):
+        if any(isinstance(image, np.ndarray) for image in images):
             del result[self._column]
         for name, field in fields.items():
             result[name] = _objects(
                 [[getattr(each, field) for each in answer] for answer in answers]
             )
-        return result | {"error": np.array(errors)}
+        return result | {"error": np.array(errors, str)}

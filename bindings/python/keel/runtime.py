@@ -49,6 +49,8 @@ class Model:
     def __init__(self, source: PathLike | bytes, *, weights: PathLike | None = None) -> None:
         """`source` is a file, or the bytes of an ONNX model. `weights` are a Darknet model's."""
         if isinstance(source, bytes):
+            if weights is not None:
+                raise InvalidInputError("`weights` go with the path of a Darknet model")
             self._model = _native.Model.parse(source)
         elif weights is None:
             self._model = _native.Model(path_text(source))
@@ -110,7 +112,7 @@ class Session:
         inputs: Inputs,
         *,
         out: Sequence[Any] | None = None,
-        stream: Any = 0,
+        stream: Any = None,
         cancellation: _native.Cancellation | None = None,
     ) -> list[Any]:
         """Gives every output in the model's order, without holding the GIL.
@@ -120,12 +122,12 @@ class Session:
         which is PyTorch's, CuPy's or an address, and has ended when this returns.
         """
         arrays, names = _arrays_and_names(inputs)
-        if not isinstance(stream, int):
+        if stream is not None and not isinstance(stream, int):
             stream = stream.cuda_stream if hasattr(stream, "cuda_stream") else stream.ptr
         if out is not None and not isinstance(out, list | tuple):
             raise InvalidInputError("`out` must be a list, with an entry for each output")
         given = self._no_outputs if out is None else list(out)
-        return self._session.run(arrays, names, given, self._gpu, stream, cancellation)
+        return self._session.run(arrays, names, given, self._gpu, stream or 0, cancellation)
 
     def time_ms(self) -> float:
         """Repeats the last run, timed by the device's clock."""

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 from keel import _native
 from keel._arrays import Array
 from keel._options import PathLike, as_flags, path_text
+from keel.errors import InvalidInputError
 
 __all__ = [
     "Class",
@@ -73,6 +74,8 @@ class _Pipeline:
         return dict(json.loads(self._pipeline.statistics()))
 
     def _run(self, *arguments: Any) -> Any:
+        if any(argument is None for argument in arguments):
+            raise InvalidInputError("an image is None")
         arrays = (read_image(x) if isinstance(x, str | os.PathLike) else x for x in arguments)
         return self._pipeline.run(*arrays)
 

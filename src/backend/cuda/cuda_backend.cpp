@@ -197,6 +197,12 @@ std::shared_ptr<std::byte> allocate_on_gpu(int ordinal, int64_t bytes) {
   return cuda::allocate_for_caller({cuda::Driver::installed(), ordinal}, bytes);
 }
 
+void await_gpu(int ordinal) {
+  const cuda::Device device(cuda::Driver::installed(), ordinal);
+  const cuda::Device::Current current(device);
+  device.driver.check(device.driver.cuCtxSynchronize(), "cuCtxSynchronize");
+}
+
 void copy_through_gpu(std::byte* to, bool is_to_gpu, const std::byte* from, bool is_from_gpu,
                       int64_t bytes) {
   if (bytes > 0)

@@ -17,6 +17,7 @@ std::unique_ptr<Backend> make_cuda_backend(int ordinal, Precision precision,
 
 // For a caller's own tensors, with no backend.
 std::shared_ptr<std::byte> allocate_on_gpu(int ordinal, int64_t bytes);
+void await_gpu(int ordinal);
 void copy_through_gpu(std::byte* to, bool is_to_gpu, const std::byte* from, bool is_from_gpu,
                       int64_t bytes);
 

@@ -145,8 +145,11 @@ bool can_describe(const Request& request, Finish finish) {
 
 // Null if cuDNN has no engine for it.
 std::shared_ptr<DnnGraph> graph_for(const Request& request, Finish finish, cudnnHandle_t handle,
+                                    int architecture,
                                     const std::shared_ptr<fe::KernelCache>& kernels) {
   auto graph = std::make_shared<DnnGraph>();
+  // Otherwise the frontend asks CUDA's runtime, and throws if it finds two versions of that.
+  graph->set_sm_version(architecture);
   if (kernels) graph->set_dynamic_shape_enabled(true).set_kernel_cache(kernels);
   Describer describer(*graph, request);
   if (const auto* conv = request.node.as<Conv>())
@@ -224,7 +227,7 @@ Routines Dnn::routines(const Request& request, Finish finish) {
     kernels = cache;
   }
   const std::shared_ptr<DnnGraph> graph =
-      graph_for(request, finish, static_cast<cudnnHandle_t>(handle_.get()),
+      graph_for(request, finish, static_cast<cudnnHandle_t>(handle_.get()), device_.architecture,
                 std::static_pointer_cast<fe::KernelCache>(kernels));
   Routines all;
   int compiled = 0;

@@ -25,6 +25,7 @@ namespace keel::core::cuda {
   X(cuDeviceTotalMem)                  \
   X(cuDevicePrimaryCtxRetain)          \
   X(cuDevicePrimaryCtxRelease)         \
+  X(cuCtxSynchronize)                  \
   X(cuCtxPushCurrent)                  \
   X(cuCtxPopCurrent)                   \
   X(cuThreadExchangeStreamCaptureMode) \

@@ -372,11 +372,12 @@ Called call(const ResolvedModel& model, Lowering& caller, const Values& inputs, 
   Assumptions usual;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Declaration& input = model.summary.inputs[i];
-    Extents& shape = usual.shapes[input.name];
+    Extents shape;
     for (size_t axis = 0; axis < inputs[i].rank(); ++axis) {
       const int64_t declared = input.shape ? (*input.shape)[axis].value : -1;
       shape.push_back(declared >= 0 ? declared : inputs[i].shape()[axis].value().value_or(-1));
     }
+    if (std::ranges::count(shape, -1) == 0) usual.shapes[input.name] = shape;
   }
   Resizing resizing;
   Lowering rehearsal;

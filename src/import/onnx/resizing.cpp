@@ -84,10 +84,14 @@ Shape Resizing::reshaped(const Usual& usual, const Shape& from) {
       for (size_t i = 0; i < results.size(); ++i) to[results[i]] = known->second[i];
       continue;
     }
-    // The others are taken for a block's sizes, which do not grow with the image.
-    const size_t growing = *std::ranges::max_element(results, {}, [&](size_t axis) {
-      return std::pair(usual.target[axis] == -1, usual.to[axis]);
-    });
+    // Where one side is split, the inner axes are a block's, which does not grow with the image.
+    const auto inferred =
+        std::ranges::find(results, -1, [&](size_t axis) { return usual.target[axis]; });
+    const bool was_joined = std::ranges::any_of(
+        joined_, [&](const auto& each) { return product(each.second) == product(joined); });
+    if (results.size() > 1 && inferred == results.end() && was_joined)
+      fail(Code::Unsupported, "it is not clear which axes of {} grow with the image", usual.to);
+    const size_t growing = inferred != results.end() ? *inferred : results.front();
     to[growing] =
         floor_div(product(joined), element_count(at(usual.to, results)) / usual.to[growing]);
   }

@@ -24,6 +24,8 @@ std::string list_text(const Json& numbers) {
 // A single number is both.
 std::pair<double, double> width_and_height(const Json& size) {
   if (size.is_number()) return {size, size};
+  if (size.is_array()) return {size.at(size.size() - 1), size.at(0)};
+  if (size.contains("max_width")) return {size.at("max_width"), size.at("max_height")};
   return {size.at("width"), size.at("height")};
 }
 
@@ -31,7 +33,10 @@ std::pair<double, double> width_and_height(const Json& size) {
 void add_geometry(const Json& config, Settings& settings) {
   const Json size = field(config, "size");
   if (!is_on(config, "do_resize")) settings["resize"] = "none";
-  if (!is_on(config, "do_resize") || size.is_null()) return;
+  const auto has = [&](const char* key) { return size.contains(key); };
+  const bool is_known = size.is_number() || size.is_array() || has("width") || has("max_width") ||
+                        has("shortest_edge");
+  if (!is_on(config, "do_resize") || !is_known) return;
   const Json crop = field(config, "do_center_crop") == true ? field(config, "crop_size") : Json();
   const Json share = field(config, "crop_pct");
   const Json longest = size.is_number() ? field(config, "max_size") : field(size, "longest_edge");
@@ -45,7 +50,7 @@ void add_geometry(const Json& config, Settings& settings) {
       width_and_height(size.is_object() ? size.value("shortest_edge", size) : size);
 
   constexpr double kNeverCropped = 384;  // ConvNeXt's rule.
-  settings["resize"] = is_shortest ? "cover" : "stretch";
+  settings["resize"] = is_shortest ? "cover" : has("max_width") ? "corner" : "stretch";
   settings["crop"] = "1";
   if (!crop.is_null()) {
     settings["crop"] = format("{}", std::min(width_and_height(crop).first / width, 1.0));
@@ -96,6 +101,17 @@ Settings of_model(const Json& config) {
   return settings;
 }
 
+// Ultralytics writes Python's text for each entry.
+Settings of_metadata(const Settings& metadata) {
+  Settings settings;
+  if (!metadata.contains("imgsz") || !metadata.contains("task")) return settings;
+  const std::vector<std::string> sides = split(metadata.at("imgsz"), "[,]");
+  if (sides.size() == 4) settings["size"] = sides[2] + 'x' + sides[1];
+  if (metadata.at("task") == "classify")
+    settings.insert({{"crop", "1"}, {"mean", "0"}, {"std", "1"}});
+  return settings;
+}
+
 }  // namespace
 
 std::optional<std::string> file_beside(const Network& network, const std::string& name) {
@@ -114,6 +130,7 @@ Settings configured_settings(const Network& network) {
     settings = read_json(*path, of_preprocessor);
   if (const auto path = file_beside(network, "config.json"))
     settings.merge(read_json(*path, of_model));
+  settings.merge(of_metadata(network.metadata));
   return settings;
 }
 

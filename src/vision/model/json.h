@@ -23,7 +23,7 @@ auto read_json(const std::string& path, const Read& read) {
   const std::string text = os::read_file(path, kMostBytes);
   require_utf8(text, path);
   try {
-    return read(Json::parse(text, keeps));
+    return read(Json::parse(text, keeps, /*allow_exceptions=*/true, /*ignore_comments=*/true));
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
     fail(KEEL_INVALID_INPUT, "\"{}\": {}", path, message.substr(message.find("] ") + 2));

@@ -47,11 +47,11 @@ std::vector<std::string> quoted_in(std::string_view text) {
   return names;
 }
 
+}  // namespace
+
 bool is_background(const std::string& name) {
   return name.empty() || mentions(name, {"background", "???", "n/a", "unlabeled"});
 }
-
-}  // namespace
 
 Labels::Labels(const Network& network, Choices& choices) {
   if (const std::optional<std::string> given = choices.find("labels")) {
@@ -78,6 +78,7 @@ void Labels::guess_coco(Choices& choices) {
 
 void Labels::fit(int64_t classes, bool counts_from_one) {
   const int64_t count = std::ssize(names_);
+  if (count == 0 && counts_from_one) names_ = {"background"};
   if (count == 0 || count == classes) return;
   const bool has_background = is_background(names_.front());
   const bool lacks_zero = classes == 0 && counts_from_one && !has_background;

@@ -5,6 +5,9 @@
 
 namespace keel::vision {
 
+// Or of a number that no class has.
+bool is_background(const std::string& name);
+
 class Labels {
  public:
   // From the setting `labels`, or else from the model's metadata or a file beside it.

@@ -84,9 +84,12 @@ void Network::describe() {
   }
 }
 
-std::optional<size_t> Network::find_output(const std::function<bool(const Port&)>& test) const {
-  const auto found = std::ranges::find_if(outputs, test);
-  return found == outputs.end() ? std::nullopt : std::optional<size_t>(found - outputs.begin());
+std::optional<size_t> Network::find_output(std::initializer_list<Test> tests,
+                                           std::initializer_list<size_t> taken) const {
+  for (const Test& test : tests)
+    for (size_t i = 0; i < outputs.size(); ++i)
+      if (test(outputs[i]) && std::ranges::count(taken, i) == 0) return i;
+  return std::nullopt;
 }
 
 void Network::refuse(const std::string& why) const {

@@ -23,8 +23,10 @@ struct Network {
   Network(const std::string& path, const std::optional<std::string>& weights);
   explicit Network(Model loaded);
 
-  // The first output that passes the test.
-  std::optional<size_t> find_output(const std::function<bool(const Port&)>& test) const;
+  // The first output that passes a test and is not `taken`, trying the tests in turn.
+  using Test = std::function<bool(const Port&)>;
+  std::optional<size_t> find_output(std::initializer_list<Test> tests,
+                                    std::initializer_list<size_t> taken = {}) const;
   // Throws `unsupported`, and lists the inputs and outputs.
   [[noreturn]] void refuse(const std::string& why) const;
 

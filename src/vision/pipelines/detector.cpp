@@ -87,9 +87,11 @@ struct DetectorState : Pipeline::State {
                         cast(gather(size, graph.integers({1, 0, 1, 0})), KEEL_FLOAT32),
                         intake->size(), std::ssize(labels->names())};
     Candidates found = head.decode(context);
-    if (!found.classes.graph) found = suppress(shortlist(found, limits), context.extent, limits);
-    for (const Value& output : {found.boxes, found.scores, cast(found.classes, KEEL_INT64)})
-      graph.output(output);
+    const bool is_dense = !found.classes.graph;
+    found = is_dense ? shortlist(found, limits)
+                     : Candidates{found.boxes, found.scores, cast(found.classes, KEEL_INT64)};
+    if (is_dense || choices.is_given("iou")) found = suppress(found, context.extent, limits);
+    for (const Value& output : {found.boxes, found.scores, found.classes}) graph.output(output);
 
     if (context.classes == 0 || context.classes == 80 || context.classes == 91)
       labels->guess_coco(choices);

@@ -12,7 +12,7 @@ constexpr int64_t kCocoClasses = 80;
 constexpr int64_t kMostQueries = 1000;
 constexpr int64_t kGridStrides[] = {8, 16, 32};
 
-using Test = std::function<bool(const Port&)>;
+using Test = Network::Test;
 
 bool is_boxes(const Port& port) {
   return port.is_float() && port.shape.size() >= 2 && port.from_end(0) == 4;
@@ -26,22 +26,13 @@ Test named(const char* word) {
   };
 }
 
-// The first output that passes a test and is not `taken`, trying the tests in turn.
-std::optional<size_t> find(const Network& network, std::initializer_list<Test> tests,
-                           std::initializer_list<size_t> taken = {}) {
-  for (const Test& test : tests)
-    for (size_t i = 0; i < network.outputs.size(); ++i)
-      if (test(network.outputs[i]) && std::ranges::count(taken, i) == 0) return i;
-  return std::nullopt;
-}
-
 [[noreturn]] void misfit(const HeadContext& context) {
   context.network.refuse("does not have the outputs of that --head");
 }
 
 size_t require(const HeadContext& context, std::initializer_list<Test> tests,
                std::initializer_list<size_t> taken = {}) {
-  const std::optional<size_t> found = find(context.network, tests, taken);
+  const std::optional<size_t> found = context.network.find_output(tests, taken);
   if (!found) misfit(context);
   return *found;
 }
@@ -167,8 +158,9 @@ std::optional<std::pair<size_t, size_t>> find_pair(const Network& network) {
   const auto named_boxes = [](const Port& port) {
     return is_boxes(port) && mentions(port.name, {"box", "dets"});
   };
-  const auto boxes = find(network, {named_boxes, is_boxes});
-  const auto scores = boxes ? find(network, {named("logits"), is_table}, {*boxes}) : std::nullopt;
+  const auto boxes = network.find_output({named_boxes, is_boxes});
+  const auto scores =
+      boxes ? network.find_output({named("logits"), is_table}, {*boxes}) : std::nullopt;
   if (!scores || network.outputs[*scores].from_end(0) < 1) return std::nullopt;
   return std::pair(*boxes, *scores);
 }
@@ -245,6 +237,7 @@ constexpr Head kHeads[] = {
     {"queries", queries, kStretched},
     {"detr", detr, kDetr},
     {"detr-sigmoid", detr_sigmoid, kDetr},
+    {"lists", lists, kUltralytics},
     {"rt-detr", lists, kStretched},
     {"torchvision", lists, "resize none", true},
     {"tensorflow", tensorflow, "resize none", true},
@@ -261,7 +254,9 @@ const char* suggest_for_table(const Network& network, std::optional<Size> size, 
   };
   if (table.shape.size() == 2) return width == 7 ? "yolov7" : width == 6 ? "yolov10" : nullptr;
   if (table.shape.size() != 3 || says("task", "obb")) return nullptr;
-  if (says("end2end", "true") || (width == 6 && is_short && rows % 100 == 0)) return "yolov10";
+  if (says("description", "rt-detr") || says("description", "rtdetr")) return "queries";
+  if (says("end2end", "true") || says("args", "'nms': true")) return "yolov10";
+  if (width == 6 && is_short && (rows % 50 == 0 || classes > 2)) return "yolov10";
   if (width == classes + 4 && is_short) return "queries";
   if (width != classes + 5 && (rows == classes + 4 || width < 0 || (rows > 4 && rows < width)))
     return "yolov8";
@@ -274,12 +269,14 @@ const char* suggest_for_table(const Network& network, std::optional<Size> size, 
 
 const char* suggest(const Network& network, int64_t labels) {
   const auto layout = Layout::of(network.inputs.front());
-  const bool has_lists = network.outputs.size() >= 3 && find(network, {is_boxes});
+  const bool has_lists = network.outputs.size() >= 3 && network.find_output({is_boxes});
   if (has_lists &&
-      (find(network, {named("detection_boxes")}) || (layout && layout->has_channels_last)))
+      (network.find_output({named("detection_boxes")}) || (layout && layout->has_channels_last)))
     return "tensorflow";
-  if (has_lists && find(network, {is_integers, named("label"), named("class")}))
-    return network.inputs.size() > 1 ? "rt-detr" : "torchvision";
+  if (has_lists && network.find_output({is_integers, named("label"), named("class")}))
+    return network.inputs.size() > 1                                            ? "rt-detr"
+           : network.outputs[*network.find_output({is_boxes})].shape.size() > 2 ? "lists"
+                                                                                : "torchvision";
   if (const auto pair = find_pair(network)) {
     const Port& scores = network.outputs[pair->second];
     const int64_t classes = scores.from_end(0);

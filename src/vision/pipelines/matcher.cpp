@@ -41,9 +41,9 @@ struct Features {
 };
 
 Features extract(const Network& extractor, const Layout& layout, const Value& pixels) {
-  const auto points = extractor.find_output(is_points);
-  const auto descriptors = extractor.find_output(is_descriptors);
-  const auto scores = extractor.find_output(is_scores);
+  const auto points = extractor.find_output({is_points});
+  const auto descriptors = extractor.find_output({is_descriptors});
+  const auto scores = extractor.find_output({is_scores});
   if (extractor.inputs.size() != 1 || !points || !descriptors)
     extractor.refuse("is no extractor, which takes an image and gives keypoints and descriptors");
   Graph& graph = *pixels.graph;
@@ -86,11 +86,11 @@ Values matcher_inputs(const Network& matcher, const std::array<Features, 2>& fea
 
 // Pairs of indices [matches, 2], of which a negative one means no match, and their scores.
 void add_matches(Graph& graph, const Network& network, const Values& outputs) {
-  const auto matches = network.find_output(is_matches);
-  const auto named = network.find_output([](const Port& port) {
+  const auto matches = network.find_output({is_matches});
+  const auto is_named = [](const Port& port) {
     return is_match_scores(port) && mentions(port.name, {"mscore", "matching_score"});
-  });
-  const auto scores = named ? named : network.find_output(is_match_scores);
+  };
+  const auto scores = network.find_output({is_named, is_match_scores});
   if (!matches || !scores) network.refuse("gives no matches with scores");
   const Port& port = network.outputs[*matches];
   const Value indices = cast(outputs[*matches], KEEL_INT64);
@@ -121,7 +121,7 @@ void add_end_to_end(const Network& network, const Layout& layout, const Values& 
   for (size_t i = 0; i < outputs.size(); ++i)
     if (is_points(network.outputs[i])) points.push_back(outputs[i]);
   if (points.size() == 1) points = {slice(points[0], 0, 0, 1), slice(points[0], 0, 1, 2)};
-  if (points.empty() || !network.find_output(is_matches))
+  if (points.empty() || !network.find_output({is_matches}))
     network.refuse("gives no keypoints with matches; an extractor needs --matcher FILE");
   graph.output(points_in(points[0]));
   graph.output(points_in(points[1]));

@@ -34,7 +34,9 @@ double Thumbnail::difference(const Thumbnail& other) const {
             total += std::abs(at(y, x, c) - other.at(y + down, x + across, c));
       least = std::min(least, total / (kInner * kInner * 3));
     }
-  return least;
+  // Dark scenes differ as much to the eye, by smaller numbers.
+  constexpr float kDarkest = 0.4F;
+  return least / std::max({std::ranges::max(cells_), std::ranges::max(other.cells_), kDarkest});
 }
 
 }  // namespace keel::vision

@@ -12,7 +12,7 @@ class Thumbnail {
   // Of a uint8 or uint16 image.
   explicit Thumbnail(const Tensor& image);
 
-  // The mean difference, from 0 to 1, that is left after the best small shift.
+  // The mean difference, that is left after the best small shift, as a share of the brightest cell.
   double difference(const Thumbnail& other) const;
 
  private:

@@ -73,8 +73,12 @@ VideoStream::VideoStream(std::string its_path) : path(std::move(its_path)) {
   if (is_turned) std::swap(size.width, size.height);
   is_deep = tag("pix_fmt").ends_with("le") || tag("pix_fmt").ends_with("be");
 
-  for (const char* key : {"r_frame_rate", "avg_frame_rate"})
-    if (const auto rate = fraction_in(tag(key))) period = {rate->denominator, rate->numerator};
+  const auto period_of = [&](const char* key, Fraction otherwise) {
+    const std::optional<Fraction> rate = fraction_in(tag(key));
+    return rate ? Fraction{rate->denominator, rate->numerator} : otherwise;
+  };
+  shortest_period = period_of("r_frame_rate", period);
+  period = period_of("avg_frame_rate", shortest_period);
   frame_count =
       std::llround(tags.contains("nb_frames") ? number_in(tag("nb_frames"))
                                               : number_in(tag("duration")) / period.value());

@@ -40,9 +40,10 @@ struct VideoStream {
   std::map<std::string, std::string> tags;
   Size size;  // Once it is upright.
   bool is_turned = false;
-  bool is_deep = false;     // More than 8 bits.
-  Fraction tick;            // The seconds in which its times are counted.
-  Fraction period{1, 25};   // The seconds of a frame, on average.
+  bool is_deep = false;    // More than 8 bits.
+  Fraction tick;           // The seconds in which its times are counted.
+  Fraction period{1, 25};  // The seconds of a frame, on average.
+  Fraction shortest_period{1, 25};
   int64_t frame_count = 0;  // Roughly. 0 if it is unknown.
 };
 

@@ -15,6 +15,7 @@ enum Id : uint32_t {
   kTrackEntry = 0xae,
   kTrackNumber = 0xd7,
   kTrackType = 0x83,
+  kLanguage = 0x22b59c,
   kCodecId = 0x86,
   kDefaultDuration = 0x23e383,
   kVideo = 0xe0,
@@ -52,9 +53,10 @@ std::string matroska_header(Size size, keel_dtype dtype, double frame_seconds) {
   const std::string code = std::string("RGB") + static_cast<char>(dtype == KEEL_UINT16 ? 48 : 24);
   const std::string video = element(kPixelWidth, size.width) + element(kPixelHeight, size.height) +
                             element(kUncompressedFourCc, code);
-  const std::string track =
-      element(kTrackNumber, 1) + element(kTrackType, 1) + element(kCodecId, "V_UNCOMPRESSED") +
-      element(kDefaultDuration, std::llround(frame_seconds * 1e9)) + element(kVideo, video);
+  const std::string track = element(kTrackNumber, 1) + element(kTrackType, 1) +
+                            element(kLanguage, "und") + element(kCodecId, "V_UNCOMPRESSED") +
+                            element(kDefaultDuration, std::llround(frame_seconds * 1e9)) +
+                            element(kVideo, video);
   return element(kEbml, element(kDocType, "matroska")) + opening(kSegment, kUnknownSize) +
          element(kInfo, element(kTimestampScale, std::llround(1e9 / kTicksASecond))) +
          element(kTracks, element(kTrackEntry, track));

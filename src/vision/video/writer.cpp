@@ -11,6 +11,34 @@ namespace {
 
 using Words = std::vector<std::string>;
 
+struct Container {
+  std::string_view extensions;
+  const char* codec;  // Where FFmpeg's own choice takes few frame rates, or has no colour tags.
+  enum Trait : uint8_t {
+    kH264 = 1,     // Its usual codec.
+    kRegular = 2,  // It has a frame at every tick.
+    kUntagged = 4,
+    kSilent = 8,
+  };
+  unsigned traits;
+};
+
+constexpr Container kContainers[] = {
+    {".mp4 .m4v .mov .mkv ", "", Container::kH264},
+    {".ts .mts .m2ts .flv .3gp .nut ", "libx264", Container::kH264},
+    {".avi ", "libx264", Container::kH264 | Container::kRegular | Container::kUntagged},
+    {".webm ", "libvpx-vp9", 0},
+    {".y4m .gif ", "", Container::kRegular | Container::kUntagged | Container::kSilent},
+};
+constexpr Container kOtherContainer{"", "", Container::kRegular | Container::kUntagged};
+
+const Container& container_of(const std::string& path) {
+  for (const Container& container : kContainers)
+    if (container.extensions.find(extension_of(path) + ' ') != std::string_view::npos)
+      return container;
+  return kOtherContainer;
+}
+
 bool is_lossless(const std::string& codec) {
   return is_among(codec, {"ffv1", "ffvhuff", "huffyuv", "utvideo", "png", "qtrle", "rawvideo"});
 }
@@ -52,26 +80,33 @@ VideoWriter::VideoWriter(VideoStream source, const std::string& path, Options op
 }
 
 std::vector<std::string> VideoWriter::encoding(Size size) const {
-  const std::string container = extension_of(path_);
-  const bool is_alike = container == extension_of(source_.path);
-  std::string codec = options_.codec;
-  if (codec.empty() && is_alike && is_lossless(source_.tag("codec_name")))
-    codec = source_.tag("codec_name");
+  const Container& container = container_of(path_);
+  const auto is = [&](Container::Trait trait) { return (container.traits & trait) != 0; };
+  const bool is_alike = extension_of(path_) == extension_of(source_.path);
+  const bool stays_lossless =
+      is_alike && !is(Container::kSilent) && is_lossless(source_.tag("codec_name"));
+  const std::string codec = !options_.codec.empty() ? options_.codec
+                            : stays_lossless        ? source_.tag("codec_name")
+                                                    : container.codec;
+  const bool is_h26x =
+      codec.empty() ? is(Container::kH264) : mentions(codec, {"264", "265", "hevc"});
 
   VideoStream target = source_;
   std::string pixel_format = source_.tag("pix_fmt");
-  if (is_rgb(pixel_format) && !is_lossless(codec) && !is_rgb(codec)) {
-    pixel_format = "yuv420p";
-    target.tags["color_space"] = "bt709";
+  const bool stays_rgb = is_rgb(pixel_format) && (is_lossless(codec) || is_rgb(codec));
+  const bool loses_tags = is(Container::kUntagged) && !is_h26x && !stays_rgb;
+  if (loses_tags || (is_rgb(pixel_format) && !stays_rgb)) {
+    if (is_rgb(pixel_format)) pixel_format = "yuv420p";
+    if (pixel_format.starts_with("yuvj")) pixel_format.erase(3, 1);
+    target.tags["color_space"] =
+        loses_tags ? "smpte170m" : "bt709";  // The first is what is assumed.
     target.tags["color_range"] = "tv";
   }
-  // H.264 and H.265 cannot halve the colour of an odd side.
-  const bool halves_evenly = codec.empty() ? !is_among(container, {".webm", ".avi", ".y4m"})
-                                           : mentions(codec, {"26", "hevc"});
+  // These cannot halve the colour of an odd side.
   if (const size_t at = pixel_format.find("42");
-      at != std::string::npos && halves_evenly && (size.width | size.height) % 2 != 0)
+      at != std::string::npos && is_h26x && (size.width | size.height) % 2 != 0)
     pixel_format.replace(at, 3, "444");
-  if (container == ".gif") pixel_format.clear();
+  if (extension_of(path_) == ".gif") pixel_format.clear();
 
   Words words{"-vf", colour_filters(target, pixel_format)};
   const auto add = [&](const char* flag, const std::string& value) {
@@ -81,22 +116,18 @@ std::vector<std::string> VideoWriter::encoding(Size size) const {
   add("-pix_fmt", pixel_format);
   add("-chroma_sample_location", source_.tag("chroma_location"));
   // Encoders' own defaults are for small files, and would lose what the model has made.
-  if (!is_lossless(codec)) {
-    const bool has_crf =
-        codec.empty() ? !is_among(container, {".avi", ".mpg", ".mpeg", ".wmv", ".flv", ".nut"})
-                      : codec.starts_with("lib");
-    add(has_crf ? "-crf" : "-q:v", has_crf ? "18" : "2");
-  }
-  // These containers have a frame at every tick.
-  const bool is_regular =
-      is_among(container, {".avi", ".y4m", ".mpg", ".mpeg"}) || codec == "mpeg4";
-  add("-enc_time_base:v", (is_regular ? source_.period : source_.tick).text(options_.factor));
+  const bool has_crf = codec.empty() ? is_h26x : codec.starts_with("lib");
+  if (!is_lossless(codec)) add(has_crf ? "-crf" : "-q:v", has_crf ? "18" : "2");
+  const bool is_regular = is(Container::kRegular) || codec.starts_with("mpeg");
+  add("-enc_time_base:v",
+      (is_regular ? source_.shortest_period : source_.tick).text(options_.factor));
+  if (is_regular) add("-bf", "0");
+  if (is(Container::kSilent)) return words;
 
   // What another container may not hold is left to FFmpeg to convert.
-  if (!is_among(container, {".gif", ".y4m"})) add("-map", "1:a?");
-  if (is_alike || container == ".mkv") add("-c:a", "copy");
-  if (is_alike && container != ".gif" && container != ".y4m")
-    words.insert(words.end(), {"-map", "1:s?", "-c:s", "copy"});
+  add("-map", "1:a?");
+  if (is_alike || extension_of(path_) == ".mkv") add("-c:a", "copy");
+  if (is_alike) words.insert(words.end(), {"-map", "1:s?", "-c:s", "copy"});
   return words;
 }
 
@@ -146,7 +177,8 @@ void VideoWriter::finish() {
 
 void VideoWriter::give_up() {
   encoder_->wait();
-  fail(KEEL_IO, "FFmpeg cannot write \"{}\": {}", path_, encoder_->complaints());
+  fail(KEEL_IO, "FFmpeg cannot write \"{}\" (.mkv or another --codec may do): {}", path_,
+       encoder_->complaints());
 }
 
 }  // namespace keel::vision

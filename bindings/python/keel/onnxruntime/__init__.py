@@ -1,6 +1,8 @@
 """ONNX Runtime's Python API for inference, over Keel: `import keel.onnxruntime as ort`."""
 
+import os
 import sys
+from pathlib import Path
 
 from keel.onnxruntime.binding import IOBinding, OrtValue
 from keel.onnxruntime.options import (
@@ -15,6 +17,8 @@ from keel.onnxruntime.options import (
     get_device,
     preload_dlls,
     set_default_logger_severity,
+    set_default_logger_verbosity,
+    set_seed,
 )
 from keel.onnxruntime.session import InferenceSession, ModelMetadata, NodeArg
 
@@ -37,9 +41,14 @@ __all__ = [
     "get_device",
     "preload_dlls",
     "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_seed",
 ]
 
 
 def install() -> None:
-    """Makes each later `import onnxruntime` in this process, a library's too, give this module."""
+    """Makes each later `import onnxruntime` give this module, in this process and its children."""
     sys.modules["onnxruntime"] = sys.modules[__name__]
+    shim = str(Path(__file__).with_name("shim"))
+    sys.path.insert(0, shim)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [shim, os.getenv("PYTHONPATH")]))

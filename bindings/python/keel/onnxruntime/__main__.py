@@ -16,11 +16,11 @@ def main() -> None:
     sys.argv = sys.argv[1 + is_module :]
     if not sys.argv or sys.argv[0].startswith("-"):
         sys.exit(__doc__)
+    sys.path[0] = str(Path.cwd() if is_module else Path(sys.argv[0]).resolve().parent)
     install()
     if is_module:
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     else:
-        sys.path[0] = str(Path(sys.argv[0]).resolve().parent)
         runpy.run_path(sys.argv[0], run_name="__main__")
 
 

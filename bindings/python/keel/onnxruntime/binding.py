@@ -77,17 +77,23 @@ class OrtValue:
     def data_type(self) -> str:
         return type_name(str(self._array.dtype))
 
+    def element_type(self) -> int:
+        return next(number for number, name in _DTYPES.items() if name == str(self._array.dtype))
+
     def is_tensor(self) -> bool:
         return True
 
+    has_value = is_tensor
+
 
 class IOBinding:
-    def __init__(self) -> None:
+    def __init__(self, session: Any) -> None:
+        self._session = session
         self._inputs: dict[str, Any] = {}
         self._places: dict[
             str, Any
         ] = {}  # An array, or True or None for a new one on the GPU or not.
-        self._results: list[Any] = []
+        self._results: dict[str, Any] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
         self._inputs[name] = arr_on_cpu
@@ -132,7 +138,13 @@ class IOBinding:
         self._places[name] = ortvalue._array
 
     def get_outputs(self) -> list[OrtValue]:
-        return list(map(OrtValue, self._results))
+        arrays = [
+            self._results.get(name) if isinstance(place, bool | None) else place
+            for name, place in self._places.items()
+        ]
+        if any(array is None for array in arrays):
+            raise InvalidInputError("no run has made the outputs yet")
+        return list(map(OrtValue, arrays))
 
     def copy_outputs_to_cpu(self) -> list[Array]:
         return [np.array(value.numpy()) for value in self.get_outputs()]
@@ -142,10 +154,10 @@ class IOBinding:
 
     def clear_binding_outputs(self) -> None:
         self._places.clear()
-        self._results = []
+        self._results.clear()
 
     def synchronize_inputs(self) -> None:
-        """A run waits for its stream before it starts."""
+        self._session._inference.synchronize()
 
     def synchronize_outputs(self) -> None:
         """A run has ended when it returns."""

@@ -100,6 +100,14 @@ def set_default_logger_severity(severity: int) -> None:
     """Keel's few warnings go through Python's `warnings`."""
 
 
+def set_default_logger_verbosity(verbosity: int) -> None:
+    """Keel keeps no log."""
+
+
+def set_seed(seed: int) -> None:
+    """Keel has no random operators."""
+
+
 def disable_telemetry_events() -> None:
     """Keel has none."""
 

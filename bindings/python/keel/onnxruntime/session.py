@@ -36,6 +36,8 @@ def _usable(
     providers: Providers | None, options: Sequence[Mapping[str, Any]] | None
 ) -> dict[str, dict[str, str]]:
     """As in ONNX Runtime, a provider that is not available is passed over with a warning."""
+    if isinstance(options, Mapping):
+        options = [options]
     if providers and options and len(providers) != len(options):
         raise InvalidInputError("`providers` and `provider_options` must be of one length")
     usable = {}
@@ -47,7 +49,8 @@ def _usable(
         )
         try:
             _native.require_provider(name)
-            usable[name] = {key: str(value) for key, value in given.items()}
+            usable[name] = {} if name == CPU else {"device_id": "0"}
+            usable[name] |= {key: str(value) for key, value in (given or {}).items()}
         except DeviceUnavailableError as error:
             warnings.warn(f"passing over {name}: {error}", RuntimeWarning, stacklevel=4)
     return usable | {CPU: {}}
@@ -80,7 +83,9 @@ class InferenceSession:
         source, options = self._source, self._options
         path, onnx = ("", source) if isinstance(source, bytes) else (path_text(source), b"")
         threads = options.intra_op_num_threads
-        self._inference = _native.Inference(path, onnx, [*usable.items()], threads, options._config)
+        self._inference = _native.Inference(
+            path, onnx, [*usable.items()], threads, options._config, options._sizes
+        )
         self._providers = usable
         for warning in self._inference.warnings():
             warnings.warn(warning, RuntimeWarning, stacklevel=3)
@@ -90,11 +95,15 @@ class InferenceSession:
         self._output_names = [name for name, _, _, _ in outputs]
 
     def _describe(self, which: int) -> list[NodeArg]:
-        def size_of(size: int, name: str) -> int | str | None:
-            return size if size >= 0 else self._options._sizes.get(name, name or None)
-
         return [
-            NodeArg(name, type_name(dtype), list(map(size_of, sizes, names)))
+            NodeArg(
+                name,
+                type_name(dtype),
+                [
+                    size if size >= 0 else text or None
+                    for size, text in zip(sizes, names, strict=True)
+                ],
+            )
             for name, dtype, sizes, names in self._ports[which]
         ]
 
@@ -130,6 +139,12 @@ class InferenceSession:
     def disable_fallback(self) -> None:
         """A failed run is never tried again on another device."""
 
+    enable_fallback = disable_fallback
+
+    def end_profiling(self) -> str:
+        """No file is written; `keel bench --profile` times the kernels."""
+        return ""
+
     def run(
         self,
         output_names: Sequence[str] | None,
@@ -147,15 +162,14 @@ class InferenceSession:
         return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
 
     def io_binding(self) -> IOBinding:
-        return IOBinding()
+        return IOBinding(self)
 
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         places = iobinding._places
-        iobinding._results = self._run(
-            [*places], iobinding._inputs, [*places.values()], run_options
-        )
+        results = self._run([*places], iobinding._inputs, [*places.values()], run_options)
+        iobinding._results = dict(zip(places, results, strict=True))
 
     def _run(
         self,
