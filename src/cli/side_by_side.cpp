@@ -163,8 +163,8 @@ void print_comparison(const std::array<Side, 2>& sides, const Json& report) {
         "They first part at node \"{}\" ({}), by a relative L2 of {}; --tolerance is {}.",
         text(first.at("node")), text(first.at("op")), figure(first.at("relative_l2")), tolerance)});
   else if (report.at("agree"))
-    table.push_back({vision::format(
-        "They agree within a relative L2 of {}, which --tolerance sets.", tolerance)});
+    table.push_back(
+        {format("They agree within a relative L2 of {}, which --tolerance sets.", tolerance)});
   else
     table.push_back(
         {"With each node's result kept they agree, so they part by what is rounded between fused "

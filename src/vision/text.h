@@ -13,10 +13,11 @@ namespace keel::vision {
 
 std::string format_packed(fmt::string_view pattern, fmt::format_args arguments);
 
-template <typename... Args>
-std::string format(fmt::string_view pattern, const Args&... arguments) {
+// An object, so that a call with a std::string does not find std::format as well.
+// NOLINTNEXTLINE(readability-identifier-naming)
+inline constexpr auto format = [](fmt::string_view pattern, const auto&... arguments) {
   return format_packed(pattern, fmt::make_format_args(arguments...));
-}
+};
 
 template <typename... Args>
 [[noreturn]] void fail(keel_code code, fmt::string_view pattern, const Args&... arguments) {

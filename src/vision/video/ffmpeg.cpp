@@ -38,6 +38,13 @@ std::unique_ptr<os::Process> start_ffmpeg(const std::string& program,
                       program));
 }
 
+std::vector<std::string> with_common_origin(std::vector<std::string> arguments, int input) {
+  arguments.insert(arguments.end(),
+                   {"-map", format("{}:V:0", input), "-map", format("{}:a?", input), "-c", "copy",
+                    "-t", "0", "-f", "null", "-"});
+  return arguments;
+}
+
 std::string ffmpeg_version() {
   start_ffmpeg("ffprobe", {"-version"});
   const std::vector<std::string> words =

@@ -16,6 +16,9 @@ std::unique_ptr<os::Process> start_ffmpeg(const std::string& program,
 std::string ffmpeg_version();
 // So that no name is taken for an option or an address.
 inline std::string as_url(const std::string& path) { return "file:" + path; }
+// FFmpeg counts a transport stream's times from the first of the streams in use. This adds an empty
+// output that uses the pictures and the sound of that input, so that every command counts alike.
+std::vector<std::string> with_common_origin(std::vector<std::string> arguments, int input);
 
 // A file's first video stream.
 struct VideoStream {

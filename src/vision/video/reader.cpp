@@ -15,9 +15,11 @@ VideoReader::VideoReader(const VideoStream& stream, keel_dtype dtype, bool toler
       "metadata=mode=add:key=keel:value=1,metadata=mode=print:key=keel:direct=1:file='pipe\\:3'",
       stream.size.width, stream.size.height, dtype == KEEL_UINT16 ? "rgb48le" : "rgb24",
       stream.tick.text());
-  decoder_ = start_ffmpeg("ffmpeg", {"-nostdin", "-i", as_url(stream.path), "-map", "0:V:0", "-vf",
-                                     filters, "-fps_mode", "passthrough", "-enc_time_base",
-                                     stream.tick.text(), "-f", "rawvideo", "pipe:1"});
+  decoder_ = start_ffmpeg(
+      "ffmpeg", with_common_origin({"-nostdin", "-i", as_url(stream.path), "-map", "0:V:0", "-vf",
+                                    filters, "-fps_mode", "passthrough", "-enc_time_base",
+                                    stream.tick.text(), "-f", "rawvideo", "pipe:1"},
+                                   0));
 }
 
 void VideoReader::check(bool has_failed) const {

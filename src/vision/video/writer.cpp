@@ -155,7 +155,7 @@ void VideoWriter::start(const Frame& first) {
               "passthrough"};
   std::ranges::move(encoding(size), std::back_inserter(words));
   words.push_back(as_url(draft_.path()));
-  encoder_ = start_ffmpeg("ffmpeg", words);
+  encoder_ = start_ffmpeg("ffmpeg", with_common_origin(words, 1));
   const double frame_seconds = source_.period.value() / static_cast<double>(options_.factor);
   if (!encoder_->write(matroska_header(size, first.pixels.dtype(), frame_seconds))) give_up();
 }
