@@ -14,6 +14,8 @@ readonly python=${1:-3.12} machine=$(uname -m) work=$PWD/build-wheel
 readonly tools=$work/tools-$python platform=linux-${machine/x86_64/64}
 [[ -d $tools ]] || micromamba create --yes --quiet --prefix "$tools" --channel conda-forge \
   "gxx_$platform=13" "sysroot_$platform=2.28" libjpeg-turbo libpng zlib "python=$python" pip
+# This compiler would write its own folder into each binary's search path.
+sed -i 's/%{!static:-rpath [^}]*}//' "$tools"/lib/gcc/*/*/specs
 
 # Debian's header libraries, apart from its C library's headers.
 mkdir -p "$work/include"

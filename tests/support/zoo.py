@@ -4,10 +4,23 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-ONNX_MODELS = (
-    "blazeface-nms deimv2-atto espcn-x3 fastestdet lighterglue lyt-net ppocr-cls ppocr-det "
-    "ppocr-rec retinaface-qdq selfie-segmentation squeezenet-fp16 ultraface-rfb-320 xfeat yunet"
-).split()
+ONNX_MODELS = [
+    "blazeface-nms",
+    "deimv2-atto",
+    "espcn-x3",
+    "fastestdet",
+    "lighterglue",
+    "lyt-net",
+    "ppocr-cls",
+    "ppocr-det",
+    "ppocr-rec",
+    "retinaface-qdq",
+    "selfie-segmentation",
+    "squeezenet-fp16",
+    "ultraface-rfb-320",
+    "xfeat",
+    "yunet",
+]
 
 
 def data_of(folder):

@@ -78,7 +78,8 @@ class Predictor:
         for port, output in zip(self._session.engine.outputs, outputs, strict=True):
             if output.shape[:1] != picks.shape:
                 raise InvalidInputError(
-                    f'output "{port.name}" has shape {output.shape}, and not one entry for each of {len(picks)} rows'
+                    f'output "{port.name}" has shape {output.shape}, '
+                    f"and not one entry for each of {len(picks)} rows"
                 )
         return [output[:rows] for output in outputs]
 
@@ -86,8 +87,8 @@ class Predictor:
 class ImagePredictor:
     """Classifies, or detects in, a column of images or of their paths.
 
-    It adds `labels`, `numbers`, `scores`, for a detector `boxes`, and `error`, which is empty unless
-    that image failed. A column of pixels is dropped. The settings are the pipeline's.
+    It adds `labels`, `numbers`, `scores`, for a detector `boxes`, and `error`, which is empty
+    unless that image failed. A column of pixels is dropped. The settings are the pipeline's.
     """
 
     def __init__(

@@ -117,9 +117,9 @@ class Session:
     ) -> list[Any]:
         """Gives every output in the model's order, without holding the GIL.
 
-        They are NumPy arrays, or DeviceArrays if an input is on the GPU. `out` has an array to fill,
-        or None, for each. The run follows the work that is queued for the arrays and on `stream`,
-        which is PyTorch's, CuPy's or an address, and has ended when this returns.
+        They are NumPy arrays, or DeviceArrays if an input is on the GPU. `out` has an array to
+        fill, or None, for each. The run follows the work that is queued for the arrays and on
+        `stream`, which is PyTorch's, CuPy's or an address, and has ended when this returns.
         """
         arrays, names = _arrays_and_names(inputs)
         if stream is not None and not isinstance(stream, int):

@@ -12,7 +12,21 @@ from keel.errors import InvalidInputError
 # By the number of ONNX's TensorProto.DataType.
 _DTYPES = dict(
     enumerate(
-        "float32 uint8 int8 uint16 int16 int32 int64 - bool float16 float64 uint32 uint64".split(),
+        [
+            "float32",
+            "uint8",
+            "int8",
+            "uint16",
+            "int16",
+            "int32",
+            "int64",
+            "-",
+            "bool",
+            "float16",
+            "float64",
+            "uint32",
+            "uint64",
+        ],
         1,
     )
 ) | {16: "bfloat16"}
