@@ -52,6 +52,7 @@ char* copy_text(Allocator& allocator, std::string_view text);
 
 template <typename T>
 T* allocate_array(Allocator& allocator, size_t count) {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): some are arrays of pointers.
   return count == 0 ? nullptr : static_cast<T*>(allocate(allocator, count * sizeof(T)));
 }
 

@@ -18,7 +18,7 @@ const std::string& gpu_problem() {
     for (const nlohmann::json& finding : system.at("cuda")) {
       // NVRTC is only looked for once there is a GPU, and is all that one needs.
       if (finding.at("name") == "nvrtc") return finding.at("problem");
-      if (finding.at("problem") != "") problem = finding.at("problem");
+      if (const std::string its = finding.at("problem"); !its.empty()) problem = its;
     }
     return problem;
   }());

@@ -25,8 +25,10 @@ template <typename T>
 constexpr char passing() {
   if constexpr (std::is_void_v<T>)
     return 'v';
+  else if constexpr (std::is_pointer_v<T>)
+    return 'p';
   else
-    return std::is_pointer_v<T> ? 'p' : static_cast<char>('0' + sizeof(T));
+    return static_cast<char>('0' + sizeof(T));
 }
 
 template <typename Result, typename... Args>

@@ -24,7 +24,7 @@ std::vector<Tensor> inputs_of(Borrower& borrower, const nb::list& arrays) {
 }
 
 // Names in a model need not be UTF-8.
-nb::str decoded(std::string_view text) {
+nb::str decoded(const std::string& text) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }
 

@@ -17,11 +17,14 @@ int main(int argc, char** argv) {
   if (!status) status = keel_engine_create(model, NULL, &engine);
   if (!status) status = keel_session_create(engine, &session);
   if (!status) status = keel_tensor_load(argv[2], &input);
-  if (!status) status = keel_session_run(session, NULL, (const keel_tensor*[]){input}, 1, &output, 1);
+  if (!status)
+    status = keel_session_run(session, NULL, (const keel_tensor*[]){input}, 1, &output, 1);
   if (!status) status = keel_tensor_save(output, argv[3]);
 
   const int failed = status != NULL;
-  if (failed) fprintf(stderr, "%s: %s\n", keel_code_name(keel_status_code(status)), keel_status_message(status));
+  if (failed)
+    fprintf(stderr, "%s: %s\n", keel_code_name(keel_status_code(status)),
+            keel_status_message(status));
   keel_status_free(status);
   keel_tensor_free(output);
   keel_tensor_free(input);

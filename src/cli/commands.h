@@ -68,6 +68,6 @@ bool doctor_command(const Arguments& arguments);
 bool classify_command(const Arguments& arguments);
 bool detect_command(const Arguments& arguments);
 bool upscale_command(const Arguments& arguments);
-bool eval_command(const Arguments& arguments);
+bool eval_command(const Arguments& given);
 
 }  // namespace keel::cli

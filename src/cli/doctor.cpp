@@ -71,7 +71,7 @@ bool doctor_command(const Arguments& arguments) {
     } catch (const Error& error) {
       entry["problem"] = error.what();
     }
-    return entry.at("problem") == "";
+    return text(entry.at("problem")).empty();
   };
   check("keel", [&] { return text(system.at("version")); });
   check("cpu", [&] {
@@ -81,7 +81,7 @@ bool doctor_command(const Arguments& arguments) {
   std::vector<std::string> devices{"cpu"};
   for (const Json& finding : system.at("cuda")) {
     const std::string name = checks.emplace_back(finding).at("name");
-    if (name.starts_with("cuda:") && finding.at("problem") == "") devices.push_back(name);
+    if (name.starts_with("cuda:") && text(finding.at("problem")).empty()) devices.push_back(name);
   }
   check("ffmpeg", vision::ffmpeg_version);
   bool is_well = true;

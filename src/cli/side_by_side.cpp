@@ -157,7 +157,7 @@ void print_comparison(const std::array<Side, 2>& sides, const Json& report) {
                      figure(output.at("relative_l2"))});
   const Json& first = report.at("first_difference");
   const std::string tolerance = figure(report.at("tolerance"));
-  table.push_back({});
+  table.emplace_back();
   if (!first.is_null())
     table.push_back({format(
         "They first part at node \"{}\" ({}), by a relative L2 of {}; --tolerance is {}.",

@@ -63,9 +63,9 @@ void copy(void* to, const void* from, size_t bytes, bool has_gpu) {
           "cudaMemcpy works");
 }
 
-std::vector<Bytes> contents(std::vector<Ort::Value> values, bool has_gpu = false) {
+std::vector<Bytes> contents(const std::vector<Ort::Value>& values, bool has_gpu = false) {
   std::vector<Bytes> all;
-  for (Ort::Value& value : values) {
+  for (const Ort::Value& value : values) {
     const auto info = value.GetTensorTypeAndShapeInfo();
     const auto type = info.GetElementType();
     const size_t size = type == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64     ? 8
@@ -118,7 +118,7 @@ Ort::SessionOptions options_for(const std::string& provider) {
 class Client {
  public:
   explicit Client(const Words& arguments)
-      : has_gpu_(arguments[1].rfind("cpu", 0) != 0),
+      : has_gpu_(!arguments[1].starts_with("cpu")),
         session_(env_, arguments[0].c_str(), options_for(arguments[1])) {
     const auto host = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
     buffers_.reserve(arguments.size());

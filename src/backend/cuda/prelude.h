@@ -34,7 +34,9 @@ INLINE bfloat to_bfloat(float x) {
   const u32 bits = __float_as_uint(x);
   return {(u16)(x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
 }
-#if __CUDA_ARCH__ >= 890
+// Ada has these conversions too, but only from CUDA 12.1 on.
+#define CONVERTS_E4M3 (__CUDA_ARCH__ >= (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201 ? 890 : 900))
+#if CONVERTS_E4M3
 INLINE float widen(e4m3 x) {
   u32 pair;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((u16)x.bits));
@@ -70,7 +72,7 @@ INLINE i8 to_i8(float x) { return x != x ? 0 : __float2int_rn(fminf(fmaxf(x, -12
 INLINE u32 four_bytes(u8 a, u8 b, u8 c, u8 d) { return a | b << 8 | c << 16 | d << 24; }
 INLINE u32 u8_word(u8 a, u8 b, u8 c, u8 d) { return four_bytes(a, b, c, d); }
 INLINE u32 i8_word(i8 a, i8 b, i8 c, i8 d) { return four_bytes(a, b, c, d); }
-#if __CUDA_ARCH__ >= 890
+#if CONVERTS_E4M3
 #define SATURATED_WORD(name, type) INLINE u32 name(float a, float b, float c, float d) { \
   u32 word; \
   asm("{ .reg .b32 t; cvt.pack.sat." type ".s32.b32 t, %4, %3, 0; cvt.pack.sat." type ".s32.b32 %0, %2, %1, t; }" \

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "vision/model/intake.h"
 #include "vision/model/labels.h"
@@ -10,10 +11,10 @@ namespace {
 
 // The last operator that computes anything.
 std::string last_operator(const Network& network) {
-  for (auto node = network.nodes.rbegin(); node != network.nodes.rend(); ++node)
-    if (!mentions(node->second, {"reshape", "squeeze", "flatten", "identity", "cast", "shape",
-                                 "constant", "quantize", "[cost]"}))
-      return lower_case(node->second);
+  for (const auto& [name, type] : std::views::reverse(network.nodes))
+    if (!mentions(type, {"reshape", "squeeze", "flatten", "identity", "cast", "shape", "constant",
+                         "quantize", "[cost]"}))
+      return lower_case(type);
   return "";
 }
 

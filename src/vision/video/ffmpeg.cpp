@@ -58,12 +58,13 @@ std::string VideoStream::Fraction::text(int64_t divisor) const {
 
 VideoStream::VideoStream(std::string its_path) : path(std::move(its_path)) {
   os::open_file(path);
-  const auto probe = start_ffmpeg(
-      "ffprobe", {"-select_streams", "V:0", "-of", "default=noprint_wrappers=1", "-show_entries",
-                  "stream=codec_name,width,height,pix_fmt,time_base,avg_frame_rate,r_frame_rate,"
-                  "sample_aspect_ratio,color_range,color_space,color_transfer,color_primaries,"
-                  "chroma_location,nb_frames:stream_side_data=rotation:format=duration",
-                  "-i", as_url(path)});
+  constexpr const char* kEntries =
+      "stream=codec_name,width,height,pix_fmt,time_base,avg_frame_rate,r_frame_rate,"
+      "sample_aspect_ratio,color_range,color_space,color_transfer,color_primaries,"
+      "chroma_location,nb_frames:stream_side_data=rotation:format=duration";
+  const auto probe =
+      start_ffmpeg("ffprobe", {"-select_streams", "V:0", "-of", "default=noprint_wrappers=1",
+                               "-show_entries", kEntries, "-i", as_url(path)});
   for (const std::string& line : split(probe->read_all(), "\n"))
     if (const std::vector<std::string> parts = split(line, "=");
         parts.size() == 2 && !is_among(parts[1], {"N/A", "unknown", "unspecified", "reserved"}))
