@@ -1,4 +1,4 @@
-"""Runs models whole and within a budget, and compares their results, times and memory.
+"""Runs models with and without a budget, and compares their results, times and memory.
 
 Sizes are in MiB. On the CPU, in FP32, "Process" is the resident peak of `keel run`, which also
 holds the program and the caller's inputs and outputs; a budget covers neither. On a GPU, in FP16,
@@ -74,8 +74,8 @@ def compare_on_cpu(keel: Path, model: Path, inputs: Sequence[Path], budget: int)
     tiled = measure(keel, model, inputs, [f"--memory={budget}"])
     error = largest_error(tiled.outputs, whole.outputs)
     cells = {
-        "Untiled": mebibytes(whole.peak),
-        "Tiled": mebibytes(tiled.peak),
+        "Peak with none": mebibytes(whole.peak),
+        "Peak": mebibytes(tiled.peak),
         "Process": mebibytes(tiled.process),
         "Less the caller's": mebibytes(tiled.process - tiled.callers),
         "Time": f"{tiled.milliseconds / whole.milliseconds:.2f}",
