@@ -160,7 +160,7 @@ class Client {
     std::vector<Ort::Value> outputs = run();
     for (size_t i = 0; i < outputs.size(); ++i)
       describe("output", output_pointers_[i], outputs[i].GetTypeInfo().GetTensorTypeAndShapeInfo());
-    std::vector<Bytes> all = contents(std::move(outputs));
+    std::vector<Bytes> all = contents(outputs);
     for (size_t i = 0; i < all.size(); ++i)
       std::ofstream("output_" + std::to_string(i) + ".bin") << all[i];
     return all;
