@@ -103,6 +103,7 @@ TEST(OnnxRuntimeAbi, NumbersAgree) {
 }
 
 std::pair<OrtErrorCode, std::string> outcome(OrtStatus* status) {
+  if (!status) return {ORT_OK, ""};
   std::pair result(keels().GetErrorCode(status), std::string(keels().GetErrorMessage(status)));
   keels().ReleaseStatus(status);
   return result;
