@@ -5,9 +5,6 @@
 
 namespace keel::core {
 
-// Whether tiles may make the run faster.
-bool outgrows_cache(const RunPlan& untiled, const Backend& backend);
-
 // The fastest plan found whose arena is at most `bytes`, and no more than `untiled`'s. If there is
 // none, the smallest: asked for that one's bytes, this finds a plan, and for one fewer it does not.
 RunPlan plan_tiled(const Schedule& schedule, RunPlan untiled, const Backend& backend, Ports ports,
