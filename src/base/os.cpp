@@ -38,12 +38,23 @@ class Descriptor {
   int number_;
 };
 
+constexpr size_t kHugePage = 2 << 20;
+
 // Touching small pages for the first time takes longer than filling them.
 void prefer_huge_pages(void* memory, size_t bytes) {
-  constexpr size_t kHugePage = 2 << 20;
   if (std::align(kHugePage, kHugePage, memory, bytes))
     madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
+
+size_t huge_page_of(const void* byte) { return reinterpret_cast<uintptr_t>(byte) / kHugePage; }
+
+// The deleter of divisible bytes. It holds one piece for each huge page that they touch.
+struct Pieces {
+  size_t first_page = 0;
+  std::vector<std::shared_ptr<std::byte>> held;
+
+  void operator()(std::byte*) { held.clear(); }
+};
 
 bool write_all(int file, std::string_view bytes) {
   while (!bytes.empty()) {
@@ -61,6 +72,33 @@ std::shared_ptr<std::byte> allocate_zeroed(int64_t bytes) {
   if (!data) fail(Code::OutOfMemory, "the host cannot provide {} bytes", bytes);
   prefer_huge_pages(data, bytes);
   return {static_cast<std::byte*>(data), std::free};
+}
+
+Bytes allocate_divisible(int64_t bytes) {
+  const std::shared_ptr<std::byte> block = allocate_zeroed(bytes);
+  Pieces pieces{huge_page_of(block.get()), {}};
+  std::byte* const end = block.get() + std::max<int64_t>(bytes, 1);
+  for (std::byte* piece = block.get(); piece != end;) {
+    const size_t size =
+        std::min<size_t>(end - piece, kHugePage - reinterpret_cast<uintptr_t>(piece) % kHugePage);
+    // The pages at the two ends may hold others' memory too, and go with the block.
+    pieces.held.emplace_back(piece, [block, size](std::byte* first) {
+      if (size == kHugePage) madvise(first, size, MADV_DONTNEED);
+    });
+    piece += size;
+  }
+  return {{block.get(), std::move(pieces)}, bytes};
+}
+
+std::shared_ptr<std::byte> Bytes::share(std::string_view part) const {
+  std::byte* const first = data.get() + (part.data() - text().data());
+  const auto* all = std::get_deleter<Pieces>(data);
+  if (!all) return {data, first};
+  Pieces needed{huge_page_of(first), {}};
+  if (!part.empty())
+    for (size_t page = needed.first_page; page <= huge_page_of(&part.back()); ++page)
+      needed.held.push_back(all->held.at(page - all->first_page));
+  return {first, std::move(needed)};
 }
 
 void* map_pages(int64_t bytes) {
@@ -83,7 +121,7 @@ int64_t file_size(const std::string& path) {
 Bytes read_file(const std::string& path, int64_t offset, int64_t size) {
   const Descriptor file(path, O_RDONLY);
   if (file.number() < 0) io_failure("read", path);
-  Bytes bytes{allocate_zeroed(size), size};
+  Bytes bytes = allocate_divisible(size);
   for (int64_t done = 0; done < size;) {
     const ssize_t got = pread(file.number(), bytes.data.get() + done, size - done, offset + done);
     if (got == 0) fail(Code::Io, "cannot read \"{}\": it shrank while being read", path);

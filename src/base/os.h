@@ -32,11 +32,13 @@ struct Bytes {
   std::string_view text() const {
     return {reinterpret_cast<const char*>(data.get()), static_cast<size_t>(size)};
   }
-  // A pointer to `part` of these bytes that keeps them all alive.
-  std::shared_ptr<std::byte> share(std::string_view part) const {
-    return {data, data.get() + (part.data() - text().data())};
-  }
+  // A pointer that keeps `part` of these bytes alive, and may not be read outside it.
+  std::shared_ptr<std::byte> share(std::string_view part) const;
 };
+
+// Zeroed bytes that go back to the system piece by piece, each when its last share ends. So a
+// model's file shrinks as its weights are packed.
+Bytes allocate_divisible(int64_t bytes);
 
 // Files are read, not mapped: a mapped file that shrinks kills the process. Failures are `io`.
 int64_t file_size(const std::string& path);

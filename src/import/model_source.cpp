@@ -34,7 +34,7 @@ ModelSource::ModelSource(std::string file, std::optional<std::string> weights)
 std::shared_ptr<ModelSource> ModelSource::in_memory(std::string_view onnx) {
   auto source = std::make_shared<ModelSource>("(memory)");
   require_size(source->path, std::ssize(onnx), limits::kGraphFileBytes);
-  const os::Bytes copy{os::allocate_zeroed(std::ssize(onnx)), std::ssize(onnx)};
+  const os::Bytes copy = os::allocate_divisible(std::ssize(onnx));
   std::ranges::copy(onnx, reinterpret_cast<char*>(copy.data.get()));
   source->files[source->path] = copy;
   source->is_sealed = true;

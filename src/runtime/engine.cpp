@@ -117,20 +117,22 @@ Start Engine::admit(const Variant& variant, const Bindings& bindings) const {
 
 bool Engine::upload_weights(Variant& variant, Stream& stream) {
   const std::scoped_lock lock(variant.uploading);
-  if (variant.weights || variant.procedure.weight_bytes == 0) return true;
-  Allocator::Memory memory = allocator_.allocate(variant.procedure.weight_bytes);
-  if (!memory) return false;
+  if (variant.is_uploaded || variant.procedure.weight_bytes == 0) return true;
+  if (!variant.weights) variant.weights = allocator_.allocate(variant.procedure.weight_bytes);
+  if (!variant.weights) return false;
+  // Each source goes at once, so that the host never holds all weights twice. After a
+  // cancellation, the next call goes on with those that are left.
   for (const Stage& stage : variant.procedure.stages)
-    for (const Weight& weight : stage.schedule->weights) {
-      std::byte* const to = memory.get() + stage.weights_offset + weight.offset;
+    for (Weight& weight : stage.schedule->weights) {
+      if (!weight.source.data()) continue;
+      std::byte* const to = variant.weights.get() + stage.weights_offset + weight.offset;
       if (backend_->is_discrete())
         stream.upload(to, weight.packed().data(), weight.bytes);
       else
         weight.pack(to);
+      weight.source = {};
     }
-  for (const Stage& stage : variant.procedure.stages)
-    for (Weight& weight : stage.schedule->weights) weight.source = {};
-  variant.weights = std::move(memory);
+  variant.is_uploaded = true;
   return true;
 }
 

@@ -23,13 +23,14 @@ struct Variant {
   const Schedule& schedule() const { return *procedure.stages.front().schedule; }
   // Throws `out_of_memory` if the host has no room for the outputs, which no budget would help.
   int64_t output_bytes(const Bindings& bindings) const;
-  // Those that are on the device: all or none.
+  // What the device has set aside for them: all or none.
   int64_t held_weight_bytes();
 
   Assumptions assumptions;
   Procedure procedure;
   std::mutex uploading;
   Allocator::Memory weights{nullptr, Allocator::Release{}};  // From the first run on.
+  bool is_uploaded = false;  // A run that is cancelled can leave `weights` partly filled.
 };
 
 // A model optimised for one backend, and the budget that its sessions share. Any thread may call

@@ -97,8 +97,9 @@ class WholeExecutor final : public Executor {
     };
     for (int attempt = 1;; ++attempt) {
       RunPlan plan = plan_whole(variant.schedule(), bindings, backend, Ports::Inside);
-      const bool is_settled =
-          plan.arena_bytes <= arena_bytes() && variant.held_weight_bytes() == weights;
+      const bool is_settled = plan.arena_bytes <= arena_bytes() &&
+                              variant.held_weight_bytes() == weights &&
+                              engine_.upload_weights(variant, courier_.stream());
       if (is_settled)
         return plan_tiled(variant.schedule(), std::move(plan), backend, Ports::Inside,
                           arena_bytes());

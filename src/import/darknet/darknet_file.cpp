@@ -75,9 +75,10 @@ class DarknetFile final : public ModelFile {
     size_t asked = 0;
     const auto usual = [&](const Dim&) { return usual_sizes_.at(asked++); };
     return build(inputs.front(), outputs, usual, [&](const Extents& extents) {
-      const Tensor tensor(DType::F32, extents, file.share(file.text().substr(offset)));
-      offset += tensor.bytes();
-      return caller.builder.add_constant(tensor);
+      const std::string_view elements =
+          file.text().substr(offset, element_count(extents) * size_of(DType::F32));
+      offset += std::ssize(elements);
+      return caller.builder.add_constant({DType::F32, extents, file.share(elements)});
     });
   }
 

@@ -54,7 +54,7 @@ os::Bytes TensorData::external_elements(const TensorProto& proto, int64_t needed
   if (offset > file.size || length > file.size - offset)
     fail(Code::InvalidModel, "it needs {} bytes at offset {} of \"{}\", which has only {}", length,
          offset, location->second, file.size);
-  return {file.share(file.text().substr(offset)), length};
+  return {file.share(file.text().substr(offset, length)), length};
 }
 
 }  // namespace keel::core::onnx
