@@ -1,9 +1,9 @@
 #pragma once
 
-#include <nanobind/nanobind.h>
-
 #include <functional>
 #include <mutex>
+
+#include "python/unlocked.h"
 
 namespace keel::python {
 
@@ -17,7 +17,7 @@ class Guarded {
   // `work` runs without the GIL.
   template <typename Work>
   auto use(const Work& work) {
-    const nanobind::gil_scoped_release released;
+    const Unlocked unlocked;
     const std::scoped_lock lock(mutex_);
     return work(object_);
   }

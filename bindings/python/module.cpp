@@ -15,7 +15,7 @@ namespace keel::python {
 namespace {
 
 using Names = std::vector<std::string>;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<Unlocked>;
 
 std::vector<Tensor> inputs_of(Borrower& borrower, const nb::list& arrays) {
   std::vector<Tensor> tensors;
@@ -76,15 +76,15 @@ nb::list run(HeldSession& session, const nb::list& arrays, const Names& names,
 
 void bind_runtime(nb::module_& module) {
   module.def("version", keel_version);
-  module.def("inspect", inspect, Unlocked());
-  module.def("inspect_system", inspect_system, Unlocked());
+  module.def("inspect", inspect, WithoutGil());
+  module.def("inspect_system", inspect_system, WithoutGil());
   nb::class_<Cancellation>(module, "Cancellation",
                            "Stops the runs that are given it, on request or after a time.")
       .def(nb::init<double>(), nb::arg("seconds") = std::numeric_limits<double>::infinity())
       .def("request", &Cancellation::request);
   nb::class_<Model>(module, "Model")
-      .def(nb::init<const std::string&>(), Unlocked())
-      .def(nb::init<const std::string&, const std::string&>(), Unlocked())
+      .def(nb::init<const std::string&>(), WithoutGil())
+      .def(nb::init<const std::string&, const std::string&>(), WithoutGil())
       .def_static("parse",
                   [](const nb::bytes& onnx) { return Model::parse({onnx.c_str(), onnx.size()}); })
       .def("inspect", &Model::inspect);
@@ -98,14 +98,14 @@ void bind_runtime(nb::module_& module) {
                Borrower borrower;
                options.add_sample(inputs_of(borrower, arrays), names);
              }
-             const nb::gil_scoped_release released;
+             const Unlocked unlocked;
              new (self) Engine(model, options);
            })
       .def("device", &Engine::device)
-      .def("plan", &Engine::plan, Unlocked())
-      .def("save", &Engine::save, Unlocked());
+      .def("plan", &Engine::plan, WithoutGil())
+      .def("save", &Engine::save, WithoutGil());
   nb::class_<HeldSession>(module, "Session")
-      .def(nb::init<const Engine&>(), Unlocked())
+      .def(nb::init<const Engine&>(), WithoutGil())
       .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("time_ms", [](HeldSession& self) { return self.repeat(&Session::time_ms); })
       .def("profile", [](HeldSession& self) { return self.repeat(&Session::profile); })
@@ -134,7 +134,7 @@ nb::list run_named(ort::Inference& inference, const nb::list& arrays, const Name
     wanted[i] = {outputs[i], is_given(i) ? borrower.output(places[i]) : std::nullopt,
                  i < places.size() && places[i].is(Py_True)};
   {
-    const nb::gil_scoped_release released;
+    const Unlocked unlocked;
     std::optional<Cancellation::Scope> scope;
     if (cancellation) scope.emplace(*cancellation);
     inference.run(inputs, names, wanted);
@@ -148,8 +148,8 @@ nb::list run_named(ort::Inference& inference, const nb::list& arrays, const Name
 
 void bind_inference(nb::module_& module) {
   using Providers = std::vector<std::pair<std::string, ort::Entries>>;
-  module.def("available_providers", ort::available_providers, Unlocked());
-  module.def("require_provider", ort::require_provider, Unlocked());
+  module.def("available_providers", ort::available_providers, WithoutGil());
+  module.def("require_provider", ort::require_provider, WithoutGil());
   nb::class_<ort::Inference>(module, "Inference")
       .def("__init__",
            [](ort::Inference* self, const std::string& path, const nb::bytes& onnx,
@@ -159,7 +159,7 @@ void bind_inference(nb::module_& module) {
              providers.reserve(given.size());
              for (const auto& [name, options] : given) providers.push_back({name, options});
              const ort::Source source{path, {onnx.c_str(), onnx.size()}};
-             const nb::gil_scoped_release released;
+             const Unlocked unlocked;
              new (self) ort::Inference(source, {providers, threads, config, sizes});
            })
       .def("ports",
@@ -171,7 +171,7 @@ void bind_inference(nb::module_& module) {
       .def("about", [](const ort::Inference& self) { return self.description().about; })
       .def("metadata", [](const ort::Inference& self) { return self.description().metadata; })
       .def("warnings", &ort::Inference::warnings)
-      .def("synchronize", &ort::Inference::synchronize, Unlocked())
+      .def("synchronize", &ort::Inference::synchronize, WithoutGil())
       .def("run", run_named, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 

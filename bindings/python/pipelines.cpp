@@ -15,8 +15,7 @@ template <typename Pipeline>
 nb::class_<Guarded<Pipeline>> bind_pipeline(nb::module_& module, const char* name) {
   using Self = Guarded<Pipeline>;
   return nb::class_<Self>(module, name)
-      .def(nb::init<const std::string&, const vision::Settings&>(),
-           nb::call_guard<nb::gil_scoped_release>())
+      .def(nb::init<const std::string&, const vision::Settings&>(), nb::call_guard<Unlocked>())
       .def("assumed", [](Self& self) { return self.use(std::mem_fn(&Pipeline::assumed)); })
       .def("statistics", [](Self& self) { return self.use(std::mem_fn(&Pipeline::statistics)); });
 }
@@ -31,13 +30,13 @@ auto call(Guarded<Pipeline>& self, const Tensor& image, const Rest&... rest) {
 void bind_pipelines(nb::module_& module) {
   using namespace vision;
   module.def("read_image", [](const std::string& path) {
-    const Tensor image = (nb::gil_scoped_release(), read_image(path));
+    const Tensor image = (Unlocked(), read_image(path));
     return to_python(image);
   });
   module.def("write_image", [](nb::handle array, const std::string& path) {
     Borrower borrower;
     const Tensor image = borrower.input(array);
-    const nb::gil_scoped_release released;
+    const Unlocked unlocked;
     write_image(image, path);
   });
   bind_pipeline<Classifier>(module, "Classifier")

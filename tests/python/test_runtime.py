@@ -110,6 +110,25 @@ def test_another_thread_can_stop_a_run_as_it_holds_no_lock(tmp_path, device):
         session.run([np.float32([1]), np.True_], cancellation=cancellation)
 
 
+def test_python_can_exit_while_a_daemon_thread_runs(tmp_path, device):
+    script = """if True:
+        import sys, threading, time, numpy, keel
+        session = keel.load(sys.argv[1], device=sys.argv[2])
+        has_run = threading.Event()
+        def work():
+            while True:
+                session.run(numpy.float32([1]))
+                has_run.set()
+        class Slow:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+        sys.delays_the_exit = Slow()
+        threading.Thread(target=work, daemon=True).start()
+        has_run.wait()
+    """
+    subprocess.run([sys.executable, "-c", script, identity(tmp_path, [1]), device], check=True)
+
+
 def test_a_tiled_run_can_be_repeated(tmp_path, device):
     session = keel.load(difference_and_sum(tmp_path), device=device, memory="1MiB")
     session.run([np.ones(1 << 18, np.float32)] * 2)
