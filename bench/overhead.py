@@ -1,15 +1,17 @@
 """Times a run of a tiny model through each way in, which leaves only what that way adds.
 
 The C API's time is from `keel bench --transfers`. The drop-in's is from the tests' client, which
-`make test` builds. The Python package must be importable.
+`make test` builds. The Python package must be importable. On a GPU, so must PyTorch.
 """
 
 import argparse
+import importlib
 import os
 import subprocess
 import tempfile
 import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +27,14 @@ tiny (float[1, 4] x) => (float[1, 4] y) { y = Relu(x) }"""
 
 def microseconds_of(run: Callable[[], object]) -> float:
     return min(timeit.repeat(run, number=RUNS, repeat=5)) / RUNS * 1e6
+
+
+def print_times_with_device_arrays(session: keel.Session) -> None:
+    torch = importlib.import_module("torch")
+    tensors = [torch.ones(1, 4, device="cuda") for _ in range(2)]
+    for kind, (x, y) in {"PyTorch's": tensors, "Keel's": map(keel.DeviceArray, tensors)}.items():
+        microseconds = microseconds_of(partial(session.run, x, out=[y]))
+        print(f"Session.run with {kind} arrays on the GPU: {microseconds:.1f} µs")
 
 
 def main() -> None:
@@ -59,6 +69,8 @@ def main() -> None:
     print(f"the C API: {base:.1f} µs")
     for name, microseconds in times.items():
         print(f"{name}: {microseconds:.1f} µs, which adds {microseconds - base:.1f}")
+    if options.device == "cuda":
+        print_times_with_device_arrays(session)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "python/exchange.h"
+
 namespace keel::python {
 namespace {
 
@@ -87,7 +89,18 @@ nb::object Borrower::exported(nb::handle array, bool may_copy) const {
   return own.attr("__dlpack__")(nb::arg("stream") = stream_ != 0 ? stream_ : kDefaultStream);
 }
 
+template <typename... Access>
+std::optional<Tensor> Borrower::borrow_directly(nb::handle array) {
+  if (PyObject_CheckBuffer(array.ptr())) return std::nullopt;
+  if (nb::isinstance<DeviceArray>(array)) return nb::cast<const DeviceArray&>(array).tensor;
+  const nb::object capsule = exchanged(array, stream_);
+  nb::ndarray<Access..., nb::c_contig> dense;
+  if (!capsule.is_valid() || !nb::try_cast(capsule, dense, false)) return std::nullopt;
+  return borrowed(held_.emplace_back(dense));
+}
+
 Tensor Borrower::input(nb::handle array) {
+  if (std::optional<Tensor> tensor = borrow_directly<nb::ro>(array)) return *std::move(tensor);
   nb::ndarray<nb::ro, nb::c_contig> dense;
   if (!nb::try_cast(exported(array, true), dense)) {
     // NumPy's scalars, and its arrays in another byte order or with other strides.
@@ -101,6 +114,7 @@ Tensor Borrower::input(nb::handle array) {
 
 std::optional<Tensor> Borrower::output(nb::handle array) {
   if (array.is_none()) return std::nullopt;
+  if (std::optional<Tensor> tensor = borrow_directly(array)) return tensor;
   nb::ndarray<nb::c_contig> dense;
   if (!nb::try_cast(exported(array, false), dense, false))
     refuse("an array for an output must be dense and writable");

@@ -22,6 +22,9 @@ class Borrower {
   std::optional<Tensor> output(nb::handle array);
 
  private:
+  // Of the dense arrays that need no call into Python, which takes longer than a small run.
+  template <typename... Access>
+  std::optional<Tensor> borrow_directly(nb::handle array);
   nb::object exported(nb::handle array, bool may_copy) const;
 
   uintptr_t stream_;
