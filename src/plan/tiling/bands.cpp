@@ -67,36 +67,39 @@ Windows Bands::windows(const Extents& grid, const Point& tile) const {
   };
   const Pace pace = flow_.backend.pace();
   Windows result;
-  std::map<size_t, Demand> pending;
+  std::vector<std::optional<Demand>> pending(sweep_.end);  // By part.
   for (const size_t part : results_) {
     const BufferId buffer = flow_.parts[part].buffer;
     const Box& band = result.results[buffer] = band_of(buffer, grid, tile);
     pending[part] = {flow_.in_part(part, band), sweep_.end - 1};
   }
-  while (!pending.empty()) {
-    auto latest = pending.extract(std::prev(pending.end()));
-    const size_t position = latest.key();
+  for (size_t position = sweep_.end; position-- > 0;) {
+    std::optional<Demand>& demand = pending[position];
+    if (!demand) continue;
     const Part& part = flow_.parts[position];
     const bool is_ready = homes_.is_ready(position, sweep_);
     const Grain& grain = is_ready ? flow_.stores[part.buffer].grain : part.grain;
-    Box window = grain.window_for(std::move(latest.mapped().box));
+    Box window = grain.window_for(std::move(demand->box));
     if (const Store& store = flow_.stores[part.buffer]; homes_.is_kept(part.buffer, sweep_)) {
       result.missed_bytes +=
           store.bytes_of(window) * miss_rate(pace, 2 * static_cast<double>(store.bytes));
     } else {
-      const Box box = flow_.in_store(position, window);
-      Windows::Held& held =
-          result.held.try_emplace(part.buffer, box, Span(), is_ready).first->second;
-      include(held.box, box);
+      Box box = flow_.in_store(position, window);
+      const auto [found, is_new] = result.held.try_emplace(part.buffer, Box(), Span(), is_ready);
+      Windows::Held& held = found->second;
+      if (is_new)
+        held.box = std::move(box);
+      else
+        include(held.box, box);
       held.use = is_ready ? Span{0, sweep_.end}
-                          : Span{position, std::max(held.use.end, latest.mapped().last_reader + 1)};
+                          : Span{position, std::max(held.use.end, demand->last_reader + 1)};
     }
     if (is_ready) continue;
-    for (const auto& [source, box] : flow_.reads(position, window)) {
-      const auto [demand, is_new] = pending.try_emplace(source);
-      if (is_new) demand->second = {box, position};
-      include(demand->second.box, box);
-    }
+    for (const auto& [source, box] : flow_.reads(position, window))
+      if (pending[source])
+        include(pending[source]->box, box);
+      else
+        pending[source] = {box, position};
     result.computed.push_back({position, std::move(window)});
   }
   std::ranges::reverse(result.computed);

@@ -1,6 +1,7 @@
 #include "plan/tiling/dataflow.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/checked.h"
 #include "graph/primitives/conv.h"
@@ -39,6 +40,10 @@ Box Grain::window_for(Box box) const {
     if (uncut[axis] || box[axis].size() >= shape[axis] - shape[axis] / 8)
       box[axis] = {0, shape[axis]};
   return box;
+}
+
+double Grain::share_of(const Box& box) const {
+  return volume(box) / std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies<double>());
 }
 
 Dataflow::Dataflow(const Schedule& its_schedule, Bindings its_bindings, const Backend& its_backend,

@@ -18,7 +18,7 @@ struct Grain {
 
   // The window that holds `box`. One that nearly fills an axis fills it, which keeps it dense.
   Box window_for(Box box) const;
-  double share_of(const Box& box) const { return volume(box) / volume(whole(shape)); }
+  double share_of(const Box& box) const;
 };
 
 // An input, or what one step writes. Its position is its time: inputs first, then the steps.
