@@ -182,6 +182,7 @@ void bind_inference(nb::module_& module) {
 NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);
   nanobind::register_exception_translator(keel::python::raise_typed);
+  keel::python::Unlocked::end_all_at_exit();
   keel::python::bind_arrays(module);
   keel::python::bind_runtime(module);
   keel::python::bind_inference(module);

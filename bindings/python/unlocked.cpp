@@ -1,25 +1,46 @@
-// Compiled without exceptions, so that the cleanup handler is reached before any C++ frame is
-// unwound: the wheel's own copy of the unwinder aborts if the C library's has begun.
 #include "python/unlocked.h"
 
 #include <pthread.h>
-#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+#include "python/gil.h"
 
 namespace keel::python {
 namespace {
 
-void wait_for_exit(void*) {
-  for (;;) pause();
+using namespace std::chrono_literals;
+
+// A call that obeys its caller's own cancellation may never end.
+constexpr auto kLongestWait = 10s;
+
+const Cancellation* exiting = nullptr;  // Never freed, as threads may outlive the destructors.
+std::atomic<int> calls = 0;
+
+void end_all() {
+  exiting->request();
+  const auto deadline = std::chrono::steady_clock::now() + kLongestWait;
+  while (calls > 0 && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(1ms);
 }
 
 }  // namespace
 
-// Before 3.14, an exiting Python calls pthread_exit in a daemon thread that asks for the GIL. That
-// aborts in a destructor, so such a thread waits here, as it does from 3.14 on.
+Unlocked::Unlocked() : scope_(*exiting) {
+  ++calls;
+  state_ = PyEval_SaveThread();
+}
+
 Unlocked::~Unlocked() {
-  pthread_cleanup_push(wait_for_exit, nullptr);
-  PyEval_RestoreThread(state_);
-  pthread_cleanup_pop(0);
+  --calls;
+  retake_gil(state_);
+}
+
+void Unlocked::end_all_at_exit() {
+  exiting = new Cancellation;
+  Py_AtExit(end_all);
+  pthread_atfork(nullptr, nullptr, [] { calls = 0; });
 }
 
 }  // namespace keel::python

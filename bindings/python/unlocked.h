@@ -2,19 +2,25 @@
 
 #include <Python.h>
 
+#include "keel/keel.hpp"
+
 namespace keel::python {
 
-// Releases the GIL while it lives.
+// Releases the GIL while it lives, for calls into Keel.
 class Unlocked {
  public:
-  Unlocked() : state_(PyEval_SaveThread()) {}
+  Unlocked();
   Unlocked(const Unlocked&) = delete;
   Unlocked& operator=(const Unlocked&) = delete;
-  // In a daemon thread, it never returns once Python is exiting.
   ~Unlocked();
 
+  // Makes Python's exit cancel the calls that daemon threads are in, and wait for them. NVIDIA's
+  // libraries crash if their destructors run during a call.
+  static void end_all_at_exit();
+
  private:
-  PyThreadState* state_;
+  Cancellation::Scope scope_;
+  PyThreadState* state_ = nullptr;
 };
 
 }  // namespace keel::python

@@ -129,6 +129,18 @@ def test_python_can_exit_while_a_daemon_thread_runs(tmp_path, device):
     subprocess.run([sys.executable, "-c", script, identity(tmp_path, [1]), device], check=True)
 
 
+def test_pythons_exit_ends_a_daemon_threads_run(tmp_path, device):
+    # On a GPU, the run is then compiling its kernels.
+    script = """if True:
+        import sys, threading, time, numpy, keel
+        session = keel.load(sys.argv[1], device=sys.argv[2])
+        inputs = [numpy.float32([1]), numpy.True_]
+        threading.Thread(target=session.run, args=[inputs], daemon=True).start()
+        time.sleep(0.05)
+    """
+    subprocess.run([sys.executable, "-c", script, endless_run(tmp_path)[0], device], check=True)
+
+
 def test_a_tiled_run_can_be_repeated(tmp_path, device):
     session = keel.load(difference_and_sum(tmp_path), device=device, memory="1MiB")
     session.run([np.ones(1 << 18, np.float32)] * 2)
