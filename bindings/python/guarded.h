@@ -16,8 +16,8 @@ class Guarded {
 
   // `work` runs without the GIL.
   template <typename Work>
-  auto use(const Work& work) {
-    const Unlocked unlocked;
+  auto use(const Work& work, const Cancellation* cancellation = nullptr) {
+    const Unlocked unlocked(cancellation);
     const std::scoped_lock lock(mutex_);
     return work(object_);
   }

@@ -62,11 +62,10 @@ nb::list run(HeldSession& session, const nb::list& arrays, const Names& names,
   for (const nb::handle array : given) outputs.push_back(borrower.output(array));
   const std::vector<bool> on_device(outputs.size(),
                                     std::ranges::any_of(inputs, &Tensor::is_on_device));
-  const std::vector<Tensor> results = session.use([&](Session& own) {
-    std::optional<Cancellation::Scope> scope;
-    if (cancellation) scope.emplace(*cancellation);
+  const auto work = [&](Session& own) {
     return own.run_into(inputs, outputs, names, reinterpret_cast<void*>(stream), on_device);
-  });
+  };
+  const std::vector<Tensor> results = session.use(work, cancellation);
   session.last = held;
   nb::list list;
   for (size_t i = 0; i < results.size(); ++i)
@@ -134,9 +133,7 @@ nb::list run_named(ort::Inference& inference, const nb::list& arrays, const Name
     wanted[i] = {outputs[i], is_given(i) ? borrower.output(places[i]) : std::nullopt,
                  i < places.size() && places[i].is(Py_True)};
   {
-    const Unlocked unlocked;
-    std::optional<Cancellation::Scope> scope;
-    if (cancellation) scope.emplace(*cancellation);
+    const Unlocked unlocked(cancellation);
     inference.run(inputs, names, wanted);
   }
   nb::list list;

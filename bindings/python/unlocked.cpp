@@ -27,7 +27,8 @@ void end_all() {
 
 }  // namespace
 
-Unlocked::Unlocked() : scope_(*exiting) {
+Unlocked::Unlocked(const Cancellation* cancellation)
+    : scope_(cancellation ? *cancellation : *exiting) {
   ++calls;
   state_ = PyEval_SaveThread();
 }

@@ -9,7 +9,8 @@ namespace keel::python {
 // Releases the GIL while it lives, for calls into Keel.
 class Unlocked {
  public:
-  Unlocked();
+  // Those calls obey `cancellation`, or without one Python's exit.
+  explicit Unlocked(const Cancellation* cancellation = nullptr);
   Unlocked(const Unlocked&) = delete;
   Unlocked& operator=(const Unlocked&) = delete;
   ~Unlocked();
