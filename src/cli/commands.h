@@ -25,6 +25,7 @@ struct Arguments {
 
   std::string output;
   std::string page;
+  bool overwrites = false;
 
   double seconds = 2;
   bool transfers = false;

@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "cli/answers.h"
+#include "cli/outputs.h"
 #include "cli/progress.h"
 #include "vision/coco/metrics.h"
 #include "vision/model/labels.h"
@@ -134,13 +135,7 @@ bool eval_command(const Arguments& given) {
     return true;
   }
 
-  if (!arguments.output.empty()) {
-    prepare_output(arguments);
-    if (vision::extension_of(arguments.output) != ".json")
-      vision::fail(KEEL_INVALID_INPUT, "cannot write \"{}\": its name must end in .json",
-                   arguments.output);
-    const vision::os::Draft writable(arguments.output);
-  }
+  if (!arguments.output.empty()) prepare_results(arguments);
   arguments.options.emplace("threshold", "0.001");
   vision::Detector detect(arguments.model, arguments.options);
   const std::map<int64_t, size_t> categories = categories_of(detect.labels(), dataset);
@@ -159,8 +154,7 @@ bool eval_command(const Arguments& given) {
         }
         return nullptr;
       });
-  if (!arguments.output.empty())
-    vision::os::write_file(arguments.output, dataset.results_json(results));
+  if (!arguments.output.empty()) write_results(arguments, dataset.results_json(results));
   const std::vector<coco::Figure> figures = evaluate(dataset, results);
   Answers(detect, arguments).print(fields_of(figures, images, results.size()), [&] {
     return table_of(figures, images, results.size());

@@ -41,6 +41,11 @@ void add_shapes(CLI::App& command, Arguments& arguments) {
       ->type_name("[NAME=]1x3x224x224");
 }
 
+void add_overwrite(CLI::App& command, Arguments& arguments) {
+  command.add_flag("--overwrite", arguments.overwrites,
+                   "Also replace files that Keel did not write, but never an input");
+}
+
 void check_engine_option(const std::string& key, const std::string& value) {
   try {
     Options().set(key, value);

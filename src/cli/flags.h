@@ -19,6 +19,7 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& na
 void add_model(CLI::App& command, Arguments& arguments);
 void add_inputs(CLI::App& command, Arguments& arguments);
 void add_shapes(CLI::App& command, Arguments& arguments);
+void add_overwrite(CLI::App& command, Arguments& arguments);
 void add_engine_options(CLI::App& command, Arguments& arguments);
 // Throws a usage error.
 void check_engine_option(const std::string& key, const std::string& value);

@@ -22,7 +22,9 @@ class Command {
     return self.add_option(name, arguments_.files, help)->required()->type_name("PATH");
   }
   CLI::Option* output(const std::string& help) {
-    return self.add_option("-o,--output", arguments_.output, help)->type_name("PATH");
+    CLI::Option* option = self.add_option("-o,--output", arguments_.output, help);
+    add_overwrite(self, arguments_);
+    return option->type_name("PATH");
   }
   // The pipeline checks its value.
   void setting(const std::string& key, const std::string& type, const std::string& help,
