@@ -89,6 +89,22 @@ def device():
     return os.environ.get("KEEL_DEVICE", "cpu")
 
 
+def instruction_sets():
+    """The values of KEEL_CPU_ISA that differ on this processor, or None for another device."""
+    if os.environ.get("KEEL_DEVICE", "cpu") != "cpu":
+        return [None]
+    flags = Path("/proc/cpuinfo").read_text().split()
+    needs = {"avx512": "avx512bw", "avx2": "avx2"}
+    return [*(name for name, flag in needs.items() if flag in flags), "baseline"]
+
+
+@pytest.fixture(params=instruction_sets())
+def each_isa(request, monkeypatch):
+    """Repeats a test with each instruction set."""
+    if request.param:
+        monkeypatch.setenv("KEEL_CPU_ISA", request.param)
+
+
 @pytest.fixture
 def keel(device, tmp_path):
     return Keel(device, tmp_path)

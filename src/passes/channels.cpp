@@ -10,21 +10,27 @@
 namespace keel::core {
 namespace {
 
-// Cuts each spatial axis of `x` into `blocks` runs of the window's stride, from `-before` on, and
-// moves the position within a run into the channels. Beyond the edges are zeros.
-Value space_to_depth(Value x, const Windows& windows, const Shape& blocks, const Shape& before) {
+// Runs of `length` along a spatial axis, which start `step` apart from `-before` on.
+struct Runs {
+  Dim count;
+  int64_t length = 1;
+  int64_t step = 1;
+  Dim before;
+};
+
+// Moves the position within each run into the channels. Beyond the edges are zeros.
+Value space_to_depth(Value x, const std::vector<Runs>& axes) {
   const Shape from = x.shape();
   Shape shape{from[0], from[1]};
-  for (size_t i = 0; i < windows.size(); ++i) {
-    shape[1] = shape[1] * windows[i].stride;
-    shape.push_back(blocks[i]);
+  for (const Runs& runs : axes) {
+    shape[1] = shape[1] * runs.length;
+    shape.push_back(runs.count);
   }
   View view(shape, axis_variables(shape));
-  for (size_t i = windows.size(); i-- > 0;) {
-    const int64_t stride = windows[i].stride;
+  for (size_t i = axes.size(); i-- > 0;) {
     Dim& index = view.source[i + 2];
-    index = index * stride + mod(view.source[1], stride) - before[i];
-    view.source[1] = floor_div(view.source[1], stride);
+    index = index * axes[i].step + mod(view.source[1], axes[i].length) - axes[i].before;
+    view.source[1] = floor_div(view.source[1], axes[i].length);
     view.conditions.push_back(index);
     view.conditions.push_back(from[i + 2] - 1 - index);
   }
@@ -32,8 +38,8 @@ Value space_to_depth(Value x, const Windows& windows, const Shape& blocks, const
 }
 
 // A strided convolution of few channels, as a network's first is, would mostly multiply padding.
-// With the stride moved into the channels it has none to speak of, and a patch embedding becomes a
-// plain matrix product.
+// With taps moved into the channels it has none to speak of, and a patch embedding becomes a plain
+// matrix product. No tap may be added: a weight of zero would spread a NaN beyond its windows.
 void absorb_strides(MatrixNode& matrix, const Shape& result) {
   Windows& windows = matrix.conv->windows;
   const auto is_strided = [](const Window& window) { return window.stride > 1; };
@@ -41,18 +47,27 @@ void absorb_strides(MatrixNode& matrix, const Shape& result) {
     return window.dilation == 1 && window.stride <= window.size;
   };
   if (std::ranges::none_of(windows, is_strided) || !std::ranges::all_of(windows, is_dense)) return;
-  Shape taps;
-  Shape blocks;
-  Shape before;
-  for (size_t i = 0; i < windows.size(); ++i) {
-    taps.emplace_back(ceil_div(windows[i].size, windows[i].stride));
-    blocks.push_back(result[i + 2] + taps[i] - 1);
-    before.push_back(windows[i].before);
+  constexpr int64_t kEnoughChannels = 32;
+  std::vector<Runs> of_image(windows.size());
+  std::vector<Runs> of_weights(windows.size());
+  int64_t channels = matrix.x.shape()[1].constant();
+  for (size_t i = windows.size(); i-- > 0;) {
+    Window& window = windows[i];
+    // Runs of a whole window overlap, and so make the image larger.
+    const int64_t length = window.size % window.stride == 0 ? window.stride : window.size;
+    if (length != window.stride && i + 1 < windows.size() && channels * length > kEnoughChannels) {
+      of_image[i] = {matrix.x.shape()[i + 2]};
+      of_weights[i] = {window.size};
+      continue;
+    }
+    const int64_t taps = window.size / length;
+    of_image[i] = {result[i + 2] + taps - 1, length, window.stride, window.before};
+    of_weights[i] = {taps, length, length};
+    window = {.size = taps};
+    channels *= length;
   }
-  matrix.x = space_to_depth(matrix.x, windows, blocks, before);
-  matrix.weights = matrix.x.builder().materialized(
-      space_to_depth(matrix.weights, windows, taps, Shape(taps.size())));
-  for (size_t i = 0; i < windows.size(); ++i) windows[i] = {.size = taps[i].constant()};
+  matrix.x = space_to_depth(matrix.x, of_image);
+  matrix.weights = matrix.x.builder().materialized(space_to_depth(matrix.weights, of_weights));
 }
 
 class Aligner {

@@ -15,6 +15,9 @@ namespace {
 struct Line {
   Expr scale;
   Expr shift;
+  // The steps by which the model gets there, each of which rounds.
+  int scalings = 0;
+  std::vector<Expr> addends;
 };
 
 std::optional<Line> as_line(const Expr& formula, const Expr& x) {
@@ -26,15 +29,28 @@ std::optional<Line> as_line(const Expr& formula, const Expr& x) {
   const std::optional<Line> b = as_line(formula[1], x);
   if (!a || !b || (b->scale && (a->scale || op == Op::Div))) return std::nullopt;
   if (!a->scale && !b->scale) return Line{{}, formula};
-  if (op == Op::Add || op == Op::Sub)
-    return Line{a->scale        ? a->scale
-                : op == Op::Add ? b->scale
-                                : -b->scale,
-                apply(op, a->shift, b->shift)};
-  const Line& line = a->scale ? *a : *b;
-  const Expr& factor = a->scale ? b->shift : a->shift;
-  return Line{apply(op, line.scale, factor),
-              line.shift.is(0) ? line.shift : apply(op, line.shift, factor)};
+  Line line = a->scale ? *a : *b;
+  const Expr& other = a->scale ? b->shift : a->shift;
+  if (op == Op::Add || op == Op::Sub) {
+    if (op == Op::Sub && b->scale) line.scale = -line.scale;
+    line.shift = apply(op, a->shift, b->shift);
+    line.addends.push_back(other);
+  } else {
+    line.scale = apply(op, line.scale, other);
+    if (!line.shift.is(0)) line.shift = apply(op, line.shift, other);
+    ++line.scalings;
+  }
+  return line;
+}
+
+bool are_powers_of_two(const Tensor& factors) {
+  for (int64_t i = 0; i < factors.count(); ++i)
+    if (int exponent = 0; std::fabs(std::frexp(factors.real(i), &exponent)) != 0.5) return false;
+  return true;
+}
+
+bool is_large(Value addend) {
+  return addend && addend.constant() && is_large_addend(*addend.constant());
 }
 
 bool is_per_channel(Value constant, size_t axis, size_t rank) {
@@ -75,6 +91,17 @@ bool fold_line(MatrixNode& matrix, const Map& map, const Values& inputs, size_t 
   };
   const Value scale = vector(line->scale);
   const Value shift = vector(line->shift);
+  const bool rounds_alike = line->addends.size() + (matrix.bias ? 1 : 0) <= 1 &&
+                            line->scalings <= 1 && are_powers_of_two(*scale.constant());
+  if (!rounds_alike) {
+    // The sums may be exact, or the model may round on purpose before its last step.
+    const Tensor* weights = matrix.weights.constant();
+    const bool ends_by_adding = map.formula->op == Op::Add || map.formula->op == Op::Sub;
+    const auto rounds = [&](const Expr& addend) { return is_large(vector(addend)); };
+    if (!weights || (matrix.is_strict && has_few_bits(*weights)) || is_large(matrix.bias) ||
+        std::any_of(line->addends.begin(), line->addends.end() - (ends_by_adding ? 1 : 0), rounds))
+      return false;
+  }
   if (!line->scale.is(1)) {
     if (!can_scale(*matrix.weights.constant(), *scale.constant(), in_half)) return false;
     matrix.weights =
@@ -84,11 +111,13 @@ bool fold_line(MatrixNode& matrix, const Map& map, const Values& inputs, size_t 
     matrix.bias = matrix.bias * scale + shift;
   else if (!line->shift.is(0))
     matrix.bias = shift;
+  matrix.is_strict |= is_large(matrix.bias);
   return true;
 }
 
 bool fold_residual(MatrixNode& matrix, const Map& map, const Values& inputs, size_t slot) {
   if (matrix.residual || inputs.size() != 2 || inputs[1 - slot].type() != map.result) return false;
+  if (is_large(matrix.bias)) return false;  // A library may add the residual before the bias.
   const Expr a = operand(0, map.result.dtype);
   const Expr b = operand(1, map.result.dtype);
   if (map.formula != a + b && map.formula != b + a) return false;
@@ -141,12 +170,18 @@ std::vector<bool> find_activations(const Graph& graph) {
 
 }  // namespace
 
-Graph fold_epilogues(const Graph& graph, const Target& target) {
+Graph fold_epilogues(const Graph& graph, const Target& target, std::span<const Exactness> outputs) {
+  const std::vector<Exactness> exactness = find_exactness(graph, outputs);
   const std::vector<bool> is_coordinate = find_coordinates(graph, {});
-  const std::vector<bool> is_exact = find_coordinates(graph, graph.outputs);
+  const std::vector<bool> stays_wide = find_coordinates(graph, graph.outputs);
   const std::vector<bool> is_activation = find_activations(graph);
   return Rewrite::run(
       graph, [&](Rewrite& rewrite, const Node& node, const Values& inputs) -> Value {
+        if (needs_strict_sums(graph, node, exactness[rewrite.current()])) {
+          MatrixNode layer = *MatrixNode::of(node, inputs);
+          layer.is_strict = true;
+          return layer.build();
+        }
         const auto* map = node.as<Map>();
         if (!map || !is_float(node.type.dtype)) return {};
         // An epilogue works in the matrix type, which may be too narrow for a grid, an image or a
@@ -159,7 +194,7 @@ Graph fold_epilogues(const Graph& graph, const Target& target) {
         });
         const bool in_half = dtype == DType::F16 || node.type.dtype == DType::F16;
         const bool takes_any =
-            target.has_free_epilogues() && !(narrows && is_exact[rewrite.current()]);
+            target.has_free_epilogues() && !(narrows && stays_wide[rewrite.current()]);
 
         for (size_t slot = inputs.size(); slot-- > 0;) {
           const Value input = inputs[slot];

@@ -85,7 +85,7 @@ void pad_with(MatrixNode& layer, double zero) {
 // Makes each dequantisation a Map of its own, of stored integers, and has layers read those.
 class Recogniser {
  public:
-  explicit Recogniser(const Graph& graph) : graph_(graph) {}
+  Recogniser(const Graph& graph, bool takes_groups) : graph_(graph), takes_groups_(takes_groups) {}
 
   Value operator()(Rewrite& rewrite, const Node& node, const Values& inputs) {
     Builder& builder = rewrite.builder();
@@ -117,7 +117,7 @@ class Recogniser {
   }
 
   Value layer(MatrixNode matrix) const {
-    if (matrix.conv && matrix.conv->groups != 1) return {};
+    if (matrix.conv && matrix.conv->groups != 1 && !takes_groups_) return {};
     const auto& [integers, how] = reals_.at(matrix.x.id());
     const int64_t channels = matrix.weights.shape()[matrix.weights_in_axis()].constant();
     const std::optional<EightBitWeights> weights = EightBitWeights::exact(matrix);
@@ -139,6 +139,7 @@ class Recogniser {
   }
 
   const Graph& graph_;
+  bool takes_groups_;
   std::map<ValueId, std::pair<Value, Dequantisation>> reals_;
 };
 
@@ -146,8 +147,13 @@ class Recogniser {
 
 Graph multiply_integers(const Graph& graph, const Target& target) {
   const auto dequantises = [](const Node& node) { return Dequantisation::of(node).has_value(); };
-  if (!target.multiplies(DType::I8) || std::ranges::none_of(graph.nodes, dequantises)) return graph;
-  return narrow_early(Rewrite::run(graph, Recogniser(graph)), target);
+  // Sums of integers that are held as floats would overflow float16.
+  const bool can_widen = target.matrix_type(DType::F32) == DType::F32;
+  if (!(can_widen || target.multiplies(DType::I8)) ||
+      std::ranges::none_of(graph.nodes, dequantises))
+    return graph;
+  return widen_operands(narrow_early(Rewrite::run(graph, Recogniser(graph, can_widen)), target),
+                        target);
 }
 
 }  // namespace keel::core

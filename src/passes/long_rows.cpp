@@ -77,8 +77,15 @@ Value reduced(const Reduce& whole, Value input, const TensorType& result) {
   const auto [x, axes] = unflattened(input, whole.axes);
   const std::optional<Split> split = split_of(axes, x.shape());
   if (!split || (whole.mean && !is_float(result.dtype))) return {};
-  const Value lines = reduce(x, whole.combine, split->along, whole.mean);
-  const Value total = cast(reduce(lines, whole.combine, split->lines, whole.mean), result.dtype);
+  const Value lines = reduce(x, whole.combine, split->along, false);
+  Value total = reduce(lines, whole.combine, split->lines, false);
+  if (whole.mean) {
+    // One division, so that a mean is exact wherever the sum and the quotient are.
+    Dim length = 1;
+    for (const size_t axis : axes) length = length * x.shape()[axis];
+    total = map([&](const Expr& sum) { return sum / cast(index_value(length), sum->type); }, total);
+  }
+  total = cast(total, result.dtype);
   return x == input ? total : reshape(total, result.shape);
 }
 

@@ -19,7 +19,8 @@ std::optional<MatrixNode> MatrixNode::of(const Node& node, const Values& inputs)
                     epilogue.activation,
                     epilogue.scale ? inputs[epilogue.scale_input()] : Value(),
                     epilogue.residual_formula,
-                    epilogue.result};
+                    epilogue.result,
+                    epilogue.is_strict};
 }
 
 Value MatrixNode::build() const {
@@ -34,7 +35,8 @@ Value MatrixNode::build() const {
                           activation,
                           static_cast<bool>(scale),
                           residual_formula,
-                          plain ? std::nullopt : std::optional(dtype)};
+                          plain ? std::nullopt : std::optional(dtype),
+                          is_strict};
   return conv ? x.builder().add(Conv(conv->windows, conv->groups, epilogue), inputs)
               : x.builder().add(MatMul(epilogue), inputs);
 }

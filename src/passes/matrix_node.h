@@ -26,6 +26,7 @@ struct MatrixNode {
   Value scale;
   Expr residual_formula;
   std::optional<DType> result;  // That of `x` if empty.
+  bool is_strict = false;
 };
 
 }  // namespace keel::core

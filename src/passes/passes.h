@@ -11,8 +11,9 @@ Graph simplify(const Graph& graph);
 Graph recognise(const Graph& graph, const Target& target);
 // Does a reduction or norm over a large image line by line first.
 Graph split_long_rows(const Graph& graph);
-// Moves batch norm, bias, residual and activation into the convolution or product before them.
-Graph fold_epilogues(const Graph& graph, const Target& target);
+// Moves batch norm, bias, residual and activation into the convolution or product before them,
+// and marks those whose sums must be strict.
+Graph fold_epilogues(const Graph& graph, const Target& target, std::span<const Exactness> outputs);
 // Makes one wide layer of those that differ only in their weights, as Q, K and V often do.
 Graph merge_siblings(const Graph& graph);
 // Gives convolutions and products the channel counts that the target is fast on.

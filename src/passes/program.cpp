@@ -117,13 +117,14 @@ int64_t Buffer::bytes(const Bindings& bindings) const {
   }
 }
 
-Graph form_layers(const Graph& graph, const Target& target) {
-  return fold_epilogues(split_long_rows(recognise(simplify(graph), target)), target);
+Graph form_layers(const Graph& graph, const Target& target, std::span<const Exactness> outputs) {
+  return fold_epilogues(split_long_rows(recognise(simplify(graph), target)), target, outputs);
 }
 
-Program optimise(const Graph& graph, const Target& target, const Calibration* calibration) {
+Program optimise(const Graph& graph, const Target& target, const Calibration* calibration,
+                 std::span<const Exactness> outputs) {
   if (!target.optimises()) return place_unoptimised(split_long_rows(graph));
-  Graph better = form_layers(graph, target);
+  Graph better = form_layers(graph, target, outputs);
   better = multiply_integers(better, target);
   if (calibration) better = quantise(better, *calibration, target);
   if (target.favours_wide_layers()) better = merge_siblings(better);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "passes/exactness.h"
 #include "passes/target.h"
 
 namespace keel::core {
@@ -41,9 +42,11 @@ struct Program {
 struct Calibration;
 
 // Runs the first passes, after which each convolution and product is a whole layer.
-Graph form_layers(const Graph& graph, const Target& target);
+// `outputs` is what later stages need of each output, if there are any.
+Graph form_layers(const Graph& graph, const Target& target,
+                  std::span<const Exactness> outputs = {});
 // Runs every pass. Float layers are quantised as far as a calibration says.
-Program optimise(const Graph& graph, const Target& target,
-                 const Calibration* calibration = nullptr);
+Program optimise(const Graph& graph, const Target& target, const Calibration* calibration = nullptr,
+                 std::span<const Exactness> outputs = {});
 
 }  // namespace keel::core

@@ -131,37 +131,8 @@ class Quantiser {
   std::map<std::pair<ValueId, Grid>, Value> stored_;
 };
 
-// An 8-bit layer as a float one of the same steps, and a Map.
-Value write_out(Rewrite&, const Node& node, const Values& inputs) {
-  const std::optional<MatrixNode> given = MatrixNode::of(node, inputs);
-  if (!given || is_plain(node) || !is_eight_bit(given->x.dtype())) return {};
-  // A value that is computed where it is used is not rounded to its type.
-  const auto widened = [](Value x) {
-    return map_all(
-        {x}, [&](std::span<const Expr> in) { return cast(cast(in[0], x.dtype()), DType::F32); },
-        DType::F32);
-  };
-  const auto per_channel = [&](Value vector) {
-    return along_axis(cast(vector, DType::F32), given->channel_axis(), node.type.rank());
-  };
-  const Value sum =
-      MatrixNode{given->conv, widened(given->x), cast(given->weights, DType::F32)}.build();
-  Values parts{sum, per_channel(given->scale), per_channel(given->bias)};
-  if (given->residual) parts.push_back(given->residual);
-  const auto finish = [&](std::span<const Expr> in) {
-    Expr total = in[0] * in[1] + in[2];
-    if (given->residual)
-      total = total + (given->residual_formula ? with_operands(given->residual_formula, in.last(1))
-                                               : in.back());
-    return given->activation ? with_operands(given->activation, {&total, 1}) : total;
-  };
-  return map_all(parts, finish, node.type.dtype);
-}
-
-Graph finished(const Graph& graph, Precision precision, const Target& target) {
-  Graph narrow = narrow_early(simplify(graph), target);
-  if (target.multiplies(weight_type(precision))) return narrow;
-  return Rewrite::run(narrow, write_out);
+Graph finished(const Graph& graph, const Target& target) {
+  return widen_operands(narrow_early(simplify(graph), target), target);
 }
 
 }  // namespace
@@ -174,14 +145,12 @@ std::vector<ValueId> find_float_layers(const Graph& graph) {
 }
 
 Graph quantise(const Graph& graph, const Calibration& calibration, const Target& target) {
-  return finished(Rewrite::run(graph, Quantiser(graph, calibration, false)), calibration.precision,
-                  target);
+  return finished(Rewrite::run(graph, Quantiser(graph, calibration, false)), target);
 }
 
 Graph quantise_switchably(const Graph& graph, const Calibration& calibration,
                           const Target& target) {
-  return finished(Rewrite::run(graph, Quantiser(graph, calibration, true)), calibration.precision,
-                  target);
+  return finished(Rewrite::run(graph, Quantiser(graph, calibration, true)), target);
 }
 
 }  // namespace keel::core

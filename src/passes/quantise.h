@@ -23,4 +23,8 @@ Graph multiply_integers(const Graph& graph, const Target& target);
 // max pools, Views and Concats.
 Graph narrow_early(const Graph& graph, const Target& target);
 
+// Where the target has no kernel for an 8-bit layer, multiplies the same numbers as floats. Sums of
+// integers are then still exact, up to 2^24.
+Graph widen_operands(const Graph& graph, const Target& target);
+
 }  // namespace keel::core

@@ -23,6 +23,7 @@ std::optional<Fingerprint> kinship(const Graph& graph, const Node& node) {
   Fingerprint key = epilogue.activation ? epilogue.activation->fingerprint : Fingerprint();
   key = key.with(node.inputs[0]).with(conv != nullptr).with(epilogue.bias).with(epilogue.scale);
   key = key.with(static_cast<uint64_t>(node.type.dtype)).with(epilogue.is_plain());
+  key = key.with(epilogue.is_strict);
   for (size_t i = 1; i < node.inputs.size(); ++i) {
     const auto* constant = graph[node.inputs[i]].as<Constant>();
     if (!constant || constant->tensor.count() == 0) return {};

@@ -149,9 +149,14 @@ class Cutter {
 
 Procedure::Procedure(const Graph& graph, const Target& target, const Calibration* calibration)
     : stages(graph.pauses.size() + 1) {
+  const std::vector<Exactness> needed =
+      is_staged() ? find_exactness(graph) : std::vector<Exactness>();
   const auto schedule = [&](Stage& stage, const Graph& part) {
+    std::vector<Exactness> outputs;
+    outputs.reserve(stage.writes.size());
+    for (const ValueId value : stage.writes) outputs.push_back(needed[value]);
     stage.schedule = std::make_unique<Schedule>(
-        optimise(part, target, std::exchange(calibration, nullptr)), target);
+        optimise(part, target, std::exchange(calibration, nullptr), outputs), target);
     stage.weights_offset = std::exchange(weight_bytes, weight_bytes + stage.schedule->weight_bytes);
   };
   if (!is_staged()) {

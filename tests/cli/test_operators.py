@@ -82,6 +82,7 @@ def resizes():
         yield case("Resize", x, None, np.float32([1, 1, 2, 3]), **options)
         yield case("Resize", x, None, np.float32([1, 1, 0.7, 1.7]), **options)
         yield case("Resize", x, None, None, [1, 2, 1, 8], **options)
+        yield case("Resize", x, None, np.float32([1, 1, 1.1, 1.15]), **options)
     yield case("Resize", x, None, None, [1, 2, 2, 3], mode="linear", antialias=1)
     for mode in ("nearest", "linear"):
         yield case("Resize", x, np.float32([1, 1, 0.6, 1.5]), opset=10, mode=mode)

@@ -5,6 +5,7 @@ import pytest
 from zoo import ONNX_MODELS
 
 
+@pytest.mark.usefixtures("each_isa")
 @pytest.mark.parametrize("name", ONNX_MODELS)
 def test_gives_the_expected_outputs(keel, shared, device, name):
     # A GPU keeps a float16 model's activations in float16, so that type's own tolerance applies.

@@ -14,11 +14,11 @@ def value(name, shape, dtype=np.float32):
     )
 
 
-def write_model(path, nodes, inputs, outputs, weights=None):
+def write_model(path, nodes, inputs, outputs, weights=None, opset=17):
     initializers = [numpy_helper.from_array(x, name) for name, x in (weights or {}).items()]
     graph = helper.make_graph(nodes, "test", inputs, outputs, initializers)
     domains = {node.domain for node in nodes} - {""}
-    opsets = [helper.make_opsetid("", 17), *(helper.make_opsetid(name, 1) for name in domains)]
+    opsets = [helper.make_opsetid("", opset), *(helper.make_opsetid(name, 1) for name in domains)]
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(
         helper.make_model(graph, opset_imports=opsets, ir_version=8, producer_name="tests"), path

@@ -97,8 +97,8 @@ TEST(Quantisation, OnlyEightBitsPassBetweenIntegerLayers) {
   const auto calibration = calibration_of(example, "int8", host);
   Program program = optimise(example.graph, *host, calibration.get());
   EXPECT_EQ(kernels_of(program),
-            "Map int8, Conv uint8, Map uint8, Conv uint8, Conv uint8, Conv uint8, Conv int8, "
-            "Conv uint8, Map uint8, MatMul float32");
+            "Map int8, Map int8, Conv uint8, Map uint8, Conv uint8, Conv uint8, Conv uint8, "
+            "Conv int8, Conv uint8, Map uint8, MatMul float32");
   const float error = error_in(outputs_of(example, *host, std::move(program)), example);
   EXPECT_LT(error, 0.04);
   EXPECT_NEAR(calibration->error, error, error / 100);

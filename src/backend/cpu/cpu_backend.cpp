@@ -21,9 +21,11 @@ namespace {
 
 class CpuBackend final : public HostBackend {
  public:
-  explicit CpuBackend(int threads) : machine_(choose_isa(), threads) {}
+  CpuBackend(int threads, std::vector<std::string> warnings)
+      : machine_(choose_isa(), threads), warnings_(std::move(warnings)) {}
 
   std::string name() const override { return "cpu"; }
+  std::vector<std::string> warnings() const override { return warnings_; }
 
   // The last cache is shared with other programs, and each thread has a second of its own.
   Pace pace() const override {
@@ -36,9 +38,7 @@ class CpuBackend final : public HostBackend {
     return type == DType::F32;
   }
 
-  bool multiplies(DType type) const override {
-    return type != DType::F8 && machine_.kernels.bytes.interleave != nullptr;
-  }
+  bool multiplies(DType type) const override { return type != DType::F8; }
   int64_t channel_multiple(DType type) const override {
     return is_eight_bit(type) && multiplies(type) ? 4 : 1;
   }
@@ -91,13 +91,14 @@ class CpuBackend final : public HostBackend {
 
  private:
   mutable Machine machine_;  // Its pool is safe to share between threads.
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<Backend> make_cpu_backend(int threads) {
-  return std::make_unique<cpu::CpuBackend>(threads);
+std::unique_ptr<Backend> make_cpu_backend(int threads, std::vector<std::string> warnings) {
+  return std::make_unique<cpu::CpuBackend>(threads, std::move(warnings));
 }
 
 }  // namespace keel::core

@@ -6,6 +6,6 @@
 
 namespace keel::core {
 
-std::unique_ptr<Backend> make_cpu_backend(int threads);
+std::unique_ptr<Backend> make_cpu_backend(int threads, std::vector<std::string> warnings = {});
 
 }  // namespace keel::core

@@ -21,6 +21,9 @@ struct Epilogue {
   bool scale = false;     // One value a channel.
   Expr residual_formula;  // What is added for an element, operand 0. Null for its own value.
   std::optional<DType> result;
+  // The sum must be made of the terms themselves, and the bias added to it afterwards, so that it
+  // is exact wherever float32 can be. That rules out Winograd's method.
+  bool is_strict = false;
 
   // Only such a node suits a library's kernel.
   bool is_plain() const { return !result; }

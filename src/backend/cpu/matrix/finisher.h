@@ -16,7 +16,7 @@ class Finisher {
 
   // The first of some rows that lie evenly along the product's last axis.
   struct Rows {
-    // At the first column to do. A plain epilogue has its sums in `out` instead.
+    // At the first column to do. A kernel that finishes in registers has them in `out` instead.
     const float* sums = nullptr;
     const std::byte* residual = nullptr;
     std::byte* out = nullptr;
@@ -33,9 +33,9 @@ class Finisher {
   enum Slot : uint8_t { kSums, kScale, kBias, kResidual, kOut };
   using Operands = std::array<BlockFormula::Operand, kOut + 1>;
 
-  Finisher(const Epilogue& epilogue, const ProductOperands& memory, const Operands& operands,
+  Finisher(const Product& product, const ProductOperands& memory, const Operands& operands,
            int64_t width, const Kernels& kernels);
-  static Expr formula_of(const Epilogue& epilogue, const Operands& operands);
+  static Expr formula_of(const Product& product, const Operands& operands);
 
   bool is_in_place_;
   const std::byte* scale_;

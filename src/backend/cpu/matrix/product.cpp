@@ -34,7 +34,7 @@ Axis plain_axis(const Product& product, size_t axis) {
           .input_size = problem.in[0].shape[axis],
           .a_stride = problem.in[0].strides[axis],
           .out_stride = problem.out.strides[axis],
-          .residual_stride = product.epilogue->residual ? problem.in.back().strides[axis] : 0};
+          .residual_stride = product.epilogue.residual ? problem.in.back().strides[axis] : 0};
 }
 
 void describe(const Windows& windows, Product& product) {
@@ -55,6 +55,9 @@ void describe(const Pool& pool, Product& product) {
   product.is_depthwise = true;
   product.columns = product.problem.out.shape[1];
   describe(pool.windows, product);
+  // Weights of 1 / taps would round each term.
+  if (pool.kind >= Pool::Kind::Mean)
+    product.epilogue.activation = operand(0, DType::F32) / static_cast<double>(product.taps);
 }
 
 void describe(const Conv& conv, Product& product) {
@@ -123,7 +126,7 @@ ProductOperands::ProductOperands(const Product& product, const Launch& launch) {
     return launch.inputs[which] +
            product.problem.in[which].offset * size_of(product.input_types[which]);
   };
-  const Epilogue& epilogue = *product.epilogue;
+  const Epilogue& epilogue = product.epilogue;
   a = reinterpret_cast<const float*>(input(0));
   if (!product.pool) b = reinterpret_cast<const float*>(input(1));
   if (epilogue.scale) scale = input(epilogue.scale_input());
@@ -159,18 +162,20 @@ std::optional<Product> Product::of(const Step& step, const Bindings& bindings,
   const auto* matmul = step.node->as<MatMul>();
   const bool is_pool = is_sliding_pool(*step.node) && step.input_values == step.node->inputs;
   if (!conv && !matmul && !is_pool) return std::nullopt;
-  static const Epilogue none;
-  const Epilogue& epilogue = conv ? conv->epilogue : matmul ? matmul->epilogue : none;
+  const Epilogue epilogue = conv ? conv->epilogue : matmul ? matmul->epilogue : Epilogue();
   const DType type = step.inputs[0].type.dtype;
-  const bool is_integer =
-      (type == DType::I8 || type == DType::U8) && !epilogue.is_plain() && kernels.bytes.interleave;
+  const bool is_integer = (type == DType::I8 || type == DType::U8) && !epilogue.is_plain();
   if (type != DType::F32 && !is_integer) return std::nullopt;
   std::optional<Problem> problem = localise(step, bindings);
   if (!problem) return std::nullopt;
 
-  Product product{.problem = *std::move(problem), .epilogue = &epilogue, .is_integer = is_integer};
+  Product product{
+      .problem = *std::move(problem),
+      .epilogue = epilogue,
+      .finishes_in_registers = epilogue.is_plain() && !(epilogue.is_strict && epilogue.bias),
+      .is_integer = is_integer};
   for (const Access& input : step.inputs) product.input_types.push_back(input.type.dtype);
-  if (epilogue.is_plain())
+  if (product.finishes_in_registers)
     product.ramp = steps_of(Ramp::from(epilogue.activation).value_or(Ramp()));
   const std::vector<Piece>& in = product.problem.in;
   const size_t channel_axis = matmul ? in[0].shape.size() - 1 : 1;
@@ -187,7 +192,7 @@ std::optional<Product> Product::of(const Step& step, const Bindings& bindings,
   else
     describe(*step.node->as<Pool>(), product);
   product.axes = merged(product.axes);
-  if (!epilogue.is_plain() && product.groups != 1) return std::nullopt;
+  if (is_integer && product.groups != 1) return std::nullopt;
   if (product.is_depthwise && product.taps / product.axes.back().taps > kMostSlidingLines)
     return std::nullopt;
   for (const Axis& axis : product.axes) {

@@ -38,9 +38,12 @@ struct Product {
 
   Problem problem;
   const Pool* pool = nullptr;  // Then it is depthwise, and has no `b`.
-  const Epilogue* epilogue = nullptr;
+  Epilogue epilogue;
+  // Then the kernel starts from the bias, and applies the residual and `ramp`, in its registers.
+  // Otherwise it only stores sums, and a Finisher does all of the epilogue.
+  bool finishes_in_registers = false;
   std::vector<DType> input_types;
-  RampSteps ramp;  // What the kernel applies, where the epilogue is plain.
+  RampSteps ramp;
   // Then `a` has bytes, and its channels and strides count groups of four.
   bool is_integer = false;
   std::vector<Axis> axes;  // Outermost first; at least one.

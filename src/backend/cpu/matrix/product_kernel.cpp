@@ -87,7 +87,7 @@ class ProductKernel {
     const int64_t first = slab.segments.begin * schedule_.segments.depth + slab.depth.begin;
     const int64_t end = first + slab.segments.size() * slab.depth.size();
     if (product_.is_integer) return interleave(slab, {first, end}, room);
-    if (first == 0 && product_.epilogue->is_plain() && operands_.bias)
+    if (first == 0 && product_.finishes_in_registers && operands_.bias)
       slab.start =
           reinterpret_cast<const float*>(operands_.bias) + first_column_of(slab.panels.begin);
     if (product_.is_packed) {
@@ -139,7 +139,7 @@ class ProductKernel {
 
   void multiply(const RowTable& rows, int64_t first_row, const Slab& slab) const {
     const TileKernel kernel = tile_kernel();
-    const bool is_plain = product_.epilogue->is_plain();
+    const bool finishes = product_.finishes_in_registers;
     const bool is_first = slab.segments.begin == 0 && slab.depth.begin == 0;
     const bool is_last =
         slab.segments.end == schedule_.segments.count && slab.depth.end == schedule_.segments.depth;
@@ -167,14 +167,14 @@ class ProductKernel {
     for (int64_t row = 0; row < rows.count; row += call_rows) {
       tile.rows = std::min(call_rows, rows.count - row);
       tile.a = rows.a + slab.segments.begin * rows.count + row;
-      tile.out = (is_plain ? rows.out : rows.sums) + row;
-      tile.residual = is_last && is_plain && operands_.residual ? rows.residual + row : nullptr;
+      tile.out = (finishes ? rows.out : rows.sums) + row;
+      tile.residual = is_last && finishes && operands_.residual ? rows.residual + row : nullptr;
       const int64_t ahead = to_next_slab * kWord + row / kTileRows * depth * tile.upcoming_step;
       for (int64_t panel = 0, group = first_group, column = columns.begin;
            panel < slab.panels.size(); ++panel) {
         const int64_t group_end = (group + 1) * product_.columns;
         tile.columns = std::min(product_.panel_width, group_end - column);
-        tile.first_column = is_plain ? column : column - columns.begin;
+        tile.first_column = finishes ? column : column - columns.begin;
         tile.bias = slab.start ? slab.start + (column - columns.begin) : nullptr;
         tile.a_shift = (group * product_.channels + slab.depth.begin) * tile.a_stride;
         tile.b = slab.b + panel * slab.panel_pitch;
@@ -197,7 +197,7 @@ class ProductKernel {
       count = std::min(which.end - row, line - (first_row + row) % line);
       const void* residual = operands_.residual ? rows.residual[row] : nullptr;
       (*finisher_)(
-          {product_.epilogue->is_plain() ? nullptr : rows.sums[row],
+          {product_.finishes_in_registers ? nullptr : rows.sums[row],
            static_cast<const std::byte*>(residual), reinterpret_cast<std::byte*>(rows.out[row])},
           count, columns);
     }

@@ -46,7 +46,7 @@ Schedule::Schedule(const Product& product, const Machine& machine) : segments(pr
   tasks = product.matrices * row_tasks * panel_tasks;
 
   const int64_t panel_elements = slab_segments * slab_depth * product.panel_width;
-  const int64_t panel_sums = product.epilogue->is_plain() ? 0 : task_rows * product.panel_width;
+  const int64_t panel_sums = product.finishes_in_registers ? 0 : task_rows * product.panel_width;
   slab_panels = even_part(task_panels, kSlabElements / (panel_elements + panel_sums));
   constexpr int64_t kWord = sizeof(float);
   // Each panel of bytes also has a row to start from.

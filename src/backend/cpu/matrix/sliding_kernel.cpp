@@ -57,8 +57,7 @@ class SlidingKernel {
 
   void pack_weights() const {
     if (product_.pool) {
-      const bool is_mean = product_.pool->kind >= Pool::Kind::Mean;
-      std::fill_n(workspace_, product_.columns, is_mean ? 1.0F / product_.taps : 1.0F);
+      std::fill_n(workspace_, product_.columns, 1.0F);
       return;
     }
     for (int64_t tap = 0; tap < product_.taps; ++tap)
@@ -132,7 +131,7 @@ class SlidingKernel {
                       .weight_stride = weight_stride(),
                       .out = sums,
                       .out_stride = block_channels_};
-    if (product_.epilogue->is_plain()) {
+    if (product_.finishes_in_registers) {
       const auto from_channel = [&](const std::byte* first) {
         return first ? reinterpret_cast<const float*>(first) + channels.begin : nullptr;
       };

@@ -30,8 +30,8 @@ bool applies(const Product& product) {
   };
   const std::vector<Axis>& axes = product.axes;
   const size_t rank = axes.size();
-  return product.epilogue->is_plain() && product.is_packed && product.groups == 1 &&
-         product.taps == 9 &&
+  return product.finishes_in_registers && !product.epilogue.is_strict && product.is_packed &&
+         product.groups == 1 && product.taps == 9 &&
          (rank == 2 || (rank == 3 && axes[0].step == 1 && !axes[0].is_padded())) &&
          is_filtered(axes[rank - 2]) && is_filtered(axes[rank - 1]);
 }

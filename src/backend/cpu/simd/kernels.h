@@ -139,10 +139,9 @@ struct DenseProduct {
 };
 
 // For 8-bit operands, of which every "float" of `a` and `b` holds four that follow one another in
-// depth. Those of the start and of `out` are int32. All are null if the processor has no
-// instruction for it.
+// depth. Those of the start and of `out` are int32. Sums are exact on every processor.
 struct ByteKernels {
-  DType flipped = DType::I8;  // The type of `a` that the instruction does not take as it is.
+  DType flipped = DType::I8;  // The type of `a` that `multiply` does not take.
   TileKernel multiply = nullptr;
   TileKernel multiply_flipped = nullptr;  // Must start from what `interleave` gives.
   // Makes `depth` rows of such a `b` from four times as many rows of bytes.

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <limits>
+#include <type_traits>
 
 #include "backend/cpu/simd/kernels.h"
 #include "backend/cpu/simd/targets.h"
@@ -17,11 +18,13 @@ namespace {
 // The sums take three quarters of the registers, of which AVX-512 and NEON have 32.
 constexpr int kPanelVectors = kLanes == 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
 
-enum class Terms : uint8_t { Floats, Bytes, FlippedBytes };
+// Bytes are multiplied four at a time by a dot-product instruction. Without one they are widened to
+// 16 bits and multiplied two at a time, as x86's instruction for pairs of bytes saturates.
+enum class Terms : uint8_t { Floats, Bytes, FlippedBytes, WidenedUnsigned, WidenedSigned };
 
 // Highway has no such operation, and the instruction is not in its targets. The weights are signed.
 // So are the inputs on ARM, but on x86 they are unsigned.
-#define KEEL_MULTIPLIES_BYTES ((HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || HWY_ARCH_ARM_A64)
+#define KEEL_HAS_DOT_PRODUCTS ((HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || HWY_ARCH_ARM_A64)
 HWY_INLINE Floats add_dot_products(Floats sums, [[maybe_unused]] Floats inputs,
                                    [[maybe_unused]] Floats weights) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
@@ -30,7 +33,7 @@ HWY_INLINE Floats add_dot_products(Floats sums, [[maybe_unused]] Floats inputs,
   asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b"
       : "+w"(sums.raw)
       : "w"(inputs.raw), "w"(weights.raw));
-#elif KEEL_MULTIPLIES_BYTES
+#elif KEEL_HAS_DOT_PRODUCTS
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(inputs.raw), "x"(weights.raw));
 #endif
   return sums;
@@ -39,6 +42,23 @@ HWY_INLINE Floats add_dot_products(Floats sums, [[maybe_unused]] Floats inputs,
 // Flipping them turns bytes of the other kind into the instruction's, and adds their own value.
 HWY_INLINE Floats sign_bits_of_bytes() {
   return from_bits(hn::Set(kInts, static_cast<int32_t>(0x80808080U)));
+}
+
+constexpr hn::ScalableTag<int16_t> kShorts;
+using Shorts = hn::Vec<hn::ScalableTag<int16_t>>;
+
+// The even or the odd bytes.
+template <bool kIsSigned>
+HWY_INLINE Shorts widened(Floats bytes, int which) {
+  const auto words =
+      hn::BitCast(hn::ScalableTag<std::conditional_t<kIsSigned, int16_t, uint16_t>>(), bytes);
+  return hn::BitCast(kShorts, hn::ShiftRight<8>(which == 0 ? hn::ShiftLeft<8>(words) : words));
+}
+
+HWY_INLINE Floats add_pair_products(Floats sums, Shorts inputs, Shorts weights) {
+  Ints rest = hn::Zero(kInts);
+  const Ints some = hn::ReorderWidenMulAccumulate(kInts, inputs, weights, hn::Zero(kInts), rest);
+  return from_bits(bits_of(sums) + hn::RearrangeToOddPlusEven(some, rest));
 }
 
 // The sums of rows [first, first + kRows) of a tile.
@@ -67,17 +87,13 @@ class Sums {
       KEEL_UNROLLED for (int r = 0; r < kRows; ++r) a[r] = segment[s * tile_.a_pitch + r];
       int64_t at = tile_.a_shift;
       for (int64_t left = tile_.depth; left > 0; --left, at += a_stride, b += b_pitch) {
-        Floats weights[kVectors];
-        KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = load_all(b + v * kLanes);
         __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
         upcoming += upcoming_step;
-        KEEL_UNROLLED for (int r = 0; r < kRows; ++r) {
-          Floats x = splat(kInBytes ? word_at(a[r] + at) : a[r][at]);
-          if (kTerms == Terms::FlippedBytes) x = hn::Xor(x, sign_bits_of_bytes());
-          KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) {
-            sums_[r][v] = kInBytes ? add_dot_products(sums_[r][v], x, weights[v])
-                                   : hn::MulAdd(x, weights[v], sums_[r][v]);
-          }
+        if constexpr (kTerms >= Terms::WidenedUnsigned) {
+          add_widened_terms(a, at, b, 0);
+          add_widened_terms(a, at, b, 1);
+        } else {
+          add_terms(a, at, b);
         }
       }
     }
@@ -114,6 +130,35 @@ class Sums {
     float word = 0;
     std::memcpy(&word, bytes, sizeof(word));
     return word;
+  }
+
+  HWY_INLINE void add_terms(const float* const* a, int64_t at, const float* b) {
+    Floats weights[kVectors];
+    KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = load_all(b + v * kLanes);
+    KEEL_UNROLLED for (int r = 0; r < kRows; ++r) {
+      Floats x = splat(kInBytes ? word_at(a[r] + at) : a[r][at]);
+      if (kTerms == Terms::FlippedBytes) x = hn::Xor(x, sign_bits_of_bytes());
+      KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        sums_[r][v] = kInBytes ? add_dot_products(sums_[r][v], x, weights[v])
+                               : hn::MulAdd(x, weights[v], sums_[r][v]);
+      }
+    }
+  }
+
+  HWY_INLINE void add_widened_terms(const float* const* a, int64_t at, const float* b, int which) {
+    // Loading again is cheaper than what keeping the bytes for their other half would spill.
+    asm volatile("" : "+r"(at), "+r"(b));
+    Shorts weights[kVectors];
+    KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      weights[v] = widened<true>(load_all(b + v * kLanes), which);
+    }
+    KEEL_UNROLLED for (int r = 0; r < kRows; ++r) {
+      const Shorts x =
+          widened < kTerms == Terms::WidenedSigned > (splat(word_at(a[r] + at)), which);
+      KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        sums_[r][v] = add_pair_products(sums_[r][v], x, weights[v]);
+      }
+    }
   }
 
   HWY_INLINE Floats load(const float* row, int v) const {
@@ -209,7 +254,8 @@ void multiply_dense(const DenseProduct& product) {
   if (row < product.rows) multiply_dense_rows<1, kVectors>(product, row);
 }
 
-#if KEEL_MULTIPLIES_BYTES
+// Only flipped bytes have an excess to start from.
+template <bool kFlips>
 void interleave_bytes(float* to, const int8_t* from, int64_t depth, int64_t width,
                       float* flipped_start) {
   constexpr hn::Rebind<uint8_t, hn::ScalableTag<float>> kBytes;
@@ -223,19 +269,23 @@ void interleave_bytes(float* to, const int8_t* from, int64_t depth, int64_t widt
       const Floats words = from_bits(row(0) | hn::ShiftLeft<8>(row(1)) | hn::ShiftLeft<16>(row(2)) |
                                      hn::ShiftLeft<24>(row(3)));
       store_all(words, to + k * width + column);
-      excess = add_dot_products(excess, sign_bits_of_bytes(), words);
+      if (kFlips) excess = add_dot_products(excess, sign_bits_of_bytes(), words);
     }
     store_all(from_bits(hn::Neg(bits_of(excess))), flipped_start + column);
   }
 }
 
-constexpr ByteKernels kByteKernels{HWY_ARCH_X86 ? DType::I8 : DType::U8,
-                                   multiply<Terms::Bytes, kPanelVectors>,
-                                   multiply<Terms::FlippedBytes, kPanelVectors>, interleave_bytes};
+constexpr ByteKernels kWideningKernels{DType::I8, multiply<Terms::WidenedUnsigned, kPanelVectors>,
+                                       multiply<Terms::WidenedSigned, kPanelVectors>,
+                                       interleave_bytes<false>};
+#if KEEL_HAS_DOT_PRODUCTS
+constexpr ByteKernels kDotProductKernels{
+    HWY_ARCH_X86 ? DType::I8 : DType::U8, multiply<Terms::Bytes, kPanelVectors>,
+    multiply<Terms::FlippedBytes, kPanelVectors>, interleave_bytes<true>};
 #else
-constexpr ByteKernels kByteKernels;
+constexpr ByteKernels kDotProductKernels = kWideningKernels;
 #endif
-#undef KEEL_MULTIPLIES_BYTES
+#undef KEEL_HAS_DOT_PRODUCTS
 
 HWY_INLINE void scale_column(float* column, int64_t rows, int64_t pitch, Floats factor) {
   for (int64_t at = 0; at < rows * pitch; at += pitch)
@@ -285,7 +335,8 @@ namespace keel::core::cpu {
 const MatrixKernels& matrix_kernels(Isa isa) { return KEEL_VERSION_FOR(isa, kMatrixKernels); }
 
 ByteKernels byte_kernels(Isa isa) {
-  return has_dot_products(isa) ? KEEL_VERSION_FOR(isa, kByteKernels) : ByteKernels();
+  return has_dot_products(isa) ? KEEL_VERSION_FOR(isa, kDotProductKernels)
+                               : KEEL_VERSION_FOR(isa, kWideningKernels);
 }
 
 }  // namespace keel::core::cpu

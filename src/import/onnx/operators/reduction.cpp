@@ -217,7 +217,11 @@ Results batch_normalization(const Call& call) {
   if (call.wants(1)) fail(Code::Unsupported, "updating statistics without training_mode");
   const DType type = compute_type(x.dtype());
   const auto parameter = [&](size_t which) {
-    return cast(call.flag("spatial", true) ? per_channel(call, which, x) : call[which], type);
+    // MXNet wrote spatial = 0 with one value for each channel.
+    if (call.flag("spatial", true) || call[which].rank() <= 1)
+      return cast(per_channel(call, which, x), type);
+    expect_rank(call[which], x.rank() - 1, x.rank() - 1);
+    return cast(call[which], type);
   };
   const double epsilon = call.real("epsilon", 1e-5);
   const Value scale =

@@ -78,6 +78,7 @@ class Resizer {
     if (scales.empty() == sizes.empty())
       fail(Code::InvalidModel, "exactly one of scales and sizes must be given");
     sizes.empty() ? read_scales(scales) : read_sizes(sizes);
+    if (sizes.empty() && coordinates_ != Coordinates::Crop) ignore_scales_that_keep_the_shape();
   }
 
   Value lower() const {
@@ -132,6 +133,20 @@ class Resizer {
       stretch.to = scaled_size(call_.builder(), stretch.from,
                                (stretch.crop_end - stretch.crop_start) * scales[i]);
     }
+  }
+
+  // A scale of 1.1 leaves 7 elements at 7. If that is so of every axis, PyTorch and ONNX Runtime
+  // copy the tensor, where the specification's formula would shift it.
+  void ignore_scales_that_keep_the_shape() {
+    Expr keeps_shape = truth(true);
+    for (const Stretch& stretch : stretches_) {
+      const double scale = stretch.numerator.number().value_or(1);
+      if (scale < 1 || scale >= 2) return;
+      keeps_shape = keeps_shape & nonnegative(stretch.from - stretch.to) &
+                    nonnegative(stretch.to - stretch.from);
+    }
+    for (Stretch& stretch : stretches_)
+      stretch.numerator = select(keeps_shape, real(1), stretch.numerator);
   }
 
   void read_sizes(const Shape& sizes) {

@@ -17,39 +17,6 @@ namespace {
 
 using In = const Expr&;
 
-enum class AutoPad : uint8_t { NotSet, Valid, SameUpper, SameLower };
-
-AutoPad auto_pad(const Call& call) {
-  if (call.text("auto_pad", "").empty()) return AutoPad::NotSet;
-  return AutoPad(call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}));
-}
-
-// As the attributes give them, before any automatic padding.
-Windows declared_windows(const Call& call, const Extents& kernel) {
-  const size_t rank = kernel.size();
-  const Extents strides = call.integers("strides", rank, 1);
-  const Extents dilations = call.integers("dilations", rank, 1);
-  const bool explicit_pads = auto_pad(call) == AutoPad::NotSet;
-  const Extents pads = explicit_pads ? call.integers("pads", 2 * rank, 0) : Extents(2 * rank);
-  if (std::ranges::any_of(pads, [](int64_t pad) { return pad < 0; }))
-    fail(Code::InvalidModel, "pads must not be negative");
-  Windows windows;
-  for (size_t i = 0; i < rank; ++i) {
-    if (std::min({kernel[i], strides[i], dilations[i]}) < 1)
-      fail(Code::InvalidModel, "kernel sizes, strides and dilations must be positive");
-    windows.push_back({kernel[i], strides[i], dilations[i], pads[i], pads[rank + i],
-                       explicit_pads && call.flag("ceil_mode")});
-  }
-  return windows;
-}
-
-// An odd amount has its larger half at the end only for SAME_UPPER.
-void split_padding(const Call& call, const Dim& total, Window& window) {
-  const Dim half = floor_div(total, 2);
-  window.before = auto_pad(call) == AutoPad::SameUpper ? half : total - half;
-  window.after = total - window.before;
-}
-
 Windows windows_over(const Call& call, Value x, const Extents& kernel) {
   expect_rank(x, kernel.size() + 2, kernel.size() + 2);
   Windows windows = declared_windows(call, kernel);
@@ -61,124 +28,12 @@ Windows windows_over(const Call& call, Value x, const Extents& kernel) {
   return windows;
 }
 
-Extents kernel_of(const Call& call, Value weights) {
-  expect_rank(weights, 3);
-  Extents kernel;
-  for (const Dim& size : part_of(weights.shape(), 2, weights.rank()))
-    kernel.push_back(call.number(size));
-  if (const Extents declared = call.integers("kernel_shape");
-      !declared.empty() && declared != kernel)
-    fail(Code::InvalidModel, "weights of shape {} are no {} kernel", weights.shape(), declared);
-  return kernel;
-}
-
-Value add_conv(const Windows& windows, int64_t groups, Value x, Value weights, Value bias) {
-  Values inputs{x, weights};
-  if (bias) inputs.push_back(bias);
-  return x.builder().add(Conv(windows, groups, {.bias = static_cast<bool>(bias)}), inputs);
-}
-
 Results conv(const Call& call) { return convolve(call, call[0], call[1], call.optional(2)); }
 
 Results fused_conv(const Call& call) {
   const Value sum = convolve(call, call[0], call[1], call.optional(2));
   return fused_activation(call.optional(3) ? sum + call[3] : sum, call.text("activation", ""),
                           call.reals("activation_params"));
-}
-
-// A View whose elements are zero where a condition is negative.
-Value masked_view(Value x, const Shape& shape, const Index& source, std::vector<Dim> conditions) {
-  std::erase_if(conditions, provably_nonnegative);
-  return x.builder().add(View(shape, source, conditions), {x});
-}
-
-// The output sizes of a ConvTranspose. Settles how much each window crops.
-Shape transposed_sizes(const Call& call, Windows& windows) {
-  const size_t rank = windows.size();
-  const Extents extra = call.integers("output_padding", rank, 0);
-  Extents wanted = call.integers("output_shape");
-  if (wanted.size() == rank + 2) wanted.erase(wanted.begin(), wanted.begin() + 2);
-  if (!wanted.empty()) expect_count("sizes in output_shape", wanted.size(), rank);
-  Shape sizes;
-  for (size_t i = 0; i < rank; ++i) {
-    Window& window = windows[i];
-    const Dim input = call[0].shape()[i + 2];
-    const Dim full = (input - 1) * window.stride + window.span() + extra[i];
-    if (wanted.empty() && auto_pad(call) < AutoPad::SameUpper) {
-      sizes.push_back(full - window.before - window.after);
-    } else {
-      sizes.push_back(wanted.empty() ? input * window.stride : wanted[i]);
-      split_padding(call, max(full - sizes[i], 0), window);
-    }
-    call.require().nonnegative(min(sizes[i], input) - 1,
-                               {"an input of shape {} leaves no output", call[0].shape()});
-  }
-  return sizes;
-}
-
-// Output positions that are a stride apart use the same taps. So each such phase is an ordinary
-// convolution, with an output channel of its own, and a View interleaves them.
-Results conv_transpose(const Call& call) {
-  const Value x = call[0];
-  const Shape w = call[1].shape();
-  Windows windows = declared_windows(call, kernel_of(call, call[1]));
-  expect_rank(x, w.size(), w.size());
-  const size_t rank = windows.size();
-  const int64_t groups = call.integer("group", 1);
-  const Complaint misfit{"weights of shape {} with group = {} do not fit an input of shape {}", w,
-                         groups, x.shape()};
-  call.require().nonnegative(Dim(groups) - 1, misfit);
-  call.require().equal(x.size(1), w[0], misfit);
-  call.require().equal(mod(w[0], groups), 0, misfit);
-  const Shape sizes = transposed_sizes(call, windows);
-
-  Windows plain(rank);
-  Shape phases;
-  Shape skipped;  // Of the interleaved positions, before the first that is output.
-  for (size_t i = 0; i < rank; ++i) {
-    const auto& [size, stride, dilation, before, after, ceil] = windows[i];
-    plain[i].dilation = dilation % stride == 0 ? dilation / stride : 1;
-    plain[i].size = (windows[i].span().constant() - 1) / stride / plain[i].dilation + 1;
-    const Dim first = min(floor_div(before, stride), plain[i].span() - 1);
-    plain[i].before = plain[i].span() - 1 - first;
-    plain[i].after = max(floor_div(before + sizes[i] - 1, stride) + 1 - x.shape()[i + 2], 0);
-    phases.emplace_back(stride);
-    skipped.push_back(before - first * stride);
-  }
-
-  const Dim per_group = floor_div(w[0], groups);
-  const Shape split = Shape{groups, w[1]} + phases + Shape{per_group} + tap_counts(plain);
-  const Index at = axis_variables(split);
-  Index source{at[0] * per_group + at[2 + rank], at[1]};
-  std::vector<Dim> conditions;
-  for (size_t i = 0; i < rank; ++i) {
-    const Dim steps_back = (plain[i].size - 1 - at[3 + rank + i]) * plain[i].dilation;
-    const Dim offset = at[2 + i] + steps_back * windows[i].stride;
-    source.push_back(floor_div(offset, windows[i].dilation));
-    conditions.push_back(windows[i].span() - 1 - offset);
-    conditions.push_back(-mod(offset, windows[i].dilation));
-  }
-  const Dim channels = w[1] * groups;
-  const Dim phase_count = product(phases);
-  Builder& builder = call.builder();
-  const Value weights =
-      reshape(builder.materialized(masked_view(call[1], split, source, conditions)),
-              Shape{channels * phase_count, per_group} + tap_counts(plain));
-  Value bias = call.optional(2);
-  if (bias)
-    bias = builder.materialized(
-        view(reshape(bias, {channels}), {channels * phase_count},
-             [&](const Index& k) { return Index{floor_div(k[0], phase_count)}; }));
-
-  return view(add_conv(plain, groups, x, weights, bias), Shape{x.size(0), channels} + sizes,
-              [&](Index from) {
-                for (size_t i = 0; i < rank; ++i) {
-                  const Dim position = from[i + 2] + skipped[i];
-                  from[1] = from[1] * phases[i] + mod(position, phases[i]);
-                  from[i + 2] = floor_div(position, phases[i]);
-                }
-                return from;
-              });
 }
 
 // What the window at `position` reads along spatial axis `i`, with its taps counted in one row.
@@ -368,6 +223,57 @@ constexpr Operator kOperators[] = {
 }  // namespace
 
 std::span<const Operator> window_operators() { return kOperators; }
+
+AutoPad auto_pad(const Call& call) {
+  if (call.text("auto_pad", "").empty()) return AutoPad::NotSet;
+  return AutoPad(call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}));
+}
+
+Windows declared_windows(const Call& call, const Extents& kernel) {
+  const size_t rank = kernel.size();
+  const Extents strides = call.integers("strides", rank, 1);
+  const Extents dilations = call.integers("dilations", rank, 1);
+  const bool explicit_pads = auto_pad(call) == AutoPad::NotSet;
+  const Extents pads = explicit_pads ? call.integers("pads", 2 * rank, 0) : Extents(2 * rank);
+  if (std::ranges::any_of(pads, [](int64_t pad) { return pad < 0; }))
+    fail(Code::InvalidModel, "pads must not be negative");
+  Windows windows;
+  for (size_t i = 0; i < rank; ++i) {
+    if (std::min({kernel[i], strides[i], dilations[i]}) < 1)
+      fail(Code::InvalidModel, "kernel sizes, strides and dilations must be positive");
+    windows.push_back({kernel[i], strides[i], dilations[i], pads[i], pads[rank + i],
+                       explicit_pads && call.flag("ceil_mode")});
+  }
+  return windows;
+}
+
+void split_padding(const Call& call, const Dim& total, Window& window) {
+  const Dim half = floor_div(total, 2);
+  window.before = auto_pad(call) == AutoPad::SameUpper ? half : total - half;
+  window.after = total - window.before;
+}
+
+Extents kernel_of(const Call& call, Value weights) {
+  expect_rank(weights, 3);
+  Extents kernel;
+  for (const Dim& size : part_of(weights.shape(), 2, weights.rank()))
+    kernel.push_back(call.number(size));
+  if (const Extents declared = call.integers("kernel_shape");
+      !declared.empty() && declared != kernel)
+    fail(Code::InvalidModel, "weights of shape {} are no {} kernel", weights.shape(), declared);
+  return kernel;
+}
+
+Value add_conv(const Windows& windows, int64_t groups, Value x, Value weights, Value bias) {
+  Values inputs{x, weights};
+  if (bias) inputs.push_back(bias);
+  return x.builder().add(Conv(windows, groups, {.bias = static_cast<bool>(bias)}), inputs);
+}
+
+Value masked_view(Value x, const Shape& shape, const Index& source, std::vector<Dim> conditions) {
+  std::erase_if(conditions, provably_nonnegative);
+  return x.builder().add(View(shape, source, conditions), {x});
+}
 
 Value convolve(const Call& call, Value x, Value weights, Value bias) {
   const Windows windows = windows_over(call, x, kernel_of(call, weights));
