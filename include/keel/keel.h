@@ -118,8 +118,8 @@ KEEL_API void keel_options_free(keel_options* options);
 /* Reports on a model file, also on one that Keel cannot run. */
 KEEL_API keel_status* keel_inspect(const char* path, char** report);
 
-/* Reads and checks a model: ONNX, Darknet or a saved engine. Its files are not needed afterwards.
- */
+/* Reads and checks a model: ONNX, Darknet or a saved engine. `path` is its file, or a folder that
+ * has one. Its files are not needed afterwards. */
 KEEL_API keel_status* keel_model_load(const char* path, keel_model** model);
 /* A Darknet model whose weights are not beside its .cfg, with the same stem. */
 KEEL_API keel_status* keel_model_load_darknet(const char* config_path, const char* weights_path,
@@ -227,6 +227,20 @@ KEEL_API keel_status* keel_session_run_placed(keel_session* session, const char*
                                               const keel_tensor* const* inputs, size_t input_count,
                                               keel_tensor** outputs, const bool* on_device,
                                               size_t output_count, void* cuda_stream);
+
+/* The file that the model was read from, or "(memory)". */
+KEEL_API const char* keel_model_path(const keel_model* model);
+/* A file that says how to use the model: preprocessor_config.json, processor_config.json,
+ * config.json, labels.txt, or model.names, which stands for the model's own stem with that ending.
+ * It lay beside the model or above its `onnx` folder, or was saved with the engine. `content` is
+ * borrowed from the model, and is NULL if there is no such file. */
+KEEL_API keel_status* keel_model_attachment(const keel_model* model, const char* name,
+                                            const char** content, size_t* bytes);
+/* Reports whether a GPU seems usable, without starting CUDA, so that the process may still fork. */
+KEEL_API keel_status* keel_inspect_gpu(char** report);
+/* As keel_tensor_create_pinned, with no engine. Kernels on GPU number `gpu` can address it. */
+KEEL_API keel_status* keel_tensor_create_pinned_for(int gpu, keel_dtype dtype, const int64_t* shape,
+                                                    size_t rank, keel_tensor** tensor);
 
 #ifdef __cplusplus
 }

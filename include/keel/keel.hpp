@@ -86,6 +86,10 @@ class Tensor {
     return Tensor(detail::take<keel_tensor>(keel_tensor_create_device, gpu, dtype, shape.data(),
                                             shape.size()));
   }
+  static Tensor pinned_for(int gpu, keel_dtype dtype, const Shape& shape) {
+    return Tensor(detail::take<keel_tensor>(keel_tensor_create_pinned_for, gpu, dtype, shape.data(),
+                                            shape.size()));
+  }
   static Tensor load(const std::string& path) {
     return Tensor(detail::take<keel_tensor>(keel_tensor_load, path.c_str()));
   }
@@ -166,6 +170,8 @@ inline void await_device(int gpu) { detail::check(keel_await_device(gpu)); }
 
 inline std::string inspect_system() { return detail::take<char>(keel_inspect_system).get(); }
 
+inline std::string inspect_gpu() { return detail::take<char>(keel_inspect_gpu).get(); }
+
 class Model {
  public:
   struct Input {
@@ -190,6 +196,13 @@ class Model {
 
   std::string inspect() const {
     return detail::take<char>(keel_model_inspect, handle_.get()).get();
+  }
+  std::string path() const { return keel_model_path(handle_.get()); }
+  std::optional<std::string> attachment(const std::string& name) const {
+    const char* content = nullptr;
+    std::size_t bytes = 0;
+    detail::check(keel_model_attachment(handle_.get(), name.c_str(), &content, &bytes));
+    return content ? std::optional(std::string(content, bytes)) : std::nullopt;
   }
   std::vector<Input> inputs() const {
     const keel_model* model = handle_.get();

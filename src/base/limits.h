@@ -8,6 +8,8 @@ namespace keel::core::limits {
 // Of the file that has the graph. Protocol buffers end here too.
 constexpr int64_t kGraphFileBytes = int64_t{1} << 31;
 constexpr int64_t kDarknetConfigBytes = int64_t{1} << 24;
+// Of a file of labels or settings beside it.
+constexpr int64_t kAttachmentBytes = int64_t{1} << 26;
 // Of all of a model's files.
 constexpr int64_t kModelBytes = int64_t{1} << 36;
 

@@ -16,6 +16,10 @@
 
 #include "base/error.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace keel::core::os {
 namespace {
 
@@ -25,8 +29,8 @@ namespace {
 
 class Descriptor {
  public:
-  Descriptor(const std::string& path, int flags)
-      : number_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  Descriptor(const std::string& path, int flags, mode_t mode = 0)
+      : number_(open(path.c_str(), flags | O_CLOEXEC, mode)) {}
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor() {
@@ -67,11 +71,19 @@ bool write_all(int file, std::string_view bytes) {
 
 }  // namespace
 
+// The block is aligned by hand, as only calloc leaves large blocks untouched until they are used.
 std::shared_ptr<std::byte> allocate_zeroed(int64_t bytes) {
-  void* data = could_be_backed(bytes) ? std::calloc(std::max<int64_t>(bytes, 1), 1) : nullptr;
-  if (!data) fail(Code::OutOfMemory, "the host cannot provide {} bytes", bytes);
+  constexpr size_t kCacheLine = 64;
+  size_t room = static_cast<size_t>(bytes) + kCacheLine;
+  void* const block = could_be_backed(bytes) ? std::calloc(room, 1) : nullptr;
+  if (!block) fail(Code::OutOfMemory, "the host cannot provide {} bytes", bytes);
+  void* start = block;
+  auto* const data = static_cast<std::byte*>(std::align(kCacheLine, bytes, start, room));
+#ifdef __SANITIZE_ADDRESS__
+  ASAN_POISON_MEMORY_REGION(data + bytes, room - bytes);
+#endif
   prefer_huge_pages(data, bytes);
-  return {static_cast<std::byte*>(data), std::free};
+  return {data, [block](std::byte*) { std::free(block); }};
 }
 
 Bytes allocate_divisible(int64_t bytes) {
@@ -143,8 +155,18 @@ void write_file(const std::string& path, const std::vector<std::string_view>& pa
                 bool is_durable) {
   const std::string partial = format("{}.keel-{}.partial", path.substr(0, path.rfind('/') + 1),
                                      int64_t{std::random_device()()});
-  const Descriptor file(partial, O_WRONLY | O_CREAT | O_EXCL);
+  struct stat replaced{};
+  const bool replaces = stat(path.c_str(), &replaced) == 0;
+  if (replaces && !S_ISREG(replaced.st_mode))
+    fail(Code::Io, "cannot write \"{}\": it is not a file", path);
+  const Descriptor file(partial, O_WRONLY | O_CREAT | O_EXCL, replaces ? 0600 : 0666);
   if (file.number() < 0) io_failure("write", path);
+  if (replaces) {
+    // If the group cannot be kept, its rights must not pass to another.
+    const bool keeps_group = fchown(file.number(), replaced.st_uid, replaced.st_gid) == 0 ||
+                             fchown(file.number(), -1, replaced.st_gid) == 0;
+    fchmod(file.number(), replaced.st_mode & (keeps_group ? 0777 : 0707));
+  }
   const auto append = [&](std::string_view part) { return write_all(file.number(), part); };
   if (std::ranges::all_of(parts, append) && (!is_durable || fdatasync(file.number()) == 0) &&
       std::rename(partial.c_str(), path.c_str()) == 0)

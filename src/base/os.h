@@ -11,6 +11,7 @@
 
 namespace keel::core::os {
 
+// Aligned to 64 bytes, which clients of ONNX Runtime count on for every tensor.
 std::shared_ptr<std::byte> allocate_zeroed(int64_t bytes);
 
 // Zeroed pages, or null if the system will not or cannot provide them.
@@ -47,6 +48,7 @@ Bytes read_file(const std::string& path);
 // Absolute, and with every link followed. Empty if nothing is there.
 std::optional<std::string> real_path(const std::string& path);
 // The file appears whole under its name, or not at all. If it is durable, even after a power cut.
+// It has the owner and permissions of any that it replaces.
 void write_file(const std::string& path, const std::vector<std::string_view>& parts,
                 bool is_durable = false);
 

@@ -10,6 +10,7 @@
 #include <functional>
 #include <mutex>
 
+#include "base/fork.h"
 #include "base/os.h"
 
 namespace keel::core::os {
@@ -98,11 +99,11 @@ int64_t cache_bytes() {
 bool could_be_backed(int64_t bytes) {
   using Clock = std::chrono::steady_clock;
   constexpr int64_t kSmall = int64_t{1} << 26;
-  static std::mutex mutex;
   static Clock::time_point expiry;
   static int64_t allowance = 0;
   if (bytes < kSmall) return true;
-  const std::scoped_lock lock(mutex);
+  static auto* const kMutex = new PerProcess<std::mutex>;  // Threads may outlive the destructors.
+  const std::scoped_lock lock(kMutex->get());
   if (bytes > allowance || Clock::now() > expiry) {
     const int64_t free = free_memory();
     if (bytes > free) return false;

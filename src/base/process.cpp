@@ -24,6 +24,9 @@ namespace {
 
 constexpr int kInheritedNumber = 3;
 constexpr int kMillisecondsBetweenChecks = 5;
+// A parent's sockets stay open after its death, for as long as a child that it forked lives.
+constexpr int kMillisecondsBetweenParentChecks = 1000;
+const pid_t kFirstParent = getppid();
 
 [[noreturn]] void out_of_resources(const char* action) {
   fail(Code::OutOfMemory, "cannot {}: {}", action, std::generic_category().message(errno));
@@ -126,8 +129,11 @@ void Socket::stop_sending() const noexcept { shutdown(number_, SHUT_WR); }
 std::optional<size_t> Socket::await(const std::vector<const Socket*>& watched) const {
   std::vector<pollfd> requests{{number_, POLLIN, 0}};
   for (const Socket* each : watched) requests.push_back({each->number_, POLLRDHUP, 0});
-  while (poll(requests.data(), requests.size(), -1) < 0)
-    if (errno != EINTR) out_of_resources("wait for the other process");
+  for (int ready = 0; ready <= 0;) {
+    ready = poll(requests.data(), requests.size(), kMillisecondsBetweenParentChecks);
+    if (ready < 0 && errno != EINTR) out_of_resources("wait for the other process");
+    if (getppid() != kFirstParent) fail(Code::DeviceLost, "the other process has gone");
+  }
   for (size_t i = 0; i < watched.size(); ++i)
     if (requests[i + 1].revents != 0) return i;
   return std::nullopt;

@@ -30,7 +30,8 @@ class Socket {
   void stop_sending() const noexcept;
 
   // Waits until there is something to receive, or the other end of one of `watched` has gone.
-  // Returns that one's index in the second case.
+  // Returns that one's index in the second case. It is for a process that Child started, and throws
+  // `device_lost` once that process's parent has ended.
   std::optional<size_t> await(const std::vector<const Socket*>& watched) const;
 
  private:

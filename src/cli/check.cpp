@@ -4,8 +4,10 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <set>
 
 #include "cli/commands.h"
+#include "cli/json_report.h"
 #include "cli/report.h"
 
 namespace keel::cli {
@@ -84,14 +86,23 @@ std::optional<std::string> compare_outputs(const std::vector<Tensor>& outputs,
   return std::nullopt;
 }
 
+// What the cases have run on.
+struct Devices {
+  std::string last;
+  std::set<std::string> warnings;  // Each is printed once.
+};
+
 // Runs every data set, and says what is wrong with the first that gives a wrong answer.
 std::optional<std::string> run_case(const fs::path& folder, const Arguments& arguments,
-                                    bool has_outputs, std::string& device) {
+                                    bool has_outputs, Devices& devices) {
   const Cancellation::Scope limit(Cancellation(arguments.time_limit));
   const Model model(*model_in(folder));
   const Engine engine(model, options_of(arguments));
-  device = engine.device();
+  devices.last = engine.device();
   Session session(engine);
+  const Json statistics = parse(session.statistics());
+  for (const Json& warning : statistics.at("warnings"))
+    if (devices.warnings.insert(text(warning)).second) print_warning(text(warning));
   const std::vector<std::string> data_sets = numbered(folder, "test_data_set_", "");
   if (data_sets.empty()) return "there is no test_data_set_N folder";
   for (const fs::path data_set : data_sets) {
@@ -121,11 +132,11 @@ CaseResult judge_error(const fs::path& folder, const Error& error,
   return {folder, Verdict::Failed, "expected \"" + *missing + "\" in " + got};
 }
 
-CaseResult check_case(const fs::path& folder, const Arguments& arguments, std::string& device) {
+CaseResult check_case(const fs::path& folder, const Arguments& arguments, Devices& devices) {
   std::optional<ExpectedError> expected;
   try {
     expected = expected_error_in(folder);
-    const std::optional<std::string> problem = run_case(folder, arguments, !expected, device);
+    const std::optional<std::string> problem = run_case(folder, arguments, !expected, devices);
     if (expected) return {folder, Verdict::Failed, "expected " + expected->code + ", got no error"};
     return {folder, problem ? Verdict::Failed : Verdict::Passed, problem.value_or("")};
   } catch (const Error& error) {
@@ -141,13 +152,13 @@ bool check_command(const Arguments& arguments) {
   for (const std::string& folder : arguments.folders)
     std::ranges::copy(cases_in(folder), std::back_inserter(folders));
 
-  std::string device;
+  Devices devices;
   std::vector<CaseResult> results;
   for (const fs::path& folder : folders) {
-    results.push_back(check_case(folder, arguments, device));
+    results.push_back(check_case(folder, arguments, devices));
     if (!arguments.json) report_case(results.back());
   }
-  report_check(device, results, arguments.json);
+  report_check(devices.last, results, arguments.json);
   return std::ranges::count(results, Verdict::Passed, &CaseResult::verdict) == std::ssize(results);
 }
 

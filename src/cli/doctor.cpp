@@ -44,16 +44,6 @@ std::string test_run(const std::string& device) {
 }
 
 std::string advice_for(const std::string& name) {
-  if (name == "driver")
-    return "Without an NVIDIA GPU nothing is needed. With one, install driver 545 or later; in a "
-           "container, pass `--gpus all`.";
-  if (name == "nvrtc")
-    return "The GPU needs NVRTC: `pip install nvidia-cuda-nvrtc`, or install the CUDA toolkit.";
-  if (name == "cublas")
-    return "For full speed, `pip install nvidia-cublas`, or install the CUDA toolkit.";
-  if (name == "cudnn")
-    return "For full speed, `pip install nvidia-cudnn-cu13 nvidia-cuda-runtime`, or install cuDNN "
-           "9.";
   if (name == "ffmpeg") return "Images work without it.";
   return name.starts_with("test") ? "Pass `--device` to use another, and report this." : "";
 }
@@ -92,8 +82,8 @@ bool doctor_command(const Arguments& arguments) {
   for (Json& entry : checks) {
     const std::string found = entry.at("found");
     const std::string problem = entry.at("problem");
-    const std::string advice = problem.empty() ? "" : advice_for(entry.at("name"));
-    entry["advice"] = advice;
+    entry.emplace("advice", problem.empty() ? "" : advice_for(entry.at("name")));
+    const std::string advice = entry.at("advice");
     table.push_back(
         {entry.at("name"), found + (found.empty() || problem.empty() ? "" : ": ") + problem});
     if (!advice.empty()) table.push_back({"", advice});

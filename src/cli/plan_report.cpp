@@ -24,9 +24,11 @@ Table summary_of(const Json& report) {
                              {"  arena", bound(report.at("arena_bytes"))},
                              {"  fullest at", text(report.at("peak_node"))},
                              {"budget", size_text(report.at("budget_bytes"))}});
-  if (text(report.at("device")).starts_with("cuda"))
-    table.push_back({"CUDA context", size_text(report.at("context_bytes")) +
-                                         " in use on the card at start, outside the budget"});
+  if (text(report.at("device")).starts_with("cuda")) {
+    const Json& bytes = report.at("context_bytes");
+    table.push_back({"CUDA context",
+                     (bytes == 0 ? "not measured" : size_text(bytes)) + ", outside the budget"});
+  }
   table.push_back({"tiles", text(report.at("tiles"))});
   if (report.at("tiles") > 1) {
     table.push_back({"  untiled arena", size_text(report.at("untiled_arena_bytes"))});

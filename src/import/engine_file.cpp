@@ -23,6 +23,7 @@ constexpr size_t kMostSections = 1 << 16;
 constexpr const char* kGraph = "model/graph";
 constexpr const char* kWeights = "model/weights";
 constexpr const char* kSideFile = "model/data/";
+constexpr const char* kAttachment = "model/attachment/";
 
 uint64_t checksum(const std::vector<std::string_view>& parts) {
   XXH3_state_t state;
@@ -87,12 +88,19 @@ std::shared_ptr<ModelSource> take_model(Contents& sections, const std::string& p
   take(prefix + kGraph, path);
   if (const std::string name = prefix + kWeights; sections.contains(name))
     source->weights_path = take(name, format("{}:{}", path, name));
+  const auto names_under = [&](const std::string& folder) {
+    std::vector<std::string> names;
+    for (auto next = sections.lower_bound(folder);
+         next != sections.end() && next->first.starts_with(folder); ++next)
+      names.push_back(next->first.substr(folder.size()));
+    return names;
+  };
   const std::string side = prefix + kSideFile;
-  for (auto next = sections.lower_bound(side);
-       next != sections.end() && next->first.starts_with(side);) {
-    const std::string name = next++->first;
-    source->side_paths[name.substr(side.size())] = take(name, format("{}:{}", path, name));
-  }
+  for (const std::string& location : names_under(side))
+    source->side_paths[location] = take(side + location, format("{}:{}{}", path, side, location));
+  const std::string attached = prefix + kAttachment;
+  for (const std::string& name : names_under(attached))
+    source->attachments.add(name, std::string(sections.extract(attached + name).mapped()));
   return source;
 }
 
@@ -102,18 +110,28 @@ void add_model(Contents& sections, const std::string& prefix, const ModelSource&
     sections.emplace(prefix + kWeights, source.files.at(*source.weights_path).text());
   for (const auto& [location, file] : source.side_paths)
     sections.emplace(format("{}{}{}", prefix, kSideFile, location), source.files.at(file).text());
+  for (const auto& [name, content] : source.attachments.all())
+    sections.emplace(format("{}{}{}", prefix, kAttachment, name), content);
+}
+
+bool is_engine(const std::string& path) {
+  return path.ends_with(".keel") || (os::file_size(path) >= std::ssize(kMagic) &&
+                                     os::read_file(path, 0, std::ssize(kMagic)).text() == kMagic);
 }
 
 }  // namespace
 
-EngineFile open_model(const std::string& path) {
-  const int64_t size = os::file_size(path);
-  const bool is_engine =
-      path.ends_with(".keel") ||
-      (size >= std::ssize(kMagic) && os::read_file(path, 0, std::ssize(kMagic)).text() == kMagic);
-  if (!is_engine) return {std::make_shared<ModelSource>(path)};
-  require_size(path, size, limits::kModelBytes);
-  return parse_engine(os::read_file(path, 0, size), path);
+EngineFile open_model(const std::string& given, const std::optional<std::string>& weights) {
+  const std::string path = find_model_file(given);
+  EngineFile opened;
+  if (!weights && is_engine(path)) {
+    require_size(path, os::file_size(path), limits::kModelBytes);
+    opened = parse_engine(os::read_file(path), path);
+  } else {
+    opened.source = std::make_shared<ModelSource>(path, weights);
+  }
+  opened.source->attachments.read_beside(path);
+  return opened;
 }
 
 EngineFile parse_engine(const os::Bytes& file, const std::string& path) {

@@ -17,8 +17,10 @@ struct EngineFile {
   Sections sections;
 };
 
-// Takes any model's file; one that is not a saved engine has no sections.
-EngineFile open_model(const std::string& path);
+// Takes any model's file or folder; one that is not a saved engine has no sections. With `weights`
+// it is a Darknet model.
+EngineFile open_model(const std::string& given,
+                      const std::optional<std::string>& weights = std::nullopt);
 // Throws `invalid_model` for any damage. The model's files share memory with `file`.
 EngineFile parse_engine(const os::Bytes& file, const std::string& path);
 // The model must have been lowered, which reads the last of its files.

@@ -1,6 +1,7 @@
 #include "import/model_file.h"
 
 #include "import/darknet/darknet_file.h"
+#include "import/foreign_file.h"
 #include "import/onnx/lower.h"
 
 namespace keel::core {
@@ -25,14 +26,14 @@ class OnnxFile final : public ModelFile {
 }  // namespace
 
 std::unique_ptr<ModelFile> read_model(const std::shared_ptr<ModelSource>& source) {
-  source->graph_file();  // Its errors name it already.
+  const os::Bytes file = source->graph_file();  // Its errors name it already.
   try {
     if (source->weights_path) return darknet::read(source);
     onnx::ResolvedModel model = onnx::resolve(onnx::parse_model(*source));
     for (const auto& callee : source->callees) model.callees.push_back(read_model(callee));
     return std::make_unique<OnnxFile>(std::move(model));
   } catch (const Error& error) {
-    throw error.at(format("\"{}\"", source->path));
+    throw explained(error, source->path, file.text());
   }
 }
 

@@ -8,15 +8,6 @@
 #include "base/limits.h"
 
 namespace keel::core {
-namespace {
-
-// With its closing slash.
-std::string folder_of(const std::string& path) {
-  const size_t slash = path.rfind('/');
-  return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
-}
-
-}  // namespace
 
 void require_size(const std::string& file, int64_t size, int64_t most_bytes) {
   if (size > most_bytes)

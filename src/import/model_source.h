@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/os.h"
+#include "import/model_folder.h"
 
 namespace keel::core {
 
@@ -33,6 +34,7 @@ struct ModelSource {
   std::map<std::string, os::Bytes> files;         // By path.
   std::map<std::string, std::string> side_paths;  // By location.
   bool is_sealed = false;                         // What is not here is then missing.
+  Attachments attachments;
   // The models that its `ai.keel.Call` nodes name by position. They have none of their own.
   std::vector<std::shared_ptr<ModelSource>> callees;
 

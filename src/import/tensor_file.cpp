@@ -4,6 +4,7 @@
 #include <charconv>
 #include <utility>
 
+#include "import/foreign_file.h"
 #include "import/onnx/proto.h"
 #include "import/stored_tensor.h"
 
@@ -103,7 +104,8 @@ NamedTensor parse_tensor(const os::Bytes& file, const std::string& path) {
     return {named.name, named.tensor.converted(named.tensor.dtype())};
   } catch (const Error& error) {
     const Code code = error.code() == Code::InvalidModel ? Code::InvalidInput : error.code();
-    throw Error(code, error.what()).at(format("\"{}\"", path));
+    const bool is_npy = file.text().starts_with(kNpyMagic);
+    throw explained(Error(code, error.what()), path, is_npy ? "" : file.text());
   }
 }
 

@@ -3,14 +3,17 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/fork.h"
 #include "base/os.h"
 
 namespace keel::core {
 namespace {
 
-double milliseconds_of(const std::function<void()>& work) {
+// Kernels change only their own run's tensors, which a forked child's next run writes anew.
+double milliseconds_of(const std::function<void()>& kernels) {
+  const os::ForkScope forks(os::Forks::Allowed);
   const auto start = std::chrono::steady_clock::now();
-  work();
+  kernels();
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
       .count();
 }

@@ -40,7 +40,10 @@ keel_status* hand_out(T** result, const Make& make) {
 // Freeing a graph recurses, as building it does.
 template <typename T>
 void dispose(T* handle) {
-  const auto free = [&] { delete std::exchange(handle, nullptr); };
+  const auto free = [&] {
+    const os::ForkScope forks(os::Forks::Forbidden);
+    delete std::exchange(handle, nullptr);
+  };
   if (handle) keel_status_free(guarded([&] { os::with_ample_stack(free); }));
   free();
 }
@@ -156,8 +159,8 @@ keel_status* keel_model_load(const char* path, keel_model** model) {
 keel_status* keel_model_load_darknet(const char* config_path, const char* weights_path,
                                      keel_model** model) {
   return hand_out(model, [&] {
-    return model_of({std::make_shared<ModelSource>(&required(config_path, "config_path"),
-                                                   &required(weights_path, "weights_path"))});
+    return model_of(
+        open_model(&required(config_path, "config_path"), &required(weights_path, "weights_path")));
   });
 }
 
@@ -181,12 +184,30 @@ keel_status* keel_model_inspect(const keel_model* model, char** report) {
   return hand_out(report, [&] {
     const Model& loaded = required(model, "model").model;
     return copy_of(
-        model_report(loaded.summary, loaded.graph ? &*loaded.graph : nullptr, *model->file.source));
+        model_report(loaded.summary, loaded.graph ? &*loaded.graph : nullptr, model->file));
   });
 }
 
 keel_status* keel_inspect_system(char** report) {
   return hand_out(report, [] { return copy_of(system_report()); });
+}
+
+keel_status* keel_inspect_gpu(char** report) {
+  return hand_out(report, [] { return copy_of(gpu_report()); });
+}
+
+const char* keel_model_path(const keel_model* model) { return model->file.source->path.c_str(); }
+
+keel_status* keel_model_attachment(const keel_model* model, const char* name, const char** content,
+                                   size_t* bytes) {
+  return guarded([&] {
+    const char*& first = required(content, "content");
+    size_t& size = required(bytes, "bytes");
+    const std::string* found =
+        required(model, "model").file.source->attachments.find(&required(name, "name"));
+    first = found ? found->c_str() : nullptr;
+    size = found ? found->size() : 0;
+  });
 }
 
 size_t keel_model_input_count(const keel_model* model) { return model->input_shapes.size(); }

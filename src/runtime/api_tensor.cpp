@@ -83,6 +83,15 @@ keel_status* keel_tensor_create_device(int gpu, keel_dtype dtype, const int64_t*
   });
 }
 
+keel_status* keel_tensor_create_pinned_for(int gpu, keel_dtype dtype, const int64_t* shape,
+                                           size_t rank, keel_tensor** tensor) {
+  return guarded_work([&] {
+    const Tensor type(checked_dtype(dtype), checked_shape(shape, rank), nullptr);
+    auto memory = allocate_pinned_for_gpu(checked_gpu(gpu), type.bytes());
+    hand_out({"", {type.dtype(), type.shape(), std::move(memory)}}, tensor);
+  });
+}
+
 keel_status* keel_await_device(int gpu) {
   return guarded_work([&] { await_gpu(checked_gpu(gpu)); });
 }

@@ -6,6 +6,7 @@
 
 #include "base/cancellation.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/stack.h"
 #include "import/tensor_file.h"
 #include "keel/keel.h"
@@ -32,13 +33,17 @@ keel_status* guarded(const Body& body) noexcept {
 // The one that this thread was told to obey, or null.
 const Cancellation* callers_cancellation();
 
-// For the calls that work on a model: they can be cancelled, and made from a small stack.
+// For the calls that work on a model: they can be cancelled, made from a small stack, and made
+// while another thread forks.
 template <typename Body>
 keel_status* guarded_work(const Body& body) noexcept {
   return guarded([&] {
     const CancellationScope scope(callers_cancellation());
     check_cancelled();
-    os::with_ample_stack(std::cref(body));
+    os::with_ample_stack([&] {
+      const os::ForkScope forks(os::Forks::Forbidden);
+      body();
+    });
   });
 }
 

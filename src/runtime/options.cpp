@@ -4,6 +4,7 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
+#include "backend/cuda/survey.h"
 #include "backend/reference/reference_backend.h"
 #include "base/byte_size.h"
 #include "base/os.h"
@@ -74,12 +75,19 @@ void Options::set(std::string_view key, std::string_view value) {
   given[std::string(key)] = value;
 }
 
+std::map<std::string, std::string> Options::saved_in(const Sections& sections) {
+  std::map<std::string, std::string> options;
+  for (const char* key : kSavedOptions)
+    if (const auto found = sections.find(section_of(key)); found != sections.end())
+      options[key] = found->second;
+  return options;
+}
+
 void Options::inherit(const Sections& sections) {
   saved = sections;
-  for (const char* key : kSavedOptions) {
-    const auto found = saved.find(section_of(key));
+  for (const auto& [key, value] : saved_in(sections)) {
     try {
-      if (found != saved.end() && !given.contains(key)) set(key, found->second);
+      if (!given.contains(key)) set(key, value);
     } catch (const Error& error) {
       fail(Code::Unsupported, "the saved engine has an option that this Keel lacks: {}",
            error.what());
@@ -98,14 +106,18 @@ Sections Options::to_save() const {
 std::unique_ptr<Backend> open_backend(const Options& options) {
   using Device = Options::Device;
   if (options.device == Device::Reference) return make_reference_backend();
+  std::vector<std::string> warnings;
   if (options.device != Device::Cpu) {
     try {
       return make_cuda_backend(options.ordinal, options.precision);
     } catch (const Error& error) {
       if (options.device == Device::Cuda || error.code() != Code::DeviceUnavailable) throw;
+      if (cuda::has_driver())
+        warnings.push_back(
+            format("running on the CPU, as the GPU cannot be used: {}", error.what()));
     }
   }
-  return make_cpu_backend(options.threads.value_or(os::available_cores()));
+  return make_cpu_backend(options.threads.value_or(os::available_cores()), std::move(warnings));
 }
 
 }  // namespace keel::core

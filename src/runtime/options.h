@@ -34,10 +34,13 @@ struct Options {
   void set(std::string_view key, std::string_view value);
   // Takes a saved engine's sections, and those of its options that have not been given.
   void inherit(const Sections& sections);
+  // The options among a saved engine's sections, by key.
+  static std::map<std::string, std::string> saved_in(const Sections& sections);
   // Those options that describe the engine, and not the machine that it is on.
   Sections to_save() const;
 };
 
+// If no device is named and the GPU cannot be used, the CPU's backend has the reason as a warning.
 std::unique_ptr<Backend> open_backend(const Options& options);
 
 }  // namespace keel::core

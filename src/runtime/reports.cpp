@@ -5,6 +5,7 @@
 #include "backend/cpu/simd/isa.h"
 #include "backend/cuda/survey.h"
 #include "passes/calibration.h"
+#include "runtime/options.h"
 
 namespace keel::core {
 namespace {
@@ -106,9 +107,10 @@ Json describe(const ModelSummary& summary) {
 
 std::string inspection_report(const ModelSummary& summary) { return text_of(describe(summary)); }
 
-std::string model_report(const ModelSummary& summary, const Graph* graph,
-                         const ModelSource& source) {
+std::string model_report(const ModelSummary& summary, const Graph* graph, const EngineFile& file) {
+  const ModelSource& source = *file.source;
   Json report = describe(summary);
+  report["saved_options"] = Options::saved_in(file.sections);
   Json& files = report["files"] = Json::array();
   if (!source.is_sealed)
     for (const auto& [path, bytes] : source.files) files.push_back(path);
@@ -127,8 +129,8 @@ std::string model_report(const ModelSummary& summary, const Graph* graph,
 
 std::string system_report() {
   Json gpu = Json::array();
-  for (const auto& [name, found, problem] : cuda::survey())
-    gpu.push_back({{"name", name}, {"found", found}, {"problem", problem}});
+  for (const auto& [name, found, problem, advice] : cuda::survey())
+    gpu.push_back({{"name", name}, {"found", found}, {"problem", problem}, {"advice", advice}});
   constexpr const char* kInstructions[] = {"baseline", "avx2", "avx512"};
   return text_of({{"version", KEEL_VERSION},
                   {"cpu",
@@ -136,6 +138,17 @@ std::string system_report() {
                     {"cores", os::available_cores()},
                     {"free_bytes", os::free_memory()}}},
                   {"cuda", gpu}});
+}
+
+std::string gpu_report() {
+  Json report{{"has_driver", cuda::has_driver()}, {"problem", ""}};
+  try {
+    cuda::require_likely_gpu();
+  } catch (const Error& error) {
+    if (error.code() != Code::DeviceUnavailable) throw;
+    report["problem"] = error.what();
+  }
+  return text_of(report);
 }
 
 std::string plan_report(Engine& engine, const Forecast& forecast) {

@@ -69,6 +69,42 @@ def test_darknet_weights_and_external_data_are_inside(keel, tmp_path):
     assert keel.outputs("sum.keel", "-i", x)[0].tolist() == [11, 22, 33]
 
 
+def attachments_of(path):
+    prefix = b"model/attachment/"
+    return {
+        name.removeprefix(prefix).decode(): content.decode()
+        for name, content in sections_of(path).items()
+        if name.startswith(prefix)
+    }
+
+
+@pytest.mark.parametrize("place", ["net.onnx", "onnx/model.onnx"])
+def test_the_files_that_describe_a_model_are_inside(keel, conv, tmp_path, place):
+    files = {
+        "config.json": '{"id2label": {"0": "cat"}}',
+        "preprocessor_config.json": '{"do_rescale": false}',
+        "labels.txt": "cat\n",
+    }
+    folder = tmp_path / "folder"
+    (folder / place).parent.mkdir(parents=True)
+    conv.model.rename(folder / place)
+    for name, content in (files | {"notes.txt": "private"}).items():
+        (folder / name).write_text(content)
+    keel.text("build", folder, "-o", "first.keel")
+    assert attachments_of(tmp_path / "first.keel") == files
+
+    # What lies beside an engine may be another model's.
+    (tmp_path / "labels.txt").write_text("dog\n")
+    keel.text("build", "first.keel", "-o", "second.keel")
+    assert attachments_of(tmp_path / "second.keel") == files
+
+
+def test_a_programs_own_config_is_not_saved(keel, conv, tmp_path):
+    (tmp_path / "config.json").write_text('{"password": "secret"}')
+    keel.text("build", conv.model, "-o", "conv.keel")
+    assert not attachments_of(tmp_path / "conv.keel")
+
+
 def test_saved_options_are_defaults(keel, engine, conv):
     assert keel.json("plan", engine, "-i", conv.input)["budget_bytes"] == 64 << 20
     report = keel.json("plan", engine, "-i", conv.input, "--memory=1GiB", "--device", "reference")

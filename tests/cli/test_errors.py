@@ -1,5 +1,7 @@
+import io
 import os
 import re
+import zipfile
 
 import numpy as np
 import pytest
@@ -17,6 +19,38 @@ def run_words(conv):
 def test_truncated_file(keel, conv):
     conv.model.write_bytes(conv.model.read_bytes()[:500])
     assert "conv.onnx" in keel.error("invalid_model", *run_words(conv))
+
+
+def zipped():
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr("model/data.pkl", b"\x80\x02}q")
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "kind"),
+    [
+        ("net.pt", zipped(), "PyTorch"),
+        ("old.pth", b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19.", "PyTorch"),
+        ("arrays.npz", zipped(), "NumPy archive"),
+        ("net.safetensors", b'\x02\0\0\0\0\0\0\0{"a": 1}', "safetensors"),
+        ("photo.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "picture"),
+        ("net.onnx", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_of_another_kind_is_named_as_that(keel, conv, tmp_path, name, content, kind):
+    (tmp_path / name).write_bytes(content)
+    assert kind in keel.error("invalid_model", "inspect", name)
+    assert kind in keel.error("invalid_input", "run", conv.model, "-i", name, "-o", "out")
+
+
+def test_a_folder_must_have_one_model(keel, conv, tmp_path):
+    assert keel.json("inspect", ".") == keel.json("inspect", conv.model)
+    (tmp_path / "other.onnx").write_bytes(conv.model.read_bytes())
+    assert "2 models" in keel.error("invalid_input", "inspect", ".")
+    (tmp_path / "empty").mkdir()
+    assert "no .onnx file" in keel.error("invalid_model", "inspect", "empty")
 
 
 def test_unknown_operators_are_all_listed(keel, tmp_path):

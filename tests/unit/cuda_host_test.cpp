@@ -206,9 +206,10 @@ TEST(CudaHost, SaysWhyAGpuIsUnusable) {
   };
   EXPECT_EQ(refusal(1), "cannot use GPU 1: the driver finds 1 GPUs");
   fake.architecture = 52;
-  EXPECT_EQ(refusal(0), "cannot use GPU 0: it has compute capability 5.2, and Keel needs 6.0");
+  EXPECT_NE(refusal(0).find("compute capability 5.2, and Keel needs 6.0"), std::string::npos);
   fake.version = 12020;
-  EXPECT_NE(refusal(0).find("CUDA 12.2"), std::string::npos);
+  fake.architecture = 86;
+  EXPECT_NE(refusal(0).find("the driver is for CUDA 12.2"), std::string::npos);
 }
 
 }  // namespace

@@ -2,9 +2,14 @@
 
 #include <algorithm>
 #include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <system_error>
+#include <thread>
+#include <vector>
 
 #include "base/checked.h"
-#include "base/error.h"
 
 namespace keel::core::cpu {
 namespace {
@@ -13,6 +18,7 @@ namespace {
 // nothing.
 constexpr std::chrono::microseconds kSpinTime{500};
 constexpr int64_t kMostClaims = 1 << 20;
+constexpr size_t kCacheLine = 64;
 
 // Polls for a moment, then lets any other thread have the core.
 template <typename Condition>
@@ -27,16 +33,67 @@ bool poll(const Condition& holds) {
   return false;
 }
 
+// The claims of one seat that nobody has taken yet.
+class alignas(kCacheLine) Share {
+ public:
+  void reset(uint32_t begin, uint32_t end) {
+    range_.store(uint64_t{end} << 32 | begin, std::memory_order_relaxed);
+  }
+
+  std::optional<int64_t> take(bool from_front) {
+    for (uint64_t range = range_.load(std::memory_order_relaxed);;) {
+      const auto begin = static_cast<uint32_t>(range);
+      const auto end = static_cast<uint32_t>(range >> 32);
+      if (begin == end) return std::nullopt;
+      const uint64_t rest = from_front ? range + 1 : range - (uint64_t{1} << 32);
+      if (range_.compare_exchange_weak(range, rest, std::memory_order_relaxed))
+        return from_front ? begin : end - 1;
+    }
+  }
+
+ private:
+  std::atomic<uint64_t> range_ = 0;
+};
+
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : shares_(threads) {
-  try {
-    for (int seat = 1; seat < threads; ++seat) workers_.emplace_back([this, seat] { serve(seat); });
-  } catch (const std::exception& error) {
-    stop();
-    fail(Code::OutOfMemory, "cannot start {} threads: {}", int64_t{threads},
-         std::string(error.what()));
-  }
+class ThreadPool::Workers {
+ public:
+  explicit Workers(int threads);
+  Workers(const Workers&) = delete;
+  Workers& operator=(const Workers&) = delete;
+  ~Workers() { stop(); }
+
+  // Does the job with the caller, unless there are no workers or another caller has them.
+  bool try_to_run(Job& job);
+
+ private:
+  void take_part(Job& job, int seat);
+  void serve(int seat);
+  void await_news(uint64_t seen);
+  void announce();
+  void stop() noexcept;
+
+  std::vector<Share> shares_;
+  std::vector<std::thread> threads_;
+  std::atomic<bool> taken_ = false;
+  alignas(kCacheLine) std::atomic<uint64_t> announcements_ = 0;
+  std::atomic<Job*> job_ = nullptr;
+  std::atomic<bool> stopping_ = false;
+  std::atomic<int> sleepers_ = 0;
+  // Workers that may hold a pointer to the job. A job does not wait for those still asleep.
+  alignas(kCacheLine) std::atomic<int> visitors_ = 0;
+  std::mutex sleep_mutex_;
+  std::condition_variable wake_;
+};
+
+ThreadPool::ThreadPool(int threads) : threads_(threads) { workers_.get(threads); }
+
+ThreadPool::~ThreadPool() = default;
+
+void ThreadPool::run(Job& job) {
+  if (job.tasks <= 1 || !workers_.get(threads_).try_to_run(job)) job.perform(0, job.tasks, 0);
+  if (job.error) std::rethrow_exception(job.error);
 }
 
 void ThreadPool::Job::perform(int64_t begin, int64_t end, int seat) noexcept {
@@ -50,22 +107,17 @@ void ThreadPool::Job::perform(int64_t begin, int64_t end, int seat) noexcept {
   }
 }
 
-void ThreadPool::Share::reset(uint32_t begin, uint32_t end) {
-  range_.store(uint64_t{end} << 32 | begin, std::memory_order_relaxed);
-}
-
-std::optional<int64_t> ThreadPool::Share::take(bool from_front) {
-  for (uint64_t range = range_.load(std::memory_order_relaxed);;) {
-    const auto begin = static_cast<uint32_t>(range);
-    const auto end = static_cast<uint32_t>(range >> 32);
-    if (begin == end) return std::nullopt;
-    const uint64_t rest = from_front ? range + 1 : range - (uint64_t{1} << 32);
-    if (range_.compare_exchange_weak(range, rest, std::memory_order_relaxed))
-      return from_front ? begin : end - 1;
+ThreadPool::Workers::Workers(int threads) : shares_(threads) {
+  try {
+    for (int seat = 1; seat < threads; ++seat) threads_.emplace_back([this, seat] { serve(seat); });
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): others take their shares.
+  } catch (...) {
+    stop();
+    throw;
   }
 }
 
-void ThreadPool::take_part(Job& job, int seat) {
+void ThreadPool::Workers::take_part(Job& job, int seat) {
   if (seat >= job.seats) return;
   const CancellationScope scope(job.cancellation);
   for (int step = 0; step < job.seats; ++step) {
@@ -75,26 +127,23 @@ void ThreadPool::take_part(Job& job, int seat) {
   }
 }
 
-void ThreadPool::run(Job& job) {
-  if (job.tasks > 1 && !workers_.empty() && !taken_.exchange(true)) {
-    job.seats = static_cast<int>(std::min<int64_t>(job.tasks, threads()));
-    job.claim = ceil_div(job.tasks, kMostClaims);
-    const int64_t claims = ceil_div(job.tasks, job.claim);
-    for (int seat = 0; seat < job.seats; ++seat)
-      shares_[seat].reset(claims * seat / job.seats, claims * (seat + 1) / job.seats);
-    job_ = &job;
-    announce();
-    take_part(job, 0);
-    job_ = nullptr;
-    while (!poll([this] { return visitors_ == 0; })) continue;
-    taken_ = false;
-  } else {
-    job.perform(0, job.tasks, 0);
-  }
-  if (job.error) std::rethrow_exception(job.error);
+bool ThreadPool::Workers::try_to_run(Job& job) {
+  if (threads_.empty() || taken_.exchange(true)) return false;
+  job.seats = static_cast<int>(std::min(job.tasks, std::ssize(shares_)));
+  job.claim = ceil_div(job.tasks, kMostClaims);
+  const int64_t claims = ceil_div(job.tasks, job.claim);
+  for (int seat = 0; seat < job.seats; ++seat)
+    shares_[seat].reset(claims * seat / job.seats, claims * (seat + 1) / job.seats);
+  job_ = &job;
+  announce();
+  take_part(job, 0);
+  job_ = nullptr;
+  while (!poll([this] { return visitors_ == 0; })) continue;
+  taken_ = false;
+  return true;
 }
 
-void ThreadPool::serve(int seat) {
+void ThreadPool::Workers::serve(int seat) {
   for (uint64_t seen = 0;;) {
     await_news(seen);
     seen = announcements_;
@@ -105,7 +154,7 @@ void ThreadPool::serve(int seat) {
   }
 }
 
-void ThreadPool::await_news(uint64_t seen) {
+void ThreadPool::Workers::await_news(uint64_t seen) {
   const auto has_news = [&] { return announcements_ != seen; };
   const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
   while (std::chrono::steady_clock::now() < deadline)
@@ -116,17 +165,17 @@ void ThreadPool::await_news(uint64_t seen) {
   --sleepers_;
 }
 
-void ThreadPool::announce() {
+void ThreadPool::Workers::announce() {
   ++announcements_;
   if (sleepers_ == 0) return;
   const std::lock_guard lock(sleep_mutex_);
   wake_.notify_all();
 }
 
-void ThreadPool::stop() noexcept {
+void ThreadPool::Workers::stop() noexcept {
   stopping_ = true;
   announce();
-  for (std::thread& worker : workers_) worker.join();
+  for (std::thread& worker : threads_) worker.join();
 }
 
 }  // namespace keel::core::cpu

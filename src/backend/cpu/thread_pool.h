@@ -1,27 +1,24 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <exception>
-#include <mutex>
-#include <optional>
-#include <thread>
-#include <vector>
 
 #include "base/cancellation.h"
+#include "base/fork.h"
 
 namespace keel::core::cpu {
 
-// The calling thread and `threads - 1` workers, which sleep soon after their last task.
+// The calling thread and `threads - 1` workers, which sleep soon after their last task. It makes do
+// with fewer if the system refuses a thread, and a forked child starts workers of its own.
 class ThreadPool {
  public:
   explicit ThreadPool(int threads);
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
-  ~ThreadPool() { stop(); }
+  ~ThreadPool();
 
-  int threads() const { return static_cast<int>(shares_.size()); }
+  int threads() const { return threads_; }
 
   // Calls body(task, seat) for each task in [0, tasks), and allocates nothing. Calls that overlap
   // have different seats, all below min(tasks, threads()). If one throws, or the call is
@@ -39,7 +36,7 @@ class ThreadPool {
   }
 
  private:
-  static constexpr size_t kCacheLine = 64;
+  class Workers;
 
   struct Job {
     int64_t tasks;
@@ -54,34 +51,10 @@ class ThreadPool {
     void perform(int64_t begin, int64_t end, int seat) noexcept;
   };
 
-  // The claims of one seat that nobody has taken yet.
-  class alignas(kCacheLine) Share {
-   public:
-    void reset(uint32_t begin, uint32_t end);
-    std::optional<int64_t> take(bool from_front);
-
-   private:
-    std::atomic<uint64_t> range_ = 0;
-  };
-
   void run(Job& job);
-  void take_part(Job& job, int seat);
-  void serve(int seat);
-  void await_news(uint64_t seen);
-  void announce();
-  void stop() noexcept;
 
-  std::vector<Share> shares_;
-  std::vector<std::thread> workers_;
-  std::atomic<bool> taken_ = false;
-  alignas(kCacheLine) std::atomic<uint64_t> announcements_ = 0;
-  std::atomic<Job*> job_ = nullptr;
-  std::atomic<bool> stopping_ = false;
-  std::atomic<int> sleepers_ = 0;
-  // Workers that may hold a pointer to the job. A job does not wait for those still asleep.
-  alignas(kCacheLine) std::atomic<int> visitors_ = 0;
-  std::mutex sleep_mutex_;
-  std::condition_variable wake_;
+  int threads_;
+  os::PerProcess<Workers> workers_;
 };
 
 }  // namespace keel::core::cpu

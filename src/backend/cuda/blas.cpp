@@ -194,7 +194,7 @@ std::vector<cublasLtMatmulHeuristicResult_t> suggestions(cublasLtHandle_t handle
 Blas::Blas(const Device& device) : device_(device) {
   constexpr size_t kCuda13 = 130000;
   if (api(device.toolkit()).cublasLtGetVersion() >= kCuda13 && device.toolkit() < 13)
-    fail(Code::DeviceUnavailable, "this GPU needs cuBLAS 12, and another has loaded 13");
+    fail(Code::DeviceUnavailable, "cuBLAS 13 was found, and this driver or card needs 12");
 }
 
 std::string Blas::version() {
@@ -207,7 +207,10 @@ Routines Blas::routines(const Request& request) {
   if (!product) return {};
   if (!handle_) {
     cublasLtHandle_t handle = nullptr;
-    check(api().cublasLtCreate(&handle));
+    const cublasStatus_t status = api().cublasLtCreate(&handle);
+    if (status != CUBLAS_STATUS_SUCCESS && status != CUBLAS_STATUS_ALLOC_FAILED)
+      fail(Code::DeviceUnavailable, "cuBLAS cannot start: {}", api().cublasLtGetStatusName(status));
+    check(status);
     handle_.reset(handle, [&device = device_](cublasLtHandle_t made) {
       device.quietly([&] { api().cublasLtDestroy(made); });
     });

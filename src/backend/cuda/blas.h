@@ -12,7 +12,7 @@ class Blas {
   // Loads the library, or throws `device_unavailable`.
   explicit Blas(const Device& device);
   static std::string version();
-  // They must not outlive the device.
+  // They must not outlive the device. Throws `device_unavailable` if the library cannot start.
   Routines routines(const Request& request);
 
  private:

@@ -97,18 +97,32 @@ bool suits_libraries(const Step& step) {
 }
 
 Chooser::Chooser(const Device& device, Precision precision)
-    : device_(device), precision_(precision), modules_(device) {
-  const auto load = [&](auto& library, const char* name) {
-    try {
-      library.emplace(device);
-    } catch (const Error& error) {
-      if (error.code() != Code::DeviceUnavailable) throw;
-      warnings_.push_back(
-          format("running without {}, which may be much slower: {}", name, error.what()));
-    }
-  };
-  load(blas_, "cuBLAS");
-  load(dnn_, "cuDNN");
+    : device_(device),
+      precision_(precision == Precision::Tf32 && device.architecture < 80 ? Precision::Fp32
+                                                                          : precision),
+      modules_(device.loading(Component::Nvrtc, [&] { return Modules(device); })) {
+  with_library(Component::Cublas, [&] { blas_.emplace(device); });
+  with_library(Component::Cudnn, [&] { dnn_.emplace(device); });
+}
+
+void Chooser::with_library(Component library, const std::function<void()>& work) {
+  if (warnings_.contains(library)) return;
+  try {
+    device_.loading(library, work);
+  } catch (const Error& error) {
+    if (error.code() != Code::DeviceUnavailable) throw;
+    const std::scoped_lock lock(warnings_mutex_);
+    warnings_[library] = format("running without {}, which may be much slower: {}",
+                                library == Component::Cublas ? "cuBLAS" : "cuDNN", error.what());
+  }
+}
+
+std::vector<std::string> Chooser::warnings() const {
+  const std::scoped_lock lock(warnings_mutex_);
+  std::vector<std::string> all;
+  all.reserve(warnings_.size());
+  for (const auto& [library, warning] : warnings_) all.push_back(warning);
+  return all;
 }
 
 std::vector<Kernel> Chooser::choose(const std::vector<Launch>& launches, std::byte* fault_word,
@@ -263,9 +277,12 @@ Routines Chooser::routines(Family family, Request request, size_t most) {
   request.most = most;
   if (request.has_rival && family == Family::PlainDnn) return {};
   Routines all;
-  if (family == Family::Blas && blas_) all = blas_->routines(request);
-  if (family != Family::Blas && dnn_)
-    all = dnn_->routines(request, family == Family::FusedDnn ? Finish::All : Finish::Nothing);
+  if (family == Family::Blas)
+    with_library(Component::Cublas, [&] { all = blas_->routines(request); });
+  else
+    with_library(Component::Cudnn, [&] {
+      all = dnn_->routines(request, family == Family::FusedDnn ? Finish::All : Finish::Nothing);
+    });
   std::erase_if(all, [&](const Routine& routine) {
     return request.has_rival && routine.finish != Finish::All;
   });

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 #include <string>
 
 #include "backend/cuda/blas.h"
@@ -34,8 +35,10 @@ class Chooser {
   std::vector<Kernel> choose(const std::vector<Launch>& launches, std::byte* fault_word,
                              const Queue& queue);
 
+  // Any thread may call these three. A card with no TF32 computes in FP32 in its place.
+  Precision precision() const { return precision_; }
   // One for each vendor library that it must do without.
-  const std::vector<std::string>& warnings() const { return warnings_; }
+  std::vector<std::string> warnings() const;
   bool has_dnn() const { return dnn_.has_value(); }
 
   std::string export_cache() const;
@@ -53,6 +56,9 @@ class Chooser {
     hopper::Designs stand_ins;  // For a library that won at another size, and has nothing now.
   };
 
+  // Calls `work`, unless the library has failed before. If it is unavailable, that becomes a
+  // warning.
+  void with_library(Component library, const std::function<void()>& work);
   std::optional<Task> task_for(const Launch& launch) const;
   void shortlist(Task& task, const hopper::Designs& all) const;
   std::set<std::string> texts_for(const Launch& launch, const std::optional<Task>& task);
@@ -68,7 +74,8 @@ class Chooser {
   Precision precision_;
   Modules modules_;
   Generator generator_;
-  std::vector<std::string> warnings_;
+  mutable std::mutex warnings_mutex_;
+  std::map<Component, std::string> warnings_;
   std::optional<Blas> blas_;
   std::optional<Dnn> dnn_;
   Choices choices_;

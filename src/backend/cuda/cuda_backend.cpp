@@ -46,23 +46,23 @@ bool has_aligned_runs(const Strided& operand, size_t inner) {
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const Driver& driver, int ordinal, Precision precision)
-      : precision_(precision), shared_(driver, ordinal, precision) {
-    const auto [free, total] = memory();
-    context_bytes_ = total - free;
-  }
+      : shared_(driver, ordinal, precision), precision_(shared_.chooser.precision()) {}
 
   std::string name() const override { return format("cuda:{}", shared_.device.ordinal); }
   Precision precision() const override { return precision_; }
-  int64_t context_bytes() const override { return context_bytes_; }
+  int64_t context_bytes() const override { return shared_.device.context_bytes; }
   double context_seconds() const override { return shared_.device.seconds_to_start; }
   std::vector<std::string> warnings() const override { return shared_.chooser.warnings(); }
   bool is_discrete() const override { return true; }
 
   // The libraries load their kernels on first use, and graphs take memory too.
   int64_t free_bytes() const override {
-    constexpr int64_t kMargin = 384 << 20;
-    const int64_t free = memory().first;
-    return free - std::min(kMargin, free / 2);
+    constexpr size_t kMargin = 384 << 20;
+    const Device::Current current(shared_.device);
+    size_t free = 0;
+    size_t total = 0;
+    KEEL_CU(shared_.device.driver, cuMemGetInfo, &free, &total);
+    return static_cast<int64_t>(free - std::min(kMargin, free / 2));
   }
 
   Pace pace() const override {
@@ -176,25 +176,26 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Stream> open_stream() override { return open_cuda_stream(shared_); }
 
  private:
-  // What is free, and all that there is.
-  std::pair<int64_t, int64_t> memory() const {
-    const Device::Current current(shared_.device);
-    size_t free = 0;
-    size_t total = 0;
-    KEEL_CU(shared_.device.driver, cuMemGetInfo, &free, &total);
-    return {free, total};
-  }
-
-  Precision precision_;
   Shared shared_;
-  int64_t context_bytes_ = 0;
+  Precision precision_;
 };
 
 }  // namespace
 }  // namespace cuda
 
+Error gpu_lost_to_fork() {
+  return {Code::DeviceUnavailable,
+          "this process was forked after its parent had started CUDA, which does not survive that; "
+          "fork before using the GPU, start children anew (in Python, with the start method "
+          "`spawn`), or use the option `isolate`"};
+}
+
 std::shared_ptr<std::byte> allocate_on_gpu(int ordinal, int64_t bytes) {
   return cuda::allocate_for_caller({cuda::Driver::installed(), ordinal}, bytes);
+}
+
+std::shared_ptr<std::byte> allocate_pinned_for_gpu(int ordinal, int64_t bytes) {
+  return cuda::allocate_pinned({cuda::Driver::installed(), ordinal}, bytes);
 }
 
 void await_gpu(int ordinal) {

@@ -99,7 +99,7 @@ class CudaStream final : public Stream {
 }  // namespace
 
 Shared::Shared(const Driver& driver, int ordinal, Precision precision)
-    : device(driver, ordinal), chooser(device, precision) {}
+    : device(driver, ordinal, /*measures_context=*/true), chooser(device, precision) {}
 
 std::unique_ptr<Stream> open_cuda_stream(Shared& shared) {
   const Device::Current current(shared.device);

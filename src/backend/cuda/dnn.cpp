@@ -23,15 +23,16 @@ constexpr int64_t kMostElements = 2'000'000'000;
 // An input's identifier is its position plus one.
 constexpr int64_t kOutputId = 100;
 
-void load_cudnn(int toolkit) {
-  [[maybe_unused]] static const bool loaded = [&] {
-    void* const library = Library({"libcudnn.so.9"}, "cuDNN 9.5 or later").handle();
-    // The frontend finds this by name alone.
-    const Library runtime({format("libcudart.so.{}", toolkit), "libcudart.so.12"},
-                          format("the CUDA {} runtime, which cuDNN needs,", toolkit));
-    fe::cudnn_dlhandle = library;
-    return true;
+// Returns the major version of the CUDA that it was built for, which its file's name does not tell.
+int load_cudnn() {
+  static const int built_for = [] {
+    const Library library({"libcudnn.so.9"}, "cuDNN 9.5 or later");
+    size_t (*runtime_version)() = nullptr;
+    library.find(runtime_version, "cudnnGetCudartVersion");
+    fe::cudnn_dlhandle = library.handle();
+    return static_cast<int>(runtime_version() / 1000);
   }();
+  return built_for;
 }
 
 class Describer {
@@ -192,12 +193,17 @@ void execute(const DnnGraph& graph, int64_t plan, cudnnHandle_t handle, const Ca
 }  // namespace
 
 Dnn::Dnn(const Device& device) : device_(device) {
-  load_cudnn(device.toolkit());
+  if (const int built_for = load_cudnn(); built_for > device.toolkit())
+    fail(Code::DeviceUnavailable, "cuDNN for CUDA {} was found, and this driver or card needs {}",
+         built_for, device.toolkit());
   const size_t found = fe::detail::get_backend_version();
   if (found < kLeastVersion)
     fail(Code::DeviceUnavailable, "cuDNN {} was found, and Keel needs 9.5 or later", version());
   if (device.architecture < 75 && found > kLastForOldCards)
     fail(Code::DeviceUnavailable, "cuDNN {} was found, and this GPU needs 9.5 to 9.10", version());
+  // The frontend finds this by name alone.
+  const Library runtime({format("libcudart.so.{}", device.toolkit()), "libcudart.so.12"},
+                        format("the CUDA {} runtime, which cuDNN needs,", device.toolkit()));
 }
 
 std::string Dnn::version() {

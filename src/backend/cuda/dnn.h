@@ -14,7 +14,7 @@ class Dnn {
   // Loads the library, or throws `device_unavailable`.
   explicit Dnn(const Device& device);
   static std::string version();
-  // They must not outlive the device.
+  // They must not outlive the device. Throws `device_unavailable` if the library cannot start.
   Routines routines(const Request& request, Finish finish);
 
  private:

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
+
+#include "backend/cuda/cuda_backend.h"
+#include "backend/cuda/nvml.h"
+#include "base/os.h"
 
 namespace keel::core::cuda {
 namespace {
-
-constexpr const char* kNeededDriver = "NVIDIA's driver, version 545 or later";
-constexpr int kLeastDriverVersion = 12030;
-constexpr int kLeastArchitecture = 60;
 
 // After these, every call in the process fails.
 constexpr std::array kSticky{CUDA_ERROR_CONTAINED,
@@ -31,12 +32,39 @@ constexpr std::array kSticky{CUDA_ERROR_CONTAINED,
 
 const Driver& Driver::installed() {
   static const Driver loaded = [] {
-    const Library library({"libcuda.so.1"}, kNeededDriver);
+    const Library library({"libcuda.so.1"}, "NVIDIA's driver, version 545 or later,");
     Driver table;
-    KEEL_DRIVER_FUNCTIONS(KEEL_FIND)
+    const auto find = [&]<typename Function>(Function*& function, const char* name) {
+      function = reinterpret_cast<Function*>(os::find_symbol(library.handle(), name));
+      if (!function && !table.lacking) table.lacking = name;
+    };
+#define KEEL_FIND_IF_THERE(name) find(table.name, KEEL_STRING(name));
+    KEEL_DRIVER_FUNCTIONS(KEEL_FIND_IF_THERE)
+#undef KEEL_FIND_IF_THERE
+    // Even the oldest drivers have these, which are enough to say what is wrong.
+    KEEL_FIND(cuInit)
+    KEEL_FIND(cuDriverGetVersion)
+    KEEL_FIND(cuGetErrorName)
+    KEEL_FIND(cuDeviceGetCount)
+    KEEL_FIND(cuDeviceGet)
+    KEEL_FIND(cuDeviceGetAttribute)
     return table;
   }();
   return loaded;
+}
+
+void Driver::start() const {
+  const CUresult result = cuInit(0);
+  // That is the driver's answer in a child whose parent had started CUDA.
+  if (result == CUDA_ERROR_NOT_INITIALIZED) throw gpu_lost_to_fork();
+  if (result == CUDA_ERROR_NO_DEVICE) throw Error(Code::DeviceUnavailable, no_gpu_found());
+  if (result == CUDA_ERROR_SYSTEM_DRIVER_MISMATCH ||
+      result == CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE)
+    fail(
+        Code::DeviceUnavailable,
+        "the driver's library and its kernel module are of different versions; restart the machine "
+        "after an update, or remove any cuda-compat package");
+  check(result, "cuInit");
 }
 
 void Driver::check(CUresult result, const char* call) const {
@@ -53,6 +81,7 @@ void Driver::check(CUresult result, const char* call) const {
 }
 
 Device::Current::Current(const Device& device) : device_(device) {
+  if (device.is_inherited()) throw gpu_lost_to_fork();
   KEEL_CU(device.driver, cuCtxPushCurrent, device.context_);
   device.driver.cuThreadExchangeStreamCaptureMode(&mode_);
 }
@@ -63,31 +92,25 @@ Device::Current::~Current() {
   device_.driver.cuCtxPopCurrent(&former);
 }
 
-Device::Device(const Driver& table, int index) : driver(table), ordinal(index) {
+Device::Device(const Driver& table, int index, bool measures_context)
+    : driver(table), ordinal(index) {
   const auto start = std::chrono::steady_clock::now();
   try {
-    KEEL_CU(driver, cuInit, 0);
+    driver.start();
     KEEL_CU(driver, cuDriverGetVersion, &driver_version);
-    if (driver_version < kLeastDriverVersion)
-      fail(Code::DeviceUnavailable, "the driver is for CUDA {}, and Keel needs {}",
-           version_text(driver_version), kNeededDriver);
     int count = 0;
     KEEL_CU(driver, cuDeviceGetCount, &count);
+    if (count == 0) throw Error(Code::DeviceUnavailable, no_gpu_found());
     if (ordinal >= count) fail(Code::DeviceUnavailable, "the driver finds {} GPUs", count);
     KEEL_CU(driver, cuDeviceGet, &device_, ordinal);
-    int major = 0;
-    int minor = 0;
-    KEEL_CU(driver, cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-            device_);
-    KEEL_CU(driver, cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-            device_);
-    KEEL_CU(driver, cuDeviceGetAttribute, &processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
-            device_);
-    architecture = major * 10 + minor;
-    if (architecture < kLeastArchitecture)
-      fail(Code::DeviceUnavailable, "it has compute capability {}.{}, and Keel needs 6.0", major,
-           minor);
-    KEEL_CU(driver, cuDevicePrimaryCtxRetain, &context_, device_);
+    architecture = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10;
+    architecture += attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    processors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    check();
+    if (driver.lacking)
+      fail(Code::DeviceUnavailable, "libcuda.so.1 has no {}; install NVIDIA's driver again",
+           driver.lacking);
+    retain_context(measures_context);
   } catch (const Error& error) {
     fail(error.code() == Code::Internal ? Code::DeviceUnavailable : error.code(),
          "cannot use GPU {}: {}", ordinal, error.what());
@@ -96,6 +119,32 @@ Device::Device(const Driver& table, int index) : driver(table), ordinal(index) {
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-Device::~Device() { driver.cuDevicePrimaryCtxRelease(device_); }
+Device::~Device() {
+  if (!is_inherited()) driver.cuDevicePrimaryCtxRelease(device_);
+}
+
+int Device::attribute(CUdevice_attribute which) const {
+  int value = 0;
+  KEEL_CU(driver, cuDeviceGetAttribute, &value, which, device_);
+  return value;
+}
+
+// CUDA gives a card's free memory only once the context exists, when other programs' use cannot be
+// told from it. So NVML is asked before and after. Later engines find the context made, and take
+// the first one's figure.
+void Device::retain_context(bool measures) {
+  static std::array<std::atomic<int64_t>, 64> measured;
+  std::atomic<int64_t>& known = measured[ordinal % measured.size()];
+  std::optional<Nvml> nvml;
+  std::string bus_id;
+  if (measures && known == 0 && nvml.emplace().is_started())
+    bus_id = format("{:08x}:{:02x}:{:02x}.0", attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
+                    attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
+                    attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID));
+  const std::optional<int64_t> before = nvml ? nvml->used_bytes(bus_id) : std::nullopt;
+  KEEL_CU(driver, cuDevicePrimaryCtxRetain, &context_, device_);
+  if (before) known = std::max<int64_t>(nvml->used_bytes(bus_id).value_or(0) - *before, 0);
+  context_bytes = known;
+}
 
 }  // namespace keel::core::cuda

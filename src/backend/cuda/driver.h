@@ -7,6 +7,8 @@
 #include <type_traits>
 
 #include "backend/cuda/library.h"
+#include "backend/cuda/requirements.h"
+#include "base/fork.h"
 
 // CUDA 12 drivers before 12.8 have only the first version, which does as well.
 #undef cuEventElapsedTime
@@ -66,8 +68,13 @@ namespace keel::core::cuda {
 struct Driver {
   KEEL_DRIVER_FUNCTIONS(KEEL_DECLARE)
 
+  // The first of those that an old driver lacks. A Device refuses such a driver.
+  const char* lacking = nullptr;
+
   // Throws `device_unavailable`.
   static const Driver& installed();
+  // Starts CUDA in this process, or throws `device_unavailable` with what would help.
+  void start() const;
   // Throws `device_lost` if the context is broken for good.
   void check(CUresult result, const char* call) const;
 };
@@ -75,7 +82,7 @@ struct Driver {
 #define KEEL_CU(driver, call, ...) (driver).check((driver).call(__VA_ARGS__), #call)
 
 // The GPU's primary context, which Keel shares with any other CUDA user in the process.
-class Device {
+class Device : public Platform {
  public:
   // Makes the context the thread's own for a scope, and then restores the caller's. The same for
   // the capture mode: in the default one, a capture in another thread forbids Keel's calls.
@@ -91,7 +98,8 @@ class Device {
     CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
   };
 
-  Device(const Driver& table, int index);
+  // Only with `measures_context` does it take the time to find `context_bytes`.
+  Device(const Driver& table, int index, bool measures_context = false);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   ~Device();
@@ -99,6 +107,7 @@ class Device {
   // For destructors: calls `work` in the context, and ignores failure.
   template <typename Work>
   void quietly(const Work& work) const noexcept {
+    if (is_inherited()) return;
     CUcontext former = nullptr;
     const bool pushed = driver.cuCtxPushCurrent(context_) == CUDA_SUCCESS;
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
@@ -108,19 +117,22 @@ class Device {
     if (pushed) driver.cuCtxPopCurrent(&former);
   }
 
-  // The newest CUDA, 12 or 13, that has the card and runs on the driver.
-  int toolkit() const { return architecture >= 75 && driver_version >= 13000 ? 13 : 12; }
-
   const Driver& driver;
   int ordinal;
-  int architecture = 0;  // 90 for compute capability 9.0.
   int processors = 0;
-  int driver_version = 0;  // 13000 for CUDA 13.0.
   double seconds_to_start = 0;
+  // What making the context took of the card. It is 0 if another library made it, or without NVML.
+  int64_t context_bytes = 0;
 
  private:
+  int attribute(CUdevice_attribute which) const;
+  void retain_context(bool measures);
+  // Whether this is a forked child's copy, in which the driver must not be called.
+  bool is_inherited() const { return generation_ != os::fork_generation(); }
+
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
+  uint32_t generation_ = os::fork_generation();
 };
 
 template <typename Handle>

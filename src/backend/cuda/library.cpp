@@ -30,9 +30,7 @@ Library::Library(const std::vector<std::string>& files, std::string what) : what
       if (path == files.front()) reason = why_not;
     }
   }
-  fail(Code::DeviceUnavailable,
-       "{} was not found ({}); install it, or name its folder in KEEL_CUDA_LIBRARY_PATH", what_,
-       reason);
+  fail(Code::DeviceUnavailable, "{} was not found ({})", what_, reason);
 }
 
 void* Library::address_of(const char* name) const {

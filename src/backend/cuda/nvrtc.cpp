@@ -82,11 +82,9 @@ Compiler::Compiler(int architecture, int driver_version) : architecture_(archite
     nvrtc_ = &find();
     if (std::ranges::count(nvrtc_->architectures, architecture) > 0) return;
     if (!problem.empty()) continue;
-    problem =
-        nvrtc_->problem.empty()
-            ? format("NVRTC {} does not know this GPU's architecture, {}; install a newer one",
-                     version_text(version()), architecture)
-            : nvrtc_->problem;
+    problem = nvrtc_->problem.empty() ? format("NVRTC {} does not know this GPU's architecture, {}",
+                                               version_text(version()), architecture)
+                                      : nvrtc_->problem;
   }
   throw Error(Code::DeviceUnavailable, problem);
 }

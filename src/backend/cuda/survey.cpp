@@ -1,13 +1,17 @@
 #include "backend/cuda/survey.h"
 
+#include <algorithm>
 #include <array>
 #include <functional>
 #include <optional>
 
 #include "backend/cuda/blas.h"
 #include "backend/cuda/dnn.h"
+#include "backend/cuda/nvml.h"
 #include "backend/cuda/nvrtc.h"
 #include "base/byte_size.h"
+#include "base/folder.h"
+#include "base/os.h"
 
 namespace keel::core::cuda {
 namespace {
@@ -16,6 +20,7 @@ std::string describe_card(const Driver& driver, int ordinal) {
   CUdevice card = 0;
   std::array<char, 256> name{};
   size_t bytes = 0;
+  if (!driver.cuDeviceGetName || !driver.cuDeviceTotalMem) return "";
   KEEL_CU(driver, cuDeviceGet, &card, ordinal);
   KEEL_CU(driver, cuDeviceGetName, name.data(), name.size() - 1, card);
   KEEL_CU(driver, cuDeviceTotalMem, &bytes, card);
@@ -26,26 +31,31 @@ std::string describe_card(const Driver& driver, int ordinal) {
 
 std::vector<Finding> survey() {
   std::vector<Finding> findings;
-  const auto look = [&](std::string name, const std::function<void(std::string&)>& find) {
-    Finding& finding = findings.emplace_back(Finding{std::move(name), "", ""});
+  const auto look = [&](std::string name, const std::string& advice,
+                        const std::function<void(std::string&)>& find) {
+    Finding& finding = findings.emplace_back(Finding{std::move(name)});
     try {
       find(finding.found);
     } catch (const Error& error) {
       finding.problem = error.what();
+      finding.advice = advice;
     }
   };
   int count = 0;
-  look("driver", [&](std::string& found) {
+  const char* const without_driver =
+      "Without an NVIDIA GPU nothing is needed. With one, install driver 545 or later; in a "
+      "container, pass `--gpus all`";
+  look("driver", without_driver, [&](std::string& found) {
     const Driver& driver = Driver::installed();
     int version = 0;
     KEEL_CU(driver, cuDriverGetVersion, &version);
     found = "for CUDA " + version_text(version);
-    KEEL_CU(driver, cuInit, 0);
+    driver.start();
     KEEL_CU(driver, cuDeviceGetCount, &count);
   });
   std::optional<Device> usable;
   for (int ordinal = 0; ordinal < count; ++ordinal)
-    look(format("cuda:{}", ordinal), [&](std::string& found) {
+    look(format("cuda:{}", ordinal), "", [&](std::string& found) {
       found = describe_card(Driver::installed(), ordinal);
       const Device device(Driver::installed(), ordinal);
       found +=
@@ -53,18 +63,45 @@ std::vector<Finding> survey() {
       if (!usable) usable.emplace(device.driver, ordinal);
     });
   if (!usable) return findings;
-  look("nvrtc", [&](std::string& found) {
+  look("nvrtc", usable->how_to_install(Component::Nvrtc), [&](std::string& found) {
     found = version_text(Compiler(usable->architecture, usable->driver_version).version());
   });
-  look("cublas", [&](std::string& found) {
+  look("cublas", usable->how_to_install(Component::Cublas), [&](std::string& found) {
     const Blas loaded(*usable);
     found = Blas::version();
   });
-  look("cudnn", [&](std::string& found) {
+  look("cudnn", usable->how_to_install(Component::Cudnn), [&](std::string& found) {
     const Dnn loaded(*usable);
     found = Dnn::version();
   });
   return findings;
+}
+
+bool has_driver() {
+  // A container that was not given the GPU has the kernel's part, but not the library.
+  if (os::is_file("/proc/driver/nvidia/version")) return true;
+  try {
+    int version = 0;
+    return Driver::installed().cuDriverGetVersion(&version) != CUDA_ERROR_STUB_LIBRARY;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+void require_likely_gpu() {
+  Platform platform;
+  if (Driver::installed().cuDriverGetVersion(&platform.driver_version) != CUDA_SUCCESS)
+    fail(Code::DeviceUnavailable, "the libcuda.so.1 that was found is not NVIDIA's driver");
+  // Without NVML the card is unknown, and is taken for one that every NVRTC supports.
+  constexpr int kAmpere = 80;
+  const std::vector<int> cards = Nvml().architectures().value_or(std::vector{kAmpere});
+  const std::string visible = os::environment("CUDA_VISIBLE_DEVICES").value_or("0");
+  if (cards.empty() || visible.empty() || visible.starts_with('-'))
+    throw Error(Code::DeviceUnavailable, no_gpu_found());
+  platform.architecture = std::ranges::max(cards);
+  platform.check();
+  platform.loading(Component::Nvrtc,
+                   [&] { return Compiler(platform.architecture, platform.driver_version); });
 }
 
 }  // namespace keel::core::cuda

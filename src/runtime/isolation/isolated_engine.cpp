@@ -6,6 +6,7 @@
 #include <limits>
 #include <mutex>
 
+#include "base/fork.h"
 #include "runtime/isolation/message.h"
 
 namespace keel::core {
@@ -18,10 +19,17 @@ constexpr double kSecondsToGiveUp = 5;
 // One worker process. Any thread may call it.
 class Worker {
  public:
-  explicit Worker(const std::vector<std::string>& command)
-      : Worker(command, os::Socket::make_pair()) {}
+  // A child that was forked while the worker's end of a socket is open here would keep it open, and
+  // this process would never learn of the worker's death.
+  static std::shared_ptr<Worker> start(const std::vector<std::string>& command) {
+    const os::ForkScope forks(os::Forks::Forbidden);
+    return std::make_shared<Worker>(command, os::Socket::make_pair());
+  }
+  Worker(const std::vector<std::string>& command, std::pair<os::Socket, os::Socket> ends)
+      : control_(std::move(ends.first)), process_(command, ends.second) {}
 
   os::Socket connect() const {
+    const os::ForkScope forks(os::Forks::Forbidden);
     auto [ours, theirs] = os::Socket::make_pair();
     control_.send_socket(theirs);
     return std::move(ours);
@@ -39,9 +47,6 @@ class Worker {
   }
 
  private:
-  Worker(const std::vector<std::string>& command, std::pair<os::Socket, os::Socket> ends)
-      : control_(std::move(ends.first)), process_(command, ends.second) {}
-
   os::Socket control_;
   std::mutex mutex_;
   os::Child process_;
@@ -113,38 +118,52 @@ class Connection {
   std::optional<os::Socket> socket_;
 };
 
-// Keeps one worker with the engine in it. Any thread may call it.
+// Keeps one worker with the engine in it, and another for each forked child that asks. Any thread
+// may call it.
 class Supervisor {
  public:
   Supervisor(std::shared_ptr<const ModelSource> source, Options options,
              std::vector<std::string> command)
       : source_(std::move(source)), options_(std::move(options)), command_(std::move(command)) {
-    device_ = start();
+    device_ = start(current_.get().worker);
     // A later worker that finds no GPU must say so, and not take the CPU.
     options_.set("device", device_);
     if (!quantises(options_.precision)) return;
     // It must also give the same answers, whatever has become of the samples.
-    options_.saved = Connection(worker_).ask(Message(Request::Save)).take_sections();
+    options_.saved = ask(Message(Request::Save)).take_sections();
     options_.samples.clear();
     for (const char* key : {"calibration", "max-error"}) options_.given.erase(key);
   }
 
   const std::string& device() const { return device_; }
 
+  // The caller must allow forks, as this may wait for another thread's build.
   std::shared_ptr<Worker> worker() {
-    const std::scoped_lock lock(mutex_);
-    if (worker_->is_lost()) start();
-    return worker_;
+    auto& [mutex, worker] = current_.get();
+    const std::scoped_lock lock(mutex);
+    if (!worker || worker->is_lost()) start(worker);
+    return worker;
+  }
+
+  // On a connection of its own.
+  Message ask(const Message& request) {
+    const os::ForkScope forks(os::Forks::Allowed);
+    return Connection(worker()).ask(request);
   }
 
  private:
+  struct Current {
+    std::mutex mutex;
+    std::shared_ptr<Worker> worker;
+  };
+
   // Returns the engine's device.
-  std::string start() {
+  std::string start(std::shared_ptr<Worker>& ready) const {
     Message request(Request::Build);
     request.put_text(KEEL_VERSION).put_options(options_).put_source(*source_);
-    auto worker = std::make_shared<Worker>(command_);
+    std::shared_ptr<Worker> worker = Worker::start(command_);
     std::string device = Connection(worker).ask(request).take_text();
-    worker_ = std::move(worker);
+    ready = std::move(worker);
     return device;
   }
 
@@ -152,8 +171,7 @@ class Supervisor {
   Options options_;
   std::vector<std::string> command_;
   std::string device_;
-  std::mutex mutex_;
-  std::shared_ptr<Worker> worker_;
+  os::PerProcess<Current> current_;
 };
 
 class IsolatedSession final : public SessionService {
@@ -188,12 +206,14 @@ class IsolatedSession final : public SessionService {
 
  private:
   Message ask(const Message& request) {
-    if (!connection_ || connection_->is_lost()) connection_.emplace(supervisor_->worker());
-    return connection_->ask(request);
+    const os::ForkScope forks(os::Forks::Allowed);
+    std::optional<Connection>& connection = connection_.get();
+    if (!connection || connection->is_lost()) connection.emplace(supervisor_->worker());
+    return connection->ask(request);
   }
 
   std::shared_ptr<Supervisor> supervisor_;
-  std::optional<Connection> connection_;
+  os::PerProcess<std::optional<Connection>> connection_;
 };
 
 class IsolatedEngine final : public EngineService {
@@ -204,12 +224,10 @@ class IsolatedEngine final : public EngineService {
   std::string device() const override { return supervisor_->device(); }
 
   std::string plan(const Feed& feed) override {
-    return Connection(supervisor_->worker()).ask(Message(Request::Plan).put_feed(feed)).take_text();
+    return supervisor_->ask(Message(Request::Plan).put_feed(feed)).take_text();
   }
 
-  Sections to_save() override {
-    return Connection(supervisor_->worker()).ask(Message(Request::Save)).take_sections();
-  }
+  Sections to_save() override { return supervisor_->ask(Message(Request::Save)).take_sections(); }
 
   // The worker's device never sees this process's memory.
   std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override {
@@ -238,6 +256,7 @@ std::string find_worker() {
 std::unique_ptr<EngineService> make_isolated_engine(std::shared_ptr<const ModelSource> source,
                                                     const Options& options,
                                                     std::vector<std::string> command) {
+  const os::ForkScope forks(os::Forks::Allowed);
   return std::make_unique<isolation::IsolatedEngine>(
       std::make_shared<isolation::Supervisor>(std::move(source), options, std::move(command)));
 }
