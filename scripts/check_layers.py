@@ -18,8 +18,9 @@ ALLOWED = {
     PUBLIC: [],
     "src/vision": [PUBLIC],
     "src/cli": [PUBLIC, "src/vision"],
-    "bindings/onnxruntime": [PUBLIC],
-    "bindings/python": [PUBLIC, "bindings/onnxruntime"],
+    # These hold a copy of the core, and their locks must survive a fork as its own do.
+    "bindings/onnxruntime": [PUBLIC, "src/base"],
+    "bindings/python": [PUBLIC, "src/base", "bindings/onnxruntime"],
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 SUFFIXES = {".h", ".hpp", ".c", ".cpp", ".cu", ".cuh", ".inc"}

@@ -28,6 +28,10 @@ if(NOT KEEL_SANITIZERS)
 endif()
 if(KEEL_PYTHON_PACKAGE)
   list(APPEND suites python)
+  add_library(keel_fake_libcuda SHARED python/fake_libcuda.cpp unit/fake_driver.cpp)
+  target_link_libraries(keel_fake_libcuda PRIVATE keel_internal keel_test_support keel::cuda_headers)
+  set_target_properties(keel_fake_libcuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake_driver)
 endif()
 foreach(suite IN LISTS suites)
   add_test(NAME ${suite}

@@ -1,7 +1,8 @@
 # The Python package runs its InferenceSession through these too.
 add_library(keel_inference OBJECT description.cpp engine_cache.cpp inference.cpp providers.cpp)
 target_include_directories(keel_inference PUBLIC ${PROJECT_SOURCE_DIR}/bindings
-                                                 ${PROJECT_SOURCE_DIR}/include)
+                                                 ${PROJECT_SOURCE_DIR}/include
+                                                 ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(keel_inference PRIVATE keel::json keel::xxhash)
 set_source_files_properties(description.cpp providers.cpp PROPERTIES COMPILE_OPTIONS -O0)
 if(SKBUILD)

@@ -38,6 +38,7 @@ Description::Description(const Model& model) {
   about["producer"] = report.at("producer");
   files = report.at("files");
   metadata = report.at("metadata");
+  saved_options = report.at("saved_options");
 
   // The file gives the names of open sizes, and those numbers that Keel cannot infer.
   outputs = ports_of(report.at("inferred_outputs"));

@@ -69,9 +69,11 @@ void add_environment_entries(Table& table) {
       "GetBuildInfoString", +[] { return "Keel's implementation of the ONNX Runtime C API"; });
 
   table.add("GetAvailableProviders", [](const char**& names, int& count) {
-    const bool has_gpu = available_providers().size() > 1;
     static const char* all[] = {kTensorRtProvider, kCudaProvider, kCpuProvider};
-    count = has_gpu ? 3 : 1;
+    static std::atomic<bool> has_warned = false;
+    const Available available = available_providers();
+    if (!available.warning.empty() && !has_warned.exchange(true)) Logger().warn(available.warning);
+    count = static_cast<int>(available.names.size());
     names = std::end(all) - count;
   });
   table.add("ReleaseAvailableProviders", [](char**, int) {});

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <mutex>
 #include <nlohmann/json.hpp>
 
+#include "base/fork.h"
 #include "onnxruntime/engine_cache.h"
 
 namespace keel::ort {
@@ -28,6 +30,10 @@ std::vector<Tensor> with_scalars(std::vector<Tensor> inputs, const std::vector<s
   return inputs;
 }
 
+bool have_one_type(const Tensor& a, const Tensor& b) {
+  return a.dtype() == b.dtype() && a.shape() == b.shape();
+}
+
 bool share_bytes(const Tensor& a, const Tensor& b) {
   const auto [x, y] = std::pair(a.data<std::byte>(), b.data<std::byte>());
   return std::less()(x.data(), y.data() + y.size()) && std::less()(y.data(), x.data() + x.size());
@@ -35,53 +41,58 @@ bool share_bytes(const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
-// A session for one run. Runs that overlap get one each, unless they would have to share a budget.
-class Inference::Lease {
+// Runs that overlap get a session each. The list only grows, and has no lock of its own, so a
+// forked child can use all of it, whatever its parent's threads were doing.
+class Inference::Sessions {
  public:
-  explicit Lease(Inference& owner) : owner_(owner), session_(take(owner)) {}
-  Lease(const Lease&) = delete;
-  Lease& operator=(const Lease&) = delete;
-  ~Lease() {
-    const std::scoped_lock lock(owner_.mutex_);
-    owner_.idle_.push_back(std::move(session_));
-    owner_.returned_.notify_one();
-  }
+  struct Lease {
+    Session& session;
+    std::unique_lock<std::mutex> lock;
+  };
 
-  Session* operator->() { return &session_; }
+  explicit Sessions(const Engine& engine) : session_(engine) {}
+  Sessions(const Sessions&) = delete;
+  Sessions& operator=(const Sessions&) = delete;
+  ~Sessions() { delete next_; }
+
+  Lease await_first() { return {session_, std::unique_lock(mutex_.get())}; }
+
+  Lease take_any(const Engine& engine) {
+    for (Sessions* each = this;; each = each->next_) {
+      if (std::unique_lock lock(each->mutex_.get(), std::try_to_lock); lock)
+        return {each->session_, std::move(lock)};
+      if (each->next_) continue;
+      auto made = std::make_unique<Sessions>(engine);
+      if (Sessions* none = nullptr; each->next_.compare_exchange_strong(none, made.get()))
+        std::ignore = made.release();
+    }
+  }
 
  private:
-  static Session take(Inference& owner) {
-    std::unique_lock lock(owner.mutex_);
-    if (owner.idle_.empty() && !owner.setup_.options.contains("memory")) {
-      owner.idle_.reserve(++owner.sessions_);
-      return Session(*owner.engine_);
-    }
-    owner.returned_.wait(lock, [&] { return !owner.idle_.empty(); });
-    Session session = std::move(owner.idle_.back());
-    owner.idle_.pop_back();
-    return session;
-  }
-
-  Inference& owner_;
   Session session_;
+  core::os::PerProcess<std::mutex> mutex_;
+  std::atomic<Sessions*> next_ = nullptr;
 };
 
 Inference::Inference(const Source& source, Setup setup) : setup_(std::move(setup)) {
-  Options options;
-  for (const auto& [key, value] : setup_.options) options.set(key, value);
   Model model = source.path.empty() ? Model::parse(source.bytes) : Model(source.path);
   description_.emplace(model);
+  if (setup_.uses_tf32 && !description_->saved_options.contains("precision"))
+    setup_.options.emplace("precision", "tf32");
+  Options options;
+  for (const auto& [key, value] : setup_.options) options.set(key, value);
   if (!setup_.cache_folder.empty()) model = cached(source, model);
   engine_.emplace(model, options);
   fix_sizes();
   if (const std::string device = engine_->device(); device.starts_with("cuda:"))
     gpu_ = std::stoi(device.substr(5));
-  idle_.emplace_back(*engine_);
-  sessions_ = 1;
-  const nlohmann::json statistics = nlohmann::json::parse(idle_.front().statistics());
+  sessions_ = std::make_unique<Sessions>(*engine_);
+  const auto statistics = nlohmann::json::parse(sessions_->await_first().session.statistics());
   for (const nlohmann::json& warning : statistics.at("warnings"))
     setup_.warnings.push_back(warning);
 }
+
+Inference::~Inference() = default;
 
 Model Inference::cached(const Source& source, const Model& model) {
   cache_file_ = cache_file_for(source, description_->files, setup_);
@@ -123,30 +134,54 @@ void Inference::synchronize() const {
   if (gpu_ >= 0) await_device(gpu_);
 }
 
-void Inference::run(const std::vector<Tensor>& inputs, const std::vector<std::string>& names,
-                    std::span<Wanted> wanted) {
+size_t Inference::position_of(const Wanted& output) const {
   const std::vector<Port>& ports = description_->outputs;
-  const auto position = [&](const Wanted& output) -> size_t {
-    const auto found = std::ranges::find(ports, output.name, &Port::name);
-    if (found == ports.end())
-      throw Error(KEEL_INVALID_INPUT, "no output is named \"" + std::string(output.name) + '"');
-    return found - ports.begin();
-  };
-  std::vector<std::optional<Tensor>> given(ports.size());
-  std::vector<bool> on_device(ports.size());
+  const auto found = std::ranges::find(ports, output.name, &Port::name);
+  if (found == ports.end())
+    throw Error(KEEL_INVALID_INPUT, "no output is named \"" + std::string(output.name) + '"');
+  return found - ports.begin();
+}
+
+std::vector<Tensor> Inference::compute(const std::vector<Tensor>& inputs,
+                                       const std::vector<std::string>& names,
+                                       std::span<const Wanted> wanted, bool fills_replaceable) {
+  std::vector<std::optional<Tensor>> given(description_->outputs.size());
+  std::vector<bool> on_device(given.size());
   for (const Wanted& output : wanted) {
     // Keel writes no output over an input, so that one is made and then copied.
     const auto overlaps = [&](const Tensor& input) { return share_bytes(input, *output.tensor); };
-    if (output.tensor && std::ranges::none_of(inputs, overlaps))
-      given[position(output)] = output.tensor;
-    on_device[position(output)] =
+    if (output.tensor && (fills_replaceable || !output.is_replaceable) &&
+        std::ranges::none_of(inputs, overlaps))
+      given[position_of(output)] = output.tensor;
+    on_device[position_of(output)] =
         output.tensor ? output.tensor->is_on_device() : output.is_on_device;
   }
-  const std::vector<Tensor> results = Lease(*this)->run_into(
-      with_scalars(inputs, names, *description_), given, names, stream(), on_device);
+  // Sessions would have to share a budget, so under one the runs take turns.
+  const Sessions::Lease lease =
+      setup_.options.contains("memory") ? sessions_->await_first() : sessions_->take_any(*engine_);
+  return lease.session.run_into(with_scalars(inputs, names, *description_), given, names, stream(),
+                                on_device);
+}
+
+void Inference::run(const std::vector<Tensor>& inputs, const std::vector<std::string>& names,
+                    std::span<Wanted> wanted) {
+  // Only a run tells an output's shape. Once one has changed, outputs are made and then copied, so
+  // that no later run is repeated.
+  const bool guesses_shapes =
+      !shapes_have_changed_ && std::ranges::any_of(wanted, [](const Wanted& output) {
+        return output.tensor && output.is_replaceable;
+      });
+  std::vector<Tensor> results;
+  try {
+    results = compute(inputs, names, wanted, guesses_shapes);
+  } catch (const Error& error) {
+    if (!guesses_shapes || error.code() != KEEL_INVALID_INPUT) throw;
+    results = compute(inputs, names, wanted, false);
+    shapes_have_changed_ = true;
+  }
   for (Wanted& output : wanted) {
-    const Tensor& result = results[position(output)];
-    if (!output.tensor)
+    const Tensor& result = results[position_of(output)];
+    if (!output.tensor || (output.is_replaceable && !have_one_type(result, *output.tensor)))
       output.tensor = result;
     else if (!share_bytes(result, *output.tensor))
       result.copy_to(*output.tensor);

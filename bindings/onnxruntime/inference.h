@@ -2,8 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
-#include <mutex>
 
 #include "keel/keel.hpp"
 #include "onnxruntime/providers.h"
@@ -30,6 +28,7 @@ struct Description {
   std::vector<Port> outputs;
   Entries about;  // With `producer`.
   Entries metadata;
+  Entries saved_options;  // If it is a saved engine.
   std::vector<std::string> files;
 };
 
@@ -44,11 +43,13 @@ struct Wanted {
   std::string_view name;
   std::optional<Tensor> tensor;  // To fill, or else one is made.
   bool is_on_device = false;
+  bool is_replaceable = false;  // Then a `tensor` of the wrong shape is no error: another is made.
 };
 
 class Inference {
  public:
   Inference(const Source& source, Setup setup);
+  ~Inference();
 
   const Description& description() const { return *description_; }
   const std::vector<std::string>& warnings() const { return setup_.warnings; }
@@ -63,10 +64,15 @@ class Inference {
            std::span<Wanted> wanted);
 
  private:
-  class Lease;
+  class Sessions;
 
   Model cached(const Source& source, const Model& model);
   void fix_sizes();
+  size_t position_of(const Wanted& output) const;
+  // Gives every output, and writes in place those of `wanted` that it can.
+  std::vector<Tensor> compute(const std::vector<Tensor>& inputs,
+                              const std::vector<std::string>& names, std::span<const Wanted> wanted,
+                              bool fills_replaceable);
 
   Setup setup_;
   std::optional<Description> description_;
@@ -75,11 +81,8 @@ class Inference {
   std::optional<Model> unsaved_;  // While the engine has yet to be saved,
   std::string cache_file_;        // as this.
   std::atomic<bool> has_run_ = false;
-
-  std::mutex mutex_;
-  std::condition_variable returned_;
-  std::vector<Session> idle_;
-  size_t sessions_ = 0;
+  std::atomic<bool> shapes_have_changed_ = false;
+  std::unique_ptr<Sessions> sessions_;
 };
 
 }  // namespace keel::ort

@@ -22,11 +22,9 @@ class OwnAllocator : public Allocator {
   static void* take(Allocator* base, size_t bytes) noexcept {
     auto& self = *static_cast<OwnAllocator*>(base);
     try {
-      const Shape shape{static_cast<int64_t>(std::max<size_t>(bytes, 1))};
-      const Tensor block = self.memory_.is_on_device()
-                               ? Tensor::on_device(self.memory_.id, KEEL_UINT8, shape)
-                               : Tensor::zeros(KEEL_UINT8, shape);
-      const std::scoped_lock lock(self.mutex_);
+      const Tensor block =
+          self.memory_.make(KEEL_UINT8, {static_cast<int64_t>(std::max<size_t>(bytes, 1))});
+      const BriefLock lock(self.mutex_);
       return self.blocks_.emplace(block.data<std::byte>().data(), block).first->first;
     } catch (const std::exception&) {
       return nullptr;
@@ -34,7 +32,7 @@ class OwnAllocator : public Allocator {
   }
   static void give_back(Allocator* base, void* block) noexcept {
     auto& self = *static_cast<OwnAllocator*>(base);
-    const std::scoped_lock lock(self.mutex_);
+    const BriefLock lock(self.mutex_);
     self.blocks_.erase(block);
   }
   static const MemoryInfo* describe(const Allocator* base) noexcept {
@@ -50,7 +48,7 @@ class OwnAllocator : public Allocator {
 Allocator* allocator_for(const MemoryInfo& memory) {
   static auto* const kAll = new std::list<OwnAllocator>;
   static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
+  const BriefLock lock(mutex);
   const auto found = std::ranges::find_if(
       *kAll, [&](const Allocator& each) { return *each.info(&each) == memory; });
   return found != kAll->end() ? &*found : &kAll->emplace_back(memory);
@@ -93,7 +91,7 @@ void add_info_entries(Table& table) {
       });
   table.add_plain(
       "MemoryInfoGetDeviceMemType", +[](const MemoryInfo* memory) {
-        return memory && memory->name == "CudaPinned" ? kHostAccessible : 0;
+        return memory && memory->is_pinned() ? kHostAccessible : 0;
       });
   table.add_plain(
       "MemoryInfoGetVendorId",
@@ -112,6 +110,11 @@ void add_arena_entries(Table& table) {
 }
 
 }  // namespace
+
+Tensor MemoryInfo::make(keel_dtype dtype, const Shape& shape) const {
+  if (is_on_device()) return Tensor::on_device(id, dtype, shape);
+  return is_pinned() ? Tensor::pinned_for(id, dtype, shape) : Tensor::zeros(dtype, shape);
+}
 
 MemoryInfo memory_of_gpu(int gpu) {
   return gpu < 0 ? MemoryInfo() : MemoryInfo{"Cuda", kDeviceAllocator, gpu};
@@ -141,7 +144,7 @@ void add_memory_entries(Table& table) {
             [](const LoadedSession& session, const MemoryInfo& memory, Allocator*& out) {
               if (memory.is_on_device() && memory.id != session.inference.gpu())
                 fail(kInvalidArgument, "the session is not on GPU " + std::to_string(memory.id));
-              out = allocator_for(memory);
+              out = allocator_for(session.memory_for(memory));
             });
   table.add("AllocatorAlloc", [](Allocator& allocator, size_t bytes, void*& out) {
     out = allocate(allocator, bytes);

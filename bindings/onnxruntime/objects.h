@@ -1,10 +1,23 @@
 // What is behind the handles that clients hold.
 #pragma once
 
+#include <mutex>
+
+#include "base/fork.h"
 #include "onnxruntime/inference.h"
 #include "onnxruntime/table.h"
 
 namespace keel::ort {
+
+// For a mutex that is held briefly. No other thread forks meanwhile, so no child finds it locked.
+class BriefLock {
+ public:
+  explicit BriefLock(std::mutex& mutex) : lock_(mutex) {}
+
+ private:
+  core::os::ForkScope forks_{core::os::Forks::Forbidden};
+  std::scoped_lock<std::mutex> lock_;
+};
 
 struct Logger {
   void warn(const std::string& message) const;
@@ -36,6 +49,9 @@ Status* append_provider(SessionOptions* options, const char* provider, int devic
 
 struct MemoryInfo {
   bool is_on_device() const { return name == "Cuda" && memory_type == kDefaultMemory; }
+  bool is_pinned() const { return name == "CudaPinned"; }
+  // Its elements are not set.
+  Tensor make(keel_dtype dtype, const Shape& shape) const;
   bool operator==(const MemoryInfo&) const = default;
 
   std::string name = "Cpu";
@@ -75,6 +91,11 @@ using TypeInfo = TensorInfo;
 
 struct LoadedSession {
   LoadedSession(const Env& env, const Source& source, const SessionOptions& options);
+
+  // What it gives for that kind. With no GPU, nothing can be pinned or needs to be.
+  MemoryInfo memory_for(const MemoryInfo& asked) const {
+    return asked.is_pinned() && inference.gpu() < 0 ? MemoryInfo() : asked;
+  }
 
   Inference inference;
 };

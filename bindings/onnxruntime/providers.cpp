@@ -10,21 +10,6 @@
 namespace keel::ort {
 namespace {
 
-// Empty if a GPU is usable.
-const std::string& gpu_problem() {
-  static const std::string* const kProblem = new std::string([]() -> std::string {
-    std::string problem = "the driver finds no GPU";
-    const nlohmann::json system = nlohmann::json::parse(inspect_system());
-    for (const nlohmann::json& finding : system.at("cuda")) {
-      // NVRTC is only looked for once there is a GPU, and is all that one needs.
-      if (finding.at("name") == "nvrtc") return finding.at("problem");
-      if (const std::string its = finding.at("problem"); !its.empty()) problem = its;
-    }
-    return problem;
-  }());
-  return *kProblem;
-}
-
 class Reader {
  public:
   explicit Reader(const Provider& provider) : options_(provider.options) {}
@@ -44,8 +29,9 @@ class Reader {
     return value;
   }
 
-  bool flag(const std::string& key) const {
+  bool flag(const std::string& key, bool fallback = false) const {
     const std::string given = text(key);
+    if (given.empty()) return fallback;
     if (given == "false" || given == "False") return false;
     return given == "true" || given == "True" || number(key) != 0;
   }
@@ -56,17 +42,20 @@ class Reader {
 
 }  // namespace
 
-std::vector<std::string> available_providers() {
-  if (!gpu_problem().empty()) return {kCpuProvider};
-  return {kTensorRtProvider, kCudaProvider, kCpuProvider};
+Available available_providers() {
+  const nlohmann::json gpu = nlohmann::json::parse(inspect_gpu());
+  const std::string problem = gpu.at("problem");
+  if (problem.empty()) return {{kTensorRtProvider, kCudaProvider, kCpuProvider}, ""};
+  const std::string warning = "only the CPU is offered, as the GPU cannot be used: " + problem;
+  return {{kCpuProvider}, gpu.at("has_driver") ? warning : ""};
 }
 
 void require_provider(const std::string& name) {
   if (name == kCpuProvider) return;
   if (name != kCudaProvider && name != kTensorRtProvider)
     throw Error(KEEL_DEVICE_UNAVAILABLE, "Keel has no " + name);
-  if (!gpu_problem().empty())
-    throw Error(KEEL_DEVICE_UNAVAILABLE, name + " needs a GPU: " + gpu_problem());
+  const std::string problem = nlohmann::json::parse(inspect_gpu()).at("problem");
+  if (!problem.empty()) throw Error(KEEL_DEVICE_UNAVAILABLE, name + " needs a GPU: " + problem);
 }
 
 Setup::Setup(const std::vector<Provider>& providers, int threads, const Entries& config,
@@ -78,12 +67,16 @@ Setup::Setup(const std::vector<Provider>& providers, int threads, const Entries&
   for (const Provider& provider : providers) {
     if (provider.name == kCpuProvider) break;
     const Reader given(provider);
-    if (options["device"] == "cpu")
+    if (options["device"] == "cpu") {
       options["device"] = "cuda:" + std::to_string(given.number("device_id"));
+      // NVIDIA's libraries obey this variable, whatever ONNX Runtime asks of them.
+      const char* const override = std::getenv("NVIDIA_TF32_OVERRIDE");
+      uses_tf32 = !override || std::string_view(override) != "0";
+    }
     if (const uint64_t limit = given.number("gpu_mem_limit"); limit > 0 && limit < kNoLimit)
       options.emplace("memory", std::to_string(limit));
     if (given.flag("trt_fp16_enable")) options.emplace("precision", "fp16");
-    if (given.flag("use_tf32")) options.emplace("precision", "tf32");
+    uses_tf32 &= given.flag("use_tf32", true);
     if (!stream) stream = reinterpret_cast<void*>(given.number("user_compute_stream"));
     if (given.flag("trt_engine_cache_enable"))
       cache_folder =

@@ -20,8 +20,13 @@ struct Provider {
   Entries options;
 };
 
-// The best first. Those for the GPU only if one is usable.
-std::vector<std::string> available_providers();
+struct Available {
+  std::vector<std::string> names;  // The best first. Those for the GPU only if one seems usable.
+  std::string warning;             // Why not, if NVIDIA's driver is installed.
+};
+
+// These two do not start CUDA, so that the caller may still fork.
+Available available_providers();
 // Throws `device_unavailable`, with the reason, unless it is one of those.
 void require_provider(const std::string& name);
 
@@ -33,6 +38,7 @@ struct Setup {
         Sizes open_sizes = {});
 
   Entries options{{"device", "cpu"}};
+  bool uses_tf32 = false;  // Unless `options` or a saved engine name a precision.
   Sizes sizes;
   void* stream = nullptr;
   std::string cache_folder;  // Empty if engines are not saved.

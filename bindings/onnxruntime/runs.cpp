@@ -12,11 +12,11 @@ class RunOptions {
  public:
   // Another thread may set or clear it during a run.
   Cancellation cancellation() const {
-    const std::scoped_lock lock(mutex_);
+    const BriefLock lock(mutex_);
     return cancellation_;
   }
   void resume() {
-    const std::scoped_lock lock(mutex_);
+    const BriefLock lock(mutex_);
     cancellation_ = Cancellation();
   }
 
@@ -67,8 +67,8 @@ struct Binding {
   struct Bound {
     std::string name;
     std::optional<Value> value;
-    bool is_made = false;  // By each run, as its shape may change.
-    bool is_on_device = false;
+    // Where a run makes the value: the first, and any that gives it another shape.
+    std::optional<MemoryInfo> made_in;
   };
 
   static void bind(std::vector<Bound>& all, Bound bound,
@@ -82,10 +82,23 @@ struct Binding {
     (old == all.end() ? all.emplace_back() : *old) = std::move(bound);
   }
 
-  const Inference& inference;
+  const LoadedSession& session;
   std::vector<Bound> inputs;
   std::vector<Bound> outputs;
 };
+
+Value copy_in(const MemoryInfo& memory, const Tensor& tensor) {
+  const Tensor copy = memory.make(tensor.dtype(), tensor.shape());
+  tensor.copy_to(copy);
+  return {copy, memory};
+}
+
+// ONNX Runtime moves an input to the session's device as it binds it, so the client may refill its
+// buffer at once. One that is there already is read by each run.
+Value as_bound(const LoadedSession& session, const Value& input) {
+  const bool is_there = session.inference.gpu() < 0 || input.tensor.is_on_device();
+  return is_there ? input : copy_in({}, input.tensor);
+}
 
 void run_bound(LoadedSession& session, const RunOptions* options, Binding& binding) {
   std::vector<Tensor> tensors;
@@ -97,31 +110,35 @@ void run_bound(LoadedSession& session, const RunOptions* options, Binding& bindi
   std::vector<Wanted> wanted;
   wanted.reserve(binding.outputs.size());
   for (const Binding::Bound& output : binding.outputs)
-    wanted.push_back({output.name,
-                      output.is_made ? std::nullopt : std::optional(output.value->tensor),
-                      output.is_on_device});
+    wanted.push_back(
+        {output.name, output.value ? std::optional(output.value->tensor) : std::nullopt,
+         output.made_in && output.made_in->is_on_device(), output.made_in.has_value()});
   run(session, options, tensors, names, wanted);
-  for (size_t i = 0; i < wanted.size(); ++i)
-    if (binding.outputs[i].is_made) binding.outputs[i].value = value_of(session, *wanted[i].tensor);
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    auto& [name, value, made_in] = binding.outputs[i];
+    const Tensor& result = *wanted[i].tensor;
+    if (!made_in || (value && value->shape == result.shape())) continue;
+    value = made_in->is_pinned() ? copy_in(*made_in, result) : value_of(session, result);
+  }
 }
 
 void add_binding_entries(Table& table) {
-  table.add("CreateIoBinding", [](LoadedSession& session, Binding*& out) {
-    out = new Binding{session.inference, {}, {}};
-  });
+  table.add("CreateIoBinding",
+            [](LoadedSession& session, Binding*& out) { out = new Binding{session, {}, {}}; });
   table.add_release<Binding>("ReleaseIoBinding");
   table.add("BindInput", [](Binding& binding, const char* name, const Value& value) {
-    Binding::bind(binding.inputs, {text_of(name), value},
-                  {&binding.inference.description().inputs,
-                   &binding.inference.description().optional_inputs});
+    const Description& model = binding.session.inference.description();
+    Binding::bind(binding.inputs, {text_of(name), as_bound(binding.session, value)},
+                  {&model.inputs, &model.optional_inputs});
   });
   table.add("BindOutput", [](Binding& binding, const char* name, const Value& value) {
     Binding::bind(binding.outputs, {text_of(name), value},
-                  {&binding.inference.description().outputs});
+                  {&binding.session.inference.description().outputs});
   });
   table.add("BindOutputToDevice", [](Binding& binding, const char* name, const MemoryInfo& memory) {
-    Binding::bind(binding.outputs, {text_of(name), std::nullopt, true, memory.is_on_device()},
-                  {&binding.inference.description().outputs});
+    Binding::bind(binding.outputs,
+                  {text_of(name), std::nullopt, binding.session.memory_for(memory)},
+                  {&binding.session.inference.description().outputs});
   });
   table.add_plain(
       "ClearBoundInputs", +[](Binding* binding) {
@@ -132,7 +149,7 @@ void add_binding_entries(Table& table) {
         if (binding) binding->outputs.clear();
       });
   table.add("SynchronizeBoundInputs",
-            [](const Binding& binding) { binding.inference.synchronize(); });
+            [](const Binding& binding) { binding.session.inference.synchronize(); });
   table.ignore<>({"SynchronizeBoundOutputs"});  // A run has ended when it returns.
   table.add("RunWithBinding", [](LoadedSession& session, const RunOptions* options,
                                  Binding& binding) { run_bound(session, options, binding); });

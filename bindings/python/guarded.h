@@ -3,6 +3,7 @@
 #include <functional>
 #include <mutex>
 
+#include "base/fork.h"
 #include "python/unlocked.h"
 
 namespace keel::python {
@@ -18,13 +19,13 @@ class Guarded {
   template <typename Work>
   auto use(const Work& work, const Cancellation* cancellation = nullptr) {
     const Unlocked unlocked(cancellation);
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(mutex_.get());
     return work(object_);
   }
 
  private:
   T object_;
-  std::mutex mutex_;
+  core::os::PerProcess<std::mutex> mutex_;  // A child does not wait for its parent's threads.
 };
 
 }  // namespace keel::python

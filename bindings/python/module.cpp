@@ -121,8 +121,10 @@ nb::list describe(const std::vector<ort::Port>& ports) {
 }
 
 // Each of `places` is an array to fill, True for a new one on the GPU, or None for one on the host.
+// An array that is `replaceable` gives way to a new one if it has the wrong shape.
 nb::list run_named(ort::Inference& inference, const nb::list& arrays, const Names& names,
-                   const Names& outputs, const nb::list& places, const Cancellation* cancellation) {
+                   const Names& outputs, const nb::list& places,
+                   const std::vector<bool>& replaceable, const Cancellation* cancellation) {
   Borrower borrower(reinterpret_cast<uintptr_t>(inference.stream()));
   const std::vector<Tensor> inputs = inputs_of(borrower, arrays);
   std::vector<ort::Wanted> wanted(outputs.size());
@@ -131,21 +133,31 @@ nb::list run_named(ort::Inference& inference, const nb::list& arrays, const Name
   };
   for (size_t i = 0; i < outputs.size(); ++i)
     wanted[i] = {outputs[i], is_given(i) ? borrower.output(places[i]) : std::nullopt,
-                 i < places.size() && places[i].is(Py_True)};
+                 i < places.size() && places[i].is(Py_True),
+                 i < replaceable.size() && replaceable[i]};
+  const std::vector<ort::Wanted> given = places.size() > 0 ? wanted : std::vector<ort::Wanted>();
   {
     const Unlocked unlocked(cancellation);
     inference.run(inputs, names, wanted);
   }
   nb::list list;
   for (size_t i = 0; i < wanted.size(); ++i)
-    list.append(is_given(i) ? nb::object(places[i])
-                            : to_python(*wanted[i].tensor, inference.gpu()));
+    list.append(is_given(i) && given[i].tensor->data<std::byte>().data() ==
+                                   wanted[i].tensor->data<std::byte>().data()
+                    ? nb::object(places[i])
+                    : to_python(*wanted[i].tensor, inference.gpu()));
   return list;
 }
 
 void bind_inference(nb::module_& module) {
   using Providers = std::vector<std::pair<std::string, ort::Entries>>;
-  module.def("available_providers", ort::available_providers, WithoutGil());
+  module.def(
+      "available_providers",
+      [] {
+        const auto [names, warning] = ort::available_providers();
+        return std::pair(names, warning);
+      },
+      WithoutGil());
   module.def("require_provider", ort::require_provider, WithoutGil());
   nb::class_<ort::Inference>(module, "Inference")
       .def("__init__",
@@ -167,9 +179,11 @@ void bind_inference(nb::module_& module) {
            })
       .def("about", [](const ort::Inference& self) { return self.description().about; })
       .def("metadata", [](const ort::Inference& self) { return self.description().metadata; })
+      .def("gpu", &ort::Inference::gpu)
       .def("warnings", &ort::Inference::warnings)
       .def("synchronize", &ort::Inference::synchronize, WithoutGil())
-      .def("run", run_named, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+      .def("run", run_named, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none());
 }
 
 }  // namespace

@@ -79,6 +79,19 @@ std::vector<Bytes> contents(const std::vector<Ort::Value>& values, bool has_gpu 
   return all;
 }
 
+std::vector<const void*> addresses(const std::vector<Ort::Value>& values) {
+  std::vector<const void*> all(values.size());
+  std::transform(values.begin(), values.end(), all.begin(),
+                 [](const Ort::Value& value) { return value.GetTensorData<void>(); });
+  return all;
+}
+
+bool is_pinned(const void* memory) {
+  void* function = dlsym(dlopen("libcudart.so", RTLD_NOW), "cudaHostGetFlags");
+  unsigned flags = 0;
+  return reinterpret_cast<int (*)(unsigned*, const void*)>(function)(&flags, memory) == 0;
+}
+
 void describe(const std::string& role, const char* name,
               const Ort::ConstTensorTypeAndShapeInfo& info) {
   std::cout << role << ' ' << name << ' ' << info.GetElementType();
@@ -207,11 +220,42 @@ class Client {
     require(binding.GetOutputNames() == output_names_, "the bound outputs have their names");
 
     const std::vector<Ort::Value> made = binding.GetOutputValues();
+    session_.Run({}, binding);
+    require(addresses(binding.GetOutputValues()) == addresses(made), "outputs stay in place");
     for (size_t i = 0; i < made.size(); ++i) binding.BindOutput(output_pointers_[i], made[i]);
     session_.Run({}, binding);
     binding.SynchronizeOutputs();
     return contents(binding.GetOutputValues(), has_gpu_);
   }
+
+  // A GPU's session copies the host's tensors as they are bound, so a client may refill them.
+  std::vector<Bytes> run_bound_from_host() {
+    const Ort::MemoryInfo pinned("CudaPinned", OrtDeviceAllocator, 0, OrtMemTypeCPUOutput);
+    require(is_pinned(Ort::Allocator(session_, pinned).GetAllocation(1).get()),
+            "a block is pinned");
+    Ort::IoBinding binding(session_);
+    for (size_t i = 0; i < inputs_.size(); ++i) binding.BindInput(input_pointers_[i], inputs_[i]);
+    for (const char* name : output_pointers_) binding.BindOutput(name, pinned);
+    const std::vector<Bytes> saved = buffers_;
+    for (Bytes& bytes : buffers_) std::fill(bytes.begin(), bytes.end(), '\0');
+    session_.Run({}, binding);
+    for (size_t i = 0; i < saved.size(); ++i) saved[i].copy(buffers_[i].data(), saved[i].size());
+    require(is_pinned(addresses(binding.GetOutputValues()).front()), "an output is pinned");
+    return contents(binding.GetOutputValues());
+  }
+
+  void check_alignment() {
+    std::vector<const void*> blocks;
+    std::vector<Ort::MemoryAllocation> held;
+    for (size_t bytes = 1; bytes < 100; bytes += 7)
+      blocks.push_back(held.emplace_back(allocator_.GetAllocation(bytes)).get());
+    const std::vector<Ort::Value> outputs = run();
+    blocks.push_back(addresses(outputs).front());
+    for (const void* block : blocks)
+      require(reinterpret_cast<uintptr_t>(block) % 64 == 0, "memory is aligned to 64 bytes");
+  }
+
+  bool has_gpu() const { return has_gpu_; }
 
  private:
   bool has_gpu_;
@@ -236,6 +280,9 @@ int main(int argc, char** argv) try {
   client.make_mistakes();
   const std::vector<Bytes> expected = client.write_outputs();
   require(client.run_bound() == expected, "a bound run gives the same");
+  require(!client.has_gpu() || client.run_bound_from_host() == expected,
+          "a run gives the same for inputs that were refilled after binding");
+  client.check_alignment();
   auto other = std::async(std::launch::async, [&] { return contents(client.run()); });
   require(contents(client.run()) == expected && other.get() == expected,
           "two runs at once give the same");

@@ -14,7 +14,7 @@ from zoo import ONNX_MODELS, data_of
 
 @pytest.fixture
 def providers(device):
-    return [("CUDAExecutionProvider", {"device_id": 0})] if device == "cuda" else None
+    return [("CUDAExecutionProvider", {"use_tf32": 0})] if device == "cuda" else None
 
 
 @pytest.mark.parametrize("name", ONNX_MODELS)
@@ -63,6 +63,41 @@ def test_bindings_keep_tensors_on_the_device(conv, providers, device):
     binding.bind_output("features", device, 0, np.float32, result.shape(), result.data_ptr())
     session.run_with_iobinding(binding)
     np.testing.assert_allclose(result.numpy(), conv.expected, atol=1e-4)
+
+
+def test_a_bound_output_is_written_in_place_until_its_shape_changes(tmp_path, providers, device):
+    session = ort.InferenceSession(difference_and_sum(tmp_path), providers=providers)
+    binding = session.io_binding()
+    binding.bind_output("sum", device)
+
+    def run(*numbers):
+        for name in "ab":
+            binding.bind_cpu_input(name, np.float32(numbers))
+        session.run_with_iobinding(binding)
+        return binding.get_outputs()[0]
+
+    first = run(1, 2)
+    run(3, 4)
+    longer = run(1, 1, 1)
+    run(5, 6, 7)
+    binding.bind_output("sum", device)
+    rebound = run(0, 0, 0)
+    assert [each.numpy().tolist() for each in (first, longer, rebound)] == [
+        [6, 8],
+        [10, 12, 14],
+        [0, 0, 0],
+    ]
+
+
+def test_a_session_on_a_gpu_copies_an_input_as_it_is_bound(tmp_path, providers, device):
+    session = ort.InferenceSession(difference_and_sum(tmp_path), providers=providers)
+    binding, buffer = session.io_binding(), np.float32([1])
+    binding.bind_cpu_input("a", buffer)
+    binding.bind_input("b", "cpu", 0, np.float32, [1], buffer.ctypes.data)
+    binding.bind_output("sum")
+    buffer[0] = 10
+    session.run_with_iobinding(binding)
+    assert binding.copy_outputs_to_cpu()[0] == (2 if device == "cuda" else 20)
 
 
 def test_mistakes_raise_and_the_next_run_works(conv, providers):

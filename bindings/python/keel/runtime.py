@@ -47,7 +47,7 @@ class Model:
     """A checked ONNX or Darknet model, or a saved engine. Threads may share it."""
 
     def __init__(self, source: PathLike | bytes, *, weights: PathLike | None = None) -> None:
-        """`source` is a file, or the bytes of an ONNX model. `weights` are a Darknet model's."""
+        """`source` is a file, its folder, or an ONNX model's bytes. `weights` are Darknet's."""
         if isinstance(source, bytes):
             if weights is not None:
                 raise InvalidInputError("`weights` go with the path of a Darknet model")

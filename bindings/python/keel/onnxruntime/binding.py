@@ -1,6 +1,7 @@
 """Tensors that stay where they are from one run to the next."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -100,17 +101,25 @@ class OrtValue:
     has_value = is_tensor
 
 
+@dataclass
+class _Output:
+    place: Any  # An array, or until a run has made one, True for the GPU and None for the host.
+    is_made: bool = False  # By the first run, and by any that gives it another shape.
+
+
 class IOBinding:
     def __init__(self, session: Any) -> None:
         self._session = session
         self._inputs: dict[str, Any] = {}
-        self._places: dict[
-            str, Any
-        ] = {}  # An array, or True or None for a new one on the GPU or not.
-        self._results: dict[str, Any] = {}
+        self._outputs: dict[str, _Output] = {}
+
+    def _bind_input(self, name: str, array: Any) -> None:
+        """ONNX Runtime moves an input to the session's GPU now, so its buffer may be refilled."""
+        moves = self._session._inference.gpu() >= 0 and isinstance(array, np.ndarray)
+        self._inputs[name] = array.copy() if moves else array
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
-        self._inputs[name] = arr_on_cpu
+        self._bind_input(name, arr_on_cpu)
 
     def bind_input(
         self,
@@ -122,12 +131,12 @@ class IOBinding:
         buffer_ptr: int,
     ) -> None:
         gpu = _gpu_of(device_type, device_id)
-        self._inputs[name] = _native.at_address(
-            buffer_ptr, _dtype_name(element_type), list(shape), gpu
+        self._bind_input(
+            name, _native.at_address(buffer_ptr, _dtype_name(element_type), list(shape), gpu)
         )
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        self._inputs[name] = ortvalue._array
+        self._bind_input(name, ortvalue._array)
 
     def bind_output(
         self,
@@ -140,23 +149,20 @@ class IOBinding:
     ) -> None:
         gpu = _gpu_of(device_type, device_id)
         if buffer_ptr is None:
-            self._places[name] = gpu >= 0 or None
+            self._outputs[name] = _Output(gpu >= 0 or None, is_made=True)
         elif element_type is None or shape is None:
             raise InvalidInputError("a buffer needs its `element_type` and `shape`")
         else:
-            self._places[name] = _native.at_address(
-                buffer_ptr, _dtype_name(element_type), list(shape), gpu
+            self._outputs[name] = _Output(
+                _native.at_address(buffer_ptr, _dtype_name(element_type), list(shape), gpu)
             )
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self._places[name] = ortvalue._array
+        self._outputs[name] = _Output(ortvalue._array)
 
     def get_outputs(self) -> list[OrtValue]:
-        arrays = [
-            self._results.get(name) if isinstance(place, bool | None) else place
-            for name, place in self._places.items()
-        ]
-        if any(array is None for array in arrays):
+        arrays = [output.place for output in self._outputs.values()]
+        if any(isinstance(array, bool | None) for array in arrays):
             raise InvalidInputError("no run has made the outputs yet")
         return list(map(OrtValue, arrays))
 
@@ -167,8 +173,7 @@ class IOBinding:
         self._inputs.clear()
 
     def clear_binding_outputs(self) -> None:
-        self._places.clear()
-        self._results.clear()
+        self._outputs.clear()
 
     def synchronize_inputs(self) -> None:
         self._session._inference.synchronize()

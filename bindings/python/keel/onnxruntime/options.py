@@ -1,12 +1,14 @@
 """Options. Those that steer ONNX Runtime's own optimiser and memory are taken and do nothing."""
 
+import warnings
 from enum import IntEnum
 from typing import Any
 
 from keel import _native
 
 CPU = "CPUExecutionProvider"
-GPU_PROVIDERS = ["TensorrtExecutionProvider", "CUDAExecutionProvider"]
+CUDA = "CUDAExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -84,12 +86,15 @@ class RunOptions:
 
 
 def get_available_providers() -> list[str]:
-    """Those for the GPU are listed only if one is usable."""
-    return _native.available_providers()
+    """Those for the GPU are listed only if one seems usable. CUDA is not started."""
+    names, warning = _native.available_providers()
+    if warning:
+        warnings.warn(warning, RuntimeWarning, stacklevel=2)
+    return names
 
 
 def get_all_providers() -> list[str]:
-    return [*GPU_PROVIDERS, CPU]
+    return [TENSORRT, CUDA, CPU]
 
 
 def get_device() -> str:

@@ -9,9 +9,11 @@ from keel import _native
 from keel._options import PathLike, path_text
 from keel.errors import DeviceUnavailableError, InvalidInputError
 from keel.onnxruntime.binding import IOBinding, OrtValue, type_name
-from keel.onnxruntime.options import CPU, RunOptions, SessionOptions
+from keel.onnxruntime.options import CPU, CUDA, TENSORRT, RunOptions, SessionOptions
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
+
+_DEFAULTS = {CPU: {}, CUDA: {"device_id": "0", "use_tf32": "1"}, TENSORRT: {"device_id": "0"}}
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def _usable(
         )
         try:
             _native.require_provider(name)
-            usable[name] = {} if name == CPU else {"device_id": "0"}
+            usable[name] = dict(_DEFAULTS[name])
             usable[name] |= {key: str(value) for key, value in (given or {}).items()}
         except DeviceUnavailableError as error:
             warnings.warn(f"passing over {name}: {error}", RuntimeWarning, stacklevel=4)
@@ -80,12 +82,15 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         usable = _usable(providers, provider_options)
-        source, options = self._source, self._options
-        path, onnx = ("", source) if isinstance(source, bytes) else (path_text(source), b"")
-        threads = options.intra_op_num_threads
-        self._inference = _native.Inference(
-            path, onnx, [*usable.items()], threads, options._config, options._sizes
-        )
+        try:
+            self._inference = self._open(usable)
+        except DeviceUnavailableError as error:
+            # Only starting CUDA shows some faults. ONNX Runtime then goes on with the CPU too.
+            if len(usable) == 1:
+                raise
+            warnings.warn(f"running on the CPU: {error}", RuntimeWarning, stacklevel=3)
+            usable = {CPU: {}}
+            self._inference = self._open(usable)
         self._providers = usable
         for warning in self._inference.warnings():
             warnings.warn(warning, RuntimeWarning, stacklevel=3)
@@ -93,6 +98,14 @@ class InferenceSession:
         self._ports = inputs, outputs, optional
         self._dtypes = {name: dtype for name, dtype, _, _ in inputs + optional}
         self._output_names = [name for name, _, _, _ in outputs]
+
+    def _open(self, providers: dict[str, dict[str, str]]) -> _native.Inference:
+        source, options = self._source, self._options
+        path, onnx = ("", source) if isinstance(source, bytes) else (path_text(source), b"")
+        threads = options.intra_op_num_threads
+        return _native.Inference(
+            path, onnx, [*providers.items()], threads, options._config, options._sizes
+        )
 
     def _describe(self, which: int) -> list[NodeArg]:
         return [
@@ -151,7 +164,7 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[Any]:
-        return self._run(output_names or self._output_names, input_feed, [], run_options)
+        return self._run(output_names or self._output_names, input_feed, [], [], run_options)
 
     def run_with_ort_values(
         self,
@@ -167,15 +180,23 @@ class InferenceSession:
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
-        places = iobinding._places
-        results = self._run([*places], iobinding._inputs, [*places.values()], run_options)
-        iobinding._results = dict(zip(places, results, strict=True))
+        outputs = iobinding._outputs.values()
+        results = self._run(
+            [*iobinding._outputs],
+            iobinding._inputs,
+            [output.place for output in outputs],
+            [output.is_made for output in outputs],
+            run_options,
+        )
+        for output, result in zip(outputs, results, strict=True):
+            output.place = result
 
     def _run(
         self,
         outputs: Sequence[str],
         feed: Mapping[str, Any],
         places: list[Any],
+        replaceable: list[bool],
         options: RunOptions | None,
     ) -> list[Any]:
         arrays = [
@@ -183,7 +204,7 @@ class InferenceSession:
             for name, value in feed.items()
         ]
         cancellation = options._cancellation if options else None
-        return self._inference.run(arrays, list(feed), outputs, places, cancellation)
+        return self._inference.run(arrays, list(feed), outputs, places, replaceable, cancellation)
 
     def _array_of(self, name: str, value: Any) -> Any:
         if isinstance(value, OrtValue):

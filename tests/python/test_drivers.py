@@ -1,0 +1,160 @@
+"""Whole programs over a fake NVIDIA driver, whose kernels do nothing."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from models import value, write_model, write_npy, write_pb
+
+DRIVER_515 = {"FAKE_CUDA_VERSION": "11070", "FAKE_CUDA_ARCHITECTURE": "86"}
+DRIVER_550 = {"FAKE_CUDA_VERSION": "12040", "FAKE_CUDA_ARCHITECTURE": "86"}
+ADVICE = "install NVIDIA's driver 545 or later"
+
+
+@pytest.fixture
+def fake(keel, tmp_path):
+    """The environment of a machine with that driver. The folder gets a model and its input."""
+    nodes = [helper.make_node("Neg", ["x"], ["y"])]
+    write_model(tmp_path / "model.onnx", nodes, [value("x", [2])], [value("y", [2])])
+    write_npy(tmp_path / "x.npy", np.float32([1, 2]))
+    older_nvrtc = f"{sysconfig.get_path('platlib')}/nvidia/cuda_nvrtc/lib"
+    return {"KEEL_CUDA_LIBRARY_PATH": f"{keel.binary.parents[1]}/fake_driver:{older_nvrtc}"}
+
+
+@pytest.fixture
+def python(fake, tmp_path):
+    def run(program, **machine):
+        imports = "import os, keel, numpy as np, keel.onnxruntime as ort\nx = np.float32([1, 2])\n"
+        done = subprocess.run(
+            [sys.executable, "-c", imports + program],
+            cwd=tmp_path,
+            env=os.environ | fake | machine,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert done.returncode == 0, done.stderr
+        return done
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "run model.onnx -i x.npy -o out",
+        "bench model.onnx --seconds 0",
+        "plan model.onnx",
+        "build model.onnx -o model.keel",
+        "check .",
+    ],
+)
+@pytest.mark.parametrize("form", [[], ["--json"]])
+def test_a_command_says_why_it_takes_the_cpu(keel, fake, tmp_path, words, form):
+    write_pb(tmp_path / "test_data_set_0/input_0.pb", np.float32([1, 2]))
+    write_pb(tmp_path / "test_data_set_0/output_0.pb", np.float32([-1, -2]))
+    said = subprocess.check_output(
+        [keel.binary, *words.split(), *form],
+        cwd=tmp_path,
+        env=os.environ | fake | DRIVER_515,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert "running on the CPU" in said
+    assert ADVICE in said
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "print(keel.load('model.onnx').run(x)[0])",
+        "print(keel.load('model.onnx', isolate=True).run(x)[0])",
+        "s = ort.InferenceSession('model.onnx', providers=['CUDAExecutionProvider'])\n"
+        "print(s.run(None, {'x': x})[0])",
+        "s = ort.InferenceSession('model.onnx', providers=ort.get_available_providers())\n"
+        "print(s.run(None, {'x': x})[0])",
+    ],
+)
+def test_python_says_why_it_takes_the_cpu(python, program):
+    done = python(program, **DRIVER_515)
+    assert done.stdout == "[-1. -2.]\n"
+    assert ADVICE in done.stderr
+
+
+def test_choosing_the_cpu_is_not_warned_of(python):
+    assert not python("keel.load('model.onnx', device='cpu')", **DRIVER_515).stderr
+
+
+@pytest.mark.parametrize(
+    ("machine", "advice"),
+    [
+        (DRIVER_515 | {"FAKE_CUDA_ARCHITECTURE": "61"}, "545 to 580"),
+        (DRIVER_550 | {"FAKE_CUDA_ARCHITECTURE": "52"}, "nothing that can be installed helps"),
+        (DRIVER_550, "pip install 'nvidia-cudnn-cu12>=9.5,<10'"),
+        ({"FAKE_CUDA_ARCHITECTURE": "61"}, "pip install 'nvidia-cudnn-cu12>=9.5,<9.11'"),
+    ],
+)
+def test_advice_fits_the_driver_and_the_card(keel, fake, machine, advice):
+    """The cuDNN that the tests have is for CUDA 13, and so is of no use on these machines."""
+    said = keel("doctor", env=fake | machine).stdout
+    assert advice in said
+    assert "cu13" not in said
+
+
+def test_a_cudnn_for_a_newer_driver_is_passed_over(keel, fake):
+    report = keel.json("plan", "model.onnx", "--device", "cuda", env=fake | DRIVER_550)
+    assert any("without cuDNN" in each and "cudnn-cu12" in each for each in report["warnings"])
+
+
+IN_A_CHILD = """
+if not os.fork():
+    try:
+        print(work())
+    except keel.DeviceUnavailableError as error:
+        print(error)
+    raise SystemExit
+assert os.wait()[1] == 0
+"""
+
+
+def test_listing_providers_leaves_the_gpu_to_children(python):
+    program = """
+assert ort.get_device() == "GPU" and "CUDAExecutionProvider" in ort.get_available_providers()
+work = lambda: keel.load("model.onnx", device="cuda").engine.device
+"""
+    assert python(program + IN_A_CHILD).stdout == "cuda:0\n"
+
+
+@pytest.mark.parametrize("work", ["session.run(x)", "keel.load('model.onnx', device='cuda')"])
+def test_a_child_is_told_that_the_gpu_is_its_parents(python, work):
+    program = f"session = keel.load('model.onnx', device='cuda')\nwork = lambda: {work}"
+    assert "was forked" in python(program + IN_A_CHILD + "session.run(x)").stdout
+
+
+@pytest.mark.parametrize(
+    ("providers", "environment", "precision"),
+    [
+        (["CUDAExecutionProvider"], {}, "tf32"),
+        (["TensorrtExecutionProvider"], {}, "tf32"),
+        ([("CUDAExecutionProvider", {"use_tf32": 0})], {}, None),
+        (["TensorrtExecutionProvider", ("CUDAExecutionProvider", {"use_tf32": False})], {}, None),
+        ([("TensorrtExecutionProvider", {"trt_fp16_enable": True})], {}, "fp16"),
+        (["CUDAExecutionProvider"], {"NVIDIA_TF32_OVERRIDE": "0"}, None),
+        (["CUDAExecutionProvider"], {"KEEL_OPTIONS": "cache=. precision=fp32"}, "fp32"),
+        (["CPUExecutionProvider"], {}, None),
+    ],
+)
+def test_the_providers_follow_use_tf32(python, providers, environment, precision):
+    program = f"""
+import glob, json
+ort.InferenceSession("model.onnx", providers={providers}).run(None, {{"x": x}})
+print(json.dumps(keel.Model(*glob.glob("*.keel")).inspect()["saved_options"]))
+"""
+    saved = json.loads(python(program, **{"KEEL_OPTIONS": "cache=."} | environment).stdout)
+    assert saved.get("precision") == precision
