@@ -8,6 +8,7 @@ namespace keel::cli {
 std::string quoted(std::string_view text) { return Json(valid_utf8(text)).dump(-1, ' ', true); }
 
 void Answers::introduce() {
+  if (!common_fields_.empty()) return;
   const Json statistics = parse(pipeline_.statistics());
   if (statistics.empty()) vision::fail(KEEL_INVALID_INPUT, "there was no image to calibrate on");
   Json assumed = Json::object();
@@ -29,7 +30,7 @@ void Answers::introduce() {
 }
 
 void Answers::print(const std::string& fields, const std::function<Table()>& table) {
-  if (common_fields_.empty()) introduce();
+  introduce();
   if (is_json_) return cli::print("{" + fields + "," + common_fields_ + "}\n");
   cli::print("\n");
   print_table(table());

@@ -14,6 +14,8 @@ class Answers {
   Answers(const vision::Pipeline& pipeline, const Arguments& arguments)
       : pipeline_(pipeline), is_json_(arguments.json) {}
 
+  // Says the device, its warnings and what was assumed, once. The first answer does so otherwise.
+  void introduce();
   // `fields` are JSON's, without braces. The device and what was assumed join each line, or precede
   // the first table.
   void print(const std::string& fields, const std::function<Table()>& table);
@@ -23,8 +25,6 @@ class Answers {
   std::vector<std::string> peak_row() const;
 
  private:
-  void introduce();
-
   const vision::Pipeline& pipeline_;
   bool is_json_;
   std::string common_fields_;

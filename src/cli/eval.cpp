@@ -72,10 +72,10 @@ std::map<int64_t, size_t> categories_of(std::vector<std::string> labels,
   std::map<int64_t, size_t> by_name;
   std::map<int64_t, size_t> by_order;
   for (int64_t index = 0; index < std::ssize(labels); ++index) {
-    if (vision::is_background(labels[index])) continue;
-    by_order.emplace(index, by_order.size());
+    if (!vision::is_background(labels[index])) by_order.emplace(index, by_order.size());
     for (size_t category = 0; category < count; ++category)
-      if (plain_name(dataset.categories[category].name) == plain_name(labels[index]))
+      if (!labels[index].empty() &&
+          plain_name(dataset.categories[category].name) == plain_name(labels[index]))
         by_name[index] = category;
   }
   if (by_name.size() < count && by_order.size() == count &&
@@ -139,6 +139,7 @@ bool eval_command(const Arguments& given) {
   arguments.options.emplace("threshold", "0.001");
   vision::Detector detect(arguments.model, arguments.options);
   const std::map<int64_t, size_t> categories = categories_of(detect.labels(), dataset);
+  Answers answers(detect, arguments);
   std::vector<coco::Box> results;
   const bool all_done = run_jobs(
       image_jobs(dataset, arguments.files.front()), arguments, false, [&](const Item& item) {
@@ -152,13 +153,14 @@ bool eval_command(const Arguments& given) {
                                width * height,
                                score});
         }
+        // So that a wrong device or guess shows before the long wait.
+        answers.introduce();
         return nullptr;
       });
   if (!arguments.output.empty()) write_results(arguments, dataset.results_json(results));
   const std::vector<coco::Figure> figures = evaluate(dataset, results);
-  Answers(detect, arguments).print(fields_of(figures, images, results.size()), [&] {
-    return table_of(figures, images, results.size());
-  });
+  answers.print(fields_of(figures, images, results.size()),
+                [&] { return table_of(figures, images, results.size()); });
   return all_done;
 }
 

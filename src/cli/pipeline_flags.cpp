@@ -48,8 +48,10 @@ class Command {
     setting("resize", "MODE", "stretch, cover, letterbox, corner, fit, shrink or none",
             kPreprocessing);
     setting("crop", "SHARE", "The centre share that stretch and cover keep", kPreprocessing);
-    setting("fill", "0..255", "The grey of padding", kPreprocessing);
-    setting("filter", "NAME", "linear (OpenCV's), or bilinear or bicubic (Pillow's)",
+    setting("fill", "0..255|mean", "The grey of padding, or the colour of --mean", kPreprocessing);
+    setting("filter", "NAME",
+            "linear or cubic (OpenCV's); nearest, box, bilinear, hamming, bicubic or lanczos "
+            "(Pillow's); torch-cubic, gaussian or darknet",
             kPreprocessing);
     colours();
   }
@@ -61,10 +63,13 @@ class Command {
   void detection(const std::string& threshold) {
     setting("threshold", "SCORE", "Keep what scores above this (default: " + threshold + ")");
     setting("iou", "SHARE", "Suppress a box that overlaps a better one by more (default: 0.45)");
-    setting("max-boxes", "N", "The most for one image (default: 300)");
-    setting("head", "FORM",
-            "darknet, yolov5, yolov7, yolov8, yolov10, yolox, boxes, ssd, queries, detr, "
-            "detr-sigmoid, lists, rt-detr, torchvision or tensorflow (default: by the outputs)");
+    setting("max-boxes", "N",
+            "The most for one image (default: 300, or all that score above 0.25)");
+    setting(
+        "head", "FORM",
+        "darknet, yolov5, yolov7, yolov8, yolov10, yolox, boxes, ssd, queries, top-queries, detr, "
+        "detr-sigmoid, lists, rt-detr, torchvision or tensorflow (default: by the model)");
+    setting("units", "pixels|shares", "What the model's boxes are in (default: by the model)");
     classes();
   }
   void video() {

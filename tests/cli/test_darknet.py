@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from models import write_npy
+from pictures import saved, scene
 
 NET = "[net]\nchannels=2\nheight=4\nwidth=4\n"
 CONV = "[convolutional]\nfilters=7\nsize=1\nactivation=linear\n"
@@ -154,3 +155,64 @@ def test_trained_models_find_their_boxes(keel, shared, tmp_path, name):
                 and np.abs(box - [each[key] for key in ("x0", "y0", "x1", "y1")]).max() <= 2
                 for score, label, box in found
             ), each
+
+
+def resized_by_darknet(pixels, width, height):
+    """Bilinear with aligned corners, in float32. The last row gets only its upper tap."""
+    for axis, size in ((1, width), (0, height)):
+        last = pixels.shape[axis] - 1
+        at = np.arange(size, dtype=np.float32) * (np.float32(last) / np.float32(size - 1))
+        share = np.expand_dims(at % 1, (1 - axis, 2))
+        near, far = (pixels.take(np.minimum(np.int32(at) + i, last), axis) for i in (0, 1))
+        if axis == 0:
+            far[-1] = 0
+        pixels = near * (1 - share) + far * share
+    return pixels
+
+
+def suppressed_by_darknet(rows, power):
+    """Scores and boxes. With a `power`, IoU is less a penalty for the centres' distance."""
+    boxes = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, :2] + rows[:, 2:4] / 2])
+
+    def closeness(i, j):
+        around = np.maximum(boxes[i, 2:], boxes[j, 2:]) - np.minimum(boxes[i, :2], boxes[j, :2])
+        apart = np.sum((rows[i, :2] - rows[j, :2]) ** 2) / np.sum(around**2)
+        return overlap(boxes[i], boxes[j]) - (0 if power is None else apart**power)
+
+    kept = []
+    found = np.argwhere(rows[:, 5:] > 0.25)
+    for i, label in sorted(found, key=lambda at: -rows[at[0], 5 + at[1]]):
+        if all(closeness(i, j) <= 0.45 for _, other, j in kept if other == label):
+            kept.append((rows[i, 5 + label], label, i))
+    return [score for score, _, _ in kept], boxes[[i for _, _, i in kept]]
+
+
+@pytest.mark.parametrize("letter_box", [0, 1])
+@pytest.mark.parametrize(
+    ("keys", "power"),
+    [
+        ("beta_nms=0.2", None),
+        ("nms_kind=cornersnms", None),
+        ("nms_kind=greedynms\nbeta_nms=0.2", 0.6),
+        ("nms_kind=diounms", 0.6),
+        ("nms_kind=diounms\nbeta_nms=0.2", 0.2),
+    ],
+)
+def test_detect_resizes_and_suppresses_as_darknet_does(keel, tmp_path, letter_box, keys, power):
+    net = f"[net]\nchannels=3\nheight=12\nwidth=12\nletter_box={letter_box}\n"
+    head = f"[yolo]\nclasses=2\nanchors=5,4\n{keys}\n"
+    kernel = np.random.default_rng(0).normal(0, 0.5, 21)
+    write_darknet(tmp_path, net + CONV + head, [0, 0, 0, 0, 1, 0, 0, *kernel])
+    photo = scene(50, 31)
+    image = np.full((12, 12, 3), 0.5, np.float32)
+    top, height = (2, 7) if letter_box else (0, 12)
+    image[top : top + height] = resized_by_darknet(np.float32(photo) / 255, 12, height)
+    fed = write_npy(tmp_path / "fed.npy", image.transpose(2, 0, 1)[None].copy())
+    ((rows,),) = keel.outputs("net.cfg", "-i", fed)
+    rows[:, 1] -= (12 - height) / 24
+    rows[:, [1, 3]] *= 12 / height
+    scores, boxes = suppressed_by_darknet(rows, power)
+
+    found = keel.json("detect", "net.cfg", saved(photo, tmp_path / "photo.png"))["detections"]
+    np.testing.assert_allclose([each["score"] for each in found], scores, atol=1e-5)
+    np.testing.assert_allclose([each["box"] for each in found], boxes * (photo.size * 2), atol=0.01)

@@ -133,3 +133,49 @@ def test_a_detector_is_measured_on_a_folder(keel, tmp_path, shared):
     assert (done.returncode, json.loads(done.stdout)["AP50"]) == (1, pytest.approx(2 / 3))
     annotations.write_text('{"images": []}')
     assert "categories" in keel.error("invalid_input", *words)
+
+
+@pytest.fixture
+def half_found(tmp_path):
+    """Writes two objects, the second with these keys, and one result. Gives the command."""
+
+    def write(keys):
+        truths = [{"image_id": 1, "category_id": 1, "bbox": [99 * i, 0, 50, 50]} for i in (0, 1)]
+        (tmp_path / "found.json").write_text(json.dumps([truths[0] | {"score": 0.9}]))
+        path = write_annotations(tmp_path / "truth.json", {1: "a.jpg"}, {1: "x"}, truths)
+        content = json.loads(path.read_text())
+        content["annotations"][1] |= keys
+        path.write_text(json.dumps(content))
+        return "eval", "found.json", "."
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        *({"iscrowd": spelling} for spelling in (None, False, "0", "False", 0.0)),
+        {"image_id": "1", "category_id": 1.0},
+        {"area": None},
+        {"area": float("nan")},
+        {"id": 1},
+    ],
+)
+def test_an_annotation_counts_however_it_is_spelled(keel, half_found, keys):
+    assert keel.json(*half_found(keys))["AR100"] == 0.5
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"iscrowd": "maybe"},
+        {"image_id": 2},
+        {"category_id": 0},
+        {"area": -1},
+        {"area": "2500"},
+        {"bbox": []},
+        {"bbox": [9, 9, -5, 5]},
+    ],
+)
+def test_an_annotation_that_cannot_count_is_named(keel, half_found, keys):
+    assert f"annotations[1].{next(iter(keys))}" in keel.error("invalid_input", *half_found(keys))

@@ -1,6 +1,7 @@
 """Images, and models of them whose answers are known."""
 
 import numpy as np
+import onnx
 from onnx import helper
 from PIL import Image
 
@@ -38,6 +39,13 @@ def constant_outputs(path, outputs, inputs=None):
     declared = [value(name, list(array.shape), array.dtype) for name, array in outputs.items()]
     weights = {f"{name}_value": array for name, array in outputs.items()}
     return write_model(path, nodes, inputs, declared, weights)
+
+
+def with_metadata(path, metadata):
+    model = onnx.load(path)
+    helper.set_model_props(model, metadata)
+    onnx.save(model, path)
+    return path
 
 
 def blender(folder, form, size=("height", "width")):

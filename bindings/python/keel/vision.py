@@ -7,6 +7,7 @@ pipeline takes a model's file or folder, and its command's flags as keywords: `t
 
 import json
 import os
+import warnings
 from typing import Any, ClassVar, NamedTuple
 
 from keel import _native
@@ -64,6 +65,8 @@ class _Pipeline:
 
     def __init__(self, model: PathLike, **settings: Any) -> None:
         self._pipeline = self._kind(path_text(model), as_flags(settings))
+        self._has_warned = False
+        self._warn()
 
     @property
     def assumed(self) -> dict[str, str]:
@@ -77,7 +80,16 @@ class _Pipeline:
         if any(argument is None for argument in arguments):
             raise InvalidInputError("an image is None")
         arrays = (read_image(x) if isinstance(x, str | os.PathLike) else x for x in arguments)
-        return self._pipeline.run(*arrays)
+        result = self._pipeline.run(*arrays)
+        self._warn()
+        return result
+
+    def _warn(self) -> None:
+        """Once there is an engine, for which an 8-bit precision may await the first image."""
+        if not self._has_warned and (report := self.statistics()):
+            self._has_warned = True
+            for warning in report["warnings"]:
+                warnings.warn(warning, RuntimeWarning, stacklevel=3)
 
 
 class Classifier(_Pipeline):

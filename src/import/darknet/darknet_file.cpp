@@ -20,6 +20,15 @@ int64_t header_bytes(const os::Bytes& file) {
   return version(0) * 10 + version(1) >= 2 ? 20 : 16;
 }
 
+// Darknet suppresses by its last head's `nms_kind`. Two kinds take Distance-IoU, whose penalty has
+// this power. Any other word means plain IoU.
+std::optional<double> diou_power(const Section& head) {
+  constexpr double kUsualPower = 0.6;
+  const std::string kind = head.kind == "yolo" ? head.text("nms_kind", "") : "";
+  if (kind == "diounms") return head.real("beta_nms", kUsualPower);
+  return kind == "greedynms" ? std::optional(kUsualPower) : std::nullopt;
+}
+
 class DarknetFile final : public ModelFile {
  public:
   explicit DarknetFile(std::shared_ptr<ModelSource> source)
@@ -48,6 +57,7 @@ class DarknetFile final : public ModelFile {
           summary_.unsupported.push_back(missing);
     }
     if (summary_.unsupported.empty()) survey();
+    note_suppression();
   }
 
   const ModelSummary& summary() const override { return summary_; }
@@ -83,6 +93,20 @@ class DarknetFile final : public ModelFile {
   }
 
  private:
+  void note_suppression() {
+    summary_.metadata.erase("diou_power");
+    const auto head = std::find_if(
+        sections_.rbegin(), sections_.rend(),
+        [](const Section& section) { return section.kind == "yolo" || section.kind == "region"; });
+    if (head == sections_.rend()) return;
+    try {
+      if (const std::optional<double> power = diou_power(*head))
+        summary_.metadata["diou_power"] = format("{}", *power);
+    } catch (const Error& error) {
+      throw error.at(format("[{}] at line {}", head->kind, head->line));
+    }
+  }
+
   // Checks the layers at the file's own size, and counts their weights.
   void survey() {
     Builder builder;

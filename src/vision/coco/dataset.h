@@ -8,6 +8,8 @@
 
 namespace keel::vision::coco {
 
+constexpr double kLargestArea = 1e10;
+
 // Images and categories are named by their positions in the Dataset.
 struct Box {
   size_t image = 0;

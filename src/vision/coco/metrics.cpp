@@ -26,10 +26,10 @@ struct Areas {
   bool lack(const Box& box) const { return box.area < least || box.area > most; }
 };
 
-constexpr Areas kAll{0, 1e10};
+constexpr Areas kAll{0, kLargestArea};
 constexpr Areas kSmall{0, 32 * 32};
 constexpr Areas kMedium{32 * 32, 96 * 96};
-constexpr Areas kLarge{96 * 96, 1e10};
+constexpr Areas kLarge{96 * 96, kLargestArea};
 
 // Of a crowd, any part may be found.
 double overlap(const Box& result, const Box& truth) {

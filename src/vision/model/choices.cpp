@@ -25,6 +25,24 @@ void Choices::doubt(const std::string& key, std::initializer_list<std::string_vi
     if (source->contains(key) && is_among(source->at(key), values)) source->erase(key);
 }
 
+void Choices::leave_to_user(std::initializer_list<std::string_view> keys,
+                            const std::string& reason) {
+  for (const std::string_view key : keys) reasons_.emplace(key, reason);
+}
+
+void Choices::require_settled(std::initializer_list<std::string_view> keys) const {
+  std::vector<std::string> flags;
+  std::string reason;
+  for (const std::string_view key : keys) {
+    const auto open = reasons_.find(std::string(key));
+    if (open == reasons_.end() || is_given(open->first)) continue;
+    flags.push_back("--" + open->first);
+    reason = open->second;
+  }
+  if (!flags.empty())
+    fail(KEEL_UNSUPPORTED, "{}; say how to prepare images with {}", reason, joined(flags, ", "));
+}
+
 std::optional<std::string> Choices::find(const std::string& key) {
   asked_.insert(key);
   for (const Settings* source : {&given_, &known_})

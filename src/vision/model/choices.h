@@ -24,10 +24,26 @@ class Choices {
   void know(const Settings& settings) { known_.insert(settings.begin(), settings.end()); }
   void guess(const Settings& settings) { guessed_.insert(settings.begin(), settings.end()); }
   void default_to(const Settings& settings) { defaults_.insert(settings.begin(), settings.end()); }
+  // Reports a guess that could only be made from the model's outputs.
+  void assume(const std::string& key, std::string value) { assumed_[key] = std::move(value); }
+  // Replaces what is known.
+  void overrule(Settings settings) {
+    settings.merge(known_);
+    known_ = std::move(settings);
+  }
   // Forgets what is known or guessed of a setting, if that is one of these values.
   void doubt(const std::string& key, std::initializer_list<std::string_view> values);
 
+  // The model's files decide these settings in a way that Keel cannot read, so none may be guessed.
+  void leave_to_user(std::initializer_list<std::string_view> keys, const std::string& reason);
+  // Throws `unsupported` if any of these is left to the user and not given.
+  void require_settled(std::initializer_list<std::string_view> keys = {"resize", "filter", "mean",
+                                                                       "std"}) const;
+
   bool is_given(const std::string& key) const { return given_.contains(key); }
+  // Whether it is given or known.
+  bool is_settled(const std::string& key) const { return is_given(key) || known_.contains(key); }
+  bool is_assumed(const std::string& key) const { return assumed_.contains(key); }
   std::optional<std::string> find(const std::string& key);
   // These need a value from somewhere.
   std::string one_of(const std::string& key, const std::vector<std::string>& words);
@@ -51,6 +67,7 @@ class Choices {
   Settings guessed_;
   Settings defaults_;
   Settings assumed_;
+  Settings reasons_;  // For those that are left to the user.
   std::set<std::string> asked_;
 };
 

@@ -17,7 +17,13 @@ Value swap_red_and_blue(const Value& pixels) {
 
 Colours::Colours(Choices& choices, const Layout& layout)
     : channels_(layout.channels == 1 ? 1 : 3), is_float_(Port{"", layout.dtype, {}}.is_float()) {
-  if (layout.dtype == KEEL_UINT8) choices.know({{"range", "255"}, {"mean", "0"}, {"std", "1"}});
+  // A model that takes bytes normalises them itself, whatever its processor would do.
+  if (layout.dtype == KEEL_UINT8)
+    choices.overrule({{"range", "255"}, {"mean", "0"}, {"std", "1"}});
+  else
+    choices.require_settled({"mean", "std"});
+  if (!is_float_)
+    choices.guess({{"range", "255"}, {"mean", layout.dtype == KEEL_INT8 ? "128" : "0"}});
   choices.guess({{"channels", "rgb"}, {"range", "1"}, {"mean", "0"}, {"std", "1"}});
   if (channels_ > 1) is_bgr_ = choices.one_of("channels", {"rgb", "bgr"}) == "bgr";
   range_ = choices.number("range", 1e-6, 1e6);

@@ -1,17 +1,16 @@
-// The JSON files of a Hugging Face model's folder.
+// What a model's files say of how to prepare its images.
 #pragma once
 
+#include "vision/model/field.h"
+#include "vision/model/geometry.h"
 #include "vision/model/network.h"
 
 namespace keel::vision {
 
-// The file of that name beside the model, or above it if that is in a folder named `onnx`.
-std::optional<std::string> file_beside(const Network& network, const std::string& name);
+// One of the model's attachments. It is missing if the model has no such file.
+Field attached_json(const Network& network, const std::string& name);
 
-// What preprocessor_config.json, config.json and the metadata say, as settings.
-Settings configured_settings(const Network& network);
-
-// The class names in a config.json, a list, or an object whose keys are numbers.
-std::vector<std::string> labels_in_json(const std::string& path);
+// Tells `choices` all of it but the geometry, which is returned if it is stated.
+std::optional<Geometry> read_configuration(const Network& network, Choices& choices);
 
 }  // namespace keel::vision

@@ -2,9 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
-
-#include "vision/text.h"
 
 namespace keel::vision {
 namespace {
@@ -17,104 +14,74 @@ int64_t canvas_side(int64_t side) {
   return power > kLeast && side <= power / 4 * 3 ? power / 4 * 3 : power;
 }
 
-int64_t scaled(int64_t side, double factor, double rounding) {
-  return std::max<int64_t>(static_cast<int64_t>(static_cast<double>(side) * factor + rounding), 1);
+struct Table {
+  Value indices;
+  Value weights;
+
+  // 1 where the image reaches, and otherwise 0.
+  Value coverage() const {
+    return op("Sign", {op("ReduceMax", {weights}, {{"axes", Shape{0}}, {"keepdims", int64_t{0}}})});
+  }
+};
+
+// From lines of RGB samples, [lines, 3 * width], to [lines, 3, new width].
+Value resample_columns(const Value& lines, const Table& columns) {
+  Graph& graph = *lines.graph;
+  const Value samples = cast(columns.indices, KEEL_INT64) * graph.integers({3}) +
+                        graph.integers({0, 1, 2}, {3, 1, 1});
+  return sum(cast(gather(lines, samples, 1), KEEL_FLOAT32) * columns.weights, 2);
 }
 
-double ratio(int64_t a, int64_t b) { return static_cast<double>(a) / static_cast<double>(b); }
-
-float in_image(float position, const Placement& axis) {
-  return static_cast<float>((position - static_cast<double>(axis.offset)) * axis.scale());
+// Along the first axis. `others` are the axes of a line, counted from 2.
+Value resample_rows(const Value& lines, const Table& rows, const Shape& others) {
+  return sum(cast(gather(lines, rows.indices), KEEL_FLOAT32) * unsqueeze(rows.weights, others), 0);
 }
 
 }  // namespace
 
-float Framing::x_of(float x) const { return in_image(x, columns); }
-float Framing::y_of(float y) const { return in_image(y, rows); }
-
-Intake::Intake(Choices& choices, const Layout& layout) : colours_(choices, layout) {
-  const auto position = [&](const char* key, const std::vector<std::string>& words) {
-    return std::ranges::find(words, choices.one_of(key, words)) - words.begin();
-  };
-  if (layout.size) choices.doubt("resize", {"fit", "shrink", "none"});
-  choices.guess({{"resize", "stretch"}, {"filter", "linear"}, {"fill", "0"}});
-  choices.default_to({{"crop", "1"}, {"multiple", "1"}});
-  fit_ = static_cast<Fit>(
-      position("resize", {"stretch", "cover", "letterbox", "corner", "fit", "shrink", "none"}));
-  if (layout.size) {
-    size_ = *layout.size;
-    if (choices.is_given("size") && choices.size("size") != size_)
-      fail(KEEL_INVALID_INPUT, "the model's input is fixed at {}x{}, so --size cannot change it",
-           size_.width, size_.height);
-    if (fit_ >= Fit::Within)
-      fail(KEEL_INVALID_INPUT, "that --resize needs a model that takes any size, not only {}x{}",
-           size_.width, size_.height);
-  } else if (fit_ != Fit::None) {
-    size_ = choices.size("size");
+Intake::Intake(Choices& choices, const Layout& layout, const std::optional<Geometry>& stated)
+    : colours_(choices, layout), geometry_(Geometry::chosen(choices, stated, layout.size)) {
+  choices.guess({{"filter", "linear"}, {"fill", "0"}});
+  if (geometry_.fit != Geometry::Fit::None) {
+    const std::vector<std::string> names(std::begin(kFilterNames), std::end(kFilterNames));
+    filter_ = static_cast<Filter>(std::ranges::find(names, choices.one_of("filter", names)) -
+                                  names.begin());
   }
-  if (fit_ <= Fit::Cover) crop_ = choices.number("crop", 0.01, 1);
-  if (fit_ >= Fit::Within) multiple_ = choices.whole_number("multiple", 1, 1024);
-  if (fit_ == Fit::Letterbox || fit_ == Fit::Corner || multiple_ > 1)
-    fill_ = choices.number("fill", 0, 255);
-  if (fit_ != Fit::None)
-    filter_ = static_cast<Filter>(position("filter", {"linear", "bilinear", "bicubic"}));
-}
-
-std::optional<Size> Intake::size() const {
-  return fit_ < Fit::Within ? std::optional(size_) : std::nullopt;
-}
-
-Framing Intake::framing_of(Size image) const {
-  constexpr double kDown = 1e-6;
-  constexpr double kNearest = 0.5;
-  const auto resized_by = [&](double factor, double rounding) {
-    return Size{scaled(image.width, factor, rounding), scaled(image.height, factor, rounding)};
-  };
-  Size resized = image;
-  if (fit_ <= Fit::Cover) {
-    resized = {scaled(size_.width, 1 / crop_, kDown), scaled(size_.height, 1 / crop_, kDown)};
-    if (fit_ == Fit::Cover)
-      resized = resized_by(
-          std::max(ratio(resized.width, image.width), ratio(resized.height, image.height)), kDown);
-  } else if (fit_ <= Fit::Corner) {
-    resized = resized_by(
-        std::min(ratio(size_.width, image.width), ratio(size_.height, image.height)), kNearest);
-  } else if (fit_ != Fit::None) {
-    const auto [shortest, longest] = std::minmax(size_.width, size_.height);
-    const double factor = std::min(ratio(shortest, std::min(image.width, image.height)),
-                                   ratio(longest, std::max(image.width, image.height)));
-    resized = resized_by(fit_ == Fit::Shrink ? std::min(factor, 1.0) : factor, kDown);
+  if (filter_ == Filter::Darknet && geometry_.fit == Geometry::Fit::Inside) {
+    geometry_.rounding = Geometry::Rounding::Down;
+    if (geometry_.anchor == Geometry::Anchor::Centre)
+      geometry_.anchor = Geometry::Anchor::ExactCentre;
   }
-  const auto place = [&](int64_t source, int64_t side, int64_t fixed) {
-    const int64_t target = size() ? fixed : (side + multiple_ - 1) / multiple_ * multiple_;
-    return Placement{source, side, fit_ <= Fit::Letterbox ? (target - side) / 2 : 0, target};
-  };
-  return {place(image.height, resized.height, size_.height),
-          place(image.width, resized.width, size_.width)};
+  if (geometry_.pads())
+    fill_ = choices.find("fill") == "mean" ? std::nullopt
+                                           : std::optional(choices.number("fill", 0, 255));
 }
 
 // Both passes work along whole lines of samples, and never along the three of one pixel.
-Value Intake::add_to(Graph& graph, const std::string& name) const {
+Intake::Input Intake::add_to(Graph& graph, const std::string& name) const {
   const Value canvas = graph.input(name, KEEL_UINT8, {-1, -1});
-  const auto taps = [&](const char* axis, int64_t target) {
-    const Shape table{filter_ == Filter::Linear ? 2 : -1, size() ? target : -1};
-    const Value indices = graph.input(name + axis, KEEL_INT32, table);
-    return std::pair(indices, graph.input(name + axis + "_weights", KEEL_FLOAT32, table));
+  const auto table = [&](const char* axis, int64_t Size::* side) {
+    const bool has_two_taps = filter_ == Filter::Linear || filter_ == Filter::Darknet;
+    const Shape shape{has_two_taps ? 2 : -1, size() ? (*size()).*side : -1};
+    return Table{graph.input(name + axis, KEEL_INT32, shape),
+                 graph.input(name + axis + "_weights", KEEL_FLOAT32, shape)};
   };
-  const auto [rows, row_weights] = taps("_rows", size_.height);
-  const auto [columns, column_weights] = taps("_columns", size_.width);
-  const Value lines =
-      sum(cast(gather(canvas, rows), KEEL_FLOAT32) * unsqueeze(row_weights, {2}), 0);
-  const Value samples =
-      cast(columns, KEEL_INT64) * graph.integers({3}) + graph.integers({0, 1, 2}, {3, 1, 1});
-  Value pixels = transpose(sum(gather(lines, samples, 1) * column_weights, 2), {0, 2, 1});
-  if (fill_ != 0) {
-    const Value covered =
-        unsqueeze(sum(row_weights, 0), {1, 2}) * unsqueeze(sum(column_weights, 0), {1});
-    pixels = pixels + (graph.number(1) - covered) * fill_;
-  }
-  // Models were trained on images that were resized in eight bits.
-  return colours_.encode(rounded(pixels, 255));
+  const Table rows = table("_rows", &Size::height);
+  const Table columns = table("_columns", &Size::width);
+  // Rows first is faster. But Pillow does columns first and clips in between, which shows at sharp
+  // edges if the filter overshoots.
+  const bool overshoots =
+      filter_ == Filter::TorchCubic || filter_ == Filter::Bicubic || filter_ == Filter::Lanczos;
+  const Value planes =
+      overshoots ? resample_rows(rounded(resample_columns(canvas, columns), 255), rows, {2, 3})
+                 : resample_columns(resample_rows(canvas, rows, {2}), columns);
+  const Value mask = unsqueeze(rows.coverage(), {1}) * columns.coverage();
+
+  Value pixels = transpose(planes, {0, 2, 1});
+  if (fill_.value_or(0) != 0) pixels = pixels + (graph.number(1) - unsqueeze(mask, {2})) * *fill_;
+  // But for Darknet's, models were trained on images that were resized in eight bits.
+  pixels = colours_.encode(filter_ == Filter::Darknet ? pixels : rounded(pixels, 255));
+  return {fill_ ? pixels : pixels * mask, mask};
 }
 
 Tensor Intake::canvas_for(Size image, const Runner& runner) {
@@ -139,12 +106,18 @@ Framing Intake::feed(const Tensor& image, const Runner& runner, Tensors& inputs)
   for (int64_t y = 0; y < given.height; ++y)
     std::copy_n(from + y * given.width * 3, given.width * 3, to + y * pitch);
 
-  const Framing framing = framing_of(given);
-  const Taps rows(framing.rows, filter_);
+  const Framing framing = geometry_.frame(given);
+  const Taps rows(framing.rows, filter_, /*is_vertical=*/true);
   const Taps columns(framing.columns, filter_);
   inputs.insert(inputs.end(),
                 {canvas, rows.indices, rows.weights, columns.indices, columns.weights});
   return framing;
+}
+
+Tensor grey_image(Size size) {
+  Tensor image = Tensor::zeros(KEEL_UINT8, {size.height, size.width, 3});
+  std::ranges::fill(image.data<uint8_t>(), 128);
+  return image;
 }
 
 }  // namespace keel::vision

@@ -4,48 +4,41 @@
 #include <list>
 
 #include "vision/model/colours.h"
-#include "vision/model/resampling.h"
+#include "vision/model/geometry.h"
 #include "vision/model/runner.h"
 
 namespace keel::vision {
 
-// Where an image lies in the network's input.
-struct Framing {
-  Placement rows;
-  Placement columns;
-
-  // x or y in the image, of a position in the input. Pixels' edges are at whole numbers.
-  float x_of(float x) const;
-  float y_of(float y) const;
-};
-
-// The settings `size`, `resize`, `crop`, `multiple`, `fill` and `filter`, and those of Colours.
+// The settings `filter` and `fill`, and those of Geometry and Colours.
 class Intake {
  public:
-  Intake(Choices& choices, const Layout& layout);
+  // `stated` is what the model's files say.
+  Intake(Choices& choices, const Layout& layout, const std::optional<Geometry>& stated);
 
-  // Declares the inputs that `feed` fills. The result is float32 [1, channels, height, width].
-  Value add_to(Graph& graph, const std::string& name) const;
+  // Both are float32.
+  struct Input {
+    Value pixels;  // [1, channels, height, width]
+    Value mask;    // [height, width]: 1 in the image, and 0 in its padding.
+  };
+  // Declares the inputs that `feed` fills.
+  Input add_to(Graph& graph, const std::string& name) const;
   // Appends them to `inputs`. They are valid until the next call.
   Framing feed(const Tensor& image, const Runner& runner, Tensors& inputs);
 
   // Of the network's input, if it is the same for all images.
-  std::optional<Size> size() const;
+  std::optional<Size> size() const { return geometry_.window; }
 
  private:
-  enum class Fit : uint8_t { Stretch, Cover, Letterbox, Corner, Within, Shrink, None };
-
-  Framing framing_of(Size image) const;
   Tensor canvas_for(Size image, const Runner& runner);
 
   Colours colours_;
-  Fit fit_ = Fit::Stretch;
-  Size size_;
-  double crop_ = 1;
-  int64_t multiple_ = 1;
-  double fill_ = 0;
+  Geometry geometry_;
   Filter filter_ = Filter::Linear;
-  std::list<Tensor> canvases_;  // The last used first.
+  std::optional<double> fill_ = 0;  // Null for the colour that normalises to zero.
+  std::list<Tensor> canvases_;      // The last used first.
 };
+
+// Shows nothing, so that what a model gives for it says more of the model than of an image.
+Tensor grey_image(Size size);
 
 }  // namespace keel::vision

@@ -1,8 +1,9 @@
 #include "vision/model/labels.h"
 
-#include <filesystem>
+#include <charconv>
 
-#include "vision/model/configuration.h"
+#include "vision/model/field.h"
+#include "vision/model/ultralytics.h"
 #include "vision/os.h"
 #include "vision/text.h"
 
@@ -22,51 +23,68 @@ constexpr size_t kCocoClasses = 80;
 // Some models number them as COCO's files do, up to 90 and without these.
 constexpr int64_t kCocoGaps[] = {0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83};
 
-std::vector<std::string> read_labels(const std::string& path) {
-  if (extension_of(path) == ".json") return labels_in_json(path);
-  constexpr size_t kMostBytes = 1 << 26;
+// From a config.json, a list, or an object whose keys are numbers.
+std::vector<std::string> labels_in_json(Field names) {
+  constexpr size_t kMostClasses = 1 << 20;
+  const auto name_of = [](const Field& name) {
+    // Keras lists a WordNet identifier before each name.
+    const Field own = name.is_list() ? name.at(name.size() - 1) : name;
+    return own.is_number() ? own.json() : own.text();
+  };
+  for (const char* key : {"id2label", "label_names"})
+    if (names[key]) names = names[key];
+  std::vector<std::string> labels;
+  if (names.is_list()) {
+    while (labels.size() < names.size()) labels.push_back(name_of(names.at(labels.size())));
+    return labels;
+  }
+  for (const std::string& key : names.keys()) {
+    size_t index = kMostClasses;
+    std::from_chars(key.data(), key.data() + key.size(), index);
+    if (index >= kMostClasses) continue;
+    labels.resize(std::max(labels.size(), index + 1));
+    labels[index] = name_of(names[key]);
+  }
+  return labels;
+}
+
+std::vector<std::string> labels_in(std::string text, const std::string& file) {
+  if (extension_of(file) == ".json") return labels_in_json(Field::parse(std::move(text), file));
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  std::string text = os::read_file(path, kMostBytes);
-  require_utf8(text, path);
+  require_utf8(text, file);
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   std::vector<std::string> lines = split(text, text.find('\n') == text.npos ? "\r" : "\n");
   while (!lines.empty() && lines.back().empty()) lines.pop_back();
   return lines;
 }
 
-// Ultralytics writes a Python dictionary: {0: 'person', 1: "yellow lady's slipper"}.
-std::vector<std::string> quoted_in(std::string_view text) {
-  std::vector<std::string> names;
-  for (size_t start = 0; (start = text.find_first_of("'\"", start)) != text.npos;) {
-    const size_t end = text.find(text[start], start + 1);
-    if (end == text.npos) break;
-    ++start;
-    if (text.substr(end + 1, 1) != ":") names.emplace_back(text.substr(start, end - start));
-    start = end + 1;
-  }
-  return names;
-}
+constexpr const char* kRemedy = "give --labels FILE or --labels numbers";
 
 }  // namespace
 
 bool is_background(const std::string& name) {
-  return name.empty() || mentions(name, {"background", "???", "n/a", "unlabeled"});
+  std::string plain = lower_case(name);
+  std::erase(plain, '_');
+  return is_among(plain, {"", "background", "???", "n/a", "unlabeled"});
 }
 
 Labels::Labels(const Network& network, Choices& choices) {
   if (const std::optional<std::string> given = choices.find("labels")) {
+    constexpr size_t kMostBytes = 1 << 26;
+    if (given == "numbers") return;
     source_ = *given;
-    if (source_ == "numbers") return;
-    names_ = source_ == "coco" ? split(kCocoNames, ",") : read_labels(source_);
+    names_ = source_ == "coco" ? split(kCocoNames, ",")
+                               : labels_in(os::read_file(source_, kMostBytes), source_);
     if (names_.empty()) fail(KEEL_INVALID_INPUT, "\"{}\" has no names", source_);
     return;
   }
   source_ = network.file;
-  if (network.metadata.contains("names")) names_ = quoted_in(network.metadata.at("names"));
-  const std::string stem = std::filesystem::path(network.file).stem();
-  for (const std::string& name : {stem + ".names", {"config.json"}, {"labels.txt"}})
-    if (const auto path = file_beside(network, name); path && names_.empty())
-      names_ = read_labels(source_ = *path);
+  names_ = class_names_in_metadata(network);
+  for (const char* name : {"model.names", "config.json", "labels.txt"})
+    if (names_.empty())
+      if (std::optional<std::string> text = network.model.attachment(name))
+        names_ = labels_in(*std::move(text), source_ = name);
+  if (names_.empty()) source_.clear();
 }
 
 void Labels::guess_coco(Choices& choices) {
@@ -89,10 +107,15 @@ void Labels::fit(int64_t classes, bool counts_from_one) {
   else if (classes == count - 1 && has_background)
     names_.erase(names_.begin());
   else if (classes > 0)
-    fail(
-        KEEL_INVALID_INPUT,
-        "\"{}\" has {} names, but the model has {} classes; give --labels FILE or --labels numbers",
-        source_, count, classes);
+    fail(KEEL_INVALID_INPUT, "\"{}\" has {} names, but the model has {} classes; {}", source_,
+         count, classes, kRemedy);
+}
+
+void Labels::require_class(int64_t index) const {
+  if (!source_.empty() && index >= std::ssize(names_))
+    fail(KEEL_INVALID_INPUT,
+         "the labels, \"{}\", end at class {}, but the model gives class {}; {}", source_,
+         names_.size() - 1, index, kRemedy);
 }
 
 std::string Labels::operator[](int64_t index) const {

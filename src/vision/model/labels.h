@@ -10,7 +10,7 @@ bool is_background(const std::string& name);
 
 class Labels {
  public:
-  // From the setting `labels`, or else from the model's metadata or a file beside it.
+  // From the setting `labels`, or else from the model's metadata or attachments.
   Labels(const Network& network, Choices& choices);
 
   // Lines the names up with the model's `classes`, which are 0 if unknown. If it `counts_from_one`,
@@ -20,12 +20,15 @@ class Labels {
   void guess_coco(Choices& choices);
 
   const std::vector<std::string>& names() const { return names_; }
+  // For a model whose shapes do not say how many classes it has. Throws `invalid_input` if there
+  // are names, but too few for this class.
+  void require_class(int64_t index) const;
   // Its number, if it has no name.
   std::string operator[](int64_t index) const;
 
  private:
   std::vector<std::string> names_;
-  std::string source_;
+  std::string source_;  // Empty if the classes are only numbered.
 };
 
 }  // namespace keel::vision

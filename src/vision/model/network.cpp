@@ -1,31 +1,14 @@
 #include "vision/model/network.h"
 
 #include <algorithm>
-#include <filesystem>
+#include <nlohmann/json.hpp>
 
-#include "vision/model/json.h"
+#include "vision/text.h"
 
 namespace keel::vision {
 namespace {
 
-namespace fs = std::filesystem;
-
-std::string model_file(const std::string& path) {
-  std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) return path;
-  for (const char* name : {"model.onnx", "onnx/model.onnx", "model.cfg", "model.keel"})
-    if (fs::exists(fs::path(path) / name, ignored)) return fs::path(path) / name;
-  std::vector<std::string> found;
-  for (const auto& entry : fs::directory_iterator(path, ignored))
-    if (is_among(extension_of(entry.path()), {".onnx", ".cfg", ".keel"}))
-      found.push_back(entry.path());
-  if (found.size() == 1) return found.front();
-  if (!found.empty())
-    fail(KEEL_INVALID_INPUT, "\"{}\" has {} models; name one of them", path, found.size());
-  fail(KEEL_INVALID_MODEL,
-       "\"{}\" has no .onnx file; `optimum-cli export onnx` writes one from Hugging Face weights",
-       path);
-}
+using Json = nlohmann::json;
 
 keel_dtype dtype_named(const Json& name) {
   for (int number = KEEL_FLOAT32; number <= KEEL_BFLOAT16; ++number)
@@ -62,20 +45,15 @@ bool Port::is_float() const {
 }
 
 Network::Network(const std::string& path, const std::optional<std::string>& weights)
-    : file(model_file(path)), model(weights ? Model(file, *weights) : Model(file)) {
-  describe();
-}
+    : Network(weights ? Model(path, *weights) : Model(path)) {}
 
-Network::Network(Model loaded) : model(std::move(loaded)) { describe(); }
-
-void Network::describe() {
+Network::Network(Model loaded) : file(loaded.path()), model(std::move(loaded)) {
   const Json report = Json::parse(model.inspect());
   is_darknet = report.at("format") == "darknet";
   metadata = report.at("metadata");
   for (const Json& node : report.at("nodes")) nodes.emplace_back(node.at(0), node.at(1));
-  // A Darknet model is taken at the size that it was trained for.
   for (const Model::Input& input : model.inputs())
-    inputs.push_back({input.name, input.dtype, is_darknet ? input.usual_shape : input.shape});
+    inputs.push_back({input.name, input.dtype, input.shape});
   for (const Json& inferred : report.at("inferred_outputs")) {
     const Shape declared = port_of(report.at("outputs").at(outputs.size())).shape;
     Shape& shape = outputs.emplace_back(port_of(inferred)).shape;
@@ -90,6 +68,10 @@ std::optional<size_t> Network::find_output(std::initializer_list<Test> tests,
     for (size_t i = 0; i < outputs.size(); ++i)
       if (test(outputs[i]) && std::ranges::count(taken, i) == 0) return i;
   return std::nullopt;
+}
+
+std::string Network::says(const std::string& key) const {
+  return metadata.contains(key) ? metadata.at(key) : "";
 }
 
 void Network::refuse(const std::string& why) const {

@@ -27,6 +27,8 @@ struct Network {
   using Test = std::function<bool(const Port&)>;
   std::optional<size_t> find_output(std::initializer_list<Test> tests,
                                     std::initializer_list<size_t> taken = {}) const;
+  // An entry of the metadata, or nothing.
+  std::string says(const std::string& key) const;
   // Throws `unsupported`, and lists the inputs and outputs.
   [[noreturn]] void refuse(const std::string& why) const;
 
@@ -37,9 +39,6 @@ struct Network {
   std::vector<Port> outputs;
   std::vector<std::pair<std::string, std::string>> nodes;  // Each one's name and operator.
   Settings metadata;
-
- private:
-  void describe();
 };
 
 // How an input holds images.

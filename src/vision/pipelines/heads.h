@@ -5,33 +5,58 @@
 
 namespace keel::vision {
 
-// Boxes are [boxes, 4]: x0, y0, x1 and y1 in the pixels of the network's input.
-struct Candidates {
-  Value boxes;
-  Value scores;   // [boxes], or with no classes [boxes, classes].
-  Value classes;  // [boxes]
+struct Decoded {
+  Value boxes;    // [boxes, 4]: x0, y0, x1 and y1 in the network's input, in the model's `units`.
+  Value scores;   // [boxes, classes], or [boxes] with the next.
+  Value classes;  // [boxes], in float32.
+};
+
+// A sign that the outputs do not have the head's form.
+struct Doubt {
+  Value holds;         // A bool.
+  const char* reason;  // It follows "but".
 };
 
 // What a head is given, and what it tells of the model.
 struct HeadContext {
   const Network& network;
   Values outputs;
-  Value extent;  // float32: the input's width, height, width and height.
   std::optional<Size> size;
-  int64_t labels = 0;  // How many there are.
 
   int64_t classes = 0;  // If the outputs' shapes say.
+  std::vector<Doubt> doubts;
 };
 
 struct Head {
-  const char* name;
+  enum Traits : uint8_t {
+    kOverlaps = 1,       // It gives many boxes for an object, and so needs suppression.
+    kBestClassOnly = 2,  // Its own predictor gives a box no second class.
+    kCountsFromOne = 4,  // Class 0 is the background.
+    kInShares = 8,       // Of the input's sides, and not in pixels.
+    kUnitsVary = 16,     // Its exporters differ in that.
+  };
+
+  bool has(Traits trait) const { return (traits & trait) != 0; }
   // Throws `unsupported` if the outputs do not have its form.
-  Candidates (*decode)(HeadContext&);
+  Decoded decode(HeadContext& context) const;
+
+  const char* name;
+  Decoded (*read)(HeadContext&);
   const char* usual_settings;  // Those that such models are trained with, as keys and values.
-  bool counts_from_one = false;
+  int traits = 0;
 };
 
-// The setting `head`, or the one that the model's inputs and outputs suggest.
-const Head& choose_head(const Network& network, int64_t labels, Choices& choices);
+// In the order in which they are listed to the user.
+std::span<const Head> all_heads();
+
+// The outputs of boxes, and of a score for each class.
+std::optional<std::pair<size_t, size_t>> find_boxes_and_scores(const Network& network);
+bool is_boxes(const Port& port);
+bool is_integers(const Port& port);
+Network::Test named(const char* word);
+// Those of a mask or of keypoints, in each of a YOLO's rows.
+int64_t numbers_after_classes(const Network& network);
+// YOLOX has one box to each cell of grids with these strides.
+constexpr int64_t kGridStrides[] = {8, 16, 32};
 
 }  // namespace keel::vision

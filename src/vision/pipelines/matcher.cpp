@@ -131,6 +131,7 @@ void add_end_to_end(const Network& network, const Layout& layout, const Values& 
 struct MatcherState : Pipeline::State {
   MatcherState(const std::string& path, const Settings& settings) : State(settings) {
     const Network network = load(path);
+    choices.require_settled();
     const std::optional<std::string> matcher_path = choices.find("matcher");
     const bool takes_images = network.inputs.size() == 1 || network.inputs.size() == 2;
     const auto layout = takes_images ? Layout::of(network.inputs[0]) : std::nullopt;
@@ -145,8 +146,9 @@ struct MatcherState : Pipeline::State {
     Graph graph;
     Values pixels;
     for (const Port* port : {&network.inputs.front(), &network.inputs.back()})
-      pixels.push_back(intakes.emplace_back(choices, Layout::of(*port).value_or(*layout))
-                           .add_to(graph, format("image{}", pixels.size())));
+      pixels.push_back(intakes.emplace_back(choices, Layout::of(*port).value_or(*layout), geometry)
+                           .add_to(graph, format("image{}", pixels.size()))
+                           .pixels);
     if (matcher_path) {
       const Network matcher(*matcher_path, std::nullopt);
       const std::array features{extract(network, *layout, pixels[0]),

@@ -7,9 +7,7 @@ namespace keel::vision {
 
 Network Pipeline::State::load(const std::string& path) {
   Network network(path, choices.find("weights"));
-  choices.know(configured_settings(network));
-  if (network.is_darknet)
-    choices.know({{"channels", "rgb"}, {"range", "1"}, {"mean", "0"}, {"std", "1"}});
+  geometry = read_configuration(network, choices);
   return network;
 }
 

@@ -1,6 +1,7 @@
 // What the pipelines share.
 #pragma once
 
+#include "vision/model/geometry.h"
 #include "vision/model/network.h"
 #include "vision/model/runner.h"
 
@@ -14,6 +15,7 @@ struct Pipeline::State {
   [[gnu::visibility("hidden")]] Network load(const std::string& path);
 
   Choices choices;
+  std::optional<Geometry> geometry;  // If the model's files state it.
   Runner runner;
 };
 
