@@ -13,7 +13,9 @@ from zoo import ONNX_MODELS, data_of, in_order
 
 
 @pytest.fixture
-def client(keel, tmp_path):
+def client(keel, tmp_path, monkeypatch):
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")  # The expected outputs are FP32's.
+
     def run(model, inputs, provider, release="1.24.2", is_real=False):
         """What it prints but for the version, and its outputs. It raises if the client fails."""
         program = keel.binary.with_name(f"onnxruntime-client-{release}")
@@ -119,6 +121,18 @@ def test_the_gpu_providers_need_a_gpu_and_take_fp16(client, conv, feed, device):
         client(conv.model, feed, "tensorrt,trt_fp16_enable=1")[1][0] - conv.expected
     ).max()
     assert 1e-4 < error < 5e-2
+
+
+@pytest.mark.parametrize("provider", ["cuda", "tensorrt"])
+def test_the_gpu_providers_default_to_tf32(
+    client, keel, conv, feed, device, provider, tmp_path, monkeypatch
+):
+    if device == "cpu":
+        pytest.skip("needs KEEL_DEVICE=cuda")
+    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE")
+    monkeypatch.setenv("KEEL_OPTIONS", "cache=cache")
+    np.testing.assert_allclose(client(conv.model, feed, provider)[1][0], conv.expected, atol=5e-2)
+    assert keel.json("plan", tmp_path / "cache", "-i", conv.input)["precision"] == "tf32"
 
 
 @pytest.mark.parametrize("is_external", [False, True])
