@@ -208,6 +208,9 @@ std::vector<Case> quantised_cases() {
   };
   return {
     CASE(int8_conv_3x3, return {quantised_layer(m, kI8(m, {2, 16, 7, 5}), 48, window(3), F32)}),
+        CASE(padded_bytes, return {pad_to(map([](const Expr& x) { return quantised(x * 50, I8); },
+                                              m.input({40, 14})),
+                                          1, 16)}),
         CASE(uint8_conv_3x3, return {quantised_layer(m, kU8(m, {1, 64, 5, 6}), 16, window(3), U8)}),
         CASE(uint8_conv_strided,
              return {quantised_layer(m, kU8(m, {1, 48, 7, 6}), 16, window(3, 2), I8)}),

@@ -97,6 +97,9 @@ INLINE u32 e4m3_word(float a, float b, float c, float d) {
 INLINE u32 half_word(float a, float b) { return to_half(a).bits | to_half(b).bits << 16; }
 INLINE u32 bfloat_word(float a, float b) { return to_bfloat(a).bits | to_bfloat(b).bits << 16; }
 #endif
+// For a mixture, as where bytes of padding follow floats that are yet to be rounded.
+template <class... T> INLINE u32 u8_word(T... x) { return u8_word((float)x...); }
+template <class... T> INLINE u32 i8_word(T... x) { return i8_word((float)x...); }
 
 template <int kBytes> struct Word;
 template <> struct Word<2> { typedef u16 Type; };
