@@ -29,16 +29,17 @@ auto call(Guarded<Pipeline>& self, const Tensor& image, const Rest&... rest) {
 
 void bind_pipelines(nb::module_& module) {
   using namespace vision;
-  module.def("read_image", [](const std::string& path) {
-    const Tensor image = (Unlocked(), read_image(path));
+  module.def("read_image", [](const std::string& path, bool is_unchanged) {
+    const Tensor image = (Unlocked(), is_unchanged ? read_image_unchanged(path) : read_image(path));
     return to_python(image);
   });
-  module.def("write_image", [](nb::handle array, const std::string& path) {
-    Borrower borrower;
-    const Tensor image = borrower.input(array);
-    const Unlocked unlocked;
-    write_image(image, path);
-  });
+  module.def("write_image",
+             [](nb::handle array, const std::string& path, const std::string& original) {
+               Borrower borrower;
+               const Tensor image = borrower.input(array);
+               const Unlocked unlocked;
+               original.empty() ? write_image(image, path) : write_image(image, path, original);
+             });
   bind_pipeline<Classifier>(module, "Classifier")
       .def("run", [](Guarded<Classifier>& self, nb::handle image) {
         nb::list list;

@@ -20,11 +20,17 @@ namespace keel::vision {
 // The command's flags, without their dashes: {{"threshold", "0.5"}, {"precision", "fp16"}}.
 using Settings = std::map<std::string, std::string>;
 
-// A JPEG or PNG file, turned upright and without its alpha. Any thread may call these two.
+// A JPEG or PNG file of one frame, turned upright and without its alpha. Any thread may call these
+// four.
 KEEL_API Tensor read_image(const std::string& path);
-// As PNG or JPEG, by the name's ending, and whole or not at all. It may have alpha as a fourth
-// channel, which only PNG keeps.
+// The same with all that the file has: uint16 if it has 16 bits, and any alpha as a fourth channel.
+// Interpolator, Upscaler and write_image take such an image.
+KEEL_API Tensor read_image_unchanged(const std::string& path);
+// As PNG or JPEG, by the name's ending, and whole or not at all. Only PNG keeps 16 bits and alpha.
 KEEL_API void write_image(const Tensor& image, const std::string& path);
+// With the colour profile of the file `original`, from which the image was made.
+KEEL_API void write_image(const Tensor& image, const std::string& path,
+                          const std::string& original);
 
 // Each is made from a model's file, or from a Hugging Face folder that has one.
 class KEEL_API Pipeline {
@@ -90,9 +96,10 @@ class KEEL_API Matcher : public Pipeline {
   std::vector<Match> operator()(const Tensor& first, const Tensor& second);
 };
 
+// These two also take uint16 images, and alpha as a fourth channel, and keep both. Their
+// engine is built again when the type changes; the setting `depth`, 8 or 16, says which is first.
 class KEEL_API Interpolator : public Pipeline {
  public:
-  // With the setting `depth` at 16, frames are uint16.
   explicit Interpolator(const std::string& model, const Settings& settings = {});
   // The frame at `time`, from 0 to 1. A model that takes no time gives only halves, quarters and
   // so on, down to a 64th.
@@ -102,7 +109,6 @@ class KEEL_API Interpolator : public Pipeline {
 class KEEL_API Upscaler : public Pipeline {
  public:
   explicit Upscaler(const std::string& model, const Settings& settings = {});
-  // An image with alpha as a fourth channel gives one too.
   Tensor operator()(const Tensor& image);
 };
 

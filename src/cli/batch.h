@@ -5,20 +5,20 @@
 #include <optional>
 
 #include "cli/commands.h"
-#include "vision/video/writer.h"
+#include "keel/vision.hpp"
 
 namespace keel::cli {
 
 struct Job {
   std::string input;
   std::string output;  // Empty if nothing is to be written.
+  bool may_be_video = false;
 };
 
 // A job for each of the command's files, and for each picture in its folders. With one file, `-o`
-// may name its result, and otherwise it is a folder. Throws if that would replace an input.
-std::vector<Job> jobs_of(const Arguments& arguments, bool with_videos);
-// For `-o` as one file: creates its folder. Throws `io` if it would replace an input.
-void prepare_output(const Arguments& arguments);
+// may name its result, and otherwise it is a folder. Throws if that would replace a file that must
+// stay.
+std::vector<Job> jobs_of(const Arguments& arguments);
 
 struct Item {
   const Job& job;
@@ -28,18 +28,16 @@ struct Item {
   double seconds = 0;
 };
 
-// Makes the picture for the job's output, if it has one, on another thread.
-using Picture = std::function<Tensor()>;
+// In both, a file that fails is reported, and the others are done. They say whether all were.
 
-// A file that fails is reported, and the others are done. Says whether all were.
-bool run_jobs(const std::vector<Job>& jobs, const Arguments& arguments, bool with_alpha,
-              const std::function<Picture(const Item&)>& work);
-
-// Calls `work` for each frame and then with none, and writes what it gives if the job has an
-// output.
-using Frames = std::vector<std::pair<double, Picture>>;  // With their times.
-void run_video(const vision::VideoStream& video, keel_dtype dtype, const Job& job,
-               const Arguments& arguments,
-               const std::function<Frames(const std::optional<vision::Frame>&)>& work);
+// `work` is given 8-bit RGB, once for each frame. What it returns draws its answer on the original,
+// on another thread, if the job has an output.
+using Drawing = std::function<void(const Tensor& original)>;
+bool run_jobs(const std::vector<Job>& jobs, const Arguments& arguments,
+              const std::function<Drawing(const Item&)>& work);
+// `work` is given the original, with its depth and alpha, and returns what is to be written. It is
+// given each field of an interlaced frame, and `frame` counts those.
+bool transform_jobs(const std::vector<Job>& jobs, const Arguments& arguments,
+                    const std::function<Tensor(const Item&)>& work);
 
 }  // namespace keel::cli

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <functional>
 
+#include "cli/outputs.h"
 #include "cli/report.h"
 
 namespace keel::cli {
@@ -18,28 +18,10 @@ std::vector<double> sample_for(double seconds, size_t least_count, const Sample&
   return samples;
 }
 
-std::string first_line(const std::filesystem::path& path) {
-  char line[32] = {};
-  std::ifstream(path).getline(line, sizeof line);
-  return line;
-}
-
 Tensor pinned_copy(const Engine& engine, const Tensor& tensor) {
   const Tensor copy = engine.pinned_zeros(tensor.dtype(), tensor.shape());
   std::ranges::copy(tensor.data<std::byte>(), copy.data<std::byte>().begin());
   return copy;
-}
-
-// A slip such as `--html model.onnx` must lose nothing, so only a page is ever replaced.
-void write_page(const std::filesystem::path& path, const std::string& html) {
-  std::error_code ignored;
-  if (std::filesystem::is_regular_file(path, ignored) && path.extension() != ".html" &&
-      !std::filesystem::is_empty(path, ignored) && first_line(path) != "<!DOCTYPE html>")
-    throw Error(KEEL_IO, "will not replace " + path.string() + ", which is not a page");
-  std::ofstream file(path);
-  if (!(file << html << std::flush))
-    throw Error(KEEL_IO,
-                "cannot write " + path.string() + ": " + std::generic_category().message(errno));
 }
 
 }  // namespace
@@ -63,7 +45,7 @@ Engine engine_for(const Model& model, const Arguments& arguments,
       (precision->second != "int8" && precision->second != "fp8"))
     return Engine(model, options);
   // A saved engine may have its calibration.
-  if (first_line(arguments.model) == "\x89KEEL\r") {
+  if (is_saved_engine(model.path())) {
     try {
       return Engine(model, options);
     } catch (const Error& error) {
@@ -87,21 +69,12 @@ void run_command(const Arguments& arguments) {
   const Cancellation::Scope limit(Cancellation(arguments.time_limit));
   std::optional<Model> model = load_model(arguments);
   Feed feed = load_feed(*model, arguments.inputs);
+  const TensorFiles files(arguments, *model);
   Session session(engine_for(*model, arguments, [&] { return feed; }));
   model.reset();  // The engine has its own copy of the weights.
   const std::vector<Tensor> outputs = session.run(feed.tensors, feed.names);
-
-  const std::filesystem::path folder = arguments.output;
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error)
-    throw Error(KEEL_IO, "cannot create the folder " + folder.string() + ": " + error.message());
-  std::vector<std::string> files;
-  for (const Tensor& output : outputs) {
-    files.push_back(folder / ("output_" + std::to_string(files.size()) + ".npy"));
-    output.save(files.back());
-  }
-  report_run(session.statistics(), outputs, files, arguments.json);
+  files.write(outputs);
+  report_run(session.statistics(), outputs, files.paths(), arguments.json);
 }
 
 void bench_command(const Arguments& arguments) {
@@ -145,13 +118,14 @@ void plan_command(const Arguments& arguments) {
   const Cancellation::Scope limit(Cancellation(arguments.time_limit));
   const Stopwatch watch;
   const Model model = load_model(arguments);
+  OutputGuard(arguments, {model.path()}).check(arguments.page, Product::Page);
   const Feed feed = load_feed(model, arguments.inputs);
   for (const std::string& name : feed.names) require_input(model, name);
   const std::vector<Shape> shapes = input_shapes(model, feed, arguments.shapes);
   const std::string plan =
       engine_for(model, arguments, [&] { return full_feed(model, arguments, watch); }).plan(shapes);
   if (!arguments.page.empty())
-    write_page(arguments.page, plan_html(plan, std::filesystem::path(arguments.model).filename()));
+    write_page(arguments.page, plan_html(plan, std::filesystem::path(model.path()).filename()));
   report_plan(plan, arguments.json);
 }
 
@@ -159,8 +133,7 @@ void build_command(const Arguments& arguments) {
   const Cancellation::Scope limit(Cancellation(arguments.time_limit));
   const Stopwatch watch;
   const std::filesystem::path path = arguments.output;
-  if (std::error_code ignored; path.extension() != ".keel" && exists(path, ignored))
-    throw Error(KEEL_IO, "will not replace " + path.string() + ", which is not a .keel file");
+  OutputGuard(arguments).check(path, Product::Engine);
   if (std::error_code ignored; path.has_parent_path() && !is_directory(path.parent_path(), ignored))
     throw Error(KEEL_IO, "cannot write " + path.string() + ": there is no such folder");
   const Model model = load_model(arguments);

@@ -141,8 +141,8 @@ bool eval_command(const Arguments& given) {
   const std::map<int64_t, size_t> categories = categories_of(detect.labels(), dataset);
   Answers answers(detect, arguments);
   std::vector<coco::Box> results;
-  const bool all_done = run_jobs(
-      image_jobs(dataset, arguments.files.front()), arguments, false, [&](const Item& item) {
+  const bool all_done =
+      run_jobs(image_jobs(dataset, arguments.files.front()), arguments, [&](const Item& item) {
         for (const auto& [index, label, score, box] : detect(item.image)) {
           const double width = box[2] - box[0];
           const double height = box[3] - box[1];

@@ -11,9 +11,11 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, const std::string& na
 }
 
 void add_model(CLI::App& command, Arguments& arguments) {
-  command.add_option("MODEL", arguments.model, "An .onnx file, a Darknet .cfg or a .keel engine")
+  command
+      .add_option("MODEL", arguments.model,
+                  "An .onnx file, a Darknet .cfg, a .keel engine, or a folder that has one")
       ->required()
-      ->type_name("FILE");
+      ->type_name("PATH");
   command
       .add_option("--weights", arguments.weights,
                   "A Darknet model's weights (default: beside it, with its stem)")

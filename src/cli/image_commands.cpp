@@ -2,6 +2,8 @@
 #include <cmath>
 
 #include "cli/answers.h"
+#include "cli/media.h"
+#include "cli/outputs.h"
 #include "cli/progress.h"
 #include "vision/image/drawing.h"
 #include "vision/text.h"
@@ -44,32 +46,29 @@ std::string percent(float share) { return format("  {:5.1f}%", 100 * share); }
 
 bool classify_command(const Arguments& arguments) {
   const Interruptible interruptible(arguments.time_limit);
-  const std::vector<Job> jobs = jobs_of(arguments, true);
+  const std::vector<Job> jobs = jobs_of(arguments);
   vision::Classifier classify(arguments.model, arguments.options);
   Answers answers(classify, arguments);
-  return run_jobs(jobs, arguments, false, [&](const Item& item) {
+  return run_jobs(jobs, arguments, [&](const Item& item) {
     const std::vector<vision::Class> classes = classify(item.image);
     answers.print(item, list_field("classes", classes, class_fields<vision::Class>), [&] {
       Table table;
       for (const vision::Class& each : classes) table.push_back({percent(each.score), each.label});
       return table;
     });
-    return [image = item.image, classes] {
-      vision::draw_classes(image, classes);
-      return image;
-    };
+    return [classes](const Tensor& image) { vision::draw_classes(image, classes); };
   });
 }
 
 bool detect_command(const Arguments& arguments) {
   const Interruptible interruptible(arguments.time_limit);
-  const std::vector<Job> jobs = jobs_of(arguments, true);
+  const std::vector<Job> jobs = jobs_of(arguments);
   vision::Detector detect(arguments.model, arguments.options);
   Answers answers(detect, arguments);
   const auto describe = [](const vision::Detection& found) {
     return class_fields(found) + R"(,"box":)" + list_of(found.box);
   };
-  return run_jobs(jobs, arguments, false, [&](const Item& item) {
+  return run_jobs(jobs, arguments, [&](const Item& item) {
     const std::vector<vision::Detection> detections = detect(item.image);
     answers.print(item, list_field("detections", detections, describe), [&] {
       Table table;
@@ -79,10 +78,7 @@ bool detect_command(const Arguments& arguments) {
                                 whole(box[1]), whole(box[2]), whole(box[3]))});
       return table.empty() ? Table{{"  nothing found"}} : table;
     });
-    return [image = item.image, detections] {
-      vision::draw_detections(image, detections);
-      return image;
-    };
+    return [detections](const Tensor& image) { vision::draw_detections(image, detections); };
   });
 }
 
@@ -93,15 +89,16 @@ void match_command(const Arguments& arguments) {
   if (arguments.files.size() == 3) settings["matcher"] = arguments.files.front();
   const std::span paths = std::span(arguments.files).last(2);
   if (!arguments.output.empty()) {
-    prepare_output(arguments);
+    prepare_output(arguments, Product::Media);
     vision::require_image_name(arguments.output);
   }
-  const Tensor first = vision::read_image(paths[0]);
-  const Tensor second = vision::read_image(paths[1]);
+  const PicturePair pair(paths[0], paths[1]);
+  const auto [first, second] = std::pair(pair.first.pixels, pair.second.pixels);
   vision::Matcher match(arguments.model, settings);
-  std::vector<vision::Match> matches = match(first, second);
+  std::vector<vision::Match> matches =
+      match(vision::converted(first, KEEL_UINT8, 3), vision::converted(second, KEEL_UINT8, 3));
   if (!arguments.output.empty())
-    vision::write_image(vision::picture_of_matches(first, second, matches), arguments.output);
+    pair.write(vision::picture_of_matches(first, second, matches), arguments.output);
 
   std::ranges::stable_sort(matches, std::greater(), &vision::Match::score);
   const auto describe = [](const vision::Match& found) {
@@ -122,17 +119,17 @@ void match_command(const Arguments& arguments) {
 
 bool upscale_command(const Arguments& arguments) {
   const Interruptible interruptible(arguments.time_limit);
-  const std::vector<Job> jobs = jobs_of(arguments, true);
+  const std::vector<Job> jobs = jobs_of(arguments);
   vision::Upscaler upscale(arguments.model, arguments.options);
   Answers answers(upscale, arguments);
-  return run_jobs(jobs, arguments, true, [&](const Item& item) {
-    const Tensor result = upscale(item.image);
+  return transform_jobs(jobs, arguments, [&](const Item& item) {
+    Tensor result = upscale(item.image);
     const Shape shape = result.shape();
     if (item.frame.value_or(0) == 0)
       answers.print(
           item, format(R"("width":{},"height":{},{})", shape[1], shape[0], answers.peak_field()),
           [&] { return Table{{"size", format("{}x{}", shape[1], shape[0])}, answers.peak_row()}; });
-    return [result] { return Tensor(result); };
+    return result;
   });
 }
 

@@ -5,6 +5,7 @@
 #include "cli/flags.h"
 #include "cli/terminal.h"
 #include "vision/model/choices.h"
+#include "vision/text.h"
 
 namespace keel::cli {
 namespace {
@@ -17,6 +18,7 @@ void add_commands(CLI::App& app, Arguments& arguments, int& status) {
   run.add_option("-o,--output", arguments.output, "The folder for output_N.npy")
       ->required()
       ->type_name("DIR");
+  add_overwrite(run, arguments);
   add_engine_options(run, arguments);
   run.callback([&] { run_command(arguments); });
 
@@ -39,6 +41,7 @@ void add_commands(CLI::App& app, Arguments& arguments, int& status) {
   add_shapes(plan, arguments);
   plan.add_option("--html", arguments.page, "Also write a page that shows memory over time")
       ->type_name("FILE");
+  add_overwrite(plan, arguments);
   add_engine_options(plan, arguments);
   plan.callback([&] { plan_command(arguments); });
 
@@ -50,6 +53,7 @@ void add_commands(CLI::App& app, Arguments& arguments, int& status) {
   build.add_option("-o,--output", arguments.output, "The engine to write")
       ->required()
       ->type_name("FILE.keel");
+  add_overwrite(build, arguments);
   add_engine_options(build, arguments);
   build.callback([&] { build_command(arguments); });
 
@@ -105,6 +109,14 @@ void add_commands(CLI::App& app, Arguments& arguments, int& status) {
       .callback([&] { status = status_of(doctor_command(arguments)); });
 }
 
+// CLI11's own message lists them backwards.
+std::string unexpected(const CLI::App& app) {
+  const std::vector<std::string> words = app.remaining(/*recurse=*/true);
+  if (!app.remaining().empty() && !words.front().starts_with('-'))
+    return '"' + words.front() + "\" is not a command";
+  return "not expected: " + vision::joined(words, " ");
+}
+
 int dispatch(int argc, char** argv) {
   Arguments arguments;
   int status = kSuccess;
@@ -125,7 +137,9 @@ int dispatch(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     const auto commands = app.get_subcommands();
     const std::string command = commands.empty() ? "keel" : "keel " + commands[0]->get_name();
-    print_error("usage", std::string(error.what()) + " (see `" + command + " --help`)");
+    const std::string what =
+        dynamic_cast<const CLI::ExtrasError*>(&error) ? unexpected(app) : error.what();
+    print_error("usage", what + " (see `" + command + " --help`)");
     return kWrongUsage;
   }
   return status;

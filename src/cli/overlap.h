@@ -3,18 +3,23 @@
 
 #include <deque>
 #include <future>
+#include <memory>
 #include <utility>
 
 namespace keel::cli {
 
-// Each task has a thread. Results, and exceptions, are taken in the order of the tasks. Its
-// destructor waits for those that are left.
+// Each task has a thread, or runs when it is taken if the system has none to give. Results, and
+// exceptions, are taken in the order of the tasks. Its destructor waits for those that are running.
 template <typename Result>
 class Overlap {
  public:
   template <typename Task>
   void start(Task task) {
-    results_.push_back(std::async(std::launch::async | std::launch::deferred, std::move(task)));
+    // libstdc++ moves the task into the thread that it cannot start, and then defers what is left.
+    // So it is given one that a move leaves whole.
+    const auto shared = std::make_shared<Task>(std::move(task));
+    const auto run = [shared] { return (*shared)(); };
+    results_.push_back(std::async(std::launch::async | std::launch::deferred, run));
   }
   Result take() {
     std::future<Result> first = std::move(results_.front());

@@ -1,6 +1,5 @@
 #include "cli/progress.h"
 
-#include <atomic>
 #include <cmath>
 #include <csignal>
 
@@ -11,23 +10,33 @@ namespace keel::cli {
 namespace {
 
 constexpr int kStopSignals[] = {SIGINT, SIGTERM, SIGHUP};
-std::atomic<const Cancellation*> on_signal;
-
-void request_stop(int number) {
-  std::signal(number, SIG_DFL);
-  if (const Cancellation* cancellation = on_signal) cancellation->request();
-}
 
 }  // namespace
 
-Interruptible::Interruptible(double time_limit) : cancellation_(time_limit), scope_(cancellation_) {
-  on_signal = &cancellation_;
+void Interruptible::request_stop(int number) {
+  std::signal(number, SIG_DFL);
+  if (Interruptible* const work = current_) {
+    work->is_stopped_ = true;
+    work->cancellation_.request();
+  }
+}
+
+Interruptible::Interruptible(double time_limit)
+    : time_limit_(time_limit), cancellation_(time_limit), scope_(cancellation_) {
+  current_ = this;
   // One that the shell has set to be ignored stays so.
   for (const int number : kStopSignals)
     if (std::signal(number, request_stop) == SIG_IGN) std::signal(number, SIG_IGN);
 }
 
-Interruptible::~Interruptible() { on_signal = nullptr; }
+Interruptible::~Interruptible() { current_ = nullptr; }
+
+void Interruptible::check() {
+  const Interruptible* const work = current_;
+  if (work && work->is_stopped_) throw Error(KEEL_CANCELLED, "the work was cancelled");
+  if (work && work->watch_.seconds() > work->time_limit_)
+    throw Error(KEEL_CANCELLED, "the time limit passed");
+}
 
 Progress::Progress(int64_t total, std::string unit) : total_(total), unit_(std::move(unit)) {
   show_status("Starting...");

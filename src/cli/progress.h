@@ -1,6 +1,7 @@
 // Long work: its time limit, its interruption, and its progress on a terminal.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <string>
 
@@ -26,7 +27,16 @@ class Interruptible {
   Interruptible& operator=(const Interruptible&) = delete;
   ~Interruptible();
 
+  // For long work that calls no engine: throws `cancelled` if such a call would.
+  static void check();
+
  private:
+  static void request_stop(int number);
+
+  static inline std::atomic<Interruptible*> current_;
+  double time_limit_;
+  Stopwatch watch_;
+  std::atomic<bool> is_stopped_ = false;
   Cancellation cancellation_;
   Cancellation::Scope scope_;
 };

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <set>
 
 #include "cli/commands.h"
 #include "cli/json_report.h"
@@ -182,6 +183,10 @@ void compare_command(const Arguments& arguments) {
   const std::array<Arguments, 2> ways = sides_of(arguments);
   const std::array sides{Side(model, ways[0], feed), Side(model, ways[1], feed)};
 
+  std::set<std::string> warnings;
+  for (const Side& side : sides)
+    for (const Json& warning : side.report.at("warnings"))
+      if (warnings.insert(text(warning)).second) print_warning(text(warning));
   if (sides[0].name() == sides[1].name())
     print_warning("both sides ran as " + sides[0].name() +
                   ", so this compares nothing; the CPU has no tf32 or fp16");

@@ -3,8 +3,10 @@ add_library(keel_vision_objects OBJECT ${sources})
 target_link_libraries(keel_vision_objects PRIVATE keel_internal keel::codec_headers keel::json
                                                   keel::protozero)
 # The work is in the graphs, and these only write them.
-file(GLOB cold model/*.cpp pipelines/*.cpp video/*.cpp coco/dataset.cpp text.cpp)
-list(FILTER cold EXCLUDE REGEX "field|intake|resampling|classifier|detector|suppression|upscaler|cuts")
+file(GLOB cold model/*.cpp pipelines/*.cpp video/*.cpp coco/dataset.cpp image/profile.cpp
+     mark.cpp text.cpp)
+list(FILTER cold EXCLUDE REGEX
+     "field|intake|resampling|classifier|detector|suppression|upscaler|interpolator|cuts|yuv")
 set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS -Og)
 
 add_library(keel_vision SHARED $<TARGET_OBJECTS:keel_vision_objects>)

@@ -6,12 +6,14 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <array>
-#include <atomic>
 #include <csignal>
+#include <cstring>
 #include <filesystem>
+#include <random>
 #include <system_error>
 
 #include "vision/text.h"
@@ -49,12 +51,32 @@ struct Pipe {
 
 }  // namespace
 
+MemoryStream::MemoryStream() : stream_(open_memstream(&bytes_, &size_)) {
+  if (!stream_) throw std::bad_alloc();
+}
+
+MemoryStream::~MemoryStream() {
+  std::fclose(stream_);
+  std::free(bytes_);
+}
+
+std::string MemoryStream::bytes() {
+  if (std::fflush(stream_) != 0 || std::ferror(stream_) != 0) throw std::bad_alloc();
+  return {bytes_, size_};
+}
+
 File open_file(const std::string& path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) cannot("read", path);
   if (!S_ISREG(status.st_mode)) fail(KEEL_IO, "cannot read \"{}\": it is not a file", path);
   File file(std::fopen(path.c_str(), "rbe"));
   if (!file) cannot("read", path);
+  return file;
+}
+
+File open_memory(std::span<char> bytes) {
+  File file(fmemopen(bytes.data(), bytes.size(), "rb"));
+  if (!file) throw std::bad_alloc();
   return file;
 }
 
@@ -71,33 +93,84 @@ std::string read_file(const std::string& path, size_t most_bytes) {
   return bytes;
 }
 
-Draft::Draft(std::string path) : final_(std::move(path)) {
-  static std::atomic<int> count;
+std::string read_part(const std::string& path, size_t offset, size_t bytes) {
+  const File file = open_file(path);
+  std::string part(bytes, '\0');
+  fseeko(file.get(), static_cast<off_t>(offset), SEEK_SET);
+  part.resize(std::fread(part.data(), 1, bytes, file.get()));
+  if (std::ferror(file.get()) != 0) cannot("read", path);
+  return part;
+}
+
+void write_part(const std::string& path, size_t offset, std::string_view bytes) {
+  File file(std::fopen(path.c_str(), "r+be"));
+  if (!file || fseeko(file.get(), static_cast<off_t>(offset), SEEK_SET) != 0 ||
+      std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size() ||
+      std::fclose(file.release()) != 0)
+    cannot("write", path);
+}
+
+std::pair<uint64_t, uint64_t> identity_of(const std::string& path) {
   struct stat status{};
-  if (stat(final_.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
-    fail(KEEL_IO, "cannot write \"{}\": it is not a file", final_);
+  stat(path.c_str(), &status);
+  return {status.st_dev, status.st_ino};
+}
+
+void set_attribute(const std::string& path, const char* name, std::string_view value) {
+  setxattr(path.c_str(), name, value.data(), value.size(), 0);
+}
+
+std::string attribute(const std::string& path, const char* name) {
+  std::string value(256, '\0');
+  value.resize(std::max<ssize_t>(getxattr(path.c_str(), name, value.data(), value.size()), 0));
+  return value;
+}
+
+Draft::Draft(std::string path) : name_(std::move(path)), final_(name_) {
+  struct stat old{};
+  const bool replaces = stat(name_.c_str(), &old) == 0;
+  if (replaces && !S_ISREG(old.st_mode))
+    fail(KEEL_IO, "cannot write \"{}\": it is not a file", name_);
+  if (replaces) final_ = std::filesystem::canonical(name_);
+  std::random_device random;
   hidden_ = std::filesystem::path(final_).replace_filename(
-      format(".keel-{}-{}{}", getpid(), count++, extension_of(final_)));
-  if (!File(std::fopen(hidden_.c_str(), "wxe"))) cannot("write", final_);
+      format(".keel-{:08x}{:08x}{}", random(), random(), extension_of(name_)));
+  // What replaces a private file is private from the start.
+  const int descriptor =
+      open(hidden_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, replaces ? 0600 : 0666);
+  if (descriptor < 0) cannot("write", name_);
+  close(descriptor);
 }
 
 Draft::~Draft() { unlink(hidden_.c_str()); }
 
-void Draft::publish() {
-  if (std::rename(hidden_.c_str(), final_.c_str()) != 0) cannot("write", final_);
+void Draft::edit(const std::function<void(const std::string&)>& change) {
+  try {
+    change(hidden_);
+  } catch (const Error& error) {
+    std::string message = error.what();
+    if (const size_t at = message.find(hidden_); at != std::string::npos)
+      message.replace(at, hidden_.size(), name_);
+    throw Error(error.code(), message);
+  }
 }
 
-void write_file(const std::string& path, std::string_view bytes) {
-  Draft draft(path);
-  File file(std::fopen(draft.path().c_str(), "wbe"));
-  if (!file || std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size() ||
-      std::fclose(file.release()) != 0)
-    cannot("write", path);
-  draft.publish();
+void Draft::write(std::string_view bytes) {
+  edit([&](const std::string& path) { write_part(path, 0, bytes); });
+}
+
+void Draft::publish() {
+  if (struct stat old{}; stat(final_.c_str(), &old) == 0) {
+    // Only root may give a file away. If the group cannot be kept, another must not get its rights.
+    const bool keeps_group = chown(hidden_.c_str(), old.st_uid, old.st_gid) == 0 ||
+                             chown(hidden_.c_str(), geteuid(), old.st_gid) == 0;
+    chmod(hidden_.c_str(), old.st_mode & (keeps_group ? ACCESSPERMS : S_IRWXU | S_IRWXO));
+  }
+  if (std::rename(hidden_.c_str(), final_.c_str()) != 0) cannot("write", name_);
 }
 
 Process::Process(const std::vector<std::string>& command, const std::string& if_missing)
-    : errors_(adopt(memfd_create("errors", MFD_CLOEXEC), "r")) {
+    : program_(command[0]), errors_(adopt(memfd_create("errors", MFD_CLOEXEC), "r")) {
   Pipe input;
   Pipe output;
   Pipe side;
@@ -127,7 +200,7 @@ Process::Process(const std::vector<std::string>& command, const std::string& if_
 Process::~Process() {
   if (id_ == 0) return;
   kill(id_, SIGKILL);
-  wait();
+  reap();
 }
 
 bool Process::write(std::string_view bytes) {
@@ -150,12 +223,21 @@ std::string Process::read_side_line() {
   return std::fgets(line.data(), line.size(), side_.get()) ? line.data() : "";
 }
 
-bool Process::wait() {
-  if (id_ == 0) return false;
+int Process::reap() {
   input_.reset();
   int status = -1;
   while (waitpid(id_, &status, 0) < 0 && errno == EINTR) continue;
   id_ = 0;
+  return status;
+}
+
+bool Process::wait() {
+  if (id_ == 0) return false;
+  const int status = reap();
+  if (status > 0 && WIFSIGNALED(status))
+    fail(KEEL_IO, "`{}` was killed by signal {} ({}){}", program_, WTERMSIG(status),
+         strsignal(WTERMSIG(status)),
+         WTERMSIG(status) == SIGKILL ? ", as happens when the system runs out of memory" : "");
   return status == 0;
 }
 

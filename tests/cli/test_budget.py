@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from models import identity, value, write_model, write_npy
+from models import value, write_model, write_npy
 
 
 def least_budget(keel, *words):
@@ -163,16 +163,6 @@ def test_the_page_shows_each_buffer_and_names_stay_text(keel, tmp_path):
     assert not {"script", "img", "link"} & set(page.tags)
     assert not {"src", "href", "onerror"} & page.attributes
     assert page.tags.count("rect") == 1 + sum(len(stage["buffers"]) for stage in plan["stages"])
-
-
-def test_the_page_replaces_only_a_page(keel, tmp_path):
-    model = identity(tmp_path, [4])
-    saved = model.read_bytes()
-    assert "not a page" in keel.error("io", "plan", model, "--html", model)
-    assert model.read_bytes() == saved
-    assert "missing/plan.html" in keel.error("io", "plan", model, "--html", "missing/plan.html")
-    for _ in range(2):
-        keel.text("plan", model, "--html", "page")
 
 
 def test_the_table_shows_the_stages_and_what_tiling_costs(keel, conv):

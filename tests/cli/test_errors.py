@@ -96,7 +96,7 @@ def test_files_that_cannot_be_used_are_named(keel, conv, tmp_path):
     assert "absent.onnx" in keel.error("io", "inspect", "absent.onnx")
     assert "absent.npy" in keel.error("io", "run", conv.model, "-i", "absent.npy", "-o", "out")
     (tmp_path / "out").write_text("a file")
-    assert "folder out" in keel.error("io", *run_words(conv))
+    assert 'folder "out"' in keel.error("io", *run_words(conv))
 
 
 def test_a_closed_pipe_is_an_error_and_no_signal(keel, conv):
@@ -110,7 +110,8 @@ def test_a_closed_pipe_is_an_error_and_no_signal(keel, conv):
     ("words", "named"),
     [
         ("", "command"),
-        ("rnu", "rnu"),
+        ("rnu m.onnx -o out", '"rnu" is not a command'),
+        ("inspect m.onnx first second", "first second"),
         ("run", "MODEL"),
         ("run m.onnx", "--output"),
         ("plan m.onnx --bogus", "--bogus"),

@@ -1,12 +1,17 @@
 """The image files that people have, through a model that changes nothing."""
 
+import resource
 import struct
+import subprocess
 import zlib
+from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 
+from conftest import Keel
 from pictures import mirror, pixels, saved, scene
 
 
@@ -39,12 +44,6 @@ def test_a_file_gives_the_pixels_that_pillow_shows(read, tmp_path, mode, name, o
         np.testing.assert_allclose(read(path), np.asarray(image.convert("RGB")), atol=1)
 
 
-def test_sixteen_bits_are_scaled_and_not_brightened(read, tmp_path):
-    grey = np.arange(256, dtype=np.uint16).reshape(16, 16)
-    path = saved(Image.fromarray(grey * 257), tmp_path / "deep.png")
-    np.testing.assert_array_equal(read(path)[..., 1], grey)
-
-
 @pytest.mark.parametrize("mode", ["RGBA", "LA"])
 def test_alpha_passes_round_the_model(read, tmp_path, mode):
     image = scene(20, 9).convert(mode)
@@ -61,6 +60,50 @@ def test_exif_turns_an_image_upright(read, tmp_path, suffix, orientation):
     path = saved(scene(24, 16), tmp_path / f"turned.{suffix}", exif=exif)
     with Image.open(path) as image:
         np.testing.assert_allclose(read(path), np.asarray(ImageOps.exif_transpose(image)), atol=1)
+
+
+@pytest.mark.parametrize(
+    "place", ["raw profile", "png xmp", "xmp attribute", "xmp element", "both"]
+)
+def test_a_rotation_is_found_where_pillow_finds_it(
+    read: Callable[[Path], np.ndarray], tmp_path: Path, place: str
+) -> None:
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 8
+    attribute = '<rdf:Description tiff:Orientation="6"/>'
+    texts = PngImagePlugin.PngInfo()
+    if place == "raw profile":
+        data = exif.tobytes()
+        lines = data.hex("\n", -16)
+        texts.add_text("Raw profile type exif", f"\nexif\n{len(data):8}\n{lines}\n", zip=True)
+    else:
+        texts.add_itxt("XML:com.adobe.xmp", attribute)
+    name, options = {
+        "xmp attribute": ("a.jpg", {"xmp": attribute.encode()}),
+        "xmp element": ("a.jpg", {"xmp": b"<tiff:Orientation>5</tiff:Orientation>"}),
+        "both": ("a.jpg", {"xmp": attribute.encode(), "exif": exif}),
+    }.get(place, ("a.png", {"pnginfo": texts}))
+    path = saved(scene(24, 16), tmp_path / name, **options)
+    with Image.open(path) as image:
+        upright = np.asarray(ImageOps.exif_transpose(image))
+    assert upright.shape == (24, 16, 3)
+    np.testing.assert_allclose(read(path), upright, atol=1)
+
+
+def test_files_are_done_though_no_thread_can_be_started(keel: Keel, tmp_path: Path) -> None:
+    """A new thread's stack is as large as the limit. Unlike one on threads, that binds root too."""
+    if b"libasan" in keel.binary.read_bytes():
+        pytest.skip("the sanitizer needs the usual layout of memory")
+
+    def limit() -> None:
+        resource.setrlimit(resource.RLIMIT_STACK, (8 << 30, 8 << 30))
+        resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+
+    for name in "ab":
+        saved(scene(8, 8), tmp_path / f"in/{name}.png")
+    words = "upscale", mirror(tmp_path), "in", "-o", "out", "--device", "cpu", "--threads", "1"
+    subprocess.run([keel.binary, *words], cwd=tmp_path, preexec_fn=limit, check=True)
+    np.testing.assert_array_equal(pixels(tmp_path / "out/b.png"), scene(8, 8))
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png"])
@@ -96,14 +139,6 @@ def test_a_bad_file_is_reported_and_the_others_are_done(keel, tmp_path):
     assert [line.split('"')[1] for line in done.stderr.splitlines()] == ["in/b.jpg", "in/d.bmp"]
     assert len(done.stdout.splitlines()) == 2
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["a.jpg", "c.PNG"]
-
-
-@pytest.mark.parametrize("words", [("in/a.png", "-o", "in/../in/a.png"), ("in", "-o", "link")])
-def test_an_input_is_never_replaced(keel, tmp_path, words):
-    before = saved(scene(16, 16), tmp_path / "in/a.png").read_bytes()
-    (tmp_path / "link").symlink_to("in")
-    assert "is an input" in keel.error("io", "upscale", mirror(tmp_path), *words)
-    assert (tmp_path / "in/a.png").read_bytes() == before
 
 
 def test_two_results_of_one_name_are_refused(keel, tmp_path):

@@ -1,58 +1,20 @@
 """`keel interpolate`, and video through the other commands."""
 
-import json
+import os
+import shlex
+import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from pictures import blender, constant_outputs, mirror, pixels, saved, scene
-
-
-def ffmpeg(*words, data=None):
-    command = ["ffmpeg", "-v", "error", "-y", *map(str, words)]
-    return subprocess.run(command, input=data, stdout=subprocess.PIPE, check=True).stdout
-
-
-def probe(path, entries, stream="v"):
-    command = [
-        "ffprobe",
-        "-v",
-        "error",
-        "-of",
-        "json",
-        "-select_streams",
-        stream,
-        "-show_entries",
-        entries,
-    ]
-    return json.loads(subprocess.check_output([*command, path]))
-
-
-def times(path):
-    return np.float64([frame["pts_time"] for frame in probe(path, "frame=pts_time")["frames"]])
-
-
-def write_video(path, frames, *options):
-    height, width = frames[0].shape[:2]
-    source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r 10 -i -"
-    ffmpeg(*source.split(), *options, f"file:{path}", data=np.uint8(frames).tobytes())
-    return path
-
-
-def frames_of(path, like):
-    words = (
-        "-fps_mode passthrough -sws_flags accurate_rnd+full_chroma_int -f rawvideo -pix_fmt rgb24 -"
-    )
-    data = ffmpeg("-i", f"file:{path}", *words.split())
-    return np.frombuffer(data, np.uint8).reshape(-1, *like.shape).astype(int)
-
-
-def pan(count, width=46, height=30, seed=0):
-    wide = np.asarray(scene(width + count, height, seed))
-    return [wide[:, step : step + width] for step in range(count)]
+from conftest import Keel
+from pictures import blender, boxer, mirror, pixels, saved, scene
+from videos import ffmpeg, frames_of, pan, probe, times, write_video
 
 
 def tint(height, width):
@@ -169,7 +131,7 @@ def test_an_odd_size_survives_a_codec_that_halves_its_colours(keel, tmp_path):
 
 
 def test_detections_have_their_frames_and_times(keel, tmp_path):
-    model = constant_outputs(tmp_path / "m.onnx", {"y": np.float32([[0, 8, 16, 40, 32, 0, 0.9]])})
+    model = boxer(tmp_path)
     lines = keel.lines(
         "detect", model, write_video(tmp_path / "clip.MP4", pan(3), "-f", "mp4"), "-o", "drawn"
     )
@@ -179,6 +141,74 @@ def test_detections_have_their_frames_and_times(keel, tmp_path):
         (2, 0.2, 1),
     ]
     assert len(times(tmp_path / "drawn/clip.MP4")) == 3
+
+
+def test_every_frame_is_done_whatever_the_name(keel: Keel, tmp_path: Path) -> None:
+    forms = {
+        "a.mjpeg": "-f mjpeg",
+        "b.jpg": "-f mjpeg",
+        "c.png": "-f apng",
+        "d.png": "-f image2pipe -c png",
+        "e.h264": "-f h264",
+        "camera.mjpg": "-f mpjpeg",
+        "no ending": "-f matroska",
+    }
+    outputs = [
+        word for name, form in forms.items() for word in (*form.split(), f"file:{tmp_path / name}")
+    ]
+    write_video(tmp_path / "f.gif", pan(4), *outputs)
+    names = [*forms, "f.gif"]
+    lines = keel.lines("detect", boxer(tmp_path), *names, "-o", "out")
+    assert [(line["image"], line["frame"]) for line in lines] == [
+        (name, frame) for name in names for frame in range(4)
+    ]
+    again = keel.lines("detect", boxer(tmp_path), "out")
+    assert sorted(line["image"] for line in again) == sorted(line["output"] for line in lines)
+
+
+def test_several_frames_are_not_taken_for_one_image(keel: Keel, tmp_path: Path) -> None:
+    first, second = map(Image.fromarray, pan(2))
+    for name in ("a.png", "pages.tif", "stereo.mpo"):
+        saved(first, tmp_path / name, save_all=True, append_images=[second])
+    words = "interpolate", blender(tmp_path, 2), "a.png", "a.png", "-o", "b.png"
+    assert "several frames" in keel.error("invalid_input", *words)
+    assert "pages.tif" in keel.error("invalid_input", "detect", boxer(tmp_path), "pages.tif")
+    # Cameras put previews and gain maps after a photo in this way.
+    assert "frame" not in keel.json("detect", boxer(tmp_path), "stereo.mpo")
+
+
+def environment_with_ffmpeg(folder: Path, script: str) -> dict[str, str]:
+    """Its `ffmpeg` runs the shell's `script`, and then the real one."""
+    program = folder / "bin/ffmpeg"
+    program.parent.mkdir()
+    program.write_text(f'#!/bin/sh\n{script}\nexec {shlex.quote(shutil.which("ffmpeg"))} "$@"\n')
+    program.chmod(0o755)
+    return {"PATH": f"{program.parent}:{os.environ['PATH']}"}
+
+
+@pytest.mark.parametrize("codec", ["h264", "hevc"])
+def test_a_codec_gets_the_quality_of_its_encoder(keel: Keel, tmp_path: Path, codec: str) -> None:
+    clip = write_video(tmp_path / "clip.y4m", pan(2), "-pix_fmt", "yuv420p")
+    keel.text("upscale", mirror(tmp_path), clip, "-o", "result.mp4", "--codec", codec)
+    assert b" crf=18.0 " in (tmp_path / "result.mp4").read_bytes()
+
+
+def test_nvenc_is_asked_for_a_quality_on_its_own_scale(keel: Keel, tmp_path: Path) -> None:
+    if b"h264_nvenc" not in ffmpeg("-encoders"):
+        pytest.skip("this FFmpeg has no NVENC")
+    clip = write_video(tmp_path / "clip.y4m", pan(2), "-pix_fmt", "yuv420p")
+    env = environment_with_ffmpeg(tmp_path, 'case "$*" in *pipe:0*) echo "$*" >words; exit 1; esac')
+    words = "upscale", mirror(tmp_path), clip, "-o", "result.mp4", "--codec", "h264_nvenc"
+    keel.error("io", *words, env=env)
+    assert " -rc:v:0 vbr -cq:v:0 18 -b:v:0 0 " in (tmp_path / "words").read_text()
+
+
+@pytest.mark.parametrize("pipe", ["pipe:0", "pipe:1"], ids=["encoder", "decoder"])
+def test_a_killed_ffmpeg_is_reported_as_that(keel: Keel, tmp_path: Path, pipe: str) -> None:
+    clip = write_video(tmp_path / "clip.y4m", pan(2), "-pix_fmt", "yuv420p")
+    env = environment_with_ffmpeg(tmp_path, f'case "$*" in *{pipe}*) kill -KILL $$; esac')
+    message = keel.error("io", "upscale", mirror(tmp_path), clip, "-o", "result.mp4", env=env)
+    assert "`ffmpeg` was killed by signal 9" in message
 
 
 def names_in(folder):
@@ -191,6 +221,7 @@ def test_a_failure_leaves_no_file(keel, tmp_path):
     before = names_in(tmp_path)
     assert "is an input" in keel.error("io", *words, "-o", clip)
     assert "nonesuch" in keel.error("io", *words, "-o", "result.mkv", "--codec", "nonesuch")
+    assert "ffv1 back" in keel.error("io", *words, "-o", "result.ts", "--codec", "ffv1")
     assert "apt install ffmpeg" in keel.error(
         "unsupported", *words, "-o", "result.mkv", env={"PATH": ""}
     )

@@ -11,6 +11,8 @@ import pytest
 from onnx import helper
 
 from models import value, write_model, write_npy, write_pb
+from pictures import mirror, picture_commands, saved, scene
+from videos import pan, write_video
 
 DRIVER_515 = {"FAKE_CUDA_VERSION": "11070", "FAKE_CUDA_ARCHITECTURE": "86"}
 DRIVER_550 = {"FAKE_CUDA_VERSION": "12040", "FAKE_CUDA_ARCHITECTURE": "86"}
@@ -68,6 +70,43 @@ def test_a_command_says_why_it_takes_the_cpu(keel, fake, tmp_path, words, form):
     )
     assert "running on the CPU" in said
     assert ADVICE in said
+
+
+@pytest.mark.parametrize("form", [[], ["--json"]])
+def test_the_other_commands_say_so_too(keel, fake, tmp_path, form):
+    photo, models = saved(scene(8, 8), tmp_path / "a.png"), picture_commands(tmp_path)
+    commands = [
+        [name, model, *[photo] * count, "-o", "b.png"] for name, (model, count) in models.items()
+    ]
+    clip = write_video(tmp_path / "a.apng", pan(2))
+    commands += [
+        ["interpolate", models["interpolate"][0], clip, "-o", "b.apng"],
+        ["compare", "model.onnx"],
+    ]
+    for words in commands:
+        said = subprocess.check_output(
+            [keel.binary, *words, *form],
+            cwd=tmp_path,
+            env=os.environ | fake | DRIVER_515,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert ADVICE in said, words
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_a_pipeline_warns_its_caller_once(python, tmp_path, precision):
+    program = f"""
+import warnings, keel.vision
+with warnings.catch_warnings(record=True, action="always") as caught:
+    upscale = keel.vision.Upscaler({mirror(tmp_path).name!r}, precision={precision!r})
+    for _ in range(2):
+        upscale(np.ones((4, 4, 3), np.uint8))
+for each in caught:
+    print(each.category.__name__, each.filename, each.message)
+"""
+    (line,) = (line for line in python(program, **DRIVER_515).stdout.splitlines() if ADVICE in line)
+    assert line.startswith("RuntimeWarning <string> running on the CPU")
 
 
 @pytest.mark.parametrize(

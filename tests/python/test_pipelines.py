@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+from PIL import Image, ImageCms
 
 import keel
 from keel import vision
@@ -42,3 +45,23 @@ def test_images_come_back_as_arrays(tmp_path, device):
     np.testing.assert_allclose(between, 0.75 * deep[0] + 0.25 * deep[1], atol=0.6)
     with pytest.raises(keel.InvalidInputError, match="not a JPEG"):
         vision.read_image(saved(scene(2, 2), tmp_path / "a.bmp"))
+
+
+def test_a_file_keeps_its_depth_alpha_and_profile(tmp_path: Path, device: str) -> None:
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    tagged = saved(scene(9, 7), tmp_path / "tagged.png", icc_profile=profile)
+    deep = np.random.default_rng(0).integers(0, 65536, (7, 9, 4), np.uint16)
+    vision.write_image(deep, tmp_path / "deep.png", original=tagged)
+    with Image.open(tmp_path / "deep.png") as image:
+        assert image.info["icc_profile"] == profile
+    np.testing.assert_array_equal(
+        vision.read_image(tmp_path / "deep.png"), (deep[..., :3] / 257).round()
+    )
+    upscale = vision.Upscaler(mirror(tmp_path), device=device)
+    np.testing.assert_array_equal(upscale(tmp_path / "deep.png"), deep, strict=True)
+    np.testing.assert_array_equal(upscale(tagged), np.asarray(scene(9, 7)), strict=True)
+    between = vision.Interpolator(blender(tmp_path, 2), device=device)(
+        tagged, tmp_path / "deep.png"
+    )
+    opaque = np.asarray(scene(9, 7).convert("RGBA"), float) * 257
+    np.testing.assert_allclose(between, (opaque + deep) / 2, atol=0.6)

@@ -1,5 +1,7 @@
 """Images, and models of them whose answers are known."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 from onnx import helper
@@ -46,6 +48,34 @@ def with_metadata(path, metadata):
     helper.set_model_props(model, metadata)
     onnx.save(model, path)
     return path
+
+
+def boxer(folder: Path) -> Path:
+    """Finds one object in any image."""
+    rows = np.float32([[0, 8, 16, 40, 32, 0, 0.9]])
+    return constant_outputs(folder / "boxer.onnx", {"y": rows})
+
+
+def matcher(folder: Path) -> Path:
+    """Finds one match in any two images."""
+    inputs = [value(name, [1, 1, "height", "width"]) for name in ("image0", "image1")]
+    points = np.int64([[[1, 2]]])
+    outputs = {"kpts0": points, "kpts1": points, "matches0": np.int64([[0, 0]])}
+    return constant_outputs(
+        folder / "matcher.onnx", outputs | {"mscores0": np.float32([0.9])}, inputs
+    )
+
+
+def picture_commands(folder: Path) -> dict[str, tuple[Path, int]]:
+    """For each command that writes a picture: a model in a folder of its own, and its inputs."""
+    scores = {"logits": np.float32([[0, 3, 1]])}
+    return {
+        "classify": (constant_outputs(folder / "classify/classifier.onnx", scores), 1),
+        "detect": (boxer(folder / "detect"), 1),
+        "match": (matcher(folder / "match"), 2),
+        "interpolate": (blender(folder / "interpolate", 2), 2),
+        "upscale": (mirror(folder / "upscale"), 1),
+    }
 
 
 def blender(folder, form, size=("height", "width")):

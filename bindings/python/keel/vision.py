@@ -50,23 +50,34 @@ class Match(NamedTuple):
     score: float
 
 
-def read_image(path: PathLike) -> Array:
-    """A JPEG or PNG file, turned upright."""
-    return _native.read_image(path_text(path))
+def read_image(path: PathLike, *, unchanged: bool = False) -> Array:
+    """A JPEG or PNG file, turned upright. If `unchanged`, it keeps its 16 bits and its alpha."""
+    return _native.read_image(path_text(path), unchanged)
 
 
-def write_image(image: Array, path: PathLike) -> None:
-    """As PNG or JPEG, by the name's ending, and whole or not at all."""
-    _native.write_image(image, path_text(path))
+def write_image(image: Array, path: PathLike, *, original: PathLike = "") -> None:
+    """As PNG or JPEG, by the name's ending, and whole or not at all.
+
+    It gets the colour profile of the file `original`, from which the image was made.
+    """
+    _native.write_image(image, path_text(path), path_text(original))
 
 
 class _Pipeline:
     _kind: ClassVar[Any]
+    _reads_unchanged: ClassVar[bool] = False
 
     def __init__(self, model: PathLike, **settings: Any) -> None:
         self._pipeline = self._kind(path_text(model), as_flags(settings))
         self._has_warned = False
-        self._warn()
+        self._warn(stacklevel=3)
+
+    def _warn(self, stacklevel: int) -> None:
+        # An 8-bit precision may have no engine until its first image.
+        if not self._has_warned and (statistics := self.statistics()):
+            self._has_warned = True
+            for warning in statistics["warnings"]:
+                warnings.warn(warning, RuntimeWarning, stacklevel=stacklevel)
 
     @property
     def assumed(self) -> dict[str, str]:
@@ -79,17 +90,15 @@ class _Pipeline:
     def _run(self, *arguments: Any) -> Any:
         if any(argument is None for argument in arguments):
             raise InvalidInputError("an image is None")
-        arrays = (read_image(x) if isinstance(x, str | os.PathLike) else x for x in arguments)
+        arrays = (
+            read_image(x, unchanged=self._reads_unchanged)
+            if isinstance(x, str | os.PathLike)
+            else x
+            for x in arguments
+        )
         result = self._pipeline.run(*arrays)
-        self._warn()
+        self._warn(stacklevel=4)
         return result
-
-    def _warn(self) -> None:
-        """Once there is an engine, for which an 8-bit precision may await the first image."""
-        if not self._has_warned and (report := self.statistics()):
-            self._has_warned = True
-            for warning in report["warnings"]:
-                warnings.warn(warning, RuntimeWarning, stacklevel=3)
 
 
 class Classifier(_Pipeline):
@@ -118,9 +127,10 @@ class Matcher(_Pipeline):
 
 
 class Interpolator(_Pipeline):
-    """With `depth=16`, frames are uint16."""
+    """Frames may also be uint16 and have alpha, and the result is like them."""
 
     _kind = _native.Interpolator
+    _reads_unchanged = True
 
     def __call__(self, first: Image, second: Image, time: float = 0.5) -> Array:
         frame: Array = self._run(first, second, time)
@@ -128,7 +138,10 @@ class Interpolator(_Pipeline):
 
 
 class Upscaler(_Pipeline):
+    """An image may also be uint16 and have alpha, and the result is like it."""
+
     _kind = _native.Upscaler
+    _reads_unchanged = True
 
     def __call__(self, image: Image) -> Array:
         result: Array = self._run(image)

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "vision/image/font.h"
+#include "vision/image/pixels.h"
 #include "vision/text.h"
 
 namespace keel::vision {
@@ -40,14 +41,20 @@ std::string caption(int64_t index, const std::string& label, float score) {
 class Canvas {
  public:
   explicit Canvas(const Tensor& image)
-      : size(size_of_image(image)),
+      : size(size_of_pixels(image)),
         dot(std::max<int64_t>((size.width + size.height + 250) / 500, 1)),
-        pixels_(image.data<uint8_t>()) {}
+        pixels_(image.data<uint8_t>()),
+        sample_bytes_(is_deep(image) ? 2 : 1),
+        pixel_bytes_(pixel_bytes(image)) {}
 
   void fill(int64_t x0, int64_t y0, int64_t x1, int64_t y1, const Colour& colour) const {
+    // It is opaque, and a sample of 16 bits has the same byte twice.
+    std::array<uint8_t, 8> pixel{};
+    for (int64_t i = 0; i < pixel_bytes_; ++i)
+      pixel[i] = i < 3 * sample_bytes_ ? colour[i / sample_bytes_] : 255;
     for (int64_t y = std::max<int64_t>(y0, 0); y < std::min(y1, size.height); ++y)
       for (int64_t x = std::max<int64_t>(x0, 0); x < std::min(x1, size.width); ++x)
-        std::ranges::copy(colour, &pixels_[(y * size.width + x) * 3]);
+        std::copy_n(pixel.begin(), pixel_bytes_, &pixels_[(y * size.width + x) * pixel_bytes_]);
   }
 
   int64_t tag_height() const { return (Glyph::kHeight + 2) * dot; }
@@ -96,6 +103,8 @@ class Canvas {
   };
 
   std::span<uint8_t> pixels_;
+  int64_t sample_bytes_;
+  int64_t pixel_bytes_;
   std::vector<Tag> tags_;
 };
 
@@ -135,15 +144,16 @@ void draw_classes(const Tensor& image, const std::vector<Class>& classes) {
 
 Tensor picture_of_matches(const Tensor& first, const Tensor& second,
                           const std::vector<Match>& matches) {
-  const Size left = size_of_image(first);
-  const Size right = size_of_image(second);
+  const Size left = size_of_pixels(first);
+  const Size right = size_of_pixels(second);
   const int64_t width = left.width + right.width;
   const int64_t height = std::max(left.height, right.height);
-  Tensor picture = Tensor::zeros(KEEL_UINT8, {height, width, 3});
+  const int64_t bytes = pixel_bytes(first);
+  Tensor picture = Tensor::zeros(first.dtype(), {height, width, channels_of(first)});
   const auto paste = [&](const Tensor& image, Size size, int64_t x) {
     for (int64_t y = 0; y < size.height; ++y)
-      std::copy_n(&image.data<uint8_t>()[y * size.width * 3], size.width * 3,
-                  &picture.data<uint8_t>()[(y * width + x) * 3]);
+      std::copy_n(&image.data<uint8_t>()[y * size.width * bytes], size.width * bytes,
+                  &picture.data<uint8_t>()[(y * width + x) * bytes]);
   };
   paste(first, left, 0);
   paste(second, right, left.width);

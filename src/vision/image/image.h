@@ -1,4 +1,4 @@
-// Images as tensors, and their files.
+// Images as tensors.
 #pragma once
 
 #include "keel/vision.hpp"
@@ -19,15 +19,7 @@ Size size_of_image(const Tensor& image, keel_dtype dtype = KEEL_UINT8, int64_t m
 // Throws `invalid_input` past the limit.
 void require_pixels(Size size);
 
-// With a fourth channel if the file has alpha.
-Tensor read_image_with_alpha(const std::string& path);
-// Whether its first bytes are those of a JPEG or a PNG.
-bool is_image_file(const std::string& path);
-// Throws `invalid_input` unless write_image knows the name's ending.
-void require_image_name(const std::string& path);
-
 // A folder's files that have the name of a picture, in order. Hidden ones are left out.
 std::vector<std::string> images_in(const std::string& folder, bool with_videos = false);
-bool has_video_name(const std::string& path);
 
 }  // namespace keel::vision

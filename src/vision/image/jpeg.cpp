@@ -7,6 +7,8 @@
 #include <functional>
 
 #include "vision/image/codecs.h"
+#include "vision/image/inks.h"
+#include "vision/os.h"
 #include "vision/text.h"
 
 namespace keel::vision {
@@ -61,16 +63,11 @@ void limit_scans(j_common_ptr codec) {
     ERREXIT(codec, JERR_BAD_PROG_SCRIPT);
 }
 
-// Adobe's programs store inks inverted, and all others follow them.
-void inks_to_rgb(const std::vector<uint8_t>& inks, uint8_t* rgb) {
-  for (size_t pixel = 0; pixel < inks.size(); pixel += 4)
-    for (size_t c = 0; c < 3; ++c) *rgb++ = (inks[pixel + c] * inks[pixel + 3] + 127) / 255;
-}
-
 }  // namespace
 
 Decoded decode_jpeg(std::FILE* file) {
-  constexpr std::string_view kExif("Exif\0\0", 6);
+  using namespace std::string_view_literals;
+  constexpr auto kXmpPrefix = "http://ns.adobe.com/xap/1.0/\0"sv;
   Guard guard;
   jpeg_progress_mgr monitor{limit_scans};
   Owned<jpeg_decompress_struct> codec(guard);
@@ -79,45 +76,47 @@ Decoded decode_jpeg(std::FILE* file) {
     codec.progress = &monitor;
     jpeg_stdio_src(&codec, file);
     jpeg_save_markers(&codec, JPEG_APP0 + 1, 0xffff);
+    jpeg_save_markers(&codec, JPEG_APP0 + 2, 0xffff);
     jpeg_read_header(&codec, TRUE);
   });
   const int64_t width = codec.image_width;
   require_pixels({width, codec.image_height});
-  Decoded decoded{Tensor::zeros(KEEL_UINT8, {codec.image_height, width, 3}), ""};
-  for (jpeg_saved_marker_ptr marker = codec.marker_list; marker; marker = marker->next)
-    if (const std::string_view data(reinterpret_cast<char*>(marker->data), marker->data_length);
-        data.starts_with(kExif) && decoded.exif.empty())
-      decoded.exif = data.substr(kExif.size());
+  Decoded decoded{{Tensor::zeros(KEEL_UINT8, {codec.image_height, width, 3}), {}, {}}, {}};
+  auto& [exif, xmp] = decoded.metadata;
+  for (jpeg_saved_marker_ptr marker = codec.marker_list; marker; marker = marker->next) {
+    const std::string_view data(reinterpret_cast<char*>(marker->data), marker->data_length);
+    if (data.starts_with(kExifPrefix) && exif.empty()) exif = data.substr(kExifPrefix.size());
+    if (data.starts_with(kXmpPrefix) && xmp.empty()) xmp = data;
+  }
+  JOCTET* icc = nullptr;
+  unsigned icc_bytes = 0;
+  guard.run([&] { jpeg_read_icc_profile(&codec, &icc, &icc_bytes); });
+  const std::unique_ptr<JOCTET, void (*)(void*)> owned_icc(icc, std::free);
+  decoded.picture.profile.icc.assign(icc, icc + icc_bytes);
 
   const bool has_inks = codec.num_components == 4;
   codec.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
   std::vector<uint8_t> inks(has_inks ? width * 4 : 0);
-  uint8_t* const pixels = decoded.pixels.data<uint8_t>().data();
+  const Inks press(has_inks ? decoded.picture.profile.icc : "");
+  if (press.follows_profile()) decoded.picture.profile = srgb();
+  uint8_t* const pixels = decoded.picture.pixels.data<uint8_t>().data();
   guard.run([&] {
     jpeg_start_decompress(&codec);
     while (codec.output_scanline < codec.output_height) {
       uint8_t* const row = pixels + codec.output_scanline * width * 3;
       JSAMPROW target = has_inks ? inks.data() : row;
       jpeg_read_scanlines(&codec, &target, 1);
-      inks_to_rgb(inks, row);
+      press.to_rgb(inks, row);
     }
   });
   return decoded;
 }
 
-std::string encode_jpeg(const Tensor& image) {
+std::string encode_jpeg(const Tensor& image, const ColourProfile& profile) {
   const Shape shape = image.shape();
   uint8_t* const pixels = image.data<uint8_t>().data();
   // The stream always knows its buffer, which libjpeg's own does not tell after a failure.
-  char* bytes = nullptr;
-  size_t size = 0;
-  const auto release = [&](std::FILE* stream) {
-    std::fclose(stream);
-    std::free(bytes);
-  };
-  const std::unique_ptr<std::FILE, decltype(release)> stream(open_memstream(&bytes, &size),
-                                                             release);
-  if (!stream) throw std::bad_alloc();
+  os::MemoryStream stream;
   Guard guard;
   Owned<jpeg_compress_struct> codec(guard);
   guard.run([&] {
@@ -125,18 +124,22 @@ std::string encode_jpeg(const Tensor& image) {
     jpeg_stdio_dest(&codec, stream.get());
     codec.image_height = static_cast<JDIMENSION>(shape[0]);
     codec.image_width = static_cast<JDIMENSION>(shape[1]);
-    codec.input_components = static_cast<int>(shape[2]);
-    codec.in_color_space = shape[2] == 4 ? JCS_EXT_RGBX : JCS_RGB;
+    codec.input_components = 3;
+    codec.in_color_space = JCS_RGB;
     jpeg_set_defaults(&codec);
+    if (profile.is_for_grey()) jpeg_set_colorspace(&codec, JCS_GRAYSCALE);
     jpeg_set_quality(&codec, kQuality, TRUE);
     jpeg_start_compress(&codec, TRUE);
+    if (!profile.icc.empty())
+      jpeg_write_icc_profile(&codec, reinterpret_cast<const JOCTET*>(profile.icc.data()),
+                             static_cast<unsigned>(profile.icc.size()));
     while (codec.next_scanline < codec.image_height) {
       JSAMPROW row = pixels + codec.next_scanline * shape[1] * shape[2];
       jpeg_write_scanlines(&codec, &row, 1);
     }
     jpeg_finish_compress(&codec);
   });
-  return {bytes, size};
+  return stream.bytes();
 }
 
 }  // namespace keel::vision

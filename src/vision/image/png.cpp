@@ -1,28 +1,49 @@
 #include <png.h>
+#include <zlib.h>
 
+#include <charconv>
 #include <functional>
 
+#include "vision/bytes.h"
 #include "vision/image/codecs.h"
+#include "vision/os.h"
 #include "vision/text.h"
 
 namespace keel::vision {
 namespace {
 
-// Not libpng's simplified reader, which takes 16-bit samples for linear light and brightens them.
-class Reader {
+using namespace std::string_view_literals;
+
+// libpng would check these against one another and drop those that it doubts, so it is told to
+// hand them over as they are.
+constexpr auto kColourChunks = "iCCP\0gAMA\0cHRM\0sRGB\0cICP\0mDCV\0cLLI\0"sv;
+// About as much as a JPEG can hold.
+constexpr size_t kMostIccBytes = 16'000'000;
+
+// Not libpng's simplified interface, which takes 16-bit samples for linear light.
+class Codec {
  public:
-  Reader() : png(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error, on_warning)) {
+  enum class Direction : uint8_t { Read, Write };
+
+  explicit Codec(Direction direction)
+      : png((direction == Direction::Read ? png_create_read_struct : png_create_write_struct)(
+            PNG_LIBPNG_VER_STRING, this, on_error, on_warning)),
+        reads_(direction == Direction::Read) {
     if (!png) throw std::bad_alloc();
     info = png_create_info_struct(png);
+    png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
   }
-  Reader(const Reader&) = delete;
-  Reader& operator=(const Reader&) = delete;
-  ~Reader() { png_destroy_read_struct(&png, &info, nullptr); }
+  Codec(const Codec&) = delete;
+  Codec& operator=(const Codec&) = delete;
+  ~Codec() {
+    reads_ ? png_destroy_read_struct(&png, &info, nullptr) : png_destroy_write_struct(&png, &info);
+  }
 
   // libpng leaves a failed call by a jump, so `calls` must hold nothing that has a destructor.
   void run(const std::function<void()>& calls) {
     if (setjmp(png_jmpbuf(png)) != 0)
-      fail(KEEL_INVALID_INPUT, "it is a damaged or incomplete PNG: {}", message_);
+      fail(KEEL_INVALID_INPUT, "{}: {}",
+           reads_ ? "it is a damaged or incomplete PNG" : "cannot make a PNG", message_);
     calls();
   }
 
@@ -31,24 +52,90 @@ class Reader {
 
  private:
   static void on_error(png_structp failed, const char* message) {
-    auto& reader = *static_cast<Reader*>(png_get_error_ptr(failed));
-    std::snprintf(reader.message_, sizeof reader.message_, "%s", message);
+    auto& codec = *static_cast<Codec*>(png_get_error_ptr(failed));
+    std::snprintf(codec.message_, sizeof codec.message_, "%s", message);
     png_longjmp(failed, 1);
   }
   static void on_warning(png_structp, const char*) {}
 
+  bool reads_;
   char message_[200]{};
 };
 
+const Bytef* bytes_of(std::string_view text) { return reinterpret_cast<const Bytef*>(text.data()); }
+
+std::string deflated(std::string_view data) {
+  uLongf size = compressBound(data.size());
+  std::string bytes(size, '\0');
+  if (compress(reinterpret_cast<Bytef*>(bytes.data()), &size, bytes_of(data), data.size()) != Z_OK)
+    throw std::bad_alloc();
+  bytes.resize(size);
+  return bytes;
+}
+
+// An iCCP chunk has a name, a zero, a byte for the method, and the deflated profile.
+std::optional<std::string> profile_in(std::string_view chunk) {
+  chunk.remove_prefix(std::min(std::min(chunk.find('\0'), chunk.size()) + 2, chunk.size()));
+  const auto icc = std::make_unique_for_overwrite<Bytef[]>(kMostIccBytes);
+  uLongf size = kMostIccBytes;
+  if (uncompress(icc.get(), &size, bytes_of(chunk), chunk.size()) != Z_OK) return std::nullopt;
+  return std::string(icc.get(), icc.get() + size);
+}
+
+void read_profile(const Codec& reader, Picture& picture) {
+  png_unknown_chunkp chunks = nullptr;
+  const int count = png_get_unknown_chunks(reader.png, reader.info, &chunks);
+  for (const png_unknown_chunk& chunk : std::span(chunks, count))
+    picture.profile.chunks.try_emplace(reinterpret_cast<const char*>(chunk.name), chunk.data,
+                                       chunk.data + chunk.size);
+  if (const auto chunk = picture.profile.chunks.extract("iCCP")) {
+    picture.profile.icc = profile_in(chunk.mapped()).value_or("");
+    if (picture.profile.icc.empty())
+      picture.losses.emplace_back("its colour profile, which is damaged");
+  }
+}
+
+// ImageMagick's form: a line for the name, one for the length, and then lines of hexadecimal.
+std::string raw_profile_in(std::string_view text) {
+  const std::vector<std::string> lines = split(trimmed(text), "\n");
+  std::string bytes;
+  for (size_t line = 2; line < lines.size(); ++line)
+    for (size_t at = 0; at + 2 <= lines[line].size(); at += 2) {
+      uint8_t byte = 0;
+      std::from_chars(&lines[line][at], &lines[line][at + 2], byte, 16);
+      bytes += static_cast<char>(byte);
+    }
+  return bytes;
+}
+
+Metadata read_metadata(const Codec& reader) {
+  Metadata metadata;
+  png_bytep exif = nullptr;
+  if (png_uint_32 size = 0; png_get_eXIf_1(reader.png, reader.info, &size, &exif) != 0)
+    metadata.exif.assign(exif, exif + size);
+  png_textp texts = nullptr;
+  const int count = png_get_text(reader.png, reader.info, &texts, nullptr);
+  for (const png_text& text : std::span(texts, count)) {
+    if (text.key == "XML:com.adobe.xmp"sv) metadata.xmp = text.text;
+    if (text.key == "Raw profile type xmp"sv) metadata.xmp = raw_profile_in(text.text);
+    if (is_among(text.key, {"Raw profile type exif", "Raw profile type APP1"}) &&
+        metadata.exif.empty())
+      metadata.exif = raw_profile_in(text.text);
+  }
+  if (metadata.exif.starts_with(kExifPrefix)) metadata.exif.erase(0, kExifPrefix.size());
+  return metadata;
+}
+
 }  // namespace
 
-Decoded decode_png(std::FILE* file, bool with_alpha) {
-  Reader reader;
+Decoded decode_png(std::FILE* file) {
+  Codec reader(Codec::Direction::Read);
   png_structp png = reader.png;
   png_infop info = reader.info;
   reader.run([&] {
     png_init_io(png, file);
-    png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_ALWAYS, bytes_of(kColourChunks),
+                                kColourChunks.size() / 5);
     png_read_info(png, info);
   });
   const int64_t width = png_get_image_width(png, info);
@@ -57,40 +144,69 @@ Decoded decode_png(std::FILE* file, bool with_alpha) {
   int passes = 1;
   reader.run([&] {
     png_set_expand(png);
-    png_set_scale_16(png);
+    png_set_swap(png);
     png_set_gray_to_rgb(png);
-    if (!with_alpha) png_set_strip_alpha(png);
     passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
   });
-  const int64_t channels = png_get_channels(png, info);
-  Decoded decoded{Tensor::zeros(KEEL_UINT8, {height, width, channels}), ""};
-  uint8_t* const pixels = decoded.pixels.data<uint8_t>().data();
+  Picture picture{Tensor::zeros(png_get_bit_depth(png, info) == 16 ? KEEL_UINT16 : KEEL_UINT8,
+                                {height, width, png_get_channels(png, info)}),
+                  {},
+                  {}};
+  read_profile(reader, picture);
+  uint8_t* const pixels = picture.pixels.data<uint8_t>().data();
+  const int64_t row_bytes = width * pixel_bytes(picture.pixels);
   reader.run([&] {
     for (int64_t row = 0; row < passes * height; ++row)
-      png_read_row(png, pixels + row % height * width * channels, nullptr);
+      png_read_row(png, pixels + row % height * row_bytes, nullptr);
     png_read_end(png, info);
   });
-  png_bytep exif = nullptr;
-  if (png_uint_32 size = 0; png_get_eXIf_1(png, info, &size, &exif) != 0)
-    decoded.exif.assign(reinterpret_cast<char*>(exif), size);
-  return decoded;
+  return {picture, read_metadata(reader)};
 }
 
-std::string encode_png(const Tensor& image) {
-  const Shape shape = image.shape();
-  png_image header{.version = PNG_IMAGE_VERSION,
-                   .width = static_cast<png_uint_32>(shape[1]),
-                   .height = static_cast<png_uint_32>(shape[0]),
-                   .format = shape[2] == 4 ? PNG_FORMAT_RGBA : PNG_FORMAT_RGB};
-  // Its own bound is counted in 32 bits.
-  png_alloc_size_t size = image.data<uint8_t>().size() / 4 * 5 + 2 * shape[0] + 4096;
-  const auto bytes = std::make_unique_for_overwrite<char[]>(size);
-  if (!png_image_write_to_memory(&header, bytes.get(), &size, 0, image.data<uint8_t>().data(), 0,
-                                 nullptr))
-    fail(KEEL_INVALID_INPUT, "cannot make a PNG of {}x{} pixels: {}", shape[1], shape[0],
-         header.message);
-  return {bytes.get(), size};
+std::string png_chunk(std::string_view name, std::string_view data) {
+  const std::string body = std::string(name) + std::string(data);
+  return big_endian(data.size(), 4) + body + big_endian(crc32_z(0, bytes_of(body), body.size()), 4);
+}
+
+std::string encode_png(const Tensor& image, const ColourProfile& profile, bool compresses) {
+  const Size size = size_of_pixels(image);
+  const int64_t channels = channels_of(image);
+  const int64_t sample_bytes = is_deep(image) ? 2 : 1;
+  const int64_t row_bytes = size.width * channels * sample_bytes;
+  std::string chunks;
+  if (!profile.icc.empty())
+    chunks = png_chunk("iCCP", std::string("ICC profile\0\0"sv) + deflated(profile.icc));
+  for (const auto& [name, data] : profile.chunks) chunks += png_chunk(name, data);
+
+  const bool is_grey = profile.is_for_grey();
+  std::vector<uint8_t> grey(is_grey ? row_bytes : 0);
+  os::MemoryStream stream;
+  Codec writer(Codec::Direction::Write);
+  png_structp png = writer.png;
+  writer.run([&] {
+    png_init_io(png, stream.get());
+    png_set_IHDR(png, writer.info, static_cast<png_uint_32>(size.width),
+                 static_cast<png_uint_32>(size.height), is_deep(image) ? 16 : 8,
+                 (is_grey ? 0 : PNG_COLOR_MASK_COLOR) | (channels == 4 ? PNG_COLOR_MASK_ALPHA : 0),
+                 PNG_INTERLACE_NONE, PNG_COMPRESSION_TYPE_BASE, PNG_FILTER_TYPE_BASE);
+    if (!compresses) {
+      png_set_filter(png, PNG_FILTER_TYPE_BASE, PNG_FILTER_NONE);
+      png_set_compression_level(png, Z_NO_COMPRESSION);
+    }
+    png_write_info(png, writer.info);
+    std::fwrite(chunks.data(), 1, chunks.size(), stream.get());
+    png_set_swap(png);
+    for (int64_t y = 0; y < size.height; ++y) {
+      const uint8_t* row = &image.data<uint8_t>()[y * row_bytes];
+      // Blue is the grey, and is followed by any alpha.
+      for (int64_t x = 0, kept = (channels - 2) * sample_bytes; is_grey && x < size.width; ++x)
+        std::copy_n(row + (x * channels + 2) * sample_bytes, kept, &grey[x * kept]);
+      png_write_row(png, is_grey ? grey.data() : row);
+    }
+    png_write_end(png, nullptr);
+  });
+  return stream.bytes();
 }
 
 }  // namespace keel::vision

@@ -2,8 +2,7 @@
 #include <cmath>
 
 #include "vision/model/colours.h"
-#include "vision/pipelines/any_size.h"
-#include "vision/pipelines/pipeline.h"
+#include "vision/pipelines/any_depth.h"
 #include "vision/text.h"
 
 namespace keel::vision {
@@ -70,16 +69,53 @@ class Form {
   std::vector<Port> inputs_;
 };
 
-struct InterpolatorState : Pipeline::State {
-  InterpolatorState(const std::string& path, const Settings& settings) : State(settings) {
-    const Network network = load(path);
-    const Form form(network);
-    takes_time = form.takes_time;
-    choices.default_to({{"depth", "8"}});
-    const bool is_deep = choices.one_of("depth", {"8", "16"}) == "16";
-    dtype = is_deep ? KEEL_UINT16 : KEEL_UINT8;
-    const double white = is_deep ? 65535 : 255;
-    const Colours colours(choices, form.layout);
+// As a grey image.
+Tensor alpha_of(const Tensor& image) {
+  Tensor grey = converted(image, image.dtype(), 3);
+  with_samples(image, [&]<typename T>(std::span<T> samples) {
+    const std::span<T> to = grey.data<T>();
+    for (size_t i = 0; i < to.size(); ++i) to[i] = samples[i / 3 * 4 + 3];
+  });
+  return grey;
+}
+
+Tensor with_alpha(const Tensor& colours, const Tensor& grey) {
+  Tensor image = converted(colours, colours.dtype(), 4);
+  with_samples(grey, [&]<typename T>(std::span<T> samples) {
+    const std::span<T> to = image.data<T>();
+    for (size_t i = 0; i < samples.size(); i += 3)
+      to[i / 3 * 4 + 3] = static_cast<T>((samples[i] + samples[i + 1] + samples[i + 2] + 1) / 3);
+  });
+  return image;
+}
+
+class InterpolatorState : public AnyDepth {
+ public:
+  InterpolatorState(const std::string& path, const Settings& settings)
+      : AnyDepth(path, settings), form_(network_) {
+    start();
+  }
+
+  bool takes_time() const { return form_.takes_time; }
+
+  Tensor between(const Tensor& first, const Tensor& second, double time) {
+    const keel_dtype dtype = first.dtype();
+    if (time == 0 || time == 1) return (time == 0 ? first : second).cast(dtype);
+    if (channels_of(first) == 4) {
+      // An outline moves with its picture, so the model makes that too, unless it stands still.
+      const Tensor colours = between(converted(first, dtype, 3), converted(second, dtype, 3), time);
+      const auto [from, to] = std::pair(alpha_of(first), alpha_of(second));
+      const bool is_still = std::ranges::equal(from.data<uint8_t>(), to.data<uint8_t>());
+      return with_alpha(colours, is_still ? from : between(from, to, time));
+    }
+    Tensor made = runner.run(feed(first, second, time)).front();
+    if (takes_time() || time == 0.5) return made;
+    return time < 0.5 ? between(first, made, 2 * time) : between(made, second, 2 * time - 1);
+  }
+
+ private:
+  void build(keel_dtype dtype, double white) final {
+    const Colours colours(choices, form_.layout);
 
     Graph graph;
     Values frames;
@@ -87,18 +123,18 @@ struct InterpolatorState : Pipeline::State {
       frames.push_back(
           colours.encode(cast(graph.input(name, dtype, {-1, -1, 3}), KEEL_FLOAT32), white));
     const Value time = graph.input("time", KEEL_FLOAT32, {});
-    const AnySize model(network, form.layout, choices, 2, 3, [&](const Values& padded) {
+    const AnySize model(network_, form_.layout, choices, 2, 3, [&](const Values& padded) {
       Graph* const own = padded[0].graph;
-      return form.arrange(padded, own == &graph ? time : own->number(0.5));
+      return form_.arrange(padded, own == &graph ? time : own->number(0.5));
     });
     if (model.scale() != 1 || model.result_channels() != 3)
-      network.refuse("does not give a frame like those that it takes");
-    limit = model.limit();
+      network_.refuse("does not give a frame like those that it takes");
+    limit_ = model.limit();
     graph.output(
         cast(rounded(colours.decode(model.apply(frames, "constant"), white), white), dtype));
     runner.start(graph.finish(), choices, [&](const Tensor& first, const Tensor& second) {
-      if (is_deep) fail(KEEL_INVALID_INPUT, "--calibration needs frames of 8 bits");
-      return feed(first, first.shape() == second.shape() ? second : first, 0.5);
+      const Tensor& next = first.shape() == second.shape() ? second : first;
+      return feed(converted(first, dtype, 3), converted(next, dtype, 3), 0.5);
     });
   }
 
@@ -108,16 +144,7 @@ struct InterpolatorState : Pipeline::State {
     return {first, second, when};
   }
 
-  Tensor between(const Tensor& first, const Tensor& second, double time) {
-    if (time == 0 || time == 1) return (time == 0 ? first : second).cast(dtype);
-    Tensor made = runner.run(feed(first, second, time)).front();
-    if (takes_time || time == 0.5) return made;
-    return time < 0.5 ? between(first, made, 2 * time) : between(made, second, 2 * time - 1);
-  }
-
-  bool takes_time = false;
-  keel_dtype dtype = KEEL_UINT8;
-  std::optional<AnySize::Limit> limit;
+  Form form_;
 };
 
 }  // namespace
@@ -128,18 +155,19 @@ Interpolator::Interpolator(const std::string& model, const Settings& settings)
 Tensor Interpolator::operator()(const Tensor& first, const Tensor& second, double time) {
   constexpr double kFinestStep = 1.0 / 64;
   auto& own = static_cast<InterpolatorState&>(state());
-  const Size size = size_of_image(first, own.dtype);
-  if (const Size other = size_of_image(second, own.dtype); other != size)
+  const Size size = size_of_pixels(first);
+  if (const Size other = size_of_pixels(second); other != size)
     fail(KEEL_INVALID_INPUT, "the frames must have one size, but are {}x{} and {}x{}", size.width,
          size.height, other.width, other.height);
-  if (own.limit) own.limit->check(size);
   if (!(time >= 0 && time <= 1))
     fail(KEEL_INVALID_INPUT, "the time must be from 0 to 1, not {}", time);
-  if (!own.takes_time && std::fmod(time, kFinestStep) != 0)
+  if (!own.takes_time() && std::fmod(time, kFinestStep) != 0)
     fail(KEEL_INVALID_INPUT,
          "this model takes no time, so it gives only halves, quarters and so on, and not {:.3g}",
          time);
-  return own.between(first, second, time);
+  const auto [from, to] = made_alike(first, second);
+  own.prepare_for(from);
+  return own.between(from, to, time);
 }
 
 }  // namespace keel::vision

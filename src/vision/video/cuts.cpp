@@ -8,16 +8,18 @@ namespace keel::vision {
 Thumbnail::Thumbnail(const Tensor& image) {
   constexpr int kSamples = 12;  // Along each side of a cell.
   constexpr int kFine = kSide * kSamples;
-  const Size size = size_of_image(image, image.dtype());
+  const Size size = size_of_pixels(image);
   // Of little-endian samples, the high byte will do.
-  const int64_t step = image.dtype() == KEEL_UINT16 ? 2 : 1;
+  const int64_t step = is_deep(image) ? 2 : 1;
+  const int64_t channels = channels_of(image);
   const uint8_t* samples = image.data<uint8_t>().data() + step - 1;
   for (int y = 0; y < kFine; ++y)
     for (int x = 0; x < kFine; ++x) {
       const int64_t pixel = y * size.height / kFine * size.width + x * size.width / kFine;
       for (int c = 0; c < 3; ++c)
         cells_[(y / kSamples * kSide + x / kSamples) * 3 + c] +=
-            static_cast<float>(samples[(pixel * 3 + c) * step]) / (255 * kSamples * kSamples);
+            static_cast<float>(samples[(pixel * channels + c) * step]) /
+            (255 * kSamples * kSamples);
     }
 }
 

@@ -3,13 +3,12 @@
 
 #include <array>
 
-#include "vision/image/image.h"
+#include "vision/image/pixels.h"
 
 namespace keel::vision {
 
 class Thumbnail {
  public:
-  // Of a uint8 or uint16 image.
   explicit Thumbnail(const Tensor& image);
 
   // The mean difference, that is left after the best small shift, as a share of the brightest cell.

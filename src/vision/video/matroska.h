@@ -3,11 +3,16 @@
 
 #include <string>
 
-#include "vision/image/image.h"
+#include "vision/video/stream.h"
 
 namespace keel::vision {
 
-std::string matroska_header(Size size, keel_dtype dtype, double frame_seconds);
+// For frames that are PNG files, which alone can bring FFmpeg an ICC profile.
+constexpr std::string_view kPngCode = "MPNG";
+
+// `code` is the four bytes by which FFmpeg knows a raw pixel format, or the one above.
+std::string matroska_header(Size size, const std::string& code, double frame_seconds,
+                            const Hdr& hdr);
 // What goes before a frame's bytes.
 std::string matroska_frame_header(double seconds, size_t bytes);
 

@@ -3,23 +3,45 @@
 #include <charconv>
 
 #include "vision/text.h"
+#include "vision/video/fields.h"
 
 namespace keel::vision {
 
-VideoReader::VideoReader(const VideoStream& stream, keel_dtype dtype, bool tolerates_damage)
-    : stream_(stream), dtype_(dtype), tolerates_damage_(tolerates_damage) {
+VideoReader::VideoReader(const VideoStream& stream, Format format, bool tolerates_damage)
+    : stream_(stream), format_(std::move(format)), tolerates_damage_(tolerates_damage) {
+  Words words{"-nostdin"};
+  // FFmpeg's own decoders of these two leave alpha out.
+  if (const std::string codec = stream.tag("codec_name");
+      format_.channels == 4 && is_among(codec, {"vp8", "vp9"}))
+    append(words,
+           {vision::format("-c:{}", stream.index), codec == "vp8" ? "libvpx" : "libvpx-vp9"});
+  append(words, stream.input());
+  append(words, {"-map", vision::format("0:{}", stream.index), "-vf", filters(), "-fps_mode",
+                 "passthrough", "-enc_time_base", stream.tick.text(), "-f", "rawvideo", "pipe:1"});
+  append(words, stream.common_origin(0));
+  decoder_ = start_ffmpeg("ffmpeg", words);
+}
+
+std::string VideoReader::filters() const {
+  Words filters;
+  if (stream_.has_rotated_fields)
+    filters.emplace_back(stream_.is_turned ? "transpose,yadif,transpose" : "yadif");
+  filters.push_back(format("scale={}:{}:{}:interl={}", stream_.size.width, stream_.size.height,
+                           kScaleFlags, stream_.fields() - 1));
+  const bool has_alpha = format_.channels == 4;
+  if (format_.yuv)
+    filters.back() +=
+        format(":in_range={0}:out_range={0},format={1}", format_.yuv->is_full_range() ? "pc" : "tv",
+               format_.yuv->format().name);
+  else if (format_.dtype == KEEL_UINT16)
+    filters.emplace_back(has_alpha ? "format=rgba64le" : "format=rgb48le");
+  else
+    filters.emplace_back(has_alpha ? "format=rgba" : "format=rgb24");
   // Raw frames have no times, so a filter prints each one's to another pipe before it goes out. It
   // only speaks of frames that have some metadata.
-  const std::string filters = format(
-      "scale={}:{}:flags=bicubic+accurate_rnd+full_chroma_int,format={},settb={},"
-      "metadata=mode=add:key=keel:value=1,metadata=mode=print:key=keel:direct=1:file='pipe\\:3'",
-      stream.size.width, stream.size.height, dtype == KEEL_UINT16 ? "rgb48le" : "rgb24",
-      stream.tick.text());
-  decoder_ = start_ffmpeg(
-      "ffmpeg", with_common_origin({"-nostdin", "-i", as_url(stream.path), "-map", "0:V:0", "-vf",
-                                    filters, "-fps_mode", "passthrough", "-enc_time_base",
-                                    stream.tick.text(), "-f", "rawvideo", "pipe:1"},
-                                   0));
+  append(filters, {"settb=" + stream_.tick.text(), "metadata=mode=add:key=keel:value=1",
+                   "metadata=mode=print:key=keel:direct=1:file='pipe\\:3'"});
+  return joined(filters, ",");
 }
 
 void VideoReader::check(bool has_failed) const {
@@ -32,9 +54,13 @@ void VideoReader::check(bool has_failed) const {
          stream_.path, complaints);
 }
 
-std::optional<Frame> VideoReader::next() {
-  Frame frame{Tensor::zeros(dtype_, {stream_.size.height, stream_.size.width, 3})};
-  if (!decoder_->read(frame.pixels.data<char>())) {
+// Its time is negative if it has none.
+std::optional<Frame> VideoReader::decode() {
+  const auto& [dtype, channels, yuv] = format_;
+  const Size size = stream_.size;
+  const Tensor data =
+      yuv ? yuv->blank(size) : Tensor::zeros(dtype, {size.height, size.width, channels});
+  if (!decoder_->read(data.data<char>())) {
     check(!decoder_->wait() || !last_seconds_);
     return std::nullopt;
   }
@@ -47,11 +73,23 @@ std::optional<Frame> VideoReader::next() {
       std::string_view(line).substr(std::min(line.find(kTicks) + kTicks.size(), line.size()));
   double ticks = -1;
   std::from_chars(number.begin(), number.end(), ticks);
-  frame.seconds = std::max(ticks, 0.0) * stream_.tick.value();
-  // A frame with no time, or one that goes back, follows the last.
-  if (last_seconds_ && frame.seconds <= *last_seconds_)
-    frame.seconds = *last_seconds_ + stream_.period.value() / (ticks < 0 ? 1 : 8);
-  last_seconds_ = frame.seconds;
+  const double seconds = ticks * stream_.tick.value();
+  return yuv ? Frame{yuv->to_rgb(data), seconds, data} : Frame{data, seconds};
+}
+
+std::optional<Frame> VideoReader::next() {
+  const bool is_second_field = second_field_.has_value();
+  std::optional<Frame> frame = is_second_field ? std::exchange(second_field_, {}) : decode();
+  if (!frame) return std::nullopt;
+  const double period = stream_.period.value() / static_cast<double>(stream_.fields());
+  // A picture with no time, or one that goes back, follows the last.
+  if (last_seconds_ && frame->seconds <= *last_seconds_)
+    frame->seconds = *last_seconds_ + period / (frame->seconds < 0 ? 1 : 8);
+  last_seconds_ = frame->seconds = std::max(frame->seconds, 0.0);
+  if (!stream_.first_field) return frame;
+
+  if (!is_second_field) second_field_ = {frame->pixels, frame->seconds + period, frame->samples};
+  frame->pixels = field_of(frame->pixels, (*stream_.first_field + is_second_field) % 2);
   return frame;
 }
 

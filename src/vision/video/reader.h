@@ -1,27 +1,42 @@
 #pragma once
 
-#include <optional>
-
-#include "vision/video/ffmpeg.h"
+#include "vision/video/yuv.h"
 
 namespace keel::vision {
 
-// Every frame of a video, in order, at its own time.
+// A progressive frame, or a field of an interlaced one at the frame's size.
+struct Frame {
+  Tensor pixels;
+  double seconds = 0;  // From the file's start.
+  // Those of the source's frame, for a writer that keeps them where the pixels have not changed.
+  std::optional<Tensor> samples;
+};
+
+// Every picture of a video, in order, at its own time.
 class VideoReader {
  public:
-  // Frames are uint8 or uint16. Unless it `tolerates_damage`, that is `invalid_input`.
-  VideoReader(const VideoStream& stream, keel_dtype dtype, bool tolerates_damage);
+  struct Format {
+    keel_dtype dtype = KEEL_UINT8;
+    int64_t channels = 3;
+    std::optional<Yuv> yuv;  // If frames are to have their samples. It decides the other two.
+  };
+
+  // Unless it `tolerates_damage`, that is `invalid_input`.
+  VideoReader(const VideoStream& stream, Format format, bool tolerates_damage);
 
   std::optional<Frame> next();
 
  private:
+  std::string filters() const;
+  std::optional<Frame> decode();
   void check(bool has_failed) const;
 
   VideoStream stream_;
-  keel_dtype dtype_;
+  Format format_;
   bool tolerates_damage_;
   std::unique_ptr<os::Process> decoder_;
   std::optional<double> last_seconds_;
+  std::optional<Frame> second_field_;  // With the pixels of its whole frame.
 };
 
 }  // namespace keel::vision

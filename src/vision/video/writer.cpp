@@ -1,184 +1,223 @@
 #include "vision/video/writer.h"
 
 #include <algorithm>
-#include <cmath>
 
+#include "vision/image/codecs.h"
+#include "vision/mark.h"
 #include "vision/text.h"
+#include "vision/video/fields.h"
 #include "vision/video/matroska.h"
+#include "vision/video/mp4_profile.h"
 
 namespace keel::vision {
 namespace {
 
-using Words = std::vector<std::string>;
+using Colours = PixelFormat::Colours;
 
-struct Container {
-  std::string_view extensions;
-  const char* codec;  // Where FFmpeg's own choice takes few frame rates, or has no colour tags.
-  enum Trait : uint8_t {
-    kH264 = 1,     // Its usual codec.
-    kRegular = 2,  // It has a frame at every tick.
-    kUntagged = 4,
-    kSilent = 8,
-  };
-  unsigned traits;
-};
-
-constexpr Container kContainers[] = {
-    {".mp4 .m4v .mov .mkv ", "", Container::kH264},
-    {".ts .mts .m2ts .flv .3gp .nut ", "libx264", Container::kH264},
-    {".avi ", "libx264", Container::kH264 | Container::kRegular | Container::kUntagged},
-    {".webm ", "libvpx-vp9", 0},
-    {".y4m .gif ", "", Container::kRegular | Container::kUntagged | Container::kSilent},
-};
-constexpr Container kOtherContainer{"", "", Container::kRegular | Container::kUntagged};
-
-const Container& container_of(const std::string& path) {
-  for (const Container& container : kContainers)
-    if (container.extensions.find(extension_of(path) + ' ') != std::string_view::npos)
-      return container;
-  return kOtherContainer;
+// FFmpeg's code for packed RGB.
+std::string raw_code_of(const Tensor& image) {
+  if (channels_of(image) == 4) return is_deep(image) ? "RBA@" : "RGBA";
+  return std::string("RGB") + static_cast<char>(8 * pixel_bytes(image));
 }
 
-bool is_lossless(const std::string& codec) {
-  return is_among(codec, {"ffv1", "ffvhuff", "huffyuv", "utvideo", "png", "qtrle", "rawvideo"});
-}
-
-bool is_rgb(const std::string& pixel_format) {
-  return mentions(pixel_format, {"rgb", "bgr", "gbr", "pal8"});
-}
-
-// From RGB to the colours that `video` is tagged with, and those tags.
-std::string colour_filters(const VideoStream& video, const std::string& pixel_format) {
-  const std::string space = video.tag("color_space");
-  const std::string matrix = space.starts_with("bt2020") ? "bt2020"
-                             : space == "bt470bg"        ? "bt470"
-                                                         : space;
-  std::string filters = "scale=flags=bicubic+accurate_rnd+full_chroma_int+full_chroma_inp";
-  if (is_among(matrix, {"bt709", "bt470", "bt2020", "smpte170m", "smpte240m", "fcc"}))
-    filters += ":out_color_matrix=" + matrix;
-  if (!video.tag("color_range").empty()) filters += ":out_range=" + video.tag("color_range");
-  if (pixel_format.empty()) return filters;
-  filters += ",setparams=field_mode=prog";
-  for (const auto& [key, option] : {std::pair{"color_range", "range"},
-                                    {"color_space", "colorspace"},
-                                    {"color_primaries", "color_primaries"},
-                                    {"color_transfer", "color_trc"}})
-    filters += format(":{}={}", option, video.tag(key).empty() ? "unknown" : video.tag(key));
-  if (const Words sides = split(video.tag("sample_aspect_ratio"), ":"); sides.size() == 2)
-    filters +=
-        format(",setsar=sar={}/{}:max=65535", sides[video.is_turned], sides[!video.is_turned]);
-  return filters;
+// Whether a first frame shows that a model adds no colour. A blank one, before a fade, does not.
+bool stays_grey(const Tensor& image) {
+  const std::span<char> bytes = image.data<char>();
+  return is_grey(image) &&
+         !std::equal(bytes.begin() + pixel_bytes(image), bytes.end(), bytes.begin());
 }
 
 }  // namespace
 
 VideoWriter::VideoWriter(VideoStream source, const std::string& path, Options options)
-    : source_(std::move(source)), path_(path), options_(std::move(options)), draft_(path) {
-  if (!has_video_name(path))
-    fail(KEEL_INVALID_INPUT,
-         "cannot write \"{}\": a video's name must end in .mp4, .mkv or the like", path);
+    : source_(std::move(source)),
+      path_(path),
+      options_(std::move(options)),
+      container_(Container::of(path, source_)),
+      draft_(path),
+      encoder_(chosen_codec(), source_) {
+  interlaces_ =
+      source_.first_field && source_.size.height % 2 == 0 &&
+      (encoder_.has_fields() || (encoder_.is_lossless() && container_.is(Container::kFields)));
+  const bool has_alpha = format_for(source_.size, false).has_alpha;
+  auto& [dtype, channels, yuv] = source_format_;
+  dtype = source_.dtype();
+  if (encoder_.is_lossless() && (has_alpha || !source_.format.has_alpha)) yuv = Yuv::of(source_);
+  channels = (yuv ? yuv->format().has_alpha : has_alpha && options_.is_transparent) ? 4 : 3;
 }
 
-std::vector<std::string> VideoWriter::encoding(Size size) const {
-  const Container& container = container_of(path_);
-  const auto is = [&](Container::Trait trait) { return (container.traits & trait) != 0; };
-  const bool is_alike = extension_of(path_) == extension_of(source_.path);
-  const bool stays_lossless =
-      is_alike && !is(Container::kSilent) && is_lossless(source_.tag("codec_name"));
-  const std::string codec = !options_.codec.empty() ? options_.codec
-                            : stays_lossless        ? source_.tag("codec_name")
-                                                    : container.codec;
-  const bool is_h26x =
-      codec.empty() ? is(Container::kH264) : mentions(codec, {"264", "265", "hevc"});
-
-  VideoStream target = source_;
-  std::string pixel_format = source_.tag("pix_fmt");
-  const bool stays_rgb = is_rgb(pixel_format) && (is_lossless(codec) || is_rgb(codec));
-  const bool loses_tags = is(Container::kUntagged) && !is_h26x && !stays_rgb;
-  if (loses_tags || (is_rgb(pixel_format) && !stays_rgb)) {
-    if (is_rgb(pixel_format)) pixel_format = "yuv420p";
-    if (pixel_format.starts_with("yuvj")) pixel_format.erase(3, 1);
-    target.tags["color_space"] =
-        loses_tags ? "smpte170m" : "bt709";  // The first is what is assumed.
-    target.tags["color_range"] = "tv";
+std::string VideoWriter::chosen_codec() const {
+  if (!options_.codec.empty()) return options_.codec;
+  const PixelFormat& own = source_.format;
+  // These containers have no place for a profile, but the frames of two codecs have.
+  if (!source_.icc.empty() && container_.is(Container::kAnyCodec))
+    return source_.tag("codec_name") == "mjpeg" ? "mjpeg" : "png";
+  if (std::string codec = lossless_encoder_of(source_);
+      !codec.empty() && container_.is_that_of(source_) && !container_.is(Container::kSilent))
+    return codec;
+  if ((options_.is_transparent || own.depth > 12) && container_.alpha_codec) {
+    // ProRes has no RGB, and no more than 12 bits.
+    const bool needs_png = own.colours != Colours::Yuv || own.depth > 12;
+    return container_.muxer == "mov" && needs_png ? "png" : container_.alpha_codec;
   }
-  // These cannot halve the colour of an odd side.
-  if (const size_t at = pixel_format.find("42");
-      at != std::string::npos && is_h26x && (size.width | size.height) % 2 != 0)
-    pixel_format.replace(at, 3, "444");
-  if (extension_of(path_) == ".gif") pixel_format.clear();
+  // Whoever has ProRes means to edit it.
+  if (source_.tag("codec_name") == "prores" && container_.is_that_of(source_)) return "prores_ks";
+  // Few players look for HDR's metadata in H.264.
+  if ((source_.hdr.display || source_.hdr.light) && own.depth <= 10 &&
+      container_.is(Container::kHevc))
+    return "hevc";
+  return own.depth > 10 && container_.deep_codec ? container_.deep_codec : container_.codec;
+}
 
-  Words words{"-vf", colour_filters(target, pixel_format)};
-  const auto add = [&](const char* flag, const std::string& value) {
-    if (!value.empty()) words.insert(words.end(), {flag, value});
-  };
-  add("-c:v", codec);
-  add("-pix_fmt", pixel_format);
-  add("-chroma_sample_location", source_.tag("chroma_location"));
-  // Encoders' own defaults are for small files, and would lose what the model has made.
-  const bool has_crf = codec.empty() ? is_h26x : codec.starts_with("lib");
-  if (!is_lossless(codec)) add(has_crf ? "-crf" : "-q:v", has_crf ? "18" : "2");
-  const bool is_regular = is(Container::kRegular) || codec.starts_with("mpeg");
-  add("-enc_time_base:v",
-      (is_regular ? source_.shortest_period : source_.tick).text(options_.factor));
-  if (is_regular) add("-bf", "0");
-  if (is(Container::kSilent)) return words;
+PixelFormat VideoWriter::format_for(Size size, bool is_grey) const {
+  PixelFormat wanted = source_.format;
+  const bool is_lossless = encoder_.is_lossless();
+  wanted.has_alpha &= options_.is_transparent || (is_lossless && !wanted.is_reduced);
+  // A model or a drawing may bring colour to a grey video.
+  if (wanted.colours == Colours::Grey && !is_grey) wanted.colours = Colours::Rgb;
+  // Every player has 4:2:0.
+  if (wanted.colours == Colours::Rgb && !is_lossless) {
+    wanted.colours = Colours::Yuv;
+    wanted.chroma_step = {2, 2};
+  }
+  // Such a format would bring its full range along.
+  if (wanted.name.starts_with("yuvj") && !encoder_.has_tags()) wanted.name.clear();
+  return encoder_.nearest(wanted, size, interlaces_ ? 2 : 1);
+}
 
-  // What another container may not hold is left to FFmpeg to convert.
-  add("-map", "1:a?");
-  if (is_alike || extension_of(path_) == ".mkv") add("-c:a", "copy");
-  if (is_alike) words.insert(words.end(), {"-map", "1:s?", "-c:s", "copy"});
-  return words;
+int64_t VideoWriter::multiple() const {
+  return options_.factor * (interlaces_ ? 1 : source_.fields());
+}
+
+std::string VideoWriter::filters(const ColourTags& tags) const {
+  if (encoder_.name() == "gif")
+    return "format=rgba,split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1";
+  std::string filters = tags.filters(transport_ != Transport::Samples, interlaces_);
+  filters += format(",setfield={}", !interlaces_               ? "prog"
+                                    : source_.first_field == 0 ? "tff"
+                                                               : "bff");
+  if (const Words sides = split(source_.tag("sample_aspect_ratio"), ":"); sides.size() == 2)
+    filters +=
+        format(",setsar=sar={}/{}:max=65535", sides[source_.is_turned], sides[!source_.is_turned]);
+  return filters;
 }
 
 void VideoWriter::start(const Frame& first) {
-  const Size size = size_of_image(first.pixels, first.pixels.dtype());
+  const Size size = size_of_pixels(first.pixels);
+  const double frame_seconds = source_.period.value() / static_cast<double>(multiple());
+  const PixelFormat pixel_format =
+      format_for(size, !options_.adds_colour && stays_grey(first.pixels));
+  // A source that is like the result has only such tags as that can hold.
+  const bool holds_tags = container_.is(Container::kTagged) || encoder_.has_tags() ||
+                          (container_.is_that_of(source_) && !lossless_encoder_of(source_).empty());
+  const ColourTags tags(source_, encoder_, pixel_format, size, holds_tags);
+  const std::optional<Yuv>& yuv = source_format_.yuv;
+  std::string code = raw_code_of(first.pixels);
+  if (!source_.icc.empty() && encoder_.has_profile()) {
+    transport_ = Transport::Png;
+    code = kPngCode;
+  } else if (yuv && tags.are_those_of_source()) {
+    transport_ = Transport::Samples;
+    code = yuv->code();
+  }
+
+  if (pixel_format.depth < source_.format.depth || source_.format.depth > 16)
+    losses_.push_back(format("its {} bits, of which {} are left", source_.format.depth,
+                             std::min(pixel_format.depth, 16)));
+  if (options_.is_transparent && channels_of(first.pixels) == 3)
+    losses_.emplace_back("its transparency");
+  if (encoder_.name() == "gif") {
+    if (options_.is_transparent && source_.tag("codec_name") != "gif")
+      losses_.emplace_back("any partial transparency, as a GIF's pixel is clear or opaque");
+    if (frame_seconds < 0.0199)
+      losses_.emplace_back("its speed, as players slow a GIF of over 50 frames a second down");
+  }
+
   first_seconds_ = first.seconds;
   // FFmpeg moves each input's start to 0, which would part the pictures from the sound.
-  Words words{"-nostdin",
-              "-y",
-              "-itsoffset",
-              format("{:.6f}", first.seconds),
-              "-f",
-              "matroska",
-              "-i",
-              "pipe:0",
-              "-i",
-              as_url(source_.path),
-              "-map",
-              "0:v",
-              "-map_metadata",
-              "1",
-              "-map_chapters",
-              "1",
-              "-fps_mode",
-              "passthrough"};
-  std::ranges::move(encoding(size), std::back_inserter(words));
+  Words words{"-nostdin", "-y",       "-itsoffset", format("{:.6f}", first.seconds),
+              "-f",       "matroska", "-i",         "pipe:0"};
+  append(words, source_.input());
+  append(words, {"-map", "0:v", "-filter:v:0", filters(tags), "-fps_mode", "passthrough"});
+  append(words, encoder_.arguments(pixel_format, source_.hdr,
+                                   static_cast<double>(size.width * size.height) / frame_seconds));
+  // Later versions of FFmpeg would otherwise convert to the range that an encoder lists.
+  if (!tags.range().empty()) append(words, {"-color_range:v:0", tags.range()});
+  if (const std::string site = source_.tag("chroma_location");
+      !site.empty() && pixel_format.colours == Colours::Yuv)
+    append(words, {"-chroma_sample_location:v:0", site});
+  // Apple's players refuse the other name.
+  if (container_.is(Container::kBoxes) && mentions(encoder_.name(), {"265", "hevc"}))
+    append(words, {"-tag:v:0", "hvc1"});
+  if (interlaces_) append(words, {"-flags:v:0", "+ildct+ilme"});
+  const bool is_regular = container_.is(Container::kRegular) || encoder_.name().starts_with("mpeg");
+  // FFmpeg may give the rate of the fields as that of an interlaced video.
+  const auto step = !is_regular             ? source_.tick
+                    : source_.fields() == 2 ? source_.period
+                                            : source_.shortest_period;
+  append(words, {"-enc_time_base:v:0", step.text(multiple())});
+  if (is_regular) append(words, {"-bf:v:0", "0"});
+  append(words, container_.arguments(source_, multiple(), losses_));
   words.push_back(as_url(draft_.path()));
-  encoder_ = start_ffmpeg("ffmpeg", with_common_origin(words, 1));
-  const double frame_seconds = source_.period.value() / static_cast<double>(options_.factor);
-  if (!encoder_->write(matroska_header(size, first.pixels.dtype(), frame_seconds))) give_up();
+  append(words, source_.common_origin(1));
+  process_ = start_ffmpeg("ffmpeg", words);
+  if (!process_->write(matroska_header(size, code, frame_seconds, source_.hdr))) give_up();
 }
 
 void VideoWriter::write(const Frame& frame) {
-  if (!encoder_) start(frame);
-  const std::span<char> bytes = frame.pixels.data<char>();
-  if (!encoder_->write(matroska_frame_header(frame.seconds - first_seconds_, bytes.size())) ||
-      !encoder_->write({bytes.data(), bytes.size()}))
-    give_up();
+  if (!interlaces_) return send(frame);
+  const std::optional<Frame> first = std::exchange(first_field_, {});
+  if (first)
+    send({woven(first->pixels, frame.pixels, source_.first_field.value_or(0)), first->seconds,
+          first->samples});
+  else
+    first_field_ = frame;
 }
 
-void VideoWriter::finish() {
-  if (!encoder_->wait()) give_up();
+void VideoWriter::send(const Frame& frame) {
+  if (!process_) start(frame);
+  const std::optional<Yuv>& yuv = source_format_.yuv;
+  const Tensor raw = yuv && transport_ == Transport::Samples
+                         ? yuv->from_rgb(frame.pixels, frame.samples)
+                         : frame.pixels;
+  const std::string png =
+      transport_ == Transport::Png ? encode_png(raw, {source_.icc, {}}, false) : "";
+  const std::string_view bytes =
+      png.empty() ? std::string_view(raw.data<char>().data(), raw.data<char>().size()) : png;
+  if (!process_->write(matroska_frame_header(frame.seconds - first_seconds_, bytes.size())) ||
+      !process_->write(bytes))
+    give_up();
+  ++frames_written_;
+}
+
+VideoStream VideoWriter::result() const {
+  try {
+    return VideoStream(draft_.path());
+  } catch (const Error& error) {
+    if (error.code() != KEEL_INVALID_INPUT) throw;
+    // MPEG's containers take any codec, as data that has no name.
+    fail(KEEL_IO, "FFmpeg cannot read {} back from \"{}\"; .mkv or another --codec may do",
+         encoder_.name(), path_);
+  }
+}
+
+Losses VideoWriter::finish() {
+  if (!process_->wait()) give_up();
   // Some versions succeed though the disk is full.
-  if (mentions(encoder_->complaints(), {"error writing", "error closing"})) give_up();
+  if (mentions(process_->complaints(), {"error writing", "error closing"})) give_up();
+  if (!source_.icc.empty() && !encoder_.has_profile() && container_.is(Container::kBoxes))
+    draft_.edit([&](const std::string& path) { add_profile_to_mp4(path, source_.icc); });
+  // What survives depends on the container, the encoder and FFmpeg's version, so it is looked up.
+  std::ranges::set_difference(source_.properties, result().properties, std::back_inserter(losses_));
+  add_mark(draft_);
   draft_.publish();
+  return losses_;
 }
 
 void VideoWriter::give_up() {
-  encoder_->wait();
+  process_->wait();
   fail(KEEL_IO, "FFmpeg cannot write \"{}\" (.mkv or another --codec may do): {}", path_,
-       encoder_->complaints());
+       process_->complaints());
 }
 
 }  // namespace keel::vision

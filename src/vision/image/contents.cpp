@@ -1,0 +1,158 @@
+#include "vision/image/contents.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "vision/bytes.h"
+#include "vision/image/image.h"
+#include "vision/os.h"
+#include "vision/text.h"
+
+namespace keel::vision {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr auto kJpegStart = "\xff\xd8\xff"sv;
+constexpr auto kPngStart = "\x89PNG\r\n\x1a\n"sv;
+
+std::string take(std::FILE* file, size_t count) {
+  std::string bytes(count, '\0');
+  bytes.resize(std::fread(bytes.data(), 1, count, file));
+  return bytes;
+}
+
+struct JpegImage {
+  std::string size;  // As the frame header has it.
+  bool names_companions = false;
+};
+
+// From after an image's first marker to after its last.
+JpegImage pass_jpeg(std::FILE* file) {
+  constexpr int kEnd = 0xd9;
+  JpegImage image;
+  for (int last = 0, byte = 0; (byte = getc_unlocked(file)) != EOF; last = byte) {
+    if (last != 0xff || byte < 0xc0 || byte == 0xff) continue;
+    if (byte == kEnd) break;
+    if (byte >= 0xd0 && byte < kEnd) continue;  // These have no segment.
+    const std::string segment = take(file, std::max<size_t>(number_at(take(file, 2), 0, 2), 2) - 2);
+    if (byte <= 0xc3 && !segment.empty()) image.size = segment.substr(1, 4);
+    // CIPA's Multi-Picture Format, or Google's directory in XMP.
+    if ((byte == 0xe2 && segment.starts_with("MPF\0"sv)) ||
+        (byte == 0xe1 && segment.find("Container:Directory") != std::string::npos))
+      image.names_companions = true;
+  }
+  return image;
+}
+
+Contents jpeg_contents(std::FILE* file, const std::string& path) {
+  constexpr size_t kMostPadding = 4096;
+  const JpegImage first = pass_jpeg(file);
+  const std::string rest = take(file, kMostPadding);
+  const size_t next = rest.find(kJpegStart);
+  Contents contents{.format = Contents::Format::Jpeg};
+  if (next == std::string::npos) return contents;
+  std::fseek(file, static_cast<int64_t>(next + 2) - std::ssize(rest), SEEK_CUR);
+  // Some cameras add a preview, and do not name it.
+  contents.has_companions =
+      first.names_companions || (has_jpeg_name(path) && pass_jpeg(file).size != first.size);
+  if (!contents.has_companions) contents.demuxer = "mjpeg";
+  return contents;
+}
+
+Contents png_contents(std::FILE* file) {
+  constexpr size_t kChecksumBytes = 4;
+  Contents contents{.format = Contents::Format::Png};
+  for (std::string header; (header = take(file, 8)).size() == 8;) {
+    size_t left = number_at(header, 0, 4) + kChecksumBytes;
+    if (header.ends_with("acTL") && left == 8 + kChecksumBytes) {
+      const std::string control = take(file, std::exchange(left, 0));
+      if (number_at(control, 0, 4) > 1)
+        return {.format = contents.format, .demuxer = "apng", .plays = number_at(control, 4, 4)};
+    }
+    std::fseek(file, static_cast<int64_t>(left), SEEK_CUR);
+    if (header.ends_with("IEND")) break;
+  }
+  if (take(file, kPngStart.size()) == kPngStart) contents.demuxer = "png_pipe";
+  return contents;
+}
+
+// Netscape's extension, which comes before the first frame, counts the repeats.
+int64_t gif_plays(std::string_view start) {
+  constexpr auto kExtension = "NETSCAPE2.0\3\1"sv;
+  const size_t at = start.find(kExtension);
+  if (at == std::string_view::npos) return 1;
+  const auto repeats = static_cast<int64_t>(number_at(start, at + kExtension.size(), 2, false));
+  return repeats == 0 ? 0 : repeats + 1;
+}
+
+// Also formats that Keel lacks, so that they are reported and not passed over.
+bool has_still_name(const std::string& path) {
+  return has_image_name(path) || is_among(extension_of(path), {".bmp", ".tif", ".tiff", ".heic"});
+}
+
+// These may be still or animated.
+bool has_web_image_name(const std::string& path) {
+  return is_among(extension_of(path), {".webp", ".avif", ".jxl"});
+}
+
+bool has_video_name(const std::string& path) {
+  static const std::vector<std::string> kEndings = split(
+      ".264 .265 .3g2 .3gp .amv .apng .asf .av1 .avi .dav .divx .dv .f4v .flc .flv .gif .h263 "
+      ".h264 .h265 .hevc .ivf .m1v .m2t .m2ts .m2v .m4v .mj2 .mjpeg .mjpg .mkv .mov .mp4 .mpe "
+      ".mpeg "
+      ".mpg .mpv .mts .mxf .nut .obu .ogm .ogv .qt .rm .rmvb .tod .ts .vob .webm .wmv .wtv .y4m",
+      " ");
+  return std::ranges::count(kEndings, extension_of(path)) > 0;
+}
+
+}  // namespace
+
+Contents contents_of(const std::string& path) {
+  const os::File file = os::open_file(path);
+  const std::string start = take(file.get(), 4096);
+  Contents contents;
+  if (start.starts_with(kJpegStart)) {
+    std::fseek(file.get(), 2, SEEK_SET);
+    contents = jpeg_contents(file.get(), path);
+  } else if (start.starts_with(kPngStart)) {
+    std::fseek(file.get(), kPngStart.size(), SEEK_SET);
+    contents = png_contents(file.get());
+  } else if (start.starts_with("--") && mentions(start, {"content-type: image/jpeg"})) {
+    // As network cameras send it. FFmpeg's own reader of these takes the last boundary for damage.
+    contents.demuxer = "mjpeg";
+  } else if (start.starts_with("GIF8")) {
+    contents.plays = gif_plays(start);
+  }
+  contents.is_video = !contents.demuxer.empty() || contents.plays ||
+                      (contents.format == Contents::Format::Other && !has_still_name(path));
+  return contents;
+}
+
+bool is_jpeg_ending(const std::string& ending) {
+  return is_among(ending, {".jpg", ".jpeg", ".jpe", ".jfif"});
+}
+
+bool has_jpeg_name(const std::string& path) { return is_jpeg_ending(extension_of(path)); }
+
+bool has_image_name(const std::string& path) {
+  return has_jpeg_name(path) || extension_of(path) == ".png";
+}
+
+std::vector<std::string> images_in(const std::string& folder, bool with_videos) {
+  std::vector<std::string> paths;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+    const std::string path = entry.path();
+    const bool is_picture =
+        has_still_name(path) || has_web_image_name(path) || (with_videos && has_video_name(path));
+    if (std::error_code ignored; is_picture && !entry.is_directory(ignored) &&
+                                 !entry.path().filename().string().starts_with('.'))
+      paths.push_back(path);
+  }
+  if (error) fail(KEEL_IO, "cannot read \"{}\": {}", folder, error.message());
+  std::ranges::sort(paths);
+  return paths;
+}
+
+}  // namespace keel::vision

@@ -1,0 +1,78 @@
+#include "vision/image/picture.h"
+
+#include "vision/image/codecs.h"
+#include "vision/mark.h"
+#include "vision/os.h"
+#include "vision/text.h"
+
+namespace keel::vision {
+
+Picture read_first_frame(const std::string& path, const Contents& contents) {
+  const os::File file = os::open_file(path);
+  try {
+    if (contents.format == Contents::Format::Other)
+      fail(KEEL_INVALID_INPUT, "it is not a JPEG or PNG image");
+    auto [picture, metadata] =
+        (contents.format == Contents::Format::Jpeg ? decode_jpeg : decode_png)(file.get());
+    picture.pixels = metadata.upright(picture.pixels);
+    if (picture.profile == ColourProfile() && metadata.names_adobe_rgb())
+      picture.profile = adobe_rgb();
+    if (contents.has_companions)
+      picture.losses.emplace_back("the other images in its file, such as a gain map or a preview");
+    return picture;
+  } catch (const Error& error) {
+    fail(error.code(), "\"{}\": {}", path, error.what());
+  }
+}
+
+Picture read_picture(const std::string& path) {
+  const Contents contents = contents_of(path);
+  if (!contents.demuxer.empty())
+    fail(KEEL_INVALID_INPUT, "\"{}\" has several frames, where one image is needed", path);
+  return read_first_frame(path, contents);
+}
+
+void require_image_name(const std::string& path) {
+  if (!has_image_name(path))
+    fail(KEEL_INVALID_INPUT, "cannot write \"{}\": an image's name must end in .png or .jpg", path);
+}
+
+Losses write_picture(const Picture& picture, const std::string& path) {
+  size_of_pixels(picture.pixels);
+  require_image_name(path);
+  const bool is_jpeg = has_jpeg_name(path);
+  Losses losses = picture.losses;
+  ColourProfile profile = picture.profile;
+  const bool stays_grey = profile.is_for_grey() && is_grey(picture.pixels);
+  if (!stays_grey && (is_jpeg || !profile.icc.empty())) {
+    const std::optional<std::string> icc = profile.as_rgb_icc();
+    if (!icc) losses.emplace_back("its colour profile, which cannot describe these RGB pixels");
+    profile.icc = icc.value_or("");
+  }
+  if (is_jpeg && is_deep(picture.pixels)) losses.emplace_back("its 16 bits, as JPEG has 8");
+  if (is_jpeg && has_transparency(picture.pixels))
+    losses.emplace_back("its transparency, as JPEG has none");
+
+  os::Draft draft(path);
+  draft.write(is_jpeg ? encode_jpeg(converted(picture.pixels, KEEL_UINT8, 3), profile)
+                      : encode_png(picture.pixels, profile));
+  add_mark(draft);
+  draft.publish();
+  return losses;
+}
+
+Tensor read_image(const std::string& path) {
+  return converted(read_image_unchanged(path), KEEL_UINT8, 3);
+}
+
+Tensor read_image_unchanged(const std::string& path) { return read_picture(path).pixels; }
+
+void write_image(const Tensor& image, const std::string& path) {
+  write_picture({image, {}, {}}, path);
+}
+
+void write_image(const Tensor& image, const std::string& path, const std::string& original) {
+  write_picture({image, read_picture(original).profile, {}}, path);
+}
+
+}  // namespace keel::vision
