@@ -25,8 +25,8 @@ bool has_model_suffix(const std::string& name) {
 // Programs keep their own settings, and their secrets, under the name config.json too. Those must
 // not end up in a saved engine.
 bool describes_a_model(std::string_view config) {
-  constexpr std::array kKeys{"\"model_type\"",     "\"architectures\"", "\"id2label\"",
-                             "\"pretrained_cfg\"", "\"label_names\"",   "\"problem_type\""};
+  constexpr std::array kKeys{"\"model_type\"",     "\"architecture",  "\"id2label\"",
+                             "\"pretrained_cfg\"", "\"label_names\"", "\"problem_type\""};
   return std::ranges::any_of(kKeys,
                              [&](const char* key) { return config.find(key) != config.npos; });
 }

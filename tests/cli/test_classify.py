@@ -248,6 +248,7 @@ def ranked(keel, tmp_path):
         ("labels.txt", "\ufeffant \r\nbée\r\ncat\r\n\r\n"),
         ("model.names", "ant\rbée\rcat\r"),
         ("labels.txt", "background\nant\nbée\ncat\n"),
+        ("config.json", '{"loss": NaN, "label_names": ["ant", "bée", "cat"]}'),
         ("config.json", '{"id2label": {"2": "cat", "0": "ant", "1": "bée"}}'),
     ],
 )

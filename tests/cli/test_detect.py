@@ -122,6 +122,7 @@ TOP_QUERY = [[0.375, 0.375, 0.5, 0.25, 0.9, 1]]
         ),
         ({"args": "{'batch': 1, 'nms': True}"}, padded([LISTED_ROW[0] + [9] * 51], 77)),
         ({"head": "Detect", "end2end": "True"}, padded(LISTED_ROW, 77)),
+        ({"head": "v10Detect"}, padded(LISTED_ROW, 77)),
         ({"head": "RTDETRDecoder"}, padded(TOP_QUERY, 300)),
     ],
 )

@@ -40,8 +40,8 @@ std::vector<std::string> labels_in_json(Field names) {
   }
   for (const std::string& key : names.keys()) {
     size_t index = kMostClasses;
-    std::from_chars(key.data(), key.data() + key.size(), index);
-    if (index >= kMostClasses) continue;
+    const char* end = key.data() + key.size();
+    if (std::from_chars(key.data(), end, index).ptr != end || index >= kMostClasses) continue;
     labels.resize(std::max(labels.size(), index + 1));
     labels[index] = name_of(names[key]);
   }

@@ -10,8 +10,7 @@ namespace keel::vision {
 // cannot read it. They give the geometry, if it is stated.
 
 // `config` is the model's config.json, which may be missing.
-std::optional<Geometry> read_processor(const Field& processor, const Field& config,
-                                       Choices& choices);
+std::optional<Geometry> read_processor(const Field& given, const Field& config, Choices& choices);
 std::optional<Geometry> read_timm(const Field& pretrained, Choices& choices);
 
 // timm's part of a config.json. It is missing if that is not of a timm model.

@@ -24,7 +24,7 @@ Value side_input(const Network& network, const Port& port, const Intake::Input& 
   }
   if (port.shape.size() != 3 || !mentions(port.name, {"mask"}))
     network.refuse(format("has an input, \"{}\", that Keel cannot fill", port.name));
-  const Value mask = unsqueeze(image.mask, {0});
+  Value mask = unsqueeze(image.mask, {0});
   if (port.from_end(0) <= 0) return mask;
   return op("Resize", {mask, {}, {}, graph.integers({1, port.from_end(1), port.from_end(0)})},
             {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}});

@@ -85,13 +85,12 @@ void read_ultralytics(const Network& network, const Ultralytics& model, Choices&
     network.refuse(format(
         "has the head \"{}\", which Keel does not know; give its form with --head", model.head));
   choices.know({{"units", "pixels"}});
-  const bool has_a_row_for_each_class =
-      table.from_end(1) == 4 + model.classes + numbers_after_classes(network);
-  // Older versions do not say whether a model is end to end.
-  if (model.chooses_boxes)
-    choices.know({{"head", "yolov10"}});
-  else if (has_a_row_for_each_class)
+  // Older versions do not say whether a model is end to end, but the shape of its rows does.
+  const int64_t extra = numbers_after_classes(network);
+  if (!model.chooses_boxes && table.from_end(1) == 4 + model.classes + extra)
     choices.know({{"head", "yolov8"}});
+  else if (model.chooses_boxes || (!model.head.empty() && table.from_end(0) == 6 + extra))
+    choices.know({{"head", "yolov10"}});
 }
 
 // The families of transformers differ in how their logits are read.
