@@ -31,7 +31,7 @@ Value side_input(const Network& network, const Port& port, const Intake::Input& 
 }
 
 // Only the boxes that have a score above the threshold leave the device. So does one with a NaN.
-Decoded passing(const Decoded& all, const Value& threshold) {
+Proposals passing(const Proposals& all, const Value& threshold) {
   const Value best = op("ReduceMax", {all.scores}, {{"axes", Shape{1}}, {"keepdims", int64_t{0}}});
   const Value rows =
       reshape(op("NonZero", {op("Not", {op("LessOrEqual", {best, threshold})})}), {-1});
@@ -129,7 +129,7 @@ struct DetectorState : Pipeline::State {
   // Boxes, scores, classes if the head lists them, and then each doubt.
   void add_outputs(Graph& graph, HeadContext& context) {
     const Value least = graph.input("threshold", KEEL_FLOAT32, {});
-    Decoded found = head->decode(context);
+    Proposals found = head->decode(context);
     lists_classes = found.classes.graph != nullptr;
     if (head->has(Head::kOverlaps)) found = passing(found, least);
     graph.output(found.boxes);

@@ -74,7 +74,7 @@ int64_t count_classes(HeadContext& context, int64_t after_box) {
   return context.classes;
 }
 
-Decoded darknet(HeadContext& context) {
+Proposals darknet(HeadContext& context) {
   table_of(context);
   Values tables;
   for (size_t i = 0; i < context.outputs.size(); ++i) tables.push_back(first_image(context, i, 2));
@@ -83,7 +83,7 @@ Decoded darknet(HeadContext& context) {
   return {corners(table), columns(table, 5), {}};
 }
 
-Decoded yolov5(HeadContext& context) {
+Proposals yolov5(HeadContext& context) {
   const Value table = table_of(context);
   const int64_t classes = count_classes(context, context.network.outputs[0].from_end(0) - 5);
   if (classes == 1)
@@ -93,9 +93,9 @@ Decoded yolov5(HeadContext& context) {
   return {corners(table), columns(table, 5, 5 + classes) * columns(table, 4, 5), {}};
 }
 
-Decoded yolox(HeadContext& context) {
+Proposals yolox(HeadContext& context) {
   constexpr double kLargestLogarithm = 10;
-  Decoded decoded = yolov5(context);
+  Proposals decoded = yolov5(context);
   if (!context.size) fail(KEEL_INVALID_INPUT, "--head yolox needs a --resize to one size");
   std::vector<float> cells;
   for (const int64_t stride : kGridStrides)
@@ -113,7 +113,7 @@ Decoded yolox(HeadContext& context) {
   return decoded;
 }
 
-Decoded yolov8(HeadContext& context) {
+Proposals yolov8(HeadContext& context) {
   const Port& port = context.network.outputs.front();
   if (!is_table(port) || port.shape.size() > 3) misfit(context);
   const int64_t classes = count_classes(context, port.from_end(1) - 4);
@@ -121,38 +121,38 @@ Decoded yolov8(HeadContext& context) {
   return {corners(table), columns(table, 4, 4 + classes), {}};
 }
 
-Decoded yolov10(HeadContext& context) {
+Proposals yolov10(HeadContext& context) {
   const Value table = table_of(context);
   if (context.network.outputs.front().from_end(0) < 6) misfit(context);
   return {columns(table, 0, 4), column(table, 4), column(table, 5)};
 }
 
-Decoded yolov7(HeadContext& context) {
+Proposals yolov7(HeadContext& context) {
   const Value table = table_of(context, 7);
   return {columns(table, 1, 5), column(table, 6), column(table, 5)};
 }
 
-Decoded queries(HeadContext& context) {
+Proposals queries(HeadContext& context) {
   const Value table = table_of(context);
   context.classes = context.network.outputs.front().from_end(0) - 4;
   return {corners(table), columns(table, 4), {}};
 }
 
-Decoded top_queries(HeadContext& context) {
+Proposals top_queries(HeadContext& context) {
   const Value table = table_of(context, 6);
   return {corners(table), column(table, 4), column(table, 5)};
 }
 
-Decoded pair_of(HeadContext& context) {
+Proposals pair_of(HeadContext& context) {
   const auto found = find_boxes_and_scores(context.network);
   if (!found) misfit(context);
   context.classes = context.network.outputs[found->second].from_end(0);
   return {first_image(context, found->first, 2), first_image(context, found->second, 2), {}};
 }
 
-Decoded boxes(HeadContext& context) {
+Proposals boxes(HeadContext& context) {
   constexpr double kFewAnchors = 100;
-  const Decoded given = pair_of(context);
+  const Proposals given = pair_of(context);
   const Value is_background =
       both(above(column(given.scores, 0), 0.5), below(surplus(given.scores), 0.01));
   const Value count = mean(sizes_of(given.scores, 0, 1));
@@ -161,8 +161,8 @@ Decoded boxes(HeadContext& context) {
   return given;
 }
 
-Decoded ssd(HeadContext& context) {
-  Decoded given = pair_of(context);
+Proposals ssd(HeadContext& context) {
+  Proposals given = pair_of(context);
   context.doubts.push_back(
       {ever(both(above(column(given.scores, 0), 0.5), above(surplus(given.scores), 0.05))),
        "its first class does not look like the background"});
@@ -173,8 +173,8 @@ Decoded ssd(HeadContext& context) {
 }
 
 // The last class is "no object", which most queries find.
-Decoded detr(HeadContext& context) {
-  const Decoded given = pair_of(context);
+Proposals detr(HeadContext& context) {
+  const Proposals given = pair_of(context);
   const Value scores = op("Softmax", {given.scores});
   if (--context.classes < 1) misfit(context);
   context.doubts.push_back(
@@ -183,14 +183,14 @@ Decoded detr(HeadContext& context) {
   return {corners(given.boxes), columns(scores, 0, context.classes), {}};
 }
 
-Decoded detr_sigmoid(HeadContext& context) {
-  const Decoded given = pair_of(context);
+Proposals detr_sigmoid(HeadContext& context) {
+  const Proposals given = pair_of(context);
   context.doubts.push_back(
       {mostly(above(columns(given.scores, -1), 0)), "its last class looks like \"no object\""});
   return {corners(given.boxes), op("Sigmoid", {given.scores}), {}};
 }
 
-Decoded lists(HeadContext& context) {
+Proposals lists(HeadContext& context) {
   const auto named_boxes = [](const Port& port) { return is_boxes(port) && named("box")(port); };
   const size_t boxes = require(context, {named_boxes, is_boxes});
   const size_t classes =
@@ -200,8 +200,8 @@ Decoded lists(HeadContext& context) {
           first_image(context, classes, 1)};
 }
 
-Decoded tensorflow(HeadContext& context) {
-  Decoded decoded = lists(context);
+Proposals tensorflow(HeadContext& context) {
+  Proposals decoded = lists(context);
   const Value y_first = decoded.boxes;
   decoded.boxes = gather(y_first, y_first.graph->integers({1, 0, 3, 2}), 1);
   return decoded;
@@ -237,9 +237,9 @@ constexpr Head kHeads[] = {
 
 }  // namespace
 
-Decoded Head::decode(HeadContext& context) const {
+Proposals Head::decode(HeadContext& context) const {
   constexpr double kRoundingError = 0.01;
-  const Decoded decoded = read(context);
+  const Proposals decoded = read(context);
   const Value sizes = columns(decoded.boxes, 2) - columns(decoded.boxes, 0, 2);
   context.doubts.push_back({mostly(below(op("Min", {column(sizes, 0), column(sizes, 1)}), 0)),
                             "most of its boxes end before they begin"});

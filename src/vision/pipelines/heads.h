@@ -5,7 +5,7 @@
 
 namespace keel::vision {
 
-struct Decoded {
+struct Proposals {
   Value boxes;    // [boxes, 4]: x0, y0, x1 and y1 in the network's input, in the model's `units`.
   Value scores;   // [boxes, classes], or [boxes] with the next.
   Value classes;  // [boxes], in float32.
@@ -38,10 +38,10 @@ struct Head {
 
   bool has(Traits trait) const { return (traits & trait) != 0; }
   // Throws `unsupported` if the outputs do not have its form.
-  Decoded decode(HeadContext& context) const;
+  Proposals decode(HeadContext& context) const;
 
   const char* name;
-  Decoded (*read)(HeadContext&);
+  Proposals (*read)(HeadContext&);
   const char* usual_settings;  // Those that such models are trained with, as keys and values.
   int traits = 0;
 };
