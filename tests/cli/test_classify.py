@@ -124,6 +124,13 @@ def test_each_processor_has_its_own_ways(seen, tmp_path, family, keys, expected)
     assert assumed == {}
 
 
+def test_pillows_roundings_are_kept(seen):
+    """At twice the size, a quarter of the sums end in a half."""
+    image = scene(4, 4)
+    fed, _ = seen(image, *"--resize stretch --filter bilinear --range 255 --mean 0 --std 1".split())
+    np.testing.assert_array_equal(fed, image.resize((8, 8), BILINEAR))
+
+
 def test_timm_and_ultralytics_crop_as_torchvision_does(seen, tmp_path):
     """It rounds an offset of 3.5 up."""
     image = scene(113, 60)

@@ -58,6 +58,7 @@ struct Geometry {
   Fit fit = Fit::None;
   Size bounds;
   Rounding rounding = Rounding::Down;
+  bool keeps_fractions = false;  // The resized pixels are neither rounded nor clipped.
   int64_t step = 1;  // The resized sides are rounded to a multiple: up, or down if it is negative.
 
   std::optional<Size> window;  // The input's size. Without one, that depends on the image.

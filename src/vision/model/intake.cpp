@@ -24,6 +24,12 @@ struct Table {
   }
 };
 
+// Halves go up, as in the libraries' fixed point. At a scale such as 2 they are common, and
+// rounding them to even would darken the image enough to move scores.
+Value in_eight_bits(const Value& x) {
+  return op("Floor", {op("Clip", {x, x.graph->number(0), x.graph->number(255)}) + 0.5});
+}
+
 // From lines of RGB samples, [lines, 3 * width], to [lines, 3, new width].
 Value resample_columns(const Value& lines, const Table& columns) {
   Graph& graph = *lines.graph;
@@ -52,6 +58,7 @@ Intake::Intake(Choices& choices, const Layout& layout, const std::optional<Geome
     if (geometry_.anchor == Geometry::Anchor::Centre)
       geometry_.anchor = Geometry::Anchor::ExactCentre;
   }
+  if (filter_ == Filter::Darknet || filter_ == Filter::Gaussian) geometry_.keeps_fractions = true;
   if (geometry_.pads())
     fill_ = choices.find("fill") == "mean" ? std::nullopt
                                            : std::optional(choices.number("fill", 0, 255));
@@ -68,19 +75,17 @@ Intake::Input Intake::add_to(Graph& graph, const std::string& name) const {
   };
   const Table rows = table("_rows", &Size::height);
   const Table columns = table("_columns", &Size::width);
-  // Rows first is faster. But Pillow does columns first and clips in between, which shows at sharp
-  // edges if the filter overshoots.
-  const bool overshoots =
-      filter_ == Filter::TorchCubic || filter_ == Filter::Bicubic || filter_ == Filter::Lanczos;
+  // Rows first is faster. But Pillow does columns first, and keeps eight bits in between.
+  const bool rounds_twice =
+      !geometry_.keeps_fractions && filter_ >= Filter::TorchCubic && filter_ != Filter::Nearest;
   const Value planes =
-      overshoots ? resample_rows(rounded(resample_columns(canvas, columns), 255), rows, {2, 3})
-                 : resample_columns(resample_rows(canvas, rows, {2}), columns);
+      rounds_twice ? resample_rows(in_eight_bits(resample_columns(canvas, columns)), rows, {2, 3})
+                   : resample_columns(resample_rows(canvas, rows, {2}), columns);
   const Value mask = unsqueeze(rows.coverage(), {1}) * columns.coverage();
 
   Value pixels = transpose(planes, {0, 2, 1});
   if (fill_.value_or(0) != 0) pixels = pixels + (graph.number(1) - unsqueeze(mask, {2})) * *fill_;
-  // But for Darknet's, models were trained on images that were resized in eight bits.
-  pixels = colours_.encode(filter_ == Filter::Darknet ? pixels : rounded(pixels, 255));
+  pixels = colours_.encode(geometry_.keeps_fractions ? pixels : in_eight_bits(pixels));
   return {fill_ ? pixels : pixels * mask, mask};
 }
 

@@ -173,18 +173,16 @@ void without_antialiasing(const Keys&, Recipe& recipe) {
   if (recipe.filter == "bicubic") recipe.filter = "torch-cubic";
 }
 
-void in_floats_without_antialiasing(const Keys& keys, Recipe& recipe) {
+// It rounds only once.
+void doclayout_v4(const Keys& keys, Recipe& recipe) {
   if (recipe.filter == "bicubic") recipe.filter = "cubic";
   without_antialiasing(keys, recipe);
 }
 
-// It resizes floats, and so keeps what these filters overshoot by.
-void dinov3(const Keys& keys, Recipe& recipe) {
-  if (is_among(recipe.filter, {"bicubic", "lanczos"})) recipe.unread = keys["resample"];
-}
+void dinov3(const Keys&, Recipe& recipe) { recipe.geometry.keeps_fractions = true; }
 
 void rf_detr(const Keys& keys, Recipe& recipe) {
-  dinov3(keys, recipe);
+  recipe.geometry.keeps_fractions = true;
   without_antialiasing(keys, recipe);
 }
 
@@ -282,7 +280,7 @@ constexpr Processor kProcessors[] = {
     {"PPDocLayoutV2 PPDocLayoutV3", "pp_doclayout_v2 pp_doclayout_v3", kUnchanged,
      R"("size":800,"resample":3)", kAll, without_antialiasing},
     {"PPDocLayoutV4", "pp_doclayout_v4", kUnchanged, R"("size":800,"resample":3)", kAll,
-     in_floats_without_antialiasing},
+     doclayout_v4},
     {"OwlViT", "owlvit", kClip, R"("size":768,"resample":3,"crop_size":768)"},
     {"Owlv2", "owlv2", kClip, R"("size":960,"do_pad":true)", kNormalises, owlv2},
     {"Swin2SR", "swin2sr", kUnchanged, R"("do_resize":false,"do_pad":true)", 0, swin2sr},
