@@ -127,7 +127,8 @@ def test_each_processor_has_its_own_ways(seen, tmp_path, family, keys, expected)
 def test_pillows_roundings_are_kept(seen):
     """At twice the size, a quarter of the sums end in a half."""
     image = scene(4, 4)
-    fed, _ = seen(image, *"--resize stretch --filter bilinear --range 255 --mean 0 --std 1".split())
+    flags = "--resize stretch --filter bilinear --range 255 --mean 0 --std 1"
+    fed, _ = seen(image, *flags.split())
     np.testing.assert_array_equal(fed, image.resize((8, 8), BILINEAR))
 
 
