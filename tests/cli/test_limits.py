@@ -48,11 +48,11 @@ def test_too_many_kernels(keel, tmp_path):
     assert "more than 20000 kernels" in keel.error("unsupported", "plan", model)
 
 
-def test_constants_that_expand_too_far(keel, tmp_path):
+def test_a_huge_stride_expands_no_weights(keel, tmp_path):
     nodes = [make_node("ConvTranspose", ["x", "w"], ["y"], strides=[2**28])]
     inputs, weights = [value("x", [1, 1, 1])], {"w": np.ones((1, 1, 1), "f4")}
     model = write_model(tmp_path / "m.onnx", nodes, inputs, [value("y", None)], weights)
-    assert "constants expand to more than" in keel.error("unsupported", "plan", model)
+    assert keel.json("plan", model)["weight_bytes"] < 1024
 
 
 def test_copies_in_other_types_count_as_expansion(keel, tmp_path):
@@ -67,7 +67,8 @@ def test_scaled_copies_of_weights_count_as_expansion(keel, tmp_path):
     for i in range(400):
         nodes.append(make_node("MatMul", [str(i), "w"], [f"product{i}"]))
         nodes.append(make_node("Mul", [f"product{i}", "scale"], [str(i + 1)]))
-    weights = {"w": np.ones((512, 512), "f4"), "scale": np.arange(512, dtype="f4")}
+    trained = np.random.default_rng(0).random((512, 512), "f4")
+    weights = {"w": trained, "scale": np.arange(512, dtype="f4")}
     inputs, outputs = [value("0", [1, 512])], [value("400", None)]
     model = write_model(tmp_path / "m.onnx", nodes, inputs, outputs, weights)
     message = keel.error("unsupported", "plan", model, "--device", "cpu")
