@@ -130,7 +130,7 @@ class Batch {
 
 // In a folder, a result has its input's name, and gains an ending if Keel cannot write that one.
 std::string name_in_folder(const std::string& input) {
-  const std::string name = fs::path(input).filename();
+  std::string name = fs::path(input).filename();
   if (vision::has_image_name(name)) return name;
   try {
     if (!vision::contents_of(input).is_video) return name + ".png";

@@ -77,8 +77,9 @@ Tensor Metadata::upright(const Tensor& stored) const {
 }
 
 bool Metadata::names_adobe_rgb() const {
+  // The value is this text and its closing zero.
   return value_at(exif, {kExifDirectory, kInteroperabilityDirectory, kInteroperabilityIndex}) ==
-         number_at({"R03", 4}, 0, 4);
+         number_at("R03", 0, 3) << 8;
 }
 
 }  // namespace keel::vision

@@ -45,7 +45,7 @@ std::string display_text(const std::array<double, 10>& display) {
 }  // namespace
 
 std::string lossless_encoder_of(const VideoStream& video) {
-  const std::string codec = video.tag("codec_name");
+  std::string codec = video.tag("codec_name");
   if (is_lossless_codec(codec)) return codec;
   if (codec == "h264" && is_lossless_h264(video))
     return video.format.colours == Colours::Rgb ? "libx264rgb" : "libx264";
