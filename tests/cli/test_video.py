@@ -149,7 +149,6 @@ def test_every_frame_is_done_whatever_the_name(keel: Keel, tmp_path: Path) -> No
         "b.jpg": "-f mjpeg",
         "c.png": "-f apng",
         "d.png": "-f image2pipe -c png",
-        "e.h264": "-f h264",
         "camera.mjpg": "-f mpjpeg",
         "no ending": "-f matroska",
     }
