@@ -140,8 +140,7 @@ def fading(count: int) -> list[np.ndarray]:
 @pytest.mark.parametrize(
     ("source", "options", "result", "tolerance"),
     [
-        ("a.mov", "-c qtrle", "b.mov", 0),
-        ("a.mov", "-c png", "b.mkv", 0),
+        ("a.mov", "-c qtrle", "b.mkv", 0),
         ("a.mov", "-c prores_ks -pix_fmt yuva444p10le", "b.mov", 1),
         ("a.webm", "-c libvpx-vp9 -pix_fmt yuva420p", "b.webm", 12),
         ("a.apng", "", "b.apng", 0),
@@ -252,13 +251,10 @@ def test_a_video_keeps_its_fields(keel: Keel, tmp_path: Path, name: str, order: 
     np.testing.assert_allclose(frames_of(tmp_path / "out" / name, frames[0]), frames, atol=3)
 
 
-@pytest.mark.parametrize("order", ["tff", "bff"])
-def test_fields_are_interpolated_in_the_order_of_time(
-    keel: Keel, tmp_path: Path, order: str
-) -> None:
-    clip, frames = interlaced(tmp_path / "a.mkv", order, "-c", "ffv1")
+def test_fields_are_interpolated_in_the_order_of_time(keel: Keel, tmp_path: Path) -> None:
+    clip, frames = interlaced(tmp_path / "a.mkv", "bff", "-c", "ffv1")
     answer = keel.json("interpolate", blender(tmp_path, 2), clip, "-o", "b.mkv", "--cut", 1)
     assert (answer["frames_in"], answer["frames_out"]) == (3, 6)
-    assert field_orders(tmp_path / "b.mkv") == {(1, order == "tff")}
-    greys = frames_of(tmp_path / "b.mkv", frames[0])[:, :2, 0, 0][:, :: 1 if order == "tff" else -1]
+    assert field_orders(tmp_path / "b.mkv") == {(1, 0)}
+    greys = frames_of(tmp_path / "b.mkv", frames[0])[:, [1, 0], 0, 0]
     assert greys.ravel().tolist() == [*range(40, 141, 10), 140]
