@@ -153,7 +153,8 @@ std::optional<std::string> real_path(const std::string& path) {
 
 void write_file(const std::string& path, const std::vector<std::string_view>& parts,
                 bool is_durable) {
-  const std::string partial = format("{}.keel-{}.partial", path.substr(0, path.rfind('/') + 1),
+  const std::string target = real_path(path).value_or(path);
+  const std::string partial = format("{}.keel-{}.partial", target.substr(0, target.rfind('/') + 1),
                                      int64_t{std::random_device()()});
   struct stat replaced{};
   const bool replaces = stat(path.c_str(), &replaced) == 0;
@@ -169,7 +170,7 @@ void write_file(const std::string& path, const std::vector<std::string_view>& pa
   }
   const auto append = [&](std::string_view part) { return write_all(file.number(), part); };
   if (std::ranges::all_of(parts, append) && (!is_durable || fdatasync(file.number()) == 0) &&
-      std::rename(partial.c_str(), path.c_str()) == 0)
+      std::rename(partial.c_str(), target.c_str()) == 0)
     return;
   const int cause = errno;
   unlink(partial.c_str());

@@ -48,7 +48,7 @@ Bytes read_file(const std::string& path);
 // Absolute, and with every link followed. Empty if nothing is there.
 std::optional<std::string> real_path(const std::string& path);
 // The file appears whole under its name, or not at all. If it is durable, even after a power cut.
-// It has the owner and permissions of any that it replaces.
+// It has the owner and permissions of any that it replaces, and a link to that stays a link.
 void write_file(const std::string& path, const std::vector<std::string_view>& parts,
                 bool is_durable = false);
 

@@ -105,6 +105,15 @@ def test_a_programs_own_config_is_not_saved(keel, conv, tmp_path):
     assert not attachments_of(tmp_path / "conv.keel")
 
 
+def test_a_replaced_engine_keeps_its_links_and_permissions(keel, engine, conv, tmp_path):
+    engine.chmod(0o600)
+    (link := tmp_path / "current.keel").symlink_to(engine)
+    keel.text("build", conv.model, "-o", link, "--memory", "1GiB")
+    assert link.is_symlink()
+    assert engine.stat().st_mode & 0o777 == 0o600
+    assert keel.json("plan", engine, "-i", conv.input)["budget_bytes"] == 1 << 30
+
+
 def test_saved_options_are_defaults(keel, engine, conv):
     assert keel.json("plan", engine, "-i", conv.input)["budget_bytes"] == 64 << 20
     report = keel.json("plan", engine, "-i", conv.input, "--memory=1GiB", "--device", "reference")
