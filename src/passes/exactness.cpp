@@ -1,6 +1,7 @@
 #include "passes/exactness.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -12,12 +13,17 @@
 #include "graph/primitives/map.h"
 #include "graph/primitives/matmul.h"
 #include "graph/primitives/opaque.h"
+#include "graph/primitives/pool.h"
+#include "graph/primitives/resize.h"
 #include "graph/primitives/row.h"
 #include "graph/primitives/source.h"
+#include "graph/primitives/view.h"
 #include "passes/passes.h"
 
 namespace keel::core {
 namespace {
+
+constexpr double kArbitrary = 1.7;
 
 // Whether a Select's two branches meet where its condition changes, as those of leaky ReLU do.
 bool is_continuous(const Expr& select) {
@@ -27,10 +33,8 @@ bool is_continuous(const Expr& select) {
   const Expr& threshold = condition[side];
   if (!threshold.number()) return false;
   Rewriter at_threshold([&](const Expr& x) { return x == condition[1 - side] ? threshold : x; });
-  Rewriter at_any_point([](const Expr& x) {
-    constexpr double kArbitrary = 1.7;
-    return x->op == Op::Operand ? number(kArbitrary, x->type) : x;
-  });
+  Rewriter at_any_point(
+      [](const Expr& x) { return x->op == Op::Operand ? number(kArbitrary, x->type) : x; });
   const std::optional<double> yes = at_any_point(at_threshold(select[1])).number();
   return yes && yes == at_any_point(at_threshold(select[2])).number();
 }
@@ -68,18 +72,46 @@ const Tensor* constant_at(const Graph& graph, const Node& node, size_t input) {
   return constant ? &constant->tensor : nullptr;
 }
 
+// A Map's result where each computed input is `x`, in its first channel. Zero if that is unknown.
+double result_at(const Graph& graph, const Node& map, double x) {
+  std::vector<Expr> operands;
+  for (size_t i = 0; i < map.inputs.size(); ++i) {
+    const Tensor* given = constant_at(graph, map, i);
+    operands.push_back(
+        number(given && given->count() > 0 ? given->real(0) : x, graph[map.inputs[i]].type.dtype));
+  }
+  return with_operands(map.as<Map>()->formula, operands).number().value_or(0);
+}
+
 // Whether it gives zero where its computed inputs are zero, as ReLU does and batch norm does not.
 bool keeps_zeros(const Graph& graph, const Node& node) {
   if (node.as<Norm>() || node.as<Softmax>()) return false;
-  const auto* map = node.as<Map>();
-  if (!map) return true;
-  std::vector<Expr> operands;
-  for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const Tensor* given = constant_at(graph, node, i);
-    operands.push_back(
-        number(given && given->count() > 0 ? given->real(0) : 0, graph[node.inputs[i]].type.dtype));
+  return !node.as<Map>() || result_at(graph, node, 0) == 0;
+}
+
+// Whether the node can have a region in which all channels are zero, given which earlier values
+// can. A mask or a black border has one. An image that was normalised with a measured mean has
+// none, nor have the many features that trained layers make of that.
+bool can_be_blank(const Graph& graph, const Node& node, const std::vector<bool>& earlier) {
+  const bool has_blank_input = std::ranges::any_of(
+      node.inputs, [&](ValueId input) { return earlier[input] && !graph[input].as<Constant>(); });
+  if (node.as<Conv>()) {
+    constexpr int64_t kManyChannels = 16;
+    const Tensor* weights = constant_at(graph, node, 1);
+    return has_blank_input || !weights || weights->shape().front() < kManyChannels ||
+           has_few_bits(*weights);
   }
-  return with_operands(map->formula, operands).number().value_or(0) == 0;
+  if (const auto* map = node.as<Map>()) {
+    for (size_t i = 0; i < node.inputs.size(); ++i)
+      if (const Tensor* given = constant_at(graph, node, i); given && given->count() != 1)
+        if (std::ranges::count(given->shape(), given->count()) == 0) return true;  // It may mask.
+    if (!is_float(node.type.dtype) || !operands_under_steps(map->formula).empty()) return true;
+    constexpr std::array kFlatValues{0.0, 1.0, -1.0, 0.5, 127.0, 127.5, 128.0, 255.0};
+    const auto is_zero = [&](double x) { return result_at(graph, node, x) == 0; };
+    return has_blank_input ? std::ranges::any_of(kFlatValues, is_zero) : is_zero(kArbitrary);
+  }
+  if (const auto* view = node.as<View>()) return has_blank_input || !view->conditions.empty();
+  return has_blank_input || !(node.as<Pool>() || node.as<Resize>());
 }
 
 const Epilogue* epilogue_in(const Node& node) {
@@ -121,12 +153,19 @@ std::vector<Exactness> find_exactness(const Graph& graph, std::span<const Exactn
   std::vector<Exactness> needed(graph.nodes.size());
   for (size_t i = 0; i < outputs.size(); ++i)
     needed[graph.outputs[i].value] = std::max(needed[graph.outputs[i].value], outputs[i]);
+  std::vector<bool> may_be_blank;
+  for (const Node& node : graph.nodes)
+    may_be_blank.push_back(can_be_blank(graph, node, may_be_blank));
   // What a branch or a loop assigns to a variable needs what the variable does.
   for (bool has_changed = true; std::exchange(has_changed, false);) {
-    for (ValueId value = graph.nodes.size(); value-- > 0;)
+    for (ValueId value = graph.nodes.size(); value-- > 0;) {
+      if (needed[value] == Exactness::Zeros && !may_be_blank[value])
+        needed[value] = Exactness::None;
       propagate(graph, graph[value], needed[value], needed);
+    }
     for (const Pause& pause : graph.pauses)
       for (const auto& [variable, value] : pause.variables) {
+        if (needed[variable] == Exactness::Zeros && !may_be_blank[value]) continue;
         has_changed |= needed[variable] > needed[value];
         needed[value] = std::max(needed[value], needed[variable]);
       }

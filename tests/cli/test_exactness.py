@@ -66,15 +66,18 @@ def test_a_step_reads_exact_sums(result, step):
     assert_same(result(nodes, x, expected.dtype, w=weights, zero=np.float32(0)), expected)
 
 
-def test_sums_of_zeros_stay_zero_with_any_weights(result):
-    x, weights = mask(), RANDOM.uniform(0.1, 1, (64, 64, 3, 3)).astype("f")
+@pytest.mark.parametrize("is_inverted", [False, True])
+def test_sums_of_zeros_stay_zero_with_any_weights(result, is_inverted):
+    bits, weights = mask(), RANDOM.uniform(0.1, 1, (64, 64, 3, 3)).astype("f")
     nodes = [
-        node("Conv", ["x", "w"], ["a"], **PADDED),
+        node("Sub", ["one", "x"], ["bits"]) if is_inverted else node("Relu", ["x"], ["bits"]),
+        node("Conv", ["bits", "w"], ["a"], **PADDED),
         node("Conv", ["a", "w"], ["b"], **PADDED),
         node("Greater", ["b", "zero"], ["y"]),
     ]
-    expected = convolved(convolved(x, weights), weights) > 0
-    assert_same(result(nodes, x, bool, w=weights, zero=np.float32(0)), expected)
+    expected = convolved(convolved(bits, weights), weights) > 0
+    constants = {"w": weights, "zero": np.float32(0), "one": np.float32(1)}
+    assert_same(result(nodes, 1 - bits if is_inverted else bits, bool, **constants), expected)
 
 
 def test_a_division_is_not_folded_into_weights_that_count(result):
