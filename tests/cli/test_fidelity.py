@@ -248,6 +248,8 @@ def test_a_video_keeps_its_fields(keel: Keel, tmp_path: Path, name: str, order: 
     clip, frames = interlaced(tmp_path / name, order, *options.split())
     keel.text("upscale", mirror(tmp_path), clip, "-o", "out")
     assert field_orders(tmp_path / "out" / name) == {(1, order == "tff")}
+    (stream,) = probe(tmp_path / "out" / name, "stream=field_order")["streams"]
+    assert stream["field_order"] == order[0] * 2
     np.testing.assert_allclose(frames_of(tmp_path / "out" / name, frames[0]), frames, atol=3)
 
 

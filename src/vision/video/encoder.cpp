@@ -146,13 +146,17 @@ Words Encoder::quality(const PixelFormat& format, double pixel_rate) const {
   return {"-b", bit_rate};
 }
 
-Words Encoder::arguments(const PixelFormat& format, const Hdr& hdr, double pixel_rate) const {
+Words Encoder::arguments(const PixelFormat& format, const Hdr& hdr, double pixel_rate,
+                         std::optional<int64_t> first_field) const {
   Words words{"-c", name_, "-pix_fmt", format.name};
   append(words, quality(format, pixel_rate));
-  // FFmpeg tells them of HDR only from version 7 on.
-  if (const bool is_x265 = name_ == "libx265"; is_x265 || name_ == "libx264") {
+  if (first_field) append(words, {"-flags", "+ildct+ilme"});
+  if (const bool is_x265 = name_ == "libx265"; is_x265 || name_.starts_with("libx264")) {
     Words settings;
     if (is_x265) settings.emplace_back("log-level=error");
+    // Otherwise x264 starts with the top field, and the stream is known by its first frame.
+    if (first_field == 1 && !is_x265) settings.emplace_back("bff=1");
+    // FFmpeg tells them of HDR only from version 7 on.
     if (hdr.display)
       settings.push_back((is_x265 ? "master-display=" : "mastering-display=") +
                          display_text(*hdr.display));

@@ -25,8 +25,10 @@ class Encoder {
 
   // Its format that loses the least of `wanted`, for frames of that size in that many fields.
   PixelFormat nearest(const PixelFormat& wanted, Size size, int64_t fields) const;
-  // For the output's stream 0. `pixel_rate` is the pixels of a second.
-  Words arguments(const PixelFormat& format, const Hdr& hdr, double pixel_rate) const;
+  // For the output's stream 0. `pixel_rate` is the pixels of a second. `first_field` is the first
+  // row of the earlier field, if the frames are interlaced.
+  Words arguments(const PixelFormat& format, const Hdr& hdr, double pixel_rate,
+                  std::optional<int64_t> first_field) const;
 
  private:
   Words quality(const PixelFormat& format, double pixel_rate) const;

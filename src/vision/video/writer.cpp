@@ -140,7 +140,8 @@ void VideoWriter::start(const Frame& first) {
   append(words, source_.input());
   append(words, {"-map", "0:v", "-filter:v:0", filters(tags), "-fps_mode", "passthrough"});
   append(words, encoder_.arguments(pixel_format, source_.hdr,
-                                   static_cast<double>(size.width * size.height) / frame_seconds));
+                                   static_cast<double>(size.width * size.height) / frame_seconds,
+                                   interlaces_ ? source_.first_field : std::nullopt));
   // Later versions of FFmpeg would otherwise convert to the range that an encoder lists.
   if (!tags.range().empty()) append(words, {"-color_range:v:0", tags.range()});
   if (const std::string site = source_.tag("chroma_location");
@@ -149,7 +150,6 @@ void VideoWriter::start(const Frame& first) {
   // Apple's players refuse the other name.
   if (container_.is(Container::kBoxes) && mentions(encoder_.name(), {"265", "hevc"}))
     append(words, {"-tag:v:0", "hvc1"});
-  if (interlaces_) append(words, {"-flags:v:0", "+ildct+ilme"});
   const bool is_regular = container_.is(Container::kRegular) || encoder_.name().starts_with("mpeg");
   // FFmpeg may give the rate of the fields as that of an interlaced video.
   const auto step = !is_regular             ? source_.tick
