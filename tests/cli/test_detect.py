@@ -226,6 +226,20 @@ def test_no_candidate_of_an_image_changes_the_units(keel, tmp_path, units, scale
     assert lines[0]["assumed"]["--units"] == units
 
 
+def test_a_confident_stray_does_not_decide_the_units(keel, tmp_path, photo):
+    outputs = {
+        "boxes": np.float32([[[0.25, 0.25, 0.75, 0.75], [0, 0, 9, 9]]]),
+        "scores": np.float32([[[0.5, 0, 0], [0, 0.9, 0.9]]]),
+    }
+    answer = keel.json("detect", constant_outputs(tmp_path / "m.onnx", outputs), photo)
+    assert answer["detections"][-1]["box"] == [32, 32, 96, 96]
+
+
+def test_a_map_of_the_image_is_no_table_of_boxes(keel, tmp_path, photo):
+    model = constant_outputs(tmp_path / "m.onnx", {"depth": noise(0, 1, 64, 64)})
+    assert "no detector" in keel.error("unsupported", "detect", model, photo)
+
+
 @pytest.mark.parametrize(
     ("flags", "count"), [((), 400), (("--max-boxes", 350), 350), (("--threshold", 0.01), 400)]
 )

@@ -13,6 +13,8 @@
 namespace keel::vision {
 namespace {
 
+constexpr double kUsualThreshold = 0.25;
+
 // What a detector takes beside its image.
 Value side_input(const Network& network, const Port& port, const Intake::Input& image) {
   Graph& graph = *image.pixels.graph;
@@ -44,17 +46,19 @@ struct Findings {
   std::vector<Candidate> candidates;
 };
 
-// Whether the boxes are in pixels, by a vote that their scores weigh. Null if none tells.
+// Whether the boxes are in pixels, by a vote. Null if it is a tie. A box's score weighs its vote,
+// but only up to the usual threshold, so that one confident box cannot outvote the others.
 std::optional<bool> are_in_pixels(const Findings& found) {
   constexpr float kLargestShare = 2;
   constexpr double kLeastWeight = 1e-9;
+  std::vector<double> weights(found.boxes.size());
+  for (const auto& [score, box, category] : found.candidates)
+    weights[box] = std::max(weights[box], std::clamp<double>(score, kLeastWeight, kUsualThreshold));
   double lead = 0;
-  for (const Candidate& candidate : found.candidates) {
-    const Corners& box = found.boxes[candidate.box];
-    const double weight = std::max<double>(candidate.score, kLeastWeight);
-    const float largest = std::max(box[2], box[3]);
-    if (std::min(box[2], box[3]) > kLargestShare) lead += weight;
-    if (largest > 0 && largest <= kLargestShare) lead -= weight;
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const auto [least, largest] = std::minmax(found.boxes[i][2], found.boxes[i][3]);
+    if (least > kLargestShare) lead += weights[i];
+    if (largest > 0 && largest <= kLargestShare) lead -= weights[i];
   }
   return lead == 0 ? std::nullopt : std::optional(lead > 0);
 }
@@ -106,7 +110,6 @@ struct DetectorState : Pipeline::State {
   }
 
   void read_settings(const Network& network) {
-    constexpr double kUsualThreshold = 0.25;
     const char* usual_units = head->has(Head::kInShares) ? "shares" : "pixels";
     choices.default_to({{"threshold", format("{}", kUsualThreshold)},
                         {"iou", "0.45"},

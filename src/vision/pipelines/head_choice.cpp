@@ -20,7 +20,8 @@ const char* suggest_for_table(const Network& network, std::optional<Size> size, 
   const int64_t rows = table.from_end(1);
   const bool is_short = rows > 0 && rows <= kMostQueries;
   if (table.shape.size() == 2) return width == 7 ? "yolov7" : width == 6 ? "yolov10" : nullptr;
-  if (table.shape.size() != 3) return nullptr;
+  // A depth map or a mask has a number for each pixel.
+  if (table.shape.size() != 3 || size == Size{width, rows}) return nullptr;
   if (width == 6 && is_short && (rows % 50 == 0 || classes > 2)) return "yolov10";
   if (width == classes + 4 && is_short) return "queries";
   if (width != classes + 5 && (rows == classes + 4 || width < 0 || (rows > 4 && rows < width)))
