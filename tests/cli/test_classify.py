@@ -155,6 +155,7 @@ def test_timm_and_ultralytics_crop_as_torchvision_does(seen, tmp_path):
     [
         ({"image_processor_type": "NovelImageProcessor"}, "NovelImageProcessor"),
         ({"image_processor_type": "ViTImageProcessor", "do_sharpen": True}, "do_sharpen"),
+        ({"size": 8, "antialias": False}, "antialias"),
         ({"size": {"longest_edge": 8}, "image_mean": 0, "image_std": 1}, '"size"'),
     ],
 )

@@ -291,7 +291,8 @@ bool has_word(const char* words, const std::string& word) {
   return !word.empty() && std::ranges::count(split(words, " "), word) > 0;
 }
 
-// A key that is not known may change the pixels, unless it is off.
+// A key that is not known may change the pixels, unless it turns a step off. With no class to go
+// by, any other false may matter too, as that of `antialias` would.
 bool is_understood(const Field& given, const std::string& key, bool names_class) {
   constexpr const char* kCommon =
       "do_resize size max_size default_to_square resample do_center_crop crop_size crop_pct "
@@ -307,9 +308,11 @@ bool is_understood(const Field& given, const std::string& key, bool names_class)
       "reduce_labels num_labels ignore_index";
   if (key == "auto_map")
     return !mentions(given[key].json(), {"imageprocessor", "featureextractor"});
-  return key.starts_with('_') || is_among(given[key].json(), {"null", "false"}) ||
-         has_word(kCommon, key) || has_word(kWithoutEffect, key) ||
-         (names_class && has_word(kOfSomeClasses, key));
+  const bool is_of_some = has_word(kOfSomeClasses, key);
+  const bool is_off =
+      given[key].json() == "false" && (names_class || is_of_some || key.starts_with("do_"));
+  return key.starts_with('_') || !given[key] || is_off || has_word(kCommon, key) ||
+         has_word(kWithoutEffect, key) || (names_class && is_of_some);
 }
 
 // The backends of a class, and its former name, mean the same.
