@@ -47,7 +47,8 @@ class Row:
     precision: str
     peers: dict[str, Any] = field(default_factory=dict)
     build: Any = None  # What keel build reports,
-    bench: Any = None  # and keel bench for the engine that it saved.
+    bench: Any = None  # keel bench for the engine that it saved,
+    cached: Any = None  # and keel bench for the model, with the kernel cache that the build left.
 
     @property
     def modes(self) -> list[str]:
@@ -113,9 +114,12 @@ def time_keel(row: Row, options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
         inputs = case.write_inputs(Path(folder))
         engine = Path(folder, "engine.keel")
+        os.environ["KEEL_CACHE_DIR"] = str(Path(folder, "cache"))
         row.build = keel_cli.report(
             options.keel, "build", model, inputs, *flags, f"--output={engine}"
         )
+        row.cached = keel_cli.report(options.keel, "bench", model, inputs, *flags, "--seconds=0")
+        os.environ["KEEL_CACHE_DIR"] = "off"
         timing = [f"--seconds={options.seconds}"] + ["--profile"] * options.profile
         row.bench = keel_cli.report(options.keel, "bench", engine, inputs, *timing)
     progress(f"{row.name}: Keel {row.precision}: {row.bench['median_ms']:.3f} ms")
@@ -144,7 +148,7 @@ def costs(row: Row) -> list[str]:
     return [
         row.name,
         f"{row.build['build_s']:.1f}",
-        f"{row.bench['build_s'] - row.bench['context_s']:.2f}",
+        *(f"{run['build_s'] - run['context_s']:.2f}" for run in (row.cached, row.bench)),
         f"{row.peers['compile']['ready_s']:.0f}",
         f"{row.bench['peak_bytes'] / MIB:.0f}",
         f"{input_bytes / MIB:.0f}",
@@ -162,7 +166,8 @@ def print_tables(card: str, rows: Sequence[Row]) -> None:
     print_table(f"TF32, {title}", "Keel; torch.compile; Lead", tf32)
     print_table(
         "FP16: seconds until the first answer, and memory",
-        "Keel, s; Saved, s; torch.compile, s; Keel, MiB; Of that, inputs; Eager PyTorch, MiB",
+        "Keel, s; Cached, s; Saved, s; torch.compile, s; Keel, MiB; Of that, inputs; "
+        "Eager PyTorch, MiB",
         [*map(costs, half)],
     )
 

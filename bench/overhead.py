@@ -7,8 +7,10 @@ The C API's time is from `keel bench --transfers`. The drop-in's is from the tes
 import argparse
 import importlib
 import os
+import statistics
 import subprocess
 import tempfile
+import time
 import timeit
 from collections.abc import Callable
 from functools import partial
@@ -37,9 +39,28 @@ def print_times_with_device_arrays(session: keel.Session) -> None:
         print(f"Session.run with {kind} arrays on the GPU: {microseconds:.1f} µs")
 
 
+def print_enqueue_times(path: Path) -> None:
+    """The host's time for a call. Few enough are queued at once that the driver never blocks."""
+    torch = importlib.import_module("torch")
+    session = keel.load(path, device="cuda", precision="fp16")
+    frames = [torch.rand(session.engine.inputs[0].shape, device="cuda") for _ in range(2)]
+    outs = [list(map(torch.from_dlpack, session.run(frame))) for frame in frames]
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for kind, count in ("the same tensors", 1), ("other tensors each time", 2):
+            times = []
+            for turn in range(RUNS // 5):
+                start = time.perf_counter()
+                session.enqueue(frames[turn % count], out=outs[turn % count])
+                times.append(time.perf_counter() - start)
+                if turn % 8 == 7:
+                    session.wait()
+            print(f"Session.enqueue with {kind}: {statistics.median(times) * 1e6:.1f} µs")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--enqueue", type=Path, help="also time enqueueing this model on the GPU")
     keel_cli.add_keel_argument(parser)
     options = parser.parse_args()
     x = np.ones((1, 4), np.float32)
@@ -71,6 +92,8 @@ def main() -> None:
         print(f"{name}: {microseconds:.1f} µs, which adds {microseconds - base:.1f}")
     if options.device == "cuda":
         print_times_with_device_arrays(session)
+    if options.enqueue:
+        print_enqueue_times(options.enqueue)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from models import convolution
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 ROOT = Path(__file__).resolve().parents[1]
+os.environ.setdefault("KEEL_CACHE_DIR", str(ROOT / "build/kernel_cache"))  # Not the user's.
 PIPELINES = "classify", "detect", "match", "interpolate", "upscale", "eval"
 ENGINE_COMMANDS = "run", "bench", "plan", "build", "check", *PIPELINES
 

@@ -55,7 +55,12 @@ class Inference::Sessions {
   Sessions& operator=(const Sessions&) = delete;
   ~Sessions() { delete next_; }
 
-  Lease await_first() { return {session_, std::unique_lock(mutex_.get())}; }
+  void wait_for_all() {
+    for (Sessions* each = this; each; each = each->next_) {
+      const std::scoped_lock lock(each->mutex_.get());
+      each->session_.wait();
+    }
+  }
 
   Lease take_any(const Engine& engine) {
     for (Sessions* each = this;; each = each->next_) {
@@ -87,7 +92,7 @@ Inference::Inference(const Source& source, Setup setup) : setup_(std::move(setup
   if (const std::string device = engine_->device(); device.starts_with("cuda:"))
     gpu_ = std::stoi(device.substr(5));
   sessions_ = std::make_unique<Sessions>(*engine_);
-  const auto statistics = nlohmann::json::parse(sessions_->await_first().session.statistics());
+  const auto statistics = nlohmann::json::parse(sessions_->take_any(*engine_).session.statistics());
   for (const nlohmann::json& warning : statistics.at("warnings"))
     setup_.warnings.push_back(warning);
 }
@@ -134,6 +139,10 @@ void Inference::synchronize() const {
   if (gpu_ >= 0) await_device(gpu_);
 }
 
+void Inference::wait() const {
+  if (stream()) sessions_->wait_for_all();
+}
+
 size_t Inference::position_of(const Wanted& output) const {
   const std::vector<Port>& ports = description_->outputs;
   const auto found = std::ranges::find(ports, output.name, &Port::name);
@@ -144,7 +153,8 @@ size_t Inference::position_of(const Wanted& output) const {
 
 std::vector<Tensor> Inference::compute(const std::vector<Tensor>& inputs,
                                        const std::vector<std::string>& names,
-                                       std::span<const Wanted> wanted, bool fills_replaceable) {
+                                       std::span<const Wanted> wanted, bool fills_replaceable,
+                                       bool waits) {
   std::vector<std::optional<Tensor>> given(description_->outputs.size());
   std::vector<bool> on_device(given.size());
   for (const Wanted& output : wanted) {
@@ -156,15 +166,20 @@ std::vector<Tensor> Inference::compute(const std::vector<Tensor>& inputs,
     on_device[position_of(output)] =
         output.tensor ? output.tensor->is_on_device() : output.is_on_device;
   }
-  // Sessions would have to share a budget, so under one the runs take turns.
-  const Sessions::Lease lease =
-      setup_.options.contains("memory") ? sessions_->await_first() : sessions_->take_any(*engine_);
-  return lease.session.run_into(with_scalars(inputs, names, *description_), given, names, stream(),
-                                on_device);
+  const std::vector<Tensor> fed = with_scalars(inputs, names, *description_);
+  const auto& [session, lock] = sessions_->take_any(*engine_);
+  if (!stream()) return session.run_into(fed, given, names, nullptr, on_device);
+  std::vector<Tensor> results = session.enqueue(fed, given, names, stream(), on_device);
+  // A result that is not in its place yet is about to be copied there.
+  const auto is_in_place = [&](const Wanted& output) {
+    return given[position_of(output)] && on_device[position_of(output)];
+  };
+  if (waits || !std::ranges::all_of(wanted, is_in_place)) session.wait();
+  return results;
 }
 
 void Inference::run(const std::vector<Tensor>& inputs, const std::vector<std::string>& names,
-                    std::span<Wanted> wanted) {
+                    std::span<Wanted> wanted, bool waits) {
   // Only a run tells an output's shape. Once one has changed, outputs are made and then copied, so
   // that no later run is repeated.
   const bool guesses_shapes =
@@ -173,10 +188,10 @@ void Inference::run(const std::vector<Tensor>& inputs, const std::vector<std::st
       });
   std::vector<Tensor> results;
   try {
-    results = compute(inputs, names, wanted, guesses_shapes);
+    results = compute(inputs, names, wanted, guesses_shapes, waits);
   } catch (const Error& error) {
     if (!guesses_shapes || error.code() != KEEL_INVALID_INPUT) throw;
-    results = compute(inputs, names, wanted, false);
+    results = compute(inputs, names, wanted, false, waits);
     shapes_have_changed_ = true;
   }
   for (Wanted& output : wanted) {

@@ -59,9 +59,12 @@ class Inference {
 
   // Waits for the work on every stream.
   void synchronize() const;
-  // Gives each of `wanted` its tensor.
+  // Gives each of `wanted` its tensor. Unless it `waits`, a run on the client's stream whose
+  // outputs are all on the GPU already is only queued there.
   void run(const std::vector<Tensor>& inputs, const std::vector<std::string>& names,
-           std::span<Wanted> wanted);
+           std::span<Wanted> wanted, bool waits);
+  // For the runs that were only queued. Throws their first fault.
+  void wait() const;
 
  private:
   class Sessions;
@@ -72,7 +75,7 @@ class Inference {
   // Gives every output, and writes in place those of `wanted` that it can.
   std::vector<Tensor> compute(const std::vector<Tensor>& inputs,
                               const std::vector<std::string>& names, std::span<const Wanted> wanted,
-                              bool fills_replaceable);
+                              bool fills_replaceable, bool waits);
 
   Setup setup_;
   std::optional<Description> description_;

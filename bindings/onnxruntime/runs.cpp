@@ -23,6 +23,7 @@ class RunOptions {
   int severity = -1;
   int verbosity = 0;
   std::string tag;
+  bool waits = true;
 
  private:
   mutable std::mutex mutex_;
@@ -34,7 +35,7 @@ void run(LoadedSession& session, const RunOptions* options, const std::vector<Te
   if (wanted.empty()) fail(kInvalidArgument, "at least one output must be asked for");
   std::optional<Cancellation::Scope> scope;
   if (options) scope.emplace(options->cancellation());
-  session.inference.run(inputs, names, wanted);
+  session.inference.run(inputs, names, wanted, !options || options->waits);
 }
 
 Value value_of(const LoadedSession& session, const Tensor& tensor) {
@@ -150,7 +151,8 @@ void add_binding_entries(Table& table) {
       });
   table.add("SynchronizeBoundInputs",
             [](const Binding& binding) { binding.session.inference.synchronize(); });
-  table.ignore<>({"SynchronizeBoundOutputs"});  // A run has ended when it returns.
+  table.add("SynchronizeBoundOutputs",
+            [](const Binding& binding) { binding.session.inference.wait(); });
   table.add("RunWithBinding", [](LoadedSession& session, const RunOptions* options,
                                  Binding& binding) { run_bound(session, options, binding); });
   table.add("GetBoundOutputNames", [](const Binding& binding, Allocator& allocator, char*& text,
@@ -194,7 +196,10 @@ void add_run_option_entries(Table& table) {
             [](RunOptions& options, const char* tag) { options.tag = tag ? tag : ""; });
   table.add("RunOptionsGetRunTag",
             [](const RunOptions& options, const char*& tag) { tag = options.tag.c_str(); });
-  table.ignore<const char*, const char*>({"AddRunConfigEntry"});
+  table.add("AddRunConfigEntry",
+            [](RunOptions& options, std::string_view key, std::string_view value) {
+              if (key == "disable_synchronize_execution_providers") options.waits = value != "1";
+            });
 }
 
 }  // namespace

@@ -155,7 +155,7 @@ void bind_arrays(nb::module_& module) {
              self.tensor.copy_to(copy);
              return to_python(copy);
            })
-      // Its run has ended, so there is nothing for the consumer's stream to wait for.
+      // A run that made it has ended, or its caller has taken on the ordering by enqueueing it.
       .def("__dlpack__", [](const DeviceArray& self,
                             const nb::kwargs&) { return shared<>(self.tensor, self.gpu); })
       .def("__dlpack_device__", [](const DeviceArray& self) {

@@ -46,6 +46,14 @@ void delete_if_unused(PyObject* capsule) {
 
 }  // namespace
 
+uintptr_t current_stream(nb::handle array, int gpu) {
+  const Table* table = table_of(array.type());
+  void* stream = nullptr;
+  if (table && table->current_stream(nb::device::cuda::value, gpu, &stream) != 0)
+    throw nb::python_error();
+  return reinterpret_cast<uintptr_t>(stream);
+}
+
 nb::object exchanged(nb::handle array, uintptr_t stream) {
   const Table* table = table_of(array.type());
   if (!table) return {};

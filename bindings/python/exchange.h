@@ -11,4 +11,8 @@ namespace keel::python {
 // or its pending work is on that CUDA stream, as the table orders no streams.
 nanobind::object exchanged(nanobind::handle array, uintptr_t stream);
 
+// The stream on which the array's library is now queueing its work for that GPU. It is 0, the
+// default stream, if its type has no table.
+uintptr_t current_stream(nanobind::handle array, int gpu);
+
 }  // namespace keel::python

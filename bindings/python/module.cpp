@@ -9,6 +9,7 @@
 
 #include "onnxruntime/inference.h"
 #include "python/arrays.h"
+#include "python/exchange.h"
 #include "python/guarded.h"
 
 namespace keel::python {
@@ -41,7 +42,7 @@ void raise_typed(const std::exception_ptr& thrown, void*) {
 struct HeldSession : Guarded<Session> {
   using Guarded::Guarded;
 
-  // Repeating a tiled run reads its inputs again.
+  // Repeating a run may read its inputs again.
   std::shared_ptr<std::pair<Borrower, std::vector<Tensor>>> last;
 
   template <typename Result>
@@ -53,7 +54,8 @@ struct HeldSession : Guarded<Session> {
 
 // Outputs are made on the GPU if an input is there.
 nb::list run(HeldSession& session, const nb::list& arrays, const Names& names,
-             const nb::list& given, int gpu, uintptr_t stream, const Cancellation* cancellation) {
+             const nb::list& given, int gpu, uintptr_t stream, const Cancellation* cancellation,
+             bool is_enqueued) {
   const auto held = std::make_shared<std::pair<Borrower, std::vector<Tensor>>>(
       Borrower(stream), std::vector<Tensor>());
   const std::vector<Tensor>& inputs = held->second = inputs_of(held->first, arrays);
@@ -63,7 +65,8 @@ nb::list run(HeldSession& session, const nb::list& arrays, const Names& names,
   const std::vector<bool> on_device(outputs.size(),
                                     std::ranges::any_of(inputs, &Tensor::is_on_device));
   const auto work = [&](Session& own) {
-    return own.run_into(inputs, outputs, names, reinterpret_cast<void*>(stream), on_device);
+    return (own.*(is_enqueued ? &Session::enqueue : &Session::run_into))(
+        inputs, outputs, names, reinterpret_cast<void*>(stream), on_device);
   };
   const std::vector<Tensor> results = session.use(work, cancellation);
   session.last = held;
@@ -81,6 +84,10 @@ void bind_runtime(nb::module_& module) {
                            "Stops the runs that are given it, on request or after a time.")
       .def(nb::init<double>(), nb::arg("seconds") = std::numeric_limits<double>::infinity())
       .def("request", &Cancellation::request);
+  module.def("current_stream", current_stream);
+  nb::class_<Budget>(module, "Budget")
+      .def(nb::init<const std::string&>())
+      .def("held_bytes", &Budget::held_bytes);
   nb::class_<Model>(module, "Model")
       .def(nb::init<const std::string&>(), WithoutGil())
       .def(nb::init<const std::string&, const std::string&>(), WithoutGil())
@@ -88,24 +95,31 @@ void bind_runtime(nb::module_& module) {
                   [](const nb::bytes& onnx) { return Model::parse({onnx.c_str(), onnx.size()}); })
       .def("inspect", &Model::inspect);
   nb::class_<Engine>(module, "Engine")
-      .def("__init__",
-           [](Engine* self, const Model& model, const ort::Entries& entries,
-              const std::vector<std::pair<nb::list, Names>>& samples) {
-             Options options;
-             for (const auto& [key, value] : entries) options.set(key, value);
-             for (const auto& [arrays, names] : samples) {
-               Borrower borrower;
-               options.add_sample(inputs_of(borrower, arrays), names);
-             }
-             const Unlocked unlocked;
-             new (self) Engine(model, options);
-           })
+      .def(
+          "__init__",
+          [](Engine* self, const Model& model, const ort::Entries& entries,
+             const std::vector<std::pair<nb::list, Names>>& samples,
+             const std::optional<Budget>& budget) {
+            Options options;
+            for (const auto& [key, value] : entries) options.set(key, value);
+            if (budget) options.share(*budget);
+            for (const auto& [arrays, names] : samples) {
+              Borrower borrower;
+              options.add_sample(inputs_of(borrower, arrays), names);
+            }
+            const Unlocked unlocked;
+            new (self) Engine(model, options);
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("device", &Engine::device)
       .def("plan", &Engine::plan, WithoutGil())
+      .def("prepare", &Engine::prepare, WithoutGil())
       .def("save", &Engine::save, WithoutGil());
   nb::class_<HeldSession>(module, "Session")
       .def(nb::init<const Engine&>(), WithoutGil())
-      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+           nb::arg())
+      .def("wait", [](HeldSession& self) { self.use(std::mem_fn(&Session::wait)); })
       .def("time_ms", [](HeldSession& self) { return self.repeat(&Session::time_ms); })
       .def("profile", [](HeldSession& self) { return self.repeat(&Session::profile); })
       .def("statistics",
@@ -124,7 +138,8 @@ nb::list describe(const std::vector<ort::Port>& ports) {
 // An array that is `replaceable` gives way to a new one if it has the wrong shape.
 nb::list run_named(ort::Inference& inference, const nb::list& arrays, const Names& names,
                    const Names& outputs, const nb::list& places,
-                   const std::vector<bool>& replaceable, const Cancellation* cancellation) {
+                   const std::vector<bool>& replaceable, const Cancellation* cancellation,
+                   bool waits) {
   Borrower borrower(reinterpret_cast<uintptr_t>(inference.stream()));
   const std::vector<Tensor> inputs = inputs_of(borrower, arrays);
   std::vector<ort::Wanted> wanted(outputs.size());
@@ -138,7 +153,7 @@ nb::list run_named(ort::Inference& inference, const nb::list& arrays, const Name
   const std::vector<ort::Wanted> given = places.size() > 0 ? wanted : std::vector<ort::Wanted>();
   {
     const Unlocked unlocked(cancellation);
-    inference.run(inputs, names, wanted);
+    inference.run(inputs, names, wanted, waits);
   }
   nb::list list;
   for (size_t i = 0; i < wanted.size(); ++i)
@@ -182,8 +197,9 @@ void bind_inference(nb::module_& module) {
       .def("gpu", &ort::Inference::gpu)
       .def("warnings", &ort::Inference::warnings)
       .def("synchronize", &ort::Inference::synchronize, WithoutGil())
+      .def("wait", &ort::Inference::wait, WithoutGil())
       .def("run", run_named, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().none());
+           nb::arg().none(), nb::arg());
 }
 
 }  // namespace

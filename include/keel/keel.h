@@ -5,10 +5,10 @@
  * through a `**` argument belongs to the caller; a returned `const` pointer is borrowed from the
  * object it was asked of. The free functions accept NULL, and objects may be freed in any order.
  *
- * Models, engines, tensors and cancellations may be shared by threads. Options and sessions take
- * one call at a time, and any other function may be called from any thread. Arguments are only
- * read during the call, unless it says otherwise. Strings are UTF-8. Reports are JSON objects,
- * described in docs/api.md, that may gain keys.
+ * Models, engines, tensors, budgets and cancellations may be shared by threads. Options and
+ * sessions take one call at a time, and any other function may be called from any thread. Arguments
+ * are only read during the call, unless it says otherwise. Strings are UTF-8. Reports are JSON
+ * objects, described in docs/api.md, that may gain keys.
  */
 #ifndef KEEL_KEEL_H
 #define KEEL_KEEL_H
@@ -30,6 +30,7 @@ typedef struct keel_model keel_model;
 typedef struct keel_engine keel_engine;
 typedef struct keel_session keel_session;
 typedef struct keel_cancellation keel_cancellation;
+typedef struct keel_budget keel_budget;
 
 typedef enum keel_code {
   KEEL_OK = 0,
@@ -148,15 +149,18 @@ KEEL_API keel_status* keel_engine_plan(const keel_engine* engine, const int64_t*
                                        const size_t* ranks, size_t input_count, char** report);
 KEEL_API void keel_engine_free(keel_engine* engine);
 
-/* The sessions of an engine share its weights and its budget. */
+/* The sessions of an engine share its weights, its plans and its budget. Between its runs a session
+ * holds nothing of the budget. */
 KEEL_API keel_status* keel_session_create(const keel_engine* engine, keel_session** session);
 /* One run. `names` says which input each tensor is; if NULL, they are in the model's order.
  * `outputs` receives a new tensor for each of the model's `output_count` outputs. */
 KEEL_API keel_status* keel_session_run(keel_session* session, const char* const* names,
                                        const keel_tensor* const* inputs, size_t input_count,
                                        keel_tensor** outputs, size_t output_count);
-/* Repeats the last run with inputs and outputs staying on the device, timed by its clock. A tiled
- * run reads its inputs again, untimed, and gives KEEL_INVALID_INPUT if they have been freed. */
+/* Repeats the last run with inputs and outputs staying on the device, timed by its clock. It reads
+ * the inputs again, untimed, if the run was tiled or enqueued, if it used device tensors, or if
+ * it borrowed them and another session has run since. It then gives KEEL_INVALID_INPUT if they have
+ * been freed. */
 KEEL_API keel_status* keel_session_time(keel_session* session, double* milliseconds);
 /* Repeats the last run kernel by kernel, and reports the time of each. */
 KEEL_API keel_status* keel_session_profile(keel_session* session, char** report);
@@ -241,6 +245,38 @@ KEEL_API keel_status* keel_inspect_gpu(char** report);
 /* As keel_tensor_create_pinned, with no engine. Kernels on GPU number `gpu` can address it. */
 KEEL_API keel_status* keel_tensor_create_pinned_for(int gpu, keel_dtype dtype, const int64_t* shape,
                                                     size_t rank, keel_tensor** tensor);
+
+/* As keel_session_run_placed, but it only queues the run on `cuda_stream` and returns. The tensors'
+ * memory must stay as it is until the stream has done the run. A session's runs follow one another,
+ * on whichever streams they are. A fault in the data, such as an index out of range, is reported by
+ * keel_session_wait or by a later run of the session.
+ *
+ * The stream may be being captured. The graph then stays valid until the session is freed, and must
+ * not be replayed during another run of that session.
+ *
+ * The first call for new shapes blocks while it prepares them. A run blocks to its end, and cannot
+ * be captured, if it is tiled, if the data decide its sizes or branches, or if the engine is on the
+ * CPU or isolated. */
+KEEL_API keel_status* keel_session_enqueue(keel_session* session, const char* const* names,
+                                           const keel_tensor* const* inputs, size_t input_count,
+                                           keel_tensor** outputs, const bool* on_device,
+                                           size_t output_count, void* cuda_stream);
+/* Waits for the session's enqueued runs, and reports the first fault among them, or in the last
+ * replay of a captured run that has ended. */
+KEEL_API keel_status* keel_session_wait(keel_session* session);
+/* Does ahead of time what a first run of these shapes would: plans, allocates, compiles and times.
+ * It takes shapes as keel_engine_plan does. Where the data decide sizes, it stops at the first. */
+KEEL_API keel_status* keel_engine_prepare(const keel_engine* engine, const int64_t* const* shapes,
+                                          const size_t* ranks, size_t input_count);
+
+/* A memory budget for several engines on one device. `size` is written as the `memory` option is.
+ */
+KEEL_API keel_status* keel_budget_create(const char* size, keel_budget** budget);
+/* Sets the `memory` option to that budget. An isolated engine cannot share one. */
+KEEL_API keel_status* keel_options_share_budget(keel_options* options, const keel_budget* budget);
+/* What its engines hold now. */
+KEEL_API size_t keel_budget_held_bytes(const keel_budget* budget);
+KEEL_API void keel_budget_free(keel_budget* budget);
 
 #ifdef __cplusplus
 }

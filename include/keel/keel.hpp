@@ -43,6 +43,7 @@ struct Free {
   void operator()(keel_model* model) const { keel_model_free(model); }
   void operator()(keel_engine* engine) const { keel_engine_free(engine); }
   void operator()(keel_session* session) const { keel_session_free(session); }
+  void operator()(keel_budget* budget) const { keel_budget_free(budget); }
   void operator()(keel_cancellation* cancellation) const { keel_cancellation_free(cancellation); }
 };
 
@@ -140,12 +141,42 @@ struct Feed {
   std::vector<const char*> texts;
 };
 
+// Shapes as the C API takes them.
+struct Shapes {
+  explicit Shapes(const std::vector<Shape>& shapes) {
+    for (const Shape& shape : shapes) {
+      extents.push_back(shape.data());
+      ranks.push_back(shape.size());
+    }
+  }
+
+  std::vector<const std::int64_t*> extents;
+  std::vector<std::size_t> ranks;
+};
+
 }  // namespace detail
+
+// A memory budget that several engines on one device share.
+class Budget {
+ public:
+  explicit Budget(const std::string& size)
+      : handle_(detail::take<keel_budget>(keel_budget_create, size.c_str())) {}
+
+  std::size_t held_bytes() const { return keel_budget_held_bytes(handle_.get()); }
+
+ private:
+  friend class Options;
+  std::shared_ptr<keel_budget> handle_;
+};
 
 class Options {
  public:
   Options& set(const std::string& key, const std::string& value) {
     detail::check(keel_options_set(handle_.get(), key.c_str(), value.c_str()));
+    return *this;
+  }
+  Options& share(const Budget& budget) {
+    detail::check(keel_options_share_budget(handle_.get(), budget.handle_.get()));
     return *this;
   }
   // Takes what Session::run does.
@@ -238,15 +269,14 @@ class Engine {
 
   std::string device() const { return keel_engine_device(handle_.get()); }
   std::string plan(const std::vector<Shape>& input_shapes) const {
-    std::vector<const std::int64_t*> extents;
-    std::vector<std::size_t> ranks;
-    for (const Shape& shape : input_shapes) {
-      extents.push_back(shape.data());
-      ranks.push_back(shape.size());
-    }
+    const auto [extents, ranks] = detail::Shapes(input_shapes);
     const auto report = detail::take<char>(keel_engine_plan, handle_.get(), extents.data(),
                                            ranks.data(), ranks.size());
     return report.get();
+  }
+  void prepare(const std::vector<Shape>& input_shapes) const {
+    const auto [extents, ranks] = detail::Shapes(input_shapes);
+    detail::check(keel_engine_prepare(handle_.get(), extents.data(), ranks.data(), ranks.size()));
   }
   // `model` is the one that the engine was made from.
   void save(const Model& model, const std::string& path) const {
@@ -282,28 +312,18 @@ class Session {
                                const std::vector<std::string>& names = {},
                                void* cuda_stream = nullptr,
                                const std::vector<bool>& on_device = {}) {
-    const detail::Feed feed(inputs, names);
-    const auto placed = std::make_unique<bool[]>(given.size());
-    std::copy_n(on_device.begin(), std::min(on_device.size(), given.size()), placed.get());
-
-    std::vector<keel_tensor*> raw_outputs(given.size());
-    for (std::size_t i = 0; i < given.size(); ++i)
-      if (given[i]) raw_outputs[i] = given[i]->get();
-
-    // Nothing may throw between the run and the moment that every output has an owner.
-    std::vector<detail::Owned<keel_tensor>> made(given.size());
-    detail::check(keel_session_run_placed(handle_.get(), feed.names(), feed.tensors.data(),
-                                          inputs.size(), raw_outputs.data(), placed.get(),
-                                          given.size(), cuda_stream));
-    for (std::size_t i = 0; i < given.size(); ++i)
-      if (!given[i]) made[i].reset(raw_outputs[i]);
-
-    std::vector<Tensor> outputs;
-    outputs.reserve(given.size());
-    for (std::size_t i = 0; i < given.size(); ++i)
-      outputs.push_back(given[i] ? *given[i] : Tensor(std::move(made[i])));
-    return outputs;
+    return start(keel_session_run_placed, inputs, given, names, cuda_stream, on_device);
   }
+
+  // As run_into, but it only queues the run on the stream: see keel_session_enqueue.
+  std::vector<Tensor> enqueue(const std::vector<Tensor>& inputs,
+                              const std::vector<std::optional<Tensor>>& given,
+                              const std::vector<std::string>& names = {},
+                              void* cuda_stream = nullptr,
+                              const std::vector<bool>& on_device = {}) {
+    return start(keel_session_enqueue, inputs, given, names, cuda_stream, on_device);
+  }
+  void wait() { detail::check(keel_session_wait(handle_.get())); }
 
   double time_ms() {
     double milliseconds = 0;
@@ -316,6 +336,33 @@ class Session {
   }
 
  private:
+  std::vector<Tensor> start(decltype(keel_session_enqueue)* entry,
+                            const std::vector<Tensor>& inputs,
+                            const std::vector<std::optional<Tensor>>& given,
+                            const std::vector<std::string>& names, void* cuda_stream,
+                            const std::vector<bool>& on_device) {
+    const detail::Feed feed(inputs, names);
+    const auto placed = std::make_unique<bool[]>(given.size());
+    std::copy_n(on_device.begin(), std::min(on_device.size(), given.size()), placed.get());
+
+    std::vector<keel_tensor*> raw_outputs(given.size());
+    for (std::size_t i = 0; i < given.size(); ++i)
+      if (given[i]) raw_outputs[i] = given[i]->get();
+
+    // Nothing may throw between the run and the moment that every output has an owner.
+    std::vector<detail::Owned<keel_tensor>> made(given.size());
+    detail::check(entry(handle_.get(), feed.names(), feed.tensors.data(), inputs.size(),
+                        raw_outputs.data(), placed.get(), given.size(), cuda_stream));
+    for (std::size_t i = 0; i < given.size(); ++i)
+      if (!given[i]) made[i].reset(raw_outputs[i]);
+
+    std::vector<Tensor> outputs;
+    outputs.reserve(given.size());
+    for (std::size_t i = 0; i < given.size(); ++i)
+      outputs.push_back(given[i] ? *given[i] : Tensor(std::move(made[i])));
+    return outputs;
+  }
+
   detail::Owned<keel_session> handle_;
   std::size_t output_count_;
 };

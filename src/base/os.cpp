@@ -14,6 +14,7 @@
 #include <random>
 #include <system_error>
 
+#include "base/descriptor.h"
 #include "base/error.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -26,21 +27,6 @@ namespace {
 [[noreturn]] void io_failure(const char* action, const std::string& path) {
   fail(Code::Io, "cannot {} \"{}\": {}", action, path, std::generic_category().message(errno));
 }
-
-class Descriptor {
- public:
-  Descriptor(const std::string& path, int flags, mode_t mode = 0)
-      : number_(open(path.c_str(), flags | O_CLOEXEC, mode)) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() {
-    if (number_ >= 0) close(number_);
-  }
-  int number() const { return number_; }
-
- private:
-  int number_;
-};
 
 constexpr size_t kHugePage = 2 << 20;
 
@@ -59,15 +45,6 @@ struct Pieces {
 
   void operator()(std::byte*) { held.clear(); }
 };
-
-bool write_all(int file, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = write(file, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) return false;
-    bytes.remove_prefix(std::max<ssize_t>(written, 0));
-  }
-  return true;
-}
 
 }  // namespace
 
@@ -168,7 +145,7 @@ void write_file(const std::string& path, const std::vector<std::string_view>& pa
                              fchown(file.number(), -1, replaced.st_gid) == 0;
     fchmod(file.number(), replaced.st_mode & (keeps_group ? 0777 : 0707));
   }
-  const auto append = [&](std::string_view part) { return write_all(file.number(), part); };
+  const auto append = [&](std::string_view part) { return file.write_all(part); };
   if (std::ranges::all_of(parts, append) && (!is_durable || fdatasync(file.number()) == 0) &&
       std::rename(partial.c_str(), target.c_str()) == 0)
     return;

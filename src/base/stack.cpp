@@ -31,6 +31,25 @@ Bounds stack_of_this_thread() {
   return {reinterpret_cast<uintptr_t>(low), reinterpret_cast<uintptr_t>(low) + bytes};
 }
 
+struct Call {
+  const std::function<void()>& work;
+  const Cancellation* cancellation;
+  std::exception_ptr failure;
+};
+
+void* make_call(void* argument) {
+  Call& call = *static_cast<Call*>(argument);
+  const CancellationScope scope(call.cancellation);
+  try {
+    call.work();
+  } catch (...) {
+    call.failure = std::current_exception();
+  }
+  return nullptr;
+}
+
+}  // namespace
+
 // A coroutine's stack is outside its thread's, and of no known size.
 bool has_ample_stack() {
   thread_local const Bounds stack = stack_of_this_thread();
@@ -38,39 +57,20 @@ bool has_ample_stack() {
   return here >= stack.low + kAmpleBytes && here < stack.high;
 }
 
-struct Errand {
-  const std::function<void()>& work;
-  const Cancellation* cancellation;
-  std::exception_ptr failure;
-};
-
-void* carry_out(void* argument) {
-  Errand& errand = *static_cast<Errand*>(argument);
-  const CancellationScope scope(errand.cancellation);
-  try {
-    errand.work();
-  } catch (...) {
-    errand.failure = std::current_exception();
-  }
-  return nullptr;
-}
-
-}  // namespace
-
 void with_ample_stack(const std::function<void()>& work) {
   if (has_ample_stack()) return work();
-  Errand errand{work, CancellationScope::current(), nullptr};
+  Call call{work, CancellationScope::current(), nullptr};
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, kOwnStackBytes);
   pthread_t thread{};
-  const int refusal = pthread_create(&thread, &attributes, carry_out, &errand);
+  const int refusal = pthread_create(&thread, &attributes, make_call, &call);
   pthread_attr_destroy(&attributes);
   if (refusal != 0)
     fail(Code::OutOfMemory, "the caller's stack is small, and no thread can be started: {}",
          std::generic_category().message(refusal));
   pthread_join(thread, nullptr);
-  if (errand.failure) std::rethrow_exception(errand.failure);
+  if (call.failure) std::rethrow_exception(call.failure);
 }
 
 }  // namespace keel::core::os

@@ -44,7 +44,9 @@ std::function<Value()> stack(Value part, const Dim& count, size_t entry, Pause& 
   Builder& builder = part.builder();
   const Slot flat{builder.add_variable({part.dtype(), {builder.paused_symbol(kAnySize)}}), {0}};
   flat.assign(builder.pause(entry), builder.add_constant(Tensor(part.dtype(), {0})));
-  flat.assign(repeat, concat({flat.variable, reshape(part, {product(part.shape())})}, 0));
+  const Dim length = flat.variable.size(0);
+  repeat.appends[flat.variable.id()] = part.id();
+  repeat.symbols[id_of(length)] = length + product(part.shape());
   Shape shape{count};
   for (const Dim& size : part.shape()) {
     shape.push_back(size.value() ? size : builder.paused_symbol(kAnySize));
@@ -157,6 +159,7 @@ Values loop(Builder& builder, const Expr& starts, const std::optional<Dim>& trip
   const size_t back = builder.add_pause();
   builder.pause(back).symbols = std::move(repeat.symbols);
   builder.pause(back).variables = std::move(repeat.variables);
+  builder.pause(back).appends = std::move(repeat.appends);
   builder.pause(back).jumps_if = iteration.goes_on & is_due(count + 1);
   builder.pause(back).target = entry;
   builder.pause(entry).jumps_if = ~(starts & is_due(0));

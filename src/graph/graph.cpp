@@ -13,6 +13,12 @@ bool fits(const Extents& given, const Shape& declared) {
 
 }  // namespace
 
+std::map<ValueId, ValueId> Pause::changes() const {
+  std::map<ValueId, ValueId> all = variables;
+  all.insert(appends.begin(), appends.end());
+  return all;
+}
+
 std::vector<int> Graph::use_counts() const {
   std::vector<int> counts(nodes.size());
   for (const Node& node : nodes)
@@ -27,11 +33,12 @@ void Graph::prune() {
       for (Port& port : *ports) visit(port.value);
     for (Pause& pause : pauses) {
       if (pause.measures) visit(pause.measures->value);
-      for (std::pair<ValueId, ValueId> entry : std::exchange(pause.variables, {})) {
-        visit(entry.first);
-        visit(entry.second);
-        pause.variables.insert(entry);
-      }
+      for (auto* changes : {&pause.variables, &pause.appends})
+        for (std::pair<ValueId, ValueId> entry : std::exchange(*changes, {})) {
+          visit(entry.first);
+          visit(entry.second);
+          changes->insert(entry);
+        }
     }
   };
   std::vector<bool> needed(nodes.size());

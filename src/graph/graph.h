@@ -58,8 +58,12 @@ struct Pause {
   std::optional<Measurement> measures;
   std::map<int, Dim> symbols;            // Their new values.
   std::map<ValueId, ValueId> variables;  // Their new values.
+  std::map<ValueId, ValueId> appends;    // What each of these flat variables gains at its end.
   Expr jumps_if;                         // Null for never.
   size_t target = 0;                     // A jump goes on with what follows this pause.
+
+  // Each variable that is assigned or appended to, and the value that it gets.
+  std::map<ValueId, ValueId> changes() const;
 };
 
 struct Graph {

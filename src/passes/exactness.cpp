@@ -164,7 +164,7 @@ std::vector<Exactness> find_exactness(const Graph& graph, std::span<const Exactn
       propagate(graph, graph[value], needed[value], needed);
     }
     for (const Pause& pause : graph.pauses)
-      for (const auto& [variable, value] : pause.variables) {
+      for (const auto& [variable, value] : pause.changes()) {
         if (needed[variable] == Exactness::Zeros && !may_be_blank[value]) continue;
         has_changed |= needed[variable] > needed[value];
         needed[value] = std::max(needed[value], needed[variable]);

@@ -28,7 +28,7 @@ Graph before_first_pause(Graph graph) {
   for (const Port& output : graph.outputs) needed.insert(output.value);
   for (const Pause& pause : graph.pauses) {
     if (pause.measures) needed.insert(pause.measures->value);
-    for (const auto& [variable, value] : pause.variables) needed.insert(value);
+    for (const auto& [variable, value] : pause.changes()) needed.insert(value);
   }
   graph.outputs.clear();
   for (const ValueId value : needed)

@@ -3,9 +3,9 @@
 
 #include <memory>
 #include <mutex>
-#include <optional>
 
 #include "plan/backend.h"
+#include "plan/budget.h"
 
 namespace keel::core {
 
@@ -18,25 +18,27 @@ class Allocator {
   };
 
   struct Release {
-    Allocator* allocator = nullptr;
-    int64_t bytes = 0;
+    Allocator* allocator;
+    int64_t bytes;
     void operator()(std::byte* memory) const noexcept;
   };
   // Must not outlive the allocator.
   using Memory = std::unique_ptr<std::byte, Release>;
 
-  Allocator(Backend& backend, std::optional<int64_t> budget) : backend_(backend), budget_(budget) {}
+  Allocator(Backend& backend, std::shared_ptr<Budget> budget)
+      : backend_(backend), budget_(std::move(budget)) {}
 
   // Null if the budget or the device has no room.
   Memory allocate(int64_t bytes);
   // What the budget and the device have left, once the host has `host_bytes` more in use.
   int64_t room(int64_t host_bytes = 0) const;
-  std::optional<int64_t> budget() const { return budget_; }
+  Budget& budget() const { return *budget_; }
+  // Of this allocator alone. Others may share its budget.
   Usage usage() const;
 
  private:
   Backend& backend_;
-  std::optional<int64_t> budget_;
+  std::shared_ptr<Budget> budget_;
   mutable std::mutex mutex_;
   Usage usage_;
 };

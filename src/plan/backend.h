@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "base/os.h"
 #include "passes/target.h"
 #include "plan/step.h"
@@ -26,6 +28,10 @@ struct Launch {
   std::byte* workspace = nullptr;
   int64_t workspace_bytes = 0;
   std::vector<size_t> after;  // The earlier launches that must have ended.
+
+  bool has_addresses_of(const Launch& other) const {
+    return inputs == other.inputs && output == other.output && workspace == other.workspace;
+  }
 };
 
 struct KernelTime {
@@ -33,14 +39,20 @@ struct KernelTime {
   double milliseconds = 0;
 };
 
-// Launches that are ready to run. Running compiles nothing, and takes nothing from the budget.
+class Stream;
+
+// Launches that are ready to run, on any stream of their backend but one at a time.
 class Runner {
  public:
   virtual ~Runner() = default;
-  // Returns when all have ended, with the milliseconds they took. Throws a kernel's Fault.
-  virtual double run() = 0;
-  // One entry for each launch.
-  virtual std::vector<KernelTime> profile() = 0;
+  // Queues them. That compiles nothing, and takes nothing from the budget.
+  virtual void launch(Stream& stream) = 0;
+  // Does what the first launches would, on whatever the memory holds, and reports no Fault.
+  virtual void warm_up(Stream&) {}
+  // Takes the same launches with other addresses, and remakes only the kernels that they change.
+  virtual void rebind(const std::vector<Launch>& launches, Stream& stream) = 0;
+  // Runs them one by one. There is an entry for each launch.
+  virtual std::vector<KernelTime> profile(Stream& stream) = 0;
 };
 
 // `count` runs of `bytes` each, whose starts are a pitch apart. Either end may be on the host or on
@@ -54,23 +66,45 @@ struct Transfer {
   int64_t from_pitch = 0;
 };
 
-// A session's queue of work.
+// The end of work that was queued on a stream of the caller's. Any thread may call it.
+class Fence {
+ public:
+  virtual ~Fence() = default;
+  virtual bool has_passed() const noexcept = 0;
+  virtual void wait() const noexcept = 0;
+};
+
+// A session's queue of work, which is done in order. The host's does each piece as it is given.
 class Stream {
  public:
   virtual ~Stream() = default;
-  // Copies are made in order, beside any runner, and have ended once `end_copies` returns.
-  virtual void begin_copy(const Transfer& transfer) = 0;
-  virtual void end_copies() = 0;
-  // These have ended when they return.
-  void upload(std::byte* to, const std::byte* from, int64_t bytes) {
-    begin_copy({to, from, bytes});
-    end_copies();
-  }
-  void download(std::byte* to, const std::byte* from, int64_t bytes) { upload(to, from, bytes); }
   // The inputs are in place, so a backend may run the launches to choose between kernels.
   // `fault_word` is kAlignment bytes of the device's memory for the runner's own use.
   virtual std::unique_ptr<Runner> prepare(const std::vector<Launch>& launches,
                                           std::byte* fault_word) = 0;
+
+  virtual void copy(const Transfer& transfer) = 0;
+  // Returns when all that was queued has ended. Throws the first Fault of any kernel among it.
+  virtual void wait() {}
+  // After a failure, so that nothing still touches memory that is freed next.
+  virtual void abandon() noexcept {}
+  // Waits for what `work` queues, and returns the milliseconds that it took the device.
+  virtual double time(const std::function<void()>& work) = 0;
+  void copy_and_wait(std::byte* to, const std::byte* from, int64_t bytes) {
+    copy({to, from, bytes});
+    wait();
+  }
+
+  // A second queue, whose copies run beside the kernels of the first.
+  virtual void begin_copy(const Transfer& transfer) { copy(transfer); }
+  virtual void end_copies() {}
+
+  // For a discrete device. What `work` queues goes to a stream of the caller's instead, after this
+  // one's earlier work and after any fence. Returns its fence, or null if it was only captured.
+  virtual std::shared_ptr<Fence> enqueue_on(void* /*callers*/, const Fence* /*after*/,
+                                            const std::function<void()>& /*work*/) {
+    fail(Code::Internal, "the device has no streams");
+  }
 };
 
 // Roughly how fast a device is, for weighing plans. The defaults are those of a few CPU cores.

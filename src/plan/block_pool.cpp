@@ -29,16 +29,22 @@ BlockPool::Lease BlockPool::take(int64_t bytes) {
     return !entry.is_current && entry.block.use_count() == 1;
   });
   Allocator::Memory memory = allocator_.allocate(size);
-  if (!memory) {
-    free_idle();
-    memory = allocator_.allocate(size);
-  }
   if (!memory) return nullptr;
   return entries_.emplace_back(Entry{std::make_shared<Allocator::Memory>(std::move(memory))}).block;
 }
 
 void BlockPool::free_idle() {
   std::erase_if(entries_, [](const Entry& entry) { return entry.block.use_count() == 1; });
+}
+
+void BlockPool::free_once_unused(const Lease& block) {
+  std::erase_if(entries_, [&](const Entry& entry) { return entry.block == block; });
+}
+
+int64_t BlockPool::held_bytes() const {
+  int64_t bytes = 0;
+  for (const Entry& entry : entries_) bytes += entry.block->get_deleter().bytes;
+  return bytes;
 }
 
 }  // namespace keel::core

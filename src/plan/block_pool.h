@@ -22,7 +22,10 @@ class BlockPool {
   void begin_run();
   // Null if there is no room.
   Lease take(int64_t bytes);
+  // The device must have finished with what these two free.
   void free_idle();
+  void free_once_unused(const Lease& block);
+  int64_t held_bytes() const;
 
  private:
   struct Entry {

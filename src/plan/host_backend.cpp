@@ -9,11 +9,9 @@
 namespace keel::core {
 namespace {
 
-// Kernels change only their own run's tensors, which a forked child's next run writes anew.
-double milliseconds_of(const std::function<void()>& kernels) {
-  const os::ForkScope forks(os::Forks::Allowed);
+double milliseconds_of(const std::function<void()>& work) {
   const auto start = std::chrono::steady_clock::now();
-  kernels();
+  work();
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
       .count();
 }
@@ -34,32 +32,45 @@ void run_reference(const Launch& launch) {
   }
 }
 
+// Kernels change only their own run's tensors, which a forked child's next run writes anew. So
+// another thread may fork while they run.
 class HostRunner final : public Runner {
  public:
-  HostRunner(HostBackend& backend, const std::vector<Launch>& launches) {
+  HostRunner(HostBackend& backend, const std::vector<Launch>& launches)
+      : backend_(backend), launches_(launches) {
     for (const Launch& launch : launches) {
       check_cancelled();
       kernels_.push_back(backend.kernel_for(launch));
     }
   }
 
-  double run() override {
-    return milliseconds_of([&] {
-      for (const HostBackend::Kernel& kernel : kernels_) {
-        check_cancelled();
-        kernel.run();
-      }
-    });
+  void launch(Stream&) override {
+    const os::ForkScope forks(os::Forks::Allowed);
+    for (const HostBackend::Kernel& kernel : kernels_) {
+      check_cancelled();
+      kernel.run();
+    }
   }
 
-  std::vector<KernelTime> profile() override {
+  void rebind(const std::vector<Launch>& launches, Stream&) override {
+    for (size_t i = 0; i < launches.size(); ++i) {
+      if (launches[i].has_addresses_of(launches_[i])) continue;
+      kernels_[i] = backend_.kernel_for(launches[i]);
+      launches_[i] = launches[i];
+    }
+  }
+
+  std::vector<KernelTime> profile(Stream&) override {
     std::vector<KernelTime> times;
     times.reserve(kernels_.size());
+    const os::ForkScope forks(os::Forks::Allowed);
     for (const auto& [name, run] : kernels_) times.push_back({name, milliseconds_of(run)});
     return times;
   }
 
  private:
+  HostBackend& backend_;
+  std::vector<Launch> launches_;
   std::vector<HostBackend::Kernel> kernels_;
 };
 
@@ -67,15 +78,15 @@ class HostStream final : public Stream {
  public:
   explicit HostStream(HostBackend& backend) : backend_(backend) {}
 
-  void begin_copy(const Transfer& transfer) override {
+  std::unique_ptr<Runner> prepare(const std::vector<Launch>& launches, std::byte*) override {
+    return std::make_unique<HostRunner>(backend_, launches);
+  }
+  void copy(const Transfer& transfer) override {
     const auto& [to, from, bytes, count, to_pitch, from_pitch] = transfer;
     for (int64_t i = 0; i < count; ++i)
       std::copy_n(from + i * from_pitch, bytes, to + i * to_pitch);
   }
-  void end_copies() override {}
-  std::unique_ptr<Runner> prepare(const std::vector<Launch>& launches, std::byte*) override {
-    return std::make_unique<HostRunner>(backend_, launches);
-  }
+  double time(const std::function<void()>& work) override { return milliseconds_of(work); }
 
  private:
   HostBackend& backend_;

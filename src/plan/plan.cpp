@@ -146,20 +146,24 @@ Plan make_plan(const Schedule& schedule, Bindings bindings, const Backend& backe
   return plan;
 }
 
-std::vector<Launch> Plan::launches(const Schedule& schedule, std::byte* weights, std::byte* arena,
-                                   const std::map<BufferId, std::byte*>& outside) const {
+std::byte* Plan::address_of(BufferId id, const Addresses& addresses) const {
+  if (buffers[id].is_outside || addresses.outside.contains(id)) return addresses.outside.at(id);
+  return addresses.arena + buffers[id].offset;
+}
+
+std::vector<Launch> Plan::launches(const Addresses& addresses) const {
   const auto start_of = [&](const Access& access) {
-    if (access.is_weight) return weights + schedule.weights[access.buffer].offset;
-    const Block& block = buffers[access.buffer];
-    return block.is_outside ? outside.at(access.buffer) : arena + block.offset;
+    return access.is_weight ? addresses.weights[access.buffer]
+                            : address_of(access.buffer, addresses);
   };
   std::vector<Launch> all;
+  all.reserve(tasks.size());
   for (const auto& [step, workspace, after] : tasks) {
     all.push_back({step,
                    &bindings,
                    {},
                    start_of(step->output),
-                   arena + workspace.offset,
+                   addresses.arena + workspace.offset,
                    workspace.bytes,
                    after});
     for (const Access& input : step->inputs) all.back().inputs.push_back(start_of(input));

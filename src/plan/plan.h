@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <vector>
 
 #include "plan/backend.h"
@@ -16,6 +17,14 @@ struct Task {
   std::vector<size_t> after;  // Earlier tasks. Any order that respects these is a right one.
 };
 
+// Where a plan's memory is.
+struct Addresses {
+  std::span<std::byte* const> weights;  // Of each of the schedule's.
+  std::byte* arena = nullptr;
+  // Of every buffer that has no place in the arena, and of any that is not to use its place.
+  std::map<BufferId, std::byte*> outside;
+};
+
 struct Plan {
   // The runner's fault word.
   static constexpr Block kReserved{0, kAlignment};
@@ -28,9 +37,8 @@ struct Plan {
   int64_t arena_bytes = 0;
   OriginPtr peak;  // The node at which most memory is in use.
 
-  // `outside` has the memory of the buffers that are.
-  std::vector<Launch> launches(const Schedule& schedule, std::byte* weights, std::byte* arena,
-                               const std::map<BufferId, std::byte*>& outside = {}) const;
+  std::vector<Launch> launches(const Addresses& addresses) const;
+  std::byte* address_of(BufferId id, const Addresses& addresses) const;
 };
 
 // Whether the buffers of the inputs and outputs are in the arena.

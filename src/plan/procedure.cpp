@@ -9,6 +9,7 @@
 #include "graph/primitives/resize.h"
 #include "graph/primitives/source.h"
 #include "graph/primitives/view.h"
+#include "plan/used_symbols.h"
 
 namespace keel::core {
 namespace {
@@ -55,7 +56,7 @@ class Cutter {
     for (size_t stage = 0; stage < graph.pauses.size(); ++stage) {
       const Pause& pause = graph.pauses[stage];
       if (pause.measures) hold_plain(pause.measures->value, stage);
-      for (const auto& [variable, value] : pause.variables) {
+      for (const auto& [variable, value] : pause.changes()) {
         hold_plain(value, stage);
         first_write_.try_emplace(variable, stage);
         last_use[variable] = std::max(last_use[variable], stage);
@@ -157,7 +158,8 @@ Procedure::Procedure(const Graph& graph, const Target& target, const Calibration
     for (const ValueId value : stage.writes) outputs.push_back(needed[value]);
     stage.schedule = std::make_unique<Schedule>(
         optimise(part, target, std::exchange(calibration, nullptr), outputs), target);
-    stage.weights_offset = std::exchange(weight_bytes, weight_bytes + stage.schedule->weight_bytes);
+    weight_bytes += stage.schedule->weight_bytes;
+    if (is_staged()) stage.symbols = symbols_used_by(*stage.schedule, target);
   };
   if (!is_staged()) {
     schedule(stages.front(), graph);

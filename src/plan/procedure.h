@@ -12,7 +12,7 @@ namespace keel::core {
 
 struct Stage {
   std::unique_ptr<Schedule> schedule;
-  int64_t weights_offset = 0;   // Of its weights among those of all stages.
+  std::vector<int> symbols;     // If it is one of several, those that its plan depends on.
   std::vector<ValueId> reads;   // The register of each of its inputs,
   std::vector<ValueId> writes;  // and of each of its outputs.
   Pause pause;                  // That follows it.

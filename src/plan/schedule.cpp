@@ -76,7 +76,7 @@ Schedule::Schedule(Program optimised, const Target& target) : program(std::move(
     if (form == known.end()) {
       form = known.insert(form, weights.size());
       const int64_t bytes = *(layout.elements(type.shape) * size_of(type.dtype)).value();
-      weights.push_back({graph[value].as<Constant>()->tensor, layout, weight_bytes, bytes});
+      weights.push_back({graph[value].as<Constant>()->tensor, layout, bytes});
       weight_bytes += round_up(bytes, kAlignment);
     }
     return Access{

@@ -11,7 +11,6 @@ namespace keel::core {
 struct Weight {
   Tensor source;
   Layout layout;
-  int64_t offset = 0;  // In bytes, within the block that holds all weights.
   int64_t bytes = 0;
 
   // The source's elements in the layout.
@@ -32,7 +31,7 @@ struct Schedule {
   Program program;  // Its constants have handed their elements to `weights`.
   std::vector<Step> steps;
   std::vector<Weight> weights;
-  int64_t weight_bytes = 0;
+  int64_t weight_bytes = 0;  // With each rounded up to kAlignment.
 };
 
 }  // namespace keel::core

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/byte_size.h"
 #include "runtime/handles.h"
 #include "runtime/isolation/isolated_engine.h"
 #include "runtime/reports.h"
@@ -7,6 +8,10 @@
 using namespace keel::core;
 
 struct keel_options : Options {};
+
+struct keel_budget {
+  std::shared_ptr<Budget> budget;
+};
 
 struct keel_model {
   Model model;
@@ -75,7 +80,8 @@ void require_count(size_t given, const std::vector<Declaration>& declared, const
 }
 
 Fed fed_of(const keel_tensor& given) {
-  return {given.tensor.dtype(), given.tensor.shape(), &given.tensor, given.is_on_device};
+  return {given.tensor.dtype(), given.tensor.shape(), &given.tensor, given.is_on_device,
+          !given.is_borrowed};
 }
 
 Feed feed_of(const ModelSummary& summary, const char* const* names,
@@ -88,6 +94,17 @@ Feed feed_of(const ModelSummary& summary, const char* const* names,
     if (!feed.emplace(name, fed_of(required(inputs[i], "inputs"))).second)
       fail(Code::InvalidInput, "input \"{}\" is given twice", name);
   }
+  return feed;
+}
+
+Feed feed_of_shapes(const keel_engine* engine, const int64_t* const* shapes, const size_t* ranks,
+                    size_t count) {
+  const std::vector<Declaration>& inputs = required(engine, "engine").summary->inputs;
+  require_count(count, inputs, "inputs");
+  Feed feed;
+  for (size_t i = 0; i < count; ++i)
+    feed[inputs[i].name] = {*inputs[i].dtype, checked_shape((&required(shapes, "shapes"))[i],
+                                                            (&required(ranks, "ranks"))[i])};
   return feed;
 }
 
@@ -112,6 +129,28 @@ void run(keel_session& session, const Feed& feed, Delivery delivery, keel_tensor
                                               delivery.outputs[i].is_on_device);
   for (size_t i = 0; i < made.size(); ++i)
     if (made[i]) outputs[i] = made[i].release();
+}
+
+keel_status* run_placed(keel_session* session, const char* const* names,
+                        const keel_tensor* const* inputs, size_t input_count, keel_tensor** outputs,
+                        const bool* on_device, size_t output_count, Delivery delivery) {
+  // This handle is another stream on each thread, and a call from a small stack moves to a new
+  // thread. Such a call waits for the caller's stream first, and then for its own run.
+  constexpr uintptr_t kStreamPerThread = 2;
+  if (session && reinterpret_cast<uintptr_t>(delivery.stream) == kStreamPerThread &&
+      !os::has_ample_stack()) {
+    if (keel_status* failure = guarded([&] { session->service->await_stream(delivery.stream); }))
+      return failure;
+    delivery.is_enqueued = false;
+  }
+  return guarded_work([&] {
+    const ModelSummary& summary = summary_for(session, outputs, output_count);
+    delivery.outputs.resize(output_count);
+    for (size_t i = 0; i < output_count; ++i)
+      delivery.outputs[i] =
+          outputs[i] ? fed_of(*outputs[i]) : Fed{.is_on_device = on_device && on_device[i]};
+    run(*session, feed_of(summary, names, inputs, input_count), std::move(delivery), outputs);
+  });
 }
 
 }  // namespace
@@ -142,6 +181,25 @@ keel_status* keel_options_add_sample(keel_options* options, const char* const* n
     required(options, "options").samples.push_back(std::move(sample));
   });
 }
+
+keel_status* keel_options_share_budget(keel_options* options, const keel_budget* budget) {
+  return guarded([&] {
+    const std::shared_ptr<Budget>& shared = required(budget, "budget").budget;
+    required(options, "options").set("memory", std::to_string(*shared->limit()));
+    options->shared_budget = shared;
+  });
+}
+
+keel_status* keel_budget_create(const char* size, keel_budget** budget) {
+  return guarded([&] {
+    keel_budget*& result = required(budget, "budget");
+    result = new keel_budget{std::make_shared<Budget>(parse_byte_size(&required(size, "size")))};
+  });
+}
+
+size_t keel_budget_held_bytes(const keel_budget* budget) { return budget->budget->held_bytes(); }
+
+void keel_budget_free(keel_budget* budget) { delete budget; }
 
 void keel_options_free(keel_options* options) { delete options; }
 
@@ -269,13 +327,16 @@ const char* keel_engine_device(const keel_engine* engine) { return engine->devic
 keel_status* keel_engine_plan(const keel_engine* engine, const int64_t* const* shapes,
                               const size_t* ranks, size_t input_count, char** report) {
   return hand_out(report, [&] {
-    const std::vector<Declaration>& inputs = required(engine, "engine").summary->inputs;
-    require_count(input_count, inputs, "inputs");
-    Feed feed;
-    for (size_t i = 0; i < input_count; ++i)
-      feed[inputs[i].name] = {*inputs[i].dtype, checked_shape((&required(shapes, "shapes"))[i],
-                                                              (&required(ranks, "ranks"))[i])};
+    const Feed feed = feed_of_shapes(engine, shapes, ranks, input_count);
     return copy_of(engine->service->plan(feed));
+  });
+}
+
+keel_status* keel_engine_prepare(const keel_engine* engine, const int64_t* const* shapes,
+                                 const size_t* ranks, size_t input_count) {
+  return guarded_work([&] {
+    const Feed feed = feed_of_shapes(engine, shapes, ranks, input_count);
+    engine->service->prepare(feed);
   });
 }
 
@@ -327,19 +388,20 @@ keel_status* keel_session_run_placed(keel_session* session, const char* const* n
                                      const keel_tensor* const* inputs, size_t input_count,
                                      keel_tensor** outputs, const bool* on_device,
                                      size_t output_count, void* cuda_stream) {
-  // This handle is another stream on each thread, and a call from a small stack moves to a new one.
-  constexpr uintptr_t kStreamPerThread = 2;
-  if (session && reinterpret_cast<uintptr_t>(cuda_stream) == kStreamPerThread)
-    if (keel_status* failure = guarded([&] { session->service->await_stream(cuda_stream); }))
-      return failure;
-  return guarded_work([&] {
-    const ModelSummary& summary = summary_for(session, outputs, output_count);
-    Delivery delivery{std::vector<Fed>(output_count), cuda_stream};
-    for (size_t i = 0; i < output_count; ++i)
-      delivery.outputs[i] =
-          outputs[i] ? fed_of(*outputs[i]) : Fed{.is_on_device = on_device && on_device[i]};
-    run(*session, feed_of(summary, names, inputs, input_count), std::move(delivery), outputs);
-  });
+  return run_placed(session, names, inputs, input_count, outputs, on_device, output_count,
+                    {.stream = cuda_stream});
+}
+
+keel_status* keel_session_enqueue(keel_session* session, const char* const* names,
+                                  const keel_tensor* const* inputs, size_t input_count,
+                                  keel_tensor** outputs, const bool* on_device, size_t output_count,
+                                  void* cuda_stream) {
+  return run_placed(session, names, inputs, input_count, outputs, on_device, output_count,
+                    {.stream = cuda_stream, .is_enqueued = true});
+}
+
+keel_status* keel_session_wait(keel_session* session) {
+  return guarded_work([&] { required(session, "session").service->wait(); });
 }
 
 keel_status* keel_session_time(keel_session* session, double* milliseconds) {

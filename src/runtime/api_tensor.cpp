@@ -9,9 +9,10 @@ using namespace keel::core;
 
 namespace {
 
-void hand_out(NamedTensor made, keel_tensor** tensor, bool is_on_device = false) {
+void hand_out(NamedTensor made, keel_tensor** tensor, bool is_on_device = false,
+              bool is_borrowed = false) {
   keel_tensor*& result = required(tensor, "tensor");
-  result = new keel_tensor{std::move(made), is_on_device};
+  result = new keel_tensor{std::move(made), is_on_device, is_borrowed};
 }
 
 int checked_gpu(int gpu) {
@@ -66,12 +67,18 @@ keel_status* keel_tensor_create(keel_dtype dtype, const int64_t* shape, size_t r
 
 keel_status* keel_tensor_borrow(keel_dtype dtype, const int64_t* shape, size_t rank, void* data,
                                 size_t bytes, keel_tensor** tensor) {
-  return guarded([&] { hand_out({"", borrow(dtype, shape, rank, data, bytes)}, tensor); });
+  return guarded([&] {
+    hand_out({"", borrow(dtype, shape, rank, data, bytes)}, tensor, /*is_on_device=*/false,
+             /*is_borrowed=*/true);
+  });
 }
 
 keel_status* keel_tensor_borrow_device(keel_dtype dtype, const int64_t* shape, size_t rank,
                                        void* data, size_t bytes, keel_tensor** tensor) {
-  return guarded([&] { hand_out({"", borrow(dtype, shape, rank, data, bytes)}, tensor, true); });
+  return guarded([&] {
+    hand_out({"", borrow(dtype, shape, rank, data, bytes)}, tensor, /*is_on_device=*/true,
+             /*is_borrowed=*/true);
+  });
 }
 
 keel_status* keel_tensor_create_device(int gpu, keel_dtype dtype, const int64_t* shape, size_t rank,

@@ -12,7 +12,8 @@ struct Delivery {
   // The caller's tensors, in the model's order. One that is missing or null is made, on the host
   // unless its entry says otherwise.
   std::vector<Fed> outputs;
-  void* stream = nullptr;  // The caller's CUDA stream.
+  void* stream = nullptr;    // The caller's CUDA stream.
+  bool is_enqueued = false;  // Then the call may return before the run has ended.
 
   // The tensor for an output. Throws `invalid_input` if the caller's does not fit. One that
   // is made on the device needs the backend.

@@ -1,5 +1,5 @@
-// The two ways to run a variant. An executor keeps its memory, and what it has made ready in it,
-// for the runs that follow.
+// One attempt at a run, in a leased arena. The run goes through the variant's stages, of which most
+// models have one. Each is planned once its sizes are known, and its plan and kernels are kept.
 #pragma once
 
 #include <memory>
@@ -7,23 +7,62 @@
 
 #include "runtime/delivery.h"
 #include "runtime/engine.h"
-#include "runtime/plan_runner.h"
 
 namespace keel::core {
 
+// What an attempt throws when memory is short and a later attempt may do better.
+struct NoRoom {};
+
 class Executor {
  public:
-  virtual ~Executor() = default;
-  virtual std::vector<Tensor> run(const std::shared_ptr<Variant>& variant, const Feed& feed,
-                                  const Delivery& delivery) = 0;
-  // These repeat the last run, which must have succeeded. The profile is by stage.
-  virtual double time() = 0;
-  virtual std::vector<Profile> profile() = 0;
-};
+  // The last attempt has the budget to itself, with all reclaimed that can be. It plans for the
+  // memory that is really left, and where that is too little gives `out_of_memory`.
+  Executor(Engine& engine, Stream& stream, Arena& arena, bool is_last_attempt)
+      : engine_(engine), stream_(stream), arena_(arena), is_last_attempt_(is_last_attempt) {}
 
-// For a variant of one stage: one arena, planned before anything runs.
-std::unique_ptr<Executor> make_whole_executor(Engine& engine, Courier& courier);
-// For one with pauses: each stage is planned when its sizes are known.
-std::unique_ptr<Executor> make_staged_executor(Engine& engine, Courier& courier);
+  // Unless `keeps_inputs`, tensors that are on the device are used where they are.
+  std::vector<Tensor> run(const Feed& feed, const Delivery& delivery, bool keeps_inputs = false);
+  // Plans and warms up all that a run could before it has any inputs.
+  void prepare(const Feed& feed);
+  // Repeats the arena's last run, and returns its milliseconds. A tiled one needs its feed again.
+  double repeat(const Feed& feed, std::vector<Profile>* stages);
+
+  // If the run was captured, what the caller's graph needs to stay alive.
+  std::vector<std::shared_ptr<const void>> captured;
+
+ private:
+  using Lease = BlockPool::Lease;
+
+  void begin(const Feed& feed);
+  PortTensors inputs_of(const Feed& feed, bool in_place) const;
+  PortTensors outputs_of(const Delivery& delivery, const Bindings& bindings, bool in_place) const;
+  // Before anything that waits for the device, or frees what a queued kernel may use.
+  void drain();
+
+  std::shared_ptr<PlanRunner> runner_of_whole(const Feed& feed);
+  std::vector<Tensor> run_whole(const Feed& feed, const Delivery& delivery, bool keeps_inputs);
+
+  void start_stages(const Feed& feed);
+  std::vector<Tensor> run_stages(const Feed& feed, const Delivery& delivery);
+  void step_through_stages(std::vector<Profile>* profiles);
+  std::shared_ptr<PlanRunner> runner_of_stage(size_t index);
+  bool pause(const Pause& pause);
+  void append(ValueId variable, ValueId part);
+
+  std::shared_ptr<PlanRunner> make_runner(const PlanKey& key);
+  std::shared_ptr<const RunPlan> plan_of(const PlanKey& key);
+  int64_t register_bytes() const;
+  Lease take_block(int64_t bytes, const OriginPtr& origin);
+  void obtain(const std::function<bool()>& allocate, int64_t bytes, const OriginPtr& origin);
+  [[noreturn]] void run_short(int64_t more_bytes, const OriginPtr& origin);
+
+  Engine& engine_;
+  Stream& stream_;
+  Arena& arena_;
+  bool is_last_attempt_;
+  std::shared_ptr<Variant> variant_;
+  RunState start_;  // With the inputs, which are kept for repeats.
+  RunState state_;
+};
 
 }  // namespace keel::core

@@ -13,6 +13,7 @@
 
 struct keel_tensor : keel::core::NamedTensor {
   bool is_on_device = false;
+  bool is_borrowed = false;
 };
 
 namespace keel::core {

@@ -54,6 +54,9 @@ class LocalSession final : public SessionService {
   std::vector<Tensor> run(const Feed& feed, const Delivery& delivery) override {
     return session_.use([&](const auto& session) { return session->run(feed, delivery); });
   }
+  void wait() override {
+    session_.use([](const auto& session) { session->wait(); });
+  }
   void await_stream(void* stream) override {
     session_.use(
         [&](const auto& session) { session->engine().backend().await_callers_stream(stream); });
@@ -89,6 +92,10 @@ class LocalEngine final : public EngineService {
       engine->model().check(feed);
       return plan_report(*engine, engine->forecast(feed));
     });
+  }
+
+  void prepare(const Feed& feed) override {
+    engine_.use([&](const auto& engine) { Session(engine).prepare(feed); });
   }
 
   Sections to_save() override {
@@ -128,7 +135,7 @@ std::unique_ptr<EngineService> make_local_engine(Model model, std::unique_ptr<Ba
   else if (const auto saved = options.saved.find(kCalibrationSection); saved != options.saved.end())
     learnt.insert(*saved);
   return std::make_unique<LocalEngine>(
-      std::make_shared<Engine>(std::move(model), shared, options.memory, std::move(calibration)),
+      std::make_shared<Engine>(std::move(model), shared, options.budget(), std::move(calibration)),
       std::move(learnt));
 }
 

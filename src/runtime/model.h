@@ -14,6 +14,7 @@ struct Fed {
   Extents shape;
   const Tensor* tensor = nullptr;
   bool is_on_device = false;  // Then the host cannot read its elements.
+  bool is_owned = false;      // Then a copy of the tensor keeps its memory alive.
 };
 using Feed = std::map<std::string, Fed>;
 

@@ -59,6 +59,7 @@ void Options::set(std::string_view key, std::string_view value) {
     max_error = share;
   } else if (key == "memory") {
     memory = parse_byte_size(value);
+    shared_budget.reset();
   } else if (key == "threads") {
     const std::optional<int> count = number_in(value, 1, kMostThreads);
     require(count.has_value(), format("a whole number from 1 to {}", kMostThreads));

@@ -8,6 +8,7 @@
 #include "import/engine_file.h"
 #include "import/tensor_file.h"
 #include "plan/backend.h"
+#include "plan/budget.h"
 
 namespace keel::core {
 
@@ -24,12 +25,17 @@ struct Options {
   std::vector<Sample> samples;
   std::optional<double> max_error;
   std::optional<int64_t> memory;
+  std::shared_ptr<Budget> shared_budget;  // If `memory` is shared with other engines.
   std::optional<int> threads;
   bool isolate = false;
   std::map<std::string, std::string> given;  // From which a worker makes the same options.
   Sections saved;                            // Of the saved engine that the model came from.
 
   bool has_samples() const { return !calibration.empty() || !samples.empty(); }
+  // The shared one, or a new one.
+  std::shared_ptr<Budget> budget() const {
+    return shared_budget ? shared_budget : std::make_shared<Budget>(memory);
+  }
   // Throws `invalid_input`, and then changes nothing.
   void set(std::string_view key, std::string_view value);
   // Takes a saved engine's sections, and those of its options that have not been given.

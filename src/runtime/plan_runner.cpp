@@ -3,9 +3,9 @@
 namespace keel::core {
 namespace {
 
-void add_to(Profile& profile, Runner& runner, const Plan& plan) {
+void add_to(Profile& profile, const std::vector<KernelTime>& times, const Plan& plan) {
   auto task = plan.tasks.begin();
-  for (const KernelTime& time : runner.profile()) {
+  for (const KernelTime& time : times) {
     const Step& step = *task++->step;
     ProfileEntry& total =
         profile.try_emplace(step.value, KernelTime{time.kernel}, step.origins).first->second;
@@ -18,49 +18,112 @@ void add_to(Profile& profile, Runner& runner, const Plan& plan) {
 
 }  // namespace
 
-PlanRunner::PlanRunner(const Schedule& schedule, RunPlan plan, Courier& courier)
-    : schedule_(schedule), plan_(std::move(plan)), courier_(courier) {
-  for (const Sweep& sweep : plan_.sweeps)
-    for (const Tile& tile : sweep.tiles) tiles_.push_back(&tile);
+PlanRunner::PlanRunner(std::shared_ptr<const Schedule> schedule,
+                       std::shared_ptr<const RunPlan> plan, Addresses addresses)
+    : schedule_(std::move(schedule)), plan_(std::move(plan)), addresses_(std::move(addresses)) {
+  for (const Sweep& sweep : plan_->sweeps)
+    for (const Tile& tile : sweep.tiles) tiles_.push_back({&tile});
+  if (plan_->is_tiled()) return;
+
+  // Kernels read whole 16-byte words, and a port may be only the start of its buffer.
+  constexpr int64_t kWidestLoad = 16;
+  const std::vector<Buffer>& buffers = schedule_->program.buffers;
+  for (const auto* copies : {&tiles_.front().tile->loads, &tiles_.front().tile->stores})
+    for (const Copy& copy : *copies)
+      if (copy.bytes % kWidestLoad == 0 &&
+          copy.bytes == buffers[copy.buffer].bytes(plan_->bindings))
+        in_place_.push_back(&copy);
 }
 
-void PlanRunner::use(Memory memory) {
-  if (memory != memory_) runners_.clear();
-  memory_ = std::move(memory);
+void PlanRunner::use_outside(std::map<BufferId, std::byte*> outside) {
+  if (outside == addresses_.outside) return;
+  addresses_.outside = std::move(outside);
+  for (PreparedTile& prepared : tiles_) prepared.has_moved = true;
 }
 
-double PlanRunner::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
-                       Profile* profile) {
-  courier_.reserve_parking(plan_.parked_bytes);
-  try {
-    return run_tiles(inputs, outputs, profile);
-  } catch (...) {
-    courier_.abandon();
-    throw;
+// Where two ports have one buffer, the first has it in place and the second is copied.
+void PlanRunner::use_in_place(const PortTensors& inputs, const PortTensors& outputs) {
+  std::map<BufferId, std::byte*> outside;
+  for (const Copy* copy : in_place_) {
+    const auto& [tensors, are_usable] = copy->array == Copy::Array::Input ? inputs : outputs;
+    if (are_usable.empty() || !are_usable[copy->port]) continue;
+    std::byte* const data = tensors[copy->port].data();
+    if (reinterpret_cast<uintptr_t>(data) % kAlignment == 0) outside.emplace(copy->buffer, data);
   }
+  use_outside(std::move(outside));
 }
 
-double PlanRunner::run_tiles(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
-                             Profile* profile) {
-  std::byte* const arena = memory_.arena;
+Runner& PlanRunner::runner_of(PreparedTile& prepared, Stream& stream, Profile* profile) {
+  auto& [tile, runner, has_moved] = prepared;
+  // A runner that fails to move is made anew by the next run.
+  if (runner && has_moved) {
+    std::unique_ptr<Runner> moving = std::move(runner);
+    const bool was_warm = std::exchange(is_warm_, false);
+    moving->rebind(tile->plan.launches(addresses_), stream);
+    runner = std::move(moving);
+    is_warm_ = was_warm;
+  }
+  if (!runner)
+    runner =
+        stream.prepare(tile->plan.launches(addresses_), addresses_.arena + Plan::kReserved.offset);
+  has_moved = false;
+  if (profile) add_to(*profile, runner->profile(stream), tile->plan);
+  return *runner;
+}
+
+void PlanRunner::warm_up(Stream& stream) {
+  // The memory of an earlier run's caller must not be touched.
+  if (!in_place_.empty()) use_outside({});
+  for (PreparedTile& prepared : tiles_) {
+    check_cancelled();
+    runner_of(prepared, stream, nullptr).warm_up(stream);
+  }
+  is_warm_ = true;
+}
+
+void PlanRunner::run(Stream& stream, const PortTensors& inputs, const PortTensors& outputs,
+                     std::byte* parking, Profile* profile) {
+  if (plan_->is_tiled()) {
+    run_tiles(stream, {stream, addresses_.arena, parking, inputs.tensors, outputs.tensors},
+              profile);
+    return;
+  }
+  if (!in_place_.empty()) use_in_place(inputs, outputs);
+  const Tile& tile = *tiles_.front().tile;
+  const auto copy = [&](std::byte* to, const std::byte* from, int64_t bytes) {
+    if (to != from) stream.copy({to, from, bytes});
+  };
+  for (const Copy& load : tile.loads)
+    copy(tile.plan.address_of(load.buffer, addresses_), inputs.tensors[load.port].data(),
+         load.bytes);
+  runner_of(tiles_.front(), stream, profile).launch(stream);
+  is_warm_ = true;
+  for (const Copy& store : tile.stores)
+    copy(outputs.tensors[store.port].data(), tile.plan.address_of(store.buffer, addresses_),
+         store.bytes);
+}
+
+double PlanRunner::repeat(Stream& stream, std::span<const Tensor> inputs, std::byte* parking,
+                          Profile* profile) {
+  return run_tiles(stream, {stream, addresses_.arena, parking, inputs, {}}, profile);
+}
+
+double PlanRunner::run_tiles(Stream& stream, TileCopier copier, Profile* profile) {
+  stream.wait();
   double milliseconds = 0;
   for (size_t i = 0; i < tiles_.size(); ++i) {
     check_cancelled();
-    const Tile& tile = *tiles_[i];
-    courier_.load(tile, false, arena, inputs);
-    milliseconds += courier_.finish();
-    if (i == runners_.size())
-      runners_.push_back(courier_.stream().prepare(
-          tile.plan.launches(schedule_, memory_.weights, arena, memory_.outside),
-          arena + Plan::kReserved.offset));
-    if (profile) add_to(*profile, *runners_[i], tile.plan);
+    const Tile& tile = *tiles_[i].tile;
+    copier.load(tile, false);
+    milliseconds += copier.finish();
+    Runner& runner = runner_of(tiles_[i], stream, profile);
 
-    if (i > 0) courier_.store(*tiles_[i - 1], true, arena, outputs);
-    if (i + 1 < tiles_.size()) courier_.load(*tiles_[i + 1], true, arena, inputs);
-    milliseconds += runners_[i]->run();
-    courier_.store(tile, false, arena, outputs);
+    if (i > 0) copier.store(*tiles_[i - 1].tile, true);
+    if (i + 1 < tiles_.size()) copier.load(*tiles_[i + 1].tile, true);
+    milliseconds += stream.time([&] { runner.launch(stream); });
+    copier.store(tile, false);
   }
-  return milliseconds + courier_.finish();
+  return milliseconds + copier.finish();
 }
 
 }  // namespace keel::core

@@ -1,4 +1,4 @@
-// Runs a RunPlan, and keeps its tiles' kernels ready for the next time.
+// Runs a RunPlan in one arena, and keeps its kernels prepared for the next time.
 #pragma once
 
 #include <map>
@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "plan/tiling/effort.h"
-#include "runtime/courier.h"
+#include "runtime/tile_copier.h"
 
 namespace keel::core {
 
@@ -20,35 +20,53 @@ struct ProfileEntry {
 // Each step's time, summed over its tiles and repeats.
 using Profile = std::map<ValueId, ProfileEntry>;
 
+// A model's inputs or outputs, in the order of its graph.
+struct PortTensors {
+  std::vector<Tensor> tensors;
+  std::vector<bool> are_usable_in_place;  // Those on the device may be. Empty if none is.
+};
+
 class PlanRunner {
  public:
-  struct Memory {
-    std::byte* weights = nullptr;
-    std::byte* arena = nullptr;
-    std::map<BufferId, std::byte*> outside;
+  // The schedule's owner must keep the weights alive too.
+  PlanRunner(std::shared_ptr<const Schedule> schedule, std::shared_ptr<const RunPlan> plan,
+             Addresses addresses);
 
-    bool operator==(const Memory&) const = default;
-  };
+  const RunPlan& plan() const { return *plan_; }
+  // Whether its kernels are prepared and have been launched, so that a run need not block.
+  bool is_warm() const { return is_warm_; }
+  // Whether the last run left all its inputs in the arena.
+  bool has_inputs() const { return addresses_.outside.empty(); }
 
-  PlanRunner(const Schedule& schedule, RunPlan plan, Courier& courier);
-
-  const RunPlan& plan() const { return plan_; }
-  void use(Memory memory);
-  // With no inputs, the device has them; with no outputs, they are not fetched. Returns the
-  // milliseconds of all but the copies of inputs and outputs.
-  double run(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
-             Profile* profile = nullptr);
+  // The memory of the buffers that are not in the arena, as a stage's registers are not.
+  void use_outside(std::map<BufferId, std::byte*> outside);
+  // Prepares the kernels without any inputs.
+  void warm_up(Stream& stream);
+  // Queues a whole run. A tiled one has ended when this returns.
+  void run(Stream& stream, const PortTensors& inputs, const PortTensors& outputs,
+           std::byte* parking, Profile* profile = nullptr);
+  // Runs it again, and returns the milliseconds of all but the copies of inputs and outputs. Only
+  // a tiled run reads `inputs`.
+  double repeat(Stream& stream, std::span<const Tensor> inputs, std::byte* parking,
+                Profile* profile);
 
  private:
-  double run_tiles(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
-                   Profile* profile);
+  struct PreparedTile {
+    const Tile* tile = nullptr;
+    std::unique_ptr<Runner> runner;
+    bool has_moved = false;  // Then the runner has the addresses of an earlier run.
+  };
 
-  const Schedule& schedule_;
-  RunPlan plan_;
-  Courier& courier_;
-  Memory memory_;
-  std::vector<const Tile*> tiles_;                // Through all sweeps.
-  std::vector<std::unique_ptr<Runner>> runners_;  // By tile.
+  void use_in_place(const PortTensors& inputs, const PortTensors& outputs);
+  Runner& runner_of(PreparedTile& prepared, Stream& stream, Profile* profile);
+  double run_tiles(Stream& stream, TileCopier copier, Profile* profile);
+
+  std::shared_ptr<const Schedule> schedule_;
+  std::shared_ptr<const RunPlan> plan_;
+  Addresses addresses_;
+  std::vector<PreparedTile> tiles_;    // Through all sweeps.
+  std::vector<const Copy*> in_place_;  // Those that a tensor's own memory can stand in for.
+  bool is_warm_ = false;
 };
 
 }  // namespace keel::core

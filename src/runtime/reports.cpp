@@ -169,7 +169,7 @@ std::string plan_report(Engine& engine, const Forecast& forecast) {
                  {"arena_bytes", or_null(forecast.arena_bytes)},
                  {"peak_node", forecast.peak ? forecast.peak->name : ""},
                  {"context_bytes", engine.backend().context_bytes()},
-                 {"budget_bytes", or_null(engine.allocator().budget())},
+                 {"budget_bytes", or_null(engine.budget().limit())},
                  {"tiles", std::max<size_t>(forecast.tiles, 1)},
                  {"steps", forecast.steps},
                  {"untiled_arena_bytes", forecast.untiled_arena_bytes},

@@ -16,6 +16,8 @@ class SessionService {
  public:
   virtual ~SessionService() = default;
   virtual std::vector<Tensor> run(const Feed& feed, const Delivery& delivery = {}) = 0;
+  // For the runs that were enqueued.
+  virtual void wait() {}
   // Waits for a CUDA stream of the caller's, if a run could use it.
   virtual void await_stream(void*) {}
   virtual double time() = 0;
@@ -29,6 +31,7 @@ class EngineService {
   virtual ~EngineService() = default;
   virtual std::string device() const = 0;
   virtual std::string plan(const Feed& feed) = 0;
+  virtual void prepare(const Feed& feed) = 0;
   // What it has learnt, for `Options::saved` of a later engine.
   virtual Sections to_save() = 0;
   virtual std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) = 0;

@@ -1,35 +1,94 @@
 #include "runtime/session.h"
 
+#include <list>
+
 namespace keel::core {
 
 Session::Session(std::shared_ptr<Engine> engine)
-    : engine_(std::move(engine)),
-      stream_(engine_->backend().open_stream()),
-      courier_(std::make_unique<Courier>(engine_->backend(), *stream_)) {}
+    : engine_(std::move(engine)), stream_(engine_->backend().open_stream()) {}
+
+Session::~Session() { engine_->arenas().forget(this); }
+
+// A run that finds the budget taken waits until it is alone, and so gets another run's arena. If
+// that is not enough, it starts from nothing.
+template <typename Work>
+void Session::attempt(const Work& work) {
+  enum Attempt : uint8_t { kBesideOthers, kAlone, kFromNothing };
+  for (const Attempt which : {kBesideOthers, kAlone, kFromNothing}) {
+    const Budget::Turn turn(engine_->budget(), which != kBesideOthers);
+    if (which == kFromNothing) engine_->budget().reclaim(Budget::Reclaim::AllThatCanBeRemade);
+    const ArenaPool::Lease lease(engine_->arenas(), this);
+    try {
+      Executor executor(*engine_, *stream_, lease.arena(), which == kFromNothing);
+      return work(executor, lease.arena());
+    } catch (const NoRoom&) {
+      stream_->abandon();
+      lease.arena().clear();
+    } catch (...) {
+      stream_->abandon();
+      throw;
+    }
+  }
+}
 
 std::vector<Tensor> Session::run(const Feed& feed, const Delivery& delivery) {
   can_repeat_ = false;
   engine_->model().check(feed);
-  if (delivery.needs_gpu(feed)) meet_caller_on_device(feed, delivery);
-  const std::shared_ptr<Variant> variant = engine_->variant_for(feed);
-  if (!executor_ || is_staged_ != variant->procedure.is_staged()) {
-    executor_ = (variant->procedure.is_staged() ? make_staged_executor : make_whole_executor)(
-        *engine_, *courier_);
-    is_staged_ = variant->procedure.is_staged();
-  }
-  std::vector<Tensor> outputs = executor_->run(variant, feed, delivery);
+  if (delivery.needs_gpu(feed)) check_callers_memory(feed, delivery);
+  last_inputs_.clear();
+  kept_inputs_.clear();
+  for (const auto& [name, fed] : feed)
+    last_inputs_.push_back({name, WeakTensor(*fed.tensor), fed.is_on_device});
+  std::vector<Tensor> outputs;
+  attempt([&](Executor& executor, Arena& arena) {
+    outputs = executor.run(feed, delivery);
+    arena.is_reserved = arena.is_reserved || !executor.captured.empty();
+    captured_.insert(captured_.end(), executor.captured.begin(), executor.captured.end());
+    if (arena.has_last_inputs())
+      for (const auto& [name, fed] : feed)
+        if (fed.is_owned && !fed.is_on_device) kept_inputs_.push_back(*fed.tensor);
+  });
   can_repeat_ = true;
   return outputs;
 }
 
+void Session::prepare(const Feed& feed) {
+  engine_->model().check(feed);
+  attempt([&](Executor& executor, Arena& arena) {
+    executor.prepare(feed);
+    arena.is_prepared = true;
+  });
+}
+
 std::vector<ProfileEntry> Session::profile() {
+  std::vector<Profile> stages;
+  repeat(&stages);
   std::vector<ProfileEntry> entries;
-  for (Profile& stage : last().profile())
+  for (Profile& stage : stages)
     for (auto& [value, entry] : stage) entries.push_back(std::move(entry));
   return entries;
 }
 
-void Session::meet_caller_on_device(const Feed& feed, const Delivery& delivery) const {
+double Session::repeat(std::vector<Profile>* stages) {
+  if (!can_repeat_) fail(Code::InvalidInput, "there is no successful run to repeat");
+  double milliseconds = 0;
+  attempt([&](Executor& executor, const Arena& arena) {
+    std::list<Tensor> tensors;
+    Feed feed;
+    if (!arena.has_last_inputs())
+      for (const auto& [name, weak, is_on_device] : last_inputs_) {
+        const std::optional<Tensor> input = weak.lock();
+        if (!input)
+          fail(Code::InvalidInput, "repeating this run reads its inputs again, but one is gone");
+        feed[name] = {input->dtype(), input->shape(), &tensors.emplace_back(*input), is_on_device};
+      }
+    if (!arena.last_run) executor.run(feed, {}, /*keeps_inputs=*/true);
+    milliseconds = executor.repeat(feed, stages);
+  });
+  return milliseconds;
+}
+
+void Session::check_callers_memory(const Feed& feed, const Delivery& delivery) const {
   const Backend& backend = engine_->backend();
   if (!backend.is_discrete())
     fail(Code::InvalidInput, "an engine on {} cannot use GPU memory or streams", backend.name());
@@ -45,13 +104,6 @@ void Session::meet_caller_on_device(const Feed& feed, const Delivery& delivery) 
     check(input.second, [&] { return format("input \"{}\"", input.first); });
   for (size_t i = 0; i < delivery.outputs.size(); ++i)
     check(delivery.outputs[i], [&] { return format("output {}", i); });
-  // The host waits, and not only the device, as it may read the inputs too.
-  backend.await_callers_stream(delivery.stream);
-}
-
-Executor& Session::last() {
-  if (!can_repeat_) fail(Code::InvalidInput, "there is no successful run to repeat");
-  return *executor_;
 }
 
 }  // namespace keel::core

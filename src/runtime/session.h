@@ -7,27 +7,43 @@
 
 namespace keel::core {
 
-// One stream, and the memory of one run at a time.
+// A sequence of runs, one after another. It has a stream, and leases an arena for each run.
 class Session {
  public:
   explicit Session(std::shared_ptr<Engine> engine);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
 
   Engine& engine() const { return *engine_; }
-  // In the model's order.
+  // The outputs are in the model's order.
   std::vector<Tensor> run(const Feed& feed, const Delivery& delivery = {});
-  // These repeat the last run. A tiled one reads its inputs again, so they must still exist.
-  double time() { return last().time(); }
+  // For the runs that were enqueued. Throws the first Fault among them.
+  void wait() { stream_->wait(); }
+  // The feed needs no elements.
+  void prepare(const Feed& feed);
+
+  // These repeat the last run. They read its inputs again unless its arena still has them.
+  double time() { return repeat(nullptr); }
   std::vector<ProfileEntry> profile();
 
  private:
-  void meet_caller_on_device(const Feed& feed, const Delivery& delivery) const;
-  Executor& last();
+  struct Input {
+    std::string name;
+    WeakTensor tensor;
+    bool is_on_device;
+  };
+
+  template <typename Work>
+  void attempt(const Work& work);
+  void check_callers_memory(const Feed& feed, const Delivery& delivery) const;
+  double repeat(std::vector<Profile>* stages);
 
   std::shared_ptr<Engine> engine_;
+  std::vector<std::shared_ptr<const void>> captured_;  // What the caller's graphs use.
   std::unique_ptr<Stream> stream_;
-  std::unique_ptr<Courier> courier_;
-  std::unique_ptr<Executor> executor_;
-  bool is_staged_ = false;
+  std::vector<Input> last_inputs_;
+  std::vector<Tensor> kept_inputs_;  // For a repeat after another session has had the arena.
   bool can_repeat_ = false;
 };
 

@@ -197,3 +197,18 @@ print(json.dumps(keel.Model(*glob.glob("*.keel")).inspect()["saved_options"]))
 """
     saved = json.loads(python(program, **{"KEEL_OPTIONS": "cache=."} | environment).stdout)
     assert saved.get("precision") == precision
+
+
+def test_kernels_are_kept_on_disk_if_they_can_be(python, tmp_path):
+    def files_after_a_run(folder):
+        python("keel.load('model.onnx', device='cuda').run(x)", KEEL_CACHE_DIR=folder)
+        return {file: file.stat().st_ino for file in tmp_path.glob(f"{folder}/*")}
+
+    first = files_after_a_run("cache")
+    assert first
+    assert files_after_a_run("cache") == first
+    for file in first:
+        file.write_bytes(b"damaged")
+    assert all(file.stat().st_size > 100 for file in files_after_a_run("cache"))
+    assert not files_after_a_run("off")
+    assert not files_after_a_run("x.npy/cache")

@@ -3,6 +3,7 @@ add_executable(keel_tests ${sources})
 target_link_libraries(keel_tests PRIVATE keel_static keel_internal keel_test_support
                                          keel::cuda_headers GTest::gtest)
 add_test(NAME unit COMMAND keel_tests --gtest_brief=1)
+set_tests_properties(unit PROPERTIES ENVIRONMENT KEEL_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel_cache)
 
 if(NOT KEEL_SANITIZERS AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_test(NAME older_nvrtc COMMAND keel_tests --gtest_brief=1 --gtest_filter=*Kernels.*Compile*)

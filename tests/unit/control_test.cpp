@@ -115,6 +115,24 @@ TEST(Control, LoopsCarryGrowAndScan) {
   EXPECT_EQ(paused.run(0), (std::vector<Numbers>{{0, 1, 2, 3}, {}, {}}));
 }
 
+TEST(Control, AScannedOutputTakesMemoryInProportionToItsLength) {
+  Paused paused([](Value n, Value x) {
+    return loop(x.builder(), truth(true), measure(n).front(), {x},
+                [&](const Dim&, const Values& carried) {
+                  return Iteration{truth(true), {carried[0] + x}, {carried[0], carried[0]}};
+                });
+  });
+  constexpr int64_t kTurns = 3000;
+  const std::vector<Numbers> results = paused.run(kTurns);
+  for (int64_t i = 0; i < kTurns; ++i) ASSERT_EQ(results[1][4 * i + 3], 3 * (i + 1));
+  EXPECT_EQ(results[2], results[1]);
+  EXPECT_LT(paused.usage().peak_bytes, 4 * (2 * kTurns * 16));
+  paused.run(kTurns);
+  const int64_t allocations = paused.usage().allocations;
+  paused.run(kTurns);
+  EXPECT_EQ(paused.usage().allocations, allocations);
+}
+
 TEST(Control, LoopsNestAndSwapTheirValuesAtOnce) {
   Paused paused([](Value n, Value x) {
     const Dim trips = measure(n).front();

@@ -23,9 +23,9 @@ Values divisions(Maker& m) {
   return {quotient, m.dynamic({3}, {0}) * m.weights({2, 1})};
 }
 
-Session session_on(const FakeDriver& fake, const Example& example,
-                   std::optional<int64_t> budget = std::nullopt) {
-  return Session(engine_for(example, make_cuda_backend(0, Precision::Fp32, &fake.table), budget));
+std::shared_ptr<Engine> engine_on(const FakeDriver& fake, const Example& example,
+                                  std::optional<int64_t> budget = std::nullopt) {
+  return engine_for(example, make_cuda_backend(0, Precision::Fp32, &fake.table), budget);
 }
 
 // All the kernels of the cases that are not in `seen`, in one program.
@@ -95,13 +95,14 @@ TEST(CudaKernels, IndicesWidenBeforeTheyWouldOverflow) {
 TEST(CudaHost, AWarmRunIsOneGraphLaunch) {
   FakeDriver fake;
   const Example example(divisions);
-  Session session = session_on(fake, example);
+  Session session(engine_on(fake, example));
   session.run(feed_of(example));
   EXPECT_EQ(fake.counts["cuGraphLaunch"], 0);
   session.run(feed_of(example));
   fake.counts.clear();
   session.run(feed_of(example));
   EXPECT_EQ(fake.counts["cuGraphLaunch"], 1);
+  EXPECT_EQ(fake.counts["cuStreamSynchronize"], 1);
   for (const char* call : {"cuMemAlloc", "cuModuleLoadData", "cuLaunchKernelEx"})
     EXPECT_EQ(fake.counts[call], 0) << call;
 }
@@ -109,7 +110,7 @@ TEST(CudaHost, AWarmRunIsOneGraphLaunch) {
 TEST(CudaHost, ANewSizeCompilesNothing) {
   FakeDriver fake;
   Example example(divisions);
-  Session session = session_on(fake, example);
+  Session session(engine_on(fake, example));
   session.run(feed_of(example));
   fake.counts.clear();
   example.inputs[2] = Tensor(DType::F32, {1001});
@@ -135,7 +136,7 @@ int fail_each_call(const Example& example, std::optional<int64_t> budget = std::
     fake.failure = failing % 2 ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_ERROR_OUT_OF_MEMORY;
     std::optional<Session> session;
     const auto work = [&] {
-      if (!session) session.emplace(session_on(fake, example, budget));
+      if (!session) session.emplace(engine_on(fake, example, budget));
       session->run(feed_of(example));
       session->time();
     };
@@ -173,7 +174,7 @@ TEST(CudaHost, AnyCallOfATiledRunMayFail) {
 TEST(CudaHost, TilesShareTheirKernels) {
   FakeDriver fake;
   const Example example(pooled);
-  session_on(fake, example, kTiledBudget).run(feed_of(example));
+  Session(engine_on(fake, example, kTiledBudget)).run(feed_of(example));
   EXPECT_GT(fake.counts["cuLaunchKernelEx"], 2);
   EXPECT_EQ(fake.counts["cuModuleLoadData"], 1);
 }

@@ -149,6 +149,10 @@ FakeDriver::FakeDriver() {
   FAKE(cuMemcpyAsync, [](auto... all) { queue_copy(all...); });
   table.cuMemcpy2DAsync = queue_pitched_copy;
   table.cuStreamSynchronize = synchronize;
+  FAKE(cuEventRecord, [](CUevent event, CUstream stream) { fake->recorded[event] = stream; });
+  FAKE(cuEventSynchronize, [](CUevent event) {
+    for (const auto& work : std::exchange(fake->queued[fake->recorded[event]], {})) work();
+  });
   FAKE(cuStreamIsCapturing, [](CUstream stream, CUstreamCaptureStatus* status) {
     if (stream && stream == fake->callers_capture) *status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
   });

@@ -36,6 +36,7 @@ struct FakeDriver {
   int retains = 0;
   // Copies are made as late as they may be: when their stream is waited for.
   std::map<CUstream, std::vector<std::function<void()>>> queued;
+  std::map<CUevent, CUstream> recorded;
   size_t largest_pitch = size_t{1} << 31;
   CUstream callers_capture = nullptr;  // A stream that is being captured.
   std::vector<std::string> misuses;

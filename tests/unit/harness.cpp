@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/reference/reference_backend.h"
+#include "base/checked.h"
 
 namespace keel::core::test {
 
@@ -27,11 +28,22 @@ class ExampleFile final : public ModelFile {
 
 }  // namespace
 
+UploadedWeights::UploadedWeights(const Schedule& schedule, Allocator& allocator, Stream& stream)
+    : block(allocator.allocate(schedule.weight_bytes + kAlignment)) {
+  ensure(block != nullptr, "the device has room");
+  std::byte* next = block.get();
+  for (const Weight& weight : schedule.weights) {
+    stream.copy_and_wait(addresses.emplace_back(next), weight.packed().data(), weight.bytes);
+    next += round_up(weight.bytes, kAlignment);
+  }
+}
+
 GuardedRun::GuardedRun(const Example& example, Backend& backend, Program program)
     : schedule(std::move(program), backend),
       plan(make_plan(schedule, example.bindings(), backend)),
-      allocator_(backend, std::nullopt),
-      stream_(backend.open_stream()) {
+      allocator_(backend, std::make_shared<Budget>()),
+      stream_(backend.open_stream()),
+      weights_(schedule, allocator_, *stream_) {
   int64_t top = Plan::kReserved.end() + kAlignment;
   const auto isolate = [&](Block& block, int64_t used) {
     block.offset = top;
@@ -46,11 +58,8 @@ GuardedRun::GuardedRun(const Example& example, Backend& backend, Program program
   for (Task& task : plan.tasks) isolate(task.workspace, task.workspace.bytes);
   plan.arena_bytes = top;
 
-  weights_ = allocator_.allocate(schedule.weight_bytes + kAlignment);
   arena_ = allocator_.allocate(top);
-  ensure(weights_ && arena_, "the device has room");
-  for (const Weight& weight : schedule.weights)
-    stream_->upload(weights_.get() + weight.offset, weight.packed().data(), weight.bytes);
+  ensure(arena_ != nullptr, "the device has room");
   const Tensor poison(DType::U8, {top});
   std::fill_n(poison.data(), top, kPoison);
   write({0, top}, poison);
@@ -60,7 +69,9 @@ GuardedRun::GuardedRun(const Example& example, Backend& backend, Program program
 }
 
 void GuardedRun::run(const std::vector<Launch>& launches) {
-  stream_->prepare(launches, arena_.get())->run();
+  const std::unique_ptr<Runner> runner = stream_->prepare(launches, arena_.get());
+  runner->launch(*stream_);
+  stream_->wait();
   for (const Block& guard : guards_) {
     const Tensor bytes = read(guard);
     ensure(std::count(bytes.data(), bytes.data() + guard.bytes, kPoison) == guard.bytes,
@@ -69,7 +80,7 @@ void GuardedRun::run(const std::vector<Launch>& launches) {
 }
 
 std::vector<Launch> GuardedRun::launches() const {
-  return plan.launches(schedule, weights_.get(), arena_.get());
+  return plan.launches({weights_.addresses, arena_.get()});
 }
 
 std::vector<Tensor> GuardedRun::outputs() const {
@@ -77,20 +88,20 @@ std::vector<Tensor> GuardedRun::outputs() const {
   for (const Port& port : schedule.program.graph.outputs) {
     const Access access = schedule.access(port.value);
     const Tensor& tensor = all.emplace_back(access.type.dtype, plan.bindings(access.type.shape));
-    stream_->download(tensor.data(), arena_.get() + plan.buffers[access.buffer].offset,
-                      tensor.bytes());
+    stream_->copy_and_wait(tensor.data(), arena_.get() + plan.buffers[access.buffer].offset,
+                           tensor.bytes());
   }
   return all;
 }
 
 Tensor GuardedRun::read(const Block& block) const {
   Tensor bytes(DType::U8, {block.bytes});
-  stream_->download(bytes.data(), arena_.get() + block.offset, block.bytes);
+  stream_->copy_and_wait(bytes.data(), arena_.get() + block.offset, block.bytes);
   return bytes;
 }
 
 void GuardedRun::write(const Block& block, const Tensor& bytes) const {
-  stream_->upload(arena_.get() + block.offset, bytes.data(), bytes.bytes());
+  stream_->copy_and_wait(arena_.get() + block.offset, bytes.data(), bytes.bytes());
 }
 
 std::vector<Tensor> run_guarded(const Example& example, Backend& backend) {
@@ -106,7 +117,7 @@ std::vector<Tensor> run_reference(const Example& example) {
 std::shared_ptr<Engine> engine_for(const Example& example, std::unique_ptr<Backend> backend,
                                    std::optional<int64_t> budget) {
   return std::make_shared<Engine>(Model(std::make_shared<ExampleFile>(example.graph)),
-                                  std::move(backend), budget);
+                                  std::move(backend), std::make_shared<Budget>(budget));
 }
 
 Feed feed_of(const Example& example) {

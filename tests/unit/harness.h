@@ -9,6 +9,13 @@
 
 namespace keel::core::test {
 
+struct UploadedWeights {
+  UploadedWeights(const Schedule& schedule, Allocator& allocator, Stream& stream);
+
+  Allocator::Memory block;
+  std::vector<std::byte*> addresses;
+};
+
 // An example in a backend's memory. No two blocks share bytes, and guard bytes lie around each.
 class GuardedRun {
  public:
@@ -28,8 +35,8 @@ class GuardedRun {
  private:
   Allocator allocator_;
   std::unique_ptr<Stream> stream_;
-  Allocator::Memory weights_{nullptr, Allocator::Release{}};
-  Allocator::Memory arena_{nullptr, Allocator::Release{}};
+  UploadedWeights weights_;
+  Allocator::Memory arena_;
   std::vector<Block> guards_;
 };
 

@@ -73,7 +73,8 @@ TEST_P(OnBackend, EveryDesignGivesTheReferenceAnswer) {
   const cuda::Device device(cuda::Driver::installed(), 0);
   const cuda::Device::Current current(device);
   const cuda::Queue queue(device);
-  cuda::Modules modules(device);
+  FileCache cache;
+  cuda::Modules modules(device, cache);
   std::mt19937 random(1);
   for (const Case& each : layers()) {
     const Example example(each.outputs);
@@ -96,7 +97,7 @@ TEST_P(OnBackend, EveryDesignGivesTheReferenceAnswer) {
     std::fill_n(poison.data(), poison.bytes(), kPoison);
     for (const hopper::Design& design : designs) {
       run.write({run.plan.buffers[launch.step->output.buffer].offset, poison.bytes()}, poison);
-      modules.bind(design.invocation())(queue.stream());
+      modules.bind(modules.load(design.text()), design.invocation())(queue.stream());
       queue.wait();
       run.run(rest);
       EXPECT_EQ(difference(run.outputs(), expected, tolerance()), "")

@@ -156,21 +156,6 @@ TEST_F(Planned, TheVerifierFindsAShortBuffer) {
   EXPECT_NE(complaint().find("reaches elements"), std::string::npos);
 }
 
-TEST(Budget, SessionsShareIt) {
-  const Example net = example("residual_blocks");
-  const int64_t peak = *engine_for(net, make_cpu_backend(1))->forecast(feed_of(net)).peak_bytes();
-  const auto engine = engine_for(net, make_cpu_backend(1), peak);
-  Session second(engine);
-  {
-    Session first(engine);
-    first.run(feed_of(net));
-    EXPECT_NE(error_of(Code::OutOfMemory, [&] { second.run(feed_of(net)); }).find("other runs"),
-              std::string::npos);
-  }
-  EXPECT_EQ(difference(second.run(feed_of(net)), run_reference(net), 2e-5), "");
-  EXPECT_EQ(engine->allocator().usage().peak_bytes, peak);
-}
-
 TEST(Engine, ThreadsShareIt) {
   const Example net = example("dynamic_network");
   const std::vector<Tensor> expected = run_reference(net);

@@ -49,6 +49,8 @@ tiling::Draft random_draft(const tiling::Dataflow& flow, std::mt19937& random) {
 class LateStream final : public Stream {
  public:
   explicit LateStream(Stream& inner) : inner_(inner) {}
+  void copy(const Transfer& transfer) override { inner_.copy(transfer); }
+  double time(const std::function<void()>& work) override { return inner_.time(work); }
 
   void begin_copy(const Transfer& transfer) override { begun_.push_back(transfer); }
   void end_copies() override {
@@ -74,14 +76,12 @@ std::vector<Tensor> run_random_draft(const Example& example, Backend& backend, i
   tiling::overlap_copies(plan, schedule, plan.arena_bytes * (1 + seed % 3));
   tiling::add_nests(plan, schedule, backend);
 
-  Allocator allocator(backend, std::nullopt);
+  Allocator allocator(backend, std::make_shared<Budget>());
   const std::unique_ptr<Stream> stream = backend.open_stream();
-  const Allocator::Memory weights = allocator.allocate(schedule.weight_bytes + kAlignment);
+  const UploadedWeights weights(schedule, allocator, *stream);
   const Allocator::Memory arena = allocator.allocate(plan.arena_bytes);
-  for (const Weight& weight : schedule.weights)
-    stream->upload(weights.get() + weight.offset, weight.packed().data(), weight.bytes);
   const std::vector<std::byte> poison(plan.arena_bytes, kPoison);
-  stream->upload(arena.get(), poison.data(), plan.arena_bytes);
+  stream->copy_and_wait(arena.get(), poison.data(), plan.arena_bytes);
   std::vector<Tensor> outputs;
   for (const Port& port : example.graph.outputs) {
     const TensorType& type = example.graph.type_of(port);
@@ -89,10 +89,13 @@ std::vector<Tensor> run_random_draft(const Example& example, Backend& backend, i
     std::fill_n(output.data(), output.bytes(), kPoison);
   }
   LateStream late(*stream);
-  Courier courier(backend, seed % 2 == 0 ? *stream : late);
-  PlanRunner runner(schedule, std::move(plan), courier);
-  runner.use({weights.get(), arena.get()});
-  runner.run(example.inputs, outputs);
+  ParkingBuffer parking;
+  parking.reserve(backend, plan.parked_bytes);
+  PlanRunner runner({std::shared_ptr<void>(), &schedule},
+                    std::make_shared<RunPlan>(std::move(plan)), {weights.addresses, arena.get()});
+  runner.run(seed % 2 == 0 || backend.is_discrete() ? *stream : late, {example.inputs}, {outputs},
+             parking.memory.get());
+  stream->wait();
   return outputs;
 }
 
@@ -263,17 +266,6 @@ TEST(Tiling, ARepeatNeedsTheInputsAndAllocatesNothing) {
   EXPECT_EQ(session.engine().allocator().usage().allocations, allocations);
   example.inputs.clear();
   error_of(Code::InvalidInput, [&] { session.time(); });
-}
-
-TEST(Tiling, ASecondSessionFitsWhatTheFirstLeaves) {
-  const Example example(kLargeCases.front().outputs);
-  const int64_t budget = *forecast_of(example, open_cpu).peak_bytes() * 5 / 4;
-  const auto engine = engine_for(example, open_cpu(), budget);
-  Session first(engine);
-  Session second(engine);
-  const std::vector<Tensor> expected = first.run(feed_of(example));
-  EXPECT_EQ(difference(second.run(feed_of(example)), expected, 2e-5), "");
-  EXPECT_LE(engine->allocator().usage().peak_bytes, budget);
 }
 
 TEST(Tiling, BandsWithRoomAreCopiedBesideTheirNeighbours) {

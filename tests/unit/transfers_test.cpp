@@ -21,10 +21,11 @@ class Transfers : public testing::Test {
     const auto release = [&backend](std::byte* memory) { backend.release(memory, 0); };
     return {DType::F32, {count}, {backend.allocate(count * 4), release}};
   }
-  std::vector<Tensor> run(const Tensor& input, const Tensor& output, CUstream stream = nullptr) {
+  std::vector<Tensor> run(const Tensor& input, const Tensor& output, CUstream stream = nullptr,
+                          bool is_enqueued = false) {
     const Fed fed{DType::F32, {4}, &input, true};
     return session.run({{example.graph.inputs[0].name, fed}},
-                       {{{DType::F32, {4}, &output, true}}, stream});
+                       {{{DType::F32, {4}, &output, true}}, stream, is_enqueued});
   }
 
   FakeDriver fake;
@@ -41,8 +42,35 @@ TEST_F(Transfers, ARunWaitsForTheCallersStream) {
   EXPECT_EQ(output.real(3), 7);
 
   fake.callers_capture = stream;
-  EXPECT_EQ(error_of(Code::InvalidInput, [&] { run(input, output, stream); }),
-            "the stream is being captured, and a run cannot be");
+  EXPECT_TRUE(error_of(Code::InvalidInput, [&] {
+                run(input, output, stream);
+              }).starts_with("the stream is being captured"));
+}
+
+TEST_F(Transfers, AWarmEnqueueWaitsForNothing) {
+  const Tensor input = on_device(4);
+  const Tensor output = on_device(4);
+  auto* const stream = reinterpret_cast<CUstream>(this);
+  run(input, output);
+  fake.queued[stream].emplace_back([&] { input.set(3, Scalar::of_real(7)); });
+  fake.counts.clear();
+  for (int i = 0; i < 3; ++i) run(input, output, stream, /*is_enqueued=*/true);
+  for (const char* call : {"cuStreamSynchronize", "cuEventSynchronize", "cuMemAlloc"})
+    EXPECT_EQ(fake.counts[call], 0) << call;
+  EXPECT_EQ(output.real(3), 0);
+  session.wait();
+  EXPECT_EQ(output.real(3), 7);
+}
+
+TEST_F(Transfers, TheArenaOfACapturedRunStaysItsSessions) {
+  const Tensor input = on_device(4);
+  const Tensor output = on_device(4);
+  fake.callers_capture = reinterpret_cast<CUstream>(this);
+  run(input, output, fake.callers_capture, /*is_enqueued=*/true);
+  const int64_t held = session.engine().budget().held_bytes();
+  session.engine().budget().reclaim(Budget::Reclaim::AllThatCanBeRemade);
+  EXPECT_GT(held, 0);
+  EXPECT_EQ(session.engine().budget().held_bytes(), held);
 }
 
 TEST_F(Transfers, AWrongDevicePointerIsRefused) {

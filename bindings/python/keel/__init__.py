@@ -19,10 +19,11 @@ from keel.errors import (
 )
 from keel.onnxruntime import *  # noqa: F403
 from keel.onnxruntime import __all__ as _onnxruntime_names
-from keel.runtime import Engine, Model, Port, Session, inspect, inspect_system, load
+from keel.runtime import Budget, Engine, Model, Port, Session, inspect, inspect_system, load
 
 __version__ = _native.version()
 __all__ = [
+    "Budget",
     "Cancellation",
     "CancelledError",
     "DeviceArray",

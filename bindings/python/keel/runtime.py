@@ -73,6 +73,17 @@ class Model:
         return _report(self._model.inspect())
 
 
+class Budget:
+    """Memory that several engines on one device share: give it to each as `memory`."""
+
+    def __init__(self, size: str | int) -> None:
+        self._budget = _native.Budget(str(size))
+
+    @property
+    def held_bytes(self) -> int:
+        return self._budget.held_bytes()
+
+
 class Engine:
     """A model optimised for one device and precision. Threads may share it.
 
@@ -82,7 +93,9 @@ class Engine:
 
     def __init__(self, model: Model, *, samples: Iterable[Inputs] = (), **options: Any) -> None:
         feeds = [_arrays_and_names(sample) for sample in samples]
-        self._engine = _native.Engine(model._model, as_flags(options), feeds)
+        is_shared = isinstance(options.get("memory"), Budget)
+        budget = options.pop("memory")._budget if is_shared else None
+        self._engine = _native.Engine(model._model, as_flags(options), feeds, budget)
         self.inputs = model.inputs
         self.outputs = model.outputs
         self.device = self._engine.device()
@@ -91,13 +104,17 @@ class Engine:
         """What a run would need, for a shape of each input."""
         return _report(self._engine.plan([list(shape) for shape in shapes]))
 
+    def prepare(self, shapes: Sequence[Sequence[int]]) -> None:
+        """Does ahead of time what a first run would, for a shape of each input."""
+        self._engine.prepare([list(shape) for shape in shapes])
+
     def save(self, model: Model, path: PathLike) -> None:
         """Writes a .keel file. `model` is the one that the engine was made from."""
         self._engine.save(model._model, path_text(path))
 
 
 class Session:
-    """What one run needs. Threads that share one take turns, so give each its own."""
+    """Runs an engine. Threads that share one take turns, so give each its own."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -121,13 +138,42 @@ class Session:
         fill, or None, for each. The run follows the work that is queued for the arrays and on
         `stream`, which is PyTorch's, CuPy's or an address, and has ended when this returns.
         """
+        return self._start(*_arrays_and_names(inputs), out, stream, cancellation, False)
+
+    def enqueue(
+        self, inputs: Inputs, *, out: Sequence[Any] | None = None, stream: Any = None
+    ) -> list[Any]:
+        """As `run`, but it only queues the run on `stream`, which may be being captured.
+
+        With no `stream`, it takes the current one of the first input's library, as PyTorch has one.
+        The outputs are ready for later work on that stream, and for any other after `wait`.
+        """
         arrays, names = _arrays_and_names(inputs)
+        if stream is None and self._gpu >= 0 and arrays:
+            stream = _native.current_stream(arrays[0], self._gpu)
+        return self._start(arrays, names, out, stream, None, True)
+
+    def wait(self) -> None:
+        """Waits for the enqueued runs, and raises the first fault among them."""
+        self._session.wait()
+
+    def _start(
+        self,
+        arrays: list[Any],
+        names: list[str],
+        out: Sequence[Any] | None,
+        stream: Any,
+        cancellation: _native.Cancellation | None,
+        is_enqueued: bool,
+    ) -> list[Any]:
         if stream is not None and not isinstance(stream, int):
             stream = stream.cuda_stream if hasattr(stream, "cuda_stream") else stream.ptr
         if out is not None and not isinstance(out, list | tuple):
             raise InvalidInputError("`out` must be a list, with an entry for each output")
         given = self._no_outputs if out is None else list(out)
-        return self._session.run(arrays, names, given, self._gpu, stream or 0, cancellation)
+        return self._session.run(
+            arrays, names, given, self._gpu, stream or 0, cancellation, is_enqueued
+        )
 
     def time_ms(self) -> float:
         """Repeats the last run, timed by the device's clock."""

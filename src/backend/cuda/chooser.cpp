@@ -16,21 +16,6 @@ namespace {
 constexpr size_t kMostCached = 2048;
 constexpr size_t kCandidates = 8;
 
-Job job_of(const LoopNest& nest, const Launch& launch) {
-  Job job{
-      &nest, launch.bindings, {{}, launch.step->output.type.dtype}, launch.inputs, launch.output};
-  for (const Access& input : launch.step->inputs) job.signature.inputs.push_back(input.type.dtype);
-  return job;
-}
-
-Job finishing_job(const LoopNest& nest, const Launch& launch) {
-  Job job = job_of(nest, launch);
-  job.signature.inputs.push_back(job.signature.output);
-  job.signature.in_place = true;
-  job.inputs.push_back(job.output);
-  return job;
-}
-
 // What a step is at any size.
 Fingerprint layer_of(const Step& step) {
   const Epilogue epilogue = epilogue_of(*step.node);
@@ -100,9 +85,13 @@ Chooser::Chooser(const Device& device, Precision precision)
     : device_(device),
       precision_(precision == Precision::Tf32 && device.architecture < 80 ? Precision::Fp32
                                                                           : precision),
-      modules_(device.loading(Component::Nvrtc, [&] { return Modules(device); })) {
+      modules_(device.loading(Component::Nvrtc, [&] { return Modules(device, cache_); })) {
   with_library(Component::Cublas, [&] { blas_.emplace(device); });
   with_library(Component::Cudnn, [&] { dnn_.emplace(device); });
+  machine_ = format("Keel {} on {}, {} SMs, driver {}, {}, cuBLAS {}, cuDNN {}", KEEL_VERSION,
+                    device.name(), device.processors, device.driver_version,
+                    modules_.compiler().identity(), blas_ ? Blas::version() : "",
+                    dnn_ ? Dnn::version() : "");
 }
 
 void Chooser::with_library(Component library, const std::function<void()>& work) {
@@ -157,13 +146,9 @@ std::vector<Kernel> Chooser::choose(const std::vector<Launch>& launches, std::by
       std::optional<Kernel> kernel;
       if (step.node->role() == Role::Opaque) kernel = opaque(launch);
       if (task) kernel = matrix_kernel(*task, queue);
-      if (!kernel) {
-        Job job = job_of(step.nest, launch);
-        job.fault_word = fault_word;
-        job.first_fault = faults;
-        kernel = {format("generated {}", step.node->op->name()),
-                  modules_.bind(generator_.invocation_of(job))};
-      }
+      if (!kernel)
+        kernel.emplace(format("generated {}", step.node->op->name()),
+                       binder_of({&step.nest, &launch, false, fault_word, faults}));
       kernels.push_back(std::move(*kernel));
     });
     faults += step.nest.faults.size();
@@ -182,7 +167,7 @@ void Chooser::import_cache(std::string_view bytes) {
   modules_.restore(std::move(cache.cubins));
 }
 
-std::optional<Chooser::Task> Chooser::task_for(const Launch& launch) const {
+std::optional<Chooser::Task> Chooser::task_for(const Launch& launch) {
   const Step& step = *launch.step;
   const auto problem =
       step.node->role() == Role::Matrix ? localise(step, *launch.bindings) : std::nullopt;
@@ -191,6 +176,7 @@ std::optional<Chooser::Task> Chooser::task_for(const Launch& launch) const {
   task.request.is_fixed = fixed(step.output.extent).has_value();
   task.layer = layer_of(step).with(static_cast<uint64_t>(precision_));
   task.key = key_of(task.layer, task.request);
+  if (!choices_.by_layer.contains(task.layer)) recall_from_disk(task);
   if (hopper::is_hopper(device_)) {
     hopper::Designs all = step.node->as<Attention>()
                               ? hopper::attention_designs(device_, launch, *problem)
@@ -200,6 +186,21 @@ std::optional<Chooser::Task> Chooser::task_for(const Launch& launch) const {
   }
   if (!task.request.has_rival && !suits_libraries(step)) return std::nullopt;
   return task;
+}
+
+std::string Chooser::cache_key_of(const Task& task) const {
+  return format("choice\n{}\n{} {}", machine_, task.key.high, task.key.low);
+}
+
+// Only a choice that was timed at this very size is taken. One for another size would keep every
+// later process from timing its own.
+void Chooser::recall_from_disk(const Task& task) {
+  const std::optional<std::string> saved = cache_.read(cache_key_of(task));
+  if (!saved || saved->size() != sizeof(Repertoire)) return;
+  Repertoire repertoire;
+  saved->copy(reinterpret_cast<char*>(&repertoire), sizeof repertoire);
+  choices_.by_problem[task.key] = repertoire.winner;
+  choices_.by_layer[task.layer] = repertoire;
 }
 
 void Chooser::shortlist(Task& task, const hopper::Designs& all) const {
@@ -251,28 +252,43 @@ void Chooser::shortlist(Task& task, const hopper::Designs& all) const {
 std::set<std::string> Chooser::texts_for(const Launch& launch, const std::optional<Task>& task) {
   const Step& step = *launch.step;
   if (step.node->role() == Role::Opaque) return {OpaqueKernel::of(launch).text};
-  if (!task) return {generator_.invocation_of(job_of(step.nest, launch)).text};
+  if (!task) return {generator_.generate({&step.nest, &launch}).text};
   std::set<std::string> texts;
   for (const hopper::Design& design : task->designs) texts.insert(design.text());
   if (step.node->as<Conv>() && !task->request.has_rival && !choices_.by_layer.contains(task->layer))
     if (const std::optional<LoopNest> nest = finishing_nest(step, Finish::Nothing))
-      texts.insert(generator_.invocation_of(finishing_job(*nest, launch)).text);
+      texts.insert(generator_.generate({&*nest, &launch, true}).text);
   return texts;
 }
 
-Kernel Chooser::opaque(const Launch& launch) {
-  const OpaqueKernel kernel = OpaqueKernel::of(launch);
-  std::vector<Enqueue> passes;
-  passes.reserve(kernel.passes.size());
-  for (const auto& [blocks, arguments] : kernel.passes)
-    passes.push_back(
-        modules_.bind({kernel.text, at_most_a_grid(blocks), kernel.threads, arguments}));
-  return {launch.step->node->op->name(), [passes](CUstream stream) {
-            for (const Enqueue& pass : passes) pass(stream);
-          }};
+std::function<Enqueue()> Chooser::binder_of(const std::string& text,
+                                            std::function<Invocation()> call) {
+  return [this, function = modules_.load(text), call = std::move(call)] {
+    return modules_.bind(function, call());
+  };
 }
 
-// One that leaves a pass over the result to be made does not beat Keel's own kernel.
+std::function<Enqueue()> Chooser::binder_of(const Job& job) {
+  const auto [text, invocation] = generator_.generate(job);
+  return binder_of(text, invocation);
+}
+
+Kernel Chooser::opaque(const Launch& launch) {
+  const auto bind = [this, &launch, function = modules_.load(OpaqueKernel::of(launch).text)] {
+    const OpaqueKernel kernel = OpaqueKernel::of(launch);
+    std::vector<Enqueue> passes;
+    passes.reserve(kernel.passes.size());
+    for (const auto& [blocks, arguments] : kernel.passes)
+      passes.push_back(
+          modules_.bind(function, {at_most_a_grid(blocks), kernel.threads, arguments}));
+    return [passes](CUstream stream) {
+      for (const Enqueue& pass : passes) pass(stream);
+    };
+  };
+  return {launch.step->node->op->name(), bind};
+}
+
+// Where Keel has a kernel of its own, skips library kernels that need a separate epilogue pass.
 Routines Chooser::routines(Family family, Request request, size_t most) {
   request.most = most;
   if (request.has_rival && family == Family::PlainDnn) return {};
@@ -290,24 +306,25 @@ Routines Chooser::routines(Family family, Request request, size_t most) {
 }
 
 Kernel Chooser::bind(const hopper::Design& design) {
-  return {design.name, modules_.bind(design.invocation())};
+  return {design.name, binder_of(design.text(), design.invocation)};
 }
 
 Kernel Chooser::bind(const Routine& routine, const Task& task) {
   const Launch& launch = task.launch;
-  const Problem& problem = task.request.problem;
-  const int64_t size = size_of(problem.dtype);
-  Call call{{}, launch.output + problem.out.offset * size, launch.workspace};
-  for (size_t i = 0; i < problem.in.size(); ++i)
-    call.inputs.push_back(launch.inputs[i] + problem.in[i].offset * size);
   const std::optional<LoopNest> rest = finishing_nest(*launch.step, routine.finish);
-  const Enqueue finish =
-      rest ? modules_.bind(generator_.invocation_of(finishing_job(*rest, launch))) : nullptr;
-  return {routine.name + (finish ? " + epilogue" : ""),
-          [start = routine.enqueue, call, finish](CUstream stream) {
-            start(call, stream);
-            if (finish) finish(stream);
-          }};
+  const std::function<Enqueue()> bind_finish = rest ? binder_of({&*rest, &launch, true}) : nullptr;
+  const auto bind = [&launch, problem = task.request.problem, start = routine.enqueue,
+                     bind_finish] {
+    const int64_t size = size_of(problem.dtype);
+    Call call{{}, launch.output + problem.out.offset * size, launch.workspace};
+    for (size_t i = 0; i < problem.in.size(); ++i)
+      call.inputs.push_back(launch.inputs[i] + problem.in[i].offset * size);
+    return [start, call, finish = bind_finish ? bind_finish() : nullptr](CUstream stream) {
+      start(call, stream);
+      if (finish) finish(stream);
+    };
+  };
+  return {routine.name + (rest ? " + epilogue" : ""), bind};
 }
 
 // Only a layer's first size is timed.
@@ -374,6 +391,7 @@ std::optional<Kernel> Chooser::race(const Task& task, const Queue& queue) {
     repertoire.designs[i] = i < task.spares.size() ? task.spares[i].id : repertoire.winner.index;
   choices_.by_problem[task.key] = repertoire.winner;
   choices_.by_layer[task.layer] = repertoire;
+  cache_.write(cache_key_of(task), {reinterpret_cast<const char*>(&repertoire), sizeof repertoire});
   if (best_routine) routines_[task.key] = *best_routine;
   return best;
 }

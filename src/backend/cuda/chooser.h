@@ -15,8 +15,14 @@
 
 namespace keel::core::cuda {
 
+// What runs one launch.
 struct Kernel {
+  Kernel() = default;
+  Kernel(std::string its_name, std::function<Enqueue()> binder)
+      : name(std::move(its_name)), bind(std::move(binder)), enqueue(bind()) {}
+
   std::string name;
+  std::function<Enqueue()> bind;  // To the addresses that the launch has now.
   Enqueue enqueue;
 };
 
@@ -31,7 +37,7 @@ class Chooser {
   Chooser(const Device& device, Precision precision);
 
   // Runs the launches before one whose candidates it times, so that those meet real data. Faults
-  // are numbered through all the launches' nests in turn.
+  // are numbered through all the launches' nests in turn. The kernels refer to the launches.
   std::vector<Kernel> choose(const std::vector<Launch>& launches, std::byte* fault_word,
                              const Queue& queue);
 
@@ -59,9 +65,13 @@ class Chooser {
   // Calls `work`, unless the library has failed before. If it is unavailable, that becomes a
   // warning.
   void with_library(Component library, const std::function<void()>& work);
-  std::optional<Task> task_for(const Launch& launch) const;
+  std::optional<Task> task_for(const Launch& launch);
+  std::string cache_key_of(const Task& task) const;
+  void recall_from_disk(const Task& task);
   void shortlist(Task& task, const hopper::Designs& all) const;
   std::set<std::string> texts_for(const Launch& launch, const std::optional<Task>& task);
+  std::function<Enqueue()> binder_of(const std::string& text, std::function<Invocation()> call);
+  std::function<Enqueue()> binder_of(const Job& job);
   Kernel opaque(const Launch& launch);
   Kernel bind(const hopper::Design& design);
   Kernel bind(const Routine& routine, const Task& task);
@@ -72,6 +82,8 @@ class Chooser {
 
   const Device& device_;
   Precision precision_;
+  FileCache cache_;
+  std::string machine_;  // All besides the problem that a timed choice depends on.
   Modules modules_;
   Generator generator_;
   mutable std::mutex warnings_mutex_;

@@ -173,7 +173,10 @@ class CudaBackend final : public Backend {
     cuda::await_callers_stream(shared_.device, static_cast<CUstream>(stream));
   }
 
-  std::unique_ptr<Stream> open_stream() override { return open_cuda_stream(shared_); }
+  std::unique_ptr<Stream> open_stream() override {
+    const Device::Current current(shared_.device);
+    return std::make_unique<CudaStream>(shared_);
+  }
 
  private:
   Shared shared_;

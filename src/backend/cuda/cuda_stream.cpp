@@ -1,109 +1,135 @@
 #include "backend/cuda/cuda_stream.h"
 
+#include <utility>
+
+#include "backend/cuda/cuda_runner.h"
 #include "backend/cuda/transfers.h"
 
 namespace keel::core::cuda {
-namespace {
-
-constexpr uint32_t kNoFault = ~uint32_t{0};
-
-class CudaRunner final : public Runner {
- public:
-  CudaRunner(Shared& shared, const Queue& queue, const std::vector<Launch>& launches,
-             std::byte* fault_word)
-      : shared_(shared), queue_(queue), launches_(launches), fault_word_(address_of(fault_word)) {
-    const std::scoped_lock lock(shared.choosing);
-    kernels_ = shared.chooser.choose(launches, fault_word, queue);
-    for (const Launch& launch : launches) {
-      const std::vector<Fault>& own = launch.step->nest.faults;
-      faults_.insert(faults_.end(), own.begin(), own.end());
-    }
-  }
-
-  double run() override {
-    const Device::Current current(shared_.device);
-    if (faults_.empty()) return launch_all();
-    const Driver& driver = shared_.device.driver;
-    KEEL_CU(driver, cuMemsetD32Async, fault_word_, kNoFault, 1, queue_.stream());
-    const double milliseconds = launch_all();
-    KEEL_CU(driver, cuMemcpyDtoHAsync, &first_fault_, fault_word_, sizeof first_fault_,
-            queue_.stream());
-    queue_.wait();
-    if (first_fault_ != kNoFault) faults_.at(first_fault_).raise();
-    return milliseconds;
-  }
-
-  std::vector<KernelTime> profile() override {
-    const Device::Current current(shared_.device);
-    const std::scoped_lock lock(shared_.choosing);
-    std::vector<KernelTime> times;
-    times.reserve(kernels_.size());
-    for (const auto& [name, enqueue] : kernels_) times.push_back({name, queue_.measure(enqueue)});
-    return times;
-  }
-
- private:
-  // Sizes that the data decide seldom come again, so only a second run is worth a graph.
-  double launch_all() {
-    if (!has_run_) {
-      const double milliseconds = queue_.run([&](CUstream stream) {
-        const std::scoped_lock lock(shared_.choosing);
-        for (size_t i = 0; i < kernels_.size(); ++i)
-          blaming(launches_[i], queue_, [&] { kernels_[i].enqueue(stream); });
-      });
-      has_run_ = true;
-      return milliseconds;
-    }
-    if (!graph_) {
-      const std::scoped_lock lock(shared_.choosing);
-      std::vector<Work> all;
-      all.reserve(launches_.size());
-      for (const Launch& launch : launches_)
-        all.push_back({kernels_[all.size()].enqueue, launch.after});
-      graph_ = queue_.record(all);
-    }
-    return queue_.run(graph_.get());
-  }
-
-  Shared& shared_;
-  const Queue& queue_;
-  std::vector<Launch> launches_;
-  bool has_run_ = false;
-  CUdeviceptr fault_word_;
-  uint32_t first_fault_ = kNoFault;
-  std::vector<Fault> faults_;
-  std::vector<Kernel> kernels_;  // They keep the graph's code loaded.
-  Owned<CUgraphExec> graph_;
-};
-
-class CudaStream final : public Stream {
- public:
-  explicit CudaStream(Shared& shared)
-      : shared_(shared), queue_(shared.device), copier_(shared.device) {}
-
-  void begin_copy(const Transfer& transfer) override { copier_.begin(transfer); }
-  void end_copies() override { copier_.end(); }
-
-  std::unique_ptr<Runner> prepare(const std::vector<Launch>& launches,
-                                  std::byte* fault_word) override {
-    const Device::Current current(shared_.device);
-    return std::make_unique<CudaRunner>(shared_, queue_, launches, fault_word);
-  }
-
- private:
-  Shared& shared_;
-  Queue queue_;
-  Copier copier_;
-};
-
-}  // namespace
 
 Shared::Shared(const Driver& driver, int ordinal, Precision precision)
     : device(driver, ordinal, /*measures_context=*/true), chooser(device, precision) {}
 
-std::unique_ptr<Stream> open_cuda_stream(Shared& shared) {
-  const Device::Current current(shared.device);
-  return std::make_unique<CudaStream>(shared);
+// A failure of the device is left for the next call that can report it.
+class CudaStream::Event final : public Fence {
+ public:
+  explicit Event(const Device& device)
+      : device_(device), event_(make_event(device, CU_EVENT_DISABLE_TIMING)) {}
+
+  CUevent get() const { return event_.get(); }
+  bool has_passed() const noexcept override {
+    CUresult result = CUDA_SUCCESS;
+    device_.quietly([&] { result = device_.driver.cuEventQuery(get()); });
+    return result != CUDA_ERROR_NOT_READY;
+  }
+  void wait() const noexcept override {
+    device_.quietly([&] { device_.driver.cuEventSynchronize(get()); });
+  }
+
+ private:
+  const Device& device_;
+  Owned<CUevent> event_;
+};
+
+CudaStream::CudaStream(Shared& shared)
+    : shared_(shared), device_(shared.device), queue_(device_), faults_(device_) {}
+
+CudaStream::~CudaStream() {
+  if (has_enqueued_) enqueued_->wait();  // Those runs write to the fault log.
+}
+
+std::unique_ptr<Runner> CudaStream::prepare(const std::vector<Launch>& launches,
+                                            std::byte* fault_word) {
+  const Device::Current current(device_);
+  is_busy_ = true;
+  return make_cuda_runner(shared_, queue_, launches, fault_word);
+}
+
+CUstream CudaStream::target() {
+  if (callers_) return *callers_;
+  is_busy_ = true;
+  return queue_.stream();
+}
+
+void CudaStream::copy(const Transfer& transfer) {
+  const Device::Current current(device_);
+  enqueue_copy(device_, transfer, target());
+}
+
+void CudaStream::log_faults(CUdeviceptr word, const Faults& faults) {
+  faults_.record(word, faults, target(), is_captured());
+  if (faults_.is_full() && !callers_) wait();
+}
+
+void CudaStream::wait() {
+  if (has_enqueued_ || is_busy_) {
+    const Device::Current current(device_);
+    if (has_enqueued_) KEEL_CU(device_.driver, cuEventSynchronize, enqueued_->get());
+    if (is_busy_) queue_.wait();
+    has_enqueued_ = is_busy_ = false;
+  }
+  enqueued_faults_ = 0;
+  faults_.check();
+}
+
+void CudaStream::abandon() noexcept {
+  device_.quietly([&] {
+    if (std::exchange(is_busy_, false)) device_.driver.cuStreamSynchronize(queue_.stream());
+    if (std::exchange(has_copies_, false)) device_.driver.cuStreamSynchronize(copies_.get());
+  });
+  faults_.truncate(enqueued_faults_);
+}
+
+double CudaStream::time(const std::function<void()>& work) {
+  const Device::Current current(device_);
+  const double milliseconds = queue_.time([&](CUstream) { work(); });
+  is_busy_ = false;
+  wait();
+  return milliseconds;
+}
+
+void CudaStream::begin_copy(const Transfer& transfer) {
+  const Device::Current current(device_);
+  if (!copies_) copies_ = make_stream(device_);
+  has_copies_ = true;
+  enqueue_copy(device_, transfer, copies_.get());
+}
+
+void CudaStream::end_copies() {
+  if (!has_copies_) return;
+  const Device::Current current(device_);
+  KEEL_CU(device_.driver, cuStreamSynchronize, copies_.get());
+  has_copies_ = false;
+}
+
+std::shared_ptr<Fence> CudaStream::enqueue_on(void* callers, const Fence* after,
+                                              const std::function<void()>& work) {
+  const Device::Current current(device_);
+  const Driver& driver = device_.driver;
+  auto* const stream = static_cast<CUstream>(callers);
+  is_captured_ = is_being_captured(device_, stream);
+  // A capture may not depend on work outside it, so the host waits for that.
+  if (is_captured_ && after) after->wait();
+  if (is_captured_ || is_busy_ || faults_.is_full()) wait();
+  if (!enqueued_) enqueued_ = std::make_shared<Event>(device_);
+  if (!is_captured_ && after && after != enqueued_.get())
+    KEEL_CU(driver, cuStreamWaitEvent, stream, static_cast<const Event*>(after)->get(), 0);
+  if (has_enqueued_) KEEL_CU(driver, cuStreamWaitEvent, stream, enqueued_->get(), 0);
+
+  callers_ = stream;
+  try {
+    work();
+    if (!is_captured_) KEEL_CU(driver, cuEventRecord, enqueued_->get(), stream);
+  } catch (...) {
+    callers_.reset();
+    if (!is_captured_) driver.cuStreamSynchronize(stream);
+    throw;
+  }
+  callers_.reset();
+  if (is_captured_) return nullptr;
+  has_enqueued_ = true;
+  enqueued_faults_ = faults_.size();
+  return enqueued_;
 }
 
 }  // namespace keel::core::cuda

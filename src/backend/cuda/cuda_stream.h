@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "backend/cuda/chooser.h"
+#include "backend/cuda/fault_log.h"
 
 namespace keel::core::cuda {
 
@@ -16,6 +17,47 @@ struct Shared {
   Chooser chooser;
 };
 
-std::unique_ptr<Stream> open_cuda_stream(Shared& shared);
+class CudaStream final : public Stream {
+ public:
+  // The device's context must be current.
+  explicit CudaStream(Shared& shared);
+  ~CudaStream() override;
+
+  std::unique_ptr<Runner> prepare(const std::vector<Launch>& launches,
+                                  std::byte* fault_word) override;
+  void copy(const Transfer& transfer) override;
+  void wait() override;
+  void abandon() noexcept override;
+  double time(const std::function<void()>& work) override;
+  void begin_copy(const Transfer& transfer) override;
+  void end_copies() override;
+  std::shared_ptr<Fence> enqueue_on(void* callers, const Fence* after,
+                                    const std::function<void()>& work) override;
+
+  // The rest are for runners.
+  const Queue& own() const { return queue_; }
+  // The stream for the next piece of work: its own, or within `enqueue_on` the caller's.
+  CUstream target();
+  bool is_captured() const { return callers_ && is_captured_; }
+  void log_faults(CUdeviceptr word, const Faults& faults);
+
+ private:
+  class Event;
+
+  Shared& shared_;
+  const Device& device_;
+  Queue queue_;
+  bool is_busy_ = false;
+  Owned<CUstream> copies_;  // Made for the first tiled run.
+  bool has_copies_ = false;
+  FaultLog faults_;
+
+  std::optional<CUstream> callers_;
+  bool is_captured_ = false;
+  // After the last enqueued run. Each run follows the one before, so one event serves them all.
+  std::shared_ptr<Event> enqueued_;
+  bool has_enqueued_ = false;   // Since the last wait.
+  size_t enqueued_faults_ = 0;  // How many of the log's entries are of those runs.
+};
 
 }  // namespace keel::core::cuda

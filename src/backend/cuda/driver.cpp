@@ -123,6 +123,12 @@ Device::~Device() {
   if (!is_inherited()) driver.cuDevicePrimaryCtxRelease(device_);
 }
 
+std::string Device::name() const {
+  std::array<char, 256> text{};
+  KEEL_CU(driver, cuDeviceGetName, text.data(), text.size() - 1, device_);
+  return text.data();
+}
+
 int Device::attribute(CUdevice_attribute which) const {
   int value = 0;
   KEEL_CU(driver, cuDeviceGetAttribute, &value, which, device_);

@@ -60,6 +60,12 @@ namespace keel::core::cuda {
   X(cuEventDestroy)                    \
   X(cuEventRecord)                     \
   X(cuEventElapsedTime)                \
+  X(cuEventQuery)                      \
+  X(cuEventSynchronize)                \
+  X(cuStreamWaitEvent)                 \
+  X(cuGraphGetNodes)                   \
+  X(cuGraphKernelNodeGetParams)        \
+  X(cuGraphExecKernelNodeSetParams)    \
   X(cuGraphInstantiateWithFlags)       \
   X(cuGraphDestroy)                    \
   X(cuGraphExecDestroy)                \
@@ -85,7 +91,7 @@ struct Driver {
 class Device : public Platform {
  public:
   // Makes the context the thread's own for a scope, and then restores the caller's. The same for
-  // the capture mode: in the default one, a capture in another thread forbids Keel's calls.
+  // the capture mode: in the default one, a capture in any thread forbids many of Keel's calls.
   class Current {
    public:
     explicit Current(const Device& device);
@@ -95,7 +101,7 @@ class Device : public Platform {
 
    private:
     const Device& device_;
-    CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+    CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
 
   // Only with `measures_context` does it take the time to find `context_bytes`.
@@ -110,12 +116,14 @@ class Device : public Platform {
     if (is_inherited()) return;
     CUcontext former = nullptr;
     const bool pushed = driver.cuCtxPushCurrent(context_) == CUDA_SUCCESS;
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     driver.cuThreadExchangeStreamCaptureMode(&mode);
     work();
     driver.cuThreadExchangeStreamCaptureMode(&mode);
     if (pushed) driver.cuCtxPopCurrent(&former);
   }
+
+  std::string name() const;
 
   const Driver& driver;
   int ordinal;

@@ -53,8 +53,17 @@ void launch(const Device& device, CUfunction entry, Invocation& call, CUstream s
 
 }  // namespace
 
-Modules::Modules(const Device& device)
-    : device_(device), compiler_(device.architecture, device.driver_version) {}
+Modules::Modules(const Device& device, FileCache& cache)
+    : device_(device), cache_(cache), compiler_(device.architecture, device.driver_version) {}
+
+std::string Modules::cubin_of(const std::string& text, bool anew) const {
+  const std::string key = format("cubin\n{}\n{}", compiler_.identity(), text);
+  if (std::optional<std::string> known = anew ? std::nullopt : cache_.read(key))
+    return *std::move(known);
+  std::string cubin = compiler_.compile(text);
+  cache_.write(key, cubin);
+  return cubin;
+}
 
 void Modules::warm(const std::set<std::string>& texts) {
   // What is in use lives on in the runs that hold it.
@@ -74,7 +83,7 @@ void Modules::warm(const std::set<std::string>& texts) {
       const CancellationScope scope(cancellation);
       for (size_t i = next++; i < missing.size(); i = next++) {
         check_cancelled();
-        os::with_ample_stack([&] { cubins[i] = compiler_.compile(missing[i]); });
+        os::with_ample_stack([&] { cubins[i] = cubin_of(missing[i]); });
       }
     });
   for (std::future<void>& worker : workers) worker.get();
@@ -82,26 +91,31 @@ void Modules::warm(const std::set<std::string>& texts) {
     programs_[fingerprint_of(missing[i])] = {std::move(cubins[i])};
 }
 
-Enqueue Modules::bind(Invocation invocation) {
-  const std::shared_ptr<Function> function = load(std::exchange(invocation.text, {}));
+Enqueue Modules::bind(std::shared_ptr<Function> function, Invocation invocation) const {
   if (invocation.shared_bytes > function->shared_bytes) {
     KEEL_CU(device_.driver, cuFuncSetAttribute, function->entry,
             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
             static_cast<int>(invocation.shared_bytes));
     function->shared_bytes = invocation.shared_bytes;
   }
-  return [&device = device_, function, call = std::move(invocation)](CUstream stream) mutable {
-    launch(device, function->entry, call, stream);
-  };
+  return [&device = device_, function = std::move(function), call = std::move(invocation)](
+             CUstream stream) mutable { launch(device, function->entry, call, stream); };
 }
 
-std::shared_ptr<Modules::Function> Modules::load(const std::string& text) {
+std::shared_ptr<Function> Modules::load(const std::string& text) {
   const Fingerprint key = fingerprint_of(text);
-  if (!programs_.contains(key)) programs_.emplace(key, Program{compiler_.compile(text)});
+  if (!programs_.contains(key)) programs_.emplace(key, Program{cubin_of(text)});
   Program& program = programs_.at(key);
   if (program.function) return program.function;
   CUmodule module = nullptr;
-  KEEL_CU(device_.driver, cuModuleLoadData, &module, program.cubin.data());
+  const CUresult result = device_.driver.cuModuleLoadData(&module, program.cubin.data());
+  // A saved cubin may be of a compiler that this driver does not know.
+  if (result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_NO_BINARY_FOR_GPU) {
+    program.cubin = cubin_of(text, /*anew=*/true);
+    KEEL_CU(device_.driver, cuModuleLoadData, &module, program.cubin.data());
+  } else {
+    device_.driver.check(result, "cuModuleLoadData");
+  }
   Function function{own(device_, module, device_.driver.cuModuleUnload)};
   KEEL_CU(device_.driver, cuModuleGetFunction, &function.entry, module, kKernelName);
   return program.function = std::make_shared<Function>(std::move(function));

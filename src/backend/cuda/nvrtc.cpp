@@ -3,7 +3,6 @@
 #include <nvrtc.h>
 
 #include <algorithm>
-#include <array>
 #include <memory>
 #include <vector>
 
@@ -91,17 +90,25 @@ Compiler::Compiler(int architecture, int driver_version) : architecture_(archite
 
 int Compiler::version() const { return nvrtc_->version; }
 
+std::vector<std::string> Compiler::options() const {
+  // A fused multiply-add would round a sampling position differently from the other backends.
+  return {format("--gpu-architecture=sm_{}{}", architecture_, has_warpgroups() ? "a" : ""),
+          "--std=c++17", "--fmad=false", "-default-device", "-w"};
+}
+
+std::string Compiler::identity() const { return format("NVRTC {} {}", version(), options()); }
+
 std::string Compiler::compile(const std::string& source) const {
   const Nvrtc& api = *nvrtc_;
   nvrtcProgram program = nullptr;
   api.check(api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
       &program, api.nvrtcDestroyProgram);
-  const std::string target =
-      format("--gpu-architecture=sm_{}{}", architecture_, has_warpgroups() ? "a" : "");
-  // A fused multiply-add would round a sampling position differently from the other backends.
-  const std::array options{target.c_str(), "--std=c++17", "--fmad=false", "-default-device", "-w"};
-  const nvrtcResult result = api.nvrtcCompileProgram(program, options.size(), options.data());
+  const std::vector<std::string> given = options();
+  std::vector<const char*> texts(given.size());
+  std::ranges::transform(given, texts.begin(), &std::string::c_str);
+  const nvrtcResult result =
+      api.nvrtcCompileProgram(program, static_cast<int>(texts.size()), texts.data());
 
   size_t size = 0;
   api.check(api.nvrtcGetProgramLogSize(program, &size));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace keel::core::cuda {
 
@@ -18,8 +19,12 @@ class Compiler {
   bool has_warpgroups() const { return architecture_ == 90 && version() >= 12000; }
   // CUDA C++ to a cubin.
   std::string compile(const std::string& source) const;
+  // All besides the source that a cubin depends on.
+  std::string identity() const;
 
  private:
+  std::vector<std::string> options() const;
+
   int architecture_;
   const Nvrtc* nvrtc_ = nullptr;
 };

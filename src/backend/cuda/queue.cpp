@@ -3,76 +3,28 @@
 #include <algorithm>
 
 namespace keel::core::cuda {
-namespace {
 
-Owned<CUevent> make_event(const Device& device) {
+Owned<CUstream> make_stream(const Device& device) {
+  CUstream stream = nullptr;
+  KEEL_CU(device.driver, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  return own(device, stream, device.driver.cuStreamDestroy);
+}
+
+Owned<CUevent> make_event(const Device& device, CUevent_flags flags) {
   CUevent event = nullptr;
-  KEEL_CU(device.driver, cuEventCreate, &event, CU_EVENT_DEFAULT);
+  KEEL_CU(device.driver, cuEventCreate, &event, flags);
   return own(device, event, device.driver.cuEventDestroy);
 }
 
-void capture(const Driver& driver, CUstream stream, const std::vector<Work>& all) {
-  std::vector<std::vector<CUgraphNode>> ends;
-  for (const auto& [enqueue, after] : all) {
-    std::vector<CUgraphNode> waits;
-    for (const size_t earlier : after)
-      waits.insert(waits.end(), ends[earlier].begin(), ends[earlier].end());
-    KEEL_CU(driver, cuStreamUpdateCaptureDependencies, stream, waits.data(), nullptr, waits.size(),
-            CU_STREAM_SET_CAPTURE_DEPENDENCIES);
-    enqueue(stream);
-    CUstreamCaptureStatus status{};
-    const CUgraphNode* nodes = nullptr;
-    const CUgraphEdgeData* edges = nullptr;
-    size_t count = 0;
-    KEEL_CU(driver, cuStreamGetCaptureInfo, stream, &status, nullptr, nullptr, &nodes, &edges,
-            &count);
-    ends.emplace_back(nodes, nodes + count);
-  }
-  // A capture may only end when all its branches are joined.
-  for (const Work& work : all)
-    for (const size_t earlier : work.after) ends[earlier].clear();
-  std::vector<CUgraphNode> loose;
-  for (const auto& nodes : ends) loose.insert(loose.end(), nodes.begin(), nodes.end());
-  KEEL_CU(driver, cuStreamUpdateCaptureDependencies, stream, loose.data(), nullptr, loose.size(),
-          CU_STREAM_SET_CAPTURE_DEPENDENCIES);
-}
-
-}  // namespace
-
 Queue::Queue(const Device& device)
-    : device_(device), start_(make_event(device)), stop_(make_event(device)) {
-  CUstream stream = nullptr;
-  KEEL_CU(device.driver, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
-  stream_ = own(device, stream, device.driver.cuStreamDestroy);
-}
+    : device_(device),
+      stream_(make_stream(device)),
+      start_(make_event(device, CU_EVENT_DEFAULT)),
+      stop_(make_event(device, CU_EVENT_DEFAULT)) {}
 
 void Queue::wait() const { KEEL_CU(device_.driver, cuStreamSynchronize, stream()); }
 
-Owned<CUgraphExec> Queue::record(const std::vector<Work>& all) const {
-  const Driver& driver = device_.driver;
-  // The global mode would make calls fail in the host program's other threads.
-  KEEL_CU(driver, cuStreamBeginCapture, stream(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-  std::exception_ptr failure;
-  try {
-    capture(driver, stream(), all);
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  CUgraph captured = nullptr;
-  const CUresult ended = driver.cuStreamEndCapture(stream(), &captured);
-  const Owned<CUgraph> graph = own(device_, captured, driver.cuGraphDestroy);
-  if (failure) std::rethrow_exception(failure);
-  driver.check(ended, "cuStreamEndCapture");
-  CUgraphExec ready = nullptr;
-  KEEL_CU(driver, cuGraphInstantiateWithFlags, &ready, captured, 0);
-  return own(device_, ready, driver.cuGraphExecDestroy);
-}
-
-double Queue::run(CUgraphExec graph) const {
-  return run([&](CUstream on) { KEEL_CU(device_.driver, cuGraphLaunch, graph, on); });
-}
-
-double Queue::run(const Enqueue& work) const {
+double Queue::time(const Enqueue& work) const {
   const Driver& driver = device_.driver;
   KEEL_CU(driver, cuEventRecord, start_.get(), stream());
   work(stream());
@@ -89,9 +41,10 @@ double Queue::measure(const Enqueue& work) const {
   const auto best_of_two = [&](size_t repeats) {
     std::vector<Work> chain{{work, {}}};
     while (chain.size() < repeats) chain.push_back({work, {chain.size() - 1}});
-    const Owned<CUgraphExec> graph = record(chain);
-    const double first = run(graph.get());
-    return std::min(first, run(graph.get())) / static_cast<double>(repeats);
+    const CudaGraph graph(device_, stream(), chain);
+    const Enqueue launch = [&](CUstream on) { graph.launch(on); };
+    const double first = time(launch);
+    return std::min(first, time(launch)) / static_cast<double>(repeats);
   };
   // Starting a graph takes longer than a small kernel does.
   const double once = best_of_two(1);

@@ -1,20 +1,12 @@
-// A CUDA stream, and the graphs that are recorded from it. The device's context must be current.
+// A CUDA stream of Keel's own, and a clock for its work. The device's context must be current.
 #pragma once
 
-#include <functional>
-#include <vector>
-
-#include "backend/cuda/driver.h"
+#include "backend/cuda/graph.h"
 
 namespace keel::core::cuda {
 
-// Puts kernels on a stream.
-using Enqueue = std::function<void(CUstream)>;
-
-struct Work {
-  Enqueue enqueue;
-  std::vector<size_t> after;  // Earlier entries of its list.
-};
+Owned<CUstream> make_stream(const Device& device);
+Owned<CUevent> make_event(const Device& device, CUevent_flags flags);
 
 class Queue {
  public:
@@ -22,11 +14,8 @@ class Queue {
 
   CUstream stream() const { return stream_.get(); }
   void wait() const;
-  // One graph, in which work that need not wait runs side by side.
-  Owned<CUgraphExec> record(const std::vector<Work>& all) const;
-  // Each launches and waits, and returns the milliseconds.
-  double run(const Enqueue& work) const;
-  double run(CUgraphExec graph) const;
+  // Launches and waits, and returns the milliseconds.
+  double time(const Enqueue& work) const;
   // The milliseconds that work takes within a graph. It must not change its own inputs.
   double measure(const Enqueue& work) const;
 

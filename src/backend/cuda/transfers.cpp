@@ -2,31 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
 namespace keel::core::cuda {
 
-Copier::Copier(const Device& device) : device_(device) {
-  const Device::Current current(device);
-  CUstream stream = nullptr;
-  KEEL_CU(device.driver, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
-  stream_ = own(device, stream, device.driver.cuStreamDestroy);
-}
-
-// Addresses are unified, so the driver knows which way each copy goes.
-void Copier::begin(const Transfer& transfer) {
-  const auto& [to, from, bytes, count, to_pitch, from_pitch] = transfer;
-  if (bytes == 0) return;
-  const Device::Current current(device_);
-  is_busy_ = true;
-  if (count > 1 && begin_pitched(transfer)) return;
-  for (int64_t i = 0; i < count; ++i)
-    KEEL_CU(device_.driver, cuMemcpyAsync, address_of(to + i * to_pitch),
-            address_of(from + i * from_pitch), bytes, stream_.get());
-}
+namespace {
 
 // The driver refuses a pitch over its limit, and may refuse any between two places on the device.
-bool Copier::begin_pitched(const Transfer& transfer) const {
+bool enqueue_pitched(const Driver& driver, const Transfer& transfer, CUstream stream) {
   const CUDA_MEMCPY2D request{.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
                               .srcDevice = address_of(transfer.from),
                               .srcPitch = static_cast<size_t>(transfer.from_pitch),
@@ -35,22 +17,21 @@ bool Copier::begin_pitched(const Transfer& transfer) const {
                               .dstPitch = static_cast<size_t>(transfer.to_pitch),
                               .WidthInBytes = static_cast<size_t>(transfer.bytes),
                               .Height = static_cast<size_t>(transfer.count)};
-  const CUresult result = device_.driver.cuMemcpy2DAsync(&request, stream_.get());
+  const CUresult result = driver.cuMemcpy2DAsync(&request, stream);
   if (result == CUDA_ERROR_INVALID_VALUE) return false;
-  device_.driver.check(result, "cuMemcpy2DAsync");
+  driver.check(result, "cuMemcpy2DAsync");
   return true;
 }
 
-void Copier::end() {
-  if (!std::exchange(is_busy_, false)) return;
-  try {
-    const Device::Current current(device_);
-    KEEL_CU(device_.driver, cuStreamSynchronize, stream_.get());
-  } catch (...) {
-    // The memory may be freed next, so nothing may be left in flight.
-    device_.quietly([&] { device_.driver.cuStreamSynchronize(stream_.get()); });
-    throw;
-  }
+}  // namespace
+
+// Addresses are unified, so the driver knows which way each copy goes.
+void enqueue_copy(const Device& device, const Transfer& transfer, CUstream stream) {
+  const auto& [to, from, bytes, count, to_pitch, from_pitch] = transfer;
+  if (bytes == 0 || (count > 1 && enqueue_pitched(device.driver, transfer, stream))) return;
+  for (int64_t i = 0; i < count; ++i)
+    KEEL_CU(device.driver, cuMemcpyAsync, address_of(to + i * to_pitch),
+            address_of(from + i * from_pitch), bytes, stream);
 }
 
 std::shared_ptr<std::byte> allocate_pinned(const Device& device, int64_t bytes) {
@@ -105,16 +86,26 @@ void check_callers_memory(const Device& device, const std::byte* memory, int64_t
     fail(Code::InvalidInput, "it has {} bytes, but its allocation ends after {}", bytes, left);
 }
 
-void await_callers_stream(const Device& device, CUstream stream) {
-  const Device::Current current(device);
+bool is_being_captured(const Device& device, CUstream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const CUresult result = device.driver.cuStreamIsCapturing(stream, &status);
-  // Waiting would spoil the capture.
-  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || status != CU_STREAM_CAPTURE_STATUS_NONE)
-    fail(Code::InvalidInput, "the stream is being captured, and a run cannot be");
+  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+    fail(Code::InvalidInput, "the default stream cannot be used while another is being captured");
+  if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+    fail(Code::InvalidInput, "the stream's capture has failed, and must be ended");
   if (result == CUDA_ERROR_INVALID_HANDLE || result == CUDA_ERROR_INVALID_VALUE)
     fail(Code::InvalidInput, "the driver does not know the stream");
   device.driver.check(result, "cuStreamIsCapturing");
+  return status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+}
+
+void await_callers_stream(const Device& device, CUstream stream) {
+  const Device::Current current(device);
+  // Waiting would spoil the capture.
+  if (is_being_captured(device, stream))
+    fail(Code::InvalidInput,
+         "the stream is being captured, which only an enqueued run can be, and only if it is not "
+         "tiled and the data decide no size or branch");
   KEEL_CU(device.driver, cuStreamSynchronize, stream);
 }
 
@@ -132,9 +123,9 @@ void copy_callers(const Driver& driver, std::byte* to, bool is_to_gpu, const std
   if (is_from_gpu) check_callers_memory(device, from, bytes);
   if (is_to_gpu) check_callers_memory({driver, gpu_of(to)}, to, bytes);
   await_callers_stream(device, nullptr);
-  Copier copier(device);
-  copier.begin({to, from, bytes});
-  copier.end();
+  const Device::Current current(device);
+  enqueue_copy(device, {to, from, bytes}, nullptr);
+  KEEL_CU(driver, cuStreamSynchronize, nullptr);
 }
 
 }  // namespace keel::core::cuda

@@ -34,7 +34,7 @@ class Calibrator {
   Calibrator(const Model& model, std::shared_ptr<Backend> backend, const Options& options)
       : model_(model),
         backend_(std::move(backend)),
-        budget_(options.memory),
+        budget_(options.budget()),
         samples_(model, options.calibration, options.samples) {}
 
   Calibration run(Precision precision, double most_error) {
@@ -43,7 +43,7 @@ class Calibrator {
     layer_count_ = std::ssize(calibration.layers);
     fit_to(*backend_, calibration);
     if (quantised_layers(calibration).empty()) return calibration;
-    if (budget_) admit(survey);
+    if (budget_->limit()) admit(survey);
     observe(survey);
     const Graph trial = survey.trial();
     if (!quantised_layers(calibration).empty()) {
@@ -112,9 +112,9 @@ class Calibrator {
           needed = std::max(needed, engine.bytes_within_budget(part_for(engine, feed)));
         });
     }
-    if (needed > *budget_)
+    if (needed > *budget_->limit())
       fail(Code::OutOfMemory, "calibrating needs {} bytes ({}) on {}, but the budget is {} bytes",
-           needed, describe_bytes(needed), backend_->name(), *budget_);
+           needed, describe_bytes(needed), backend_->name(), *budget_->limit());
   }
 
   void observe(Survey& survey) {
@@ -177,7 +177,7 @@ class Calibrator {
 
   const Model& model_;
   std::shared_ptr<Backend> backend_;
-  std::optional<int64_t> budget_;
+  std::shared_ptr<Budget> budget_;
   Samples samples_;
   Assumptions assumptions_;
   int64_t layer_count_ = 0;

@@ -227,6 +227,10 @@ class IsolatedEngine final : public EngineService {
     return supervisor_->ask(Message(Request::Plan).put_feed(feed)).take_text();
   }
 
+  void prepare(const Feed& feed) override {
+    supervisor_->ask(Message(Request::Prepare).put_feed(feed));
+  }
+
   Sections to_save() override { return supervisor_->ask(Message(Request::Save)).take_sections(); }
 
   // The worker's device never sees this process's memory.
@@ -256,6 +260,8 @@ std::string find_worker() {
 std::unique_ptr<EngineService> make_isolated_engine(std::shared_ptr<const ModelSource> source,
                                                     const Options& options,
                                                     std::vector<std::string> command) {
+  if (options.shared_budget)
+    fail(Code::InvalidInput, "an isolated engine is in another process, and cannot share a budget");
   const os::ForkScope forks(os::Forks::Allowed);
   return std::make_unique<isolation::IsolatedEngine>(
       std::make_shared<isolation::Supervisor>(std::move(source), options, std::move(command)));

@@ -92,6 +92,7 @@ class Attendant {
         workshop_.build(request);
         return reply.put_text(workshop_.engine().device());
       case Request::Plan: return reply.put_text(workshop_.engine().plan(request.take_feed(inputs)));
+      case Request::Prepare: workshop_.engine().prepare(request.take_feed(inputs)); return reply;
       case Request::Run:
         inputs_.clear();
         outputs_ = session().run(request.take_feed(inputs_));

@@ -179,4 +179,4 @@ class IOBinding:
         self._session._inference.synchronize()
 
     def synchronize_outputs(self) -> None:
-        """A run has ended when it returns."""
+        self._session._inference.wait()

@@ -66,6 +66,7 @@ class RunOptions:
         self.log_verbosity_level = 0
         self.logid = ""
         self._terminate = False
+        self._waits = True
         self._cancellation = _native.Cancellation()
 
     @property
@@ -82,7 +83,8 @@ class RunOptions:
         self._terminate = value
 
     def add_run_config_entry(self, key: str, value: str) -> None:
-        pass
+        if key == "disable_synchronize_execution_providers":
+            self._waits = value != "1"
 
 
 def get_available_providers() -> list[str]:

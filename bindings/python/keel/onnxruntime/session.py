@@ -204,7 +204,10 @@ class InferenceSession:
             for name, value in feed.items()
         ]
         cancellation = options._cancellation if options else None
-        return self._inference.run(arrays, list(feed), outputs, places, replaceable, cancellation)
+        waits = not options or options._waits
+        return self._inference.run(
+            arrays, list(feed), outputs, places, replaceable, cancellation, waits
+        )
 
     def _array_of(self, name: str, value: Any) -> Any:
         if isinstance(value, OrtValue):

@@ -69,8 +69,7 @@ class AttentionKernel {
   }
 
   Invocation invocation(const Device& device) const {
-    Invocation call{text(), blocks(), static_cast<int>(form_.groups * kWarpgroup),
-                    arguments().words};
+    Invocation call{blocks(), static_cast<int>(form_.groups * kWarpgroup), arguments().words};
     for (size_t i = 0; i < 3; ++i) {
       const auto& [shape, strides, offset] = problem_.in[i];
       const Source source{launch_.inputs[i] + offset * size_of(problem_.dtype), problem_.dtype,

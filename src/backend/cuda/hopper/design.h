@@ -16,7 +16,7 @@ struct Design {
   // In clocks, roughly, on a card with this many processors.
   std::function<double(int processors)> estimate;
   std::function<std::string()> text;
-  std::function<Invocation()> invocation;
+  std::function<Invocation()> invocation;  // With the addresses that the launch has then.
 };
 using Designs = std::vector<Design>;
 

@@ -42,8 +42,7 @@ class ProductKernel {
   }
 
   Invocation invocation() const {
-    return {text(),
-            tiling_.grid(layer_.device.processors),
+    return {tiling_.grid(layer_.device.processors),
             static_cast<int>(tiling_.threads()),
             arguments().words,
             {pixel_map(), weight_map()},

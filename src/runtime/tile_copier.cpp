@@ -1,38 +1,36 @@
-#include "runtime/courier.h"
+#include "runtime/tile_copier.h"
 
 #include <chrono>
 #include <utility>
 
 namespace keel::core {
 
-void Courier::reserve_parking(int64_t bytes) {
-  if (bytes <= parking_bytes_) return;
-  parking_bytes_ = 0;
-  parking_.reset();
-  parking_ = backend_.allocate_pinned(bytes);
-  parking_bytes_ = bytes;
+void ParkingBuffer::reserve(Backend& backend, int64_t needed) {
+  if (needed <= bytes) return;
+  *this = {};
+  memory = backend.allocate_pinned(needed);
+  bytes = needed;
 }
 
-void Courier::load(const Tile& tile, bool overlapped, std::byte* arena, Tensors inputs) {
+void TileCopier::load(const Tile& tile, bool overlapped) {
   for (const Copy& copy : tile.loads)
-    if (copy.is_overlapped == overlapped)
-      begin(copy, arena + tile.plan.buffers[copy.buffer].offset, inputs, true);
+    if (copy.is_overlapped == overlapped) begin(copy, tile, true);
 }
 
-void Courier::store(const Tile& tile, bool overlapped, std::byte* arena, Tensors outputs) {
+void TileCopier::store(const Tile& tile, bool overlapped) {
   for (const Copy& copy : tile.stores)
-    if (copy.is_overlapped == overlapped)
-      begin(copy, arena + tile.plan.buffers[copy.buffer].offset, outputs, false);
+    if (copy.is_overlapped == overlapped) begin(copy, tile, false);
 }
 
-void Courier::begin(const Copy& copy, std::byte* buffer, Tensors ports, bool is_load) {
+void TileCopier::begin(const Copy& copy, const Tile& tile, bool is_load) {
   const bool parks = copy.array == Copy::Array::Parking;
+  const std::span ports = is_load ? inputs_ : outputs_;
   if (!parks && ports.empty()) return;
   // Parking is timed and the other copies are not, so the two are awaited apart.
   if (parks != is_parking_ && !copy.is_overlapped) parking_milliseconds_ = finish();
   is_parking_ = is_parking_ || parks;
-  std::byte* host = (parks ? parking_.get() : ports[copy.port].data()) + copy.on_host.offset;
-  std::byte* device = buffer + copy.on_device.offset;
+  std::byte* host = (parks ? parking_ : ports[copy.port].data()) + copy.on_host.offset;
+  std::byte* device = arena_ + tile.plan.buffers[copy.buffer].offset + copy.on_device.offset;
   const int64_t host_pitch = copy.on_host.pitch;
   const int64_t device_pitch = copy.on_device.pitch;
   stream_.begin_copy(
@@ -40,7 +38,7 @@ void Courier::begin(const Copy& copy, std::byte* buffer, Tensors ports, bool is_
               : Transfer{host, device, copy.bytes, copy.count, host_pitch, device_pitch});
 }
 
-double Courier::finish() {
+double TileCopier::finish() {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
   stream_.end_copies();
@@ -48,13 +46,6 @@ double Courier::finish() {
     parking_milliseconds_ +=
         std::chrono::duration<double, std::milli>(Clock::now() - start).count();
   return std::exchange(parking_milliseconds_, 0);
-}
-
-void Courier::abandon() noexcept {
-  try {
-    finish();
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the first failure is the one to report.
-  }
 }
 
 }  // namespace keel::core

@@ -1,0 +1,64 @@
+#include "runtime/variant.h"
+
+#include <algorithm>
+
+#include "base/byte_size.h"
+
+namespace keel::core {
+
+int64_t cache_cost(const RunPlan& plan) {
+  int64_t steps = 0;
+  for (const Sweep& sweep : plan.sweeps)
+    for (const Tile& tile : sweep.tiles) steps += std::ssize(tile.plan.tasks);
+  return std::clamp(steps, kCachedSteps / 256, kCachedSteps / 8);
+}
+
+Variant::Variant(const Graph& graph, Assumptions assumed, const Target& target,
+                 const Calibration* calibration)
+    : assumptions(std::move(assumed)), procedure(graph, target, calibration) {}
+
+const Graph& Variant::ports() const {
+  return procedure.is_staged() ? procedure.outline : procedure.stages.front().graph();
+}
+
+Bindings Variant::bind(const Feed& feed) const {
+  std::vector<Extents> shapes;
+  for (const Port& input : ports().inputs) shapes.push_back(feed.at(input.name).shape);
+  Bindings bindings = ports().bind(shapes);
+  if (procedure.is_staged()) procedure.stages.front().graph().requirements.check(bindings);
+  return bindings;
+}
+
+int64_t Variant::output_bytes(const Bindings& bindings) const {
+  const Graph& graph = ports();
+  const int64_t free = os::free_memory();
+  int64_t bytes = 0;
+  for (const Port& output : graph.outputs) {
+    const auto& [op, inputs, type, origins] = graph[output.value];
+    bytes += std::min(Buffer{type.dtype, product(type.shape), origins.front()}.bytes(bindings),
+                      Dim::kMaxExtent);
+    if (bytes > free)
+      fail(Code::OutOfMemory, "{}: its result of shape {} does not fit the host's free {}",
+           *origins.front(), bindings(type.shape), describe_bytes(free));
+  }
+  return bytes;
+}
+
+std::shared_ptr<const RunPlan> Variant::find_plan(const PlanKey& key) {
+  const std::scoped_lock lock(mutex_);
+  const auto* found = plans_.find(key);
+  return found ? *found : nullptr;
+}
+
+std::shared_ptr<const RunPlan> Variant::keep_plan(const PlanKey& key, RunPlan plan) {
+  const auto kept = std::make_shared<const RunPlan>(std::move(plan));
+  const std::scoped_lock lock(mutex_);
+  return plans_.insert(key, kept, cache_cost(*kept));
+}
+
+void Variant::drop_plans() {
+  const std::scoped_lock lock(mutex_);
+  plans_.clear();
+}
+
+}  // namespace keel::core
