@@ -9,6 +9,7 @@ option(KEEL_WERROR "Treat warnings as errors" OFF)
 
 include(GNUInstallDirs)
 include(cmake/toolchain.cmake)
+include(cmake/unity.cmake)
 include(cmake/dependencies.cmake)
 
 add_subdirectory(src)

@@ -29,6 +29,8 @@ if(KEEL_SANITIZERS)
   add_compile_options(-fsanitize=${KEEL_SANITIZERS} -fno-sanitize-recover=all)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${KEEL_SANITIZERS})
+  # Relocating the sanitizers' tables would take most of each short run of a program.
+  add_link_options($<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:-no-pie>)
 endif()
 
 find_program(KEEL_CCACHE ccache)

@@ -12,7 +12,7 @@ SINCE = re.compile(r",\s+(?:\d+|Operator::kVariadic),\s+(\d+)$")
 
 
 def operators(source: Path) -> list[str]:
-    table = source.read_text().partition("constexpr Operator kOperators[] = {")[2]
+    table = source.read_text().partition("Operators[] = {")[2]
     entries = ENTRY.findall(table.partition("\n};")[0])
     return [
         f"`{name}`" + (f" ({since[1]})" if (since := SINCE.search(rest)) else "")
@@ -24,6 +24,7 @@ def page() -> str:
     rows = [
         f"| {source.stem.capitalize()} | {', '.join(operators(source))} |\n"
         for source in sorted((ROOT / "src/import/onnx/operators").glob("*.cpp"))
+        if operators(source)
     ]
     return PAGE.read_text().partition(HEADER)[0] + HEADER + "".join(rows)
 

@@ -23,6 +23,10 @@ keel_part(cpu backend/cpu keel::highway)
 keel_part(cuda backend/cuda keel::cuda_headers keel::xxhash)
 keel_part(runtime runtime keel::json keel::xxhash)
 
+# It compiles fmt itself, so it must be the first to include that.
+set_source_files_properties(base/format.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+keel_unity_build(keel_base keel_graph keel_import keel_passes keel_plan keel_cpu keel_runtime)
+
 include(backend/cpu/flags.cmake OPTIONAL)
 list(JOIN KEEL_CUDA_LIBRARY_DIRS ":" cuda_library_path)
 target_compile_definitions(keel_cuda PRIVATE KEEL_CUDA_LIBRARY_DIRS="${cuda_library_path}")

@@ -22,7 +22,7 @@ add_library(keel_examples OBJECT ../examples/c/run_once.c ../examples/cpp/camera
 target_link_libraries(keel_examples PRIVATE keel_vision)
 
 # A program that is built without the sanitizers cannot load their libraries.
-set(suites cli)
+set(suites "")
 if(NOT KEEL_SANITIZERS)
   list(APPEND suites drop_in package)
 endif()
@@ -33,11 +33,19 @@ if(KEEL_PYTHON_PACKAGE)
   set_target_properties(keel_fake_libcuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake_driver)
 endif()
-foreach(suite IN LISTS suites)
-  add_test(NAME ${suite}
-    COMMAND ${KEEL_PYTHON} -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${suite}
+function(keel_pytest name suite)
+  add_test(NAME ${name}
+    COMMAND ${KEEL_PYTHON} -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${suite} ${ARGN}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${suite} PROPERTIES
+  set_tests_properties(${name} PROPERTIES
     ENVIRONMENT "KEEL_BIN=$<TARGET_FILE:keel_cli>;PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+endfunction()
+
+foreach(suite IN LISTS suites)
+  keel_pytest(${suite} ${suite})
 endforeach()
-set_tests_properties(cli PROPERTIES COST 1000)
+# The longest suite goes first, and in parts, so that every core has work to the end.
+foreach(shard 1 2 3)
+  keel_pytest(cli_${shard} cli --shard=${shard}/3)
+  set_tests_properties(cli_${shard} PROPERTIES COST 1000)
+endforeach()

@@ -21,6 +21,16 @@ PIPELINES = "classify", "detect", "match", "interpolate", "upscale", "eval"
 ENGINE_COMMANDS = "run", "bench", "plan", "build", "check", *PIPELINES
 
 
+def pytest_addoption(parser):
+    parser.addoption("--shard", default="1/1", help="I/N runs every Nth file, from the Ith")
+
+
+def pytest_collection_modifyitems(config, items):
+    index, count = map(int, config.getoption("shard").split("/"))
+    files = sorted({item.path for item in items})[index - 1 :: count]
+    items[:] = [item for item in items if item.path in files]
+
+
 def missing(reason):
     """Skips a test that lacks something, unless that is under CI."""
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)

@@ -4,7 +4,7 @@ target_include_directories(keel_inference PUBLIC ${PROJECT_SOURCE_DIR}/bindings
                                                  ${PROJECT_SOURCE_DIR}/include
                                                  ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(keel_inference PRIVATE keel::json keel::xxhash)
-set_source_files_properties(description.cpp providers.cpp PROPERTIES COMPILE_OPTIONS -O0)
+keel_compile_cold(-O0 description.cpp providers.cpp)
 if(SKBUILD)
   return()
 endif()
@@ -12,8 +12,8 @@ endif()
 add_library(keel_ort_entries OBJECT environment.cpp memory.cpp models.cpp options.cpp runs.cpp
                                     table.cpp values.cpp)
 target_link_libraries(keel_ort_entries PUBLIC keel_inference)
-set_source_files_properties(environment.cpp memory.cpp models.cpp options.cpp
-                            PROPERTIES COMPILE_OPTIONS -Og)
+keel_compile_cold(-Og environment.cpp memory.cpp models.cpp options.cpp)
+keel_unity_build(keel_inference keel_ort_entries)
 
 # Every release that a client may have been linked with. Before 1.19 the soname had all of it.
 set(newest_minor 32)

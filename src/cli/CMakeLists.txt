@@ -8,6 +8,9 @@ target_link_libraries(keel_cli PRIVATE keel_vision_objects keel_static keel::cli
 add_dependencies(keel_cli keel_worker)
 
 # Argument parsing and reports are cold, and their libraries are slow to optimise.
-set_source_files_properties(doctor.cpp flags.cpp main.cpp pipeline_flags.cpp plan_report.cpp
-                            report.cpp PROPERTIES COMPILE_OPTIONS -O0)
-set_source_files_properties(answers.cpp side_by_side.cpp PROPERTIES COMPILE_OPTIONS -Og)
+keel_compile_cold(-O0 doctor.cpp flags.cpp main.cpp pipeline_flags.cpp plan_report.cpp report.cpp)
+keel_compile_cold(-Og answers.cpp side_by_side.cpp)
+keel_unity_build(keel_cli)
+if(KEEL_SANITIZERS)
+  target_compile_options(keel_cli PRIVATE -O0)
+endif()

@@ -7,7 +7,8 @@ file(GLOB cold model/*.cpp pipelines/*.cpp video/*.cpp coco/dataset.cpp image/pr
      mark.cpp text.cpp)
 list(FILTER cold EXCLUDE REGEX
      "field|intake|resampling|classifier|detector|suppression|upscaler|interpolator|cuts|yuv")
-set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS -Og)
+keel_compile_cold(-Og ${cold})
+keel_unity_build(keel_vision_objects)
 
 add_library(keel_vision SHARED $<TARGET_OBJECTS:keel_vision_objects>)
 set_target_properties(keel_vision PROPERTIES SOVERSION 0 LINKER_LANGUAGE CXX INSTALL_RPATH $ORIGIN)

@@ -3,6 +3,7 @@
 add_executable(keel_api_tests cancellation_test.cpp isolation_test.cpp saving_test.cpp
                               stack_test.cpp transfer_test.cpp)
 target_link_libraries(keel_api_tests PRIVATE keel_shared keel_test_support GTest::gtest_main)
+keel_unity_build(keel_api_tests)
 add_test(NAME api COMMAND keel_api_tests --gtest_brief=1)
 
 add_executable(keel_soak soak.cpp)

@@ -2,6 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(keel_tests ${sources})
 target_link_libraries(keel_tests PRIVATE keel_static keel_internal keel_test_support
                                          keel::cuda_headers GTest::gtest)
+keel_unity_build(keel_tests)
 add_test(NAME unit COMMAND keel_tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES ENVIRONMENT KEEL_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel_cache)
 

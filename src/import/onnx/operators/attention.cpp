@@ -281,7 +281,7 @@ Results rotary_embedding(const Call& call) {
   return call[0].rank() == 3 ? merge_heads(y) : y;
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kAttentionOperators[] = {
     {"Attention", attention, 7},
     {"RotaryEmbedding", rotary_embedding, 4},
     {"com.microsoft.Attention", projecting_attention, 7},
@@ -290,6 +290,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> attention_operators() { return kOperators; }
+std::span<const Operator> attention_operators() { return kAttentionOperators; }
 
 }  // namespace keel::core::onnx

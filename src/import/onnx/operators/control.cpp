@@ -173,7 +173,7 @@ Results call_operator(const Call& call) {
   return called.outputs;
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kControlOperators[] = {
     {"ai.keel.Call", call_operator, Operator::kVariadic},
     {"If", if_operator},
     {"Loop", loop_operator, Operator::kVariadic},
@@ -182,7 +182,7 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> control_operators() { return kOperators; }
+std::span<const Operator> control_operators() { return kControlOperators; }
 
 Values repeat(const Dim& trips, const Values& initial,
               const std::function<Iteration(const Dim& index, const Values& carried)>& body) {

@@ -231,7 +231,7 @@ Results dropout(const Call& call) {
 
 using C = const Call&;
 
-constexpr Operator kOperators[] = {
+constexpr Operator kElementwiseOperators[] = {
     {"Add", binary<Op::Add>, 2, 7},
     {"Sub", binary<Op::Sub>, 2, 7},
     {"Mul", binary<Op::Mul>, 2, 7},
@@ -319,7 +319,7 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> elementwise_operators() { return kOperators; }
+std::span<const Operator> elementwise_operators() { return kElementwiseOperators; }
 
 Expr saturated(const Expr& x, DType type) {
   const auto limit = [&](Op op) { return to_real(identity_of(op, type), type); };

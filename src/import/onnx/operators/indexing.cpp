@@ -218,7 +218,7 @@ Results tensor_scatter(const Call& call) {
              source);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kIndexingOperators[] = {
     {"Gather", gather, 2},
     {"GatherElements", gather_elements, 2},
     {"GatherND", gather_nd, 2},
@@ -233,7 +233,7 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> indexing_operators() { return kOperators; }
+std::span<const Operator> indexing_operators() { return kIndexingOperators; }
 
 Value take(Value data, size_t axis, Value indices) {
   const Shape from = data.shape();

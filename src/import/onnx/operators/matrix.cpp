@@ -256,7 +256,7 @@ Results determinant(const Call& call) {
   return cast(reshape(total, batch), call[0].dtype());
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kMatrixOperators[] = {
     {"MatMul", [](const Call& call) -> Results { return matmul(call[0], call[1]); }, 2},
     {"Gemm", [](const Call& call) -> Results { return gemm(call); }, 3},
     {"Einsum", [](const Call& call) -> Results { return Einsum(call).lower(); },
@@ -268,6 +268,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> matrix_operators() { return kOperators; }
+std::span<const Operator> matrix_operators() { return kMatrixOperators; }
 
 }  // namespace keel::core::onnx

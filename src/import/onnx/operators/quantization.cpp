@@ -208,7 +208,7 @@ Results dynamic_quantize_matmul(const Call& call) {
   return call.optional(4) ? y + call[4] : y;
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kQuantizationOperators[] = {
     {"QuantizeLinear", quantize_linear, 3},
     {"DequantizeLinear", dequantize_linear, 3},
     {"DynamicQuantizeLinear", dynamic_quantize_linear},
@@ -231,6 +231,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> quantization_operators() { return kOperators; }
+std::span<const Operator> quantization_operators() { return kQuantizationOperators; }
 
 }  // namespace keel::core::onnx

@@ -259,7 +259,7 @@ Results lstm(const Call& call) {
   return recurrent(call, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step});
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kRecurrentOperators[] = {
     {"RNN", rnn, 6, 7},
     {"GRU", gru, 6, 7},
     {"LSTM", lstm, 8, 7},
@@ -267,6 +267,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> recurrent_operators() { return kOperators; }
+std::span<const Operator> recurrent_operators() { return kRecurrentOperators; }
 
 }  // namespace keel::core::onnx

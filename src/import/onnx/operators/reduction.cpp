@@ -334,7 +334,7 @@ Results lp_normalization(const Call& call) {
              p == 1 ? l1(as_real(call[0]), axis) : l2(call[0], axis));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kReductionOperators[] = {
     {"ReduceSum", reduction<plain<Op::Add>>, 2},
     {"ReduceProd", reduction<plain<Op::Mul>>, 2},
     {"ReduceMin", reduction<plain<Op::Min>>, 2},
@@ -369,6 +369,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> reduction_operators() { return kOperators; }
+std::span<const Operator> reduction_operators() { return kReductionOperators; }
 
 }  // namespace keel::core::onnx

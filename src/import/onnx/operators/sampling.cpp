@@ -363,7 +363,7 @@ Results roi_align(const Call& call) {
   return call.builder().add(RegionSample(), inputs);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSamplingOperators[] = {
     {"Resize", [](const Call& call) -> Results { return Resizer(call, call.opset() < 11).lower(); },
      4},
     {"Upsample", [](const Call& call) -> Results { return Resizer(call, true).lower(); }, 2, 7},
@@ -375,6 +375,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> sampling_operators() { return kOperators; }
+std::span<const Operator> sampling_operators() { return kSamplingOperators; }
 
 }  // namespace keel::core::onnx

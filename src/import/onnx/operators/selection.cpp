@@ -166,7 +166,7 @@ Results unique(const Call& call) {
   return Values{take(x, axis, firsts), firsts, inverse, counts};
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSelectionOperators[] = {
     {"NonZero", non_zero}, {"Compress", compress, 2},
     {"TopK", top_k, 2},    {"NonMaxSuppression", non_max_suppression, 5},
     {"Unique", unique},
@@ -174,6 +174,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> selection_operators() { return kOperators; }
+std::span<const Operator> selection_operators() { return kSelectionOperators; }
 
 }  // namespace keel::core::onnx

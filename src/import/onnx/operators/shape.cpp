@@ -393,7 +393,7 @@ Results space_to_depth(const Call& call) {
   });
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kShapeOperators[] = {
     {"Constant", constant_operator, 0},
     {"ConstantOfShape", constant_of_shape},
     {"Range", range, 3},
@@ -419,6 +419,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> shape_operators() { return kOperators; }
+std::span<const Operator> shape_operators() { return kShapeOperators; }
 
 }  // namespace keel::core::onnx

@@ -108,7 +108,7 @@ Results mel_weight_matrix(const Call& call) {
   return cast(weights, call.dtype("output_datatype", DType::F32));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSignalOperators[] = {
     {"HannWindow", [](const Call& call) -> Results { return cosine_window(call, 0.5, 0.5, 0); }},
     {"HammingWindow",
      [](const Call& call) -> Results { return cosine_window(call, 25.0 / 46, 21.0 / 46, 0); }},
@@ -121,6 +121,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> signal_operators() { return kOperators; }
+std::span<const Operator> signal_operators() { return kSignalOperators; }
 
 }  // namespace keel::core::onnx

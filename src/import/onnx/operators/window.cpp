@@ -207,7 +207,7 @@ Results col2im(const Call& call) {
                       tap_axes);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kWindowOperators[] = {
     {"Conv", conv, 3},
     {"ConvTranspose", conv_transpose, 3},
     {"DeformConv", deform_conv, 5},
@@ -222,7 +222,7 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-std::span<const Operator> window_operators() { return kOperators; }
+std::span<const Operator> window_operators() { return kWindowOperators; }
 
 AutoPad auto_pad(const Call& call) {
   if (call.text("auto_pad", "").empty()) return AutoPad::NotSet;
