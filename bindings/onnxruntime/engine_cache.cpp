@@ -7,7 +7,7 @@
 
 namespace keel::ort {
 
-std::string cache_file_for(const Source& source, std::vector<std::string> files,
+std::string cache_file_for(const ModelLocation& source, std::vector<std::string> files,
                            const Setup& setup) {
   XXH3_state_t state;
   XXH3_64bits_reset(&state);

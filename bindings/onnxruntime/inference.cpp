@@ -79,7 +79,7 @@ class Inference::Sessions {
   std::atomic<Sessions*> next_ = nullptr;
 };
 
-Inference::Inference(const Source& source, Setup setup) : setup_(std::move(setup)) {
+Inference::Inference(const ModelLocation& source, Setup setup) : setup_(std::move(setup)) {
   Model model = source.path.empty() ? Model::parse(source.bytes) : Model(source.path);
   description_.emplace(model);
   if (setup_.uses_tf32 && !description_->saved_options.contains("precision"))
@@ -99,7 +99,7 @@ Inference::Inference(const Source& source, Setup setup) : setup_(std::move(setup
 
 Inference::~Inference() = default;
 
-Model Inference::cached(const Source& source, const Model& model) {
+Model Inference::cached(const ModelLocation& source, const Model& model) {
   cache_file_ = cache_file_for(source, description_->files, setup_);
   try {
     return Model(cache_file_);

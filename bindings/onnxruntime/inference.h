@@ -33,7 +33,7 @@ struct Description {
 };
 
 // One of the two is empty.
-struct Source {
+struct ModelLocation {
   std::string path;
   std::string_view bytes;
 };
@@ -48,7 +48,7 @@ struct Wanted {
 
 class Inference {
  public:
-  Inference(const Source& source, Setup setup);
+  Inference(const ModelLocation& source, Setup setup);
   ~Inference();
 
   const Description& description() const { return *description_; }
@@ -69,7 +69,7 @@ class Inference {
  private:
   class Sessions;
 
-  Model cached(const Source& source, const Model& model);
+  Model cached(const ModelLocation& source, const Model& model);
   void fix_sizes();
   size_t position_of(const Wanted& output) const;
   // Gives every output, and writes in place those of `wanted` that it can.

@@ -11,12 +11,12 @@ struct Metadata {
   Entries custom;
 };
 
-void create(const Env& env, const Source& source, const SessionOptions* options,
+void create(const Env& env, const ModelLocation& source, const SessionOptions* options,
             LoadedSession*& out) {
   out = new LoadedSession(env, source, options ? *options : SessionOptions());
 }
 
-Source file_at(std::string_view path) {
+ModelLocation file_at(std::string_view path) {
   if (path.empty()) fail(kNoSuchFile, "the model's path is empty");
   return {std::string(path), {}};
 }
@@ -86,7 +86,8 @@ void add_metadata_entries(Table& table) {
 
 }  // namespace
 
-LoadedSession::LoadedSession(const Env& env, const Source& source, const SessionOptions& options)
+LoadedSession::LoadedSession(const Env& env, const ModelLocation& source,
+                             const SessionOptions& options)
     : inference(source,
                 {options.providers, options.uses_env_threads ? env.threads : options.threads,
                  options.config, options.sizes}) {

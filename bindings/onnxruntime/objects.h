@@ -90,7 +90,7 @@ struct Value {
 using TypeInfo = TensorInfo;
 
 struct LoadedSession {
-  LoadedSession(const Env& env, const Source& source, const SessionOptions& options);
+  LoadedSession(const Env& env, const ModelLocation& source, const SessionOptions& options);
 
   // What it gives for that kind. With no GPU, nothing can be pinned or needs to be.
   MemoryInfo memory_for(const MemoryInfo& asked) const {

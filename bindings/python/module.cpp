@@ -182,7 +182,7 @@ void bind_inference(nb::module_& module) {
              std::vector<ort::Provider> providers;
              providers.reserve(given.size());
              for (const auto& [name, options] : given) providers.push_back({name, options});
-             const ort::Source source{path, {onnx.c_str(), onnx.size()}};
+             const ort::ModelLocation source{path, {onnx.c_str(), onnx.size()}};
              const Unlocked unlocked;
              new (self) ort::Inference(source, {providers, threads, config, sizes});
            })

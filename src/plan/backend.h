@@ -90,9 +90,19 @@ class Stream {
   virtual void abandon() noexcept {}
   // Waits for what `work` queues, and returns the milliseconds that it took the device.
   virtual double time(const std::function<void()>& work) = 0;
+  // Waits for what `work` queues even if it fails, so the memory that it names may then be freed.
+  template <typename Work>
+  void complete(const Work& work) {
+    try {
+      work();
+      wait();
+    } catch (...) {
+      abandon();
+      throw;
+    }
+  }
   void copy_and_wait(std::byte* to, const std::byte* from, int64_t bytes) {
-    copy({to, from, bytes});
-    wait();
+    complete([&] { copy({to, from, bytes}); });
   }
 
   // A second queue, whose copies run beside the kernels of the first.

@@ -1,8 +1,8 @@
 #include "plan/forecast.h"
 
 #include <algorithm>
-#include <limits>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "base/checked.h"
@@ -16,9 +16,9 @@ namespace {
 constexpr Range kUnknown{std::numeric_limits<int64_t>::min(), std::numeric_limits<int64_t>::max()};
 
 // What the symbols may be in a run on these inputs.
-class Limits {
+class SymbolRanges {
  public:
-  Limits(const Graph& graph, const Bindings& bindings) {
+  SymbolRanges(const Graph& graph, const Bindings& bindings) {
     for (const SymbolSource& source : graph.symbols) {
       bool is_fixed = !source.from_pause;
       if (source.formula)
@@ -53,12 +53,12 @@ class Limits {
   std::vector<Range> ranges_;
 };
 
-std::vector<Forecast::Output> outputs_of(const Graph& graph, const Limits& limits) {
+std::vector<Forecast::Output> outputs_of(const Graph& graph, const SymbolRanges& ranges) {
   std::vector<Forecast::Output> outputs;
   for (const Port& port : graph.outputs) {
     outputs.push_back({port.name, graph.type_of(port).dtype});
     for (const Dim& size : graph.type_of(port).shape)
-      outputs.back().shape.push_back(limits.exact(size));
+      outputs.back().shape.push_back(ranges.exact(size));
   }
   return outputs;
 }
@@ -80,10 +80,10 @@ void add_plan(Forecast& result, const RunPlan& plan, const Stage& stage) {
 }
 
 // Whether the inputs' shapes settle the stage's.
-bool is_known(const Stage& stage, const Limits& limits, const Bindings& bindings) {
+bool is_known(const Stage& stage, const SymbolRanges& ranges, const Bindings& bindings) {
   for (const Node& node : stage.graph().nodes)
     for (const Dim& size : node.type.shape)
-      if (!limits.exact(size)) return false;
+      if (!ranges.exact(size)) return false;
   try {
     stage.graph().requirements.check(bindings);
     return true;
@@ -95,14 +95,15 @@ bool is_known(const Stage& stage, const Limits& limits, const Bindings& bindings
 }
 
 // What a stage's arena would be if nothing were reused.
-std::optional<int64_t> bound_of(const Stage& stage, const Limits& limits, const Backend& backend) {
+std::optional<int64_t> bound_of(const Stage& stage, const SymbolRanges& ranges,
+                                const Backend& backend) {
   int64_t total = Plan::kReserved.bytes;
   for (const Buffer& buffer : stage.schedule->program.buffers) {
-    const std::optional<int64_t> elements = limits.most(buffer.elements);
+    const std::optional<int64_t> elements = ranges.most(buffer.elements);
     if (!elements) return std::nullopt;
     total = checked_add(total, round_up(*elements * size_of(buffer.dtype), kAlignment));
   }
-  const Bindings largest = limits.largest();
+  const Bindings largest = ranges.largest();
   for (const Step& step : stage.schedule->steps)
     total = checked_add(total, round_up(backend.workspace_bytes(step, largest), kAlignment));
   return total;
@@ -110,10 +111,11 @@ std::optional<int64_t> bound_of(const Stage& stage, const Limits& limits, const 
 
 // The most that the registers can take.
 struct Registers {
-  Registers(const Procedure& procedure, const Limits& limits) : live(procedure.stages.size()) {
+  Registers(const Procedure& procedure, const SymbolRanges& ranges)
+      : live(procedure.stages.size()) {
     const size_t last_stage = procedure.stages.size() - 1;
     const auto add = [&](const Dim& elements, DType dtype, size_t first, size_t last) {
-      const std::optional<int64_t> most = limits.most(elements);
+      const std::optional<int64_t> most = ranges.most(elements);
       are_bounded = are_bounded && most;
       const int64_t bytes = BlockPool::rounded(most.value_or(0) * size_of(dtype));
       all = checked_add(all, bytes);
@@ -182,14 +184,14 @@ Forecast forecast(const Procedure& procedure, const RunPlan& plan) {
   return result;
 }
 
-Forecast forecast(const Procedure& procedure, const Start& start, const Backend& backend,
+Forecast forecast(const Procedure& procedure, const FirstStage& start, const Backend& backend,
                   int64_t bytes) {
   const Bindings& bindings = start.plan.bindings;
-  const Limits limits(procedure.outline, bindings);
+  const SymbolRanges ranges(procedure.outline, bindings);
   Forecast result{.weight_bytes = procedure.weight_bytes,
                   .is_exact = false,
-                  .outputs = outputs_of(procedure.outline, limits)};
-  const Registers registers(procedure, limits);
+                  .outputs = outputs_of(procedure.outline, ranges)};
+  const Registers registers(procedure, ranges);
   const int64_t room = bytes - procedure.weight_bytes;
   bool is_bounded = registers.are_bounded && !has_loop(procedure);
   int64_t arena = 0;
@@ -203,11 +205,11 @@ Forecast forecast(const Procedure& procedure, const Start& start, const Backend&
     };
     if (i == 0) {
       add(start.plan);
-    } else if (is_known(stage, limits, bindings)) {
+    } else if (is_known(stage, ranges, bindings)) {
       add(plan_of(stage, bindings, backend, room - registers.live[i]));
     } else {
       result.steps += stage.schedule->steps.size();
-      own = bound_of(stage, limits, backend);
+      own = bound_of(stage, ranges, backend);
     }
     is_bounded = is_bounded && own;
     if (own > arena && !buffers.empty()) result.peak = buffers.back().origin;
@@ -217,8 +219,8 @@ Forecast forecast(const Procedure& procedure, const Start& start, const Backend&
   return result;
 }
 
-Start plan_start(const Procedure& procedure, const Bindings& bindings, const Backend& backend,
-                 int64_t bytes) {
+FirstStage plan_first_stage(const Procedure& procedure, const Bindings& bindings,
+                            const Backend& backend, int64_t bytes) {
   const int64_t held = checked_add(
       procedure.weight_bytes, Registers(procedure, {procedure.outline, bindings}).live.front());
   RunPlan first = plan_of(procedure.stages.front(), bindings, backend, bytes - held);
@@ -228,18 +230,18 @@ Start plan_start(const Procedure& procedure, const Bindings& bindings, const Bac
 
 std::optional<int64_t> enough_for(const Procedure& procedure, const Bindings& bindings,
                                   const Backend& backend) {
-  const Limits limits(procedure.outline, bindings);
-  const Registers registers(procedure, limits);
+  const SymbolRanges ranges(procedure.outline, bindings);
+  const Registers registers(procedure, ranges);
   if (!registers.are_bounded || has_loop(procedure)) return std::nullopt;
   // Stages of known sizes come last, and are tiled no further than the others make it worthwhile.
   int64_t enough = 0;
   for (const bool known : {false, true})
     for (size_t i = 0; i < procedure.stages.size(); ++i) {
       const Stage& stage = procedure.stages[i];
-      if (is_known(stage, limits, bindings) != known) continue;
+      if (is_known(stage, ranges, bindings) != known) continue;
       const std::optional<int64_t> arena =
           known ? plan_of(stage, bindings, backend, enough - registers.live[i]).arena_bytes
-                : bound_of(stage, limits, backend);
+                : bound_of(stage, ranges, backend);
       if (!arena) return std::nullopt;
       enough = std::max(enough, checked_add(registers.live[i], *arena));
     }

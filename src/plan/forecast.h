@@ -18,7 +18,7 @@ struct Forecast {
   };
 
   int64_t weight_bytes = 0;
-  std::optional<int64_t> arena_bytes;  // A session's memory. Empty if the model gives no bound.
+  std::optional<int64_t> arena_bytes;  // Of one run. Empty if the model gives no bound.
   bool is_exact = true;                // Otherwise `arena_bytes` is an upper bound.
   OriginPtr peak;
   size_t steps = 0;
@@ -36,14 +36,14 @@ struct Forecast {
 // Of a procedure of one stage.
 Forecast forecast(const Procedure& procedure, const RunPlan& plan);
 // What every run of a staged procedure needs: its weights, its inputs and its first stage.
-struct Start {
+struct FirstStage {
   RunPlan plan;  // Of that stage.
   int64_t bytes = 0;
 };
 // These take the symbols that the inputs give, and tile where a run would exceed `bytes`.
-Start plan_start(const Procedure& procedure, const Bindings& bindings, const Backend& backend,
-                 int64_t bytes);
-Forecast forecast(const Procedure& procedure, const Start& start, const Backend& backend,
+FirstStage plan_first_stage(const Procedure& procedure, const Bindings& bindings,
+                            const Backend& backend, int64_t bytes);
+Forecast forecast(const Procedure& procedure, const FirstStage& start, const Backend& backend,
                   int64_t bytes);
 // A budget that is enough whatever the data are, if the model gives a bound.
 std::optional<int64_t> enough_for(const Procedure& procedure, const Bindings& bindings,

@@ -8,7 +8,7 @@
 
 namespace keel::core {
 
-// Bytes of a session's arena.
+// Bytes of an arena.
 struct Block {
   int64_t offset = 0;
   int64_t bytes = 0;

@@ -9,7 +9,7 @@ namespace keel::core {
 namespace {
 
 // A block and the tasks that use it.
-struct Tenant {
+struct BlockUse {
   Block* block;
   OriginPtr origin;
   std::vector<size_t> writers;
@@ -25,72 +25,72 @@ auto blaming(const Origin& origin, const Compute& compute) {
   }
 }
 
-std::vector<Tenant> find_tenants(Plan& plan, const Program& program) {
-  std::vector<Tenant> tenants;
-  tenants.reserve(program.buffers.size() + plan.tasks.size());
+std::vector<BlockUse> find_uses(Plan& plan, const Program& program) {
+  std::vector<BlockUse> uses;
+  uses.reserve(program.buffers.size() + plan.tasks.size());
   for (BufferId id = 0; id < program.buffers.size(); ++id)
-    tenants.push_back({&plan.buffers[id], program.buffers[id].origin});
+    uses.push_back({&plan.buffers[id], program.buffers[id].origin});
   for (size_t time = 0; time < plan.tasks.size(); ++time) {
     const Step& step = *plan.tasks[time].step;
     for (const Access& input : step.inputs)
-      if (!input.is_weight) tenants[input.buffer].users.push_back(time);
-    tenants[step.output.buffer].users.push_back(time);
-    tenants[step.output.buffer].writers.push_back(time);
-    tenants.push_back({&plan.tasks[time].workspace, step.node->origins.front(), {time}, {time}});
+      if (!input.is_weight) uses[input.buffer].users.push_back(time);
+    uses[step.output.buffer].users.push_back(time);
+    uses[step.output.buffer].writers.push_back(time);
+    uses.push_back({&plan.tasks[time].workspace, step.node->origins.front(), {time}, {time}});
   }
   const int64_t end = std::ssize(plan.tasks) + 1;
-  for (const Tenant& tenant : tenants) {
-    if (tenant.block->is_placed)
-      tenant.block->life = {0, end};
-    else if (!tenant.users.empty())
-      tenant.block->life = {static_cast<int64_t>(tenant.users.front()),
-                            static_cast<int64_t>(tenant.users.back()) + 1};
+  for (const BlockUse& use : uses) {
+    if (use.block->is_placed)
+      use.block->life = {0, end};
+    else if (!use.users.empty())
+      use.block->life = {static_cast<int64_t>(use.users.front()),
+                         static_cast<int64_t>(use.users.back()) + 1};
   }
   for (const BufferId input : plan.inputs) plan.buffers[input].life = {0, end};
   for (const BufferId output : plan.outputs) plan.buffers[output].life.end = end;
-  std::erase_if(tenants, [](const Tenant& tenant) { return tenant.block->bytes == 0; });
-  return tenants;
+  std::erase_if(uses, [](const BlockUse& use) { return use.block->bytes == 0; });
+  return uses;
 }
 
-OriginPtr find_peak(const Plan& plan, const std::vector<Tenant>& tenants) {
-  if (plan.tasks.empty()) return tenants.empty() ? nullptr : tenants.front().origin;
+OriginPtr find_peak(const Plan& plan, const std::vector<BlockUse>& uses) {
+  if (plan.tasks.empty()) return uses.empty() ? nullptr : uses.front().origin;
   std::vector<int64_t> held(plan.tasks.size() + 2);
-  for (const Tenant& tenant : tenants) {
-    held[tenant.block->life.begin] += tenant.block->bytes;
-    held[tenant.block->life.end] -= tenant.block->bytes;
+  for (const BlockUse& use : uses) {
+    held[use.block->life.begin] += use.block->bytes;
+    held[use.block->life.end] -= use.block->bytes;
   }
   std::partial_sum(held.begin(), held.end(), held.begin());
   const auto fullest = std::max_element(held.begin(), held.end() - 2) - held.begin();
   return plan.tasks[fullest].step->node->origins.front();
 }
 
-// A task waits for the writers of what it reads, and for the last tenants of what it writes.
-std::vector<size_t> awaited_by(size_t time, const Plan& plan, const std::vector<Tenant>& tenants) {
+// A task waits for the writers of what it reads, and for earlier users of the bytes that it writes.
+std::vector<size_t> awaited_by(size_t time, const Plan& plan, const std::vector<BlockUse>& uses) {
   const Task& task = plan.tasks[time];
   std::vector<size_t> waits;
-  for (const Tenant& tenant : tenants) {
-    const Block& block = *tenant.block;
+  for (const BlockUse& use : uses) {
+    const Block& block = *use.block;
     const auto reads = [&](const Access& input) {
       return !input.is_weight && &plan.buffers[input.buffer] == &block;
     };
     if (block.life.contains(static_cast<int64_t>(time)) &&
         std::ranges::any_of(task.step->inputs, reads))
-      std::ranges::copy_if(tenant.writers, std::back_inserter(waits),
+      std::ranges::copy_if(use.writers, std::back_inserter(waits),
                            [&](size_t writer) { return writer < time; });
     for (const Block* written : {&plan.buffers[task.step->output.buffer], &task.workspace})
       if (block.life.end <= written->life.begin && block.overlaps(*written))
-        waits.insert(waits.end(), tenant.users.begin(), tenant.users.end());
+        waits.insert(waits.end(), use.users.begin(), use.users.end());
   }
   return waits;
 }
 
 // Only the edges that no others imply are kept.
-void order(Plan& plan, const std::vector<Tenant>& tenants) {
+void order(Plan& plan, const std::vector<BlockUse>& uses) {
   std::vector<std::vector<uint64_t>> behind(plan.tasks.size());
   for (size_t time = 0; time < plan.tasks.size(); ++time) {
     check_cancelled();
     behind[time].resize(time / 64 + 1);
-    std::vector<size_t> waits = awaited_by(time, plan, tenants);
+    std::vector<size_t> waits = awaited_by(time, plan, uses);
     std::ranges::sort(waits, std::greater());
     for (const size_t earlier : waits) {
       const uint64_t bit = uint64_t{1} << earlier % 64;
@@ -109,18 +109,18 @@ void complete(Plan& plan, const Schedule& schedule, const Backend& backend) {
     task.workspace.bytes = blaming(*task.step->node->origins.front(), [&] {
       return round_up(backend.workspace_bytes(*task.step, plan.bindings), kAlignment);
     });
-  const std::vector<Tenant> tenants = find_tenants(plan, schedule.program);
-  std::vector<Block*> blocks(tenants.size());
-  std::ranges::transform(tenants, blocks.begin(), &Tenant::block);
+  const std::vector<BlockUse> uses = find_uses(plan, schedule.program);
+  std::vector<Block*> blocks(uses.size());
+  std::ranges::transform(uses, blocks.begin(), &BlockUse::block);
   plan.arena_bytes = Plan::kReserved.end();
-  if (!tenants.empty()) {
+  if (!uses.empty()) {
     const auto largest =
-        std::ranges::max_element(tenants, {}, [](const Tenant& t) { return t.block->bytes; });
+        std::ranges::max_element(uses, {}, [](const BlockUse& t) { return t.block->bytes; });
     plan.arena_bytes =
         blaming(*largest->origin, [&] { return place(std::move(blocks), plan.arena_bytes); });
   }
-  plan.peak = find_peak(plan, tenants);
-  order(plan, tenants);
+  plan.peak = find_peak(plan, uses);
+  order(plan, uses);
   verify(plan, schedule);
 }
 

@@ -11,6 +11,7 @@
 
 namespace keel::core {
 
+// A step that has work at these sizes, with its place in the plan.
 struct Task {
   const Step* step = nullptr;
   Block workspace;

@@ -41,9 +41,9 @@ ValueId add_transpose(Graph& graph, ValueId value, const Axes& order) {
   return graph.nodes.size() - 1;
 }
 
-class Cutter {
+class StageSplitter {
  public:
-  Cutter(const Graph& graph, const Target& target)
+  StageSplitter(const Graph& graph, const Target& target)
       : graph_(graph),
         exports_(graph.pauses.size() + 1),
         is_channels_last_(target.holds_channels_last() ? find_feature_maps(graph)
@@ -165,9 +165,9 @@ Procedure::Procedure(const Graph& graph, const Target& target, const Calibration
     schedule(stages.front(), graph);
     return;
   }
-  const Cutter cutter(graph, target);
-  for (size_t i = 0; i < stages.size(); ++i) schedule(stages[i], cutter.cut(i, stages[i]));
-  last_use = cutter.last_use;
+  const StageSplitter splitter(graph, target);
+  for (size_t i = 0; i < stages.size(); ++i) schedule(stages[i], splitter.cut(i, stages[i]));
+  last_use = splitter.last_use;
   outline = {.inputs = graph.inputs, .outputs = graph.outputs, .symbols = graph.symbols};
   for (const Node& node : graph.nodes)
     outline.nodes.push_back({nullptr, {}, node.type, node.origins});

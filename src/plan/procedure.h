@@ -13,9 +13,9 @@ namespace keel::core {
 struct Stage {
   std::unique_ptr<Schedule> schedule;
   std::vector<int> symbols;     // If it is one of several, those that its plan depends on.
-  std::vector<ValueId> reads;   // The register of each of its inputs,
-  std::vector<ValueId> writes;  // and of each of its outputs.
-  Pause pause;                  // That follows it.
+  std::vector<ValueId> reads;   // The register of each of its inputs.
+  std::vector<ValueId> writes;  // The register of each of its outputs.
+  Pause pause;                  // What the host does after it.
 
   const Graph& graph() const { return schedule->program.graph; }
 };

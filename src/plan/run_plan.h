@@ -33,7 +33,8 @@ struct Tile {
   std::vector<Copy> stores;
 };
 
-// The same steps for one tile after another.
+// A range of steps that is run for one tile after another. A run that is not tiled is one sweep of
+// one tile.
 struct Sweep {
   std::unique_ptr<std::vector<Step>> steps;  // Null if the tasks are the schedule's own.
   std::vector<Tile> tiles;

@@ -14,7 +14,7 @@ std::vector<SweepUsage> usage_of(const RunPlan& plan, const Program& program) {
     const auto add = [&](Kind kind, const OriginPtr& origin, Block block) {
       if (block.bytes == 0 || block.is_outside) return;
       block.life = block.life.clip(std::ssize(tile.tasks));
-      usage.tenants.push_back({kind, origin, block});
+      usage.buffers.push_back({kind, origin, block});
       if (kind == Kind::Kept) usage.kept_bytes += block.bytes;
     };
     for (BufferId id = 0; id < tile.buffers.size(); ++id)

@@ -10,7 +10,7 @@ namespace keel::core {
 // Of one sweep, in the tile that needs most.
 struct SweepUsage {
   enum class Kind : uint8_t { Kept, Tensor, Workspace };
-  struct Tenant {
+  struct PlacedBuffer {
     Kind kind = Kind::Tensor;
     OriginPtr origin;
     Block block;
@@ -20,7 +20,7 @@ struct SweepUsage {
   int64_t arena_bytes = 0;
   int64_t kept_bytes = 0;
   std::vector<OriginPtr> steps;
-  std::vector<Tenant> tenants;  // Their lives are within `steps`.
+  std::vector<PlacedBuffer> buffers;  // Their lives are within `steps`.
 };
 
 std::vector<SweepUsage> usage_of(const RunPlan& plan, const Program& program);

@@ -79,7 +79,7 @@ void require_count(size_t given, const std::vector<Declaration>& declared, const
     fail(Code::InvalidInput, "the model has {} {}, not {}", declared.size(), what, given);
 }
 
-Fed fed_of(const keel_tensor& given) {
+Argument argument_of(const keel_tensor& given) {
   return {given.tensor.dtype(), given.tensor.shape(), &given.tensor, given.is_on_device,
           !given.is_borrowed};
 }
@@ -91,7 +91,7 @@ Feed feed_of(const ModelSummary& summary, const char* const* names,
   Feed feed;
   for (size_t i = 0; i < count; ++i) {
     const std::string name = names ? &required(names[i], "names") : summary.inputs[i].name;
-    if (!feed.emplace(name, fed_of(required(inputs[i], "inputs"))).second)
+    if (!feed.emplace(name, argument_of(required(inputs[i], "inputs"))).second)
       fail(Code::InvalidInput, "input \"{}\" is given twice", name);
   }
   return feed;
@@ -147,8 +147,8 @@ keel_status* run_placed(keel_session* session, const char* const* names,
     const ModelSummary& summary = summary_for(session, outputs, output_count);
     delivery.outputs.resize(output_count);
     for (size_t i = 0; i < output_count; ++i)
-      delivery.outputs[i] =
-          outputs[i] ? fed_of(*outputs[i]) : Fed{.is_on_device = on_device && on_device[i]};
+      delivery.outputs[i] = outputs[i] ? argument_of(*outputs[i])
+                                       : Argument{.is_on_device = on_device && on_device[i]};
     run(*session, feed_of(summary, names, inputs, input_count), std::move(delivery), outputs);
   });
 }

@@ -26,7 +26,7 @@ Tensor Delivery::tensor_for(size_t index, DType dtype, const Extents& shape,
 }
 
 bool Delivery::needs_gpu(const Feed& feed) const {
-  return stream || std::ranges::any_of(outputs, &Fed::is_on_device) ||
+  return stream || std::ranges::any_of(outputs, &Argument::is_on_device) ||
          std::ranges::any_of(feed, [](const auto& input) { return input.second.is_on_device; });
 }
 

@@ -11,7 +11,7 @@ namespace keel::core {
 struct Delivery {
   // The caller's tensors, in the model's order. One that is missing or null is made, on the host
   // unless its entry says otherwise.
-  std::vector<Fed> outputs;
+  std::vector<Argument> outputs;
   void* stream = nullptr;    // The caller's CUDA stream.
   bool is_enqueued = false;  // Then the call may return before the run has ended.
 

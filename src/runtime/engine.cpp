@@ -80,9 +80,9 @@ Forecast Engine::forecast(const Feed& feed) {
   return core::forecast(procedure, plan);
 }
 
-Start Engine::admit(const Variant& variant, const Bindings& bindings) const {
+FirstStage Engine::admit(const Variant& variant, const Bindings& bindings) const {
   const int64_t most = limit(0);
-  Start start = plan_start(variant.procedure, bindings, *backend_, most);
+  FirstStage start = plan_first_stage(variant.procedure, bindings, *backend_, most);
   if (start.bytes > most) refuse({start.bytes, start.plan.peak()}, variant, bindings);
   return start;
 }

@@ -37,7 +37,7 @@ class Engine final : Budget::Member {
   // Of a model of one stage: what its run takes of the budget, or else the least that it could.
   int64_t bytes_within_budget(const Feed& feed);
   // Refuses a staged variant if not even its first stage fits.
-  Start admit(const Variant& variant, const Bindings& bindings) const;
+  FirstStage admit(const Variant& variant, const Bindings& bindings) const;
 
   struct Shortage {
     int64_t needed = 0;  // By the whole run, weights included.

@@ -46,11 +46,16 @@ double Executor::repeat(const Feed& feed, std::vector<Profile>* stages) {
   const Arena::LastRun last = *arena_.last_run;
   variant_ = last.variant;
   if (stages) stages->assign(variant_->procedure.stages.size(), {});
-  if (last.whole)
-    return last.whole->repeat(
-        stream_,
-        last.whole->plan().is_tiled() ? inputs_of(feed, false).tensors : std::vector<Tensor>(),
-        arena_.parking.memory.get(), stages ? stages->data() : nullptr);
+  if (last.whole) {
+    const PortTensors inputs =
+        last.whole->plan().is_tiled() ? inputs_of(feed, false) : PortTensors();
+    double milliseconds = 0;
+    stream_.complete([&] {
+      milliseconds = last.whole->repeat(stream_, inputs.tensors, arena_.parking.memory.get(),
+                                        stages ? stages->data() : nullptr);
+    });
+    return milliseconds;
+  }
 
   // The host takes part, so this is its clock.
   using Clock = std::chrono::steady_clock;
@@ -69,7 +74,7 @@ void Executor::begin(const Feed& feed) {
 PortTensors Executor::inputs_of(const Feed& feed, bool in_place) const {
   PortTensors inputs;
   for (const Port& port : variant_->ports().inputs) {
-    const Fed& fed = feed.at(port.name);
+    const Argument& fed = feed.at(port.name);
     inputs.tensors.push_back(*fed.tensor);
     if (in_place) inputs.are_usable_in_place.push_back(fed.is_on_device);
   }
@@ -120,11 +125,9 @@ std::vector<Tensor> Executor::run_whole(const Feed& feed, const Delivery& delive
     if (!arena_.fence) captured = {runner, arena_.memory};
     return std::move(outputs.tensors);
   }
-  // The host waits, and not only the device, as it may read the inputs too.
-  if (needs_gpu || delivery.is_enqueued) engine_.backend().await_callers_stream(delivery.stream);
+  if (delivery.is_enqueued) engine_.backend().await_callers_stream(delivery.stream);
   drain();
-  run();
-  stream_.wait();
+  stream_.complete(run);
   if (runner->has_inputs()) arena_.last_run = {variant_, runner};
   return std::move(outputs.tensors);
 }
@@ -135,14 +138,14 @@ void Executor::start_stages(const Feed& feed) {
   state_.bindings = start_.bindings = variant_->bind(feed);
   if (const PlanKey key = key_of(0, procedure.stages.front(), start_.bindings);
       !variant_->find_plan(key)) {
-    Start start = engine_.admit(*variant_, start_.bindings);
+    FirstStage start = engine_.admit(*variant_, start_.bindings);
     if (!is_last_attempt_) variant_->keep_plan(key, std::move(start.plan));
   }
   arena_.blocks.begin_run();
   obtain([&] { return engine_.weights().upload(*variant_, stream_); }, 0, nullptr);
   const Graph& graph = variant_->ports();
   for (const Port& input : graph.inputs) {
-    const Fed& fed = feed.at(input.name);
+    const Argument& fed = feed.at(input.name);
     start_.registers[input.value] = take_block(element_count(fed.shape) * size_of(fed.dtype),
                                                graph[input.value].origins.front());
   }
@@ -150,8 +153,7 @@ void Executor::start_stages(const Feed& feed) {
 }
 
 std::vector<Tensor> Executor::run_stages(const Feed& feed, const Delivery& delivery) {
-  if (delivery.needs_gpu(feed) || delivery.is_enqueued)
-    engine_.backend().await_callers_stream(delivery.stream);
+  if (delivery.is_enqueued) engine_.backend().await_callers_stream(delivery.stream);
   drain();
   start_stages(feed);
   const Graph& graph = variant_->ports();
@@ -162,10 +164,11 @@ std::vector<Tensor> Executor::run_stages(const Feed& feed, const Delivery& deliv
   step_through_stages(nullptr);
 
   std::vector<Tensor> outputs = outputs_of(delivery, state_.bindings, false).tensors;
-  for (size_t i = 0; i < outputs.size(); ++i)
-    stream_.copy({outputs[i].data(), state_.registers.at(graph.outputs[i].value)->get(),
-                  outputs[i].bytes()});
-  stream_.wait();
+  stream_.complete([&] {
+    for (size_t i = 0; i < outputs.size(); ++i)
+      stream_.copy({outputs[i].data(), state_.registers.at(graph.outputs[i].value)->get(),
+                    outputs[i].bytes()});
+  });
   arena_.last_run = {variant_, nullptr, std::move(start_)};
   return outputs;
 }

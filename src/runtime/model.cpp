@@ -5,7 +5,7 @@
 namespace keel::core {
 namespace {
 
-void check_against(const Declaration& declared, const Fed& fed) {
+void check_against(const Declaration& declared, const Argument& fed) {
   if (declared.dtype && fed.dtype != *declared.dtype)
     fail(Code::InvalidInput, "input \"{}\" must be {}, but is {}", declared.name, *declared.dtype,
          fed.dtype);
@@ -20,7 +20,7 @@ void check_against(const Declaration& declared, const Fed& fed) {
        sizes, fed.shape);
 }
 
-bool same_elements(const Tensor& a, const Fed& b) {
+bool same_elements(const Tensor& a, const Argument& b) {
   return b.tensor && !b.is_on_device && a.shape() == b.shape &&
          std::equal(a.data(), a.data() + a.bytes(), b.tensor->data());
 }

@@ -9,14 +9,14 @@
 namespace keel::core {
 
 // What is fed to one input. Planning needs no elements.
-struct Fed {
+struct Argument {
   DType dtype = DType::F32;
   Extents shape;
   const Tensor* tensor = nullptr;
   bool is_on_device = false;  // Then the host cannot read its elements.
   bool is_owned = false;      // Then a copy of the tensor keeps its memory alive.
 };
-using Feed = std::map<std::string, Fed>;
+using Feed = std::map<std::string, Argument>;
 
 struct Model {
   explicit Model(std::shared_ptr<const ModelFile> source);

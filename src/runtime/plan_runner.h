@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "plan/tiling/effort.h"
+#include "plan/tiling/cost.h"
 #include "runtime/tile_copier.h"
 
 namespace keel::core {

@@ -73,7 +73,7 @@ Json describe(const std::vector<SweepUsage>& sweeps) {
     Json steps = Json::array();
     for (const OriginPtr& origin : sweep.steps) steps.push_back(origin->name);
     Json buffers = Json::array();
-    for (const auto& [kind, origin, block] : sweep.tenants)
+    for (const auto& [kind, origin, block] : sweep.buffers)
       buffers.push_back({{"node", origin->name},
                          {"kind", kKinds[static_cast<size_t>(kind)]},
                          {"offset", block.offset},

@@ -34,7 +34,11 @@ void Session::attempt(const Work& work) {
 std::vector<Tensor> Session::run(const Feed& feed, const Delivery& delivery) {
   can_repeat_ = false;
   engine_->model().check(feed);
-  if (delivery.needs_gpu(feed)) check_callers_memory(feed, delivery);
+  if (delivery.needs_gpu(feed)) {
+    check_callers_memory(feed, delivery);
+    // The host waits, and not only the device, as an input's elements may decide the variant.
+    if (!delivery.is_enqueued) engine_->backend().await_callers_stream(delivery.stream);
+  }
   last_inputs_.clear();
   kept_inputs_.clear();
   for (const auto& [name, fed] : feed)
@@ -92,7 +96,7 @@ void Session::check_callers_memory(const Feed& feed, const Delivery& delivery) c
   const Backend& backend = engine_->backend();
   if (!backend.is_discrete())
     fail(Code::InvalidInput, "an engine on {} cannot use GPU memory or streams", backend.name());
-  const auto check = [&](const Fed& fed, const auto& describe) {
+  const auto check = [&](const Argument& fed, const auto& describe) {
     try {
       if (fed.is_on_device && fed.tensor)
         backend.check_callers_memory(fed.tensor->data(), fed.tensor->bytes());

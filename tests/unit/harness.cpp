@@ -123,7 +123,8 @@ std::shared_ptr<Engine> engine_for(const Example& example, std::unique_ptr<Backe
 Feed feed_of(const Example& example) {
   Feed feed;
   for (const Tensor& input : example.inputs)
-    feed.emplace(example.graph.inputs[feed.size()].name, Fed{input.dtype(), input.shape(), &input});
+    feed.emplace(example.graph.inputs[feed.size()].name,
+                 Argument{input.dtype(), input.shape(), &input});
   return feed;
 }
 

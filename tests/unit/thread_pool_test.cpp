@@ -15,15 +15,15 @@ namespace {
 
 constexpr int kThreads = 4;
 
-// Each task must run once, in a seat that no other task has at the time.
+// Each task must run once, in a thread_index that no other task has at the time.
 void run_and_check(ThreadPool& pool, int64_t tasks) {
   std::vector<int> runs(tasks);
   std::array<std::atomic<bool>, kThreads> occupied{};
-  pool.run(tasks, [&](int64_t task, int seat) {
-    ASSERT_LT(seat, std::min<int64_t>(tasks, pool.threads()));
-    EXPECT_FALSE(occupied[seat].exchange(true));
+  pool.run(tasks, [&](int64_t task, int thread_index) {
+    ASSERT_LT(thread_index, std::min<int64_t>(tasks, pool.threads()));
+    EXPECT_FALSE(occupied[thread_index].exchange(true));
     ++runs[task];
-    occupied[seat] = false;
+    occupied[thread_index] = false;
   });
   EXPECT_EQ(std::ranges::count(runs, 1), tasks);
 }

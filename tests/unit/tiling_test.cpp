@@ -34,15 +34,15 @@ bool same_bits(const std::vector<Tensor>& a, const std::vector<Tensor>& b) {
 }
 
 // One that no search would choose: any cuts, any tiles, and any tensors kept or parked.
-tiling::Draft random_draft(const tiling::Dataflow& flow, std::mt19937& random) {
-  const int64_t size = flow.stores[random() % flow.stores.size()].bytes;
-  tiling::Draft draft{{random() % 3 == 0 ? 0 : size, random() % 2 == 0}};
-  for (size_t begin = flow.first_step; begin < flow.parts.size();) {
-    const size_t end = std::min<size_t>(begin + 1 + random() % 8, flow.parts.size());
-    draft.stages.push_back({{begin, end}, 1 + static_cast<int64_t>(random() % 5)});
+tiling::Tiling random_tiling(const tiling::Dataflow& flow, std::mt19937& random) {
+  const int64_t size = flow.buffers[random() % flow.buffers.size()].bytes;
+  tiling::Tiling choice{{random() % 3 == 0 ? 0 : size, random() % 2 == 0}};
+  for (size_t begin = flow.first_step; begin < flow.producers.size();) {
+    const size_t end = std::min<size_t>(begin + 1 + random() % 8, flow.producers.size());
+    choice.sweeps.push_back({{begin, end}, 1 + static_cast<int64_t>(random() % 5)});
     begin = end;
   }
-  return draft;
+  return choice;
 }
 
 // A host's stream makes each copy as early as it may be made. This makes it as late.
@@ -67,11 +67,11 @@ class LateStream final : public Stream {
 };
 
 // In memory that is poisoned beforehand. Empty if the example computes nothing.
-std::vector<Tensor> run_random_draft(const Example& example, Backend& backend, int seed) {
+std::vector<Tensor> run_random_tiling(const Example& example, Backend& backend, int seed) {
   const Schedule schedule(optimise(example.graph, backend), backend);
   tiling::Dataflow flow(schedule, example.bindings(), backend, Ports::Inside);
   std::mt19937 random(seed);
-  RunPlan plan = assemble(flow, find_localities(flow), random_draft(flow, random));
+  RunPlan plan = assemble(flow, find_localities(flow), random_tiling(flow, random));
   if (plan.sweeps.empty()) return {};
   tiling::overlap_copies(plan, schedule, plan.arena_bytes * (1 + seed % 3));
   tiling::add_nests(plan, schedule, backend);
@@ -100,30 +100,30 @@ std::vector<Tensor> run_random_draft(const Example& example, Backend& backend, i
 }
 
 // Calls `check` with a tiled and a whole result of each case and of random graphs.
-void compare_drafts(Backend& backend, int graphs,
-                    const std::function<void(std::vector<Tensor>, std::vector<Tensor>)>& check) {
+void compare_tilings(Backend& backend, int graphs,
+                     const std::function<void(std::vector<Tensor>, std::vector<Tensor>)>& check) {
   std::vector<Case> cases = all_cases();
   for (int seed = 0; seed < graphs; ++seed) cases.push_back(random_tall_case(seed));
   for (int seed = 0; seed < std::ssize(cases); ++seed) {
     SCOPED_TRACE(format("{} {}", cases[seed].name, seed - std::ssize(all_cases())));
     const Example example(cases[seed].outputs);
     std::vector<Tensor> tiled;
-    EXPECT_NO_THROW(tiled = run_random_draft(example, backend, seed));
+    EXPECT_NO_THROW(tiled = run_random_tiling(example, backend, seed));
     if (!tiled.empty()) check(tiled, run_guarded(example, backend));
   }
 }
 
 TEST(Tiling, AnyDraftGivesTheSameBitsOnTheReference) {
-  compare_drafts(
+  compare_tilings(
       *make_reference_backend(), graph_count(),
       [](const auto& tiled, const auto& whole) { EXPECT_TRUE(same_bits(tiled, whole)); });
 }
 
 TEST_P(OnBackend, AnyDraftGivesTheUntiledAnswer) {
-  compare_drafts(backend(), backend().is_discrete() ? graph_count() / 4 : graph_count(),
-                 [](const auto& tiled, const auto& whole) {
-                   EXPECT_EQ(difference(tiled, whole, 5 * tolerance()), "");
-                 });
+  compare_tilings(backend(), backend().is_discrete() ? graph_count() / 4 : graph_count(),
+                  [](const auto& tiled, const auto& whole) {
+                    EXPECT_EQ(difference(tiled, whole, 5 * tolerance()), "");
+                  });
 }
 
 using Opener = std::function<std::unique_ptr<Backend>()>;

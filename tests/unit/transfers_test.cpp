@@ -23,7 +23,7 @@ class Transfers : public testing::Test {
   }
   std::vector<Tensor> run(const Tensor& input, const Tensor& output, CUstream stream = nullptr,
                           bool is_enqueued = false) {
-    const Fed fed{DType::F32, {4}, &input, true};
+    const Argument fed{DType::F32, {4}, &input, true};
     return session.run({{example.graph.inputs[0].name, fed}},
                        {{{DType::F32, {4}, &output, true}}, stream, is_enqueued});
   }

@@ -62,9 +62,9 @@ class Selection {
     auto* out = first_of<int64_t>(launch.step->output, launch.output, *launch.bindings);
     auto* workspace = reinterpret_cast<uint64_t*>(launch.workspace);
     return [*this, x, out, workspace, &pool] {
-      pool.run(tasks_, [&](int64_t task, int seat) {
+      pool.run(tasks_, [&](int64_t task, int thread_index) {
         for (int64_t row = rows_ * task / tasks_; row < rows_ * (task + 1) / tasks_; ++row)
-          select(x + row * length_, out + row * count_, workspace + seat * room_);
+          select(x + row * length_, out + row * count_, workspace + thread_index * room_);
       });
     };
   }

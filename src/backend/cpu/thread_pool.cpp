@@ -33,7 +33,7 @@ bool poll(const Condition& holds) {
   return false;
 }
 
-// The claims of one seat that nobody has taken yet.
+// The batches of tasks that fall to one thread, and that nobody has taken yet.
 class alignas(kCacheLine) Share {
  public:
   void reset(uint32_t begin, uint32_t end) {
@@ -68,8 +68,8 @@ class ThreadPool::Workers {
   bool try_to_run(Job& job);
 
  private:
-  void take_part(Job& job, int seat);
-  void serve(int seat);
+  void take_part(Job& job, int thread_index);
+  void serve(int thread_index);
   void await_news(uint64_t seen);
   void announce();
   void stop() noexcept;
@@ -82,7 +82,7 @@ class ThreadPool::Workers {
   std::atomic<bool> stopping_ = false;
   std::atomic<int> sleepers_ = 0;
   // Workers that may hold a pointer to the job. A job does not wait for those still asleep.
-  alignas(kCacheLine) std::atomic<int> visitors_ = 0;
+  alignas(kCacheLine) std::atomic<int> workers_in_job_ = 0;
   std::mutex sleep_mutex_;
   std::condition_variable wake_;
 };
@@ -96,11 +96,11 @@ void ThreadPool::run(Job& job) {
   if (job.error) std::rethrow_exception(job.error);
 }
 
-void ThreadPool::Job::perform(int64_t begin, int64_t end, int seat) noexcept {
+void ThreadPool::Job::perform(int64_t begin, int64_t end, int thread_index) noexcept {
   try {
     for (int64_t task = begin; task < end && !failed; ++task) {
       check_cancelled();
-      call(body, task, seat);
+      call(body, task, thread_index);
     }
   } catch (...) {
     if (!failed.exchange(true)) error = std::current_exception();
@@ -109,7 +109,8 @@ void ThreadPool::Job::perform(int64_t begin, int64_t end, int seat) noexcept {
 
 ThreadPool::Workers::Workers(int threads) : shares_(threads) {
   try {
-    for (int seat = 1; seat < threads; ++seat) threads_.emplace_back([this, seat] { serve(seat); });
+    for (int thread_index = 1; thread_index < threads; ++thread_index)
+      threads_.emplace_back([this, thread_index] { serve(thread_index); });
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): others take their shares.
   } catch (...) {
     stop();
@@ -117,40 +118,41 @@ ThreadPool::Workers::Workers(int threads) : shares_(threads) {
   }
 }
 
-void ThreadPool::Workers::take_part(Job& job, int seat) {
-  if (seat >= job.seats) return;
+void ThreadPool::Workers::take_part(Job& job, int thread_index) {
+  if (thread_index >= job.thread_count) return;
   const CancellationScope scope(job.cancellation);
-  for (int step = 0; step < job.seats; ++step) {
-    Share& share = shares_[(seat + step) % job.seats];
+  for (int step = 0; step < job.thread_count; ++step) {
+    Share& share = shares_[(thread_index + step) % job.thread_count];
     while (const std::optional<int64_t> claim = share.take(step == 0))
-      job.perform(*claim * job.claim, std::min((*claim + 1) * job.claim, job.tasks), seat);
+      job.perform(*claim * job.claim, std::min((*claim + 1) * job.claim, job.tasks), thread_index);
   }
 }
 
 bool ThreadPool::Workers::try_to_run(Job& job) {
   if (threads_.empty() || taken_.exchange(true)) return false;
-  job.seats = static_cast<int>(std::min(job.tasks, std::ssize(shares_)));
+  job.thread_count = static_cast<int>(std::min(job.tasks, std::ssize(shares_)));
   job.claim = ceil_div(job.tasks, kMostClaims);
   const int64_t claims = ceil_div(job.tasks, job.claim);
-  for (int seat = 0; seat < job.seats; ++seat)
-    shares_[seat].reset(claims * seat / job.seats, claims * (seat + 1) / job.seats);
+  for (int thread_index = 0; thread_index < job.thread_count; ++thread_index)
+    shares_[thread_index].reset(claims * thread_index / job.thread_count,
+                                claims * (thread_index + 1) / job.thread_count);
   job_ = &job;
   announce();
   take_part(job, 0);
   job_ = nullptr;
-  while (!poll([this] { return visitors_ == 0; })) continue;
+  while (!poll([this] { return workers_in_job_ == 0; })) continue;
   taken_ = false;
   return true;
 }
 
-void ThreadPool::Workers::serve(int seat) {
+void ThreadPool::Workers::serve(int thread_index) {
   for (uint64_t seen = 0;;) {
     await_news(seen);
     seen = announcements_;
     if (stopping_) return;
-    ++visitors_;
-    if (Job* job = job_) take_part(*job, seat);
-    --visitors_;
+    ++workers_in_job_;
+    if (Job* job = job_) take_part(*job, thread_index);
+    --workers_in_job_;
   }
 }
 

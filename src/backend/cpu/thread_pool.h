@@ -20,8 +20,8 @@ class ThreadPool {
 
   int threads() const { return threads_; }
 
-  // Calls body(task, seat) for each task in [0, tasks), and allocates nothing. Calls that overlap
-  // have different seats, all below min(tasks, threads()). If one throws, or the call is
+  // Calls body(task, thread_index) for each task in [0, tasks), and allocates nothing. Calls that
+  // overlap have different indices, all below min(tasks, threads()). If one throws, or the call is
   // cancelled, tasks not yet begun are dropped and the caller gets the exception. Whoever finds the
   // workers taken works alone.
   //
@@ -29,8 +29,8 @@ class ThreadPool {
   // what the one before left there. It then takes what others have left, from their far ends.
   template <typename Body>
   void run(int64_t tasks, const Body& body) {
-    Job job{tasks, &body, [](const void* erased, int64_t task, int seat) {
-              (*static_cast<const Body*>(erased))(task, seat);
+    Job job{tasks, &body, [](const void* erased, int64_t task, int thread_index) {
+              (*static_cast<const Body*>(erased))(task, thread_index);
             }};
     run(job);
   }
@@ -41,14 +41,14 @@ class ThreadPool {
   struct Job {
     int64_t tasks;
     const void* body;
-    void (*call)(const void* body, int64_t task, int seat);
+    void (*call)(const void* body, int64_t task, int thread_index);
     const Cancellation* cancellation = CancellationScope::current();
-    int seats = 1;
+    int thread_count = 1;
     int64_t claim = 1;  // How many tasks are taken at a time.
     std::atomic<bool> failed = false;
     std::exception_ptr error = nullptr;
 
-    void perform(int64_t begin, int64_t end, int seat) noexcept;
+    void perform(int64_t begin, int64_t end, int thread_index) noexcept;
   };
 
   void run(Job& job);

@@ -1,4 +1,4 @@
-// Values that lie in another's buffer: a Concat's parts, and Views that are read in place.
+// Values that lie in another's buffer: a Concat's inputs, and Views that are read in place.
 #pragma once
 
 #include <optional>

@@ -16,7 +16,7 @@ void append(std::vector<Copy>& copies, const std::vector<Copy>& more) {
   copies.insert(copies.end(), more.begin(), more.end());
 }
 
-// Lives are counted in sweeps.
+// The lifetimes of these blocks are counted in sweeps, not in steps.
 int64_t place_all(std::map<BufferId, Block>& blocks, int64_t start) {
   std::vector<Block*> all;
   all.reserve(blocks.size());
@@ -26,30 +26,30 @@ int64_t place_all(std::map<BufferId, Block>& blocks, int64_t start) {
 
 class Assembler {
  public:
-  Assembler(Dataflow& flow, const std::vector<Locality>& localities, const Draft& draft)
-      : flow_(flow), localities_(localities), homes_(flow, localities, draft.policy) {
-    for (const Draft::Stage& stage : draft.stages)
-      if (bands_of(stage).has_results()) stages_.push_back(stage);
+  Assembler(Dataflow& flow, const std::vector<Locality>& localities, const Tiling& choice)
+      : flow_(flow), localities_(localities), residency_(flow, localities, choice.policy) {
+    for (const Tiling::SweepTiles& chosen : choice.sweeps)
+      if (bands_of(chosen).has_results()) chosen_.push_back(chosen);
     // Held outputs are read after the last sweep, so it reaches to the end.
-    for (; !stages_.empty(); stages_.pop_back()) {
-      stages_.back().parts.end = flow.parts.size();
-      if (bands_of(stages_.back()).has_results()) break;
+    for (; !chosen_.empty(); chosen_.pop_back()) {
+      chosen_.back().producers.end = flow.producers.size();
+      if (bands_of(chosen_.back()).has_results()) break;
     }
   }
 
   RunPlan run() {
     RunPlan plan{.bindings = flow_.bindings};
-    if (stages_.empty()) return plan;
+    if (chosen_.empty()) return plan;
     find_lives();
     place_all(kept_, Plan::kReserved.end());
     plan.parked_bytes = place_all(parked_, 0);
-    for (size_t i = 0; i < stages_.size(); ++i) {
+    for (size_t i = 0; i < chosen_.size(); ++i) {
       const Sweep& sweep = plan.sweeps.emplace_back(sweep_for(static_cast<int64_t>(i)));
       plan.arena_bytes = std::max(plan.arena_bytes, sweep.fullest().plan.arena_bytes);
     }
-    for (BufferId id = 0; flow_.ports == Ports::Inside && id < flow_.stores.size(); ++id)
-      for (const size_t port : flow_.stores[id].outputs)
-        if (homes_.is_held(id))
+    for (BufferId id = 0; flow_.ports == Ports::Inside && id < flow_.buffers.size(); ++id)
+      for (const size_t port : flow_.buffers[id].outputs)
+        if (residency_.is_held(id))
           append(plan.sweeps.back().tiles.back().stores,
                  port_copy(flow_.schedule, flow_.bindings, Array::Output, port));
     verify(plan, flow_.schedule);
@@ -57,35 +57,36 @@ class Assembler {
   }
 
  private:
-  Bands bands_of(const Draft::Stage& stage) const {
-    return {flow_, localities_, homes_, stage.parts};
+  Bands bands_of(const Tiling::SweepTiles& chosen) const {
+    return {flow_, localities_, residency_, chosen.producers};
   }
 
   void find_lives() {
-    for (BufferId id = 0; id < flow_.stores.size(); ++id) {
-      const Store& store = flow_.stores[id];
-      const bool is_port = store.input || !store.outputs.empty();
+    for (BufferId id = 0; id < flow_.buffers.size(); ++id) {
+      const FlowBuffer& info = flow_.buffers[id];
+      const bool is_port = info.input || !info.outputs.empty();
       const auto extend = [&](std::map<BufferId, Block>& blocks, int64_t time) {
         const Block block{0,
-                          round_up(store.bytes, kAlignment),
+                          round_up(info.bytes, kAlignment),
                           is_port && flow_.ports == Ports::Outside,
                           false,
                           {time, time}};
         blocks.try_emplace(id, block).first->second.life.end = time + 1;
       };
-      for (int64_t time = 0; time < std::ssize(stages_); ++time) {
-        const Span span = stages_[time].parts;
-        if (homes_.is_kept(id, span)) extend(kept_, time);
-        if (homes_.parks(id, span) || (parked_.contains(id) && homes_.last_need(id) >= span.begin))
+      for (int64_t time = 0; time < std::ssize(chosen_); ++time) {
+        const Span span = chosen_[time].producers;
+        if (residency_.is_kept(id, span)) extend(kept_, time);
+        if (residency_.parks(id, span) ||
+            (parked_.contains(id) && residency_.last_need(id) >= span.begin))
           extend(parked_, time);
       }
     }
   }
 
   Sweep sweep_for(int64_t time) {
-    const Draft::Stage& stage = stages_[time];
-    const Bands bands = bands_of(stage);
-    const Extents grid = bands.grid_for(stage.tiles);
+    const Tiling::SweepTiles& chosen = chosen_[time];
+    const Bands bands = bands_of(chosen);
+    const Extents grid = bands.grid_for(chosen.tiles);
     std::vector<Windows> windows;
     for_each_point(whole(grid),
                    [&](const Point& at) { windows.push_back(bands.windows(grid, at)); });
@@ -97,12 +98,12 @@ class Assembler {
     for (size_t i = 0; i < windows.size(); ++i) {
       Tile& tile = sweep.tiles.emplace_back();
       tile.plan.bindings = std::move(written.bindings[i]);
-      tile.plan.buffers.resize(flow_.stores.size());
+      tile.plan.buffers.resize(flow_.buffers.size());
       for (const Read& computed : windows[i].computed)
-        tile.plan.tasks.push_back({&(*sweep.steps)[written.index.at(computed.part)]});
+        tile.plan.tasks.push_back({&(*sweep.steps)[written.index.at(computed.producer)]});
       for (const BufferId buffer : sweep.kept) keep(tile, buffer);
       hold(tile, windows[i]);
-      send(tile, windows[i], stage.parts);
+      send(tile, windows[i], chosen.producers);
       complete(tile.plan, flow_.schedule, flow_.backend);
     }
     return sweep;
@@ -111,7 +112,7 @@ class Assembler {
   // A kept buffer passes from tile to tile once there is anything in it.
   void keep(Tile& tile, BufferId buffer) {
     Plan& plan = tile.plan;
-    const std::optional<size_t> input = flow_.stores[buffer].input;
+    const std::optional<size_t> input = flow_.buffers[buffer].input;
     plan.buffers[buffer] = kept_.at(buffer);
     if (input && filled_.insert(buffer).second && flow_.ports == Ports::Inside)
       append(tile.loads, port_copy(flow_.schedule, flow_.bindings, Array::Input, *input));
@@ -123,12 +124,12 @@ class Assembler {
 
   void hold(Tile& tile, const Windows& windows) const {
     for (const auto& [buffer, held] : windows.held) {
-      const Store& store = flow_.stores[buffer];
-      int64_t bytes = store.element_bytes;
+      const FlowBuffer& info = flow_.buffers[buffer];
+      int64_t bytes = info.element_bytes;
       for (const Interval& range : held.box) bytes *= range.size();
       tile.plan.buffers[buffer].bytes = round_up(bytes, kAlignment);
       if (!held.is_loaded) continue;
-      const Copy from = store.input ? Copy{Array::Input, *store.input, buffer} : parking(buffer);
+      const Copy from = info.input ? Copy{Array::Input, *info.input, buffer} : parking(buffer);
       append(tile.loads, copies_of(flow_, from, held.box, held.box));
       tile.plan.inputs.push_back(buffer);
     }
@@ -136,13 +137,13 @@ class Assembler {
 
   void send(Tile& tile, const Windows& windows, Span span) const {
     for (const auto& [buffer, band] : windows.results) {
-      const Store& store = flow_.stores[buffer];
+      const FlowBuffer& info = flow_.buffers[buffer];
       const auto held = windows.held.find(buffer);
-      const Box box = held == windows.held.end() ? whole(store.grain.shape) : held->second.box;
-      if (homes_.parks(buffer, span))
+      const Box box = held == windows.held.end() ? whole(info.tileable.shape) : held->second.box;
+      if (residency_.parks(buffer, span))
         append(tile.stores, copies_of(flow_, parking(buffer), box, band));
-      if (homes_.delivers(buffer, span))
-        append(tile.stores, copies_of(flow_, {Array::Output, store.outputs[0], buffer}, box, band));
+      if (residency_.delivers(buffer, span))
+        append(tile.stores, copies_of(flow_, {Array::Output, info.outputs[0], buffer}, box, band));
       if (held != windows.held.end()) tile.plan.outputs.push_back(buffer);
     }
   }
@@ -153,8 +154,8 @@ class Assembler {
 
   Dataflow& flow_;
   const std::vector<Locality>& localities_;
-  Homes homes_;
-  std::vector<Draft::Stage> stages_;
+  Residency residency_;
+  std::vector<Tiling::SweepTiles> chosen_;
   std::map<BufferId, Block> kept_;
   std::map<BufferId, Block> parked_;
   std::set<BufferId> filled_;
@@ -162,9 +163,9 @@ class Assembler {
 
 }  // namespace
 
-RunPlan assemble(Dataflow& flow, const std::vector<Locality>& localities, const Draft& draft) {
-  RunPlan plan = Assembler(flow, localities, draft).run();
-  plan.slowdown = std::max(draft.slowdown, 1.0);
+RunPlan assemble(Dataflow& flow, const std::vector<Locality>& localities, const Tiling& choice) {
+  RunPlan plan = Assembler(flow, localities, choice).run();
+  plan.slowdown = std::max(choice.slowdown, 1.0);
   return plan;
 }
 

@@ -15,36 +15,37 @@ double miss_rate(const Pace& pace, double bytes) {
 
 }  // namespace
 
-Bands::Bands(Dataflow& flow, const std::vector<Locality>& localities, const Homes& homes,
+Bands::Bands(Dataflow& flow, const std::vector<Locality>& localities, const Residency& residency,
              Span sweep)
-    : flow_(flow), localities_(localities), homes_(homes), sweep_(sweep) {
-  for (size_t part = flow.first_step; part < sweep.end; ++part)
-    if (homes.is_result(part, sweep)) results_.push_back(part);
+    : flow_(flow), localities_(localities), residency_(residency), sweep_(sweep) {
+  for (size_t producer = flow.first_step; producer < sweep.end; ++producer)
+    if (residency.is_result(producer, sweep)) results_.push_back(producer);
 }
 
 Extents Bands::grid_for(int64_t tiles) const {
   // The result that can be cut most finely sets the grid.
-  const auto pieces = [&](size_t part) {
+  const auto pieces = [&](size_t producer) {
     double count = 1;
-    const BufferId buffer = flow_.parts[part].buffer;
+    const BufferId buffer = flow_.producers[producer].buffer;
     for (const size_t axis : localities_[buffer].axes)
-      count *= static_cast<double>(flow_.stores[buffer].grain.shape[axis]);
+      count *= static_cast<double>(flow_.buffers[buffer].tileable.shape[axis]);
     return count;
   };
-  const BufferId lead = flow_.parts[*std::ranges::max_element(results_, {}, pieces)].buffer;
+  const BufferId lead = flow_.producers[*std::ranges::max_element(results_, {}, pieces)].buffer;
   Extents grid;
   for (const size_t axis : localities_[lead].axes) {
     if (tiles == 1) break;
-    grid.push_back(std::min(tiles, flow_.stores[lead].grain.shape[axis]));
+    grid.push_back(std::min(tiles, flow_.buffers[lead].tileable.shape[axis]));
     tiles = ceil_div(tiles, grid.back());
   }
   return grid;
 }
 
-// A result that is too small to go round is computed again, so all tiles are much alike.
+// If a result has fewer bands than there are tiles, several tiles compute the same band, so that
+// all tiles have the same steps.
 Box Bands::band_of(BufferId buffer, const Extents& grid, const Point& tile) const {
   const Axes& axes = localities_[buffer].axes;
-  Box band = whole(flow_.stores[buffer].grain.shape);
+  Box band = whole(flow_.buffers[buffer].tileable.shape);
   for (size_t level = 0; level < std::min(grid.size(), axes.size()); ++level) {
     const int64_t size = band[axes[level]].end;
     const auto edge = [&](int64_t i) {
@@ -57,7 +58,7 @@ Box Bands::band_of(BufferId buffer, const Extents& grid, const Point& tile) cons
 }
 
 bool Bands::is_copied_out(BufferId buffer) const {
-  return homes_.parks(buffer, sweep_) || homes_.delivers(buffer, sweep_);
+  return residency_.parks(buffer, sweep_) || residency_.delivers(buffer, sweep_);
 }
 
 Windows Bands::windows(const Extents& grid, const Point& tile) const {
@@ -67,25 +68,28 @@ Windows Bands::windows(const Extents& grid, const Point& tile) const {
   };
   const Pace pace = flow_.backend.pace();
   Windows result;
-  std::vector<std::optional<Demand>> pending(sweep_.end);  // By part.
-  for (const size_t part : results_) {
-    const BufferId buffer = flow_.parts[part].buffer;
+  std::vector<std::optional<Demand>> pending(sweep_.end);  // By producer.
+  for (const size_t producer : results_) {
+    const BufferId buffer = flow_.producers[producer].buffer;
     const Box& band = result.results[buffer] = band_of(buffer, grid, tile);
-    pending[part] = {flow_.in_part(part, band), sweep_.end - 1};
+    pending[producer] = {flow_.in_producer(producer, band), sweep_.end - 1};
   }
   for (size_t position = sweep_.end; position-- > 0;) {
     std::optional<Demand>& demand = pending[position];
     if (!demand) continue;
-    const Part& part = flow_.parts[position];
-    const bool is_ready = homes_.is_ready(position, sweep_);
-    const Grain& grain = is_ready ? flow_.stores[part.buffer].grain : part.grain;
-    Box window = grain.window_for(std::move(demand->box));
-    if (const Store& store = flow_.stores[part.buffer]; homes_.is_kept(part.buffer, sweep_)) {
+    const Producer& producer = flow_.producers[position];
+    const bool is_ready = residency_.is_ready(position, sweep_);
+    const TileableShape& tileable =
+        is_ready ? flow_.buffers[producer.buffer].tileable : producer.tileable;
+    Box window = tileable.window_for(std::move(demand->box));
+    if (const FlowBuffer& info = flow_.buffers[producer.buffer];
+        residency_.is_kept(producer.buffer, sweep_)) {
       result.missed_bytes +=
-          store.bytes_of(window) * miss_rate(pace, 2 * static_cast<double>(store.bytes));
+          info.bytes_of(window) * miss_rate(pace, 2 * static_cast<double>(info.bytes));
     } else {
-      Box box = flow_.in_store(position, window);
-      const auto [found, is_new] = result.held.try_emplace(part.buffer, Box(), Span(), is_ready);
+      Box box = flow_.in_buffer(position, window);
+      const auto [found, is_new] =
+          result.held.try_emplace(producer.buffer, Box(), Span(), is_ready);
       Windows::Held& held = found->second;
       if (is_new)
         held.box = std::move(box);
@@ -113,23 +117,23 @@ Estimate Bands::estimate(const Windows& tile) const {
                  tile.computed.size()};
   std::vector<double> held(sweep_.end + 1);
   for (const auto& [buffer, window] : tile.held) {
-    const double bytes = flow_.stores[buffer].bytes_of(window.box);
+    const double bytes = flow_.buffers[buffer].bytes_of(window.box);
     held[window.use.begin] += bytes + kAlignment;
     held[window.use.end] -= bytes + kAlignment;
     if (window.is_loaded) total.seconds += copying(bytes);
   }
   std::partial_sum(held.begin(), held.end(), held.begin());
   for (const auto& [position, window] : tile.computed) {
-    const Part& part = flow_.parts[position];
-    const double share = part.grain.share_of(window);
-    const auto& [seconds, launch_seconds, missing_seconds] = part.effort;
+    const Producer& producer = flow_.producers[position];
+    const double share = producer.tileable.share_of(window);
+    const auto& [seconds, launch_seconds, missing_seconds] = producer.cost;
     total.seconds +=
         launch_seconds + share * (seconds + miss_rate(pace, held[position]) * missing_seconds);
-    total.bytes =
-        std::max(total.bytes, held[position] + share * static_cast<double>(part.workspace_bytes));
+    total.bytes = std::max(total.bytes,
+                           held[position] + share * static_cast<double>(producer.workspace_bytes));
   }
   for (const auto& [buffer, band] : tile.results)
-    if (is_copied_out(buffer)) total.seconds += copying(flow_.stores[buffer].bytes_of(band));
+    if (is_copied_out(buffer)) total.seconds += copying(flow_.buffers[buffer].bytes_of(band));
   return total;
 }
 

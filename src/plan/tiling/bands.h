@@ -1,11 +1,11 @@
-// One sweep in numbers: its results are cut into bands, and each band's footprints are composed
-// backwards to give every step its window.
+// The windows of one sweep, at concrete sizes. Its results are cut into bands, and each band's
+// footprints are composed backwards to give every step its window.
 #pragma once
 
 #include <map>
 #include <vector>
 
-#include "plan/tiling/homes.h"
+#include "plan/tiling/residency.h"
 
 namespace keel::core::tiling {
 
@@ -13,14 +13,14 @@ namespace keel::core::tiling {
 struct Windows {
   struct Held {
     Box box;
-    Span use;  // The parts from the first that writes it to the last that reads it.
+    Span use;  // The producers from the first that writes it to the last that reads it.
     bool is_loaded = false;
   };
 
   std::vector<Read> computed;       // In the order of the steps.
   std::map<BufferId, Held> held;    // Of the buffers that are not kept.
   std::map<BufferId, Box> results;  // Its own bands, without their halos.
-  double missed_bytes = 0;          // Of the kept buffers that it uses, which the cache lacks.
+  double missed_bytes = 0;          // What it reads of kept buffers that misses the CPU's cache.
 };
 
 struct Estimate {
@@ -31,7 +31,8 @@ struct Estimate {
 
 class Bands {
  public:
-  Bands(Dataflow& flow, const std::vector<Locality>& localities, const Homes& homes, Span sweep);
+  Bands(Dataflow& flow, const std::vector<Locality>& localities, const Residency& residency,
+        Span sweep);
 
   bool has_results() const { return !results_.empty(); }
   // Into how many pieces each of the results' local axes is cut, to give at least `tiles` tiles
@@ -48,7 +49,7 @@ class Bands {
 
   Dataflow& flow_;
   const std::vector<Locality>& localities_;
-  const Homes& homes_;
+  const Residency& residency_;
   Span sweep_;
   std::vector<size_t> results_;
 };

@@ -9,13 +9,13 @@ std::vector<Copy> copies_of(const Dataflow& flow, const Copy& pattern, const Box
     int64_t host_pitch = 0;
     int64_t device_pitch = 0;
   };
-  const Store& store = flow.stores[pattern.buffer];
-  const Axes& order = flow.schedule.program.placements[store.root].order;
+  const FlowBuffer& info = flow.buffers[pattern.buffer];
+  const Axes& order = flow.schedule.program.placements[info.root].order;
   Copy first = pattern;
-  int64_t host_stride = store.element_bytes;
-  int64_t device_stride = store.element_bytes;
+  int64_t host_stride = info.element_bytes;
+  int64_t device_stride = info.element_bytes;
   // Innermost first, and joined wherever they continue one another. The first is a run's bytes.
-  std::vector<Loop> loops{{store.element_bytes, 1, 1}};
+  std::vector<Loop> loops{{info.element_bytes, 1, 1}};
   for (size_t i = order.size(); i-- > 0;) {
     const size_t axis = order[i];
     first.on_host.offset += box[axis].begin * host_stride;
@@ -26,7 +26,7 @@ std::vector<Copy> copies_of(const Dataflow& flow, const Copy& pattern, const Box
       inner.count *= box[axis].size();
     else if (box[axis].size() > 1)
       loops.push_back({box[axis].size(), host_stride, device_stride});
-    host_stride *= store.grain.shape[axis];
+    host_stride *= info.tileable.shape[axis];
     device_stride *= held[axis].size();
   }
   if (loops.size() == 1) loops.emplace_back();

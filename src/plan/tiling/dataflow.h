@@ -7,12 +7,12 @@
 #include <vector>
 
 #include "plan/plan.h"
-#include "plan/tiling/effort.h"
+#include "plan/tiling/cost.h"
 
 namespace keel::core::tiling {
 
-// A tensor's extents, and the axes along which a window always has all of it.
-struct Grain {
+// A tensor's extents, and which of its axes a tile may not cut.
+struct TileableShape {
   Extents shape;
   std::vector<bool> uncut;
 
@@ -21,23 +21,24 @@ struct Grain {
   double share_of(const Box& box) const;
 };
 
-// An input, or what one step writes. Its position is its time: inputs first, then the steps.
-struct Part {
+// What fills a buffer or some channels of one: a model's input, or one step. Producers are listed
+// in the order of the run, inputs first, so an index serves as a time.
+struct Producer {
   const Step* step = nullptr;
   BufferId buffer = 0;
-  Grain grain;
+  TileableShape tileable;
   std::vector<size_t> readers;  // Ascending.
   int64_t workspace_bytes = 0;
-  Effort effort;
+  Cost cost;
 };
 
-// A buffer. It has several parts if it is a Concat of channels that are written in place.
-struct Store {
+// A buffer. It has several producers if it is a Concat of channels that are written in place.
+struct FlowBuffer {
   ValueId root = 0;
-  Grain grain;
+  TileableShape tileable;
   int64_t element_bytes = 0;
   int64_t bytes = 0;
-  std::vector<size_t> parts;
+  std::vector<size_t> producers;
   std::optional<size_t> input;
   std::vector<size_t> outputs;
 
@@ -45,7 +46,7 @@ struct Store {
 };
 
 struct Read {
-  size_t part = 0;
+  size_t producer = 0;
   Box box;
 };
 
@@ -57,30 +58,31 @@ class Dataflow {
   Dataflow(const Dataflow&) = delete;
   Dataflow& operator=(const Dataflow&) = delete;
 
-  // What a window of a step's result needs of each value on the way back to earlier parts.
-  std::map<ValueId, Box> footprints(size_t part, const Box& window) const;
-  // The same of the parts alone. Valid until the next call.
-  const std::vector<Read>& reads(size_t part, const Box& window);
-  // A part's box as one of its store, and the other way round. Only the channels can differ.
-  Box in_store(size_t part, Box box) const;
-  Box in_part(size_t part, Box box) const;
+  // What a window of a step's result needs of each value on the way back to earlier producers.
+  std::map<ValueId, Box> footprints(size_t producer, const Box& window) const;
+  // As `footprints`, but only what it needs of those producers' results. Valid until the next call.
+  const std::vector<Read>& reads(size_t producer, const Box& window);
+  // Converts a box between a producer's coordinates and its buffer's. Only the channels can differ.
+  Box in_buffer(size_t producer, Box box) const;
+  Box in_producer(size_t producer, Box box) const;
 
   const Schedule& schedule;
   const Bindings bindings;
   const Backend& backend;
   const Ports ports;
-  std::vector<Part> parts;
-  std::vector<Store> stores;  // By BufferId.
+  std::vector<Producer> producers;
+  std::vector<FlowBuffer> buffers;  // By BufferId.
   size_t first_step = 0;
 
  private:
-  void add_stores();
-  void add_part(ValueId value, const Step* step);
+  void add_buffers();
+  void add_producer(ValueId value, const Step* step);
   void keep_aliases_strided();
 
-  std::vector<Sizes> sizes_;  // By value, as is the next.
-  std::vector<std::optional<size_t>> part_of_;
-  std::vector<std::map<Box, std::vector<Read>>> known_reads_;  // By part.
+  // Both are by ValueId.
+  std::vector<Sizes> sizes_;
+  std::vector<std::optional<size_t>> producer_of_;
+  std::vector<std::map<Box, std::vector<Read>>> known_reads_;  // By producer.
 };
 
 }  // namespace keel::core::tiling

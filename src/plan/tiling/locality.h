@@ -1,4 +1,5 @@
-// What footprints reveal of each buffer when they are probed with thin boxes.
+// Along which axes each buffer can be cut into bands. That is found by tracing thin boxes back
+// through the steps' footprints.
 #pragma once
 
 #include <vector>
@@ -8,8 +9,8 @@
 namespace keel::core::tiling {
 
 struct Locality {
-  // Where a band needs only bands of what precedes it, as the batch and an image's rows do. The
-  // first is cut first.
+  // Those along which a band needs only bands of earlier tensors, as along the batch or an image's
+  // rows. They are cut in this order.
   Axes axes;
   // Some step reads much of it for any window of its own, as a warp reads its source.
   bool is_read_anywhere = false;

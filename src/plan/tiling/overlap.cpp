@@ -33,8 +33,8 @@ Block on_host(const Copy& copy) {
   return {copy.on_host.offset, (copy.count - 1) * copy.on_host.pitch + copy.bytes};
 }
 
-// A tile's copies are of its own buffers, so on the device its computing stands for them. On the
-// host, only parked bytes are both read and written.
+// On the device, a tile's copies touch only its own buffers, so checking those covers them. On the
+// host, two copies can conflict only in parked bytes, as only those are both read and written.
 bool can_pass(const Copy& copy, const Plan& own, const Plan& other,
               const std::vector<Copy>& between) {
   const auto shares = [&](const Block& block) { return block.overlaps(own.buffers[copy.buffer]); };

@@ -5,9 +5,9 @@
 
 namespace keel::core::tiling {
 
-// Marks each copy that shares no bytes with what it would pass: a neighbouring tile's computing,
-// and that tile's copies between the two. So that there are such copies, a band takes turns between
-// two places of its own wherever the arena then stays within `bytes`.
+// Marks the copies that may run during a neighbouring tile's kernels: those that share no bytes
+// with these kernels or with that tile's own copies. To get more of them, it double-buffers bands
+// as far as the arena then stays within `bytes`.
 void overlap_copies(RunPlan& plan, const Schedule& schedule, int64_t bytes);
 
 }  // namespace keel::core::tiling

@@ -22,25 +22,25 @@ constexpr double kBudgetBytesALaunch = 32 << 10;
 // These bound the time that the search takes.
 constexpr size_t kMostCutsSpanned = 24;
 constexpr size_t kMostThresholds = 5;
-constexpr double kGoodEnough = 1.05;  // A slowdown, as is the next.
+constexpr double kGoodEnough = 1.05;  // The search stops at a tiling with this slowdown.
 constexpr double kWorthParking = 1.25;
-constexpr double kWorthCaching = 1.15;  // A gain.
+constexpr double kWorthCaching = 1.15;  // The least speed-up for which to tile for the cache.
 
 // Where a sweep may end: where least is live in each stretch of steps, and after a tensor that can
 // be made in bands but is read whole.
 std::vector<size_t> find_cuts(const Dataflow& flow, const std::vector<Locality>& localities,
                               size_t count) {
-  const size_t end = flow.parts.size();
+  const size_t end = flow.producers.size();
   std::set<size_t> cuts{flow.first_step, end};
   std::vector<double> live(end + 1);
   for (size_t position = flow.first_step; position < end; ++position) {
-    const Part& part = flow.parts[position];
-    const Locality& locality = localities[part.buffer];
+    const Producer& producer = flow.producers[position];
+    const Locality& locality = localities[producer.buffer];
     if (locality.is_read_anywhere && !locality.axes.empty()) cuts.insert(position + 1);
-    if (part.readers.empty()) continue;
-    const double bytes = flow.stores[part.buffer].bytes_of(whole(part.grain.shape));
+    if (producer.readers.empty()) continue;
+    const double bytes = flow.buffers[producer.buffer].bytes_of(whole(producer.tileable.shape));
     live[position + 1] += bytes;
-    live[part.readers.back() + 1] -= bytes;
+    live[producer.readers.back() + 1] -= bytes;
   }
   std::partial_sum(live.begin(), live.end(), live.begin());
   const size_t stretch = (end - flow.first_step) / count + 1;
@@ -56,10 +56,10 @@ Search::Search(Dataflow& flow, const std::vector<Locality>& localities, size_t c
     : flow_(flow), localities_(localities), cuts_(find_cuts(flow, localities, cuts)) {
   const Pace pace = flow.backend.pace();
   untiled_seconds_ = pace.copy_seconds;
-  for (const Part& part : flow.parts)
-    untiled_seconds_ += part.effort.seconds + part.effort.launch_seconds;
-  for (BufferId id = 0; flow.ports == Ports::Inside && id < flow.stores.size(); ++id) {
-    const Store& store = flow.stores[id];
+  for (const Producer& producer : flow.producers)
+    untiled_seconds_ += producer.cost.seconds + producer.cost.launch_seconds;
+  for (BufferId id = 0; flow.ports == Ports::Inside && id < flow.buffers.size(); ++id) {
+    const FlowBuffer& store = flow.buffers[id];
     const double copying = pace.copy_seconds + static_cast<double>(store.bytes) / pace.copied_bytes;
     if (store.input || !store.outputs.empty()) untiled_seconds_ += copying;
     if (store.input && localities[id].is_read_anywhere) port_seconds_ += copying;
@@ -68,7 +68,7 @@ Search::Search(Dataflow& flow, const std::vector<Locality>& localities, size_t c
 
 std::vector<Policy> Search::policies_for(double bytes) const {
   std::set<int64_t, std::greater<>> sizes{0};
-  for (const Store& store : flow_.stores)
+  for (const FlowBuffer& store : flow_.buffers)
     if (!store.input && static_cast<double>(store.bytes) < bytes) sizes.insert(store.bytes);
   std::vector<Policy> policies;
   for (const int64_t size : sizes)
@@ -86,7 +86,7 @@ Search::Option Search::fewest_tiles(Table& table, Span sweep, double bytes, doub
   const auto option = [&](int64_t tiles) {
     const auto [known, is_new] = table.options.try_emplace({sweep.begin, sweep.end, tiles});
     if (!is_new) return known->second;
-    if (!bands) bands.emplace(flow_, localities_, table.homes, sweep);
+    if (!bands) bands.emplace(flow_, localities_, table.residency, sweep);
     if (bands->has_results()) known->second = {tiles, bands->estimate(bands->grid_for(tiles))};
     return known->second;
   };
@@ -119,7 +119,7 @@ Search::Table& Search::table_of(const Policy& policy) {
   return tables_.at(policy);
 }
 
-std::optional<Draft> Search::within(double bytes, const Policy& policy, double most_seconds) {
+std::optional<Tiling> Search::within(double bytes, const Policy& policy, double most_seconds) {
   Table& table = table_of(policy);
   const double launches = std::max(kFreeLaunches, bytes / kBudgetBytesALaunch);
 
@@ -138,7 +138,7 @@ std::optional<Draft> Search::within(double bytes, const Policy& policy, double m
       if (ways[from].seconds >= std::min(most_seconds, ways[to].seconds)) continue;
       check_cancelled();
       const Span sweep{cuts_[from], cuts_[to]};
-      const auto kept = static_cast<double>(table.homes.kept_bytes(sweep) + kAlignment);
+      const auto kept = static_cast<double>(table.residency.kept_bytes(sweep) + kAlignment);
       if (kept > bytes) continue;
       const auto [tiles, estimate] = fastest_tiles(table, sweep, bytes - kept, launches);
       // Halos only grow as a sweep starts earlier.
@@ -149,30 +149,31 @@ std::optional<Draft> Search::within(double bytes, const Policy& policy, double m
     }
   if (ways.back().seconds >= most_seconds) return std::nullopt;
 
-  Draft draft{policy, {}, ways.back().bytes, ways.back().seconds / untiled_seconds_};
+  Tiling choice{policy, {}, ways.back().bytes, ways.back().seconds / untiled_seconds_};
   for (size_t to = cuts_.size() - 1; to > 0; to = ways[to].from)
-    draft.stages.push_back({{cuts_[ways[to].from], cuts_[to]}, ways[to].tiles});
-  std::ranges::reverse(draft.stages);
-  return draft;
+    choice.sweeps.push_back({{cuts_[ways[to].from], cuts_[to]}, ways[to].tiles});
+  std::ranges::reverse(choice.sweeps);
+  return choice;
 }
 
-std::optional<Draft> Search::within(double bytes) {
-  std::optional<Draft> best;
+std::optional<Tiling> Search::within(double bytes) {
+  std::optional<Tiling> best;
   for (const Policy& policy : policies_for(bytes)) {
     if (best && best->slowdown < (policy.parks ? kWorthParking : kGoodEnough)) break;
     const double most_seconds = (best ? best->slowdown : kMostSlowdown) * untiled_seconds_;
-    if (std::optional<Draft> draft = within(bytes, policy, most_seconds)) best = std::move(draft);
+    if (std::optional<Tiling> choice = within(bytes, policy, most_seconds))
+      best = std::move(choice);
   }
   return best;
 }
 
-std::optional<Draft> Search::for_cache(double bytes) {
+std::optional<Tiling> Search::for_cache(double bytes) {
   const Policy keeps_all{std::numeric_limits<int64_t>::max()};
-  const Span all{flow_.first_step, flow_.parts.size()};
+  const Span all{flow_.first_step, flow_.producers.size()};
   const double untiled = fewest_tiles(table_of(keeps_all), all, HUGE_VAL, 0).estimate.seconds;
-  std::optional<Draft> draft = within(bytes, keeps_all, untiled / kWorthCaching);
-  if (draft) draft->slowdown = 1;
-  return draft;
+  std::optional<Tiling> choice = within(bytes, keeps_all, untiled / kWorthCaching);
+  if (choice) choice->slowdown = 1;
+  return choice;
 }
 
 }  // namespace keel::core::tiling

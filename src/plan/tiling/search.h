@@ -9,16 +9,17 @@
 
 namespace keel::core::tiling {
 
-struct Draft {
-  struct Stage {
-    Span parts;
+// How a run is to be tiled. Its sizes and times are only estimates until it is assembled.
+struct Tiling {
+  struct SweepTiles {
+    Span producers;
     int64_t tiles = 1;
   };
 
   Policy policy;
-  std::vector<Stage> stages;  // They cover the steps, in order.
-  double bytes = 0;           // Estimated, as is the next.
-  double slowdown = 1;
+  std::vector<SweepTiles> sweeps;  // They cover the steps, in order.
+  double bytes = 0;                // Of the arena.
+  double slowdown = 1;             // Against an untiled run.
 };
 
 class Search {
@@ -26,10 +27,11 @@ class Search {
   // It tries about `cuts` places at which to end a sweep.
   Search(Dataflow& flow, const std::vector<Locality>& localities, size_t cuts);
 
-  // The fastest draft that is estimated to fit, unless it is too slow to be of use.
-  std::optional<Draft> within(double bytes);
-  // One that computes only its halos twice, if its use of the cache makes it faster than no tiles.
-  std::optional<Draft> for_cache(double bytes);
+  // The fastest tiling that is estimated to fit, unless it is too slow to be of use.
+  std::optional<Tiling> within(double bytes);
+  // A tiling that recomputes nothing but halos, if fitting the CPU's cache makes it faster than an
+  // untiled run.
+  std::optional<Tiling> for_cache(double bytes);
 
  private:
   struct Option {
@@ -39,15 +41,16 @@ class Search {
 
   // What is known under one policy. None of it depends on the budget.
   struct Table {
-    Homes homes;
+    Residency residency;
     std::map<std::tuple<size_t, size_t, int64_t>, Option> options;
   };
 
   std::vector<Policy> policies_for(double bytes) const;
-  std::optional<Draft> within(double bytes, const Policy& policy, double most_seconds);
-  // The fewest tiles that fit. If none do, the most that stay within `launches`.
+  std::optional<Tiling> within(double bytes, const Policy& policy, double most_seconds);
+  // The fewest tiles that fit `bytes`. If no count does, the most tiles that need at most
+  // `launches` kernel launches.
   Option fewest_tiles(Table& table, Span sweep, double bytes, double launches);
-  // Those, or as many as fit the cache too.
+  // As `fewest_tiles`, or more tiles if fitting the cache makes that faster.
   Option fastest_tiles(Table& table, Span sweep, double bytes, double launches);
   Table& table_of(const Policy& policy);
 

@@ -23,20 +23,20 @@ class Writer {
     for (size_t tile = 0; tile < tiles.size(); ++tile)
       for (const auto& [buffer, window] : tiles[tile].held) held[buffer][tile] = window.box;
     for (const auto& [buffer, boxes] : held) {
-      const ValueId root = flow.stores[buffer].root;
+      const ValueId root = flow.buffers[buffer].root;
       const auto [origin, extent] = window_of(root, boxes);
       const Shape strides = Layout{program_.placements[root].order, {}}.strides(extent);
       roots_[buffer] = {-dot(origin, strides), strides};
     }
   }
 
-  Step step_for(size_t part, const Boxes& windows) {
-    Step step = *flow_.parts[part].step;
+  Step step_for(size_t producer, const Boxes& windows) {
+    Step step = *flow_.producers[producer].step;
     step.nest = {};
     step.output = access(step.value, windows);
     std::vector<Boxes> read(step.inputs.size());
     for (const auto& [tile, window] : windows) {
-      const std::map<ValueId, Box> needed = flow_.footprints(part, window);
+      const std::map<ValueId, Box> needed = flow_.footprints(producer, window);
       for (size_t i = 0; i < read.size(); ++i) {
         const auto found = needed.find(step.input_values[i]);
         read[i][tile] = found == needed.end() ? Box(step.inputs[i].type.rank()) : found->second;
@@ -52,7 +52,7 @@ class Writer {
     Access result = flow_.schedule.access(value);
     if (const auto root = roots_.find(result.buffer); root != roots_.end()) {
       const std::optional<Affine> place =
-          locate(program_, flow_.bindings, value, flow_.stores[result.buffer].root, root->second);
+          locate(program_, flow_.bindings, value, flow_.buffers[result.buffer].root, root->second);
       ensure(place.has_value(), "a buffer is only cut where its aliases stay strided");
       result.offset = place->offset;
       result.strides = place->strides;
@@ -105,11 +105,11 @@ TileSteps::TileSteps(const Dataflow& flow, const std::vector<Windows>& tiles)
     : bindings(tiles.size(), flow.bindings) {
   std::map<size_t, Boxes> computed;
   for (size_t tile = 0; tile < tiles.size(); ++tile)
-    for (const auto& [part, window] : tiles[tile].computed) computed[part][tile] = window;
+    for (const auto& [producer, window] : tiles[tile].computed) computed[producer][tile] = window;
   Writer writer(flow, tiles, bindings);
-  for (const auto& [part, windows] : computed) {
-    index[part] = steps.size();
-    steps.push_back(writer.step_for(part, windows));
+  for (const auto& [producer, windows] : computed) {
+    index[producer] = steps.size();
+    steps.push_back(writer.step_for(producer, windows));
   }
 }
 

@@ -12,7 +12,7 @@ struct TileSteps {
   TileSteps(const Dataflow& flow, const std::vector<Windows>& tiles);
 
   std::vector<Step> steps;         // Without their loop nests.
-  std::map<size_t, size_t> index;  // Of each part's step.
+  std::map<size_t, size_t> index;  // Of each producer's step.
   std::vector<Bindings> bindings;  // By tile.
 };
 

@@ -26,9 +26,9 @@ class Tiler {
         search_(flow_, localities_, cuts) {}
 
   std::optional<RunPlan> for_cache(int64_t bytes) {
-    const std::optional<Draft> draft = search_.for_cache(static_cast<double>(bytes));
-    if (!draft) return std::nullopt;
-    RunPlan plan = assemble(flow_, localities_, *draft);
+    const std::optional<Tiling> choice = search_.for_cache(static_cast<double>(bytes));
+    if (!choice) return std::nullopt;
+    RunPlan plan = assemble(flow_, localities_, *choice);
     return plan.arena_bytes <= bytes ? std::optional(std::move(plan)) : std::nullopt;
   }
 
@@ -42,12 +42,12 @@ class Tiler {
   std::optional<RunPlan> within(int64_t bytes) {
     auto target = static_cast<double>(bytes);
     for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
-      const std::optional<Draft> draft = search_.within(target);
-      if (!draft) break;
-      RunPlan plan = assemble(flow_, localities_, *draft);
+      const std::optional<Tiling> choice = search_.within(target);
+      if (!choice) break;
+      RunPlan plan = assemble(flow_, localities_, *choice);
       if (plan.arena_bytes <= bytes) return plan;
       const double excess = static_cast<double>(plan.arena_bytes) / static_cast<double>(bytes);
-      target = draft->bytes / std::clamp(excess, kCloseEnough, 1.25);
+      target = choice->bytes / std::clamp(excess, kCloseEnough, 1.25);
     }
     return std::nullopt;
   }
@@ -55,12 +55,12 @@ class Tiler {
   // Does not depend on any budget, so what it reports can be asked for.
   std::optional<RunPlan> smallest(int64_t untiled_bytes) {
     double too_few = kAlignment;
-    std::optional<Draft> least = search_.within(static_cast<double>(untiled_bytes - 1));
+    std::optional<Tiling> least = search_.within(static_cast<double>(untiled_bytes - 1));
     if (!least) return std::nullopt;
     while (least->bytes > too_few * kCloseEnough) {
       const double middle = std::max(std::sqrt(too_few * least->bytes), least->bytes / 4);
-      if (std::optional<Draft> draft = search_.within(middle))
-        least = std::move(draft);
+      if (std::optional<Tiling> choice = search_.within(middle))
+        least = std::move(choice);
       else
         too_few = middle;
     }

@@ -80,7 +80,7 @@ void Samples::use(size_t which, const std::function<void(Feed&)>& work) const {
       if (name.empty() && sample.size() != inputs.size())
         fail(Code::InvalidInput, "the model has {} inputs, not {}", inputs.size(), sample.size());
       const std::string& input = name.empty() ? inputs[feed.size()].name : name;
-      if (!feed.emplace(input, Fed{tensor.dtype(), tensor.shape(), &tensor}).second)
+      if (!feed.emplace(input, Argument{tensor.dtype(), tensor.shape(), &tensor}).second)
         fail(Code::InvalidInput, "input \"{}\" is given twice", input);
     }
     model_.check(feed);

@@ -77,10 +77,10 @@ void Message::put_type(DType dtype, const Extents& shape) {
   for (const int64_t size : shape) put_number(size);
 }
 
-Fed Message::take_type() {
+Argument Message::take_type() {
   const std::optional<DType> dtype = dtype_from_number(take_number());
   expect(dtype.has_value());
-  Fed type{*dtype, {}};
+  Argument type{*dtype, {}};
   for (int64_t axes = take_number(); axes > 0; --axes) {
     type.shape.push_back(take_number());
     expect(type.shape.back() >= 0);
@@ -95,7 +95,7 @@ Message& Message::put_tensor(const Tensor& tensor) {
 }
 
 Tensor Message::take_tensor() {
-  const Fed type = take_type();
+  const Argument type = take_type();
   const os::Bytes elements = take_blob();
   Tensor tensor(type.dtype, type.shape, elements.data);
   expect(tensor.bytes() == elements.size);

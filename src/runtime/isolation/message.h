@@ -43,7 +43,7 @@ class Message {
 
  private:
   void put_type(DType dtype, const Extents& shape);
-  Fed take_type();
+  Argument take_type();
   os::Bytes take_blob();
 
   std::vector<int64_t> numbers_;

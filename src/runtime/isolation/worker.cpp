@@ -14,10 +14,10 @@ namespace keel::core {
 namespace isolation {
 namespace {
 
-// What the threads share.
-class Workshop {
+// The worker's one engine, which the threads of all channels use.
+class SharedEngine {
  public:
-  explicit Workshop(BackendOpener open) : open_(open) {}
+  explicit SharedEngine(BackendOpener open) : open_(open) {}
 
   void build(Message& request) {
     if (const std::string version = request.take_text(); version != KEEL_VERSION)
@@ -41,20 +41,20 @@ class Workshop {
   std::unique_ptr<EngineService> engine_;
 };
 
-struct Line {
+struct Channel {
   os::Socket socket;
   Cancellation cancellation;  // Requested when the caller hangs up.
 };
 
-// Answers the requests on one line.
-class Attendant {
+// Answers the requests on one channel.
+class RequestServer {
  public:
-  explicit Attendant(Workshop& workshop) : workshop_(workshop) {}
+  explicit RequestServer(SharedEngine& shared) : shared_(shared) {}
 
   // Ends by throwing, once the caller has hung up.
-  void serve(const Line& line) {
-    for (const CancellationScope scope(&line.cancellation);;) {
-      reply_to_next(line.socket).send(line.socket);
+  void serve(const Channel& channel) {
+    for (const CancellationScope scope(&channel.cancellation);;) {
+      reply_to_next(channel.socket).send(channel.socket);
       outputs_.clear();
     }
   }
@@ -88,11 +88,9 @@ class Attendant {
     reply.put_number(0);
     std::map<std::string, Tensor> inputs;
     switch (static_cast<Request>(request.take_number())) {
-      case Request::Build:
-        workshop_.build(request);
-        return reply.put_text(workshop_.engine().device());
-      case Request::Plan: return reply.put_text(workshop_.engine().plan(request.take_feed(inputs)));
-      case Request::Prepare: workshop_.engine().prepare(request.take_feed(inputs)); return reply;
+      case Request::Build: shared_.build(request); return reply.put_text(shared_.engine().device());
+      case Request::Plan: return reply.put_text(shared_.engine().plan(request.take_feed(inputs)));
+      case Request::Prepare: shared_.engine().prepare(request.take_feed(inputs)); return reply;
       case Request::Run:
         inputs_.clear();
         outputs_ = session().run(request.take_feed(inputs_));
@@ -102,38 +100,38 @@ class Attendant {
       case Request::Time: return reply.put_number(std::bit_cast<int64_t>(session().time()));
       case Request::Profile: return reply.put_text(session().profile());
       case Request::Statistics: return reply.put_text(session().statistics());
-      case Request::Save: return reply.put_sections(workshop_.engine().to_save());
+      case Request::Save: return reply.put_sections(shared_.engine().to_save());
     }
     fail(Code::Internal, "the worker does not know the request");
   }
 
   SessionService& session() {
-    if (!session_) session_ = workshop_.engine().open_session();
+    if (!session_) session_ = shared_.engine().open_session();
     return *session_;
   }
 
-  Workshop& workshop_;
+  SharedEngine& shared_;
   std::unique_ptr<SessionService> session_;
   std::map<std::string, Tensor> inputs_;  // Of the last run, which may be repeated.
   std::vector<Tensor> outputs_;           // Until they are sent.
 };
 
-// Gives each new line a thread, and cancels the call of one that is hung up.
-void operate(const os::Socket& control, Workshop& workshop) {
-  for (std::vector<std::shared_ptr<Line>> lines;;) {
+// Gives each new channel a thread, and cancels the call of one that is hung up.
+void accept_channels(const os::Socket& control, SharedEngine& shared) {
+  for (std::vector<std::shared_ptr<Channel>> channels;;) {
     std::vector<const os::Socket*> sockets;
-    sockets.reserve(lines.size());
-    for (const auto& line : lines) sockets.push_back(&line->socket);
+    sockets.reserve(channels.size());
+    for (const auto& channel : channels) sockets.push_back(&channel->socket);
     if (const std::optional<size_t> gone = control.await(sockets)) {
-      lines[*gone]->cancellation.request();
-      lines.erase(lines.begin() + *gone);
+      channels[*gone]->cancellation.request();
+      channels.erase(channels.begin() + *gone);
       continue;
     }
-    lines.emplace_back(new Line{control.receive_socket(), {}});
-    std::thread([&workshop, line = lines.back()] {
+    channels.emplace_back(new Channel{control.receive_socket(), {}});
+    std::thread([&shared, channel = channels.back()] {
       keel_status_free(
-          guarded([&] { os::with_ample_stack([&] { Attendant(workshop).serve(*line); }); }));
-      line->socket.stop_sending();
+          guarded([&] { os::with_ample_stack([&] { RequestServer(shared).serve(*channel); }); }));
+      channel->socket.stop_sending();
     }).detach();
   }
 }
@@ -142,8 +140,9 @@ void operate(const os::Socket& control, Workshop& workshop) {
 }  // namespace isolation
 
 void serve_engine(BackendOpener open) {
-  isolation::Workshop workshop(open);
-  const keel_status* end = guarded([&] { isolation::operate(os::Socket::inherited(), workshop); });
+  isolation::SharedEngine shared(open);
+  const keel_status* end =
+      guarded([&] { isolation::accept_channels(os::Socket::inherited(), shared); });
   // Threads may be in the middle of calls, so nothing is destroyed.
   std::_Exit(keel_status_code(end) == KEEL_DEVICE_LOST ? EXIT_SUCCESS : EXIT_FAILURE);
 }

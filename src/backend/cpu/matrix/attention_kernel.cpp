@@ -59,9 +59,10 @@ int64_t BlockedAttention::workspace_bytes() const {
 HostBackend::Kernel BlockedAttention::kernel(const Launch& launch) const {
   ensure(launch.workspace_bytes >= workspace_bytes(), "an attention has its workspace");
   return {"attention", [*this, launch] {
-            machine_.pool.run(tasks_, [&](int64_t task, int seat) {
-              run_task(launch, task,
-                       reinterpret_cast<float*>(launch.workspace) + seat * thread_elements_);
+            machine_.pool.run(tasks_, [&](int64_t task, int thread_index) {
+              run_task(
+                  launch, task,
+                  reinterpret_cast<float*>(launch.workspace) + thread_index * thread_elements_);
             });
           }};
 }

@@ -36,8 +36,8 @@ class ProductKernel {
   }
 
   void operator()() const {
-    machine_.pool.run(schedule_.tasks, [this](int64_t task, int seat) {
-      run_task(task, workspace_ + seat * schedule_.thread_bytes);
+    machine_.pool.run(schedule_.tasks, [this](int64_t task, int thread_index) {
+      run_task(task, workspace_ + thread_index * schedule_.thread_bytes);
     });
   }
 

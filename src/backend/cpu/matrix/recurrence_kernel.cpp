@@ -31,11 +31,11 @@ class BlockedRecurrence::Kernel {
   }
 
   void operator()() const {
-    machine_.pool.run(plan_.tasks_, [this](int64_t task, int seat) {
+    machine_.pool.run(plan_.tasks_, [this](int64_t task, int thread_index) {
       const int64_t parts = ceil_div(plan_.batch_, plan_.task_items_);
       const int64_t first = task % parts * plan_.task_items_;
       run_task(task / parts, Interval{first, first + plan_.task_items_}.clip(plan_.batch_),
-               workspace_ + seat * plan_.thread_elements_);
+               workspace_ + thread_index * plan_.thread_elements_);
     });
   }
 

@@ -70,8 +70,9 @@ class WinogradKernel {
   bool operator()() const {
     if (plan_.shares_weights) spread_all_weights();
     std::atomic<bool> is_finite = true;
-    machine_.pool.run(plan_.tasks, [&](int64_t task, int seat) {
-      if (!run_task(task, workspace_ + plan_.shared_elements + seat * plan_.thread_elements))
+    machine_.pool.run(plan_.tasks, [&](int64_t task, int thread_index) {
+      if (!run_task(task,
+                    workspace_ + plan_.shared_elements + thread_index * plan_.thread_elements))
         is_finite = false;
     });
     return is_finite;

@@ -59,8 +59,8 @@ void WinogradSchedule::lay_out(const Product& product, const Machine& machine) {
   shared_elements = shares_weights ? checked_mul(kWinogradPoints * panels, weights_pitch) : 0;
   thread_elements =
       kWinogradPoints * (inputs_pitch + sums_pitch + (shares_weights ? 0 : weights_pitch));
-  const int64_t seats = std::min<int64_t>(tasks, machine.pool.threads());
-  workspace_bytes = checked_mul(shared_elements + seats * thread_elements, sizeof(float));
+  const int64_t thread_count = std::min<int64_t>(tasks, machine.pool.threads());
+  workspace_bytes = checked_mul(shared_elements + thread_count * thread_elements, sizeof(float));
 }
 
 double WinogradSchedule::cost(const Product& product, const Machine& machine) const {

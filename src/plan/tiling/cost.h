@@ -5,10 +5,10 @@
 
 namespace keel::core::tiling {
 
-struct Effort {
+struct Cost {
   double seconds = 0;          // For the whole result. A window takes its share.
   double launch_seconds = 0;   // For any window, however small.
-  double missing_seconds = 0;  // More for the whole result, if none of its tensors is in the cache.
+  double missing_seconds = 0;  // Extra time for the whole result if it misses the cache.
 };
 
 // What a step does for its window. Only a matrix primitive's operations are counted.
@@ -18,6 +18,6 @@ struct Workload {
 };
 
 Workload workload_of(const Step& step, const Bindings& bindings);
-Effort effort_of(const Step& step, const Bindings& bindings, const Pace& pace);
+Cost cost_of(const Step& step, const Bindings& bindings, const Pace& pace);
 
 }  // namespace keel::core::tiling

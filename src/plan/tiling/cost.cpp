@@ -1,4 +1,4 @@
-#include "plan/tiling/effort.h"
+#include "plan/tiling/cost.h"
 
 #include "graph/primitives/attention.h"
 #include "graph/primitives/conv.h"
@@ -34,21 +34,21 @@ Workload workload_of(const Step& step, const Bindings& bindings) {
   return work;
 }
 
-Effort effort_of(const Step& step, const Bindings& bindings, const Pace& pace) {
+Cost cost_of(const Step& step, const Bindings& bindings, const Pace& pace) {
   const auto elements = [&](const Access& access) { return volume(access.window(bindings)); };
   const auto traffic = [&](const Access& access) {
     return elements(access) * static_cast<double>(size_of(access.type.dtype)) / pace.bytes;
   };
   const double operations = elements(step.output) * operations_an_element(step, bindings);
-  Effort effort{operations / pace.operations + traffic(step.output), pace.launch_seconds};
+  Cost cost{operations / pace.operations + traffic(step.output), pace.launch_seconds};
   for (const Access& input : step.inputs) {
     const bool is_reread = input.is_weight && step.node->role() == Role::Matrix;
-    (is_reread ? effort.launch_seconds : effort.seconds) += traffic(input);
-    if (!is_reread) effort.missing_seconds += traffic(input);
+    (is_reread ? cost.launch_seconds : cost.seconds) += traffic(input);
+    if (!is_reread) cost.missing_seconds += traffic(input);
   }
-  effort.missing_seconds =
-      (effort.missing_seconds + traffic(step.output)) * pace.bytes / pace.uncached_bytes;
-  return effort;
+  cost.missing_seconds =
+      (cost.missing_seconds + traffic(step.output)) * pace.bytes / pace.uncached_bytes;
+  return cost;
 }
 
 }  // namespace keel::core::tiling
