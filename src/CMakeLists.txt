@@ -28,6 +28,7 @@ set_source_files_properties(base/format.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSIO
 keel_unity_build(keel_base keel_graph keel_import keel_passes keel_plan keel_cpu keel_runtime)
 
 include(backend/cpu/flags.cmake OPTIONAL)
+include(backend/cuda/embed_kernels.cmake)
 list(JOIN KEEL_CUDA_LIBRARY_DIRS ":" cuda_library_path)
 target_compile_definitions(keel_cuda PRIVATE KEEL_CUDA_LIBRARY_DIRS="${cuda_library_path}")
 target_compile_definitions(keel_cuda PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
@@ -36,7 +37,7 @@ file(RELATIVE_PATH programs ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BI
 set_source_files_properties(runtime/isolation/isolated_engine.cpp PROPERTIES
   COMPILE_DEFINITIONS KEEL_PROGRAMS_FROM_LIBRARY="${programs}")
 # Cold code over libraries that are slow to optimise.
-set_source_files_properties(runtime/reports.cpp backend/cuda/dnn.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(runtime/reports.cpp backend/cuda/vendor/cudnn.cpp PROPERTIES COMPILE_OPTIONS -O0)
 # Every weight passes through their loops, which GCC's -O2 does not vectorise.
 set_source_files_properties(base/tensor.cpp passes/precision.cpp PROPERTIES
   COMPILE_OPTIONS -ftree-vectorize)

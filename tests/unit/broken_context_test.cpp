@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "backend/cuda/cuda_backend.h"
-#include "backend/cuda/nvrtc.h"
+#include "backend/cuda/driver/nvrtc.h"
 #include "backend/reference/reference_backend.h"
 #include "runtime/isolation/isolated_engine.h"
 #include "runtime/isolation/worker.h"
@@ -38,13 +38,13 @@ void break_context() {
   }
   const cuda::Device device(cuda::Driver::installed(), 0);
   const cuda::Device::Current current(device);
-  const std::string cubin =
-      cuda::Compiler(device.architecture)
-          .compile(R"(extern "C" __global__ void stray(int* nowhere) { *nowhere = 1; })");
+  const cuda::Cubin cubin =
+      cuda::Compiler(cuda::Card::of(device))
+          .compile({"stray", "__global__ void stray(int* nowhere) { *nowhere = 1; }"});
   CUmodule module = nullptr;
   CUfunction stray = nullptr;
-  KEEL_CU(device.driver, cuModuleLoadData, &module, cubin.data());
-  KEEL_CU(device.driver, cuModuleGetFunction, &stray, module, "stray");
+  KEEL_CU(device.driver, cuModuleLoadData, &module, cubin.image.data());
+  KEEL_CU(device.driver, cuModuleGetFunction, &stray, module, cubin.symbol.c_str());
   CUdeviceptr nowhere = 256;
   void* argument = &nowhere;
   const CUlaunchConfig one_thread{1, 1, 1, 1, 1, 1};

@@ -5,7 +5,7 @@
 #include <sstream>
 #include <vector>
 
-#include "backend/cuda/nvrtc.h"
+#include "backend/cuda/driver/nvrtc.h"
 #include "base/os.h"
 
 namespace keel::core::test {
@@ -14,12 +14,14 @@ namespace keel::core::test {
 // take in place of the newest with the usual one.
 inline std::vector<cuda::Compiler> compilers_for(int usual_architecture) {
   const std::optional<std::string> asked = os::environment("KEEL_NVRTC_TARGETS");
-  if (!asked) return {cuda::Compiler(usual_architecture)};
+  if (!asked) return {cuda::Compiler(cuda::Card::of_architecture(usual_architecture))};
   std::vector<cuda::Compiler> compilers;
   std::istringstream targets(*asked);
   char colon = 0;
-  for (int major = 0, architecture = 0; targets >> major >> colon >> architecture;)
-    EXPECT_EQ(compilers.emplace_back(architecture, major * 1000).version() / 1000, major);
+  for (int major = 0, architecture = 0; targets >> major >> colon >> architecture;) {
+    compilers.emplace_back(cuda::Card::of_architecture(architecture), major * 1000);
+    EXPECT_EQ(compilers.back().version() / 1000, major);
+  }
   return compilers;
 }
 

@@ -4,12 +4,14 @@
 #include <set>
 #include <thread>
 
+#include "backend/cuda/codegen/nest_kernel.h"
+#include "backend/cuda/codegen/opaque.h"
 #include "backend/cuda/cuda_backend.h"
-#include "backend/cuda/finishing.h"
-#include "backend/cuda/kernel_source.h"
-#include "backend/cuda/opaque.h"
+#include "backend/cuda/matrix/epilogue_pass.h"
+#include "backend/cuda/matrix/tuning_results.h"
 #include "graph/control.h"
 #include "graph/elementwise.h"
+#include "graph/primitives/epilogue.h"
 #include "unit/compilers.h"
 #include "unit/fake_driver.h"
 #include "unit/harness.h"
@@ -29,14 +31,13 @@ std::shared_ptr<Engine> engine_on(const FakeDriver& fake, const Example& example
 }
 
 // All the kernels of the cases that are not in `seen`, in one program.
-std::string program_of(const Backend& backend, bool narrow, std::set<std::string>& seen) {
-  std::string program;
+std::string program_of(const Backend& backend, bool fits_32_bits, std::set<std::string>& seen) {
+  std::string program = cuda::nest_preamble(fits_32_bits);
   const auto add = [&](const LoopNest& nest, const cuda::Signature& signature) {
-    cuda::KernelSource source(nest, signature);
+    const cuda::NestKernel source(nest, signature);
     if (!seen.insert(source.function).second) return;
-    program +=
-        format("\n#undef {0}\n#define {0} k{1}\n{2}", cuda::kKernelName, seen.size(),
-               program.empty() ? cuda::with_prelude(source.function, narrow) : source.function);
+    program += format("\n#undef {0}\n#define {0} k{1}\n{2}", cuda::kNestKernelName, seen.size(),
+                      source.function);
   };
   for (const Case& each : all_cases()) {
     SCOPED_TRACE(each.name);
@@ -48,7 +49,7 @@ std::string program_of(const Backend& backend, bool narrow, std::set<std::string
       add(step.nest, signature);
       signature.inputs.push_back(signature.output);
       if (step.node->role() == Role::Matrix && is_plain(*step.node))
-        if (const auto nest = finishing_nest(step, cuda::Finish::Nothing)) add(*nest, signature);
+        if (const auto nest = epilogue_pass(step, cuda::Fusion::None)) add(*nest, signature);
     }
   }
   return program;
@@ -62,23 +63,24 @@ TEST(CudaKernels, AllCompile) {
     const auto backend = make_cuda_backend(0, precision, &fake.table);
     const std::string program = program_of(*backend, architecture == 90, seen);
     for (const cuda::Compiler& compiler : compilers_for(architecture))
-      EXPECT_FALSE(compiler.compile(program).empty());
+      EXPECT_FALSE(compiler.compile({format("k{}", seen.size()), program}).image.empty());
   }
 }
 
 TEST(CudaKernels, ThoseOfOpaquePrimitivesCompile) {
   const FakeDriver fake;
   const auto backend = make_cuda_backend(0, Precision::Fp32, &fake.table);
-  std::set<std::string> texts;
+  std::set<cuda::KernelSource> sources;
   for (const char* name : {"scans", "scatters", "sorts", "suppression", "recurrences"}) {
     const Schedule schedule(optimise(example(name).graph, *backend), *backend);
     for (const Step& step : schedule.steps)
       if (step.node->role() == Role::Opaque)
-        texts.insert(cuda::OpaqueKernel::of(step, example(name).bindings()).text);
+        sources.insert(cuda::OpaqueKernel::of(step, example(name).bindings()).source);
   }
-  EXPECT_GE(texts.size(), 4);
+  EXPECT_GE(sources.size(), 4);
   for (const cuda::Compiler& compiler : compilers_for(75))
-    for (const std::string& text : texts) EXPECT_FALSE(compiler.compile(text).empty());
+    for (const cuda::KernelSource& source : sources)
+      EXPECT_FALSE(compiler.compile(source).image.empty());
 }
 
 TEST(CudaKernels, IndicesWidenBeforeTheyWouldOverflow) {
@@ -87,9 +89,62 @@ TEST(CudaKernels, IndicesWidenBeforeTheyWouldOverflow) {
   const Example example(
       [](Maker& m) -> Values { return {apply(Op::Neg, m.dynamic({1, 8}, {0}))}; });
   const Schedule schedule(optimise(example.graph, *backend), *backend);
-  const cuda::KernelSource source(schedule.steps.at(0).nest, {{DType::F32}, DType::F32});
-  EXPECT_TRUE(source.is_narrow({{1 << 20}}));
-  EXPECT_FALSE(source.is_narrow({{1 << 28}}));
+  const cuda::NestKernel source(schedule.steps.at(0).nest, {{DType::F32}, DType::F32});
+  EXPECT_TRUE(source.indices_fit_32_bits({{1 << 20}}));
+  EXPECT_FALSE(source.indices_fit_32_bits({{1 << 28}}));
+}
+
+// A kernel that started early and did not wait would race with the one before it.
+TEST(CudaKernels, TheCardDecidesBothTheEarlyStartAndTheWait) {
+  FakeDriver fake;
+  const cuda::Device device(fake.table, 0);
+  const cuda::Device::Current current(device);
+  FileCache no_cache("");
+  const cuda::KernelSource source{
+      "waits", cuda::nest_preamble(true) + "__global__ void waits() { wait_for_prior_kernels(); }"};
+  std::set<std::string> images;
+  for (const bool is_allowed : {false, true}) {
+    cuda::Card card = cuda::Card::of(device);
+    card.has_dependent_launch = is_allowed;
+    cuda::Modules modules(device, card, no_cache);
+    cuda::launcher_of(modules.load(source), {1, 32})(nullptr);
+    EXPECT_EQ(fake.dependent_launches, is_allowed);
+    images.insert(modules.compiler().compile(source).image);
+  }
+  EXPECT_EQ(images.size(), 2);
+}
+
+TEST(CudaHost, ThePaceFollowsTheCard) {
+  FakeDriver fake;
+  const auto pace = [&](Precision precision) {
+    return make_cuda_backend(0, precision, &fake.table)->pace();
+  };
+  EXPECT_NEAR(pace(Precision::Fp32).operations, 4e13, 4e11);
+  EXPECT_NEAR(pace(Precision::Fp16).operations, 3e14, 3e12);
+  EXPECT_NEAR(pace(Precision::Fp16).bytes, 2e12, 2e10);
+  fake.architecture = 86;
+  EXPECT_LT(pace(Precision::Fp16).operations, 1e14);
+}
+
+TEST(CudaHost, ASavedCacheIsTakenWholeOrNotAtAll) {
+  const cuda::Card card = cuda::Card::of_architecture(90);
+  const Fingerprint key{1, 2};
+  cuda::EngineCache cache;
+  cache.tunings.by_layer[key] = {"sm90", "fastest", {"tiny", "huge"}};
+  cache.cubins[key] = {"symbol", "image"};
+  const std::string bytes = serialise(cache, card, 13000);
+
+  const cuda::EngineCache read = parse_engine_cache(bytes, card, 13000);
+  EXPECT_EQ(read.tunings.by_layer.at(key).winner, "fastest");
+  EXPECT_EQ(serialise(read, card, 13000), bytes);
+  const auto is_ignored = [](const std::string& given, const cuda::Card& on, int driver_version) {
+    const cuda::EngineCache found = parse_engine_cache(given, on, driver_version);
+    return found.cubins.empty() && found.tunings.by_layer.empty();
+  };
+  for (size_t size = 0; size < bytes.size(); ++size)
+    EXPECT_TRUE(is_ignored(bytes.substr(0, size), card, 13000)) << size;
+  EXPECT_TRUE(is_ignored(bytes, card, 12080));
+  EXPECT_TRUE(is_ignored(bytes, cuda::Card::of_architecture(89), 13000));
 }
 
 TEST(CudaHost, AWarmRunIsOneGraphLaunch) {

@@ -82,6 +82,22 @@ void describe_pointer(unsigned count, CUpointer_attribute* asked, void** answers
   }
 }
 
+// The sizes and clocks are those of an H100.
+int attribute(CUdevice_attribute which) {
+  switch (which) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return fake->architecture / 10;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return fake->architecture % 10;
+    case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH: return fake->architecture >= 90;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return 132;
+    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR: return 64 << 10;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return 227 << 10;
+    case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: return 1'980'000;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return 2'619'000;
+    case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return 5120;
+    default: return 0;
+  }
+}
+
 template <typename Function>
 struct Faked;
 
@@ -115,15 +131,13 @@ FakeDriver::FakeDriver() {
   };
   FAKE(cuDriverGetVersion, [](int* number) { *number = fake->version; });
   FAKE(cuDeviceGetCount, [](int* count) { *count = 1; });
-  FAKE(cuDeviceGetAttribute, [](int* value, CUdevice_attribute which, CUdevice) {
-    const bool major = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
-    *value = major ? fake->architecture / 10 : fake->architecture % 10;
-    if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *value = 4;
-  });
+  FAKE(cuDeviceGetAttribute,
+       [](int* value, CUdevice_attribute which, CUdevice) { *value = attribute(which); });
   FAKE(cuDevicePrimaryCtxRetain, [](auto...) {
     if (fake->retains++ == 0) fake->live[nullptr] = {};
   });
   table.cuDevicePrimaryCtxRelease = [](CUdevice) {
+    const std::scoped_lock lock(fake->mutex);
     return --fake->retains > 0 ? CUDA_SUCCESS : destroy<void*>(nullptr);
   };
   FAKE(cuCtxPushCurrent, [](CUcontext) { ++fake->pushed_contexts; });
@@ -142,6 +156,7 @@ FakeDriver::FakeDriver() {
     fake->pinned.insert(*memory);
   });
   table.cuMemFreeHost = [](void* memory) {
+    const std::scoped_lock lock(fake->mutex);
     fake->pinned.erase(memory);
     return destroy(memory);
   };
@@ -167,6 +182,11 @@ FakeDriver::FakeDriver() {
   FAKE(cuStreamCreate, creates);
   FAKE(cuEventCreate, creates);
   FAKE(cuGraphInstantiateWithFlags, creates);
+  FAKE(cuLaunchKernelEx, [](const CUlaunchConfig* config, auto...) {
+    for (unsigned i = 0; i < config->numAttrs; ++i)
+      fake->dependent_launches +=
+          config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  });
   FAKE(cuEventElapsedTime, [](float* milliseconds, auto...) { *milliseconds = 1; });
   FAKE(cuStreamBeginCapture, [](CUstream, CUstreamCaptureMode mode) {
     if (mode == CU_STREAM_CAPTURE_MODE_GLOBAL) fake->misuses.emplace_back("a global capture");

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/cuda/driver.h"
+#include "backend/cuda/driver/driver.h"
 
 namespace keel::core::test {
 
@@ -34,13 +34,14 @@ struct FakeDriver {
   std::map<void*, std::vector<std::byte>> live;  // Handles and allocations.
   std::set<void*> pinned;                        // Those of them that are on the host.
   int retains = 0;
+  int dependent_launches = 0;
   // Copies are made as late as they may be: when their stream is waited for.
   std::map<CUstream, std::vector<std::function<void()>>> queued;
   std::map<CUevent, CUstream> recorded;
   size_t largest_pitch = size_t{1} << 31;
   CUstream callers_capture = nullptr;  // A stream that is being captured.
   std::vector<std::string> misuses;
-  std::mutex mutex;
+  std::recursive_mutex mutex;
 
   static inline thread_local int pushed_contexts = 0;
   static inline thread_local bool capturing = false;

@@ -1,9 +1,11 @@
-// Keel's own matrix kernels. The case list only meets the designs that win, so these try the
+// Keel's own matrix kernels. The case list only meets the candidates that win, so these try the
 // others.
 #include <gtest/gtest.h>
 
 #include "backend/cuda/cuda_backend.h"
-#include "backend/cuda/hopper/design.h"
+#include "backend/cuda/driver/modules.h"
+#include "backend/cuda/driver/queue.h"
+#include "backend/cuda/matrix/sm90/provider.h"
 #include "base/os.h"
 #include "graph/elementwise.h"
 #include "graph/movement.h"
@@ -15,8 +17,6 @@
 
 namespace keel::core::test {
 namespace {
-
-namespace hopper = cuda::hopper;
 
 Value attend(Maker& m, int64_t queries, int64_t keys, int64_t key_width, int64_t value_width) {
   return m.builder.add(Attention(0.7F),
@@ -54,11 +54,8 @@ std::vector<Case> layers() {
   return all;
 }
 
-hopper::Designs designs_for(const cuda::Device& device, const Launch& launch, Precision precision) {
-  const std::optional<Problem> problem = localise(*launch.step, *launch.bindings);
-  if (launch.step->node->as<Attention>())
-    return hopper::attention_designs(device, launch, *problem);
-  return hopper::product_designs(device, launch, *problem, precision);
+cuda::Request request_for(const Launch& launch, Precision precision) {
+  return {launch, *localise(*launch.step, *launch.bindings), precision};
 }
 
 const Launch& last_matrix(const std::vector<Launch>& launches) {
@@ -66,15 +63,16 @@ const Launch& last_matrix(const std::vector<Launch>& launches) {
                        [](const Launch& each) { return each.step->node->role() == Role::Matrix; });
 }
 
-// KEEL_DESIGNS asks for more than a few of each layer's.
-TEST_P(OnBackend, EveryDesignGivesTheReferenceAnswer) {
+// KEEL_CANDIDATES asks for more than a few of each layer's.
+TEST_P(OnBackend, EveryCandidateGivesTheReferenceAnswer) {
   if (!backend().multiplies(DType::F8)) GTEST_SKIP() << "Keel has no matrix kernel here";
-  const size_t wanted = std::stoi(os::environment("KEEL_DESIGNS").value_or("8"));
+  const size_t wanted = std::stoi(os::environment("KEEL_CANDIDATES").value_or("8"));
   const cuda::Device device(cuda::Driver::installed(), 0);
   const cuda::Device::Current current(device);
   const cuda::Queue queue(device);
   FileCache cache;
-  cuda::Modules modules(device, cache);
+  cuda::Modules modules(device, cuda::Card::of(device), cache);
+  const auto provider = cuda::sm90::make_provider(device, modules.compiler().card());
   std::mt19937 random(1);
   for (const Case& each : layers()) {
     const Example example(each.outputs);
@@ -86,44 +84,53 @@ TEST_P(OnBackend, EveryDesignGivesTheReferenceAnswer) {
     std::vector<Launch> rest(launches.begin() + (&launch - launches.data()) + 1, launches.end());
     for (size_t i = 0; i < rest.size(); ++i) rest[i].after.assign(i > 0, i - 1);
 
-    hopper::Designs designs = designs_for(device, launch, backend().precision());
-    std::ranges::shuffle(designs, random);
-    designs.resize(std::min(designs.size(), wanted));
-    std::set<std::string> texts;
-    for (const hopper::Design& design : designs) texts.insert(design.text());
-    modules.warm(texts);
+    const cuda::Request request = request_for(launch, backend().precision());
+    cuda::Candidates candidates = provider->candidates(request);
+    std::ranges::shuffle(candidates, random);
+    candidates.resize(std::min(candidates.size(), wanted));
+    std::set<cuda::KernelSource> sources;
+    for (const cuda::Candidate& candidate : candidates) sources.insert(candidate.source(request));
+    modules.precompile(sources);
     const Buffer& buffer = run.schedule.program.buffers[launch.step->output.buffer];
     const Tensor poison(DType::U8, {buffer.bytes(run.plan.bindings)});
     std::fill_n(poison.data(), poison.bytes(), kPoison);
-    for (const hopper::Design& design : designs) {
+    for (const cuda::Candidate& candidate : candidates) {
       run.write({run.plan.buffers[launch.step->output.buffer].offset, poison.bytes()}, poison);
-      modules.bind(modules.load(design.text()), design.invocation())(queue.stream());
+      candidate.bind(request, modules.load(candidate.source(request)))(queue.stream());
       queue.wait();
       run.run(rest);
       EXPECT_EQ(difference(run.outputs(), expected, tolerance()), "")
-          << each.name << ", " << design.name;
+          << each.name << ", " << candidate.name;
     }
   }
 }
 
-TEST(HopperKernels, ADesignOfEachKindCompiles) {
+TEST(HopperKernels, ACandidateOfEachKindCompiles) {
   const FakeDriver fake;
   const auto backend = make_cuda_backend(0, Precision::Fp16, &fake.table);
   const cuda::Device device(fake.table, 0);
-  const std::map<std::string, std::string> designs{{"residual", "patches 128x64 by 2x1"},
-                                                   {"deep", "windows 64x32 by 1x1 in 4 parts"},
-                                                   {"rows", "rows 128x32 by 1x2"},
-                                                   {"attention", "attention 128x64/4"}};
+  const cuda::Card card = cuda::Card::of(device);
+  const auto provider = cuda::sm90::make_provider(device, card);
+  const std::map<std::string, std::string> names{
+      {"residual", "sm90_gemm_halo_128x64_1wg_pingpong"},
+      {"deep", "sm90_gemm_im2col_64x32_1wg_splitk4"},
+      {"rows", "sm90_gemm_128x32_2wg"},
+      {"attention", "sm90_flash_attention_128x64_4stage"}};
   for (const Case& each : layers()) {
-    if (!designs.contains(each.name)) continue;
+    if (!names.contains(each.name)) continue;
     const Example example(each.outputs);
     const GuardedRun run(example, *backend, optimise(example.graph, *backend));
     const std::vector<Launch> launches = run.launches();
-    const hopper::Designs all = designs_for(device, last_matrix(launches), Precision::Fp16);
-    const auto design = std::ranges::find(all, designs.at(each.name), &hopper::Design::name);
-    ASSERT_NE(design, all.end()) << each.name;
+    const cuda::Request request = request_for(last_matrix(launches), Precision::Fp16);
+    const cuda::Candidates all = provider->candidates(request);
+    // Winners are saved by name.
+    for (const cuda::Candidate& candidate : all)
+      EXPECT_EQ(std::ranges::count(all, candidate.name, &cuda::Candidate::name), 1);
+    const auto found = std::ranges::find(all, names.at(each.name), &cuda::Candidate::name);
+    ASSERT_NE(found, all.end()) << each.name;
     for (const cuda::Compiler& compiler : compilers_for(90))
-      EXPECT_FALSE(compiler.has_warpgroups() && compiler.compile(design->text()).empty());
+      EXPECT_FALSE(compiler.card().has_wgmma &&
+                   compiler.compile(found->source(request)).image.empty());
   }
 }
 

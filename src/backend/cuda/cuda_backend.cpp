@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "backend/cuda/codegen/coarsening.h"
+#include "backend/cuda/codegen/opaque.h"
 #include "backend/cuda/cuda_stream.h"
-#include "backend/cuda/lanes.h"
-#include "backend/cuda/opaque.h"
-#include "backend/cuda/transfers.h"
+#include "backend/cuda/driver/transfers.h"
+#include "backend/cuda/vendor/library_provider.h"
 #include "graph/dim_bounds.h"
 #include "graph/primitives/attention.h"
 #include "graph/primitives/conv.h"
@@ -17,8 +18,8 @@ namespace {
 // Tensor cores take their operands 16 bytes at a time.
 constexpr int64_t kOperandAlignment = 16;
 
-// Whether these axes, outermost first, could be one.
-bool are_nested(const Strided& operand, const Axes& axes) {
+// Whether these axes, outermost first, can be merged into one.
+bool can_merge(const Strided& operand, const Axes& axes) {
   std::optional<Dim> next;
   for (size_t i = axes.size(); i-- > 0;) {
     const Dim& size = operand.type.shape[axes[i]];
@@ -29,8 +30,8 @@ bool are_nested(const Strided& operand, const Axes& axes) {
   return true;
 }
 
-// Whether `inner` is contiguous, and every run along it is aligned and apart from the others.
-bool has_aligned_runs(const Strided& operand, size_t inner) {
+// Whether `inner` is contiguous, and the rows along it are aligned and do not overlap.
+bool provably_has_aligned_rows(const Strided& operand, size_t inner) {
   const int64_t multiple = kOperandAlignment / size_of(operand.type.dtype);
   const Shape& shape = operand.type.shape;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -46,41 +47,44 @@ bool has_aligned_runs(const Strided& operand, size_t inner) {
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const Driver& driver, int ordinal, Precision precision)
-      : shared_(driver, ordinal, precision), precision_(shared_.chooser.precision()) {}
+      : state_(driver, ordinal, precision), precision_(state_.selector.precision()) {}
 
-  std::string name() const override { return format("cuda:{}", shared_.device.ordinal); }
+  std::string name() const override { return format("cuda:{}", state_.device.ordinal); }
   Precision precision() const override { return precision_; }
-  int64_t context_bytes() const override { return shared_.device.context_bytes; }
-  double context_seconds() const override { return shared_.device.seconds_to_start; }
-  std::vector<std::string> warnings() const override { return shared_.chooser.warnings(); }
+  int64_t context_bytes() const override { return state_.device.context_bytes; }
+  double context_seconds() const override { return state_.device.seconds_to_start; }
+  std::vector<std::string> warnings() const override { return state_.selector.warnings(); }
   bool is_discrete() const override { return true; }
 
-  // The libraries load their kernels on first use, and graphs take memory too.
+  // Leaves a margin for CUDA graphs, and for the kernels that libraries load on first use.
   int64_t free_bytes() const override {
     constexpr size_t kMargin = 384 << 20;
-    const Device::Current current(shared_.device);
+    const Device::Current current(state_.device);
     size_t free = 0;
     size_t total = 0;
-    KEEL_CU(shared_.device.driver, cuMemGetInfo, &free, &total);
+    KEEL_CU(state_.device.driver, cuMemGetInfo, &free, &total);
     return static_cast<int64_t>(free - std::min(kMargin, free / 2));
   }
 
+  // The shares of the peak rates that real layers reach were found on an H100.
   Pace pace() const override {
-    return {.operations = precision_ == Precision::Fp32 ? 4e13 : 3e14,
-            .bytes = 2e12,
+    return {.operations = precision_ == Precision::Fp32
+                              ? 0.6 * card().fp32_flops
+                              : std::max(0.28 * card().tensor_flops, 0.6 * card().fp32_flops),
+            .bytes = 0.6 * card().memory_bytes,
             .copied_bytes = 2e10,
             .launch_seconds = 3e-6,
             .copy_seconds = 2e-5};
   }
 
   DType matrix_type(DType dtype) const override {
-    if (dtype == DType::BF16 && shared_.device.architecture < 80) return DType::F32;
+    if (dtype == DType::BF16 && !card().has_bf16) return DType::F32;
     return dtype == DType::F32 && stores_halves(precision_) ? DType::F16 : dtype;
   }
 
-  bool multiplies(DType) const override { return hopper::is_hopper(shared_.device); }
+  bool multiplies(DType) const override { return abilities().eight_bit_operands; }
   bool has_free_epilogues() const override {
-    return hopper::is_hopper(shared_.device) && precision_ != Precision::Fp32;
+    return abilities().any_epilogue && precision_ != Precision::Fp32;
   }
   bool favours_wide_layers() const override { return true; }
   int64_t longest_shared_axis() const override { return kLongestSharedAxis; }
@@ -95,12 +99,11 @@ class CudaBackend final : public Backend {
     const auto fits = [](const Dim& width) {
       return width.value() && width.constant() % 8 == 0 && width.constant() <= 128;
     };
-    const bool has_kernel = shared_.chooser.has_dnn() ? shared_.device.architecture >= 80
-                                                      : hopper::is_hopper(shared_.device);
-    return is_half(dtype) && has_kernel && fits(key) && fits(value);
+    return is_half(dtype) && abilities().attention && fits(key) && fits(value);
   }
 
-  // The depth is innermost, but for a depthwise filter, whose channels a thread takes together.
+  // K is innermost. A depthwise filter has its channels there instead, which threads load as
+  // vectors.
   Layout weight_layout(const Node& node, const TensorType& weights) const override {
     Layout layout = plain_layout(node, weights.rank());
     Axes& order = layout.order;
@@ -115,17 +118,17 @@ class CudaBackend final : public Backend {
     Axes outer = plain_layout(node, operand.type.rank()).order;
     const size_t inner = outer.back();
     outer.pop_back();
-    if (node.as<Attention>()) return input < 3 && has_aligned_runs(operand, inner);
+    if (node.as<Attention>()) return input < 3 && provably_has_aligned_rows(operand, inner);
     if (outer.empty()) return false;
     if (node.as<Conv>())
-      return input != 1 && has_aligned_runs(operand, inner) && are_nested(operand, outer);
+      return input != 1 && provably_has_aligned_rows(operand, inner) && can_merge(operand, outer);
     const size_t rows = outer.back();
     outer.pop_back();
-    return input < 2 && are_nested(operand, outer) &&
-           (has_aligned_runs(operand, inner) || has_aligned_runs(operand, rows));
+    return input < 2 && can_merge(operand, outer) &&
+           (provably_has_aligned_rows(operand, inner) || provably_has_aligned_rows(operand, rows));
   }
 
-  // Room to split the depth of a small result a few ways, in float32.
+  // A matrix step gets room for a library's split-K: eight float32 partial sums of a small output.
   int64_t workspace_bytes(const Step& step, const Bindings& bindings) const override {
     constexpr int64_t kLeast = 64 << 10;
     constexpr int64_t kMost = 8 << 20;
@@ -137,18 +140,18 @@ class CudaBackend final : public Backend {
   }
 
   std::string export_cache() override {
-    const std::scoped_lock lock(shared_.choosing);
-    return shared_.chooser.export_cache();
+    const std::scoped_lock lock(state_.selector_mutex);
+    return state_.selector.export_cache();
   }
 
   void import_cache(std::string_view bytes) override {
-    const std::scoped_lock lock(shared_.choosing);
-    shared_.chooser.import_cache(bytes);
+    const std::scoped_lock lock(state_.selector_mutex);
+    state_.selector.import_cache(bytes);
   }
 
   std::byte* allocate(int64_t bytes) override {
-    const Device::Current current(shared_.device);
-    const Driver& driver = shared_.device.driver;
+    const Device::Current current(state_.device);
+    const Driver& driver = state_.device.driver;
     CUdeviceptr memory = 0;
     const CUresult result = driver.cuMemAlloc(&memory, bytes);
     if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
@@ -157,29 +160,32 @@ class CudaBackend final : public Backend {
   }
 
   void release(std::byte* memory, int64_t) noexcept override {
-    shared_.device.quietly([&] { shared_.device.driver.cuMemFree(address_of(memory)); });
+    state_.device.quietly([&] { state_.device.driver.cuMemFree(address_of(memory)); });
   }
 
   std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override {
-    return cuda::allocate_pinned(shared_.device, bytes);
+    return cuda::allocate_pinned(state_.device, bytes);
   }
   std::shared_ptr<std::byte> allocate_for_caller(int64_t bytes) override {
-    return cuda::allocate_for_caller(shared_.device, bytes);
+    return cuda::allocate_for_caller(state_.device, bytes);
   }
   void check_callers_memory(const std::byte* memory, int64_t bytes) const override {
-    cuda::check_callers_memory(shared_.device, memory, bytes);
+    cuda::check_callers_memory(state_.device, memory, bytes);
   }
   void await_callers_stream(void* stream) const override {
-    cuda::await_callers_stream(shared_.device, static_cast<CUstream>(stream));
+    cuda::await_callers_stream(state_.device, static_cast<CUstream>(stream));
   }
 
   std::unique_ptr<Stream> open_stream() override {
-    const Device::Current current(shared_.device);
-    return std::make_unique<CudaStream>(shared_);
+    const Device::Current current(state_.device);
+    return std::make_unique<CudaStream>(state_);
   }
 
  private:
-  Shared shared_;
+  const Card& card() const { return state_.selector.card(); }
+  const Abilities& abilities() const { return state_.selector.abilities(); }
+
+  BackendState state_;
   Precision precision_;
 };
 

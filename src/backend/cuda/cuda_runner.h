@@ -4,8 +4,8 @@
 
 namespace keel::core::cuda {
 
-// Chooses the launches' kernels, which may run them on `queue`. The context must be current.
-std::unique_ptr<Runner> make_cuda_runner(Shared& shared, const Queue& queue,
+// Selects the launches' kernels, which may run them on `queue`. The context must be current.
+std::unique_ptr<Runner> make_cuda_runner(BackendState& state, const Queue& queue,
                                          const std::vector<Launch>& launches,
                                          std::byte* fault_word);
 

@@ -3,12 +3,12 @@
 #include <utility>
 
 #include "backend/cuda/cuda_runner.h"
-#include "backend/cuda/transfers.h"
+#include "backend/cuda/driver/transfers.h"
 
 namespace keel::core::cuda {
 
-Shared::Shared(const Driver& driver, int ordinal, Precision precision)
-    : device(driver, ordinal, /*measures_context=*/true), chooser(device, precision) {}
+BackendState::BackendState(const Driver& driver, int ordinal, Precision precision)
+    : device(driver, ordinal, /*measures_context=*/true), selector(device, precision) {}
 
 // A failure of the device is left for the next call that can report it.
 class CudaStream::Event final : public Fence {
@@ -31,8 +31,8 @@ class CudaStream::Event final : public Fence {
   Owned<CUevent> event_;
 };
 
-CudaStream::CudaStream(Shared& shared)
-    : shared_(shared), device_(shared.device), queue_(device_), faults_(device_) {}
+CudaStream::CudaStream(BackendState& state)
+    : state_(state), device_(state.device), queue_(device_), faults_(device_) {}
 
 CudaStream::~CudaStream() {
   if (has_enqueued_) enqueued_->wait();  // Those runs write to the fault log.
@@ -42,7 +42,7 @@ std::unique_ptr<Runner> CudaStream::prepare(const std::vector<Launch>& launches,
                                             std::byte* fault_word) {
   const Device::Current current(device_);
   is_busy_ = true;
-  return make_cuda_runner(shared_, queue_, launches, fault_word);
+  return make_cuda_runner(state_, queue_, launches, fault_word);
 }
 
 CUstream CudaStream::target() {

@@ -3,24 +3,24 @@
 #include <memory>
 #include <mutex>
 
-#include "backend/cuda/chooser.h"
-#include "backend/cuda/fault_log.h"
+#include "backend/cuda/driver/fault_log.h"
+#include "backend/cuda/kernel_selector.h"
 
 namespace keel::core::cuda {
 
 // What the streams of one backend share.
-struct Shared {
-  Shared(const Driver& driver, int ordinal, Precision precision);
+struct BackendState {
+  BackendState(const Driver& driver, int ordinal, Precision precision);
 
   Device device;
-  std::mutex choosing;  // Held to choose kernels or to record them, but not to run a graph.
-  Chooser chooser;
+  std::mutex selector_mutex;  // Held to select, bind or capture kernels, but not to launch a graph.
+  KernelSelector selector;
 };
 
 class CudaStream final : public Stream {
  public:
   // The device's context must be current.
-  explicit CudaStream(Shared& shared);
+  explicit CudaStream(BackendState& state);
   ~CudaStream() override;
 
   std::unique_ptr<Runner> prepare(const std::vector<Launch>& launches,
@@ -44,7 +44,7 @@ class CudaStream final : public Stream {
  private:
   class Event;
 
-  Shared& shared_;
+  BackendState& state_;
   const Device& device_;
   Queue queue_;
   bool is_busy_ = false;
@@ -54,7 +54,7 @@ class CudaStream final : public Stream {
 
   std::optional<CUstream> callers_;
   bool is_captured_ = false;
-  // After the last enqueued run. Each run follows the one before, so one event serves them all.
+  // Recorded after the last enqueued run. Each run follows the one before, so one event is enough.
   std::shared_ptr<Event> enqueued_;
   bool has_enqueued_ = false;   // Since the last wait.
   size_t enqueued_faults_ = 0;  // How many of the log's entries are of those runs.

@@ -5,10 +5,10 @@
 #include <functional>
 #include <optional>
 
-#include "backend/cuda/blas.h"
-#include "backend/cuda/dnn.h"
-#include "backend/cuda/nvml.h"
-#include "backend/cuda/nvrtc.h"
+#include "backend/cuda/driver/nvml.h"
+#include "backend/cuda/driver/nvrtc.h"
+#include "backend/cuda/vendor/cublas.h"
+#include "backend/cuda/vendor/cudnn.h"
 #include "base/byte_size.h"
 #include "base/folder.h"
 #include "base/os.h"
@@ -64,15 +64,16 @@ std::vector<Finding> survey() {
     });
   if (!usable) return findings;
   look("nvrtc", usable->how_to_install(Component::Nvrtc), [&](std::string& found) {
-    found = version_text(Compiler(usable->architecture, usable->driver_version).version());
+    found = version_text(
+        Compiler(Card::of_architecture(usable->architecture), usable->driver_version).version());
   });
   look("cublas", usable->how_to_install(Component::Cublas), [&](std::string& found) {
-    const Blas loaded(*usable);
-    found = Blas::version();
+    const Cublas loaded(*usable);
+    found = Cublas::version();
   });
   look("cudnn", usable->how_to_install(Component::Cudnn), [&](std::string& found) {
-    const Dnn loaded(*usable);
-    found = Dnn::version();
+    const Cudnn loaded(*usable);
+    found = Cudnn::version();
   });
   return findings;
 }
@@ -100,8 +101,9 @@ void require_likely_gpu() {
     throw Error(Code::DeviceUnavailable, no_gpu_found());
   platform.architecture = std::ranges::max(cards);
   platform.check();
-  platform.loading(Component::Nvrtc,
-                   [&] { return Compiler(platform.architecture, platform.driver_version); });
+  platform.with_install_advice(Component::Nvrtc, [&] {
+    return Compiler(Card::of_architecture(platform.architecture), platform.driver_version);
+  });
 }
 
 }  // namespace keel::core::cuda

@@ -1,4 +1,4 @@
-// What this machine has for the CUDA backend, also where that is not enough.
+// Reports which parts of CUDA this machine has, and what is wrong with any that cannot be used.
 #pragma once
 
 #include <string>
@@ -16,7 +16,7 @@ struct Finding {
 // The libraries are only looked for if there is a usable GPU.
 std::vector<Finding> survey();
 
-// These two do not start CUDA. Whether NVIDIA's driver is installed, usable or not.
+// Whether NVIDIA's driver is installed, usable or not. Neither this nor the next starts CUDA.
 bool has_driver();
 // Throws `device_unavailable` if the driver, its cards or NVRTC are sure to be refused.
 void require_likely_gpu();

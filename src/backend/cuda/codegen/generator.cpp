@@ -1,0 +1,37 @@
+#include "backend/cuda/codegen/generator.h"
+
+namespace keel::core::cuda {
+
+const NestKernel& Generator::kernel_of(const NestLaunch& work) {
+  const Step& step = *work.launch.step;
+  Signature signature{{}, step.output.type.dtype, work.is_in_place};
+  for (const Access& input : step.inputs) signature.inputs.push_back(input.type.dtype);
+  if (work.is_in_place) signature.inputs.push_back(signature.output);
+  const Fingerprint key = fingerprint_of(work.nest, signature);
+  const NestKernel* known = kernels_.find(key);
+  return known ? *known : kernels_.insert(key, {work.nest, signature});
+}
+
+KernelSource Generator::source_of(const NestLaunch& work) {
+  return kernel_of(work).source_for(*work.launch.bindings);
+}
+
+Binder Generator::load(const NestLaunch& work) {
+  const NestKernel& kernel = kernel_of(work);
+  const Bindings& bindings = *work.launch.bindings;
+  return [&launch = work.launch, function = modules_.load(kernel.source_for(bindings)),
+          blocks = capped_grid(bindings(kernel.blocks)), threads = kernel.threads,
+          parameters = bindings(kernel.parameters), is_in_place = work.is_in_place,
+          fault_word = work.fault_word, first_fault = work.first_fault] {
+    Arguments arguments;
+    for (const std::byte* input : launch.inputs) arguments.add(input);
+    if (is_in_place) arguments.add(launch.output);
+    arguments.add(launch.output);
+    arguments.add(fault_word);
+    arguments.add(first_fault);
+    for (const int64_t parameter : parameters) arguments.add(parameter);
+    return launcher_of(function, {blocks, threads, std::move(arguments)});
+  };
+}
+
+}  // namespace keel::core::cuda

@@ -1,0 +1,236 @@
+#include "backend/cuda/codegen/nest_kernel.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "backend/cuda/codegen/coarsening.h"
+#include "backend/cuda/codegen/formula_writer.h"
+#include "backend/cuda/codegen/spelling.h"
+#include "base/error.h"
+#include "graph/dim_bounds.h"
+#include "passes/passes.h"
+
+namespace keel::core::cuda {
+namespace {
+
+constexpr int64_t kWidestAccess = 16;
+constexpr int64_t kUsualThreads = 256;
+constexpr int64_t kMostThreads = 1024;
+// Enough threads to fill any card.
+constexpr double kThreadsToFillCard = 1 << 18;
+
+int64_t power_of_two_for(double count, int64_t most) {
+  return static_cast<int64_t>(
+      std::bit_ceil(static_cast<uint64_t>(std::clamp(count, 1.0, static_cast<double>(most)))));
+}
+
+// How a block's threads divide a nest. An item is one value of the kept variables. A block takes
+// `items` of them at once, and `row_threads` threads walk each item's row together. Consecutive
+// threads go along the row if that is innermost, and otherwise along the items, so that accesses
+// coalesce.
+struct BlockLayout {
+  int64_t items = kUsualThreads;
+  int64_t row_threads = 1;
+  bool along_row = false;
+
+  explicit BlockLayout(const LoopNest& nest) : along_row(nest.row_is_innermost) {
+    constexpr double kIterations = 4;
+    const double length = typical(product(extents_of(nest.row)));
+    const Dim kept = product(extents_of(nest.kept));
+    if (along_row) {
+      row_threads = std::max(power_of_two_for(length / kIterations, kMostThreads),
+                             power_of_two_for(length, 32));
+      items = std::max<int64_t>(kUsualThreads / 2 / row_threads, 1);
+    } else if (!nest.row.empty()) {
+      const double width = nest.kept.empty() ? 1 : typical(extent_of(nest.kept.back()));
+      const double useful = kept.value() ? kThreadsToFillCard / typical(kept) : length;
+      row_threads = power_of_two_for(std::min(length / kIterations, useful),
+                                     kMostThreads / power_of_two_for(width, 8));
+      items = std::max(kUsualThreads / row_threads, power_of_two_for(width, 8));
+    }
+  }
+  int64_t threads() const { return items * row_threads; }
+};
+
+class KernelWriter {
+ public:
+  KernelWriter(FormulaWriter& out, std::vector<LoopNest> elements, DType output)
+      : out_(out),
+        elements_(std::move(elements)),
+        nest_(elements_.front()),
+        output_(output),
+        layout_(nest_) {}
+
+  const BlockLayout& layout() const { return layout_; }
+  Dim items() const { return product(extents_of(nest_.kept)); }
+
+  void write() {
+    const std::string count = out_.size(items());
+    const std::string item = layout_.along_row ? format("threadIdx.x / {}", layout_.row_threads)
+                                               : format("threadIdx.x % {}", layout_.items);
+    if (nest_.reductions.empty() && layout_.row_threads == 1) {
+      out_.open(
+          format("for (I item = blockIdx.x * (I){0} + {1}; item < {2}; "
+                 "item += gridDim.x * (I){0})",
+                 layout_.items, item, count));
+      out_.line("constexpr bool in_bounds = true;");
+    } else {
+      // Spare threads repeat the last item, as all must take part in a reduction.
+      out_.open(
+          format("for (I first = blockIdx.x * (I){0}; first < {1}; "
+                 "first += gridDim.x * (I){0})",
+                 layout_.items, count));
+      out_.line(format("const bool in_bounds = first + (I)({}) < {};", item, count));
+      out_.line(format("const I item = in_bounds ? first + (I)({}) : {} - 1;", item, count));
+    }
+    out_.line(
+        layout_.along_row ? format("const I row_thread = threadIdx.x % {};", layout_.row_threads)
+        : layout_.row_threads > 1 ? format("const I row_thread = threadIdx.x / {};", layout_.items)
+                                  : "constexpr I row_thread = 0;");
+    out_.unflatten(nest_.kept, "item");
+    for (size_t i = 0; i < nest_.reductions.size(); ++i) write_reduction(i);
+    if (nest_.reduces)
+      write_stores(layout_.along_row ? 1 : elements_.size(), "in_bounds && row_thread == 0");
+    else
+      for_each_in_row([&] { write_stores(elements_.size(), "in_bounds"); });
+    out_.close();
+  }
+
+ private:
+  void for_each_in_row(const std::function<void()>& body) {
+    constexpr int64_t kMostUnrolled = 4;
+    const Dim length = product(extents_of(nest_.row));
+    if (length.is(0)) return;
+    // A short row is fully unrolled, so that it stays in registers from one reduction to the next.
+    const Dim iterations = ceil_div(length, layout_.row_threads);
+    out_.open(format("#pragma unroll {}\nfor (I iteration = 0; iteration < {}; ++iteration)",
+                     kMostUnrolled, out_.size(iterations)));
+    out_.line(format("const I along = iteration * {} + row_thread;", layout_.row_threads));
+    out_.open(provably_multiple(length, layout_.row_threads)
+                  ? ""
+                  : format("if (along < {})", out_.size(length)));
+    out_.unflatten(nest_.row, "along");
+    body();
+    out_.close();
+    out_.close();
+  }
+
+  void write_reduction(size_t which) {
+    std::vector<Expr> parts;
+    std::vector<std::string> totals;
+    for (const LoopNest& element : elements_) {
+      parts.push_back(element.reductions[which]);
+      const bool shares = layout_.along_row && !totals.empty();
+      totals.push_back(shares ? totals.front() : out_.start_total(parts.back()));
+    }
+    for_each_in_row([&] { out_.add_terms(totals, parts); });
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const DType type = parts[i]->type;
+      if (i == 0 || !layout_.along_row)
+        out_.line(format(
+            "{0} = block_reduce<{1}, {2}, {3}>({0}, []({4} a, {4} b) {{ return ({4}){5}; }});",
+            totals[i], layout_.threads(), layout_.row_threads,
+            layout_.along_row ? 1 : layout_.items, value_type(type),
+            spell(parts[i]->combine, type, "a", "b")));
+      out_.bind(parts[i], totals[i]);
+    }
+  }
+
+  void write_stores(size_t count, const char* condition) {
+    std::vector<Expr> roots;
+    for (size_t i = 0; i < count; ++i)
+      roots.insert(roots.end(), {unrounded(elements_[i].value, output_), elements_[i].stores});
+    const std::vector<std::string> names = out_.values(roots);
+    for (size_t first = 0; first < count;) {
+      size_t width =
+          std::bit_floor(std::min<size_t>(count - first, kWidestAccess / size_of(output_)));
+      while (width > 1 && !are_neighbours(first, width)) width /= 2;
+      std::vector<std::string> values;
+      for (size_t i = first; i < first + width; ++i) values.push_back(names[2 * i]);
+      const std::string address = out_.size(elements_[first].address);
+      out_.line(format("if ({} && {}) {};", condition, names[2 * first + 1],
+                       width == 1 ? format("out[{}] = {}", address, spell_store(values[0], output_))
+                                  : format("store_vector(out + {}, {})", address,
+                                           spell_vector(values, output_))));
+      first += width;
+    }
+  }
+
+  bool are_neighbours(size_t first, size_t width) const {
+    const LoopNest& head = elements_[first];
+    for (size_t i = 1; i < width; ++i)
+      if (elements_[first + i].address != head.address + static_cast<int64_t>(i) ||
+          elements_[first + i].stores != head.stores)
+        return false;
+    return provably_multiple(head.address, static_cast<int64_t>(width));
+  }
+
+  FormulaWriter& out_;
+  std::vector<LoopNest> elements_;
+  const LoopNest& nest_;
+  DType output_;
+  BlockLayout layout_;
+};
+
+}  // namespace
+
+NestKernel::NestKernel(const LoopNest& nest, const Signature& signature) {
+  CoarsenedNest coarsened = CoarsenedNest::of(nest, signature.output);
+  FormulaWriter body(std::move(coarsened.computed));
+  body.line("wait_for_prior_kernels();");
+  KernelWriter writer(body, std::move(coarsened.elements), signature.output);
+  writer.write();
+  parameters = body.parameters();
+  indices = body.indices();
+  indices.push_back(product(extents_of(nest.row)));
+  threads = static_cast<int>(writer.layout().threads());
+  blocks = ceil_div(writer.items(), writer.layout().items);
+
+  // Inputs are not __restrict__. The compiler would treat them as read-only, and could load them
+  // ahead of wait_for_prior_kernels.
+  const char* pointer = signature.in_place ? "*" : "* __restrict__";
+  std::vector<std::string> arguments;
+  arguments.reserve(signature.inputs.size() + 1 + parameters.size());
+  for (const DType input : signature.inputs)
+    arguments.push_back(format("const {}* in{}", stored_type(input), arguments.size()));
+  arguments.push_back(
+      format("{}{} out, u32* fault, u32 first_fault", stored_type(signature.output), pointer));
+  for (size_t i = 0; i < parameters.size(); ++i) arguments.push_back(format("i64 p{}", i));
+  function = format("extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n", threads,
+                    kNestKernelName, join(arguments), body.text());
+}
+
+bool NestKernel::indices_fit_32_bits(const Bindings& bindings) const {
+  // With room for a partial sum, or a loop's last step, to be twice as large.
+  constexpr int64_t kLimit = int64_t{1} << 30;
+  const auto leaf = [&](const Atom& atom) -> Range {
+    if (atom.kind == Atom::Kind::Variable) return {0, bindings(atom.a)};
+    return {bindings.symbols[atom.id], bindings.symbols[atom.id]};
+  };
+  return std::ranges::all_of(indices, [&](const Dim& index) {
+    const Range range = range_of(index, leaf);
+    return range.low > -kLimit && range.high < kLimit;
+  });
+}
+
+KernelSource NestKernel::source_for(const Bindings& bindings) const {
+  return {kNestKernelName, nest_preamble(indices_fit_32_bits(bindings)) + function};
+}
+
+std::string nest_preamble(bool indices_fit_32_bits) {
+  return "#include \"backend/cuda/kernels/prelude.cuh\"\n" + index_types(indices_fit_32_bits);
+}
+
+Fingerprint fingerprint_of(const LoopNest& nest, const Signature& signature) {
+  Fingerprint key = nest.value->fingerprint.with(nest.stores->fingerprint);
+  key = key.with(nest.address.fingerprint()).with(nest.reduces).with(nest.row_is_innermost);
+  for (const Index* loops : {&nest.kept, &nest.row}) {
+    key = key.with(loops->size());
+    for (const Dim& variable : *loops) key = key.with(variable.fingerprint());
+  }
+  for (const auto& [id, formula] : nest.computed) key = key.with(id).with(formula->fingerprint);
+  for (const DType input : signature.inputs) key = key.with(static_cast<uint64_t>(input));
+  return key.with(static_cast<uint64_t>(signature.output)).with(signature.in_place);
+}
+
+}  // namespace keel::core::cuda

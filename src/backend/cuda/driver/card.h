@@ -1,0 +1,36 @@
+// What a GPU can do. The compiler, the launcher, the matrix providers and the planner's cost model
+// all read this one description, so that they cannot disagree.
+#pragma once
+
+#include <cstdint>
+
+namespace keel::core::cuda {
+
+class Device;
+
+struct Card {
+  // Asks the driver. The clock rates are slow to read, so a backend does this once.
+  static Card of(const Device& device);
+  // Only the instruction set, which is enough to compile for a card that is not there.
+  static Card of_architecture(int architecture);
+
+  int architecture = 0;  // 90 for compute capability 9.0.
+  bool has_tf32 = false;
+  bool has_bf16 = false;
+  bool has_cp_async = false;
+  bool has_wgmma = false;
+  bool has_clusters = false;
+  // Programmatic dependent launch: a kernel may start before the one that it follows has ended.
+  bool has_dependent_launch = false;
+
+  int sm_count = 0;
+  int64_t registers_per_sm = 0;
+  int64_t shared_bytes_per_block = 0;  // The most that a kernel can opt in to.
+
+  // Peak rates, per second.
+  double fp32_flops = 0;
+  double tensor_flops = 0;  // For FP16 with FP32 accumulators. Without tensor cores, as for FP32.
+  double memory_bytes = 0;
+};
+
+}  // namespace keel::core::cuda

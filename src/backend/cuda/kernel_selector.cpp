@@ -1,0 +1,115 @@
+#include "backend/cuda/kernel_selector.h"
+
+#include "backend/cuda/codegen/opaque.h"
+#include "backend/cuda/providers.h"
+#include "base/cancellation.h"
+
+namespace keel::core::cuda {
+
+void with_node_in_errors(const Launch& launch, const Queue& queue,
+                         const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    // A library reports a broken context as any other failure. The wait throws `device_lost` for
+    // it.
+    if (error.code() != Code::DeviceLost) queue.wait();
+    throw error.at(launch.step->node->blame());
+  }
+}
+
+KernelSelector::KernelSelector(const Device& device, Precision precision)
+    : device_(device),
+      modules_(device.with_install_advice(
+          Component::Nvrtc, [&] { return Modules(device, Card::of(device), cache_); })),
+      precision_(precision == Precision::Tf32 && !card().has_tf32 ? Precision::Fp32 : precision),
+      generator_(modules_),
+      providers_(make_providers(device, card())),
+      autotuner_(device, providers_, modules_, generator_, cache_) {
+  for (const auto& provider : providers_) {
+    const Abilities more = provider->abilities();
+    abilities_.eight_bit_operands |= more.eight_bit_operands;
+    abilities_.any_epilogue |= more.any_epilogue;
+    abilities_.attention |= more.attention;
+  }
+}
+
+std::vector<std::string> KernelSelector::warnings() const {
+  std::set<std::string> distinct;  // Providers may share a library.
+  for (const auto& provider : providers_)
+    if (const std::optional<std::string> warning = provider->warning()) distinct.insert(*warning);
+  return {distinct.begin(), distinct.end()};
+}
+
+std::vector<Kernel> KernelSelector::select(const std::vector<Launch>& launches,
+                                           std::byte* fault_word, const Queue& queue) {
+  std::vector<std::optional<Shortlist>> shortlists;
+  std::set<KernelSource> sources;
+  std::set<KernelSource> for_other_sizes;
+  for (const Launch& launch : launches) {
+    check_cancelled();
+    if (const auto& shortlist = shortlists.emplace_back(autotuner_.shortlist(launch, precision_))) {
+      sources.merge(autotuner_.likely_sources(*shortlist));
+      for (const Candidate& candidate : shortlist->for_other_sizes)
+        for_other_sizes.insert(candidate.source(shortlist->request));
+    } else if (launch.step->node->role() == Role::Opaque) {
+      sources.insert(OpaqueKernel::of(launch).source);
+    } else {
+      sources.insert(generator_.source_of({launch.step->nest, launch}));
+    }
+  }
+  sources.insert(for_other_sizes.begin(), for_other_sizes.end());
+  modules_.precompile(sources);
+
+  std::vector<Kernel> kernels;
+  uint32_t faults = 0;
+  size_t started = 0;
+  for (const Launch& launch : launches) {
+    check_cancelled();
+    const Step& step = *launch.step;
+    const std::optional<Shortlist>& shortlist = shortlists[kernels.size()];
+    if (shortlist && !autotuner_.is_tuned(*shortlist))
+      for (; started < kernels.size(); ++started)
+        with_node_in_errors(launches[started], queue,
+                            [&] { kernels[started].enqueue(queue.stream()); });
+    with_node_in_errors(launch, queue, [&] {
+      std::optional<Kernel> kernel;
+      if (step.node->role() == Role::Opaque) kernel = opaque_kernel(launch);
+      if (shortlist) kernel = autotuner_.select(*shortlist, queue);
+      if (!kernel)
+        kernel.emplace(format("generated {}", step.node->op->name()),
+                       generator_.load({step.nest, launch, false, fault_word, faults}));
+      kernels.push_back(std::move(*kernel));
+    });
+    faults += step.nest.faults.size();
+  }
+  queue.wait();
+  modules_.mark_for_export(for_other_sizes);
+  return kernels;
+}
+
+Kernel KernelSelector::opaque_kernel(const Launch& launch) {
+  const auto bind = [&launch, function = modules_.load(OpaqueKernel::of(launch).source)] {
+    const OpaqueKernel kernel = OpaqueKernel::of(launch);
+    std::vector<Enqueue> passes;
+    passes.reserve(kernel.passes.size());
+    for (const Invocation& pass : kernel.passes) passes.push_back(launcher_of(function, pass));
+    return [passes](CUstream stream) {
+      for (const Enqueue& pass : passes) pass(stream);
+    };
+  };
+  return {launch.step->node->op->name(), bind};
+}
+
+std::string KernelSelector::export_cache() const {
+  return serialise({autotuner_.results(), modules_.export_cubins()}, card(),
+                   device_.driver_version);
+}
+
+void KernelSelector::import_cache(std::string_view bytes) {
+  EngineCache cache = parse_engine_cache(bytes, card(), device_.driver_version);
+  autotuner_.add_results(std::move(cache.tunings));
+  modules_.import_cubins(std::move(cache.cubins));
+}
+
+}  // namespace keel::core::cuda

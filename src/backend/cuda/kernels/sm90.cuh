@@ -1,0 +1,186 @@
+// Wrappers for Hopper's instructions: mbarriers, the Tensor Memory Accelerator (TMA), warpgroup
+// matrix multiplication (wgmma) and clusters. Addresses in shared memory have 32 bits.
+#pragma once
+
+#include "backend/cuda/kernels/prelude.cuh"
+#include "backend/cuda/kernels/sm90_params.h"
+
+namespace keel::kernels {
+
+// Aligned to 1,024 bytes, as the 128-byte swizzle needs. The host allows for what that skips.
+INLINE u32 dynamic_shared_memory() {
+  extern __shared__ u8 memory[];
+  return (u32)__cvta_generic_to_shared(memory) + 1023 & ~1023u;
+}
+
+INLINE void mbarrier_init(u32 barrier, u32 count) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
+}
+INLINE void publish_mbarriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  __syncthreads();
+}
+// The whole warp calls this, and counts as one arrival.
+INLINE void mbarrier_arrive(u32 barrier) {
+  asm volatile(
+      "{ .reg .pred p; setp.eq.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(
+          barrier),
+      "r"(threadIdx.x % 32)
+      : "memory");
+}
+INLINE void mbarrier_expect(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+               : "memory");
+}
+// Waits for the end of the phase with this parity. On a new barrier, parity 1 passes at once.
+INLINE void mbarrier_wait(u32 barrier, u32 parity) {
+  asm volatile(
+      "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
+      "@!p bra again; }" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+}
+
+// A circular buffer of stages in shared memory, which one producer thread fills by TMA and consumer
+// warps read. Each stage has a "full" and an "empty" mbarrier. Every thread keeps its own position.
+struct Pipeline {
+  u32 barriers, memory, stage_bytes;
+  int stages, stage = 0;
+  u32 phase = 0;  // Flips each time the position wraps around.
+
+  INLINE void init(u32 consumer_warps) const {
+    for (int i = threadIdx.x; i < 2 * stages; i += blockDim.x)
+      mbarrier_init(barriers + 8 * i, i % 2 ? consumer_warps : 1);
+  }
+  INLINE u32 full() const { return barriers + 16 * stage; }
+  INLINE u32 empty() const { return full() + 8; }
+  INLINE u32 data() const { return memory + stage * stage_bytes; }
+  // Waits until the stage is empty. It will be full when `bytes` have arrived.
+  INLINE void producer_acquire(u32 bytes) const {
+    mbarrier_wait(empty(), phase ^ 1);
+    mbarrier_expect(full(), bytes);
+  }
+  INLINE void consumer_wait() const { mbarrier_wait(full(), phase); }
+  INLINE void advance() {
+    if (++stage == stages) stage = 0, phase ^= 1;
+  }
+  INLINE void skip(int count) {
+    stage += count;
+    phase ^= stage / stages & 1;
+    stage %= stages;
+  }
+};
+
+INLINE void prefetch_tensor_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+// A TMA load signals `barrier` as its bytes arrive. What lies outside the tensor is read as zeros.
+INLINE void tma_load_4d(u32 to, const TensorMap& map, u32 barrier, int a, int b, int c, int d) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
+      "l"(&map), "r"(barrier), "r"(a), "r"(b), "r"(c), "r"(d)
+      : "memory");
+}
+// The three middle coordinates are 0.
+INLINE void tma_load_5d(u32 to, const TensorMap& map, u32 barrier, int first, int last) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %5, %5, %5, %4}], [%2];" ::"r"(to),
+      "l"(&map), "r"(barrier), "r"(first), "r"(last), "r"(0)
+      : "memory");
+}
+// Loads the filter tap at offset (right, down) of consecutive windows, from the one at (x, y) on.
+INLINE void tma_load_im2col(u32 to, const TensorMap& map, u32 barrier, int channel, int x, int y,
+                            int image, u16 right, u16 down) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+      "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(right), "h"(down)
+      : "memory");
+}
+
+// Describes a wgmma operand in shared memory: swizzled rows of `width` bytes, in groups of eight
+// that are `pitch` bytes apart. The swizzle depends only on the address, so any row may be the
+// first.
+INLINE u64 wgmma_descriptor(u32 address, u32 width, u32 pitch) {
+  const u64 swizzle = width == 128 ? 1 : width == 64 ? 2 : 3;
+  return (address & 0x3ffff) >> 4 | 1 << 16 | (u64)(pitch >> 4) << 32 | swizzle << 62;
+}
+INLINE u64 offset_descriptor(u64 descriptor, u32 bytes) {
+  return descriptor >> 32 << 32 | (u32)descriptor + (bytes >> 4);
+}
+INLINE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int kPending>
+INLINE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+// Keeps the compiler from moving a use of these registers across a wgmma_wait.
+INLINE void fence_registers(float& x) { asm volatile("" : "+f"(x)::"memory"); }
+INLINE void fence_registers(int& x) { asm volatile("" : "+r"(x)::"memory"); }
+INLINE void fence_registers(u32& x) { asm volatile("" : "+r"(x)::"memory"); }
+template <class T, int kCount>
+INLINE void fence_registers(T (&all)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) fence_registers(all[i]);
+}
+
+// These set the registers per thread of a warpgroup, so that producers can give theirs to
+// consumers.
+template <int kCount>
+INLINE void decrease_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+template <int kCount>
+INLINE void increase_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+// A barrier for all of the cluster's threads that have not exited.
+INLINE void sync_cluster() {
+  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+INLINE void store_shared(u32 address, u32 a, u32 b) {
+  asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(address), "r"(a), "r"(b) : "memory");
+}
+// Reads the shared memory of the cluster's block `rank`.
+INLINE uint2 load_from_cluster(u32 rank, u32 address) {
+  uint2 pair;
+  asm volatile(
+      "{ .reg .b32 a; mapa.shared::cluster.u32 a, %2, %3;"
+      "ld.shared::cluster.v2.b32 {%0, %1}, [a]; }"
+      : "=r"(pair.x), "=r"(pair.y)
+      : "r"(address), "r"(rank)
+      : "memory");
+  return pair;
+}
+
+// Predicated stores. With a branch, the compiler would sink the loads that the value needs into it,
+// and their latencies would no longer overlap.
+INLINE void store_if(bool condition, void* to, u16 x) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b16 [%1], %2; }" ::"r"((u32)condition),
+      "l"(to), "h"(x));
+}
+INLINE void store_if(bool condition, void* to, u32 x) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"((u32)condition),
+      "l"(to), "r"(x));
+}
+INLINE void store_if(bool condition, void* to, uint2 x) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3}; }" ::"r"(
+                   (u32)condition),
+               "l"(to), "r"(x.x), "r"(x.y));
+}
+INLINE void store_if(bool condition, void* to, uint4 x) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+          (u32)condition),
+      "l"(to), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w));
+}
+INLINE void prefetch_to_l2(const void* line) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+}
+
+}  // namespace keel::kernels

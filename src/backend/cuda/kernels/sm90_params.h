@@ -1,0 +1,64 @@
+// The arguments of the Hopper kernels. Both the host compiler and NVRTC read this file.
+#pragma once
+
+namespace keel::kernels {
+
+constexpr int kWarpgroupThreads = 128;
+// The rows of one wgmma instruction.
+constexpr int kWgmmaM = 64;
+
+// The bytes of a CUtensorMap, which describes a tensor to the TMA.
+struct alignas(64) TensorMap {
+  unsigned long long words[16];
+};
+
+// How the GEMM's A operand, the activations, reaches shared memory.
+enum class ALoader {
+  Matrix,  // It is a plain matrix.
+  Im2col,  // The TMA gathers consecutive windows, once for each filter tap.
+  Halo,    // A patch eight windows wide is loaded with its halo, once for all taps.
+};
+
+constexpr int kProducerRegisters = 32;
+
+// In vectors of channels, from one image, line or pixel to the next.
+struct PixelStrides {
+  long long image, y, x;
+};
+
+struct GemmParams {
+  TensorMap a_map, b_map;
+  const void* epilogue_inputs[3];  // Those of bias, scale and residual that the layer has.
+  void* out;
+  PixelStrides out_strides, residual_strides;
+  int height, width;  // Of the output. Except with ALoader::Halo, it is one long line.
+  int vectors;        // In a pixel of the output.
+  int tiles, n_tiles;
+  int patches_across, patches_down;
+  int windows_across, windows_down;
+  int stride_across, stride_down;
+  int pad_left, pad_top;
+  int halo_offset;  // Bytes from the start of a patch to its first window.
+  int filter_width;
+  int dilation_across, dilation_down;
+  int channels;  // Of the input.
+  int k_chunks, k_steps;
+  int a_stages, b_stages;
+  int b_is_resident;  // B is loaded once, and serves all of a block's tiles.
+  int b_is_constant;  // No earlier kernel writes B, so loading it need not wait for them.
+};
+
+// Attention cuts each head into panels of this many elements, the width of the 128-byte swizzle.
+constexpr int kPanelWidth = 64;
+constexpr int kPanelRowBytes = 128;
+
+struct AttentionParams {
+  TensorMap q_map, k_map, v_map;
+  void* out;
+  float scale;  // Times log2(e), because the softmax uses powers of two.
+  int heads, queries, keys;
+  int query_tiles;
+  long long out_image_stride, out_head_stride, out_query_stride;  // In elements.
+};
+
+}  // namespace keel::kernels

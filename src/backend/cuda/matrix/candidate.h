@@ -1,0 +1,91 @@
+// The ways to run a Conv, a MatMul or an Attention, and the providers that offer them. A new family
+// of matrix kernels is a new Provider, listed in providers.cpp.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backend/cuda/driver/kernel_source.h"
+#include "backend/cuda/driver/launcher.h"
+#include "plan/backend.h"
+#include "plan/problem.h"
+
+namespace keel::core::cuda {
+
+// A matrix step at one size.
+struct Request {
+  const Launch& launch;
+  Problem problem;
+  Precision precision = Precision::Fp32;
+  bool is_only_size = false;  // The step has no other size, so a kernel may be specialised for it.
+  // Keel has a kernel of its own for it, so a library's is not worth compiling at run time.
+  bool has_own_kernel = false;
+  size_t most_suggestions = 1;  // How many candidates a library should return.
+
+  const Step& step() const { return *launch.step; }
+  const Node& node() const { return *launch.step->node; }
+  // The first element that the step uses of an input or of its output, at the current addresses.
+  std::byte* input(size_t which) const {
+    return launch.inputs[which] +
+           problem.in[which].offset * size_of(step().inputs[which].type.dtype);
+  }
+  std::byte* output() const {
+    return launch.output + problem.out.offset * size_of(step().output.type.dtype);
+  }
+};
+
+// How much of a step's epilogue a kernel applies. A separate pass does the rest, in place.
+enum class Fusion : uint8_t { None, AllButActivation, All };
+
+class Provider;
+
+// One way to run a matrix step. It holds no address, so it serves any request for the same problem.
+struct Candidate {
+  // Unique within its provider, and the same in every process. Winners are saved by this name, and
+  // profiles show it. A kernel of Keel's own also keeps its name at every size of the step.
+  std::string name;
+  Fusion fusion = Fusion::All;
+  // Keel's own kernels have these two, and a library's do not. The estimate is in clocks, on a card
+  // with that many SMs, and only decides which candidates are worth compiling and timing.
+  std::function<double(int sm_count)> estimate;
+  std::function<KernelSource(const Request&)> source;
+  // `function` is `source` as loaded, or null. The kernel may use all of the launch's workspace. A
+  // library's Enqueue throws `internal` if it turns out that the library cannot run it.
+  std::function<Enqueue(const Request&, const std::shared_ptr<Function>& function)> bind;
+  const Provider* provider = nullptr;  // The autotuner sets this.
+};
+using Candidates = std::vector<Candidate>;
+
+// What graph passes may count on, if some provider has it.
+struct Abilities {
+  bool eight_bit_operands = false;
+  bool any_epilogue = false;  // On tensor cores, any formula and output type at no extra cost.
+  bool attention = false;
+};
+
+// One thread at a time may ask for candidates, with the device's context current. Any thread may
+// call the rest.
+class Provider {
+ public:
+  virtual ~Provider() = default;
+
+  // Saved with each winner, so it must not change.
+  virtual std::string name() const = 0;
+  // A library is slow to ask and ranks its own candidates, so it is asked only when they are
+  // needed.
+  virtual bool is_library() const { return false; }
+  // If it depends on a library: the version that is loaded, and what is wrong if none is usable.
+  virtual std::string version() const { return {}; }
+  virtual std::optional<std::string> warning() const { return std::nullopt; }
+
+  virtual Abilities abilities() const = 0;
+  // A quick test, at no particular size. If it passes there may still be no candidate.
+  virtual bool supports(const Step& step) const = 0;
+  virtual Candidates candidates(const Request& request) = 0;
+};
+using Providers = std::vector<std::unique_ptr<Provider>>;
+
+}  // namespace keel::core::cuda

@@ -1,0 +1,205 @@
+#include "backend/cuda/matrix/sm90/gemm.h"
+
+#include "backend/cuda/codegen/spelling.h"
+#include "backend/cuda/codegen/template_config.h"
+#include "backend/cuda/matrix/fused_epilogue.h"
+#include "backend/cuda/matrix/sm90/gemm_tiling.h"
+#include "backend/cuda/matrix/sm90/tma.h"
+#include "backend/cuda/matrix/sm90/wgmma.h"
+#include "base/checked.h"
+#include "graph/primitives/epilogue.h"
+
+namespace keel::core::cuda::sm90 {
+namespace {
+
+class GemmKernel {
+ public:
+  GemmKernel(const Request& request, const ImplicitGemm& gemm, const GemmTiling& tiling)
+      : request_(request), step_(request.step()), gemm_(gemm), tiling_(tiling) {}
+
+  KernelSource source() const {
+    const int64_t row_bytes = tiling_.pixels_per_row * tiling_.chunk_bytes;
+    const int64_t line_bytes = (has_halo() ? tiling_.box_width : 8) * row_bytes;
+    // Without a halo, the producer walks through the taps and the main loop sees only one.
+    const ImplicitGemm::Axis down = has_halo() ? gemm_.down : ImplicitGemm::Axis();
+    const ImplicitGemm::Axis across = has_halo() ? gemm_.across : ImplicitGemm::Axis();
+    TemplateConfig config;
+    config.add_constants({{"kThreads", tiling_.threads()},
+                          {"kBlocksPerSm", tiling_.blocks_per_sm()},
+                          {"kConsumerRegisters", tiling_.consumer_registers()},
+                          {"kLoader", static_cast<int64_t>(tiling_.loader)},
+                          {"kConsumers", tiling_.consumers},
+                          {"kWarpgroups", tiling_.warpgroups},
+                          {"kSubtiles", tiling_.subtiles},
+                          {"kTileN", tiling_.tile_n},
+                          {"kSplitK", tiling_.split_k},
+                          {"kChunk", chunk()},
+                          {"kChunkBytes", tiling_.chunk_bytes},
+                          {"kABytes", tiling_.a_bytes()},
+                          {"kAStageBytes", tiling_.a_stage_bytes()},
+                          {"kARowBytes", row_bytes},
+                          {"kALineBytes", line_bytes},
+                          {"kStrideDown", down.stride},
+                          {"kTapsDown", down.taps},
+                          {"kTapsAcross", across.taps},
+                          {"kTapDownBytes", down.dilation * line_bytes},
+                          {"kTapAcrossBytes", across.dilation * tiling_.chunk_bytes},
+                          {"kStageTaps", tiling_.stage_taps},
+                          {"kBTapBytes", tiling_.b_tap_bytes()},
+                          {"kBStageBytes", tiling_.b_stage_bytes()},
+                          {"kVectorWidth", tiling_.vector_width},
+                          {"kEpilogueBatch", epilogue_batch()},
+                          {"kEpilogueInputs", step_.inputs.size() - Epilogue::kBiasInput},
+                          {"kResidualBytes", gemm_.residual_bytes}});
+    config.add_type("Accumulator", is_float(gemm_.dtype) ? "float" : "int");
+    config.add_type("Out", stored_type(step_.output.type.dtype));
+    config.add_function(wgmma_from_shared(gemm_.dtype, step_.inputs[1].type.dtype, tiling_.tile_n));
+    config.add_function(fused_epilogue(step_, tiling_.vector_width));
+    return config.instantiate("sm90_gemm");
+  }
+
+  Invocation invocation(const Device& device) const {
+    return {tiling_.grid(tiling_.card->sm_count), static_cast<int>(tiling_.threads()),
+            Arguments(params(device)), tiling_.shared_bytes(), tiling_.split_k};
+  }
+
+ private:
+  bool has_halo() const { return tiling_.loader == ALoader::Halo; }
+  int64_t chunk() const { return tiling_.chunk_bytes / size_of(gemm_.dtype); }
+
+  // As many vectors as fit, with what they load, in about 64 registers, or 32 if those are scarce.
+  int64_t epilogue_batch() const {
+    const int64_t vectors = tiling_.tile_n / (4 * tiling_.vector_width);
+    const int64_t bytes = 2 * tiling_.vector_width * (gemm_.residual_bytes + 2);
+    const int64_t room = tiling_.consumer_warpgroups() > 2 ? 128 : 256;
+    int64_t count = std::clamp<int64_t>(room / bytes, 1, vectors);
+    while (vectors % count != 0) --count;
+    return count;
+  }
+
+  kernels::PixelStrides in_vectors(const ImplicitGemm::Pitches& pitches) const {
+    const int64_t width = tiling_.vector_width;
+    if (!has_halo()) return {0, 0, *gemm_.row_pitch(pitches) / width};
+    return {pitches.image / width, pitches.line / width, pitches.pixel / width};
+  }
+
+  kernels::GemmParams params(const Device& device) const {
+    const ImplicitGemm::Axis& down = gemm_.down;
+    const ImplicitGemm::Axis& across = gemm_.across;
+    const int64_t pixels_per_row = tiling_.pixels_per_row;
+    kernels::GemmParams p{a_map(device), b_map(device)};
+    for (size_t i = Epilogue::kBiasInput; i < step_.inputs.size(); ++i)
+      p.epilogue_inputs[i - Epilogue::kBiasInput] = request_.input(i);
+    p.out = request_.output();
+    p.out_strides = in_vectors(gemm_.out);
+    p.residual_strides = in_vectors(gemm_.residual);
+    p.height = has_halo() ? down.out : 1;
+    p.width = has_halo() ? across.out : gemm_.m();
+    p.vectors = gemm_.n / tiling_.vector_width;
+    p.tiles = tiling_.tiles();
+    p.n_tiles = tiling_.n_tiles;
+    p.patches_across = ceil_div(across.out, 8);
+    p.patches_down = ceil_div(down.out, tiling_.tile_m() / 8);
+    p.windows_across = across.out;
+    p.windows_down = down.out;
+    p.stride_across = across.stride / pixels_per_row;
+    p.stride_down = down.stride;
+    p.pad_left = ceil_div(across.before, pixels_per_row);
+    p.pad_top = down.before;
+    p.halo_offset =
+        has_halo() ? (p.pad_left * pixels_per_row - across.before) * tiling_.chunk_bytes : 0;
+    p.filter_width = across.taps;
+    p.dilation_across = across.dilation;
+    p.dilation_down = down.dilation;
+    p.channels = gemm_.channels;
+    p.k_chunks = tiling_.k_chunks;
+    p.k_steps = tiling_.k_steps;
+    p.a_stages = tiling_.a_stages;
+    p.b_stages = tiling_.b_stages;
+    p.b_is_resident = tiling_.b_is_resident;
+    p.b_is_constant = step_.inputs[1].is_weight;
+    return p;
+  }
+
+  kernels::TensorMap a_map(const Device& device) const {
+    const int64_t pixels_per_row = tiling_.pixels_per_row;
+    const ImplicitGemm::Pitches& in = gemm_.in;
+    TmaTensor tensor{request_.input(0),
+                     gemm_.dtype,
+                     {gemm_.channels * pixels_per_row, gemm_.across.in / pixels_per_row,
+                      gemm_.down.in, gemm_.images},
+                     {1, in.pixel * pixels_per_row, in.line, in.image}};
+    if (tiling_.loader == ALoader::Im2col) {
+      const auto windows_of = [](const ImplicitGemm::Axis& axis) {
+        return Im2colAxis{static_cast<int>(axis.before), static_cast<int>(axis.beyond()),
+                          static_cast<int>(axis.stride)};
+      };
+      return im2col_map(device, tensor, chunk(), tiling_.tile_m(), windows_of(gemm_.across),
+                        windows_of(gemm_.down));
+    }
+    if (tiling_.loader == ALoader::Matrix) {
+      tensor.shape = {gemm_.channels, gemm_.m(), 1, 1};
+      tensor.strides[1] = *gemm_.row_pitch(in);
+    }
+    return tiled_map(device, tensor,
+                     {chunk() * pixels_per_row, tiling_.box_width, tiling_.box_height, 1});
+  }
+
+  // wgmma gives a thread two of every eight columns of the accumulators. For wider vectors, the
+  // map's three middle axes permute B's columns so that a thread's pairs are neighbouring channels.
+  kernels::TensorMap b_map(const Device& device) const {
+    const int64_t width = tiling_.vector_width;
+    const int64_t pitch = gemm_.weight_pitch;
+    Extents shape = width > 2 ? Extents{2, 4, width / 2} : Extents{1, 1, 1};
+    const int64_t group = element_count(shape);
+    shape.insert(shape.begin(), gemm_.taps() * gemm_.channels);
+    shape.push_back(gemm_.n / group);
+    Extents box = shape;
+    box.front() = chunk();
+    box.back() = tiling_.tile_n / group;
+    return tiled_map(device,
+                     {request_.input(1),
+                      gemm_.dtype,
+                      shape,
+                      {1, pitch, width * pitch, 2 * pitch, group * pitch}},
+                     box);
+  }
+
+  const Request& request_;
+  const Step& step_;
+  const ImplicitGemm& gemm_;
+  const GemmTiling& tiling_;
+};
+
+bool uses_tensor_cores(const Request& request) {
+  const DType dtype = request.step().inputs[0].type.dtype;
+  if (dtype == DType::F32) return request.precision != Precision::Fp32;
+  return is_half(dtype) || !is_plain(request.node());
+}
+
+}  // namespace
+
+Candidates gemm_candidates(const Device& device, const Card& card, const Request& request) {
+  const auto found =
+      uses_tensor_cores(request) ? ImplicitGemm::of(request.step(), request.problem) : std::nullopt;
+  if (!found) return {};
+  const auto gemm = std::make_shared<const ImplicitGemm>(*found);
+  Candidates all;
+  for (const GemmTile& tile : all_gemm_tiles()) {
+    const std::optional<GemmTiling> fitting = GemmTiling::of(*gemm, tile, card);
+    if (!fitting) continue;
+    const auto tiling = std::make_shared<const GemmTiling>(*fitting);
+    all.push_back(
+        {.name = tile.name(),
+         .estimate = [=](int sm_count) { return tiling->estimate(*gemm, sm_count); },
+         .source = [=](const Request& at) { return GemmKernel(at, *gemm, *tiling).source(); },
+         .bind =
+             [=, &device](const Request& at, const std::shared_ptr<Function>& function) {
+               const GemmTiling trimmed = tiling->trimmed(tiling->card->sm_count);
+               return launcher_of(function, GemmKernel(at, *gemm, trimmed).invocation(device));
+             }});
+  }
+  return all;
+}
+
+}  // namespace keel::core::cuda::sm90

@@ -1,0 +1,228 @@
+#include "backend/cuda/matrix/sm90/gemm_tiling.h"
+
+#include <algorithm>
+
+#include "backend/cuda/matrix/sm90/tma.h"
+#include "base/checked.h"
+
+namespace keel::core::cuda::sm90 {
+namespace {
+
+using kernels::kWarpgroupThreads;
+
+constexpr int64_t kLargestTmaBox = 256;
+constexpr int64_t kMostAStages = 12;
+constexpr int64_t kMostBStages = 48;
+constexpr int64_t kMostUnrolledTaps = 25;
+
+// A block that takes no more than this leaves room on its SM for a second one, or for a block of
+// the next kernel. The system reserves 1 KiB for each.
+int64_t half_of_shared_memory(const Card& card) { return card.shared_bytes_per_block / 2 - 1024; }
+
+// The widest chunk that pads the channels by at most an eighth more than the narrowest would.
+int64_t chunk_bytes_for(int64_t channel_bytes) {
+  for (const int64_t bytes : {128, 64})
+    if (round_up(channel_bytes, bytes) * 8 <= round_up(channel_bytes, 32) * 9) return bytes;
+  return 32;
+}
+
+// Aims for 16-byte stores. B's columns are permuted in groups of four vectors, which must be whole.
+int64_t vector_width_for(const ImplicitGemm& gemm, int64_t tile_n) {
+  int64_t width = std::clamp<int64_t>(16 / gemm.out_bytes, 2, gemm.widest_vector);
+  while (width > 2 && (gemm.n % (4 * width) != 0 || tile_n % (4 * width) != 0)) width /= 2;
+  return width;
+}
+
+bool input_is_matrix(const ImplicitGemm& gemm) {
+  return gemm.down.is_pointwise() && gemm.across.is_pointwise() && gemm.row_pitch(gemm.in);
+}
+
+bool output_is_matrix(const ImplicitGemm& gemm) {
+  return gemm.row_pitch(gemm.out) && gemm.row_pitch(gemm.residual);
+}
+
+// The next three fill in their part of a tiling, and return false if it cannot work.
+bool tile_in_patches(GemmTiling& tiling, const ImplicitGemm& gemm) {
+  if (input_is_matrix(gemm) && output_is_matrix(gemm)) return false;
+  const ImplicitGemm::Axis& across = gemm.across;
+  const int64_t lines = tiling.tile_m() / 8;
+  tiling.pixels_per_row = across.stride;
+  tiling.step_taps = gemm.taps();
+  tiling.k_steps = tiling.k_chunks;
+  tiling.box_width = 8 + ceil_div(across.span() - 1, tiling.pixels_per_row);
+  tiling.box_height = (lines - 1) * gemm.down.stride + gemm.down.span();
+  tiling.m_tiles = gemm.images * ceil_div(gemm.down.out, lines) * ceil_div(across.out, 8);
+  const int64_t row_bytes = tiling.pixels_per_row * tiling.chunk_bytes;
+  const bool pixels_can_share_rows =
+      gemm.channel_bytes() == tiling.chunk_bytes && gemm.in.pixel == gemm.channels &&
+      across.in % tiling.pixels_per_row == 0 && (row_bytes == 64 || row_bytes == 128);
+  return (tiling.pixels_per_row == 1 || pixels_can_share_rows) &&
+         tiling.step_taps <= kMostUnrolledTaps &&
+         std::max(tiling.box_width, tiling.box_height) <= kLargestTmaBox;
+}
+
+bool tile_in_rows(GemmTiling& tiling, const ImplicitGemm& gemm) {
+  tiling.k_steps = tiling.k_chunks * gemm.taps();
+  tiling.box_width = tiling.tile_m();
+  tiling.m_tiles = ceil_div(gemm.m(), tiling.tile_m());
+  const auto is_within_im2col_limits = [](const ImplicitGemm::Axis& axis) {
+    return axis.stride <= 8 && axis.before <= 127 && std::abs(axis.beyond()) <= 127 &&
+           axis.span() <= 128;
+  };
+  if (!output_is_matrix(gemm)) return false;
+  if (tiling.loader == ALoader::Matrix) return input_is_matrix(gemm);
+  return !input_is_matrix(gemm) && is_within_im2col_limits(gemm.down) &&
+         is_within_im2col_limits(gemm.across);
+}
+
+bool allocate_stages(GemmTiling& tiling, const ImplicitGemm& gemm) {
+  const Card& card = *tiling.card;
+  const int64_t room =
+      (tiling.blocks_per_sm() == 2 ? half_of_shared_memory(card) : card.shared_bytes_per_block) -
+      tiling.shared_bytes();
+  const int64_t a_bytes = tiling.a_stage_bytes();
+  const int64_t taps = tiling.step_taps;
+  const int64_t tap_bytes = tiling.b_tap_bytes();
+  const int64_t room_beside_all_of_b = room - tiling.k_steps * taps * tap_bytes;
+  const int64_t fewest_a_stages = taps > 1 ? 2 : 4;
+  tiling.b_is_resident = tiling.split_k == 1 && tiling.k_steps <= kMostBStages &&
+                         room_beside_all_of_b >= std::max(fewest_a_stages * a_bytes, room / 6);
+  if (tiling.b_is_resident) {
+    tiling.stage_taps = taps;
+    tiling.b_stages = tiling.k_steps;
+    tiling.a_stages = std::min(room_beside_all_of_b / a_bytes, kMostAStages);
+    return true;
+  }
+  if (taps > 1 && gemm.across.taps * tap_bytes <= room / 8) tiling.stage_taps = gemm.across.taps;
+  tiling.a_stages = std::clamp<int64_t>(room / (a_bytes + taps * tap_bytes), 2, kMostAStages);
+  tiling.b_stages = std::min({(room - tiling.a_stages * a_bytes) / tiling.b_stage_bytes(),
+                              tiling.a_stages * taps / tiling.stage_taps, kMostBStages});
+  return tiling.b_stages >= 3;
+}
+
+}  // namespace
+
+std::string GemmTile::name() const {
+  constexpr const char* kLoaders[] = {"", "_im2col", "_halo"};
+  return format("sm90_gemm{}_{}x{}_{}wg{}{}", kLoaders[static_cast<size_t>(loader)], tile_m(),
+                tile_n, warpgroups, consumers > 1 ? "_pingpong" : "",
+                split_k > 1 ? format("_splitk{}", split_k) : "");
+}
+
+const std::vector<GemmTile>& all_gemm_tiles() {
+  static const std::vector<GemmTile> all = [] {
+    struct WarpLayout {
+      int64_t consumers, warpgroups, subtiles, widest_n, split_k = 1;
+    };
+    constexpr WarpLayout kLayouts[] = {{1, 1, 1, 128},    {1, 2, 1, 256},    {1, 2, 2, 128},
+                                       {2, 1, 1, 256},    {2, 1, 2, 128},    {2, 1, 4, 64},
+                                       {2, 2, 1, 128},    {2, 2, 2, 64},     {1, 3, 1, 192},
+                                       {1, 1, 1, 128, 2}, {1, 1, 1, 128, 4}, {1, 1, 1, 64, 8}};
+    std::vector<GemmTile> tiles;
+    for (const ALoader loader : {ALoader::Matrix, ALoader::Im2col, ALoader::Halo})
+      for (const auto& [consumers, warpgroups, subtiles, widest_n, split_k] : kLayouts)
+        for (const int64_t n : {16, 32, 48, 64, 96, 128, 192, 256})
+          if (n <= widest_n) tiles.push_back({loader, consumers, warpgroups, subtiles, n, split_k});
+    return tiles;
+  }();
+  return all;
+}
+
+std::optional<GemmTiling> GemmTiling::of(const ImplicitGemm& gemm, const GemmTile& tile,
+                                         const Card& card) {
+  GemmTiling tiling{tile, &card};
+  tiling.vector_width = vector_width_for(gemm, tile.tile_n);
+  tiling.chunk_bytes = chunk_bytes_for(gemm.channel_bytes());
+  tiling.k_chunks = ceil_div(gemm.channel_bytes(), tiling.chunk_bytes);
+  tiling.n_tiles = ceil_div(gemm.n, tile.tile_n);
+  const bool fits =
+      tile.loader == ALoader::Halo ? tile_in_patches(tiling, gemm) : tile_in_rows(tiling, gemm);
+  if (!fits || tile.tile_n >= 2 * std::max<int64_t>(gemm.n, 16) ||
+      tile.split_k > (card.has_clusters ? tiling.k_steps : 1) ||
+      tiling.tiles() * tile.split_k > kMostRows || !allocate_stages(tiling, gemm))
+    return std::nullopt;
+  return tiling;
+}
+
+int64_t GemmTiling::a_stage_bytes() const { return round_up(a_bytes(), 1024); }
+
+int64_t GemmTiling::shared_bytes() const {
+  return kSharedOverheadBytes + a_stages * a_stage_bytes() + b_stages * b_stage_bytes() +
+         (split_k > 1 ? tile_m() * tile_n * 4 : 0);
+}
+
+// A launch divides the SM's registers evenly among the consumer warpgroups and the producers' one,
+// in multiples of eight per thread.
+int64_t GemmTiling::consumer_registers() const {
+  constexpr int64_t kBesideAccumulators = 72;
+  const int64_t accumulators = subtiles * tile_n / 2;
+  const int64_t all_warpgroups = consumer_warpgroups() + 1;
+  const int64_t even = card->registers_per_sm / kWarpgroupThreads / all_warpgroups / 8 * 8;
+  if (consumer_warpgroups() == 1 || accumulators + kBesideAccumulators <= even) return 0;
+  return (even * all_warpgroups - kernels::kProducerRegisters) / consumer_warpgroups() / 8 * 8;
+}
+
+// There are two producer warps, but only a whole warpgroup can give up its registers.
+int64_t GemmTiling::threads() const {
+  return consumer_warpgroups() * kWarpgroupThreads +
+         (consumer_registers() ? kWarpgroupThreads : 64);
+}
+
+int64_t GemmTiling::grid(int sm_count) const {
+  if (split_k > 1) return tiles() * split_k;
+  // If B is resident, all of a block's tiles must have the same columns.
+  const int64_t multiple = b_is_resident ? n_tiles : 1;
+  return std::min(tiles(), std::max(blocks_per_sm() * sm_count / multiple, int64_t{1}) * multiple);
+}
+
+GemmTiling GemmTiling::trimmed(int sm_count) const {
+  const int64_t block_steps =
+      ceil_div(tiles() * split_k, grid(sm_count)) * ceil_div(k_steps, split_k);
+  GemmTiling less = *this;
+  less.a_stages = std::min(a_stages, block_steps);
+  less.b_stages = std::min(b_stages, block_steps * (step_taps / stage_taps));
+  return less;
+}
+
+// The constants were fitted to an H100. Every double is in clocks, or is a count.
+double GemmTiling::estimate(const ImplicitGemm& gemm, int sm_count) const {
+  constexpr double kL2BytesPerClock = 40;  // For one SM.
+  constexpr double kLatency = 900;
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const double steps = real(ceil_div(k_steps, split_k));
+  const double wgmmas = steps * real(step_taps * warpgroups * subtiles * chunk_bytes / 32);
+  const double waits = steps * real(step_taps / stage_taps) * 60 / real(warpgroups);
+  const double main_loop = wgmmas * real(std::max(tile_n / 2, 16 + tile_n / 4)) + waits;
+
+  // The TMA takes as long for a narrow row as for one of 64 bytes.
+  const auto loading = [&](int64_t bytes, int64_t row_bytes) {
+    return steps * real(bytes) / kL2BytesPerClock * std::max(64 / real(row_bytes), 1.0);
+  };
+  const double b_loads = loading(step_taps * b_tap_bytes(), chunk_bytes);
+  const double loads =
+      loading(a_bytes(), pixels_per_row * chunk_bytes) + (b_is_resident ? 0 : b_loads);
+  const double elements = real(tile_m() * tile_n) / real(split_k);
+  const double stores = elements * real(gemm.residual_bytes + gemm.out_bytes) / kL2BytesPerClock *
+                        std::max(8 / real(vector_width * gemm.out_bytes), 1.0);
+  const double epilogue =
+      std::max(elements * real(gemm.epilogue_cost) / (warpgroups > 1 ? 110 : 80), stores) +
+      real(subtiles) * (gemm.residual_bytes ? kLatency / 2 : 100) + (split_k > 1 ? kLatency : 0);
+
+  // An SM's first tile takes its full time. Later ones overlap another consumer's or block's work.
+  const int64_t blocks = grid(sm_count);
+  const double blocks_on_sm = real(ceil_div(blocks, sm_count));
+  const double tiles_per_block = real(ceil_div(tiles() * split_k, blocks));
+  const double first_tile = std::max(main_loop, loads) + epilogue;
+  const double later_tile = std::max(
+      {main_loop, loads + stores, first_tile / std::min(real(consumers) * blocks_on_sm, 2.0)});
+  const bool prevents_early_start =
+      trimmed(sm_count).shared_bytes() > half_of_shared_memory(*card) || blocks > sm_count;
+  // Clusters cannot use every SM, and those that find no room wait for the others.
+  const double cluster_wait =
+      split_k > 1 ? 1200 + 6000 * std::max(real(blocks) / sm_count - 0.75, 0.0) : 0;
+  const double start = kLatency + (prevents_early_start ? 1500 : 0) + cluster_wait;
+  return start + (b_is_resident ? b_loads / 2 : 0) + first_tile +
+         (tiles_per_block * blocks_on_sm - 1) * later_tile;
+}
+
+}  // namespace keel::core::cuda::sm90

@@ -1,0 +1,15 @@
+#include "backend/cuda/providers.h"
+
+#include "backend/cuda/matrix/sm90/provider.h"
+#include "backend/cuda/vendor/library_provider.h"
+
+namespace keel::core::cuda {
+
+Providers make_providers(const Device& device, const Card& card) {
+  Providers all;
+  if (card.has_wgmma) all.push_back(sm90::make_provider(device, card));
+  add_library_providers(all, device, card);
+  return all;
+}
+
+}  // namespace keel::core::cuda
