@@ -150,7 +150,7 @@ nb::list run_named(ort::Inference& inference, const nb::list& arrays, const Name
     wanted[i] = {outputs[i], is_given(i) ? borrower.output(places[i]) : std::nullopt,
                  i < places.size() && places[i].is(Py_True),
                  i < replaceable.size() && replaceable[i]};
-  const std::vector<ort::Wanted> given = places.size() > 0 ? wanted : std::vector<ort::Wanted>();
+  const std::vector<ort::Wanted> given = places.empty() ? std::vector<ort::Wanted>() : wanted;
   {
     const Unlocked unlocked(cancellation);
     inference.run(inputs, names, wanted, waits);

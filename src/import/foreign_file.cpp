@@ -9,7 +9,7 @@ struct Signature {
   std::string_view bytes;
   const char* meaning;
   size_t offset = 0;
-  std::string_view suffix = "";
+  std::string_view suffix;
 };
 
 constexpr const char* kPyTorch =

@@ -154,6 +154,7 @@ std::vector<Exactness> find_exactness(const Graph& graph, std::span<const Exactn
   for (size_t i = 0; i < outputs.size(); ++i)
     needed[graph.outputs[i].value] = std::max(needed[graph.outputs[i].value], outputs[i]);
   std::vector<bool> may_be_blank;
+  may_be_blank.reserve(graph.nodes.size());
   for (const Node& node : graph.nodes)
     may_be_blank.push_back(can_be_blank(graph, node, may_be_blank));
   // What a branch or a loop assigns to a variable needs what the variable does.
