@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 PUBLIC = "include/keel"
-CORE = ["src/base", "src/graph", "src/import", "src/passes", "src/plan"]
+CORE = ["src/base", "src/platform", "src/graph", "src/import", "src/passes", "src/plan"]
 BACKENDS = ["src/backend/reference", "src/backend/cpu", "src/backend/cuda"]
 
 # What each folder may include besides itself.
@@ -19,8 +19,8 @@ ALLOWED = {
     "src/vision": [PUBLIC],
     "src/cli": [PUBLIC, "src/vision"],
     # These hold a copy of the core, and their locks must survive a fork as its own do.
-    "bindings/onnxruntime": [PUBLIC, "src/base"],
-    "bindings/python": [PUBLIC, "src/base", "bindings/onnxruntime"],
+    "bindings/onnxruntime": [PUBLIC, "src/base", "src/platform"],
+    "bindings/python": [PUBLIC, "src/base", "src/platform", "bindings/onnxruntime"],
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 SUFFIXES = {".h", ".hpp", ".c", ".cpp", ".cu", ".cuh", ".inc"}

@@ -13,7 +13,8 @@ macro(keel_part name folder)
   list(APPEND keel_objects $<TARGET_OBJECTS:keel_${name}>)
 endmacro()
 
-keel_part(base base keel::xxhash)
+keel_part(base base)
+keel_part(platform platform keel::xxhash)
 keel_part(graph graph)
 keel_part(import import keel::protozero keel::xxhash)
 keel_part(passes passes)
@@ -25,7 +26,7 @@ keel_part(runtime runtime keel::json keel::xxhash)
 
 # It compiles fmt itself, so it must be the first to include that.
 set_source_files_properties(base/format.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-keel_unity_build(keel_base keel_graph keel_import keel_passes keel_plan keel_cpu keel_runtime)
+keel_unity_build(keel_base keel_platform keel_graph keel_import keel_passes keel_plan keel_cpu keel_runtime)
 
 include(backend/cpu/flags.cmake OPTIONAL)
 include(backend/cuda/embed_kernels.cmake)
@@ -39,7 +40,7 @@ set_source_files_properties(runtime/isolation/isolated_engine.cpp PROPERTIES
 # Cold code over libraries that are slow to optimise.
 set_source_files_properties(runtime/reports.cpp backend/cuda/vendor/cudnn.cpp PROPERTIES COMPILE_OPTIONS -O0)
 # Every weight passes through their loops, which GCC's -O2 does not vectorise.
-set_source_files_properties(base/tensor.cpp passes/precision.cpp PROPERTIES
+set_source_files_properties(graph/tensor.cpp passes/precision.cpp PROPERTIES
   COMPILE_OPTIONS -ftree-vectorize)
 # Under the sanitizers this halves the time to compile the parts that no tensor passes through.
 if(KEEL_SANITIZERS MATCHES address)

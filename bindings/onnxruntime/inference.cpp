@@ -5,8 +5,8 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 
-#include "base/fork.h"
 #include "onnxruntime/engine_cache.h"
+#include "platform/fork.h"
 
 namespace keel::ort {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <mutex>
 
-#include "base/fork.h"
 #include "onnxruntime/inference.h"
 #include "onnxruntime/table.h"
+#include "platform/fork.h"
 
 namespace keel::ort {
 

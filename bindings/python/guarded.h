@@ -3,7 +3,7 @@
 #include <functional>
 #include <mutex>
 
-#include "base/fork.h"
+#include "platform/fork.h"
 #include "python/unlocked.h"
 
 namespace keel::python {

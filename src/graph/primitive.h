@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/tensor.h"
 #include "graph/bindings.h"
 #include "graph/expr.h"
 #include "graph/requirement.h"
+#include "graph/tensor.h"
 
 namespace keel::core {
 

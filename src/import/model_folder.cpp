@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "base/byte_size.h"
-#include "base/folder.h"
 #include "base/limits.h"
-#include "base/os.h"
+#include "platform/folder.h"
+#include "platform/os.h"
 
 namespace keel::core {
 namespace {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "base/os.h"
 #include "import/model_folder.h"
+#include "platform/os.h"
 
 namespace keel::core {
 

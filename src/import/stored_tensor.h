@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "base/checked.h"
-#include "base/os.h"
-#include "base/tensor.h"
+#include "graph/tensor.h"
+#include "platform/os.h"
 
 namespace keel::core {
 

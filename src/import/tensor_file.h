@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "base/os.h"
-#include "base/tensor.h"
+#include "graph/tensor.h"
+#include "platform/os.h"
 
 namespace keel::core {
 

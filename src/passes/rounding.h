@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/tensor.h"
+#include "graph/tensor.h"
 
 namespace keel::core {
 

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/os.h"
 #include "passes/target.h"
 #include "plan/step.h"
+#include "platform/os.h"
 
 namespace keel::core {
 
@@ -74,7 +74,7 @@ class Fence {
   virtual void wait() const noexcept = 0;
 };
 
-// A session's queue of work, which is done in order. The host's does each piece as it is given.
+// A session's queue of work, which is done in order. The host's does each job as it is given.
 class Stream {
  public:
   virtual ~Stream() = default;
@@ -118,7 +118,7 @@ class Stream {
 };
 
 // Roughly how fast a device is, for weighing plans. The defaults are those of a few CPU cores.
-struct Pace {
+struct DeviceRates {
   double operations = 1e11;  // A second, as are the next two.
   double bytes = 2e10;
   double copied_bytes = 1e10;  // To or from the host.
@@ -149,7 +149,7 @@ class Backend : public Target {
   virtual bool is_discrete() const { return false; }
   // What can be allocated now, with enough left for all else that the process needs of the device.
   virtual int64_t free_bytes() const { return os::free_memory() / 8 * 7; }
-  virtual Pace pace() const { return {}; }
+  virtual DeviceRates rates() const { return {}; }
   virtual std::optional<Peaks> measure_peaks() { return std::nullopt; }
   // Depends on nothing but its arguments and the backend's options, so plans are exact.
   virtual int64_t workspace_bytes(const Step&, const Bindings&) const { return 0; }

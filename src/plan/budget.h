@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "base/fork.h"
+#include "platform/fork.h"
 
 namespace keel::core {
 

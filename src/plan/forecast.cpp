@@ -71,7 +71,7 @@ RunPlan plan_of(const Stage& stage, const Bindings& bindings, const Backend& bac
 void add_plan(Forecast& result, const RunPlan& plan, const Stage& stage) {
   for (const Sweep& sweep : plan.sweeps) {
     if (plan.is_tiled()) result.tiles += sweep.tiles.size();
-    for (const Tile& tile : sweep.tiles) result.steps += tile.plan.tasks.size();
+    for (const Tile& tile : sweep.tiles) result.steps += tile.plan.steps.size();
   }
   std::ranges::move(usage_of(plan, stage.schedule->program), std::back_inserter(result.sweeps));
   result.parked_bytes += plan.parked_bytes;
@@ -111,9 +111,8 @@ std::optional<int64_t> bound_of(const Stage& stage, const SymbolRanges& ranges,
 
 // The most that the registers can take.
 struct Registers {
-  Registers(const Procedure& procedure, const SymbolRanges& ranges)
-      : live(procedure.stages.size()) {
-    const size_t last_stage = procedure.stages.size() - 1;
+  Registers(const StagedProgram& staged, const SymbolRanges& ranges) : live(staged.stages.size()) {
+    const size_t last_stage = staged.stages.size() - 1;
     const auto add = [&](const Dim& elements, DType dtype, size_t first, size_t last) {
       const std::optional<int64_t> most = ranges.most(elements);
       are_bounded = are_bounded && most;
@@ -121,20 +120,19 @@ struct Registers {
       all = checked_add(all, bytes);
       for (size_t stage = first; stage <= last; ++stage) live[stage] += bytes;
     };
-    const Graph& outline = procedure.outline;
+    const Graph& outline = staged.outline;
     for (const Port& input : outline.inputs)
       add(product(outline.type_of(input).shape), outline.type_of(input).dtype, 0, last_stage);
 
-    const std::set<ValueId> handed_on = find_handed_on(procedure);
+    const std::set<ValueId> handed_on = find_handed_on(staged);
     for (size_t i = 0; i <= last_stage; ++i) {
-      const Stage& stage = procedure.stages[i];
+      const Stage& stage = staged.stages[i];
       const Program& program = stage.schedule->program;
       std::map<BufferId, size_t> last_use;
       for (size_t port = 0; port < stage.writes.size(); ++port) {
         const ValueId value = stage.writes[port];
         size_t& last = last_use[program.buffer_of(program.graph.outputs[port])];
-        last =
-            std::max(last, handed_on.contains(value) ? last_stage : procedure.last_use.at(value));
+        last = std::max(last, handed_on.contains(value) ? last_stage : staged.last_use.at(value));
       }
       for (const Port& port : program.graph.inputs) last_use.erase(program.buffer_of(port));
       for (const auto& [id, last] : last_use)
@@ -143,9 +141,9 @@ struct Registers {
   }
 
   // The registers whose memory lives on as another's.
-  static std::set<ValueId> find_handed_on(const Procedure& procedure) {
+  static std::set<ValueId> find_handed_on(const StagedProgram& staged) {
     std::set<ValueId> values;
-    for (const Stage& stage : procedure.stages) {
+    for (const Stage& stage : staged.stages) {
       const Program& program = stage.schedule->program;
       for (const auto& [variable, value] : stage.pause.variables) values.insert(value);
       for (size_t port = 0; port < stage.reads.size(); ++port)
@@ -161,9 +159,9 @@ struct Registers {
   bool are_bounded = true;
 };
 
-bool has_loop(const Procedure& procedure) {
-  for (size_t i = 0; i < procedure.stages.size(); ++i)
-    if (const Pause& pause = procedure.stages[i].pause; pause.jumps_if && pause.target < i)
+bool has_loop(const StagedProgram& staged) {
+  for (size_t i = 0; i < staged.stages.size(); ++i)
+    if (const Pause& pause = staged.stages[i].pause; pause.jumps_if && pause.target < i)
       return true;
   return false;
 }
@@ -174,29 +172,29 @@ std::optional<int64_t> Forecast::peak_bytes() const {
   return arena_bytes ? std::optional(checked_add(weight_bytes, *arena_bytes)) : std::nullopt;
 }
 
-Forecast forecast(const Procedure& procedure, const RunPlan& plan) {
-  const Graph& graph = procedure.stages.front().graph();
-  Forecast result{.weight_bytes = procedure.weight_bytes,
+Forecast forecast(const StagedProgram& staged, const RunPlan& plan) {
+  const Graph& graph = staged.stages.front().graph();
+  Forecast result{.weight_bytes = staged.weight_bytes,
                   .arena_bytes = plan.arena_bytes,
                   .peak = plan.peak(),
                   .outputs = outputs_of(graph, {graph, plan.bindings})};
-  add_plan(result, plan, procedure.stages.front());
+  add_plan(result, plan, staged.stages.front());
   return result;
 }
 
-Forecast forecast(const Procedure& procedure, const FirstStage& start, const Backend& backend,
+Forecast forecast(const StagedProgram& staged, const FirstStage& start, const Backend& backend,
                   int64_t bytes) {
   const Bindings& bindings = start.plan.bindings;
-  const SymbolRanges ranges(procedure.outline, bindings);
-  Forecast result{.weight_bytes = procedure.weight_bytes,
+  const SymbolRanges ranges(staged.outline, bindings);
+  Forecast result{.weight_bytes = staged.weight_bytes,
                   .is_exact = false,
-                  .outputs = outputs_of(procedure.outline, ranges)};
-  const Registers registers(procedure, ranges);
-  const int64_t room = bytes - procedure.weight_bytes;
-  bool is_bounded = registers.are_bounded && !has_loop(procedure);
+                  .outputs = outputs_of(staged.outline, ranges)};
+  const Registers registers(staged, ranges);
+  const int64_t room = bytes - staged.weight_bytes;
+  bool is_bounded = registers.are_bounded && !has_loop(staged);
   int64_t arena = 0;
-  for (size_t i = 0; i < procedure.stages.size(); ++i) {
-    const Stage& stage = procedure.stages[i];
+  for (size_t i = 0; i < staged.stages.size(); ++i) {
+    const Stage& stage = staged.stages[i];
     const std::vector<Buffer>& buffers = stage.schedule->program.buffers;
     std::optional<int64_t> own;
     const auto add = [&](const RunPlan& plan) {
@@ -219,25 +217,25 @@ Forecast forecast(const Procedure& procedure, const FirstStage& start, const Bac
   return result;
 }
 
-FirstStage plan_first_stage(const Procedure& procedure, const Bindings& bindings,
+FirstStage plan_first_stage(const StagedProgram& staged, const Bindings& bindings,
                             const Backend& backend, int64_t bytes) {
-  const int64_t held = checked_add(
-      procedure.weight_bytes, Registers(procedure, {procedure.outline, bindings}).live.front());
-  RunPlan first = plan_of(procedure.stages.front(), bindings, backend, bytes - held);
+  const int64_t held =
+      checked_add(staged.weight_bytes, Registers(staged, {staged.outline, bindings}).live.front());
+  RunPlan first = plan_of(staged.stages.front(), bindings, backend, bytes - held);
   const int64_t needed = checked_add(held, first.is_idle() ? 0 : first.arena_bytes);
   return {std::move(first), needed};
 }
 
-std::optional<int64_t> enough_for(const Procedure& procedure, const Bindings& bindings,
+std::optional<int64_t> enough_for(const StagedProgram& staged, const Bindings& bindings,
                                   const Backend& backend) {
-  const SymbolRanges ranges(procedure.outline, bindings);
-  const Registers registers(procedure, ranges);
-  if (!registers.are_bounded || has_loop(procedure)) return std::nullopt;
+  const SymbolRanges ranges(staged.outline, bindings);
+  const Registers registers(staged, ranges);
+  if (!registers.are_bounded || has_loop(staged)) return std::nullopt;
   // Stages of known sizes come last, and are tiled no further than the others make it worthwhile.
   int64_t enough = 0;
   for (const bool known : {false, true})
-    for (size_t i = 0; i < procedure.stages.size(); ++i) {
-      const Stage& stage = procedure.stages[i];
+    for (size_t i = 0; i < staged.stages.size(); ++i) {
+      const Stage& stage = staged.stages[i];
       if (is_known(stage, ranges, bindings) != known) continue;
       const std::optional<int64_t> arena =
           known ? plan_of(stage, bindings, backend, enough - registers.live[i]).arena_bytes
@@ -245,7 +243,7 @@ std::optional<int64_t> enough_for(const Procedure& procedure, const Bindings& bi
       if (!arena) return std::nullopt;
       enough = std::max(enough, checked_add(registers.live[i], *arena));
     }
-  return checked_add(procedure.weight_bytes, enough);
+  return checked_add(staged.weight_bytes, enough);
 }
 
 }  // namespace keel::core

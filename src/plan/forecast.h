@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "plan/procedure.h"
+#include "plan/staged_program.h"
 #include "plan/usage.h"
 
 namespace keel::core {
@@ -33,20 +33,20 @@ struct Forecast {
   std::optional<int64_t> peak_bytes() const;
 };
 
-// Of a procedure of one stage.
-Forecast forecast(const Procedure& procedure, const RunPlan& plan);
-// What every run of a staged procedure needs: its weights, its inputs and its first stage.
+// Of a program of one stage.
+Forecast forecast(const StagedProgram& staged, const RunPlan& plan);
+// What every run of a program of several stages needs: its weights, its inputs and its first stage.
 struct FirstStage {
   RunPlan plan;  // Of that stage.
   int64_t bytes = 0;
 };
 // These take the symbols that the inputs give, and tile where a run would exceed `bytes`.
-FirstStage plan_first_stage(const Procedure& procedure, const Bindings& bindings,
+FirstStage plan_first_stage(const StagedProgram& staged, const Bindings& bindings,
                             const Backend& backend, int64_t bytes);
-Forecast forecast(const Procedure& procedure, const FirstStage& start, const Backend& backend,
+Forecast forecast(const StagedProgram& staged, const FirstStage& start, const Backend& backend,
                   int64_t bytes);
 // A budget that is enough whatever the data are, if the model gives a bound.
-std::optional<int64_t> enough_for(const Procedure& procedure, const Bindings& bindings,
+std::optional<int64_t> enough_for(const StagedProgram& staged, const Bindings& bindings,
                                   const Backend& backend);
 
 }  // namespace keel::core

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
-#include "base/fork.h"
-#include "base/os.h"
+#include "platform/fork.h"
+#include "platform/os.h"
 
 namespace keel::core {
 namespace {

@@ -8,7 +8,7 @@
 namespace keel::core {
 namespace {
 
-// A block and the tasks that use it.
+// A block and the steps that use it.
 struct BlockUse {
   Block* block;
   OriginPtr origin;
@@ -27,18 +27,18 @@ auto blaming(const Origin& origin, const Compute& compute) {
 
 std::vector<BlockUse> find_uses(Plan& plan, const Program& program) {
   std::vector<BlockUse> uses;
-  uses.reserve(program.buffers.size() + plan.tasks.size());
+  uses.reserve(program.buffers.size() + plan.steps.size());
   for (BufferId id = 0; id < program.buffers.size(); ++id)
     uses.push_back({&plan.buffers[id], program.buffers[id].origin});
-  for (size_t time = 0; time < plan.tasks.size(); ++time) {
-    const Step& step = *plan.tasks[time].step;
+  for (size_t time = 0; time < plan.steps.size(); ++time) {
+    const Step& step = *plan.steps[time].step;
     for (const Access& input : step.inputs)
       if (!input.is_weight) uses[input.buffer].users.push_back(time);
     uses[step.output.buffer].users.push_back(time);
     uses[step.output.buffer].writers.push_back(time);
-    uses.push_back({&plan.tasks[time].workspace, step.node->origins.front(), {time}, {time}});
+    uses.push_back({&plan.steps[time].workspace, step.node->origins.front(), {time}, {time}});
   }
-  const int64_t end = std::ssize(plan.tasks) + 1;
+  const int64_t end = std::ssize(plan.steps) + 1;
   for (const BlockUse& use : uses) {
     if (use.block->is_placed)
       use.block->life = {0, end};
@@ -53,20 +53,20 @@ std::vector<BlockUse> find_uses(Plan& plan, const Program& program) {
 }
 
 OriginPtr find_peak(const Plan& plan, const std::vector<BlockUse>& uses) {
-  if (plan.tasks.empty()) return uses.empty() ? nullptr : uses.front().origin;
-  std::vector<int64_t> held(plan.tasks.size() + 2);
+  if (plan.steps.empty()) return uses.empty() ? nullptr : uses.front().origin;
+  std::vector<int64_t> held(plan.steps.size() + 2);
   for (const BlockUse& use : uses) {
     held[use.block->life.begin] += use.block->bytes;
     held[use.block->life.end] -= use.block->bytes;
   }
   std::partial_sum(held.begin(), held.end(), held.begin());
   const auto fullest = std::max_element(held.begin(), held.end() - 2) - held.begin();
-  return plan.tasks[fullest].step->node->origins.front();
+  return plan.steps[fullest].step->node->origins.front();
 }
 
-// A task waits for the writers of what it reads, and for earlier users of the bytes that it writes.
+// A step waits for the writers of what it reads, and for earlier users of the bytes that it writes.
 std::vector<size_t> awaited_by(size_t time, const Plan& plan, const std::vector<BlockUse>& uses) {
-  const Task& task = plan.tasks[time];
+  const PlannedStep& planned = plan.steps[time];
   std::vector<size_t> waits;
   for (const BlockUse& use : uses) {
     const Block& block = *use.block;
@@ -74,10 +74,10 @@ std::vector<size_t> awaited_by(size_t time, const Plan& plan, const std::vector<
       return !input.is_weight && &plan.buffers[input.buffer] == &block;
     };
     if (block.life.contains(static_cast<int64_t>(time)) &&
-        std::ranges::any_of(task.step->inputs, reads))
+        std::ranges::any_of(planned.step->inputs, reads))
       std::ranges::copy_if(use.writers, std::back_inserter(waits),
                            [&](size_t writer) { return writer < time; });
-    for (const Block* written : {&plan.buffers[task.step->output.buffer], &task.workspace})
+    for (const Block* written : {&plan.buffers[planned.step->output.buffer], &planned.workspace})
       if (block.life.end <= written->life.begin && block.overlaps(*written))
         waits.insert(waits.end(), use.users.begin(), use.users.end());
   }
@@ -86,8 +86,8 @@ std::vector<size_t> awaited_by(size_t time, const Plan& plan, const std::vector<
 
 // Only the edges that no others imply are kept.
 void order(Plan& plan, const std::vector<BlockUse>& uses) {
-  std::vector<std::vector<uint64_t>> behind(plan.tasks.size());
-  for (size_t time = 0; time < plan.tasks.size(); ++time) {
+  std::vector<std::vector<uint64_t>> behind(plan.steps.size());
+  for (size_t time = 0; time < plan.steps.size(); ++time) {
     check_cancelled();
     behind[time].resize(time / 64 + 1);
     std::vector<size_t> waits = awaited_by(time, plan, uses);
@@ -95,7 +95,7 @@ void order(Plan& plan, const std::vector<BlockUse>& uses) {
     for (const size_t earlier : waits) {
       const uint64_t bit = uint64_t{1} << earlier % 64;
       if (behind[time][earlier / 64] & bit) continue;
-      plan.tasks[time].after.push_back(earlier);
+      plan.steps[time].after.push_back(earlier);
       behind[time][earlier / 64] |= bit;
       for (size_t i = 0; i < behind[earlier].size(); ++i) behind[time][i] |= behind[earlier][i];
     }
@@ -105,9 +105,9 @@ void order(Plan& plan, const std::vector<BlockUse>& uses) {
 }  // namespace
 
 void complete(Plan& plan, const Schedule& schedule, const Backend& backend) {
-  for (Task& task : plan.tasks)
-    task.workspace.bytes = blaming(*task.step->node->origins.front(), [&] {
-      return round_up(backend.workspace_bytes(*task.step, plan.bindings), kAlignment);
+  for (PlannedStep& planned : plan.steps)
+    planned.workspace.bytes = blaming(*planned.step->node->origins.front(), [&] {
+      return round_up(backend.workspace_bytes(*planned.step, plan.bindings), kAlignment);
     });
   const std::vector<BlockUse> uses = find_uses(plan, schedule.program);
   std::vector<Block*> blocks(uses.size());
@@ -140,7 +140,7 @@ Plan make_plan(const Schedule& schedule, Bindings bindings, const Backend& backe
   list(schedule.program.graph.outputs, plan.outputs);
   for (const Step& step : schedule.steps)
     blaming(*step.node->origins.front(), [&] {
-      if (element_count(plan.bindings(step.output.extent)) > 0) plan.tasks.push_back({&step});
+      if (element_count(plan.bindings(step.output.extent)) > 0) plan.steps.push_back({&step});
     });
   complete(plan, schedule, backend);
   return plan;
@@ -157,8 +157,8 @@ std::vector<Launch> Plan::launches(const Addresses& addresses) const {
                             : address_of(access.buffer, addresses);
   };
   std::vector<Launch> all;
-  all.reserve(tasks.size());
-  for (const auto& [step, workspace, after] : tasks) {
+  all.reserve(steps.size());
+  for (const auto& [step, workspace, after] : steps) {
     all.push_back({step,
                    &bindings,
                    {},

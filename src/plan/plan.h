@@ -12,10 +12,10 @@
 namespace keel::core {
 
 // A step that has work at these sizes, with its place in the plan.
-struct Task {
+struct PlannedStep {
   const Step* step = nullptr;
   Block workspace;
-  std::vector<size_t> after;  // Earlier tasks. Any order that respects these is a right one.
+  std::vector<size_t> after;  // Earlier steps. Any order that respects these is a right one.
 };
 
 // Where a plan's memory is.
@@ -31,9 +31,9 @@ struct Plan {
   static constexpr Block kReserved{0, kAlignment};
 
   Bindings bindings;
-  std::vector<Task> tasks;
-  std::vector<Block> buffers;     // By BufferId. Their lives are counted in tasks.
-  std::vector<BufferId> inputs;   // Filled before the first task, and left intact.
+  std::vector<PlannedStep> steps;
+  std::vector<Block> buffers;     // By BufferId. Their lives are counted in steps.
+  std::vector<BufferId> inputs;   // Filled before the first step, and left intact.
   std::vector<BufferId> outputs;  // Read after the last.
   int64_t arena_bytes = 0;
   OriginPtr peak;  // The node at which most memory is in use.
@@ -45,7 +45,7 @@ struct Plan {
 // Whether the buffers of the inputs and outputs are in the arena.
 enum class Ports : uint8_t { Inside, Outside };
 
-// Given the bindings, the tasks' steps, the inputs and outputs, and the buffers' sizes, works out
+// Given the bindings, which steps run, the inputs and outputs, and the buffers' sizes, works out
 // the rest and verifies it. A buffer that is already placed lives throughout.
 void complete(Plan& plan, const Schedule& schedule, const Backend& backend);
 // Of the whole schedule.

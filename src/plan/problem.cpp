@@ -6,8 +6,8 @@
 namespace keel::core {
 namespace {
 
-Piece piece_of(const Access& access, const Box& box, const Bindings& bindings) {
-  Piece piece{{}, bindings(access.strides), 0};
+OperandLayout piece_of(const Access& access, const Box& box, const Bindings& bindings) {
+  OperandLayout piece{{}, bindings(access.strides), 0};
   Index corner;
   for (const Interval& range : box) {
     corner.emplace_back(range.begin);
@@ -50,7 +50,7 @@ std::optional<Problem> localise(const Step& step, const Bindings& bindings) {
   }
   // Libraries know a dense image by its strides, even that of a batch of one.
   if (conv && out.size() > 2 && out[0].size() == 1) {
-    for (Piece* piece : {&problem.out, &problem.in.front()})
+    for (OperandLayout* piece : {&problem.out, &problem.in.front()})
       piece->strides[0] = piece->shape[2] * piece->strides[2];
     if (conv->epilogue.residual)
       problem.in.back().strides[0] = out[2].size() * problem.in.back().strides[2];

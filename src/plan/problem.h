@@ -10,18 +10,18 @@
 namespace keel::core {
 
 // The part of an operand that the step uses, with its own first element as the origin.
-struct Piece {
+struct OperandLayout {
   Extents shape;
   Extents strides;     // In elements. For a panelled axis, from one run to the next.
   int64_t offset = 0;  // From the start of the buffer.
 
-  bool operator==(const Piece&) const = default;
+  bool operator==(const OperandLayout&) const = default;
 };
 
 struct Problem {
   DType dtype = DType::F32;  // Of every operand.
-  std::vector<Piece> in;
-  Piece out;
+  std::vector<OperandLayout> in;
+  OperandLayout out;
   // Of a Conv, for each spatial axis: the padding that this piece of the input needs.
   Extents before;
   Extents after;

@@ -36,7 +36,7 @@ struct Tile {
 // A range of steps that is run for one tile after another. A run that is not tiled is one sweep of
 // one tile.
 struct Sweep {
-  std::unique_ptr<std::vector<Step>> steps;  // Null if the tasks are the schedule's own.
+  std::unique_ptr<std::vector<Step>> steps;  // Null if the tiles run the schedule's own.
   std::vector<Tile> tiles;
   std::vector<BufferId> kept;  // The buffers that are whole throughout.
 
@@ -52,7 +52,7 @@ struct RunPlan {
   double slowdown = 1;        // Estimated, against an untiled run.
 
   bool is_tiled() const { return sweeps.front().steps != nullptr; }
-  bool is_idle() const { return sweeps.front().tiles.front().plan.tasks.empty(); }
+  bool is_idle() const { return sweeps.front().tiles.front().plan.steps.empty(); }
   // The node at which most memory is in use.
   OriginPtr peak() const;
 };

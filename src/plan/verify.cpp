@@ -6,17 +6,17 @@
 namespace keel::core {
 namespace {
 
-// Which events must precede which. Event 0 is the upload of the inputs, event i + 1 is task i, and
+// Which events must precede which. Event 0 is the upload of the inputs, event i + 1 is step i, and
 // the last is the download of the outputs.
 class Ordering {
  public:
-  explicit Ordering(const Plan& plan) : last_(plan.tasks.size() + 1), words_(last_ / 64 + 1) {
+  explicit Ordering(const Plan& plan) : last_(plan.steps.size() + 1), words_(last_ / 64 + 1) {
     bits_.resize(last_ * words_);
     for (size_t event = 1; event < last_; ++event)
-      for (const size_t task : plan.tasks[event - 1].after) {
-        ensure(task + 1 < event, "a task waits only for earlier ones");
-        for (size_t i = 0; i < words_; ++i) row(event)[i] |= row(task + 1)[i];
-        row(event)[(task + 1) / 64] |= uint64_t{1} << (task + 1) % 64;
+      for (const size_t planned : plan.steps[event - 1].after) {
+        ensure(planned + 1 < event, "a step waits only for earlier ones");
+        for (size_t i = 0; i < words_; ++i) row(event)[i] |= row(planned + 1)[i];
+        row(event)[(planned + 1) / 64] |= uint64_t{1} << (planned + 1) % 64;
       }
   }
 
@@ -72,7 +72,7 @@ bool check_bounds(const Access& access, int64_t bytes, const Bindings& bindings,
 std::vector<Use> find_uses(const Plan& plan, const Schedule& schedule, const Ordering& ordering) {
   const Program& program = schedule.program;
   std::vector<Use> uses;
-  uses.reserve(plan.buffers.size() + plan.tasks.size());
+  uses.reserve(plan.buffers.size() + plan.steps.size());
   for (BufferId id = 0; id < plan.buffers.size(); ++id)
     uses.push_back({plan.buffers[id], program.buffers[id].origin.get()});
   const auto record = [&](Use& use, size_t event, const Origin& user, bool writes) {
@@ -91,11 +91,11 @@ std::vector<Use> find_uses(const Plan& plan, const Schedule& schedule, const Ord
 
   for (const BufferId input : plan.inputs) record(uses[input], 0, *uses[input].origin, true);
   for (size_t event = 1; event < ordering.last(); ++event) {
-    const Task& task = plan.tasks[event - 1];
-    const Node& node = *task.step->node;
-    for (const Access& input : task.step->inputs) touch(input, event, node, false);
-    touch(task.step->output, event, node, true);
-    uses.push_back({task.workspace, node.origins.front().get(), {event}});
+    const PlannedStep& planned = plan.steps[event - 1];
+    const Node& node = *planned.step->node;
+    for (const Access& input : planned.step->inputs) touch(input, event, node, false);
+    touch(planned.step->output, event, node, true);
+    uses.push_back({planned.workspace, node.origins.front().get(), {event}});
   }
   for (const auto* ports : {&plan.inputs, &plan.outputs})
     for (const BufferId id : *ports)

@@ -115,41 +115,41 @@ const ModelSummary& summary_for(keel_session* session, keel_tensor** outputs, si
   return summary;
 }
 
-// Hands out the outputs that the delivery has no tensor for.
-void run(keel_session& session, const Feed& feed, Delivery delivery, keel_tensor** outputs) {
+// Hands out the outputs that the caller gave no tensor for.
+void run(keel_session& session, const Feed& feed, RunOptions run_options, keel_tensor** outputs) {
   const std::vector<Declaration>& declared = session.summary->outputs;
-  delivery.outputs.resize(declared.size());
-  delivery.check_apart(feed);
-  std::vector<Tensor> tensors = session.service->run(feed, delivery);
+  run_options.outputs.resize(declared.size());
+  run_options.check_apart(feed);
+  std::vector<Tensor> tensors = session.service->run(feed, run_options);
   ensure(tensors.size() == declared.size(), "a run gives every output");
   std::vector<std::unique_ptr<keel_tensor>> made(declared.size());
   for (size_t i = 0; i < made.size(); ++i)
-    if (!delivery.outputs[i].tensor)
+    if (!run_options.outputs[i].tensor)
       made[i] = std::make_unique<keel_tensor>(NamedTensor{declared[i].name, std::move(tensors[i])},
-                                              delivery.outputs[i].is_on_device);
+                                              run_options.outputs[i].is_on_device);
   for (size_t i = 0; i < made.size(); ++i)
     if (made[i]) outputs[i] = made[i].release();
 }
 
 keel_status* run_placed(keel_session* session, const char* const* names,
                         const keel_tensor* const* inputs, size_t input_count, keel_tensor** outputs,
-                        const bool* on_device, size_t output_count, Delivery delivery) {
+                        const bool* on_device, size_t output_count, RunOptions run_options) {
   // This handle is another stream on each thread, and a call from a small stack moves to a new
   // thread. Such a call waits for the caller's stream first, and then for its own run.
   constexpr uintptr_t kStreamPerThread = 2;
-  if (session && reinterpret_cast<uintptr_t>(delivery.stream) == kStreamPerThread &&
+  if (session && reinterpret_cast<uintptr_t>(run_options.stream) == kStreamPerThread &&
       !os::has_ample_stack()) {
-    if (keel_status* failure = guarded([&] { session->service->await_stream(delivery.stream); }))
+    if (keel_status* failure = guarded([&] { session->service->await_stream(run_options.stream); }))
       return failure;
-    delivery.is_enqueued = false;
+    run_options.is_enqueued = false;
   }
   return guarded_work([&] {
     const ModelSummary& summary = summary_for(session, outputs, output_count);
-    delivery.outputs.resize(output_count);
+    run_options.outputs.resize(output_count);
     for (size_t i = 0; i < output_count; ++i)
-      delivery.outputs[i] = outputs[i] ? argument_of(*outputs[i])
-                                       : Argument{.is_on_device = on_device && on_device[i]};
-    run(*session, feed_of(summary, names, inputs, input_count), std::move(delivery), outputs);
+      run_options.outputs[i] = outputs[i] ? argument_of(*outputs[i])
+                                          : Argument{.is_on_device = on_device && on_device[i]};
+    run(*session, feed_of(summary, names, inputs, input_count), std::move(run_options), outputs);
   });
 }
 

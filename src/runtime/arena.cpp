@@ -1,6 +1,6 @@
 #include "runtime/arena.h"
 
-#include "base/fork.h"
+#include "platform/fork.h"
 
 namespace keel::core {
 

@@ -55,7 +55,7 @@ int64_t Engine::limit(int64_t host_bytes) const {
 
 int64_t Engine::bytes_within_budget(const Feed& feed) {
   const std::shared_ptr<Variant> variant = variant_for(feed);
-  const int64_t weights = variant->procedure.weight_bytes;
+  const int64_t weights = variant->staged.weight_bytes;
   return checked_add(weights, plan_within(variant->schedule(), variant->bind(feed), *backend_,
                                           Ports::Inside, limit(0) - weights)
                                   .arena_bytes);
@@ -64,25 +64,25 @@ int64_t Engine::bytes_within_budget(const Feed& feed) {
 Forecast Engine::forecast(const Feed& feed) {
   const std::shared_ptr<Variant> held = variant_for(feed);
   const Variant& variant = *held;
-  const Procedure& procedure = variant.procedure;
+  const StagedProgram& staged = variant.staged;
   const Bindings bindings = variant.bind(feed);
-  if (procedure.is_staged()) {
-    Forecast bound = core::forecast(procedure, admit(variant, bindings), *backend_, limit(0));
+  if (staged.is_staged()) {
+    Forecast bound = core::forecast(staged, admit(variant, bindings), *backend_, limit(0));
     if (const auto most = budget().limit(); most && bound.arena_bytes)
-      bound.arena_bytes = std::min(*bound.arena_bytes, *most - procedure.weight_bytes);
+      bound.arena_bytes = std::min(*bound.arena_bytes, *most - staged.weight_bytes);
     return bound;
   }
   const int64_t room =
-      limit(budget().limit() ? 0 : variant.output_bytes(bindings)) - procedure.weight_bytes;
+      limit(budget().limit() ? 0 : variant.output_bytes(bindings)) - staged.weight_bytes;
   const RunPlan plan = plan_within(variant.schedule(), bindings, *backend_, Ports::Inside, room);
   if (plan.arena_bytes > room)
-    refuse({checked_add(procedure.weight_bytes, plan.arena_bytes), plan.peak()}, variant, bindings);
-  return core::forecast(procedure, plan);
+    refuse({checked_add(staged.weight_bytes, plan.arena_bytes), plan.peak()}, variant, bindings);
+  return core::forecast(staged, plan);
 }
 
 FirstStage Engine::admit(const Variant& variant, const Bindings& bindings) const {
   const int64_t most = limit(0);
-  FirstStage start = plan_first_stage(variant.procedure, bindings, *backend_, most);
+  FirstStage start = plan_first_stage(variant.staged, bindings, *backend_, most);
   if (start.bytes > most) refuse({start.bytes, start.plan.peak()}, variant, bindings);
   return start;
 }
@@ -99,7 +99,7 @@ void Engine::reclaim(Budget::Reclaim what) {
 void Engine::refuse(const Shortage& shortage, const Variant& variant,
                     const Bindings& bindings) const {
   const auto& [needed, peak, held] = shortage;
-  const bool is_staged = variant.procedure.is_staged();
+  const bool is_staged = variant.staged.is_staged();
   const std::optional<int64_t> most = budget().limit();
   std::string message = format("the run needs {}{} bytes ({}) on {}", is_staged ? "at least " : "",
                                needed, describe_bytes(needed), backend_->name());
@@ -111,7 +111,7 @@ void Engine::refuse(const Shortage& shortage, const Variant& variant,
   if (needed <= *most)
     message += format(", of which other weights and captured runs hold {}", others);
   if (const auto enough =
-          is_staged ? enough_for(variant.procedure, bindings, *backend_) : std::nullopt)
+          is_staged ? enough_for(variant.staged, bindings, *backend_) : std::nullopt)
     message += format("; {} bytes are enough for any data", *enough);
   throw Error(Code::OutOfMemory, message);
 }

@@ -28,16 +28,17 @@ PlanKey key_of(size_t index, const Stage& stage, const Bindings& bindings) {
 
 }  // namespace
 
-std::vector<Tensor> Executor::run(const Feed& feed, const Delivery& delivery, bool keeps_inputs) {
+std::vector<Tensor> Executor::run(const Feed& feed, const RunOptions& run_options,
+                                  bool keeps_inputs) {
   begin(feed);
-  return variant_->procedure.is_staged() ? run_stages(feed, delivery)
-                                         : run_whole(feed, delivery, keeps_inputs);
+  return variant_->staged.is_staged() ? run_stages(feed, run_options)
+                                      : run_whole(feed, run_options, keeps_inputs);
 }
 
 void Executor::prepare(const Feed& feed) {
   begin(feed);
   drain();
-  if (!variant_->procedure.is_staged()) return runner_of_whole(feed)->warm_up(stream_);
+  if (!variant_->staged.is_staged()) return runner_of_whole(feed)->warm_up(stream_);
   start_stages(feed);
   if (const auto first = runner_of_stage(0)) first->warm_up(stream_);
 }
@@ -45,7 +46,7 @@ void Executor::prepare(const Feed& feed) {
 double Executor::repeat(const Feed& feed, std::vector<Profile>* stages) {
   const Arena::LastRun last = *arena_.last_run;
   variant_ = last.variant;
-  if (stages) stages->assign(variant_->procedure.stages.size(), {});
+  if (stages) stages->assign(variant_->staged.stages.size(), {});
   if (last.whole) {
     const PortTensors inputs =
         last.whole->plan().is_tiled() ? inputs_of(feed, false) : PortTensors();
@@ -81,17 +82,17 @@ PortTensors Executor::inputs_of(const Feed& feed, bool in_place) const {
   return inputs;
 }
 
-PortTensors Executor::outputs_of(const Delivery& delivery, const Bindings& bindings,
+PortTensors Executor::outputs_of(const RunOptions& run_options, const Bindings& bindings,
                                  bool in_place) const {
   const Graph& graph = variant_->ports();
   PortTensors outputs;
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     const TensorType& type = graph.type_of(graph.outputs[i]);
     outputs.tensors.push_back(
-        delivery.tensor_for(i, type.dtype, bindings(type.shape), &engine_.backend()));
+        run_options.tensor_for(i, type.dtype, bindings(type.shape), &engine_.backend()));
     if (in_place)
-      outputs.are_usable_in_place.push_back(i < delivery.outputs.size() &&
-                                            delivery.outputs[i].is_on_device);
+      outputs.are_usable_in_place.push_back(i < run_options.outputs.size() &&
+                                            run_options.outputs[i].is_on_device);
   }
   return outputs;
 }
@@ -108,24 +109,25 @@ std::shared_ptr<PlanRunner> Executor::runner_of_whole(const Feed& feed) {
   return make_runner(key.second);
 }
 
-std::vector<Tensor> Executor::run_whole(const Feed& feed, const Delivery& delivery,
+std::vector<Tensor> Executor::run_whole(const Feed& feed, const RunOptions& run_options,
                                         bool keeps_inputs) {
   const std::shared_ptr<PlanRunner> runner = runner_of_whole(feed);
-  const bool needs_gpu = delivery.needs_gpu(feed);
+  const bool needs_gpu = run_options.needs_gpu(feed);
   const PortTensors inputs = inputs_of(feed, needs_gpu && !keeps_inputs);
-  PortTensors outputs = outputs_of(delivery, runner->plan().bindings, needs_gpu && !keeps_inputs);
+  PortTensors outputs =
+      outputs_of(run_options, runner->plan().bindings, needs_gpu && !keeps_inputs);
   const auto run = [&] { runner->run(stream_, inputs, outputs, arena_.parking.memory.get()); };
 
-  if (delivery.is_enqueued && engine_.backend().is_discrete() && !runner->plan().is_tiled()) {
+  if (run_options.is_enqueued && engine_.backend().is_discrete() && !runner->plan().is_tiled()) {
     if (!runner->is_warm()) {
       drain();
       runner->warm_up(stream_);
     }
-    arena_.fence = stream_.enqueue_on(delivery.stream, arena_.fence.get(), run);
+    arena_.fence = stream_.enqueue_on(run_options.stream, arena_.fence.get(), run);
     if (!arena_.fence) captured = {runner, arena_.memory};
     return std::move(outputs.tensors);
   }
-  if (delivery.is_enqueued) engine_.backend().await_callers_stream(delivery.stream);
+  if (run_options.is_enqueued) engine_.backend().await_callers_stream(run_options.stream);
   drain();
   stream_.complete(run);
   if (runner->has_inputs()) arena_.last_run = {variant_, runner};
@@ -134,9 +136,9 @@ std::vector<Tensor> Executor::run_whole(const Feed& feed, const Delivery& delive
 
 // Gives each input its register, and sees that the weights are there.
 void Executor::start_stages(const Feed& feed) {
-  const Procedure& procedure = variant_->procedure;
+  const StagedProgram& staged = variant_->staged;
   state_.bindings = start_.bindings = variant_->bind(feed);
-  if (const PlanKey key = key_of(0, procedure.stages.front(), start_.bindings);
+  if (const PlanKey key = key_of(0, staged.stages.front(), start_.bindings);
       !variant_->find_plan(key)) {
     FirstStage start = engine_.admit(*variant_, start_.bindings);
     if (!is_last_attempt_) variant_->keep_plan(key, std::move(start.plan));
@@ -152,8 +154,8 @@ void Executor::start_stages(const Feed& feed) {
   state_ = start_;
 }
 
-std::vector<Tensor> Executor::run_stages(const Feed& feed, const Delivery& delivery) {
-  if (delivery.is_enqueued) engine_.backend().await_callers_stream(delivery.stream);
+std::vector<Tensor> Executor::run_stages(const Feed& feed, const RunOptions& run_options) {
+  if (run_options.is_enqueued) engine_.backend().await_callers_stream(run_options.stream);
   drain();
   start_stages(feed);
   const Graph& graph = variant_->ports();
@@ -163,7 +165,7 @@ std::vector<Tensor> Executor::run_stages(const Feed& feed, const Delivery& deliv
   }
   step_through_stages(nullptr);
 
-  std::vector<Tensor> outputs = outputs_of(delivery, state_.bindings, false).tensors;
+  std::vector<Tensor> outputs = outputs_of(run_options, state_.bindings, false).tensors;
   stream_.complete([&] {
     for (size_t i = 0; i < outputs.size(); ++i)
       stream_.copy({outputs[i].data(), state_.registers.at(graph.outputs[i].value)->get(),
@@ -174,25 +176,25 @@ std::vector<Tensor> Executor::run_stages(const Feed& feed, const Delivery& deliv
 }
 
 void Executor::step_through_stages(std::vector<Profile>* profiles) {
-  const Procedure& procedure = variant_->procedure;
-  for (size_t next = 0; next < procedure.stages.size();) {
+  const StagedProgram& staged = variant_->staged;
+  for (size_t next = 0; next < staged.stages.size();) {
     check_cancelled();
-    const Stage& stage = procedure.stages[next];
-    procedure.outline.derive(state_.bindings);
+    const Stage& stage = staged.stages[next];
+    staged.outline.derive(state_.bindings);
     stage.graph().requirements.check(state_.bindings);
     if (const auto runner = runner_of_stage(next))
       runner->run(stream_, {}, {}, arena_.parking.memory.get(),
                   profiles ? &(*profiles)[next] : nullptr);
     next = (pause(stage.pause) ? stage.pause.target : next) + 1;
-    const size_t now = std::min(next, procedure.stages.size() - 1);
+    const size_t now = std::min(next, staged.stages.size() - 1);
     std::erase_if(state_.registers,
-                  [&](const auto& held) { return procedure.last_use.at(held.first) < now; });
+                  [&](const auto& held) { return staged.last_use.at(held.first) < now; });
   }
 }
 
 // Gives the stage's results their registers. Null if it has no kernel to run.
 std::shared_ptr<PlanRunner> Executor::runner_of_stage(size_t index) {
-  const Stage& stage = variant_->procedure.stages[index];
+  const Stage& stage = variant_->staged.stages[index];
   if (stage.writes.empty()) return nullptr;
   const Program& program = stage.schedule->program;
   std::map<BufferId, Lease> ports;
@@ -263,7 +265,7 @@ std::shared_ptr<PlanRunner> Executor::make_runner(const PlanKey& key) {
   drain();
   arena_.runners.erase_if([](const Arena::RunnerKey& old) { return old.first->is_evicted.load(); });
   const std::shared_ptr<const RunPlan> plan = plan_of(key);
-  const bool is_staged = variant_->procedure.is_staged();
+  const bool is_staged = variant_->staged.is_staged();
   const int64_t bytes = is_staged && plan->is_idle() ? 0 : plan->arena_bytes;
   obtain([&] { return engine_.weights().upload(*variant_, stream_); }, bytes, plan->peak());
   const auto grow_to = [&](int64_t size) {
@@ -289,22 +291,22 @@ std::shared_ptr<PlanRunner> Executor::make_runner(const PlanKey& key) {
 // The fastest plan that the budget allows, however much of that other runs hold just now.
 std::shared_ptr<const RunPlan> Executor::plan_of(const PlanKey& key) {
   if (auto known = variant_->find_plan(key)) return known;
-  const Procedure& procedure = variant_->procedure;
+  const StagedProgram& staged = variant_->staged;
   const Schedule& schedule = variant_->schedule(key.first);
-  const Ports ports = procedure.is_staged() ? Ports::Outside : Ports::Inside;
+  const Ports ports = staged.is_staged() ? Ports::Outside : Ports::Inside;
   RunPlan plan = plan_whole(schedule, state_.bindings, engine_.backend(), ports);
 
   // Asking the system what is free is slow, and needless if the run fits what it has already.
   int64_t room = arena_.bytes();
   if (plan.arena_bytes > room || !variant_->weights.are_uploaded) {
-    const int64_t outputs = procedure.is_staged() ? 0 : variant_->output_bytes(state_.bindings);
-    const int64_t own = (variant_->weights.are_uploaded ? procedure.weight_bytes : 0) +
+    const int64_t outputs = staged.is_staged() ? 0 : variant_->output_bytes(state_.bindings);
+    const int64_t own = (variant_->weights.are_uploaded ? staged.weight_bytes : 0) +
                         arena_.bytes() + arena_.blocks.held_bytes();
     room = is_last_attempt_ ? engine_.allocator().room(outputs) + own : engine_.limit(outputs);
-    room -= procedure.weight_bytes + register_bytes();
+    room -= staged.weight_bytes + register_bytes();
   }
   plan = plan_tiled(schedule, std::move(plan), engine_.backend(), ports, room);
-  if (plan.arena_bytes > room && !(procedure.is_staged() && plan.is_idle())) {
+  if (plan.arena_bytes > room && !(staged.is_staged() && plan.is_idle())) {
     is_last_attempt_ = true;  // No other would find more room.
     run_short(plan.arena_bytes, plan.peak());
   }
@@ -342,7 +344,7 @@ void Executor::obtain(const std::function<bool()>& allocate, int64_t bytes,
 }
 
 void Executor::run_short(int64_t more_bytes, const OriginPtr& origin) {
-  const int64_t weights = variant_->procedure.weight_bytes;
+  const int64_t weights = variant_->staged.weight_bytes;
   const int64_t registers = register_bytes();
   const int64_t needed = checked_add(checked_add(weights, registers), more_bytes);
   if (!is_last_attempt_) throw NoRoom();

@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/delivery.h"
 #include "runtime/engine.h"
+#include "runtime/run_options.h"
 
 namespace keel::core {
 
@@ -21,7 +21,8 @@ class Executor {
       : engine_(engine), stream_(stream), arena_(arena), is_last_attempt_(is_last_attempt) {}
 
   // Unless `keeps_inputs`, tensors that are on the device are used where they are.
-  std::vector<Tensor> run(const Feed& feed, const Delivery& delivery, bool keeps_inputs = false);
+  std::vector<Tensor> run(const Feed& feed, const RunOptions& run_options,
+                          bool keeps_inputs = false);
   // Plans and warms up all that a run could before it has any inputs.
   void prepare(const Feed& feed);
   // Repeats the arena's last run, and returns its milliseconds. A tiled one needs its feed again.
@@ -35,15 +36,16 @@ class Executor {
 
   void begin(const Feed& feed);
   PortTensors inputs_of(const Feed& feed, bool in_place) const;
-  PortTensors outputs_of(const Delivery& delivery, const Bindings& bindings, bool in_place) const;
+  PortTensors outputs_of(const RunOptions& run_options, const Bindings& bindings,
+                         bool in_place) const;
   // Before anything that waits for the device, or frees what a queued kernel may use.
   void drain();
 
   std::shared_ptr<PlanRunner> runner_of_whole(const Feed& feed);
-  std::vector<Tensor> run_whole(const Feed& feed, const Delivery& delivery, bool keeps_inputs);
+  std::vector<Tensor> run_whole(const Feed& feed, const RunOptions& run_options, bool keeps_inputs);
 
   void start_stages(const Feed& feed);
-  std::vector<Tensor> run_stages(const Feed& feed, const Delivery& delivery);
+  std::vector<Tensor> run_stages(const Feed& feed, const RunOptions& run_options);
   void step_through_stages(std::vector<Profile>* profiles);
   std::shared_ptr<PlanRunner> runner_of_stage(size_t index);
   bool pause(const Pause& pause);

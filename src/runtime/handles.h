@@ -6,10 +6,10 @@
 
 #include "base/cancellation.h"
 #include "base/error.h"
-#include "base/fork.h"
-#include "base/stack.h"
 #include "import/tensor_file.h"
 #include "keel/keel.h"
+#include "platform/fork.h"
+#include "platform/stack.h"
 
 struct keel_tensor : keel::core::NamedTensor {
   bool is_on_device = false;

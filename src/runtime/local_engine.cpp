@@ -1,5 +1,5 @@
 #include "backend/cuda/cuda_backend.h"
-#include "base/fork.h"
+#include "platform/fork.h"
 #include "runtime/calibration/calibrate.h"
 #include "runtime/calibration/record.h"
 #include "runtime/reports.h"
@@ -51,8 +51,8 @@ class LocalSession final : public SessionService {
   explicit LocalSession(const std::shared_ptr<Engine>& engine)
       : session_(std::make_shared<Session>(engine), engine->backend()) {}
 
-  std::vector<Tensor> run(const Feed& feed, const Delivery& delivery) override {
-    return session_.use([&](const auto& session) { return session->run(feed, delivery); });
+  std::vector<Tensor> run(const Feed& feed, const RunOptions& run_options) override {
+    return session_.use([&](const auto& session) { return session->run(feed, run_options); });
   }
   void wait() override {
     session_.use([](const auto& session) { session->wait(); });

@@ -7,7 +7,7 @@
 #include "backend/cuda/survey.h"
 #include "backend/reference/reference_backend.h"
 #include "base/byte_size.h"
-#include "base/os.h"
+#include "platform/os.h"
 
 namespace keel::core {
 namespace {

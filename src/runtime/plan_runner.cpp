@@ -4,9 +4,9 @@ namespace keel::core {
 namespace {
 
 void add_to(Profile& profile, const std::vector<KernelTime>& times, const Plan& plan) {
-  auto task = plan.tasks.begin();
+  auto planned = plan.steps.begin();
   for (const KernelTime& time : times) {
-    const Step& step = *task++->step;
+    const Step& step = *planned++->step;
     ProfileEntry& total =
         profile.try_emplace(step.value, KernelTime{time.kernel}, step.origins).first->second;
     const tiling::Workload work = tiling::workload_of(step, plan.bindings);

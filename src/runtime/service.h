@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/delivery.h"
 #include "runtime/options.h"
+#include "runtime/run_options.h"
 
 namespace keel::core {
 
@@ -15,7 +15,7 @@ namespace keel::core {
 class SessionService {
  public:
   virtual ~SessionService() = default;
-  virtual std::vector<Tensor> run(const Feed& feed, const Delivery& delivery = {}) = 0;
+  virtual std::vector<Tensor> run(const Feed& feed, const RunOptions& run_options = {}) = 0;
   // For the runs that were enqueued.
   virtual void wait() {}
   // Waits for a CUDA stream of the caller's, if a run could use it.

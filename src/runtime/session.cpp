@@ -31,13 +31,13 @@ void Session::attempt(const Work& work) {
   }
 }
 
-std::vector<Tensor> Session::run(const Feed& feed, const Delivery& delivery) {
+std::vector<Tensor> Session::run(const Feed& feed, const RunOptions& run_options) {
   can_repeat_ = false;
   engine_->model().check(feed);
-  if (delivery.needs_gpu(feed)) {
-    check_callers_memory(feed, delivery);
+  if (run_options.needs_gpu(feed)) {
+    check_callers_memory(feed, run_options);
     // The host waits, and not only the device, as an input's elements may decide the variant.
-    if (!delivery.is_enqueued) engine_->backend().await_callers_stream(delivery.stream);
+    if (!run_options.is_enqueued) engine_->backend().await_callers_stream(run_options.stream);
   }
   last_inputs_.clear();
   kept_inputs_.clear();
@@ -45,7 +45,7 @@ std::vector<Tensor> Session::run(const Feed& feed, const Delivery& delivery) {
     last_inputs_.push_back({name, WeakTensor(*fed.tensor), fed.is_on_device});
   std::vector<Tensor> outputs;
   attempt([&](Executor& executor, Arena& arena) {
-    outputs = executor.run(feed, delivery);
+    outputs = executor.run(feed, run_options);
     arena.is_reserved = arena.is_reserved || !executor.captured.empty();
     captured_.insert(captured_.end(), executor.captured.begin(), executor.captured.end());
     if (arena.has_last_inputs())
@@ -92,7 +92,7 @@ double Session::repeat(std::vector<Profile>* stages) {
   return milliseconds;
 }
 
-void Session::check_callers_memory(const Feed& feed, const Delivery& delivery) const {
+void Session::check_callers_memory(const Feed& feed, const RunOptions& run_options) const {
   const Backend& backend = engine_->backend();
   if (!backend.is_discrete())
     fail(Code::InvalidInput, "an engine on {} cannot use GPU memory or streams", backend.name());
@@ -106,8 +106,8 @@ void Session::check_callers_memory(const Feed& feed, const Delivery& delivery) c
   };
   for (const auto& input : feed)
     check(input.second, [&] { return format("input \"{}\"", input.first); });
-  for (size_t i = 0; i < delivery.outputs.size(); ++i)
-    check(delivery.outputs[i], [&] { return format("output {}", i); });
+  for (size_t i = 0; i < run_options.outputs.size(); ++i)
+    check(run_options.outputs[i], [&] { return format("output {}", i); });
 }
 
 }  // namespace keel::core

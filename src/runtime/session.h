@@ -17,7 +17,7 @@ class Session {
 
   Engine& engine() const { return *engine_; }
   // The outputs are in the model's order.
-  std::vector<Tensor> run(const Feed& feed, const Delivery& delivery = {});
+  std::vector<Tensor> run(const Feed& feed, const RunOptions& run_options = {});
   // For the runs that were enqueued. Throws the first Fault among them.
   void wait() { stream_->wait(); }
   // The feed needs no elements.
@@ -36,7 +36,7 @@ class Session {
 
   template <typename Work>
   void attempt(const Work& work);
-  void check_callers_memory(const Feed& feed, const Delivery& delivery) const;
+  void check_callers_memory(const Feed& feed, const RunOptions& run_options) const;
   double repeat(std::vector<Profile>* stages);
 
   std::shared_ptr<Engine> engine_;

@@ -9,23 +9,23 @@ namespace keel::core {
 int64_t cache_cost(const RunPlan& plan) {
   int64_t steps = 0;
   for (const Sweep& sweep : plan.sweeps)
-    for (const Tile& tile : sweep.tiles) steps += std::ssize(tile.plan.tasks);
+    for (const Tile& tile : sweep.tiles) steps += std::ssize(tile.plan.steps);
   return std::clamp(steps, kCachedSteps / 256, kCachedSteps / 8);
 }
 
 Variant::Variant(const Graph& graph, Assumptions assumed, const Target& target,
                  const Calibration* calibration)
-    : assumptions(std::move(assumed)), procedure(graph, target, calibration) {}
+    : assumptions(std::move(assumed)), staged(graph, target, calibration) {}
 
 const Graph& Variant::ports() const {
-  return procedure.is_staged() ? procedure.outline : procedure.stages.front().graph();
+  return staged.is_staged() ? staged.outline : staged.stages.front().graph();
 }
 
 Bindings Variant::bind(const Feed& feed) const {
   std::vector<Extents> shapes;
   for (const Port& input : ports().inputs) shapes.push_back(feed.at(input.name).shape);
   Bindings bindings = ports().bind(shapes);
-  if (procedure.is_staged()) procedure.stages.front().graph().requirements.check(bindings);
+  if (staged.is_staged()) staged.stages.front().graph().requirements.check(bindings);
   return bindings;
 }
 

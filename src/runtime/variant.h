@@ -6,8 +6,8 @@
 
 #include "base/lru_cache.h"
 #include "plan/allocator.h"
-#include "plan/procedure.h"
 #include "plan/run_plan.h"
+#include "plan/staged_program.h"
 #include "runtime/model.h"
 
 namespace keel::core {
@@ -32,7 +32,7 @@ class Variant {
   const Graph& ports() const;
   // Throws `invalid_input` if the shapes do not fit.
   Bindings bind(const Feed& feed) const;
-  const Schedule& schedule(size_t stage = 0) const { return *procedure.stages[stage].schedule; }
+  const Schedule& schedule(size_t stage = 0) const { return *staged.stages[stage].schedule; }
   // Throws `out_of_memory` if the host has no room for the outputs, which no budget would help.
   int64_t output_bytes(const Bindings& bindings) const;
 
@@ -49,7 +49,7 @@ class Variant {
   };
 
   Assumptions assumptions;
-  Procedure procedure;
+  StagedProgram staged;
   Weights weights;
   std::atomic<bool> is_evicted = false;  // By the engine, so no new run will ask for it.
 

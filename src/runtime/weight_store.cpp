@@ -30,7 +30,7 @@ bool WeightStore::place(Variant& variant) {
   std::vector<std::vector<std::byte*>> addresses;
   std::vector<std::shared_ptr<Allocator::Memory>> blocks;
   int64_t new_bytes = 0;
-  for (const Stage& stage : variant.procedure.stages) {
+  for (const Stage& stage : variant.staged.stages) {
     addresses.emplace_back();
     for (const Weight& weight : stage.schedule->weights) {
       const auto found = has_variants_ ? by_content_.find(content_of(weight)) : by_content_.end();
@@ -47,7 +47,7 @@ bool WeightStore::place(Variant& variant) {
   }
   for (size_t stage = 0; stage < addresses.size(); ++stage)
     for (size_t i = 0; i < addresses[stage].size(); ++i) {
-      Weight& weight = variant.procedure.stages[stage].schedule->weights[i];
+      Weight& weight = variant.staged.stages[stage].schedule->weights[i];
       if (addresses[stage][i] || weight.bytes == 0)
         weight.source = Tensor(weight.source.dtype(), {}, nullptr);
       else
@@ -67,7 +67,7 @@ bool WeightStore::upload(Variant& variant, Stream& stream) {
   // cancellation, the next call goes on with those that are left.
   for (size_t stage = 0; stage < placed.addresses.size(); ++stage)
     for (size_t i = 0; i < placed.addresses[stage].size(); ++i) {
-      Weight& weight = variant.procedure.stages[stage].schedule->weights[i];
+      Weight& weight = variant.staged.stages[stage].schedule->weights[i];
       if (!weight.source.data()) continue;
       std::byte* const to = placed.addresses[stage][i];
       if (is_discrete_)

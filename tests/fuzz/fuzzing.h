@@ -6,7 +6,7 @@
 
 #include "base/cancellation.h"
 #include "base/error.h"
-#include "base/os.h"
+#include "platform/os.h"
 
 namespace keel::core::fuzz {
 

@@ -1,6 +1,6 @@
-#include "base/os.h"
 #include "graph/elementwise.h"
 #include "graph/primitives/gather.h"
+#include "platform/os.h"
 #include "runtime/options.h"
 #include "unit/backends.h"
 #include "unit/random_graph.h"

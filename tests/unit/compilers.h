@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backend/cuda/driver/nvrtc.h"
-#include "base/os.h"
+#include "platform/os.h"
 
 namespace keel::core::test {
 

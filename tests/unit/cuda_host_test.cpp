@@ -116,14 +116,14 @@ TEST(CudaKernels, TheCardDecidesBothTheEarlyStartAndTheWait) {
 
 TEST(CudaHost, ThePaceFollowsTheCard) {
   FakeDriver fake;
-  const auto pace = [&](Precision precision) {
-    return make_cuda_backend(0, precision, &fake.table)->pace();
+  const auto rates = [&](Precision precision) {
+    return make_cuda_backend(0, precision, &fake.table)->rates();
   };
-  EXPECT_NEAR(pace(Precision::Fp32).operations, 4e13, 4e11);
-  EXPECT_NEAR(pace(Precision::Fp16).operations, 3e14, 3e12);
-  EXPECT_NEAR(pace(Precision::Fp16).bytes, 2e12, 2e10);
+  EXPECT_NEAR(rates(Precision::Fp32).operations, 4e13, 4e11);
+  EXPECT_NEAR(rates(Precision::Fp16).operations, 3e14, 3e12);
+  EXPECT_NEAR(rates(Precision::Fp16).bytes, 2e12, 2e10);
   fake.architecture = 86;
-  EXPECT_LT(pace(Precision::Fp16).operations, 1e14);
+  EXPECT_LT(rates(Precision::Fp16).operations, 1e14);
 }
 
 TEST(CudaHost, ASavedCacheIsTakenWholeOrNotAtAll) {

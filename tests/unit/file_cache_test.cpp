@@ -1,4 +1,4 @@
-#include "base/file_cache.h"
+#include "platform/file_cache.h"
 
 #include <gtest/gtest.h>
 

@@ -55,7 +55,7 @@ GuardedRun::GuardedRun(const Example& example, Backend& backend, Program program
     const Buffer& buffer = schedule.program.buffers[id];
     isolate(plan.buffers[id], plan.bindings(buffer.elements) * size_of(buffer.dtype));
   }
-  for (Task& task : plan.tasks) isolate(task.workspace, task.workspace.bytes);
+  for (PlannedStep& planned : plan.steps) isolate(planned.workspace, planned.workspace.bytes);
   plan.arena_bytes = top;
 
   arena_ = allocator_.allocate(top);

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/os.h"
+#include "platform/os.h"
 
 namespace keel::core::test {
 namespace {

@@ -130,29 +130,29 @@ class Planned : public testing::Test {
 TEST_F(Planned, MemoryIsReused) {
   int64_t total = 0;
   for (const Block& block : plan_.buffers) total += block.bytes;
-  for (const Task& task : plan_.tasks) total += task.workspace.bytes;
+  for (const PlannedStep& planned : plan_.steps) total += planned.workspace.bytes;
   EXPECT_LT(plan_.arena_bytes, total * 2 / 3);
 }
 
 TEST_F(Planned, TheVerifierMissesNoEdge) {
-  for (Task& task : plan_.tasks)
-    for (size_t i = 0; i < task.after.size(); ++i) {
-      const std::vector<size_t> all = task.after;
-      std::erase(task.after, all[i]);
+  for (PlannedStep& planned : plan_.steps)
+    for (size_t i = 0; i < planned.after.size(); ++i) {
+      const std::vector<size_t> all = planned.after;
+      std::erase(planned.after, all[i]);
       EXPECT_NE(complaint().find(" may "), std::string::npos);
-      task.after = all;
+      planned.after = all;
     }
 }
 
 TEST_F(Planned, TheVerifierFindsSharedBytes) {
-  const Step& step = *plan_.tasks[1].step;
+  const Step& step = *plan_.steps[1].step;
   plan_.buffers[step.output.buffer].offset = plan_.buffers[step.inputs[0].buffer].offset;
   plan_.arena_bytes *= 2;
   EXPECT_NE(complaint().find("at the same time"), std::string::npos);
 }
 
 TEST_F(Planned, TheVerifierFindsAShortBuffer) {
-  plan_.buffers[plan_.tasks[1].step->output.buffer].bytes -= kAlignment;
+  plan_.buffers[plan_.steps[1].step->output.buffer].bytes -= kAlignment;
   EXPECT_NE(complaint().find("reaches elements"), std::string::npos);
 }
 

@@ -284,7 +284,7 @@ TEST(Tiling, BandsWithRoomAreCopiedBesideTheirNeighbours) {
 }
 
 TEST(Tiling, ARunThatOutgrowsTheCacheIsBandedWithNoBudget) {
-  const auto rows = static_cast<int64_t>(open_cpu()->pace().cache_bytes) / 512;
+  const auto rows = static_cast<int64_t>(open_cpu()->rates().cache_bytes) / 512;
   const Example example(
       [&](Maker& m) -> Values { return {two_layers(m, m.input({1, 3, rows, 64}))}; });
   const Forecast banded = forecast_of(example, open_cpu);

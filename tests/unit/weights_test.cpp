@@ -5,7 +5,7 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "base/cancellation.h"
-#include "base/os.h"
+#include "platform/os.h"
 #include "unit/harness.h"
 #include "unit/layers.h"
 

@@ -28,7 +28,7 @@ class CpuBackend final : public HostBackend {
   std::vector<std::string> warnings() const override { return warnings_; }
 
   // The last cache is shared with other programs, and each thread has a second of its own.
-  Pace pace() const override {
+  DeviceRates rates() const override {
     static const int64_t kShared = os::cache_bytes() / 4;
     const int64_t own = int64_t{machine_.pool.threads()} << 20;
     return {.cache_bytes = static_cast<double>(std::max(kShared, own))};

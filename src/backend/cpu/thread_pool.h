@@ -5,7 +5,7 @@
 #include <exception>
 
 #include "base/cancellation.h"
-#include "base/fork.h"
+#include "platform/fork.h"
 
 namespace keel::core::cpu {
 

@@ -67,7 +67,7 @@ class CudaBackend final : public Backend {
   }
 
   // The shares of the peak rates that real layers reach were found on an H100.
-  Pace pace() const override {
+  DeviceRates rates() const override {
     return {.operations = precision_ == Precision::Fp32
                               ? 0.6 * card().fp32_flops
                               : std::max(0.28 * card().tensor_flops, 0.6 * card().fp32_flops),

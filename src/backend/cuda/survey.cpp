@@ -10,8 +10,8 @@
 #include "backend/cuda/vendor/cublas.h"
 #include "backend/cuda/vendor/cudnn.h"
 #include "base/byte_size.h"
-#include "base/folder.h"
-#include "base/os.h"
+#include "platform/folder.h"
+#include "platform/os.h"
 
 namespace keel::core::cuda {
 namespace {

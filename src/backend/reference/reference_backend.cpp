@@ -9,7 +9,7 @@ class ReferenceBackend final : public HostBackend {
  public:
   std::string name() const override { return "reference"; }
   bool optimises() const override { return false; }
-  Pace pace() const override { return {.operations = 1e8, .launch_seconds = 1e-7}; }
+  DeviceRates rates() const override { return {.operations = 1e8, .launch_seconds = 1e-7}; }
 
   Kernel kernel_for(const Launch& launch) override { return reference_kernel(launch); }
 };

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/checked.h"
-#include "base/os.h"
 #include "import/darknet/layers.h"
+#include "platform/os.h"
 
 namespace keel::core::darknet {
 namespace {

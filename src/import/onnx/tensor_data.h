@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/tensor.h"
+#include "graph/tensor.h"
 #include "import/model_source.h"
 
 namespace keel::core::onnx {

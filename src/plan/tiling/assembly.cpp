@@ -100,7 +100,7 @@ class Assembler {
       tile.plan.bindings = std::move(written.bindings[i]);
       tile.plan.buffers.resize(flow_.buffers.size());
       for (const Read& computed : windows[i].computed)
-        tile.plan.tasks.push_back({&(*sweep.steps)[written.index.at(computed.producer)]});
+        tile.plan.steps.push_back({&(*sweep.steps)[written.index.at(computed.producer)]});
       for (const BufferId buffer : sweep.kept) keep(tile, buffer);
       hold(tile, windows[i]);
       send(tile, windows[i], chosen.producers);
@@ -117,8 +117,10 @@ class Assembler {
     if (input && filled_.insert(buffer).second && flow_.ports == Ports::Inside)
       append(tile.loads, port_copy(flow_.schedule, flow_.bindings, Array::Input, *input));
     if (filled_.contains(buffer)) plan.inputs.push_back(buffer);
-    const auto writes = [&](const Task& task) { return task.step->output.buffer == buffer; };
-    if (std::ranges::any_of(plan.tasks, writes)) filled_.insert(buffer);
+    const auto writes = [&](const PlannedStep& planned) {
+      return planned.step->output.buffer == buffer;
+    };
+    if (std::ranges::any_of(plan.steps, writes)) filled_.insert(buffer);
     if (filled_.contains(buffer)) plan.outputs.push_back(buffer);
   }
 

@@ -9,8 +9,8 @@ namespace keel::core::tiling {
 namespace {
 
 // The share of its traffic that misses the cache, when a step works among this many bytes.
-double miss_rate(const Pace& pace, double bytes) {
-  return pace.cache_bytes > 0 ? std::clamp(bytes / pace.cache_bytes - 1, 0.0, 1.0) : 0;
+double miss_rate(const DeviceRates& rates, double bytes) {
+  return rates.cache_bytes > 0 ? std::clamp(bytes / rates.cache_bytes - 1, 0.0, 1.0) : 0;
 }
 
 }  // namespace
@@ -66,7 +66,7 @@ Windows Bands::windows(const Extents& grid, const Point& tile) const {
     Box box;
     size_t last_reader = 0;
   };
-  const Pace pace = flow_.backend.pace();
+  const DeviceRates rates = flow_.backend.rates();
   Windows result;
   std::vector<std::optional<Demand>> pending(sweep_.end);  // By producer.
   for (const size_t producer : results_) {
@@ -85,7 +85,7 @@ Windows Bands::windows(const Extents& grid, const Point& tile) const {
     if (const FlowBuffer& info = flow_.buffers[producer.buffer];
         residency_.is_kept(producer.buffer, sweep_)) {
       result.missed_bytes +=
-          info.bytes_of(window) * miss_rate(pace, 2 * static_cast<double>(info.bytes));
+          info.bytes_of(window) * miss_rate(rates, 2 * static_cast<double>(info.bytes));
     } else {
       Box box = flow_.in_buffer(position, window);
       const auto [found, is_new] =
@@ -111,9 +111,11 @@ Windows Bands::windows(const Extents& grid, const Point& tile) const {
 }
 
 Estimate Bands::estimate(const Windows& tile) const {
-  const Pace pace = flow_.backend.pace();
-  const auto copying = [&](double bytes) { return pace.copy_seconds + bytes / pace.copied_bytes; };
-  Estimate total{0, pace.copy_seconds + tile.missed_bytes / pace.uncached_bytes,
+  const DeviceRates rates = flow_.backend.rates();
+  const auto copying = [&](double bytes) {
+    return rates.copy_seconds + bytes / rates.copied_bytes;
+  };
+  Estimate total{0, rates.copy_seconds + tile.missed_bytes / rates.uncached_bytes,
                  tile.computed.size()};
   std::vector<double> held(sweep_.end + 1);
   for (const auto& [buffer, window] : tile.held) {
@@ -128,7 +130,7 @@ Estimate Bands::estimate(const Windows& tile) const {
     const double share = producer.tileable.share_of(window);
     const auto& [seconds, launch_seconds, missing_seconds] = producer.cost;
     total.seconds +=
-        launch_seconds + share * (seconds + miss_rate(pace, held[position]) * missing_seconds);
+        launch_seconds + share * (seconds + miss_rate(rates, held[position]) * missing_seconds);
     total.bytes = std::max(total.bytes,
                            held[position] + share * static_cast<double>(producer.workspace_bytes));
   }

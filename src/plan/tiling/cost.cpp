@@ -34,20 +34,20 @@ Workload workload_of(const Step& step, const Bindings& bindings) {
   return work;
 }
 
-Cost cost_of(const Step& step, const Bindings& bindings, const Pace& pace) {
+Cost cost_of(const Step& step, const Bindings& bindings, const DeviceRates& rates) {
   const auto elements = [&](const Access& access) { return volume(access.window(bindings)); };
   const auto traffic = [&](const Access& access) {
-    return elements(access) * static_cast<double>(size_of(access.type.dtype)) / pace.bytes;
+    return elements(access) * static_cast<double>(size_of(access.type.dtype)) / rates.bytes;
   };
   const double operations = elements(step.output) * operations_an_element(step, bindings);
-  Cost cost{operations / pace.operations + traffic(step.output), pace.launch_seconds};
+  Cost cost{operations / rates.operations + traffic(step.output), rates.launch_seconds};
   for (const Access& input : step.inputs) {
     const bool is_reread = input.is_weight && step.node->role() == Role::Matrix;
     (is_reread ? cost.launch_seconds : cost.seconds) += traffic(input);
     if (!is_reread) cost.missing_seconds += traffic(input);
   }
   cost.missing_seconds =
-      (cost.missing_seconds + traffic(step.output)) * pace.bytes / pace.uncached_bytes;
+      (cost.missing_seconds + traffic(step.output)) * rates.bytes / rates.uncached_bytes;
   return cost;
 }
 

@@ -18,6 +18,6 @@ struct Workload {
 };
 
 Workload workload_of(const Step& step, const Bindings& bindings);
-Cost cost_of(const Step& step, const Bindings& bindings, const Pace& pace);
+Cost cost_of(const Step& step, const Bindings& bindings, const DeviceRates& rates);
 
 }  // namespace keel::core::tiling

@@ -132,7 +132,7 @@ void Dataflow::add_producer(ValueId value, const Step* step) {
   if (!step || element_count(producer.tileable.shape) == 0) return;
   mark_kernel_axes(*step, schedule.program.graph, producer.tileable.uncut);
   producer.workspace_bytes = backend.workspace_bytes(*step, bindings);
-  producer.cost = cost_of(*step, bindings, backend.pace());
+  producer.cost = cost_of(*step, bindings, backend.rates());
 }
 
 std::map<ValueId, Box> Dataflow::footprints(size_t producer, const Box& window) const {

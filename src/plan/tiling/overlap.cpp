@@ -43,7 +43,7 @@ bool can_pass(const Copy& copy, const Plan& own, const Plan& other,
            on_host(copy).overlaps(on_host(each));
   };
   return std::ranges::none_of(other.buffers, shares) &&
-         std::ranges::none_of(other.tasks, shares, &Task::workspace) &&
+         std::ranges::none_of(other.steps, shares, &PlannedStep::workspace) &&
          std::ranges::none_of(between, shares_parking);
 }
 

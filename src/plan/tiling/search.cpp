@@ -54,13 +54,14 @@ std::vector<size_t> find_cuts(const Dataflow& flow, const std::vector<Locality>&
 
 Search::Search(Dataflow& flow, const std::vector<Locality>& localities, size_t cuts)
     : flow_(flow), localities_(localities), cuts_(find_cuts(flow, localities, cuts)) {
-  const Pace pace = flow.backend.pace();
-  untiled_seconds_ = pace.copy_seconds;
+  const DeviceRates rates = flow.backend.rates();
+  untiled_seconds_ = rates.copy_seconds;
   for (const Producer& producer : flow.producers)
     untiled_seconds_ += producer.cost.seconds + producer.cost.launch_seconds;
   for (BufferId id = 0; flow.ports == Ports::Inside && id < flow.buffers.size(); ++id) {
     const FlowBuffer& store = flow.buffers[id];
-    const double copying = pace.copy_seconds + static_cast<double>(store.bytes) / pace.copied_bytes;
+    const double copying =
+        rates.copy_seconds + static_cast<double>(store.bytes) / rates.copied_bytes;
     if (store.input || !store.outputs.empty()) untiled_seconds_ += copying;
     if (store.input && localities[id].is_read_anywhere) port_seconds_ += copying;
   }
@@ -106,7 +107,7 @@ Search::Option Search::fewest_tiles(Table& table, Span sweep, double bytes, doub
 
 Search::Option Search::fastest_tiles(Table& table, Span sweep, double bytes, double launches) {
   const Option fewest = fewest_tiles(table, sweep, bytes, launches);
-  const double cache = flow_.backend.pace().cache_bytes;
+  const double cache = flow_.backend.rates().cache_bytes;
   if (cache == 0 || cache >= bytes || fewest.estimate.bytes <= cache) return fewest;
   const Option cached = fewest_tiles(table, sweep, cache, launches);
   const bool is_better =

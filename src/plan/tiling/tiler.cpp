@@ -82,7 +82,7 @@ class Tiler {
 RunPlan plan_tiled(const Schedule& schedule, RunPlan untiled, const Backend& backend, Ports ports,
                    int64_t bytes) {
   const bool fits = untiled.arena_bytes <= bytes;
-  const double cache = backend.pace().cache_bytes;
+  const double cache = backend.rates().cache_bytes;
   const bool outgrows_cache = cache > 0 && static_cast<double>(untiled.arena_bytes) > 2 * cache;
   if (untiled.is_idle() || (fits && !outgrows_cache)) return untiled;
   const auto tiler = [&](size_t cuts) {

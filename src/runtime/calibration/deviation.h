@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "base/tensor.h"
+#include "graph/tensor.h"
 
 namespace keel::core {
 

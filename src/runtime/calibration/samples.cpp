@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/folder.h"
+#include "platform/folder.h"
 
 namespace keel::core {
 namespace {

@@ -6,7 +6,7 @@
 #include <limits>
 #include <mutex>
 
-#include "base/fork.h"
+#include "platform/fork.h"
 #include "runtime/isolation/message.h"
 
 namespace keel::core {
@@ -179,8 +179,8 @@ class IsolatedSession final : public SessionService {
   explicit IsolatedSession(std::shared_ptr<Supervisor> supervisor)
       : supervisor_(std::move(supervisor)) {}
 
-  std::vector<Tensor> run(const Feed& feed, const Delivery& delivery) override {
-    if (delivery.needs_gpu(feed))
+  std::vector<Tensor> run(const Feed& feed, const RunOptions& run_options) override {
+    if (run_options.needs_gpu(feed))
       fail(Code::InvalidInput,
            "an isolated engine cannot use this process's GPU memory or streams");
     Message reply = ask(Message(Request::Run).put_feed(feed));
@@ -189,9 +189,9 @@ class IsolatedSession final : public SessionService {
       results.push_back(reply.take_tensor());
     // Nothing is written until all are known to fit.
     std::vector<Tensor> outputs = results;
-    for (size_t i = 0; i < std::min(results.size(), delivery.outputs.size()); ++i)
-      if (delivery.outputs[i].tensor)
-        outputs[i] = delivery.tensor_for(i, results[i].dtype(), results[i].shape());
+    for (size_t i = 0; i < std::min(results.size(), run_options.outputs.size()); ++i)
+      if (run_options.outputs[i].tensor)
+        outputs[i] = run_options.tensor_for(i, results[i].dtype(), results[i].shape());
     for (size_t i = 0; i < results.size(); ++i)
       if (outputs[i].data() != results[i].data())
         std::copy_n(results[i].data(), results[i].bytes(), outputs[i].data());

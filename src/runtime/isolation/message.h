@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/process.h"
+#include "platform/process.h"
 #include "runtime/model.h"
 #include "runtime/options.h"
 

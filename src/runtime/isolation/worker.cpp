@@ -5,7 +5,7 @@
 #include <mutex>
 #include <thread>
 
-#include "base/stack.h"
+#include "platform/stack.h"
 #include "runtime/handles.h"
 #include "runtime/isolation/message.h"
 #include "runtime/service.h"

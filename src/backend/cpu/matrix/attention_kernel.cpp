@@ -21,7 +21,7 @@ constexpr size_t kBias = 3;
 constexpr int64_t kMostBlockKeys = 96;
 
 // The last two axes of an operand, from `row` and `column` on. An axis of size 1 is broadcast.
-Grid matrix_of(std::byte* buffer, const Piece& piece, std::array<int64_t, 4> corner) {
+Grid matrix_of(std::byte* buffer, const OperandLayout& piece, std::array<int64_t, 4> corner) {
   float* first = reinterpret_cast<float*>(buffer) + piece.offset;
   for (size_t axis = 0; axis < corner.size(); ++axis)
     if (piece.shape[axis] > 1) first += corner[axis] * piece.strides[axis];

@@ -23,7 +23,7 @@ int64_t panel_width_for(int64_t columns, int64_t groups, bool is_depthwise,
   return width;
 }
 
-bool is_contiguous(const Piece& piece, size_t axis) {
+bool is_contiguous(const OperandLayout& piece, size_t axis) {
   return piece.shape[axis] == 1 || piece.strides[axis] == 1;
 }
 
@@ -61,7 +61,7 @@ void describe(const Pool& pool, Product& product) {
 }
 
 void describe(const Conv& conv, Product& product) {
-  const Piece& w = product.problem.in[1];
+  const OperandLayout& w = product.problem.in[1];
   product.is_depthwise = conv.is_depthwise(to_shape(w.shape));
   product.groups = product.is_depthwise ? 1 : conv.groups;
   product.channels = w.shape[1];
@@ -72,8 +72,8 @@ void describe(const Conv& conv, Product& product) {
 }
 
 void describe_matmul(Product& product) {
-  const Piece& a = product.problem.in[0];
-  const Piece& b = product.problem.in[1];
+  const OperandLayout& a = product.problem.in[0];
+  const OperandLayout& b = product.problem.in[1];
   product.channels = a.shape.back();
   product.columns = b.shape.back();
   product.a_channel_stride = a.strides.back();
@@ -177,7 +177,7 @@ std::optional<Product> Product::of(const Step& step, const Bindings& bindings,
   for (const Access& input : step.inputs) product.input_types.push_back(input.type.dtype);
   if (product.finishes_in_registers)
     product.ramp = steps_of(Ramp::from(epilogue.activation).value_or(Ramp()));
-  const std::vector<Piece>& in = product.problem.in;
+  const std::vector<OperandLayout>& in = product.problem.in;
   const size_t channel_axis = matmul ? in[0].shape.size() - 1 : 1;
   if (!is_contiguous(product.problem.out, channel_axis) || (!matmul && !is_contiguous(in[0], 1)) ||
       (epilogue.bias && !is_contiguous(in[Epilogue::kBiasInput], 0)) ||

@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/os.h"
+#include "platform/os.h"
 
 namespace keel::core::cpu {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "backend/cuda/cuda_backend.h"
 #include "backend/cuda/driver/nvml.h"
-#include "base/os.h"
+#include "platform/os.h"
 
 namespace keel::core::cuda {
 namespace {

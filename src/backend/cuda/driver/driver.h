@@ -8,7 +8,7 @@
 
 #include "backend/cuda/driver/library.h"
 #include "backend/cuda/driver/requirements.h"
-#include "base/fork.h"
+#include "platform/fork.h"
 
 // cuda.h maps this name to a _v2 that drivers before CUDA 12.8 lack. The original does as well.
 #undef cuEventElapsedTime

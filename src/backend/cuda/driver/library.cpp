@@ -2,7 +2,7 @@
 
 #include <sstream>
 
-#include "base/os.h"
+#include "platform/os.h"
 
 namespace keel::core::cuda {
 namespace {

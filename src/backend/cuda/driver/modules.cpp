@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "base/cancellation.h"
-#include "base/os.h"
-#include "base/stack.h"
+#include "platform/os.h"
+#include "platform/stack.h"
 
 namespace keel::core::cuda {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "backend/cuda/driver/launcher.h"
 #include "backend/cuda/driver/nvrtc.h"
-#include "base/file_cache.h"
+#include "platform/file_cache.h"
 
 namespace keel::core::cuda {
 

@@ -1,7 +1,7 @@
 #include "backend/cuda/driver/requirements.h"
 
 #include "backend/cuda/driver/library.h"
-#include "base/os.h"
+#include "platform/os.h"
 
 namespace keel::core::cuda {
 namespace {

@@ -7,9 +7,9 @@
 #include "backend/cuda/matrix/epilogue_pass.h"
 #include "backend/cuda/matrix/operands.h"
 #include "base/cancellation.h"
-#include "base/os.h"
 #include "graph/primitives/attention.h"
 #include "graph/primitives/conv.h"
+#include "platform/os.h"
 
 namespace keel::core::cuda {
 namespace {
@@ -38,12 +38,12 @@ Fingerprint layer_key_of(const Step& step, Precision precision) {
 Fingerprint problem_key_of(Fingerprint layer_key, const Request& request) {
   const Problem& problem = request.problem;
   Fingerprint key = layer_key.with(request.launch.workspace_bytes);
-  std::vector<Piece> pieces = problem.in;
-  pieces.push_back(problem.out);
-  for (const Piece& piece : pieces) {
-    key = key.with(alignment_of(piece, problem.dtype));
-    for (size_t axis = 0; axis < piece.shape.size(); ++axis)
-      key = key.with(piece.shape[axis]).with(piece.strides[axis]);
+  std::vector<OperandLayout> operands = problem.in;
+  operands.push_back(problem.out);
+  for (const OperandLayout& operand : operands) {
+    key = key.with(alignment_of(operand, problem.dtype));
+    for (size_t axis = 0; axis < operand.shape.size(); ++axis)
+      key = key.with(operand.shape[axis]).with(operand.strides[axis]);
   }
   for (size_t i = 0; i < problem.before.size(); ++i)
     key = key.with(problem.before[i]).with(problem.after[i]);

@@ -11,7 +11,7 @@
 namespace keel::core::cuda {
 namespace {
 
-// The axes of a piece that are its images, lines and pixels. A MatMul's rows are pixels.
+// The axes of an operand that are its images, lines and pixels. A MatMul's rows are pixels.
 using Spatial = std::array<Axes, 3>;
 
 Spatial spatial_axes(const Node& node, size_t rank) {
@@ -22,16 +22,16 @@ Spatial spatial_axes(const Node& node, size_t rank) {
   return {Axes{}, outer, Axes{rank - 2}};
 }
 
-std::optional<ImplicitGemm::Pitches> pitches_of(const Piece& piece, const Spatial& axes) {
-  const auto image = merged(piece, axes[0]);
-  const auto line = merged(piece, axes[1]);
-  const auto pixel = merged(piece, axes[2]);
+std::optional<ImplicitGemm::Pitches> pitches_of(const OperandLayout& operand, const Spatial& axes) {
+  const auto image = merged(operand, axes[0]);
+  const auto line = merged(operand, axes[1]);
+  const auto pixel = merged(operand, axes[2]);
   if (!image || !line || !pixel) return std::nullopt;
   return ImplicitGemm::Pitches{image->stride, line->stride, pixel->stride};
 }
 
 // The weights' axis of output channels, if the K weights of each channel are dense.
-std::optional<size_t> n_axis_of(const Node& node, const Piece& weights) {
+std::optional<size_t> n_axis_of(const Node& node, const OperandLayout& weights) {
   if (!node.as<Conv>()) return weights.shape.size() == 2 ? std::optional<size_t>(1) : std::nullopt;
   Axes depth = Layout::channels_last(weights.shape.size()).order;
   depth.erase(depth.begin());
@@ -50,8 +50,9 @@ int64_t cost_of(const Epilogue& epilogue) {
 }  // namespace
 
 std::optional<int64_t> ImplicitGemm::row_pitch(const Pitches& tensor) const {
-  const Piece piece{{images, down.out, across.out}, {tensor.image, tensor.line, tensor.pixel}};
-  const std::optional<MergedAxis> all = merged(piece, {0, 1, 2});
+  const OperandLayout operand{{images, down.out, across.out},
+                              {tensor.image, tensor.line, tensor.pixel}};
+  const std::optional<MergedAxis> all = merged(operand, {0, 1, 2});
   return all ? std::optional(all->stride) : std::nullopt;
 }
 
@@ -62,8 +63,8 @@ std::optional<ImplicitGemm> ImplicitGemm::of(const Step& step, const Problem& pr
   if (conv ? conv->groups != 1 || conv->windows.size() > 2 : !node.as<MatMul>())
     return std::nullopt;
 
-  const Piece& x = problem.in[0];
-  const Piece& weights = problem.in[1];
+  const OperandLayout& x = problem.in[0];
+  const OperandLayout& weights = problem.in[1];
   const size_t channel = conv ? 1 : x.shape.size() - 1;
   const Spatial axes = spatial_axes(node, x.shape.size());
   const Epilogue epilogue = epilogue_of(node);
@@ -97,15 +98,16 @@ std::optional<ImplicitGemm> ImplicitGemm::of(const Step& step, const Problem& pr
 
   // Everything that the epilogue loads and stores must lie in aligned vectors.
   gemm.widest_vector = std::gcd<int64_t>(gemm.n, 16);
-  std::vector<Piece> epilogue_operands(problem.in.begin() + Epilogue::kBiasInput, problem.in.end());
+  std::vector<OperandLayout> epilogue_operands(problem.in.begin() + Epilogue::kBiasInput,
+                                               problem.in.end());
   epilogue_operands.push_back(problem.out);
-  for (const Piece& piece : epilogue_operands) {
-    gemm.widest_vector = std::gcd(gemm.widest_vector, piece.offset);
-    for (size_t axis = 0; axis < piece.shape.size(); ++axis) {
-      if (axis == channel || piece.shape.size() == 1) {
-        if (piece.strides[axis] != 1) return std::nullopt;
-      } else if (piece.shape[axis] > 1) {
-        gemm.widest_vector = std::gcd(gemm.widest_vector, piece.strides[axis]);
+  for (const OperandLayout& operand : epilogue_operands) {
+    gemm.widest_vector = std::gcd(gemm.widest_vector, operand.offset);
+    for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
+      if (axis == channel || operand.shape.size() == 1) {
+        if (operand.strides[axis] != 1) return std::nullopt;
+      } else if (operand.shape[axis] > 1) {
+        gemm.widest_vector = std::gcd(gemm.widest_vector, operand.strides[axis]);
       }
     }
   }

@@ -12,14 +12,15 @@ struct MergedAxis {
   int64_t size = 1;
   int64_t stride = 0;
 };
-// These axes of a piece, outermost first, as a single axis. Empty if their strides do not allow it.
-std::optional<MergedAxis> merged(const Piece& piece, const Axes& axes);
+// These axes of an operand, outermost first, as a single axis. Empty if their strides do not allow
+// it.
+std::optional<MergedAxis> merged(const OperandLayout& operand, const Axes& axes);
 
-// In bytes, of the first element of a piece in an aligned buffer.
-int64_t alignment_of(const Piece& piece, DType dtype);
-// Whether the piece is contiguous along `inner`, and each such row starts on a multiple of 16
+// In bytes, of the first element of an operand in an aligned buffer.
+int64_t alignment_of(const OperandLayout& operand, DType dtype);
+// Whether the operand is contiguous along `inner`, and each such row starts on a multiple of 16
 // bytes, as the TMA and vector loads need.
-bool has_aligned_rows(const Piece& piece, size_t inner, DType dtype);
+bool has_aligned_rows(const OperandLayout& operand, size_t inner, DType dtype);
 
 // An Attention's is empty.
 Epilogue epilogue_of(const Node& node);

@@ -73,12 +73,12 @@ class FlashAttention {
 
   Invocation invocation(const Device& device, const Request& request) const {
     const auto map_of = [&](size_t input, int64_t tokens) {
-      const Piece& piece = problem_.in[input];
-      return tiled_map(
-          device,
-          {request.input(input), problem_.dtype, Extents(piece.shape.rbegin(), piece.shape.rend()),
-           Extents(piece.strides.rbegin(), piece.strides.rend())},
-          {kPanelWidth, tokens, 1, 1});
+      const OperandLayout& operand = problem_.in[input];
+      return tiled_map(device,
+                       {request.input(input), problem_.dtype,
+                        Extents(operand.shape.rbegin(), operand.shape.rend()),
+                        Extents(operand.strides.rbegin(), operand.strides.rend())},
+                       {kPanelWidth, tokens, 1, 1});
     };
     kernels::AttentionParams p{map_of(kQ, tile_.queries()), map_of(kK, tile_.keys),
                                map_of(kV, tile_.keys), request.output()};
@@ -106,10 +106,10 @@ class FlashAttention {
 bool suits_kernel(const Attention& attention, const Problem& problem) {
   return attention.scale > 0 && problem.in.size() == 3 && size_of(problem.dtype) == 2 &&
          has_aligned_rows(problem.out, 3, problem.dtype) &&
-         std::ranges::all_of(problem.in, [&](const Piece& piece) {
-           const int64_t width = piece.shape[3];
-           return has_aligned_rows(piece, 3, problem.dtype) && width % 8 == 0 &&
-                  width <= 2 * kPanelWidth && element_count(piece.shape) / width <= kMostRows;
+         std::ranges::all_of(problem.in, [&](const OperandLayout& operand) {
+           const int64_t width = operand.shape[3];
+           return has_aligned_rows(operand, 3, problem.dtype) && width % 8 == 0 &&
+                  width <= 2 * kPanelWidth && element_count(operand.shape) / width <= kMostRows;
          });
 }
 

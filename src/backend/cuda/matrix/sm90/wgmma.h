@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "base/tensor.h"
+#include "graph/tensor.h"
 
 namespace keel::core::cuda::sm90 {
 

@@ -1,4 +1,4 @@
-#include "base/os.h"
+#include "platform/os.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -14,8 +14,8 @@
 #include <random>
 #include <system_error>
 
-#include "base/descriptor.h"
 #include "base/error.h"
+#include "platform/descriptor.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>

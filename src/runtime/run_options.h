@@ -8,7 +8,7 @@
 
 namespace keel::core {
 
-struct Delivery {
+struct RunOptions {
   // The caller's tensors, in the model's order. One that is missing or null is made, on the host
   // unless its entry says otherwise.
   std::vector<Argument> outputs;

@@ -1,4 +1,4 @@
-#include "base/stack.h"
+#include "platform/stack.h"
 
 #include <pthread.h>
 

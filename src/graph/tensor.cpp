@@ -1,4 +1,4 @@
-#include "base/tensor.h"
+#include "graph/tensor.h"
 
 #include <cstring>
 #include <functional>
@@ -6,7 +6,7 @@
 
 #include "base/checked.h"
 #include "base/narrowing.h"
-#include "base/os.h"
+#include "platform/os.h"
 
 namespace keel::core {
 namespace {

@@ -1,4 +1,4 @@
-#include "base/process.h"
+#include "platform/process.h"
 
 #include <dirent.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "base/file_cache.h"
+#include "platform/file_cache.h"
 
 #include <fcntl.h>
 #include <sys/resource.h>
@@ -12,10 +12,10 @@
 #include <cstdlib>
 #include <vector>
 
-#include "base/descriptor.h"
 #include "base/error.h"
-#include "base/folder.h"
-#include "base/os.h"
+#include "platform/descriptor.h"
+#include "platform/folder.h"
+#include "platform/os.h"
 
 namespace keel::core {
 namespace {

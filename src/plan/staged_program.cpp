@@ -1,4 +1,4 @@
-#include "plan/procedure.h"
+#include "plan/staged_program.h"
 
 #include <algorithm>
 #include <set>
@@ -148,7 +148,8 @@ class StageSplitter {
 
 }  // namespace
 
-Procedure::Procedure(const Graph& graph, const Target& target, const Calibration* calibration)
+StagedProgram::StagedProgram(const Graph& graph, const Target& target,
+                             const Calibration* calibration)
     : stages(graph.pauses.size() + 1) {
   const std::vector<Exactness> needed =
       is_staged() ? find_exactness(graph) : std::vector<Exactness>();

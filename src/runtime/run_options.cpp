@@ -1,4 +1,4 @@
-#include "runtime/delivery.h"
+#include "runtime/run_options.h"
 
 #include <algorithm>
 
@@ -13,8 +13,8 @@ bool share_bytes(const Tensor* a, const Tensor* b) {
 
 }  // namespace
 
-Tensor Delivery::tensor_for(size_t index, DType dtype, const Extents& shape,
-                            Backend* backend) const {
+Tensor RunOptions::tensor_for(size_t index, DType dtype, const Extents& shape,
+                              Backend* backend) const {
   const Tensor* given = index < outputs.size() ? outputs[index].tensor : nullptr;
   if (!given && index < outputs.size() && outputs[index].is_on_device)
     return {dtype, shape, backend->allocate_for_caller(Tensor(dtype, shape, nullptr).bytes())};
@@ -25,12 +25,12 @@ Tensor Delivery::tensor_for(size_t index, DType dtype, const Extents& shape,
   return *given;
 }
 
-bool Delivery::needs_gpu(const Feed& feed) const {
+bool RunOptions::needs_gpu(const Feed& feed) const {
   return stream || std::ranges::any_of(outputs, &Argument::is_on_device) ||
          std::ranges::any_of(feed, [](const auto& input) { return input.second.is_on_device; });
 }
 
-void Delivery::check_apart(const Feed& feed) const {
+void RunOptions::check_apart(const Feed& feed) const {
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i].tensor) continue;
     for (const auto& [name, fed] : feed)

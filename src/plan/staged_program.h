@@ -20,9 +20,9 @@ struct Stage {
   const Graph& graph() const { return schedule->program.graph; }
 };
 
-struct Procedure {
+struct StagedProgram {
   // Optimises each stage. A calibration is of the first.
-  Procedure(const Graph& graph, const Target& target, const Calibration* calibration = nullptr);
+  StagedProgram(const Graph& graph, const Target& target, const Calibration* calibration = nullptr);
 
   bool is_staged() const { return stages.size() > 1; }
 

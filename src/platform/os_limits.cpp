@@ -10,8 +10,8 @@
 #include <functional>
 #include <mutex>
 
-#include "base/fork.h"
-#include "base/os.h"
+#include "platform/fork.h"
+#include "platform/os.h"
 
 namespace keel::core::os {
 namespace {

@@ -1,4 +1,4 @@
-#include "base/folder.h"
+#include "platform/folder.h"
 
 #include <dirent.h>
 #include <sys/stat.h>

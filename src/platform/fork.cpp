@@ -1,4 +1,4 @@
-#include "base/fork.h"
+#include "platform/fork.h"
 
 #include <pthread.h>
 
