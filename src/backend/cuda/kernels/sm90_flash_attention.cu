@@ -71,7 +71,6 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   const int first_query = blockIdx.x % p.query_tiles * kWarpgroups * kWgmmaM;
   const int head = blockIdx.x / p.query_tiles % p.heads;
   const int image = blockIdx.x / p.query_tiles / p.heads;
-  const int tiles = (p.keys + kTileKeys - 1) / kTileKeys;
 
   const u32 q_memory = dynamic_shared_memory();
   Pipeline reader{0, q_memory + kKPanels * kQPanelBytes, (kKPanels + kVPanels) * kPanelBytes,
@@ -87,6 +86,10 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   }
   publish_mbarriers();
   wait_for_prior_kernels();
+  if (first_query >= p.live_queries.within(p.queries)) return;
+  const int keys = p.live_keys.within(p.keys);
+  // With no live key there is still one tile, all of it masked.
+  const int tiles = greatest((keys + kTileKeys - 1) / kTileKeys, 1);
 
   Pipeline writer = reader;
   const auto load_stage = [&](int j) {
@@ -135,8 +138,8 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   };
   const auto mask_and_softmax = [&](int j) {
     fence_registers(scores);
-    if ((j + 1) * kTileKeys > p.keys) {
-      const int keys_left = p.keys - j * kTileKeys - lane % 4 * 2;
+    if ((j + 1) * kTileKeys > keys) {
+      const int keys_left = keys - j * kTileKeys - lane % 4 * 2;
 #pragma unroll
       for (int i = 0; i < kTileKeys / 2; ++i)
         if (i / 4 * 8 + i % 2 >= keys_left) scores[i] = minus_infinity();
@@ -184,7 +187,7 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
 
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
-    const float normaliser = softmax.normaliser(row);
+    const float normaliser = keys > 0 ? softmax.normaliser(row) : 0;
     const int query = first_query + warp * 16 + row * 8 + lane / 4;
     u16* to = (u16*)p.out + image * p.out_image_stride + head * p.out_head_stride +
               query * p.out_query_stride + lane % 4 * 2;

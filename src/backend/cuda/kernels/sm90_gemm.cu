@@ -14,8 +14,7 @@
 //   channels, with B for one tap, or with ALoader::Halo for all taps.
 // - With two consumers (ping-pong), one runs its epilogue while the other runs its main loop.
 // - With split-K, the blocks of a cluster each take part of K, and add up their accumulators
-// through
-//   distributed shared memory.
+//   through distributed shared memory.
 // - The TMA permutes B's columns, so that a thread's accumulators are vectors of kVectorWidth
 //   neighbouring channels. The epilogue then stores them with no exchange between threads.
 //
@@ -64,13 +63,14 @@ class GemmBlock {
     first_step = p.k_steps * split / kSplitK;
     steps = p.k_steps * (split + 1) / kSplitK - first_step;
     tile_stride = gridDim.x / kSplitK;
+    tiles = p.tiles;
   }
 
   INLINE void run() {
     if (warp >= kConsumerWarps) {
       if constexpr (Config::kConsumerRegisters > 0) decrease_registers<kProducerRegisters>();
       const int producer = warp - kConsumerWarps;
-      if (producer == 0 || !p.b_is_constant) wait_for_prior_kernels();
+      if (producer == 0 || !p.b_is_constant) wait_for_inputs();
       if (producer == 0 && lane == 0)
         produce_a();
       else if (producer == 1 && lane == 0)
@@ -78,7 +78,7 @@ class GemmBlock {
     } else {
       if constexpr (Config::kConsumerRegisters > 0)
         increase_registers<Config::kConsumerRegisters>();
-      wait_for_prior_kernels();
+      wait_for_inputs();
       consume();
     }
   }
@@ -112,6 +112,13 @@ class GemmBlock {
     int first_vector;  // Its others follow at every fourth.
   };
 
+  INLINE void wait_for_inputs() {
+    wait_for_prior_kernels();
+    if (!p.live_rows.count) return;
+    const int rows = p.live_rows.within(0x7fffffff);
+    tiles = least<i64>(tiles, ((i64)rows + kTileM - 1) / kTileM * p.n_tiles);
+  }
+
   INLINE Pixel origin_of(u32 tile) const {
     const u32 m_tile = tile / p.n_tiles;
     if (kLoader != ALoader::Halo) return {0, 0, (int)m_tile * kTileM};
@@ -121,7 +128,7 @@ class GemmBlock {
   }
 
   INLINE void produce_a() {
-    for (int tile = first_tile; tile < p.tiles; tile += tile_stride) {
+    for (int tile = first_tile; tile < tiles; tile += tile_stride) {
       Pixel at = origin_of(tile);
       if (kLoader == ALoader::Im2col) {
         const u32 line = (u32)at.x / p.windows_across;
@@ -146,7 +153,7 @@ class GemmBlock {
   }
 
   INLINE void produce_b() {
-    for (int tile = first_tile; tile < p.tiles; tile += tile_stride) {
+    for (int tile = first_tile; tile < tiles; tile += tile_stride) {
       const int column = (u32)tile % p.n_tiles * (kVectorWidth > 2 ? kVectors : kTileN);
       int chunk = first_step % p.k_chunks, first_tap = first_step / p.k_chunks;
       for (int step = 0; step < steps; ++step) {
@@ -167,7 +174,7 @@ class GemmBlock {
     const int consumer = warp / 4 / kWarpgroups, warpgroup = warp / 4 % kWarpgroups;
     if (consumer > 0) skip_tile();
     u32 order_phase = consumer == 0;
-    for (int tile = first_tile + consumer * tile_stride; tile < p.tiles;
+    for (int tile = first_tile + consumer * tile_stride; tile < tiles;
          tile += kConsumers * tile_stride, order_phase ^= 1) {
       const Position position{origin_of(tile), warpgroup,
                               (int)((u32)tile % p.n_tiles * kVectors * 4 + lane % 4)};
@@ -356,6 +363,7 @@ class GemmBlock {
   u32 partial_sums, order_barriers;  // Addresses in shared memory.
   int split;                         // The block's rank in its cluster.
   int first_tile, tile_stride;
+  int tiles;              // Of the whole grid, without those beyond the live rows.
   int first_step, steps;  // The block's part of K.
 };
 

@@ -1,6 +1,8 @@
 // The arguments of the Hopper kernels. Both the host compiler and NVRTC read this file.
 #pragma once
 
+#include "backend/cuda/kernels/live_count.h"
+
 namespace keel::kernels {
 
 constexpr int kWarpgroupThreads = 128;
@@ -44,8 +46,9 @@ struct GemmParams {
   int channels;  // Of the input.
   int k_chunks, k_steps;
   int a_stages, b_stages;
-  int b_is_resident;  // B is loaded once, and serves all of a block's tiles.
-  int b_is_constant;  // No earlier kernel writes B, so loading it need not wait for them.
+  int b_is_resident;    // B is loaded once, and serves all of a block's tiles.
+  int b_is_constant;    // Loading B depends on no earlier kernel, and need not wait for them.
+  LiveCount live_rows;  // With ALoader::Halo, a patch counts as all the rows of its tile.
 };
 
 // Attention cuts each head into panels of this many elements, the width of the 128-byte swizzle.
@@ -59,6 +62,7 @@ struct AttentionParams {
   int heads, queries, keys;
   int query_tiles;
   long long out_image_stride, out_head_stride, out_query_stride;  // In elements.
+  LiveCount live_queries, live_keys;
 };
 
 }  // namespace keel::kernels

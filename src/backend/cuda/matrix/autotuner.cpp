@@ -52,7 +52,7 @@ Fingerprint problem_key_of(Fingerprint layer_key, const Request& request) {
 
 // Where Keel has a kernel of its own, this skips candidates that need a separate epilogue pass.
 Candidates candidates_of(Provider& provider, Request request, size_t most_suggestions = 1) {
-  if (!provider.supports(request.step())) return {};
+  if (!provider.supports(request.step()) || (provider.is_library() && request.live_keys)) return {};
   request.most_suggestions = most_suggestions;
   Candidates all = provider.candidates(request);
   std::erase_if(all, [&](const Candidate& candidate) {
@@ -160,7 +160,7 @@ std::optional<Shortlist> Autotuner::shortlist(const Launch& launch, Precision pr
   if (own.empty() && !has_library) return std::nullopt;
 
   list.request.has_own_kernel = !own.empty();
-  list.layer_key = layer_key_of(step, precision);
+  list.layer_key = layer_key_of(step, precision).with(list.request.live_keys != nullptr);
   list.problem_key = problem_key_of(list.layer_key, list.request);
   if (!is_tuned(list)) read_from_disk(list);
   if (!own.empty()) fill(list, own);
@@ -258,18 +258,19 @@ std::optional<Kernel> Autotuner::tune(const Shortlist& shortlist, const Queue& q
   // Timing a kernel alone hides two costs of a library's: it is slow to load, and the next kernel
   // cannot start early behind it.
   constexpr double kLibraryPenalty = 1.04;
-  std::optional<Kernel> best;
+  // The live counts of this run say nothing of later runs'.
+  Request at_capacity = shortlist.request;
+  at_capacity.live_rows = at_capacity.live_keys = nullptr;
   Candidate winner;
   double best_time = std::numeric_limits<double>::infinity();
   const auto time = [&](const Candidate& candidate) {
     check_cancelled();
     succeeds(queue, [&] {
-      Kernel kernel = load(candidate, shortlist.request);
+      const Kernel kernel = load(candidate, at_capacity);
       kernel.enqueue(queue.stream());
       const double milliseconds =
           queue.measure(kernel.enqueue) * (candidate.provider->is_library() ? kLibraryPenalty : 1);
       if (milliseconds >= best_time) return;
-      best = std::move(kernel);
       best_time = milliseconds;
       winner = candidate;
     });
@@ -278,7 +279,8 @@ std::optional<Kernel> Autotuner::tune(const Shortlist& shortlist, const Queue& q
   for (const auto& provider : providers_)
     if (provider->is_library())
       std::ranges::for_each(candidates_of(*provider, shortlist.request, kSuggestionsToTime), time);
-  if (!best) return std::nullopt;
+  if (!winner.provider) return std::nullopt;
+  Kernel best = load(winner, shortlist.request);
 
   Tuning tuning{winner.provider->name(), winner.name};
   for (const Candidate& other : shortlist.for_other_sizes)

@@ -24,6 +24,11 @@ struct Request {
   // Keel has a kernel of its own for it, so a library's is not worth compiling at run time.
   bool has_own_kernel = false;
   size_t most_suggestions = 1;  // How many candidates a library should return.
+  // Sizes in the device's memory that may be less than the problem's, or null. `bind` reads these
+  // pointers. What Keel's kernels write beyond the live rows is unspecified. Libraries
+  // compute every row, and are not asked if there are `live_keys`.
+  const int64_t* live_rows = nullptr;  // A Conv's images, each matrix's rows, or the queries.
+  const int64_t* live_keys = nullptr;  // K and V must be zeros beyond them. No key gives zeros.
 
   const Step& step() const { return *launch.step; }
   const Node& node() const { return *launch.step->node; }

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "backend/cuda/kernels/live_count.h"
 #include "graph/primitives/epilogue.h"
 #include "plan/problem.h"
 
@@ -21,6 +22,10 @@ int64_t alignment_of(const OperandLayout& operand, DType dtype);
 // Whether the operand is contiguous along `inner`, and each such row starts on a multiple of 16
 // bytes, as the TMA and vector loads need.
 bool has_aligned_rows(const OperandLayout& operand, size_t inner, DType dtype);
+
+inline kernels::LiveCount live_count(const int64_t* count, int64_t multiplier = 1) {
+  return {reinterpret_cast<const long long*>(count), static_cast<int>(multiplier)};
+}
 
 // An Attention's is empty.
 Epilogue epilogue_of(const Node& node);

@@ -90,6 +90,8 @@ class FlashAttention {
     p.out_image_stride = problem_.out.strides[0];
     p.out_head_stride = problem_.out.strides[1];
     p.out_query_stride = problem_.out.strides[2];
+    p.live_queries = live_count(request.live_rows);
+    p.live_keys = live_count(request.live_keys);
     return {blocks(), tile_.threads(), Arguments(p), shared_bytes()};
   }
 

@@ -3,11 +3,12 @@
 #include "backend/cuda/codegen/spelling.h"
 #include "backend/cuda/codegen/template_config.h"
 #include "backend/cuda/matrix/fused_epilogue.h"
+#include "backend/cuda/matrix/operands.h"
 #include "backend/cuda/matrix/sm90/gemm_tiling.h"
 #include "backend/cuda/matrix/sm90/tma.h"
 #include "backend/cuda/matrix/sm90/wgmma.h"
 #include "base/checked.h"
-#include "graph/primitives/epilogue.h"
+#include "graph/primitives/conv.h"
 
 namespace keel::core::cuda::sm90 {
 namespace {
@@ -117,8 +118,17 @@ class GemmKernel {
     p.a_stages = tiling_.a_stages;
     p.b_stages = tiling_.b_stages;
     p.b_is_resident = tiling_.b_is_resident;
-    p.b_is_constant = step_.inputs[1].is_weight;
+    p.live_rows = live_rows();
+    p.b_is_constant = step_.inputs[1].is_weight && !p.live_rows.count;
     return p;
+  }
+
+  kernels::LiveCount live_rows() const {
+    // The live rows of a stack of matrices are not the leading rows of the whole.
+    if (!step_.node->as<Conv>())
+      return live_count(gemm_.down.out == 1 && !has_halo() ? request_.live_rows : nullptr);
+    const int64_t rows = has_halo() ? tiling_.m_tiles * tiling_.tile_m() : gemm_.m();
+    return live_count(rows <= kMostRows ? request_.live_rows : nullptr, rows / gemm_.images);
   }
 
   kernels::TensorMap a_map(const Device& device) const {
