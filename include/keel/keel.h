@@ -278,6 +278,13 @@ KEEL_API keel_status* keel_options_share_budget(keel_options* options, const kee
 KEEL_API size_t keel_budget_held_bytes(const keel_budget* budget);
 KEEL_API void keel_budget_free(keel_budget* budget);
 
+/* Makes one run of these inputs, given as to keel_session_run, and times it as keel_session_time
+ * does. Copying the inputs to the device is not counted; planning for a size that their data decide
+ * is. The outputs are dropped, and the session is left with no run to repeat. */
+KEEL_API keel_status* keel_session_time_run(keel_session* session, const char* const* names,
+                                            const keel_tensor* const* inputs, size_t input_count,
+                                            double* milliseconds);
+
 #ifdef __cplusplus
 }
 #endif

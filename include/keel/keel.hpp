@@ -330,6 +330,15 @@ class Session {
     detail::check(keel_session_time(handle_.get(), &milliseconds));
     return milliseconds;
   }
+  // Times a new run of these inputs, and not a repeat of the last: see keel_session_time_run.
+  double time_run_ms(const std::vector<Tensor>& inputs,
+                     const std::vector<std::string>& names = {}) {
+    const detail::Feed feed(inputs, names);
+    double milliseconds = 0;
+    detail::check(keel_session_time_run(handle_.get(), feed.names(), feed.tensors.data(),
+                                        inputs.size(), &milliseconds));
+    return milliseconds;
+  }
   std::string profile() { return detail::take<char>(keel_session_profile, handle_.get()).get(); }
   std::string statistics() const {
     return detail::take<char>(keel_session_statistics, handle_.get()).get();

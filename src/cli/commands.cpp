@@ -1,6 +1,5 @@
 #include "cli/commands.h"
 
-#include <algorithm>
 #include <filesystem>
 #include <functional>
 
@@ -8,23 +7,6 @@
 #include "cli/report.h"
 
 namespace keel::cli {
-namespace {
-
-template <class Sample>
-std::vector<double> sample_for(double seconds, size_t least_count, const Sample& sample) {
-  std::vector<double> samples;
-  for (const Stopwatch watch; samples.size() < least_count || watch.seconds() < seconds;)
-    samples.push_back(sample());
-  return samples;
-}
-
-Tensor pinned_copy(const Engine& engine, const Tensor& tensor) {
-  const Tensor copy = engine.pinned_zeros(tensor.dtype(), tensor.shape());
-  std::ranges::copy(tensor.data<std::byte>(), copy.data<std::byte>().begin());
-  return copy;
-}
-
-}  // namespace
 
 Options options_of(const Arguments& arguments) {
   Options options;
@@ -75,43 +57,6 @@ void run_command(const Arguments& arguments) {
   const std::vector<Tensor> outputs = session.run(feed.tensors, feed.names);
   files.write(outputs);
   report_run(session.statistics(), outputs, files.paths(), arguments.json);
-}
-
-void bench_command(const Arguments& arguments) {
-  const Cancellation::Scope limit(Cancellation(arguments.time_limit));
-  Benchmark result{.transfers = arguments.transfers};
-  const Stopwatch loading;
-  std::optional<Model> model = load_model(arguments);
-  result.build_seconds = loading.seconds();
-
-  Feed feed = full_feed(*model, arguments, loading);
-
-  const Stopwatch building;
-  const Engine engine = engine_for(*model, arguments, [&] { return feed; });
-  model.reset();
-  Session session(engine);
-  std::vector<Tensor> first = session.run(feed.tensors, feed.names);
-  result.build_seconds += building.seconds();
-
-  std::vector<std::optional<Tensor>> outputs;
-  if (arguments.transfers) {
-    for (Tensor& input : feed.tensors) input = pinned_copy(engine, input);
-    for (const Tensor& output : first)
-      outputs.emplace_back(engine.pinned_zeros(output.dtype(), output.shape()));
-  }
-  first.clear();
-  const auto time_one_run = [&] {
-    if (!arguments.transfers) return session.time_ms();
-    const Stopwatch watch;
-    session.run_into(feed.tensors, outputs, feed.names);
-    return watch.seconds() * 1e3;
-  };
-  sample_for(arguments.seconds / 10, 1, time_one_run);
-  result.statistics_before = session.statistics();
-  result.samples_ms = sample_for(arguments.seconds, 3, time_one_run);
-  result.statistics_after = session.statistics();
-  if (arguments.profile) result.profile = session.profile();
-  report_benchmark(std::move(result), arguments.json);
 }
 
 void plan_command(const Arguments& arguments) {

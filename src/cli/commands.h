@@ -29,6 +29,7 @@ struct Arguments {
 
   double seconds = 2;
   bool transfers = false;
+  bool changing = false;
   bool profile = false;
 
   std::vector<std::string> folders;

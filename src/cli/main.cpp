@@ -30,6 +30,7 @@ void add_commands(CLI::App& app, Arguments& arguments, int& status) {
   add_amount(bench, "--seconds", arguments.seconds, "How long to time runs for (default: 2)");
   bench.add_flag("--transfers", arguments.transfers,
                  "Count the copies from and to pinned host memory");
+  bench.add_flag("--changing", arguments.changing, "Give each timed run different input values");
   bench.add_flag("--profile", arguments.profile, "List time by kernel, with its source nodes");
   add_engine_options(bench, arguments);
   bench.callback([&] { bench_command(arguments); });

@@ -76,6 +76,7 @@ void report_benchmark(Benchmark benchmark, bool json) {
                  {"min_ms", samples.front()},
                  {"runs", runs},
                  {"transfers", benchmark.transfers},
+                 {"changing_inputs", benchmark.changing_inputs},
                  {"build_s", benchmark.build_seconds},
                  {"warm_allocations",
                   report.at("allocations").get<int64_t>() -
@@ -97,6 +98,9 @@ void report_benchmark(Benchmark benchmark, bool json) {
             context > 0 ? fmt::format(", {:.2f} s of it for the CUDA context", context) : "")},
        {"peak", size_text(report.at("peak_bytes"))},
        {"warm allocations", text(report.at("warm_allocations"))}});
+  if (!benchmark.changing_inputs.empty())
+    table.push_back(
+        {"changing inputs", fmt::format("{}", fmt::join(benchmark.changing_inputs, ", "))});
   print_table(std::move(table));
   if (!benchmark.profile.empty()) print_kernels(report);
 }

@@ -11,6 +11,7 @@ namespace keel::cli {
 
 struct Benchmark {
   bool transfers = false;
+  std::vector<std::string> changing_inputs;
   double build_seconds = 0;
   std::vector<double> samples_ms;  // Never empty.
   std::string statistics_before;

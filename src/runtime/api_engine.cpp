@@ -411,6 +411,16 @@ keel_status* keel_session_time(keel_session* session, double* milliseconds) {
   });
 }
 
+keel_status* keel_session_time_run(keel_session* session, const char* const* names,
+                                   const keel_tensor* const* inputs, size_t input_count,
+                                   double* milliseconds) {
+  return guarded_work([&] {
+    double& result = required(milliseconds, "milliseconds");
+    const Feed feed = feed_of(*required(session, "session").summary, names, inputs, input_count);
+    result = session->service->time_run(feed);
+  });
+}
+
 keel_status* keel_session_profile(keel_session* session, char** report) {
   return hand_out(report, [&] { return copy_of(required(session, "session").service->profile()); });
 }

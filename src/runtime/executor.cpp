@@ -43,13 +43,27 @@ void Executor::prepare(const Feed& feed) {
   if (const auto first = runner_of_stage(0)) first->warm_up(stream_);
 }
 
+double Executor::time(const Feed& feed) {
+  begin(feed);
+  drain();
+  if (variant_->staged.is_staged()) {
+    start_stages(feed);
+    copy_to_registers(feed);
+    stream_.wait();
+    arena_.last_run = {variant_, nullptr, start_};
+  } else {
+    arena_.last_run = {variant_, runner_of_whole(feed)};
+    arena_.last_run->whole->use_outside({});
+  }
+  return repeat(feed, nullptr);
+}
+
 double Executor::repeat(const Feed& feed, std::vector<Profile>* stages) {
   const Arena::LastRun last = *arena_.last_run;
   variant_ = last.variant;
   if (stages) stages->assign(variant_->staged.stages.size(), {});
   if (last.whole) {
-    const PortTensors inputs =
-        last.whole->plan().is_tiled() ? inputs_of(feed, false) : PortTensors();
+    const PortTensors inputs = feed.empty() ? PortTensors() : inputs_of(feed, false);
     double milliseconds = 0;
     stream_.complete([&] {
       milliseconds = last.whole->repeat(stream_, inputs.tensors, arena_.parking.memory.get(),
@@ -154,17 +168,21 @@ void Executor::start_stages(const Feed& feed) {
   state_ = start_;
 }
 
+void Executor::copy_to_registers(const Feed& feed) {
+  for (const Port& input : variant_->ports().inputs) {
+    const Tensor& tensor = *feed.at(input.name).tensor;
+    stream_.copy({start_.registers.at(input.value)->get(), tensor.data(), tensor.bytes()});
+  }
+}
+
 std::vector<Tensor> Executor::run_stages(const Feed& feed, const RunOptions& run_options) {
   if (run_options.is_enqueued) engine_.backend().await_callers_stream(run_options.stream);
   drain();
   start_stages(feed);
-  const Graph& graph = variant_->ports();
-  for (const Port& input : graph.inputs) {
-    const Tensor& tensor = *feed.at(input.name).tensor;
-    stream_.copy({start_.registers.at(input.value)->get(), tensor.data(), tensor.bytes()});
-  }
+  copy_to_registers(feed);
   step_through_stages(nullptr);
 
+  const Graph& graph = variant_->ports();
   std::vector<Tensor> outputs = outputs_of(run_options, state_.bindings, false).tensors;
   stream_.complete([&] {
     for (size_t i = 0; i < outputs.size(); ++i)

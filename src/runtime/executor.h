@@ -25,6 +25,8 @@ class Executor {
                           bool keeps_inputs = false);
   // Plans and warms up all that a run could before it has any inputs.
   void prepare(const Feed& feed);
+  // As `repeat`, for a run that has not been made yet. Copying its inputs in is not counted.
+  double time(const Feed& feed);
   // Repeats the arena's last run, and returns its milliseconds. A tiled one needs its feed again.
   double repeat(const Feed& feed, std::vector<Profile>* stages);
 
@@ -45,6 +47,7 @@ class Executor {
   std::vector<Tensor> run_whole(const Feed& feed, const RunOptions& run_options, bool keeps_inputs);
 
   void start_stages(const Feed& feed);
+  void copy_to_registers(const Feed& feed);
   std::vector<Tensor> run_stages(const Feed& feed, const RunOptions& run_options);
   void step_through_stages(std::vector<Profile>* profiles);
   std::shared_ptr<PlanRunner> runner_of_stage(size_t index);

@@ -64,6 +64,9 @@ class LocalSession final : public SessionService {
   double time() override {
     return session_.use([](const auto& session) { return session->time(); });
   }
+  double time_run(const Feed& feed) override {
+    return session_.use([&](const auto& session) { return session->time_run(feed); });
+  }
   std::string profile() override {
     return session_.use([](const auto& session) {
       const std::vector<ProfileEntry> entries = session->profile();

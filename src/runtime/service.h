@@ -21,6 +21,7 @@ class SessionService {
   // Waits for a CUDA stream of the caller's, if a run could use it.
   virtual void await_stream(void*) {}
   virtual double time() = 0;
+  virtual double time_run(const Feed& feed) = 0;
   virtual std::string profile() = 0;
   virtual std::string statistics() = 0;
 };

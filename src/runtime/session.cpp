@@ -64,6 +64,18 @@ void Session::prepare(const Feed& feed) {
   });
 }
 
+double Session::time_run(const Feed& feed) {
+  can_repeat_ = false;
+  engine_->model().check(feed);
+  if (RunOptions().needs_gpu(feed)) {
+    check_callers_memory(feed, {});
+    engine_->backend().await_callers_stream(nullptr);
+  }
+  double milliseconds = 0;
+  attempt([&](Executor& executor, Arena&) { milliseconds = executor.time(feed); });
+  return milliseconds;
+}
+
 std::vector<ProfileEntry> Session::profile() {
   std::vector<Profile> stages;
   repeat(&stages);

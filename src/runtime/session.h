@@ -22,6 +22,8 @@ class Session {
   void wait() { stream_->wait(); }
   // The feed needs no elements.
   void prepare(const Feed& feed);
+  // A run that gives its milliseconds and no outputs. It leaves nothing to repeat.
+  double time_run(const Feed& feed);
 
   // These repeat the last run. They read its inputs again unless its arena still has them.
   double time() { return repeat(nullptr); }

@@ -180,9 +180,7 @@ class IsolatedSession final : public SessionService {
       : supervisor_(std::move(supervisor)) {}
 
   std::vector<Tensor> run(const Feed& feed, const RunOptions& run_options) override {
-    if (run_options.needs_gpu(feed))
-      fail(Code::InvalidInput,
-           "an isolated engine cannot use this process's GPU memory or streams");
+    require_host_memory(feed, run_options);
     Message reply = ask(Message(Request::Run).put_feed(feed));
     std::vector<Tensor> results;
     for (int64_t left = reply.take_number(); left > 0; --left)
@@ -201,10 +199,20 @@ class IsolatedSession final : public SessionService {
   double time() override {
     return std::bit_cast<double>(ask(Message(Request::Time)).take_number());
   }
+  double time_run(const Feed& feed) override {
+    require_host_memory(feed, {});
+    return std::bit_cast<double>(ask(Message(Request::TimeRun).put_feed(feed)).take_number());
+  }
   std::string profile() override { return ask(Message(Request::Profile)).take_text(); }
   std::string statistics() override { return ask(Message(Request::Statistics)).take_text(); }
 
  private:
+  static void require_host_memory(const Feed& feed, const RunOptions& run_options) {
+    if (run_options.needs_gpu(feed))
+      fail(Code::InvalidInput,
+           "an isolated engine cannot use this process's GPU memory or streams");
+  }
+
   Message ask(const Message& request) {
     const os::ForkScope forks(os::Forks::Allowed);
     std::optional<Connection>& connection = connection_.get();

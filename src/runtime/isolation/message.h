@@ -11,7 +11,17 @@
 namespace keel::core::isolation {
 
 // A request starts with one of these. A reply starts with 0, or is a Code and a message.
-enum class Request : uint8_t { Build, Plan, Run, Time, Profile, Statistics, Save, Prepare };
+enum class Request : uint8_t {
+  Build,
+  Plan,
+  Run,
+  Time,
+  TimeRun,
+  Profile,
+  Statistics,
+  Save,
+  Prepare
+};
 
 // A list of values, to be taken in the order that they were put. A tensor that is put must last
 // until it is sent. Taking what is not there is an `internal` error.

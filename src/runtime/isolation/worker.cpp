@@ -98,6 +98,9 @@ class RequestServer {
         for (const Tensor& output : outputs_) reply.put_tensor(output);
         return reply;
       case Request::Time: return reply.put_number(std::bit_cast<int64_t>(session().time()));
+      case Request::TimeRun:
+        return reply.put_number(
+            std::bit_cast<int64_t>(session().time_run(request.take_feed(inputs))));
       case Request::Profile: return reply.put_text(session().profile());
       case Request::Statistics: return reply.put_text(session().statistics());
       case Request::Save: return reply.put_sections(shared_.engine().to_save());
