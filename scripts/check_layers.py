@@ -1,4 +1,5 @@
-"""Checks that each folder of C++ includes only from itself and the folders above it."""
+"""Checks that each folder of C++ includes only from itself and the folders above it, and that
+only src/platform includes the operating system's headers."""
 
 import re
 import sys
@@ -6,7 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 PUBLIC = "include/keel"
-CORE = ["src/base", "src/platform", "src/graph", "src/import", "src/passes", "src/plan"]
+PLATFORM = "src/platform"
+COMMON = ["src/base", PLATFORM]
+CORE = [*COMMON, "src/graph", "src/import", "src/passes", "src/plan"]
 BACKENDS = ["src/backend/reference", "src/backend/cpu", "src/backend/cuda"]
 
 # What each folder may include besides itself.
@@ -16,13 +19,24 @@ ALLOWED = {
     "src/runtime": [*CORE, *BACKENDS, PUBLIC],
     "src/worker": ["src/runtime"],
     PUBLIC: [],
-    "src/vision": [PUBLIC],
-    "src/cli": [PUBLIC, "src/vision"],
-    # These hold a copy of the core, and their locks must survive a fork as its own do.
-    "bindings/onnxruntime": [PUBLIC, "src/base", "src/platform"],
-    "bindings/python": [PUBLIC, "src/base", "src/platform", "bindings/onnxruntime"],
+    "src/vision": [*COMMON, PUBLIC],
+    "src/cli": [*COMMON, PUBLIC, "src/vision"],
+    "bindings/onnxruntime": [*COMMON, PUBLIC],
+    "bindings/python": [*COMMON, PUBLIC, "bindings/onnxruntime"],
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
+# Those of POSIX, Linux and Windows, and the two of src/platform that expose descriptors.
+SYSTEM_HEADER = re.compile(
+    r"""
+    (sys|linux|asm|arpa|net|netinet|mach)/.* | csignal | platform/(descriptor|spawn)\.h
+    | ( aio | dirent | dlfcn | elf | execinfo | fcntl | fnmatch | ftw | glob | grp | libgen | link
+      | malloc | mqueue | netdb | poll | pthread | pty | pwd | sched | semaphore | signal | spawn
+      | strings | syscall | syslog | termios | ucontext | unistd | utime
+      | conio | direct | io | process | psapi | shlobj | win\w+ | ws2\w+
+      )\.h
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 SUFFIXES = {".h", ".hpp", ".c", ".cpp", ".cu", ".cuh", ".inc"}
 
 
@@ -52,6 +66,8 @@ def violations(root: Path) -> Iterator[str]:
             )
             if ".." in header.parts or (bracket == '"' and (file.parent / header).exists()):
                 yield f"{path}:{number}: write {header} relative to src/ or include/"
+            elif layer != PLATFORM and SYSTEM_HEADER.fullmatch(match[2]):
+                yield f"{path}:{number}: only {PLATFORM} may include {header}; put the call there"
             elif used is not None and used not in (layer, *ALLOWED[layer]):
                 yield f"{path}:{number}: {layer} may not include {header}"
 

@@ -26,6 +26,7 @@ keel_part(runtime runtime keel::json keel::xxhash)
 
 # It compiles fmt itself, so it must be the first to include that.
 set_source_files_properties(base/format.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(platform/thread_exit.cpp PROPERTIES COMPILE_OPTIONS -fno-exceptions)
 keel_unity_build(keel_base keel_platform keel_graph keel_import keel_passes keel_plan keel_cpu keel_runtime)
 
 include(backend/cpu/flags.cmake OPTIONAL)
@@ -50,6 +51,11 @@ if(KEEL_SANITIZERS MATCHES address)
   # At that level GCC cannot inline what xxHash would force it to.
   target_compile_definitions(keel::xxhash INTERFACE XXH_NO_INLINE_HINTS=1)
 endif()
+
+# For libkeel_vision, to which libkeel shows only its C API.
+add_library(keel_os STATIC $<TARGET_OBJECTS:keel_base> $<TARGET_OBJECTS:keel_platform>)
+set_target_properties(keel_os PROPERTIES LINKER_LANGUAGE CXX)
+target_link_libraries(keel_os PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(keel_static STATIC ${keel_objects})
 add_library(keel_shared SHARED ${keel_objects})

@@ -1,11 +1,11 @@
 #include "onnxruntime/providers.h"
 
 #include <charconv>
-#include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "keel/keel.hpp"
+#include "platform/os.h"
 
 namespace keel::ort {
 namespace {
@@ -70,8 +70,7 @@ Setup::Setup(const std::vector<Provider>& providers, int threads, const Entries&
     if (options["device"] == "cpu") {
       options["device"] = "cuda:" + std::to_string(given.number("device_id"));
       // NVIDIA's libraries obey this variable, whatever ONNX Runtime asks of them.
-      const char* const override = std::getenv("NVIDIA_TF32_OVERRIDE");
-      uses_tf32 = !override || std::string_view(override) != "0";
+      uses_tf32 = core::os::environment("NVIDIA_TF32_OVERRIDE") != "0";
     }
     if (const uint64_t limit = given.number("gpu_mem_limit"); limit > 0 && limit < kNoLimit)
       options.emplace("memory", std::to_string(limit));
@@ -89,8 +88,7 @@ Setup::Setup(const std::vector<Provider>& providers, int threads, const Entries&
   constexpr std::string_view kPrefix = "keel.";
   for (const auto& [key, value] : config)
     if (key.starts_with(kPrefix)) options[key.substr(kPrefix.size())] = value;
-  const char* const overrides = std::getenv("KEEL_OPTIONS");
-  std::istringstream words(overrides ? overrides : "");
+  std::istringstream words(core::os::environment("KEEL_OPTIONS").value_or(""));
   for (std::string word; words >> word;) {
     const size_t equals = word.find('=');
     options[word.substr(0, equals)] = equals == std::string::npos ? "" : word.substr(equals + 1);

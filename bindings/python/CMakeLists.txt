@@ -8,8 +8,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 # It holds all of Keel and shows none of it, so it cannot clash with another copy in the process.
 nanobind_add_module(keel_python STABLE_ABI NB_SUPPRESS_WARNINGS
-                    arrays.cpp exchange.cpp gil.cpp module.cpp pipelines.cpp unlocked.cpp)
-set_source_files_properties(gil.cpp PROPERTIES COMPILE_OPTIONS -fno-exceptions)
+                    arrays.cpp exchange.cpp module.cpp pipelines.cpp unlocked.cpp)
 target_link_libraries(keel_python PRIVATE keel_inference keel_vision_objects keel_static keel::shared_codecs)
 target_link_options(keel_python PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 add_dependencies(keel_python keel_cli)

@@ -9,6 +9,7 @@
 #include "cli/overlap.h"
 #include "cli/progress.h"
 #include "cli/terminal.h"
+#include "platform/os.h"
 #include "vision/text.h"
 
 namespace keel::cli {
@@ -120,7 +121,7 @@ class Batch {
   const Arguments& arguments_;
   Purpose purpose_;
   Work work_;
-  int64_t threads_ = std::min(vision::os::available_cores(), 12);
+  int64_t threads_ = std::min(core::os::available_cores(), 12);
   size_t window_ = 1;  // How many images are read ahead, and written behind.
   size_t started_ = 0;
   bool all_done_ = true;

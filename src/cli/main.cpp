@@ -1,9 +1,9 @@
 // The command line: flags, help and exit statuses.
-#include <csignal>
 #include <filesystem>
 
 #include "cli/flags.h"
 #include "cli/terminal.h"
+#include "platform/console.h"
 #include "vision/model/choices.h"
 #include "vision/text.h"
 
@@ -155,9 +155,7 @@ int fail(keel_code code, const char* message) {
 }  // namespace keel::cli
 
 int main(int argc, char** argv) {
-  // A closed pipe or a file-size limit then fails the write, which is reported as any other error.
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
+  keel::core::os::ignore_write_signals();
   try {
     return keel::cli::dispatch(argc, argv);
   } catch (const keel::vision::BadSetting& error) {

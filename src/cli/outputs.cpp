@@ -7,17 +7,19 @@
 #include <list>
 
 #include "cli/terminal.h"
+#include "platform/file_metadata.h"
+#include "vision/files.h"
 #include "vision/mark.h"
-#include "vision/os.h"
 #include "vision/text.h"
 
 namespace keel::cli {
 namespace {
 
 namespace fs = std::filesystem;
-namespace os = vision::os;
 using vision::extension_of;
 using vision::fail;
+using vision::PendingFile;
+using vision::read_part;
 
 // What a model may read without its being named: the model in a folder, the settings and labels
 // there, which may be above an `onnx` folder, and Darknet's weights and names.
@@ -72,7 +74,7 @@ bool is_keels(const std::string& path, Product product) {
   if (fs::is_empty(path)) return true;  // Such as `mktemp` leaves.
   if (product == Product::Engine) return is_saved_engine(path);
   return vision::has_mark(path) &&
-         (product != Product::Page || os::read_part(path, 0, kPageStart.size()) == kPageStart);
+         (product != Product::Page || read_part(path, 0, kPageStart.size()) == kPageStart);
 }
 
 // Even --overwrite replaces only a file of the same kind, as one of another may be a model's data.
@@ -96,10 +98,10 @@ bool is_tensor_name(const std::string& name) {
 }
 
 void write_marked(const std::string& path, const std::string& text, const char* ending) {
-  os::Draft draft(path);
-  draft.write(text);
-  vision::add_mark(draft, ending);
-  draft.publish();
+  PendingFile pending(path);
+  pending.write(text);
+  vision::add_mark(pending, ending);
+  pending.publish();
 }
 
 }  // namespace
@@ -111,9 +113,9 @@ bool OutputGuard::is_input(const std::string& path) {
   if (!inputs_) {
     inputs_.emplace();
     for (const std::vector<std::string>& paths : {inputs_of(arguments_), more_inputs_})
-      for (const std::string& input : paths) inputs_->insert(os::identity_of(input));
+      for (const std::string& input : paths) inputs_->insert(core::os::identity_of(input));
   }
-  return inputs_->contains(os::identity_of(path));
+  return inputs_->contains(core::os::identity_of(path));
 }
 
 void OutputGuard::check(const std::string& path, Product product) {
@@ -131,7 +133,7 @@ void OutputGuard::check(const std::string& path, Product product) {
 bool is_saved_engine(const std::string& path) {
   constexpr std::string_view kMagic = "\x89KEEL\r\n";
   std::error_code ignored;
-  return fs::is_regular_file(path, ignored) && os::read_part(path, 0, kMagic.size()) == kMagic;
+  return fs::is_regular_file(path, ignored) && read_part(path, 0, kMagic.size()) == kMagic;
 }
 
 void create_folder(const std::string& folder) {
@@ -154,7 +156,7 @@ void prepare_results(const Arguments& arguments) {
   prepare_output(arguments, Product::Results);
   if (extension_of(arguments.output) != ".json")
     fail(KEEL_INVALID_INPUT, "cannot write \"{}\": its name must end in .json", arguments.output);
-  const os::Draft writable(arguments.output);
+  const PendingFile writable(arguments.output);
 }
 
 void write_results(const Arguments& arguments, const std::string& json) {
@@ -162,7 +164,7 @@ void write_results(const Arguments& arguments, const std::string& json) {
 }
 
 void write_page(const std::string& path, const std::string& html) {
-  // A device or a pipe, such as /dev/stdout, cannot be replaced by a draft.
+  // A device or a pipe, such as /dev/stdout, cannot be replaced by renaming a file.
   if (std::error_code ignored; !fs::is_other(path, ignored))
     return write_marked(path, html, ".html");
   if (!(std::ofstream(path) << html << std::flush))
@@ -185,13 +187,13 @@ TensorFiles::TensorFiles(const Arguments& arguments, const Model& model)
 
 void TensorFiles::write(const std::vector<Tensor>& outputs) const {
   create_folder(folder_);
-  std::list<os::Draft> drafts;
+  std::list<PendingFile> pending_files;
   for (const Tensor& output : outputs) {
-    os::Draft& draft = drafts.emplace_back(paths_[drafts.size()]);
-    draft.edit([&](const std::string& path) { output.save(path); });
-    vision::add_mark(draft);
+    PendingFile& pending = pending_files.emplace_back(paths_[pending_files.size()]);
+    pending.edit([&](const std::string& path) { output.save(path); });
+    vision::add_mark(pending);
   }
-  for (os::Draft& draft : drafts) draft.publish();
+  for (PendingFile& pending : pending_files) pending.publish();
   for (const std::string& path : stale_) fs::remove(path);
 }
 

@@ -1,20 +1,14 @@
 #include "cli/progress.h"
 
 #include <cmath>
-#include <csignal>
 
 #include "cli/terminal.h"
+#include "platform/console.h"
 #include "vision/text.h"
 
 namespace keel::cli {
-namespace {
 
-constexpr int kStopSignals[] = {SIGINT, SIGTERM, SIGHUP};
-
-}  // namespace
-
-void Interruptible::request_stop(int number) {
-  std::signal(number, SIG_DFL);
+void Interruptible::request_stop() {
   if (Interruptible* const work = current_) {
     work->is_stopped_ = true;
     work->cancellation_.request();
@@ -24,9 +18,7 @@ void Interruptible::request_stop(int number) {
 Interruptible::Interruptible(double time_limit)
     : time_limit_(time_limit), cancellation_(time_limit), scope_(cancellation_) {
   current_ = this;
-  // One that the shell has set to be ignored stays so.
-  for (const int number : kStopSignals)
-    if (std::signal(number, request_stop) == SIG_IGN) std::signal(number, SIG_IGN);
+  core::os::on_stop_request(request_stop);
 }
 
 Interruptible::~Interruptible() { current_ = nullptr; }

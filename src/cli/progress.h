@@ -31,7 +31,7 @@ class Interruptible {
   static void check();
 
  private:
-  static void request_stop(int number);
+  static void request_stop();
 
   static inline std::atomic<Interruptible*> current_;
   double time_limit_;

@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <system_error>
 
-#include "vision/os.h"
+#include "platform/console.h"
 
 namespace keel::cli {
 namespace {
@@ -89,7 +89,7 @@ std::string shape_text(const Shape& shape) {
 }
 
 void show_status(std::string_view text) {
-  static const bool kIsTerminal = vision::os::is_terminal(stderr);
+  static const bool kIsTerminal = core::os::is_terminal(stderr);
   static bool is_shown = false;
   // A line that wrapped could not be taken back, so wrapping is off while it is written.
   if (kIsTerminal && (is_shown || !text.empty()))
@@ -98,7 +98,7 @@ void show_status(std::string_view text) {
 }
 
 void print(std::string_view text) {
-  static const bool kSharesTerminal = vision::os::is_terminal(stdout);
+  static const bool kSharesTerminal = core::os::is_terminal(stdout);
   if (kSharesTerminal) show_status("");
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
     throw Error(KEEL_IO,

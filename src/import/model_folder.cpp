@@ -1,9 +1,8 @@
 #include "import/model_folder.h"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <vector>
 
 #include "base/byte_size.h"
@@ -16,10 +15,11 @@ namespace {
 
 bool has_model_suffix(const std::string& name) {
   const size_t dot = name.rfind('.');
-  return dot != std::string::npos && !name.starts_with('.') &&
-         std::ranges::any_of(std::array{".onnx", ".cfg", ".keel"}, [&](const char* suffix) {
-           return strcasecmp(name.c_str() + dot, suffix) == 0;
-         });
+  if (dot == std::string::npos || name.starts_with('.')) return false;
+  std::string suffix = name.substr(dot);
+  for (char& letter : suffix)
+    letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
+  return suffix == ".onnx" || suffix == ".cfg" || suffix == ".keel";
 }
 
 // Programs keep their own settings, and their secrets, under the name config.json too. Those must

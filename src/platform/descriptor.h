@@ -1,4 +1,4 @@
-// An open file, for the sources of this folder that call the system.
+// An open file and its failures, for the sources of this folder alone.
 #pragma once
 
 #include <fcntl.h>
@@ -8,8 +8,16 @@
 #include <cerrno>
 #include <string>
 #include <string_view>
+#include <system_error>
+
+#include "base/error.h"
 
 namespace keel::core::os {
+
+[[noreturn]] inline void io_failure(const char* action, const std::string& path,
+                                    int error = errno) {
+  fail(Code::Io, "cannot {} \"{}\": {}", action, path, std::generic_category().message(error));
+}
 
 class Descriptor {
  public:

@@ -4,11 +4,9 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <memory>
-#include <system_error>
 
-#include "base/error.h"
+#include "platform/descriptor.h"
 
 namespace keel::core::os {
 
@@ -25,8 +23,7 @@ bool is_file(const std::string& path) {
 // Not std::filesystem: libstdc++ 12 crashes if an allocation fails while it joins paths.
 std::vector<std::string> list_folder(const std::string& path) {
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
-  if (!folder)
-    fail(Code::Io, "cannot list \"{}\": {}", path, std::generic_category().message(errno));
+  if (!folder) io_failure("list", path);
   std::vector<std::string> names;
   while (const dirent* entry = readdir(folder.get()))
     names.push_back(std::string(entry->d_name) +

@@ -1,9 +1,7 @@
 #include "platform/process.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,13 +9,13 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <csignal>
 #include <cstring>
 #include <fstream>
 #include <system_error>
 
 #include "base/cancellation.h"
 #include "base/error.h"
+#include "platform/spawn.h"
 
 namespace keel::core::os {
 namespace {
@@ -139,41 +137,15 @@ std::optional<size_t> Socket::await(const std::vector<const Socket*>& watched) c
   return std::nullopt;
 }
 
-// posix_spawn runs none of the host program's code in the child, so any thread may call it.
 Child::Child(const std::vector<std::string>& command, const Socket& socket) {
-  std::vector<char*> words(command.size() + 1);
-  std::ranges::transform(command, words.begin(),
-                         [](const std::string& word) { return const_cast<char*>(word.c_str()); });
-  sigset_t none;
-  sigemptyset(&none);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setsigmask(&attributes, &none);
-  // In a group of its own it is spared a Ctrl-C, which the host program may mean to survive.
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  int refusal = posix_spawn_file_actions_adddup2(&files, socket.number_, kInheritedNumber);
-  if (!refusal) refusal = posix_spawn_file_actions_addopen(&files, 0, "/dev/null", O_RDONLY, 0);
-  if (!refusal) refusal = posix_spawn(&id_, words[0], &files, &attributes, words.data(), environ);
-  posix_spawn_file_actions_destroy(&files);
-  posix_spawnattr_destroy(&attributes);
+  const int refusal = spawn(id_, command, {{socket.number_, kInheritedNumber}, {-1, STDIN_FILENO}});
   if (refusal)
     fail(refusal == ENOMEM || refusal == EAGAIN ? Code::OutOfMemory : Code::DeviceUnavailable,
          "cannot start \"{}\": {}", command[0], std::generic_category().message(refusal));
 }
 
 void Child::end() noexcept {
-  const int id = std::exchange(id_, 0);
-  if (id == 0) return;
-  int status = 0;
-  // If the host program has reaped it, its number may be another process's by now.
-  int found = waitpid(id, &status, WNOHANG);
-  if (found == 0) {
-    kill(id, SIGKILL);
-    while ((found = waitpid(id, &status, 0)) < 0 && errno == EINTR) continue;
-  }
-  if (found == id) status_ = status;
+  if (id_ != 0) status_ = end_child(std::exchange(id_, 0));
 }
 
 std::string Child::fate() const {

@@ -4,7 +4,7 @@ target_link_libraries(keel_vision_objects PRIVATE keel_internal keel::codec_head
                                                   keel::protozero)
 # The work is in the graphs, and these only write them.
 file(GLOB cold model/*.cpp pipelines/*.cpp video/*.cpp coco/dataset.cpp image/profile.cpp
-     mark.cpp text.cpp)
+     files.cpp mark.cpp text.cpp)
 list(FILTER cold EXCLUDE REGEX
      "field|intake|resampling|classifier|detector|suppression|upscaler|interpolator|cuts|yuv")
 keel_compile_cold(-Og ${cold})
@@ -12,6 +12,6 @@ keel_unity_build(keel_vision_objects)
 
 add_library(keel_vision SHARED $<TARGET_OBJECTS:keel_vision_objects>)
 set_target_properties(keel_vision PROPERTIES SOVERSION 0 LINKER_LANGUAGE CXX INSTALL_RPATH $ORIGIN)
-target_link_libraries(keel_vision PUBLIC keel_shared PRIVATE keel::shared_codecs)
+target_link_libraries(keel_vision PUBLIC keel_shared PRIVATE keel_os keel::shared_codecs)
 target_link_options(keel_vision PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

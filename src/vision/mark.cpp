@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "platform/file_metadata.h"
 #include "vision/bytes.h"
 #include "vision/image/codecs.h"
 #include "vision/text.h"
@@ -36,9 +37,9 @@ constexpr std::string_view kNpyStart = "\x93NUMPY";
 constexpr std::string_view kNpyMark = ") ,}";
 
 std::string npy_header(const std::string& path) {
-  const std::string start = os::read_part(path, 0, 10);
+  const std::string start = read_part(path, 0, 10);
   if (!start.starts_with(kNpyStart)) return "";
-  return os::read_part(path, 0, start.size() + number_at(start, 8, 2, false));
+  return read_part(path, 0, start.size() + number_at(start, 8, 2, false));
 }
 
 // An attribute outlives an edit in place, so it also gives the time of the last change.
@@ -66,7 +67,7 @@ std::optional<Insertion> insertion_of(const std::string& path, const std::string
   const std::string null_packet =
       "\x47\x1f\xff\x10" + text + std::string(kTransportPayloadBytes - size, '\xff');
   if (is_jpeg_ending(ending)) {
-    const bool has_jfif_header = os::read_part(path, 0, 4).ends_with("\xff\xe0");
+    const bool has_jfif_header = read_part(path, 0, 4).ends_with("\xff\xe0");
     return {{has_jfif_header ? kJfifHeaderBytes : 2, jpeg_comment}};
   }
   if (is_among(ending, {".mjpeg", ".mjpg"})) return {{end - 2, jpeg_comment}};
@@ -88,25 +89,25 @@ std::optional<Insertion> insertion_of(const std::string& path, const std::string
 }
 
 void add_mark_to(const std::string& path, const std::string& ending) {
-  if (ending == ".npy") return os::write_part(path, npy_header(path).rfind(')'), kNpyMark);
+  if (ending == ".npy") return write_part(path, npy_header(path).rfind(')'), kNpyMark);
   const size_t size = fs::file_size(path);
   const std::optional<Insertion> trial = insertion_of(path, ending, 0);
   if (!trial) return os::set_attribute(path, kAttribute, attribute_for(path));
   const auto [offset, bytes] = insertion_of(path, ending, size + trial->bytes.size()).value();
-  os::write_part(path, offset, bytes + os::read_part(path, offset, size - offset));
+  write_part(path, offset, bytes + read_part(path, offset, size - offset));
 }
 
 }  // namespace
 
-void add_mark(os::Draft& draft, std::string ending) {
-  if (ending.empty()) ending = extension_of(draft.path());
-  draft.edit([&](const std::string& path) { add_mark_to(path, ending); });
+void add_mark(PendingFile& pending, std::string ending) {
+  if (ending.empty()) ending = extension_of(pending.path());
+  pending.edit([&](const std::string& path) { add_mark_to(path, ending); });
 }
 
 bool has_mark(const std::string& path) {
   const size_t size = fs::file_size(path);
   const std::string ends =
-      os::read_part(path, 0, kReach) + os::read_part(path, size - std::min(size, kReach), kReach);
+      read_part(path, 0, kReach) + read_part(path, size - std::min(size, kReach), kReach);
   return ends.find(mark_for(size)) != std::string::npos || ends.ends_with(blank_mark_for(size)) ||
          npy_header(path).find(kNpyMark) != std::string::npos ||
          os::attribute(path, kAttribute) == attribute_for(path);

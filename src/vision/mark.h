@@ -6,13 +6,13 @@
 
 #include <string>
 
-#include "vision/os.h"
+#include "vision/files.h"
 
 namespace keel::vision {
 
-// The draft is a finished file, of the format that `ending` or else its name says. If that has no
+// The file is finished, of the format that `ending` or else its name says. If that has no
 // place for the mark, it is an extended attribute, where the file system has those.
-void add_mark(os::Draft& draft, std::string ending = "");
+void add_mark(PendingFile& pending, std::string ending = "");
 bool has_mark(const std::string& path);
 
 }  // namespace keel::vision

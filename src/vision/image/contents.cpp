@@ -4,8 +4,8 @@
 #include <filesystem>
 
 #include "vision/bytes.h"
+#include "vision/files.h"
 #include "vision/image/image.h"
-#include "vision/os.h"
 #include "vision/text.h"
 
 namespace keel::vision {
@@ -31,7 +31,7 @@ struct JpegImage {
 JpegImage pass_jpeg(std::FILE* file) {
   constexpr int kEnd = 0xd9;
   JpegImage image;
-  for (int last = 0, byte = 0; (byte = getc_unlocked(file)) != EOF; last = byte) {
+  for (int last = 0, byte = 0; (byte = os::next_byte(file)) != EOF; last = byte) {
     if (last != 0xff || byte < 0xc0 || byte == 0xff) continue;
     if (byte == kEnd) break;
     if (byte >= 0xd0 && byte < kEnd) continue;  // These have no segment.
@@ -109,7 +109,7 @@ bool has_video_name(const std::string& path) {
 }  // namespace
 
 Contents contents_of(const std::string& path) {
-  const os::File file = os::open_file(path);
+  const os::File file = open_file(path);
   const std::string start = take(file.get(), 4096);
   Contents contents;
   if (start.starts_with(kJpegStart)) {

@@ -6,9 +6,9 @@
 
 #include <functional>
 
+#include "vision/files.h"
 #include "vision/image/codecs.h"
 #include "vision/image/inks.h"
-#include "vision/os.h"
 #include "vision/text.h"
 
 namespace keel::vision {

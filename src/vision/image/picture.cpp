@@ -1,14 +1,14 @@
 #include "vision/image/picture.h"
 
+#include "vision/files.h"
 #include "vision/image/codecs.h"
 #include "vision/mark.h"
-#include "vision/os.h"
 #include "vision/text.h"
 
 namespace keel::vision {
 
 Picture read_first_frame(const std::string& path, const Contents& contents) {
-  const os::File file = os::open_file(path);
+  const os::File file = open_file(path);
   try {
     if (contents.format == Contents::Format::Other)
       fail(KEEL_INVALID_INPUT, "it is not a JPEG or PNG image");
@@ -53,11 +53,11 @@ Losses write_picture(const Picture& picture, const std::string& path) {
   if (is_jpeg && has_transparency(picture.pixels))
     losses.emplace_back("its transparency, as JPEG has none");
 
-  os::Draft draft(path);
-  draft.write(is_jpeg ? encode_jpeg(converted(picture.pixels, KEEL_UINT8, 3), profile)
-                      : encode_png(picture.pixels, profile));
-  add_mark(draft);
-  draft.publish();
+  PendingFile pending(path);
+  pending.write(is_jpeg ? encode_jpeg(converted(picture.pixels, KEEL_UINT8, 3), profile)
+                        : encode_png(picture.pixels, profile));
+  add_mark(pending);
+  pending.publish();
   return losses;
 }
 

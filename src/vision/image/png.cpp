@@ -5,8 +5,8 @@
 #include <functional>
 
 #include "vision/bytes.h"
+#include "vision/files.h"
 #include "vision/image/codecs.h"
-#include "vision/os.h"
 #include "vision/text.h"
 
 namespace keel::vision {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "vision/os.h"
+#include "vision/files.h"
 #include "vision/text.h"
 
 namespace keel::vision {
@@ -69,7 +69,7 @@ Field Field::parse(std::string text, std::string file) {
 
 Field Field::read(const std::string& path) {
   constexpr size_t kMostBytes = size_t{1} << 30;
-  return parse(os::read_file(path, kMostBytes), path);
+  return parse(read_file(path, kMostBytes), path);
 }
 
 Field Field::child(const Json* value, std::string path) const {

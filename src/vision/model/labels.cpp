@@ -2,9 +2,9 @@
 
 #include <charconv>
 
+#include "vision/files.h"
 #include "vision/model/field.h"
 #include "vision/model/ultralytics.h"
-#include "vision/os.h"
 #include "vision/text.h"
 
 namespace keel::vision {
@@ -74,7 +74,7 @@ Labels::Labels(const Network& network, Choices& choices) {
     if (given == "numbers") return;
     source_ = *given;
     names_ = source_ == "coco" ? split(kCocoNames, ",")
-                               : labels_in(os::read_file(source_, kMostBytes), source_);
+                               : labels_in(read_file(source_, kMostBytes), source_);
     if (names_.empty()) fail(KEEL_INVALID_INPUT, "\"{}\" has no names", source_);
     return;
   }

@@ -23,7 +23,7 @@ bool is_lossless_h264(const VideoStream& video) {
   constexpr size_t kReach = 4 << 20;
   return video.tag("profile") == "High 4:4:4 Predictive" &&
          (video.format.chroma_step.width > 1 ||
-          os::read_part(video.path, 0, kReach).find(" rc=cqp mbtree=0 qp=0") != std::string::npos);
+          read_part(video.path, 0, kReach).find(" rc=cqp mbtree=0 qp=0") != std::string::npos);
 }
 
 // An encoder that lists no formats takes any, but a container has names for only some of them.

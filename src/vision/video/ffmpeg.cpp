@@ -1,19 +1,30 @@
 #include "vision/video/ffmpeg.h"
 
+#include "vision/platform_call.h"
 #include "vision/text.h"
 
 namespace keel::vision {
 
-std::unique_ptr<os::Process> start_ffmpeg(const std::string& program, const Words& arguments) {
+bool Ffmpeg::wait() {
+  return call_platform([&] { return PipedProcess::wait(); });
+}
+
+std::string Ffmpeg::complaints() const {
+  constexpr size_t kMostBytes = 400;
+  return joined(split(trimmed(errors(kMostBytes)), "\n"), "; ");
+}
+
+std::unique_ptr<Ffmpeg> start_ffmpeg(const std::string& program, const Words& arguments) {
   Words command{program, "-v", "error"};
   for (const std::string& argument : arguments) {
     if (argument == "-i") command.insert(command.end(), {"-protocol_whitelist", "file,pipe,fd"});
     command.push_back(argument);
   }
-  return std::make_unique<os::Process>(
-      command, format("video needs FFmpeg 5.1 or later, and `{}` is not on PATH; on Debian or "
-                      "Ubuntu, run `sudo apt install ffmpeg`",
-                      program));
+  const std::string if_missing = format(
+      "video needs FFmpeg 5.1 or later, and `{}` is not on PATH; on Debian or Ubuntu, run "
+      "`sudo apt install ffmpeg`",
+      program);
+  return call_platform([&] { return std::make_unique<Ffmpeg>(command, if_missing); });
 }
 
 std::string ffmpeg_version() {

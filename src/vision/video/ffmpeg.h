@@ -2,7 +2,11 @@
 // do, and a codec that crashes takes nothing with it.
 #pragma once
 
-#include "vision/os.h"
+#include <string>
+#include <vector>
+
+#include "platform/piped_process.h"
+#include "vision/files.h"
 
 namespace keel::vision {
 
@@ -12,8 +16,22 @@ inline void append(Words& words, const Words& more) {
   words.insert(words.end(), more.begin(), more.end());
 }
 
-// One of the two, which prints only errors and opens only files and pipes.
-std::unique_ptr<os::Process> start_ffmpeg(const std::string& program, const Words& arguments);
+// A run of either program, which prints only errors and opens only files and pipes.
+class Ffmpeg : private os::PipedProcess {
+ public:
+  using PipedProcess::PipedProcess;  // For start_ffmpeg.
+
+  using PipedProcess::read;
+  using PipedProcess::read_all;
+  using PipedProcess::read_side_line;
+  using PipedProcess::write;
+  // Ends its input, and says whether it then succeeds. Throws `io` if a signal has ended it.
+  bool wait();
+  // The start of what it has written to standard error, on one line.
+  std::string complaints() const;
+};
+
+std::unique_ptr<Ffmpeg> start_ffmpeg(const std::string& program, const Words& arguments);
 // Throws `unsupported`, with what to install, if it is missing.
 std::string ffmpeg_version();
 // So that no name is taken for an option or an address.

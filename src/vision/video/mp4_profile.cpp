@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "vision/bytes.h"
-#include "vision/os.h"
+#include "vision/files.h"
 #include "vision/text.h"
 
 namespace keel::vision {
@@ -20,7 +20,7 @@ struct Box {
 // The first from `start` on whose name begins so.
 Box find_box(const std::string& path, size_t start, std::string_view name) {
   while (true) {
-    const std::string header = os::read_part(path, start, 2 * kHeaderBytes);
+    const std::string header = read_part(path, start, 2 * kHeaderBytes);
     const size_t size = number_at(header, 0, 4);
     const Box box{start, size == 1 ? number_at(header, kHeaderBytes, 8) : size};
     if (box.size < kHeaderBytes)
@@ -42,9 +42,9 @@ void add_profile_to_mp4(const std::string& path, const std::string& icc) {
   holders.push_back(find_box(path, holders.back().start + 2 * kHeaderBytes, ""));
   const size_t at = holders.back().start + holders.back().size;
   const size_t end = holders.front().start + holders.front().size;
-  os::write_part(path, at, colour + os::read_part(path, at, end - at));
+  write_part(path, at, colour + read_part(path, at, end - at));
   for (const auto [start, size] : holders)
-    os::write_part(path, start, big_endian(size + colour.size(), 4));
+    write_part(path, start, big_endian(size + colour.size(), 4));
 }
 
 }  // namespace keel::vision

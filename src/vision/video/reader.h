@@ -34,7 +34,7 @@ class VideoReader {
   VideoStream stream_;
   Format format_;
   bool tolerates_damage_;
-  std::unique_ptr<os::Process> decoder_;
+  std::unique_ptr<Ffmpeg> decoder_;
   std::optional<double> last_seconds_;
   std::optional<Frame> second_field_;  // With the pixels of its whole frame.
 };

@@ -34,7 +34,7 @@ VideoWriter::VideoWriter(VideoStream source, const std::string& path, Options op
       path_(path),
       options_(std::move(options)),
       container_(Container::of(path, source_)),
-      draft_(path),
+      pending_(path),
       encoder_(chosen_codec(), source_) {
   interlaces_ =
       source_.first_field && source_.size.height % 2 == 0 &&
@@ -158,7 +158,7 @@ void VideoWriter::start(const Frame& first) {
   append(words, {"-enc_time_base:v:0", step.text(multiple())});
   if (is_regular) append(words, {"-bf:v:0", "0"});
   append(words, container_.arguments(source_, multiple(), losses_));
-  words.push_back(as_url(draft_.path()));
+  words.push_back(as_url(pending_.path()));
   append(words, source_.common_origin(1));
   process_ = start_ffmpeg("ffmpeg", words);
   if (!process_->write(matroska_header(size, code, frame_seconds, source_.hdr))) give_up();
@@ -192,7 +192,7 @@ void VideoWriter::send(const Frame& frame) {
 
 VideoStream VideoWriter::result() const {
   try {
-    return VideoStream(draft_.path());
+    return VideoStream(pending_.path());
   } catch (const Error& error) {
     if (error.code() != KEEL_INVALID_INPUT) throw;
     // MPEG's containers take any codec, as data that has no name.
@@ -206,11 +206,11 @@ Losses VideoWriter::finish() {
   // Some versions succeed though the disk is full.
   if (mentions(process_->complaints(), {"error writing", "error closing"})) give_up();
   if (!source_.icc.empty() && !encoder_.has_profile() && container_.is(Container::kBoxes))
-    draft_.edit([&](const std::string& path) { add_profile_to_mp4(path, source_.icc); });
+    pending_.edit([&](const std::string& path) { add_profile_to_mp4(path, source_.icc); });
   // What survives depends on the container, the encoder and FFmpeg's version, so it is looked up.
   std::ranges::set_difference(source_.properties, result().properties, std::back_inserter(losses_));
-  add_mark(draft_);
-  draft_.publish();
+  add_mark(pending_);
+  pending_.publish();
   return losses_;
 }
 

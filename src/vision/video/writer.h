@@ -45,13 +45,13 @@ class VideoWriter {
   std::string path_;
   Options options_;
   const Container& container_;
-  os::Draft draft_;
+  PendingFile pending_;
   Encoder encoder_;
   bool interlaces_ = false;  // Otherwise each field of the source becomes a frame.
   VideoReader::Format source_format_;
 
   Transport transport_ = Transport::Rgb;
-  std::unique_ptr<os::Process> process_;
+  std::unique_ptr<Ffmpeg> process_;
   std::optional<Frame> first_field_;
   double first_seconds_ = 0;
   int64_t frames_written_ = 0;

@@ -1,13 +1,10 @@
 #include "backend/cpu/simd/isa.h"
 
-#if defined(__aarch64__)
-#include <sys/auxv.h>
-#endif
-
 #include <algorithm>
 
 #include "base/error.h"
 #include "platform/os.h"
+#include "platform/processor.h"
 
 namespace keel::core::cpu {
 namespace {
@@ -44,10 +41,8 @@ bool has_dot_products([[maybe_unused]] Isa isa) {
 #if defined(__x86_64__)
   if (isa == Isa::Avx512) return __builtin_cpu_supports("avx512vnni");
   if (isa == Isa::Avx2) return __builtin_cpu_supports("avxvnni");
-#elif defined(__aarch64__)
-  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) return true;
 #endif
-  return false;
+  return os::has_arm_dot_products();
 }
 
 }  // namespace keel::core::cpu

@@ -1,0 +1,33 @@
+#include "platform/console.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+
+namespace keel::core::os {
+namespace {
+
+std::atomic<void (*)()> stop_handler;
+
+void handle_stop(int number) {
+  std::signal(number, SIG_DFL);
+  stop_handler.load()();
+}
+
+}  // namespace
+
+bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) == 1; }
+
+void ignore_write_signals() {
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+void on_stop_request(void (*handler)()) {
+  stop_handler = handler;
+  for (const int number : {SIGINT, SIGTERM, SIGHUP})
+    if (std::signal(number, handle_stop) == SIG_IGN) std::signal(number, SIG_IGN);
+}
+
+}  // namespace keel::core::os

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "platform/stream.h"
+
+namespace keel::core::os {
+
+// Another program, with pipes to its standard input and output and from its descriptor 3. It is
+// killed unless it has been waited for.
+class PipedProcess {
+ public:
+  // Throws `unsupported` with `if_missing` if the program is not on PATH, and otherwise `io`.
+  PipedProcess(const std::vector<std::string>& command, const std::string& if_missing);
+  PipedProcess(const PipedProcess&) = delete;
+  PipedProcess& operator=(const PipedProcess&) = delete;
+  ~PipedProcess();
+
+  // These two say whether all of the bytes passed.
+  bool write(std::string_view bytes);
+  bool read(std::span<char> bytes);
+  std::string read_all();
+  // A line from its descriptor 3. Empty at the end.
+  std::string read_side_line();
+  // Ends its input, and says whether it then succeeds. Throws `io` if a signal has ended it.
+  bool wait();
+  // The start of what it has written to standard error.
+  std::string errors(size_t most_bytes) const;
+
+ private:
+  std::string program_;
+  int id_ = 0;
+  File input_;
+  File output_;
+  File side_;
+  File errors_;
+};
+
+}  // namespace keel::core::os
