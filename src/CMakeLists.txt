@@ -21,8 +21,8 @@ keel_part(passes passes)
 keel_part(plan plan)
 keel_part(reference backend/reference)
 keel_part(cpu backend/cpu keel::highway)
-keel_part(cuda backend/cuda keel::cuda_headers keel::xxhash)
-keel_part(runtime runtime keel::json keel::xxhash)
+keel_part(cuda backend/cuda keel::cuda_headers keel::protozero keel::xxhash)
+keel_part(runtime runtime keel::json keel::protozero keel::xxhash)
 
 # It compiles fmt itself, so it must be the first to include that.
 set_source_files_properties(base/format.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,4 +1,5 @@
-// A calibration as bytes, for a saved engine.
+// A calibration as bytes, for a saved engine. Unlike Keel's private formats, which are protobuf,
+// this is a fixed layout that docs/engines.md publishes and that users' engines hold.
 #pragma once
 
 #include "passes/calibration.h"

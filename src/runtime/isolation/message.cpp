@@ -1,40 +1,53 @@
 #include "runtime/isolation/message.h"
 
-#include <algorithm>
-#include <array>
-
-#include "base/limits.h"
+#include <functional>
+#include <limits>
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
 
 namespace keel::core::isolation {
 namespace {
 
+using protozero::pbf_wire_type;
+
+// A message's values are the fields of a protobuf message. Tensors and files are too large to copy
+// into that, so it has only their sizes, and they follow it on the socket.
+enum Field : uint8_t { kNumber = 1, kText, kBlobSize };
+
 void expect(bool holds) { ensure(holds, "a message between processes is whole"); }
+
+// Reads the field at `offset` with `get`, and moves past it.
+template <typename Get>
+auto take_field(const std::string& fields, size_t& offset, Field field, const Get& get) {
+  const auto type = field == kText ? pbf_wire_type::length_delimited : pbf_wire_type::varint;
+  protozero::pbf_reader reader(fields.data() + offset, fields.size() - offset);
+  expect(reader.next() && reader.tag_and_type() == protozero::tag_and_type(field, type));
+  auto value = std::invoke(get, reader);
+  offset = fields.size() - reader.length();
+  return value;
+}
 
 }  // namespace
 
-// On the wire: how many numbers and blobs, the numbers, the blobs' sizes, and the blobs.
 void Message::send(const os::Socket& socket) const {
-  std::vector<int64_t> head{std::ssize(numbers_), std::ssize(blobs_)};
-  head.insert(head.end(), numbers_.begin(), numbers_.end());
-  for (const os::Bytes& blob : blobs_) head.push_back(blob.size);
-  socket.send({reinterpret_cast<const char*>(head.data()), head.size() * sizeof(int64_t)});
+  const uint64_t size = fields_.size();
+  socket.send(std::string(reinterpret_cast<const char*>(&size), sizeof size) + fields_);
   for (const os::Bytes& blob : blobs_) socket.send(blob.text());
 }
 
 Message Message::receive(const os::Socket& socket) {
-  std::array<uint64_t, 2> counts{};
-  socket.receive(counts.data(), sizeof counts);
-  const auto [numbers, blobs] = counts;
-  expect(std::max(numbers, blobs) <= limits::kEntries);
-  std::vector<int64_t> head(numbers + blobs);
-  socket.receive(head.data(), head.size() * sizeof(int64_t));
-
+  uint64_t size = 0;
+  socket.receive(&size, sizeof size);
+  expect(size <= std::numeric_limits<protozero::pbf_length_type>::max());
   Message message;
+  message.fields_.resize(size);
+  socket.receive(message.fields_.data(), size);
+  for (protozero::pbf_reader reader(message.fields_);
+       reader.next(kBlobSize, pbf_wire_type::varint);)
+    message.blobs_.push_back({nullptr, reader.get_int64()});
+
   std::exception_ptr shortage;
-  message.blobs_.resize(blobs);
-  for (size_t i = 0; i < blobs; ++i) {
-    os::Bytes& blob = message.blobs_[i];
-    blob.size = head[numbers + i];
+  for (os::Bytes& blob : message.blobs_) {
     expect(blob.size >= 0);
     try {
       if (!shortage) blob.data = os::allocate_zeroed(blob.size);
@@ -44,33 +57,36 @@ Message Message::receive(const os::Socket& socket) {
     socket.receive(blob.data.get(), blob.size);
   }
   if (shortage) std::rethrow_exception(shortage);
-  head.resize(numbers);
-  message.numbers_ = std::move(head);
   return message;
 }
 
 Message& Message::put_number(int64_t number) {
-  numbers_.push_back(number);
+  protozero::pbf_writer(fields_).add_sint64(kNumber, number);
   return *this;
 }
 
 int64_t Message::take_number() {
-  expect(numbers_taken_ < numbers_.size());
-  return numbers_[numbers_taken_++];
-}
-
-os::Bytes Message::take_blob() {
-  expect(blobs_taken_ < blobs_.size());
-  return std::move(blobs_[blobs_taken_++]);
+  return take_field(fields_, bytes_taken_, kNumber, &protozero::pbf_reader::get_sint64);
 }
 
 Message& Message::put_text(std::string_view text) {
-  blobs_.push_back({os::allocate_zeroed(std::ssize(text)), std::ssize(text)});
-  std::ranges::copy(text, reinterpret_cast<char*>(blobs_.back().data.get()));
+  protozero::pbf_writer(fields_).add_string(kText, text.data(), text.size());
   return *this;
 }
 
-std::string Message::take_text() { return std::string(take_blob().text()); }
+std::string Message::take_text() {
+  return take_field(fields_, bytes_taken_, kText, &protozero::pbf_reader::get_string);
+}
+
+void Message::put_blob(os::Bytes blob) {
+  protozero::pbf_writer(fields_).add_int64(kBlobSize, blob.size);
+  blobs_.push_back(std::move(blob));
+}
+
+os::Bytes Message::take_blob() {
+  take_field(fields_, bytes_taken_, kBlobSize, &protozero::pbf_reader::get_int64);
+  return std::move(blobs_.at(blobs_taken_++));
+}
 
 void Message::put_type(DType dtype, const Extents& shape) {
   put_number(static_cast<int64_t>(dtype)).put_number(std::ssize(shape));
@@ -90,7 +106,7 @@ Argument Message::take_type() {
 
 Message& Message::put_tensor(const Tensor& tensor) {
   put_type(tensor.dtype(), tensor.shape());
-  blobs_.push_back({{std::shared_ptr<std::byte>(), tensor.data()}, tensor.bytes()});
+  put_blob({{std::shared_ptr<std::byte>(), tensor.data()}, tensor.bytes()});
   return *this;
 }
 
@@ -169,7 +185,7 @@ Message& Message::put_source(const ModelSource& source) {
   put_text(source.path).put_number(source.weights_path.has_value());
   if (source.weights_path) put_text(*source.weights_path);
   put_number(std::ssize(source.files));
-  for (const auto& [path, bytes] : source.files) put_text(path).blobs_.push_back(bytes);
+  for (const auto& [path, bytes] : source.files) put_text(path).put_blob(bytes);
   put_number(std::ssize(source.side_paths));
   for (const auto& [location, path] : source.side_paths) put_text(location).put_text(path);
   put_number(std::ssize(source.callees));

@@ -30,7 +30,7 @@ class Message {
   Message() = default;
   explicit Message(Request kind) { put_number(static_cast<int64_t>(kind)); }
 
-  // Stays in step with the sender even if it throws for lack of memory for a value.
+  // Stays in step with the sender even if it throws for lack of memory for a tensor or a file.
   static Message receive(const os::Socket& socket);
   void send(const os::Socket& socket) const;
 
@@ -54,11 +54,12 @@ class Message {
  private:
   void put_type(DType dtype, const Extents& shape);
   Argument take_type();
+  void put_blob(os::Bytes blob);
   os::Bytes take_blob();
 
-  std::vector<int64_t> numbers_;
+  std::string fields_;
   std::vector<os::Bytes> blobs_;
-  size_t numbers_taken_ = 0;
+  size_t bytes_taken_ = 0;  // Of the fields.
   size_t blobs_taken_ = 0;
 };
 

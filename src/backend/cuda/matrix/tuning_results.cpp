@@ -1,117 +1,129 @@
 #include "backend/cuda/matrix/tuning_results.h"
 
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
+
 namespace keel::core::cuda {
 namespace {
 
-// An engine's cache starts with this. Raise kLayout whenever the bytes that follow change in form.
-Fingerprint header_for(const Card& card, int driver_version) {
-  constexpr uint64_t kLayout = 2;
-  return Fingerprint{kLayout, 0}
-      .with(card.architecture)
-      .with(card.has_dependent_launch)
-      .with(card.sm_count)
-      .with(card.shared_bytes_per_block)
-      .with(driver_version);
+using protozero::pbf_reader;
+using protozero::pbf_writer;
+
+// The fields of four protobuf messages. All of them are length-delimited.
+enum TuningField : uint8_t { kProvider = 1, kWinner, kForOtherSizes };
+enum CubinField : uint8_t { kSymbol = 1, kImage };
+enum EntryField : uint8_t { kKey = 1, kValue };
+// `kMadeFor` is written last, so that bytes that end early lack it.
+enum CacheField : uint8_t { kByProblem = 1, kByLayer, kCubin, kMadeFor };
+
+std::string bytes_of(const Fingerprint& key) {
+  static_assert(std::has_unique_object_representations_v<Fingerprint>);
+  return {reinterpret_cast<const char*>(&key), sizeof key};
 }
 
-struct Encoder {
-  template <typename T>
-  void put(const T& value) {
-    static_assert(std::has_unique_object_representations_v<T>);
-    bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
-  }
-  void put(const std::string& text) {
-    put(text.size());
-    bytes += text;
-  }
-  void put(const Cubin& cubin) {
-    put(cubin.symbol);
-    put(cubin.image);
-  }
-  void put(const Tuning& tuning) {
-    put(tuning.provider);
-    put(tuning.winner);
-    put(tuning.for_other_sizes.size());
-    for (const std::string& name : tuning.for_other_sizes) put(name);
-  }
-  template <typename T>
-  void put(const std::map<Fingerprint, T>& entries) {
-    put(entries.size());
-    for (const auto& [key, value] : entries) {
-      put(key);
-      put(value);
-    }
-  }
+std::string made_for(const Card& card, int driver_version) {
+  return bytes_of(Fingerprint()
+                      .with(card.architecture)
+                      .with(card.has_dependent_launch)
+                      .with(card.sm_count)
+                      .with(card.shared_bytes_per_block)
+                      .with(driver_version));
+}
 
+std::string serialise(const Cubin& cubin) {
   std::string bytes;
-};
+  pbf_writer message(bytes);
+  message.add_string(kSymbol, cubin.symbol);
+  message.add_bytes(kImage, cubin.image);
+  return bytes;
+}
 
-// Each `take` returns false if the bytes end too soon.
-struct Decoder {
-  template <typename T>
-  bool take(T& value) {
-    if (bytes.size() < sizeof value) return false;
-    bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
-    bytes.remove_prefix(sizeof value);
-    return true;
+template <typename Value>
+void add_entries(pbf_writer& cache, CacheField field, const std::map<Fingerprint, Value>& entries) {
+  for (const auto& [key, value] : entries) {
+    pbf_writer entry(cache, field);
+    entry.add_bytes(kKey, bytes_of(key));
+    entry.add_message(kValue, serialise(value));
   }
-  bool take(std::string& text) {
-    size_t size = 0;
-    if (!take(size) || bytes.size() < size) return false;
-    text = bytes.substr(0, size);
-    bytes.remove_prefix(size);
-    return true;
-  }
-  bool take(Cubin& cubin) { return take(cubin.symbol) && take(cubin.image); }
-  bool take(Tuning& tuning) {
-    size_t count = 0;
-    if (!take(tuning.provider) || !take(tuning.winner) || !take(count)) return false;
-    for (; count > 0; --count)
-      if (!take(tuning.for_other_sizes.emplace_back())) return false;
-    return true;
-  }
-  template <typename T>
-  bool take(std::map<Fingerprint, T>& entries) {
-    size_t count = 0;
-    if (!take(count)) return false;
-    for (Fingerprint key; count > 0; --count)
-      if (!take(key) || !take(entries[key])) return false;
-    return true;
-  }
+}
 
-  std::string_view bytes;
-};
+// These throw protozero::exception for damaged bytes.
+template <typename Visit>
+void for_each_field(std::string_view bytes, const Visit& visit) {
+  for (pbf_reader message(bytes.data(), bytes.size()); message.next();) {
+    if (message.wire_type() != protozero::pbf_wire_type::length_delimited)
+      throw protozero::unknown_pbf_wire_type_exception();
+    const protozero::pbf_tag_type field = message.tag();
+    const protozero::data_view content = message.get_view();
+    visit(field, std::string_view(content.data(), content.size()));
+  }
+}
+
+void read_message(std::string_view bytes, Tuning& tuning) {
+  for_each_field(bytes, [&](uint32_t field, std::string_view content) {
+    if (field == kProvider) tuning.provider = content;
+    if (field == kWinner) tuning.winner = content;
+    if (field == kForOtherSizes) tuning.for_other_sizes.emplace_back(content);
+  });
+}
+
+void read_message(std::string_view bytes, Cubin& cubin) {
+  for_each_field(bytes, [&](uint32_t field, std::string_view content) {
+    if (field == kSymbol) cubin.symbol = content;
+    if (field == kImage) cubin.image = content;
+  });
+}
+
+template <typename Value>
+void read_entry(std::string_view bytes, std::map<Fingerprint, Value>& entries) {
+  Fingerprint key;
+  for_each_field(bytes, [&](uint32_t field, std::string_view content) {
+    if (field == kKey) content.copy(reinterpret_cast<char*>(&key), sizeof key);
+    if (field == kValue) read_message(content, entries[key]);
+  });
+}
 
 }  // namespace
 
 std::string serialise(const Tuning& tuning) {
-  Encoder out;
-  out.put(tuning);
-  return std::move(out.bytes);
+  std::string bytes;
+  pbf_writer message(bytes);
+  message.add_string(kProvider, tuning.provider);
+  message.add_string(kWinner, tuning.winner);
+  for (const std::string& name : tuning.for_other_sizes) message.add_string(kForOtherSizes, name);
+  return bytes;
 }
 
-std::optional<Tuning> parse_tuning(std::string_view bytes) {
+std::optional<Tuning> parse_tuning(std::string_view bytes) try {
   Tuning tuning;
-  return Decoder{bytes}.take(tuning) ? std::optional(tuning) : std::nullopt;
+  read_message(bytes, tuning);
+  return tuning.provider.empty() ? std::nullopt : std::optional(tuning);
+} catch (const protozero::exception&) {
+  return std::nullopt;
 }
 
 std::string serialise(const EngineCache& cache, const Card& card, int driver_version) {
-  Encoder out;
-  out.put(header_for(card, driver_version));
-  out.put(cache.tunings.by_problem);
-  out.put(cache.tunings.by_layer);
-  out.put(cache.cubins);
-  return std::move(out.bytes);
+  std::string bytes;
+  pbf_writer message(bytes);
+  add_entries(message, kByProblem, cache.tunings.by_problem);
+  add_entries(message, kByLayer, cache.tunings.by_layer);
+  add_entries(message, kCubin, cache.cubins);
+  message.add_bytes(kMadeFor, made_for(card, driver_version));
+  return bytes;
 }
 
-EngineCache parse_engine_cache(std::string_view bytes, const Card& card, int driver_version) {
-  Decoder in{bytes};
-  Fingerprint header;
+EngineCache parse_engine_cache(std::string_view bytes, const Card& card, int driver_version) try {
   EngineCache cache;
-  const bool is_whole = in.take(header) && header == header_for(card, driver_version) &&
-                        in.take(cache.tunings.by_problem) && in.take(cache.tunings.by_layer) &&
-                        in.take(cache.cubins);
-  return is_whole ? cache : EngineCache();
+  bool fits = false;
+  for_each_field(bytes, [&](uint32_t field, std::string_view content) {
+    if (field == kByProblem) read_entry(content, cache.tunings.by_problem);
+    if (field == kByLayer) read_entry(content, cache.tunings.by_layer);
+    if (field == kCubin) read_entry(content, cache.cubins);
+    if (field == kMadeFor) fits = content == made_for(card, driver_version);
+  });
+  return fits ? cache : EngineCache();
+} catch (const protozero::exception&) {
+  return {};
 }
 
 }  // namespace keel::core::cuda
