@@ -342,10 +342,10 @@ keel_status* keel_engine_prepare(const keel_engine* engine, const int64_t* const
 
 keel_status* keel_tensor_create_pinned(const keel_engine* engine, keel_dtype dtype,
                                        const int64_t* shape, size_t rank, keel_tensor** tensor) {
-  return hand_out(tensor, [&] {
-    const Tensor type(checked_dtype(dtype), checked_shape(shape, rank), nullptr);
-    auto memory = required(engine, "engine").service->allocate_pinned(type.bytes());
-    return new keel_tensor{{"", {type.dtype(), type.shape(), std::move(memory)}}};
+  return guarded_work([&] {
+    EngineService& service = *required(engine, "engine").service;
+    const auto allocate = [&](int64_t bytes) { return service.allocate_pinned(bytes); };
+    give_allocated(dtype, shape, rank, allocate, tensor);
   });
 }
 

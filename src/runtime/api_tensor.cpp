@@ -9,10 +9,10 @@ using namespace keel::core;
 
 namespace {
 
-void hand_out(NamedTensor made, keel_tensor** tensor, bool is_on_device = false,
-              bool is_borrowed = false) {
+// Gives the caller a host tensor that owns its memory, unless the result is then marked otherwise.
+keel_tensor& give_tensor(NamedTensor made, keel_tensor** tensor) {
   keel_tensor*& result = required(tensor, "tensor");
-  result = new keel_tensor{std::move(made), is_on_device, is_borrowed};
+  return *(result = new keel_tensor{std::move(made)});
 }
 
 int checked_gpu(int gpu) {
@@ -20,14 +20,17 @@ int checked_gpu(int gpu) {
   return gpu;
 }
 
-Tensor borrow(keel_dtype dtype, const int64_t* shape, size_t rank, void* data, size_t bytes) {
+keel_tensor& give_borrowed(keel_dtype dtype, const int64_t* shape, size_t rank, void* data,
+                           size_t bytes, keel_tensor** tensor) {
   auto* first = static_cast<std::byte*>(data);
   if (bytes > 0) required(first, "data");
   Tensor borrowed(checked_dtype(dtype), checked_shape(shape, rank), {first, [](std::byte*) {}});
   if (static_cast<size_t>(borrowed.bytes()) != bytes)
     fail(Code::InvalidInput, "a {} tensor of shape {} takes {} bytes, not {}", borrowed.dtype(),
          borrowed.shape(), borrowed.bytes(), bytes);
-  return borrowed;
+  keel_tensor& given = give_tensor({"", std::move(borrowed)}, tensor);
+  given.is_borrowed = true;
+  return given;
 }
 
 }  // namespace
@@ -54,6 +57,12 @@ Extents keel::core::checked_shape(const int64_t* shape, size_t rank) {
   return extents;
 }
 
+keel_tensor& keel::core::give_allocated(keel_dtype dtype, const int64_t* shape, size_t rank,
+                                        const Allocate& allocate, keel_tensor** tensor) {
+  const Tensor type(checked_dtype(dtype), checked_shape(shape, rank), nullptr);
+  return give_tensor({"", {type.dtype(), type.shape(), allocate(type.bytes())}}, tensor);
+}
+
 const char* keel_dtype_name(keel_dtype dtype) {
   const std::optional<DType> known = dtype_from_number(dtype);
   return known ? name_of(*known) : nullptr;
@@ -62,40 +71,35 @@ const char* keel_dtype_name(keel_dtype dtype) {
 keel_status* keel_tensor_create(keel_dtype dtype, const int64_t* shape, size_t rank,
                                 keel_tensor** tensor) {
   return guarded(
-      [&] { hand_out({"", {checked_dtype(dtype), checked_shape(shape, rank)}}, tensor); });
+      [&] { give_tensor({"", {checked_dtype(dtype), checked_shape(shape, rank)}}, tensor); });
 }
 
 keel_status* keel_tensor_borrow(keel_dtype dtype, const int64_t* shape, size_t rank, void* data,
                                 size_t bytes, keel_tensor** tensor) {
-  return guarded([&] {
-    hand_out({"", borrow(dtype, shape, rank, data, bytes)}, tensor, /*is_on_device=*/false,
-             /*is_borrowed=*/true);
-  });
+  return guarded([&] { give_borrowed(dtype, shape, rank, data, bytes, tensor); });
 }
 
 keel_status* keel_tensor_borrow_device(keel_dtype dtype, const int64_t* shape, size_t rank,
                                        void* data, size_t bytes, keel_tensor** tensor) {
-  return guarded([&] {
-    hand_out({"", borrow(dtype, shape, rank, data, bytes)}, tensor, /*is_on_device=*/true,
-             /*is_borrowed=*/true);
-  });
+  return guarded(
+      [&] { give_borrowed(dtype, shape, rank, data, bytes, tensor).is_on_device = true; });
 }
 
 keel_status* keel_tensor_create_device(int gpu, keel_dtype dtype, const int64_t* shape, size_t rank,
                                        keel_tensor** tensor) {
   return guarded_work([&] {
-    const Tensor type(checked_dtype(dtype), checked_shape(shape, rank), nullptr);
-    hand_out({"", {type.dtype(), type.shape(), allocate_on_gpu(checked_gpu(gpu), type.bytes())}},
-             tensor, true);
+    const auto allocate = [&](int64_t bytes) { return allocate_on_gpu(checked_gpu(gpu), bytes); };
+    give_allocated(dtype, shape, rank, allocate, tensor).is_on_device = true;
   });
 }
 
 keel_status* keel_tensor_create_pinned_for(int gpu, keel_dtype dtype, const int64_t* shape,
                                            size_t rank, keel_tensor** tensor) {
   return guarded_work([&] {
-    const Tensor type(checked_dtype(dtype), checked_shape(shape, rank), nullptr);
-    auto memory = allocate_pinned_for_gpu(checked_gpu(gpu), type.bytes());
-    hand_out({"", {type.dtype(), type.shape(), std::move(memory)}}, tensor);
+    const auto allocate = [&](int64_t bytes) {
+      return allocate_pinned_for_gpu(checked_gpu(gpu), bytes);
+    };
+    give_allocated(dtype, shape, rank, allocate, tensor);
   });
 }
 
@@ -127,7 +131,7 @@ keel_status* keel_tensor_load(const char* path, keel_tensor** tensor) {
     const DType dtype = loaded.tensor.dtype();
     if (reinterpret_cast<uintptr_t>(loaded.tensor.data()) % size_of(dtype) != 0)
       loaded.tensor = loaded.tensor.converted(dtype);
-    hand_out(std::move(loaded), tensor);
+    give_tensor(std::move(loaded), tensor);
   });
 }
 
@@ -138,7 +142,7 @@ keel_status* keel_tensor_save(const keel_tensor* tensor, const char* path) {
 keel_status* keel_tensor_cast(const keel_tensor* tensor, keel_dtype dtype, keel_tensor** copy) {
   return guarded([&] {
     const keel_tensor& source = on_host(tensor);
-    hand_out({source.name, source.tensor.converted(checked_dtype(dtype))}, copy);
+    give_tensor({source.name, source.tensor.converted(checked_dtype(dtype))}, copy);
   });
 }
 

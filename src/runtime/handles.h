@@ -2,6 +2,7 @@
 #pragma once
 
 #include <exception>
+#include <functional>
 #include <string>
 
 #include "base/cancellation.h"
@@ -58,5 +59,10 @@ T& required(T* pointer, const char* argument) {
 const keel_tensor& on_host(const keel_tensor* tensor);
 DType checked_dtype(keel_dtype number);
 Extents checked_shape(const int64_t* shape, size_t rank);
+
+// Gives the caller a tensor of that type and shape, in the memory that `allocate` returns.
+using Allocate = std::function<std::shared_ptr<std::byte>(int64_t bytes)>;
+keel_tensor& give_allocated(keel_dtype dtype, const int64_t* shape, size_t rank,
+                            const Allocate& allocate, keel_tensor** tensor);
 
 }  // namespace keel::core
