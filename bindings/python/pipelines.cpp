@@ -16,6 +16,8 @@ nb::class_<Guarded<Pipeline>> bind_pipeline(nb::module_& module, const char* nam
   using Self = Guarded<Pipeline>;
   return nb::class_<Self>(module, name)
       .def(nb::init<const std::string&, const vision::Settings&>(), nb::call_guard<Unlocked>())
+      .def(nb::init<const std::string&, const vision::Settings&, const Budget&>(),
+           nb::call_guard<Unlocked>())
       .def("assumed", [](Self& self) { return self.use(std::mem_fn(&Pipeline::assumed)); })
       .def("statistics", [](Self& self) { return self.use(std::mem_fn(&Pipeline::statistics)); });
 }

@@ -32,7 +32,8 @@ KEEL_API void write_image(const Tensor& image, const std::string& path);
 KEEL_API void write_image(const Tensor& image, const std::string& path,
                           const std::string& original);
 
-// Each is made from a model's file, or from a Hugging Face folder that has one.
+// Each is made from a model's file, or from a Hugging Face folder that has one. Given a `budget`,
+// it shares that with other pipelines and engines, and takes no `memory` setting.
 class KEEL_API Pipeline {
  public:
   struct State;  // Not part of the API.
@@ -63,6 +64,7 @@ struct Class {
 class KEEL_API Classifier : public Pipeline {
  public:
   explicit Classifier(const std::string& model, const Settings& settings = {});
+  Classifier(const std::string& model, const Settings& settings, const Budget& budget);
   // The likeliest first.
   std::vector<Class> operator()(const Tensor& image);
 };
@@ -77,6 +79,7 @@ struct Detection {
 class KEEL_API Detector : public Pipeline {
  public:
   explicit Detector(const std::string& model, const Settings& settings = {});
+  Detector(const std::string& model, const Settings& settings, const Budget& budget);
   // The likeliest first.
   std::vector<Detection> operator()(const Tensor& image);
   // By index, as far as the classes have names.
@@ -93,6 +96,7 @@ class KEEL_API Matcher : public Pipeline {
  public:
   // An end-to-end model, or an extractor with the setting `matcher`.
   explicit Matcher(const std::string& model, const Settings& settings = {});
+  Matcher(const std::string& model, const Settings& settings, const Budget& budget);
   std::vector<Match> operator()(const Tensor& first, const Tensor& second);
 };
 
@@ -101,6 +105,7 @@ class KEEL_API Matcher : public Pipeline {
 class KEEL_API Interpolator : public Pipeline {
  public:
   explicit Interpolator(const std::string& model, const Settings& settings = {});
+  Interpolator(const std::string& model, const Settings& settings, const Budget& budget);
   // The frame at `time`, from 0 to 1. A model that takes no time gives only halves, quarters and
   // so on, down to a 64th.
   Tensor operator()(const Tensor& first, const Tensor& second, double time = 0.5);
@@ -109,6 +114,7 @@ class KEEL_API Interpolator : public Pipeline {
 class KEEL_API Upscaler : public Pipeline {
  public:
   explicit Upscaler(const std::string& model, const Settings& settings = {});
+  Upscaler(const std::string& model, const Settings& settings, const Budget& budget);
   Tensor operator()(const Tensor& image);
 };
 

@@ -47,6 +47,25 @@ def test_images_come_back_as_arrays(tmp_path, device):
         vision.read_image(saved(scene(2, 2), tmp_path / "a.bmp"))
 
 
+def test_pipelines_share_a_budget(tmp_path, device):
+    budget = keel.Budget("64MiB")
+    image = np.asarray(scene(90, 70))
+    upscale = vision.Upscaler(mirror(tmp_path), device=device, memory=budget)
+    np.testing.assert_array_equal(upscale(image), image)
+    alone = budget.held_bytes
+    assert alone > 0
+    interpolate = vision.Interpolator(blender(tmp_path, 7), device=device, memory=budget)
+    interpolate(image, image)
+    assert budget.held_bytes > alone
+    del interpolate
+    assert budget.held_bytes == alone
+    # Another depth makes another engine, on the same budget.
+    upscale(image * np.uint16(257))
+    assert budget.held_bytes > 0
+    with pytest.raises(keel.OutOfMemoryError):
+        vision.Upscaler(mirror(tmp_path), device=device, memory=keel.Budget("1KiB"))(image)
+
+
 def test_a_file_keeps_its_depth_alpha_and_profile(tmp_path: Path, device: str) -> None:
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     tagged = saved(scene(9, 7), tmp_path / "tagged.png", icc_profile=profile)

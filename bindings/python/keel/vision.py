@@ -2,7 +2,8 @@
 
 An image is a uint8 array [height, width, 3] in RGB order, or the path of a JPEG or PNG file. Each
 pipeline takes a model's file or folder, and its command's flags as keywords: `threshold=0.5`,
-`max_boxes=10`, `size=(640, 480)`, `precision="fp16"`.
+`max_boxes=10`, `size=(640, 480)`, `precision="fp16"`. `memory` may also be a `keel.Budget`, which
+the pipeline then shares with others and with engines.
 """
 
 import json
@@ -14,6 +15,7 @@ from keel import _native
 from keel._arrays import Array
 from keel._options import PathLike, as_flags, path_text
 from keel.errors import InvalidInputError
+from keel.runtime import Budget
 
 __all__ = [
     "Class",
@@ -68,7 +70,9 @@ class _Pipeline:
     _reads_unchanged: ClassVar[bool] = False
 
     def __init__(self, model: PathLike, **settings: Any) -> None:
-        self._pipeline = self._kind(path_text(model), as_flags(settings))
+        is_shared = isinstance(settings.get("memory"), Budget)
+        budget = [settings.pop("memory")._budget] if is_shared else []
+        self._pipeline = self._kind(path_text(model), as_flags(settings), *budget)
         self._has_warned = False
         self._warn(stacklevel=3)
 

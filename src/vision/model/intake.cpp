@@ -90,15 +90,9 @@ Intake::Input Intake::add_to(Graph& graph, const std::string& name) const {
 }
 
 Tensor Intake::canvas_for(Size image, const Runner& runner) {
-  constexpr size_t kMostKept = 6;
   const Shape shape{canvas_side(image.height), canvas_side(image.width) * 3};
-  const auto found = std::ranges::find(canvases_, shape, &Tensor::shape);
-  if (found != canvases_.end())
-    canvases_.splice(canvases_.begin(), canvases_, found);
-  else
-    canvases_.push_front(runner.buffer(KEEL_UINT8, shape));
-  if (canvases_.size() > kMostKept) canvases_.pop_back();
-  return canvases_.front();
+  const Tensor* kept = canvases_.find(shape);
+  return kept ? *kept : canvases_.insert(shape, runner.buffer(KEEL_UINT8, shape));
 }
 
 Framing Intake::feed(const Tensor& image, const Runner& runner, Tensors& inputs) {

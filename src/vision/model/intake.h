@@ -1,8 +1,7 @@
 // From an image of any size to a model's input, on the device.
 #pragma once
 
-#include <list>
-
+#include "base/lru_cache.h"
 #include "vision/model/colours.h"
 #include "vision/model/geometry.h"
 #include "vision/model/runner.h"
@@ -29,13 +28,15 @@ class Intake {
   std::optional<Size> size() const { return geometry_.window; }
 
  private:
+  static constexpr int64_t kMostCanvases = 6;
+
   Tensor canvas_for(Size image, const Runner& runner);
 
   Colours colours_;
   Geometry geometry_;
   Filter filter_ = Filter::Linear;
   std::optional<double> fill_ = 0;  // Null for the colour that normalises to zero.
-  std::list<Tensor> canvases_;      // The last used first.
+  core::LruCache<Shape, Tensor> canvases_{kMostCanvases};
 };
 
 // Shows nothing, so that what a model gives for it says more of the model than of an image.

@@ -9,6 +9,9 @@ void Runner::start(const Model& model, Choices& choices, const Feeder& feeder) {
   model_ = model;
   for (const char* key : {"device", "precision", "max-error", "memory", "threads", "isolate"})
     if (const auto value = choices.find(key)) options_.set(key, *value);
+  if (budget_ && choices.is_given("memory"))
+    throw BadSetting("a pipeline that shares a budget takes no `memory` setting");
+  if (budget_) options_.share(*budget_);
   const bool needs_samples = is_among(choices.find("precision").value_or(""), {"int8", "fp8"});
   const std::optional<std::string> folder = choices.find("calibration");
   choices.require_all_used();

@@ -14,6 +14,10 @@ class Runner {
   // The inputs of a run on an image, and on the next one if it takes two.
   using Feeder = std::function<Tensors(const Tensor& image, const Tensor& next)>;
 
+  explicit Runner(std::optional<Budget> budget) : budget_(std::move(budget)) {}
+
+  // Frees the engine, so that `start` may be called again.
+  void stop() { *this = Runner(budget_); }
   // Reads the engine's options. An 8-bit precision is calibrated on the images of the folder
   // `calibration`, or else on the first run.
   void start(const Model& model, Choices& choices, const Feeder& feeder);
@@ -26,7 +30,8 @@ class Runner {
  private:
   void build();
 
-  std::optional<Model> model_;  // Until there is an engine.
+  std::optional<Budget> budget_;  // If it is shared.
+  std::optional<Model> model_;    // Until there is an engine.
   Options options_;
   std::optional<Engine> engine_;
   std::optional<Session> session_;

@@ -16,7 +16,7 @@ void AnyDepth::prepare_for(const Tensor& image) {
 void AnyDepth::use(keel_dtype dtype) {
   if (dtype == dtype_) return;
   dtype_.reset();
-  runner = Runner();
+  runner.stop();
   build(dtype, dtype == KEEL_UINT16 ? 65535 : 255);
   dtype_ = dtype;
 }

@@ -15,8 +15,8 @@ class AnyDepth : public Pipeline::State {
   void prepare_for(const Tensor& image);
 
  protected:
-  AnyDepth(const std::string& path, const Settings& settings)
-      : State(settings), network_(load(path)) {}
+  AnyDepth(const std::string& path, const Settings& settings, const std::optional<Budget>& budget)
+      : State(settings, budget), network_(load(path)) {}
 
   // A constructor ends with this. The setting `depth` says which to build first.
   void start();

@@ -81,7 +81,9 @@ void apply_softmax(std::vector<float>& scores) {
 }
 
 struct ClassifierState : Pipeline::State {
-  ClassifierState(const std::string& path, const Settings& settings) : State(settings) {
+  ClassifierState(const std::string& path, const Settings& settings,
+                  const std::optional<Budget>& budget)
+      : State(settings, budget) {
     const Network network = load(path);
     choices.require_settled();
     const size_t output = scores_output(network, choices);
@@ -169,7 +171,10 @@ struct ClassifierState : Pipeline::State {
 }  // namespace
 
 Classifier::Classifier(const std::string& model, const Settings& settings)
-    : Pipeline(std::make_unique<ClassifierState>(model, settings)) {}
+    : Pipeline(std::make_unique<ClassifierState>(model, settings, std::nullopt)) {}
+
+Classifier::Classifier(const std::string& model, const Settings& settings, const Budget& budget)
+    : Pipeline(std::make_unique<ClassifierState>(model, settings, budget)) {}
 
 std::vector<Class> Classifier::operator()(const Tensor& image) {
   auto& own = static_cast<ClassifierState&>(state());

@@ -64,7 +64,9 @@ std::optional<bool> are_in_pixels(const Findings& found) {
 }
 
 struct DetectorState : Pipeline::State {
-  DetectorState(const std::string& path, const Settings& settings) : State(settings) {
+  DetectorState(const std::string& path, const Settings& settings,
+                const std::optional<Budget>& budget)
+      : State(settings, budget) {
     const Network network = load(path);
     choices.require_settled();
     const auto image = std::ranges::find_if(network.inputs, [](const Port& port) {
@@ -257,7 +259,10 @@ struct DetectorState : Pipeline::State {
 }  // namespace
 
 Detector::Detector(const std::string& model, const Settings& settings)
-    : Pipeline(std::make_unique<DetectorState>(model, settings)) {}
+    : Pipeline(std::make_unique<DetectorState>(model, settings, std::nullopt)) {}
+
+Detector::Detector(const std::string& model, const Settings& settings, const Budget& budget)
+    : Pipeline(std::make_unique<DetectorState>(model, settings, budget)) {}
 
 std::vector<std::string> Detector::labels() const {
   return static_cast<DetectorState&>(state()).labels->names();

@@ -91,8 +91,9 @@ Tensor with_alpha(const Tensor& colours, const Tensor& grey) {
 
 class InterpolatorState : public AnyDepth {
  public:
-  InterpolatorState(const std::string& path, const Settings& settings)
-      : AnyDepth(path, settings), form_(network_) {
+  InterpolatorState(const std::string& path, const Settings& settings,
+                    const std::optional<Budget>& budget)
+      : AnyDepth(path, settings, budget), form_(network_) {
     start();
   }
 
@@ -150,7 +151,10 @@ class InterpolatorState : public AnyDepth {
 }  // namespace
 
 Interpolator::Interpolator(const std::string& model, const Settings& settings)
-    : Pipeline(std::make_unique<InterpolatorState>(model, settings)) {}
+    : Pipeline(std::make_unique<InterpolatorState>(model, settings, std::nullopt)) {}
+
+Interpolator::Interpolator(const std::string& model, const Settings& settings, const Budget& budget)
+    : Pipeline(std::make_unique<InterpolatorState>(model, settings, budget)) {}
 
 Tensor Interpolator::operator()(const Tensor& first, const Tensor& second, double time) {
   constexpr double kFinestStep = 1.0 / 64;

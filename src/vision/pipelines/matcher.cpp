@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <deque>
 
 #include "vision/model/intake.h"
 #include "vision/pipelines/pipeline.h"
@@ -129,7 +130,9 @@ void add_end_to_end(const Network& network, const Layout& layout, const Values& 
 }
 
 struct MatcherState : Pipeline::State {
-  MatcherState(const std::string& path, const Settings& settings) : State(settings) {
+  MatcherState(const std::string& path, const Settings& settings,
+               const std::optional<Budget>& budget)
+      : State(settings, budget) {
     const Network network = load(path);
     choices.require_settled();
     const std::optional<std::string> matcher_path = choices.find("matcher");
@@ -169,14 +172,17 @@ struct MatcherState : Pipeline::State {
     return {intakes[0].feed(first, runner, inputs), intakes[1].feed(second, runner, inputs)};
   }
 
-  std::vector<Intake> intakes;
+  std::deque<Intake> intakes;  // They cannot be moved.
   double threshold = 0;
 };
 
 }  // namespace
 
 Matcher::Matcher(const std::string& model, const Settings& settings)
-    : Pipeline(std::make_unique<MatcherState>(model, settings)) {}
+    : Pipeline(std::make_unique<MatcherState>(model, settings, std::nullopt)) {}
+
+Matcher::Matcher(const std::string& model, const Settings& settings, const Budget& budget)
+    : Pipeline(std::make_unique<MatcherState>(model, settings, budget)) {}
 
 std::vector<Match> Matcher::operator()(const Tensor& first, const Tensor& second) {
   auto& own = static_cast<MatcherState&>(state());

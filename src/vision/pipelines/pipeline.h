@@ -8,7 +8,8 @@
 namespace keel::vision {
 
 struct Pipeline::State {
-  explicit State(const Settings& settings) : choices(settings) {}
+  State(const Settings& settings, const std::optional<Budget>& budget)
+      : choices(settings), runner(budget) {}
   virtual ~State() = default;
 
   // Loads the model, and learns what its files say.

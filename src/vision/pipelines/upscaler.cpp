@@ -41,7 +41,9 @@ Tensor with_alpha_of(const Tensor& image, const Tensor& colours) {
 
 class UpscalerState : public AnyDepth {
  public:
-  UpscalerState(const std::string& path, const Settings& settings) : AnyDepth(path, settings) {
+  UpscalerState(const std::string& path, const Settings& settings,
+                const std::optional<Budget>& budget)
+      : AnyDepth(path, settings, budget) {
     start();
   }
 
@@ -71,7 +73,10 @@ class UpscalerState : public AnyDepth {
 }  // namespace
 
 Upscaler::Upscaler(const std::string& model, const Settings& settings)
-    : Pipeline(std::make_unique<UpscalerState>(model, settings)) {}
+    : Pipeline(std::make_unique<UpscalerState>(model, settings, std::nullopt)) {}
+
+Upscaler::Upscaler(const std::string& model, const Settings& settings, const Budget& budget)
+    : Pipeline(std::make_unique<UpscalerState>(model, settings, budget)) {}
 
 Tensor Upscaler::operator()(const Tensor& image) {
   auto& own = static_cast<UpscalerState&>(state());
