@@ -255,8 +255,8 @@ KEEL_API keel_status* keel_tensor_create_pinned_for(int gpu, keel_dtype dtype, c
  * not be replayed during another run of that session.
  *
  * The first call for new shapes blocks while it prepares them. A run blocks to its end, and cannot
- * be captured, if it is tiled, if the data decide its sizes or branches, or if the engine is on the
- * CPU or isolated. */
+ * be captured, if it is tiled, if it pauses to read the data (as its plan says), if the data decide
+ * an output's shape, or if the engine is on the CPU or isolated. */
 KEEL_API keel_status* keel_session_enqueue(keel_session* session, const char* const* names,
                                            const keel_tensor* const* inputs, size_t input_count,
                                            keel_tensor** outputs, const bool* on_device,
@@ -265,7 +265,7 @@ KEEL_API keel_status* keel_session_enqueue(keel_session* session, const char* co
  * replay of a captured run that has ended. */
 KEEL_API keel_status* keel_session_wait(keel_session* session);
 /* Does ahead of time what a first run of these shapes would: plans, allocates, compiles and times.
- * It takes shapes as keel_engine_plan does. Where the data decide sizes, it stops at the first. */
+ * It takes shapes as keel_engine_plan does. If the run pauses, it stops at the first pause. */
 KEEL_API keel_status* keel_engine_prepare(const keel_engine* engine, const int64_t* const* shapes,
                                           const size_t* ranks, size_t input_count);
 

@@ -39,6 +39,7 @@ Table summary_of(const Json& report) {
   if (report.at("parked_bytes") > 0)
     table.push_back({"  parked on the host", size_text(report.at("parked_bytes"))});
   table.push_back({"steps", text(report.at("steps"))});
+  if (report.at("pauses") > 0) table.push_back({"pauses", text(report.at("pauses"))});
   return table;
 }
 

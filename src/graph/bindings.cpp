@@ -49,7 +49,24 @@ class Evaluator {
   std::map<const Atom*, int64_t> seen_;
 };
 
+void find_symbols(const Dim& x, std::set<const Atom*>& seen, std::set<int>& ids) {
+  for (const Term& term : x.terms())
+    for (const AtomPtr& atom : term.factors) {
+      if (!atom->has_symbols || !seen.insert(atom.get()).second) continue;
+      if (atom->kind == Kind::Symbol) ids.insert(atom->id);
+      find_symbols(atom->a, seen, ids);
+      find_symbols(atom->b, seen, ids);
+    }
+}
+
 }  // namespace
+
+std::set<int> symbols_in(const Dim& x) {
+  std::set<const Atom*> seen;
+  std::set<int> ids;
+  find_symbols(x, seen, ids);
+  return ids;
+}
 
 Index axis_variables(const Shape& shape) {
   Index at;
@@ -71,6 +88,16 @@ Substitution Substitution::of_variables(std::map<int, Dim> by_id) {
     const auto found = by_id.find(leaf.id);
     if (leaf.kind != Kind::Variable || found == by_id.end()) return std::nullopt;
     return found->second;
+  });
+}
+
+Substitution Substitution::of_symbols(std::map<int, Dim> by_id) {
+  return Substitution([by_id = std::move(by_id)](const Atom& leaf) -> std::optional<Dim> {
+    if (leaf.kind == Kind::Variable)
+      return leaf.has_symbols ? std::optional(Dim::variable(leaf.id, of_symbols(by_id)(leaf.a)))
+                              : std::nullopt;
+    const auto found = by_id.find(leaf.id);
+    return found == by_id.end() ? std::nullopt : std::optional(found->second);
   });
 }
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "base/box.h"
@@ -23,6 +24,9 @@ inline Shape to_shape(const Extents& extents) { return {extents.begin(), extents
 // Empty unless every size is a number.
 std::optional<Extents> fixed(const Shape& shape);
 
+// The ids of the symbols in `x`, and in the extents of its variables.
+std::set<int> symbols_in(const Dim& x);
+
 // Replaces symbols and variables, all at once, and simplifies.
 class Substitution {
  public:
@@ -30,6 +34,8 @@ class Substitution {
 
   explicit Substitution(Rule rule) : rule_(std::move(rule)) {}
   static Substitution of_variables(std::map<int, Dim> by_id);
+  // Also in the extents of variables.
+  static Substitution of_symbols(std::map<int, Dim> by_id);
   // Axis variables become `at`.
   static Substitution of_axes(Index at);
 

@@ -5,6 +5,7 @@
 
 #include "base/limits.h"
 #include "graph/dim_bounds.h"
+#include "graph/primitives/count.h"
 #include "graph/primitives/map.h"
 #include "graph/primitives/opaque.h"
 #include "graph/primitives/pool.h"
@@ -130,7 +131,7 @@ Dim Builder::size_from(const Expr& formula) {
 Dim Builder::paused_symbol(Range range, std::optional<Dim> most) {
   const auto id = static_cast<int>(graph_.symbols.size());
   if (most) range = {0, std::clamp<int64_t>(range_of(*most).high, 0, range.high)};
-  graph_.symbols.push_back({.from_pause = true, .most = std::move(most)});
+  graph_.symbols.push_back({.from_data = true, .most = std::move(most)});
   return Dim::symbol(id, format("count{}", id), range);
 }
 
@@ -181,6 +182,7 @@ Value Builder::add(std::shared_ptr<const Primitive> op, const Values& inputs) {
     if (const Tensor* tensor = input.constant()) constant_elements += tensor->count();
   }
   node.type = node.op->infer(given);
+  if (node.as<Count>()) return append(std::move(node));  // Folding it would leave its symbol unset.
   for (const Dim& size : node.type.shape)
     require().nonnegative(size, {"the result would have shape {}", node.type.shape});
 

@@ -62,7 +62,7 @@ class Builder {
   Dim input_size(size_t input, size_t axis, std::string name);
   // An integer expression of symbols, as a size.
   Dim size_from(const Expr& formula);
-  // A symbol that only a Pause sets. With `most`, it is in [0, most].
+  // A symbol that the data decide, through a Pause. With `most`, it is in [0, most].
   Dim paused_symbol(Range range, std::optional<Dim> most = std::nullopt);
   Requirements& require() { return graph_.requirements; }
 
@@ -83,6 +83,7 @@ class Builder {
   Value add_variable(TensorType type);
   size_t add_pause();
   Pause& pause(size_t which) { return graph_.pauses[which]; }
+  void remove_pause(size_t which) { graph_.remove_pause(which); }
   // Forgets what has followed a pause.
   void rewind_to(size_t pause);
 

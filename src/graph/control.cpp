@@ -4,6 +4,7 @@
 #include <set>
 
 #include "graph/elementwise.h"
+#include "graph/empty_guard.h"
 #include "graph/movement.h"
 
 namespace keel::core {
@@ -92,12 +93,14 @@ Values branch(Builder& builder, const Expr& condition, const std::function<Value
   const Values second = no();
   builder.set_origins(origins);
   const size_t join = builder.add_pause();
+  if (first.size() != second.size())
+    fail(Code::InvalidModel, "its branches have {} and {} outputs", first.size(), second.size());
+  if (auto results = remove_empty_guard(builder, {condition, test, leave, join, first, second}))
+    return *std::move(results);
   builder.pause(test).jumps_if = ~condition;
   builder.pause(test).target = leave;
   builder.pause(leave).jumps_if = truth(true);
   builder.pause(leave).target = join;
-  if (first.size() != second.size())
-    fail(Code::InvalidModel, "its branches have {} and {} outputs", first.size(), second.size());
 
   Values results;
   for (size_t i = 0; i < first.size(); ++i) {

@@ -1,4 +1,4 @@
-// Sizes and decisions that depend on the data. Each pauses the run, so they are for what cannot be
+// Sizes and decisions that depend on the data. Each adds a Pause, so they are for what cannot be
 // had otherwise. What is built inside a branch or a loop's body must not be used outside it.
 #pragma once
 
@@ -10,7 +10,8 @@
 namespace keel::core {
 
 // The elements of an integer or bool value of a fixed shape, as sizes. With `most`, the caller
-// knows each to be in [0, most], which lets a plan give a bound.
+// knows each to be in [0, most], which lets a plan give a bound, and a single one stay on the
+// device.
 Shape measure(Value integers, const std::optional<Dim>& most = std::nullopt);
 
 // The results of `yes` or of `no`, which must agree in number, type and rank. Conditions are bool

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "graph/primitives/count.h"
+
 namespace keel::core {
 namespace {
 
@@ -9,6 +11,20 @@ bool fits(const Extents& given, const Shape& declared) {
   return std::ranges::equal(given, declared, [](int64_t size, const Dim& wanted) {
     return wanted.value() ? wanted.is(size) : size >= 0 && size <= Dim::kMaxExtent;
   });
+}
+
+void for_each_root(Graph& graph, const std::function<void(ValueId&)>& visit) {
+  for (auto* ports : {&graph.inputs, &graph.outputs})
+    for (Port& port : *ports) visit(port.value);
+  for (Pause& pause : graph.pauses) {
+    if (pause.measures) visit(pause.measures->value);
+    for (auto* changes : {&pause.variables, &pause.appends})
+      for (std::pair<ValueId, ValueId> entry : std::exchange(*changes, {})) {
+        visit(entry.first);
+        visit(entry.second);
+        changes->insert(entry);
+      }
+  }
 }
 
 }  // namespace
@@ -28,24 +44,13 @@ std::vector<int> Graph::use_counts() const {
 }
 
 void Graph::prune() {
-  const auto for_each_root = [&](const std::function<void(ValueId&)>& visit) {
-    for (auto* ports : {&inputs, &outputs})
-      for (Port& port : *ports) visit(port.value);
-    for (Pause& pause : pauses) {
-      if (pause.measures) visit(pause.measures->value);
-      for (auto* changes : {&pause.variables, &pause.appends})
-        for (std::pair<ValueId, ValueId> entry : std::exchange(*changes, {})) {
-          visit(entry.first);
-          visit(entry.second);
-          changes->insert(entry);
-        }
-    }
-  };
   std::vector<bool> needed(nodes.size());
-  for_each_root([&](ValueId value) { needed[value] = true; });
-  for (ValueId value = nodes.size(); value-- > 0;)
+  for_each_root(*this, [&](ValueId value) { needed[value] = true; });
+  for (ValueId value = nodes.size(); value-- > 0;) {
+    if (nodes[value].as<Count>()) needed[value] = true;
     if (needed[value])
       for (const ValueId input : nodes[value].inputs) needed[input] = true;
+  }
 
   std::vector<Node> kept;
   std::vector<ValueId> moved_to;
@@ -56,9 +61,21 @@ void Graph::prune() {
     kept.push_back(std::move(nodes[value]));
   }
   moved_to.push_back(kept.size());
-  nodes = std::move(kept);
-  for_each_root([&](ValueId& value) { value = moved_to[value]; });
+  replace_nodes(std::move(kept), moved_to);
+}
+
+void Graph::replace_nodes(std::vector<Node> replacements, const std::vector<ValueId>& moved_to) {
+  nodes = std::move(replacements);
+  for_each_root(*this, [&](ValueId& value) { value = moved_to[value]; });
   for (Pause& pause : pauses) pause.position = moved_to[pause.position];
+}
+
+void Graph::remove_pause(size_t which) {
+  (which + 1 < pauses.size() ? pauses[which + 1].requirements : requirements)
+      .prepend(pauses[which].requirements);
+  pauses.erase(pauses.begin() + static_cast<ptrdiff_t>(which));
+  for (Pause& pause : pauses)
+    if (pause.target > which) --pause.target;
 }
 
 Bindings Graph::bind(const std::vector<Extents>& input_shapes) const {
@@ -73,16 +90,18 @@ Bindings Graph::bind(const std::vector<Extents>& input_shapes) const {
   Bindings bindings;
   for (const SymbolSource& source : symbols)
     bindings.symbols.push_back(
-        source.formula || source.from_pause ? 0 : input_shapes[source.input][source.axis]);
+        source.formula || source.from_data ? 0 : input_shapes[source.input][source.axis]);
   derive(bindings);
   requirements.check(bindings);
   return bindings;
 }
 
 void Graph::derive(Bindings& bindings) const {
-  for (size_t id = 0; id < symbols.size(); ++id)
-    if (symbols[id].formula)
-      bindings.symbols[id] = evaluate(symbols[id].formula, bindings).integer();
+  for (size_t id = 0; id < symbols.size(); ++id) {
+    const SymbolSource& source = symbols[id];
+    if (source.formula) bindings.symbols[id] = evaluate(source.formula, bindings).integer();
+    if (source.is_held) bindings.symbols[id] = std::max<int64_t>(bindings(*source.most), 0);
+  }
 }
 
 }  // namespace keel::core

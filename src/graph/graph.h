@@ -34,14 +34,16 @@ struct Port {
   ValueId value = 0;
 };
 
-// How a symbol gets its value: from an axis of an input, by a formula in earlier symbols, or from a
-// Pause during the run.
+// How a symbol gets its value: from an axis of an input, by a formula in earlier symbols, or from
+// the data during the run.
 struct SymbolSource {
   size_t input = 0;
   size_t axis = 0;
   Expr formula;
-  bool from_pause = false;
-  std::optional<Dim> most;  // If it comes from a Pause, and is known to be in [0, most].
+  bool from_data = false;
+  std::optional<Dim> most;  // If it comes from the data, and is known to be in [0, most].
+  // A Count node of this graph keeps it on the device. Otherwise a Pause brings it to the host.
+  bool is_held = false;
 };
 
 // A point at which the host waits for the nodes so far, and decides what follows. All that it reads
@@ -64,6 +66,7 @@ struct Pause {
 
   // Each variable that is assigned or appended to, and the value that it gets.
   std::map<ValueId, ValueId> changes() const;
+  bool only_measures() const { return measures && symbols.empty() && changes().empty() && !jumps_if; }
 };
 
 struct Graph {
@@ -79,11 +82,17 @@ struct Graph {
 
   // How often each value is read; being an output counts as once.
   std::vector<int> use_counts() const;
-  // Drops the nodes that no output or pause needs. Inputs stay.
+  // Drops the nodes that no output, pause or Count needs. Inputs stay.
   void prune();
+  // `moved_to` has the new position of each old node, and last that of their end. The inputs of
+  // the new nodes must be renumbered already.
+  void replace_nodes(std::vector<Node> replacements, const std::vector<ValueId>& moved_to);
+  // Its requirements pass to what follows it. No jump may be to it.
+  void remove_pause(size_t which);
   // Checks the inputs' shapes and `requirements`. Throws `invalid_input`.
   Bindings bind(const std::vector<Extents>& input_shapes) const;
-  // Gives the symbols that have formulas their values, from those of the others.
+  // Gives the symbols that have formulas their values, from those of the others, and gives each
+  // held count its capacity: the most that it can be.
   void derive(Bindings& bindings) const;
 };
 

@@ -1,5 +1,7 @@
 #include "graph/requirement.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "graph/dim_bounds.h"
 
@@ -25,7 +27,17 @@ void Requirements::nonnegative(const Dim& x, const Complaint& otherwise) {
   check_cancelled();
   if (provably_nonnegative(x)) return;
   if (provably_less(x, 0)) throw Error(Code::InvalidModel, otherwise.say(nullptr));
-  if (seen_.insert(x.fingerprint()).second) pending_.push_back({x, otherwise, origin_});
+  add({x, otherwise, origin_});
+}
+
+void Requirements::add(const Requirement& requirement) {
+  if (seen_.insert(requirement.nonnegative.fingerprint()).second) pending_.push_back(requirement);
+}
+
+void Requirements::prepend(const Requirements& earlier) {
+  const std::vector<Requirement> later = std::exchange(pending_, earlier.pending_);
+  seen_ = earlier.seen_;
+  for (const Requirement& requirement : later) add(requirement);
 }
 
 Dim Requirements::equal(const Dim& a, const Dim& b, const Complaint& otherwise) {
@@ -35,7 +47,7 @@ Dim Requirements::equal(const Dim& a, const Dim& b, const Complaint& otherwise) 
 }
 
 void Requirements::check(const Bindings& bindings) const {
-  for (const Pending& requirement : pending_) {
+  for (const Requirement& requirement : pending_) {
     try {
       if (bindings(requirement.nonnegative) < 0)
         throw Error(Code::InvalidInput, requirement.complaint.say(&bindings));

@@ -41,6 +41,12 @@ struct Complaint {
   std::vector<Quoted> quoted;
 };
 
+struct Requirement {
+  Dim nonnegative;
+  Complaint complaint;
+  OriginPtr origin;
+};
+
 class Requirements {
  public:
   void nonnegative(const Dim& x, const Complaint& otherwise);
@@ -49,17 +55,16 @@ class Requirements {
   // Whom requirements are blamed on from now.
   void blame(OriginPtr origin) { origin_ = std::move(origin); }
 
-  // In the order they were made, so the first node that does not fit is named.
+  void add(const Requirement& requirement);
+  // Puts those of `earlier` ahead of its own.
+  void prepend(const Requirements& earlier);
+  // Those that could not be proved, in the order they were made.
+  const std::vector<Requirement>& pending() const { return pending_; }
+  // In that order, so the first node that does not fit is named.
   void check(const Bindings& bindings) const;
 
  private:
-  struct Pending {
-    Dim nonnegative;
-    Complaint complaint;
-    OriginPtr origin;
-  };
-
-  std::vector<Pending> pending_;
+  std::vector<Requirement> pending_;
   std::set<Fingerprint> seen_;
   OriginPtr origin_;
 };

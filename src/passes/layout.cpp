@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "graph/dim_bounds.h"
 #include "graph/primitives/attention.h"
@@ -83,7 +84,9 @@ Boundaries add_boundaries(Graph& graph) {
   Boundaries boundaries;
   std::vector<Node> nodes;
   std::vector<ValueId> moved_to;
-  std::map<std::pair<ValueId, Axes>, ValueId> shared;
+  // With held counts, the two kinds of reader need different strides.
+  const bool holds_counts = std::ranges::any_of(graph.symbols, &SymbolSource::is_held);
+  std::map<std::tuple<ValueId, Axes, bool>, ValueId> shared;
   const auto add_copy = [&](ValueId source, Axes order) {
     const TensorType type = nodes[source].type;
     nodes.push_back({std::make_shared<Map>(type, operand(0, type.dtype)),
@@ -99,7 +102,7 @@ Boundaries add_boundaries(Graph& graph) {
       input = moved_to[input];
       if (!node.stands_alone() || nodes[input].as<Constant>()) continue;
       const Axes order = plain_layout(node, nodes[input].type.rank()).order;
-      const auto [copy, is_new] = shared.try_emplace({input, order});
+      const auto [copy, is_new] = shared.try_emplace({input, order, holds_counts && node.role() == Role::Matrix});
       if (is_new) copy->second = add_copy(input, order);
       input = copy->second;
     }

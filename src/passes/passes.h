@@ -18,6 +18,8 @@ Graph fold_epilogues(const Graph& graph, const Target& target, std::span<const E
 Graph merge_siblings(const Graph& graph);
 // Gives convolutions and products the channel counts that the target is fast on.
 Graph align_channels(const Graph& graph, const Target& target);
+// Fills each counted axis that a matrix primitive sums over with zeros, up to its capacity.
+Graph pad_sums_to_capacity(const Graph& graph);
 // Chooses the type that each float is stored in.
 Graph choose_precision(const Graph& graph, const Target& target);
 

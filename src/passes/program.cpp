@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/checked.h"
+#include "graph/dim_bounds.h"
+#include "graph/primitives/count.h"
 #include "graph/primitives/source.h"
 #include "graph/primitives/view.h"
 #include "passes/passes.h"
@@ -11,14 +13,19 @@
 namespace keel::core {
 namespace {
 
-// Gives a value a dense buffer of its own.
-void store(Program& program, ValueId value) {
+// `extents` are those that its strides are made for.
+void store(Program& program, ValueId value, const Shape& extents) {
   const Node& node = program.graph[value];
   Placement& place = program.placements[value];
   place.buffer = program.buffers.size();
-  place.strides = Layout{place.order, {}}.strides(node.type.shape);
+  place.strides = Layout{place.order, {}}.strides(extents);
   place.has_kernel = node.role() != Role::Source;
   program.buffers.push_back({node.type.dtype, product(node.type.shape), node.origins.front()});
+}
+
+// Gives a value a dense buffer of its own.
+void store(Program& program, ValueId value) {
+  store(program, value, program.graph[value].type.shape);
 }
 
 void store_in_concat(Program& program, ValueId part, ValueId concat) {
@@ -35,8 +42,30 @@ void store_in_concat(Program& program, ValueId part, ValueId concat) {
     place.offset = place.offset + program.graph[node.inputs[i]].type.shape[1];
 }
 
-// Lets a boundary's readers use its source's memory, if they can.
-bool alias(Program& program, ValueId copy, const Boundary& boundary, const Target& target) {
+void store_count_table(Program& program) {
+  CountTable& table = *program.counts;
+  table.buffer = program.buffers.size();
+  program.buffers.push_back({DType::I64, table.bytes() / size_of(DType::I64),
+                             program.graph[table.rows().front().value].origins.front()});
+  for (const CountTable::Row& row : table.rows())
+    program.placements[row.value] = {{0}, table.buffer, {1}, static_cast<int64_t>(row.status), true};
+}
+
+// Whether an operand stays inside the buffer with every held count at its capacity. The plan's
+// verifier asks that, as may a kernel that is launched at capacity.
+bool fits_at_capacity(const Strided& operand, const Buffer& buffer, const HeldCounts& held) {
+  const Shape strides = held.capacity(operand.strides);
+  Dim last = operand.offset;
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    if (!provably_nonnegative(strides[axis])) return false;
+    last = last + (held.capacity(operand.type.shape[axis]) - 1) * strides[axis];
+  }
+  return !held.are_in(operand.offset) && provably_less(last, held.capacity(buffer.elements));
+}
+
+// Lets a boundary's readers use its source's memory, if they can. A copy would have `extents`.
+bool alias(Program& program, ValueId copy, const Boundary& boundary, const Shape& extents,
+           const Target& target) {
   const Graph& graph = program.graph;
   const TensorType& type = graph[copy].type;
   const Index variables = axis_variables(type.shape);
@@ -52,10 +81,10 @@ bool alias(Program& program, ValueId copy, const Boundary& boundary, const Targe
   std::optional<Affine> found = as_affine(from.offset + dot(at, from.strides), variables);
   if (!found) return false;
 
-  const Shape plain = Layout{boundary.order, {}}.strides(type.shape);
+  const Shape plain = Layout{boundary.order, {}}.strides(extents);
   for (size_t axis = 0; axis < type.rank(); ++axis)
     if (type.shape[axis].is(1)) found->strides[axis] = plain[axis];
-  const Strided operand{type, found->strides, found->offset};
+  const Strided operand{{type.dtype, extents}, found->strides, found->offset};
   const auto accepts = [&](const Boundary::Reader& reader) {
     return graph[reader.value].role() == Role::Matrix &&
            target.reads_in_place(graph[reader.value], reader.input, operand);
@@ -63,19 +92,44 @@ bool alias(Program& program, ValueId copy, const Boundary& boundary, const Targe
   const bool is_plain = found->strides == plain && found->offset.is(0);
   if (!is_plain && (boundary.readers.empty() || !std::ranges::all_of(boundary.readers, accepts)))
     return false;
+  if (program.counts) {
+    const HeldCounts& held = program.counts->held();
+    const bool moves = held.are_in(operand.strides) || held.are_in(operand.offset);
+    if (moves && !is_plain) return false;
+    if (held.are_in(type.shape) && !fits_at_capacity(operand, program.buffers[*from.buffer], held))
+      return false;
+  }
   program.placements[copy] = {boundary.order, from.buffer, found->strides, found->offset, false};
   return true;
+}
+
+// A matrix kernel that is launched at capacity needs strides that no count changes. Any other value
+// is dense for the counts as they turn out.
+Shape stored_extents(const Program& program, ValueId value, const Boundaries& boundaries,
+                     const Target& target) {
+  const Graph& graph = program.graph;
+  const auto boundary = boundaries.find(value);
+  const bool is_operand = boundary != boundaries.end() && !boundary->second.readers.empty();
+  const Node& kernel = graph[is_operand ? boundary->second.readers.front().value : value];
+  return program.counts && target.launches_at_capacity() && kernel.role() == Role::Matrix
+             ? program.counts->held().capacity(graph[value].type.shape)
+             : graph[value].type.shape;
 }
 
 Program place(Graph graph, const Target& target) {
   const Boundaries boundaries = add_boundaries(graph);
   const size_t count = graph.nodes.size();
+  const HeldCounts held(graph);
   const std::vector<Axes> orders = choose_orders(graph, boundaries);
-  const std::map<ValueId, ValueId> joined = join_in_place(graph, orders, target);
+  std::map<ValueId, ValueId> joined = join_in_place(graph, orders, target);
+  std::erase_if(joined,
+                [&](const auto& part) { return held.are_in(graph[part.second].type.shape[1]); });
   std::vector<bool> stored(count);
-  for (ValueId value = 0; value < count; ++value)
+  for (ValueId value = 0; value < count; ++value) {
+    const Node& node = graph[value];
     stored[value] =
-        graph[value].stands_alone() || graph[value].as<Input>() || boundaries.contains(value);
+        node.stands_alone() || node.as<Input>() || node.as<Count>() || boundaries.contains(value);
+  }
   for (const auto& [part, concat] : joined) stored[part] = stored[concat] = true;
   for (ValueId value = 0; value < count; ++value) {
     if (!target.has_pool_kernel(graph[value])) continue;
@@ -87,12 +141,18 @@ Program place(Graph graph, const Target& target) {
 
   Program program{std::move(graph), {}, {}};
   for (const Axes& order : orders) program.placements.push_back({order});
+  if (!held.empty()) {
+    program.counts.emplace(program.graph, target);
+    store_count_table(program);
+  }
   for (ValueId value = 0; value < count; ++value) {
     if (!stored[value] || program.placements[value].buffer) continue;
+    const Shape extents = stored_extents(program, value, boundaries, target);
     if (joined.contains(value))
       store_in_concat(program, value, joined.at(value));
-    else if (!boundaries.contains(value) || !alias(program, value, boundaries.at(value), target))
-      store(program, value);
+    else if (!boundaries.contains(value) ||
+             !alias(program, value, boundaries.at(value), extents, target))
+      store(program, value, extents);
   }
   return program;
 }
@@ -129,6 +189,8 @@ Program optimise(const Graph& graph, const Target& target, const Calibration* ca
   if (calibration) better = quantise(better, *calibration, target);
   if (target.favours_wide_layers()) better = merge_siblings(better);
   better = align_channels(better, target);
+  if (target.launches_at_capacity() && !HeldCounts(graph).empty())
+    better = pad_sums_to_capacity(better);
   better = choose_precision(simplify(better), target);
   return place(std::move(better), target);
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "passes/count_table.h"
 #include "passes/exactness.h"
 #include "passes/target.h"
 
@@ -11,6 +12,7 @@ namespace keel::core {
 
 using BufferId = size_t;
 
+// Where a held count decides its elements, it is planned for the count's capacity.
 struct Buffer {
   DType dtype = DType::F32;
   Dim elements;
@@ -35,6 +37,7 @@ struct Program {
   Graph graph;
   std::vector<Placement> placements;  // By value.
   std::vector<Buffer> buffers;
+  std::optional<CountTable> counts;  // If the graph holds any.
 
   BufferId buffer_of(const Port& port) const { return *placements[port.value].buffer; }
 };

@@ -70,6 +70,9 @@ class Target {
   virtual bool has_pool_kernel(const Node&) const { return false; }
   // Whether one wide layer, whose parts are read in place, is faster than several narrow ones.
   virtual bool favours_wide_layers() const { return false; }
+  // Whether kernels are launched before the held counts that size them are known, as on a GPU.
+  // Otherwise each kernel is made for the counts as they turn out.
+  virtual bool launches_at_capacity() const { return false; }
   // Whether a feature map passes from stage to stage as a convolution leaves it.
   virtual bool holds_channels_last() const { return false; }
   // Along an axis no longer than this, a kernel computes once what the elements have in common.

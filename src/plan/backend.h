@@ -28,7 +28,14 @@ struct Launch {
   std::byte* workspace = nullptr;
   int64_t workspace_bytes = 0;
   std::vector<size_t> after;  // The earlier launches that must have ended.
+  // The program's count table, if it has one. The bindings have each held count at its capacity.
+  const int64_t* counts = nullptr;
 
+  // Where the device holds a size of the step. Null unless a held count decides it.
+  const int64_t* held(const Dim& size) const {
+    return counts && step->counts->held().are_in(size) ? counts + step->counts->entry_of(size)
+                                                       : nullptr;
+  }
   bool has_addresses_of(const Launch& other) const {
     return inputs == other.inputs && output == other.output && workspace == other.workspace;
   }

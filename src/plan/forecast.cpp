@@ -20,7 +20,7 @@ class SymbolRanges {
  public:
   SymbolRanges(const Graph& graph, const Bindings& bindings) {
     for (const SymbolSource& source : graph.symbols) {
-      bool is_fixed = !source.from_pause;
+      bool is_fixed = !source.from_data;
       if (source.formula)
         for_each_node({source.formula},
                       [&](const Expr& x) { is_fixed = is_fixed && exact(x->dim); });
@@ -188,6 +188,7 @@ Forecast forecast(const StagedProgram& staged, const FirstStage& start, const Ba
   const SymbolRanges ranges(staged.outline, bindings);
   Forecast result{.weight_bytes = staged.weight_bytes,
                   .is_exact = false,
+                  .pauses = staged.stages.size() - 1,
                   .outputs = outputs_of(staged.outline, ranges)};
   const Registers registers(staged, ranges);
   const int64_t room = bytes - staged.weight_bytes;

@@ -20,6 +20,7 @@ struct Forecast {
   int64_t weight_bytes = 0;
   std::optional<int64_t> arena_bytes;  // Of one run. Empty if the model gives no bound.
   bool is_exact = true;                // Otherwise `arena_bytes` is an upper bound.
+  size_t pauses = 0;
   OriginPtr peak;
   size_t steps = 0;
   std::vector<Output> outputs;

@@ -18,10 +18,7 @@ double milliseconds_of(const std::function<void()>& work) {
 
 void run_reference(const Launch& launch) {
   const Step& step = *launch.step;
-  Bindings bindings = *launch.bindings;
-  for (const auto& [symbol, input] : step.counts)
-    bindings.symbols[symbol] =
-        load(launch.inputs[input], DType::I64, bindings(step.inputs[input].offset)).integer();
+  const Bindings& bindings = *launch.bindings;
   Operands io{bindings, {}, step.output.view(launch.output, bindings)};
   for (size_t i = 0; i < step.node->inputs.size(); ++i)
     io.in.push_back(step.inputs[i].view(launch.inputs[i], bindings));
@@ -37,41 +34,80 @@ void run_reference(const Launch& launch) {
 class HostRunner final : public Runner {
  public:
   HostRunner(HostBackend& backend, const std::vector<Launch>& launches)
-      : backend_(backend), launches_(launches) {
-    for (const Launch& launch : launches) {
+      : backend_(backend), entries_(launches.size()) {
+    if (!launches.empty() && launches.front().counts) counted_ = *launches.front().bindings;
+    for (size_t i = 0; i < launches.size(); ++i) {
       check_cancelled();
-      kernels_.push_back(backend.kernel_for(launch));
+      bind(entries_[i], launches[i]);
     }
   }
 
   void launch(Stream&) override {
     const os::ForkScope forks(os::Forks::Allowed);
-    for (const HostBackend::Kernel& kernel : kernels_) {
+    for (Entry& entry : entries_) {
       check_cancelled();
-      kernel.run();
+      run(entry);
     }
   }
 
   void rebind(const std::vector<Launch>& launches, Stream&) override {
-    for (size_t i = 0; i < launches.size(); ++i) {
-      if (launches[i].has_addresses_of(launches_[i])) continue;
-      kernels_[i] = backend_.kernel_for(launches[i]);
-      launches_[i] = launches[i];
-    }
+    for (size_t i = 0; i < launches.size(); ++i)
+      if (!launches[i].has_addresses_of(entries_[i].launch)) bind(entries_[i], launches[i]);
   }
 
   std::vector<KernelTime> profile(Stream&) override {
     std::vector<KernelTime> times;
-    times.reserve(kernels_.size());
+    times.reserve(entries_.size());
     const os::ForkScope forks(os::Forks::Allowed);
-    for (const auto& [name, run] : kernels_) times.push_back({name, milliseconds_of(run)});
+    for (Entry& entry : entries_) {
+      const double milliseconds = milliseconds_of([&] { run(entry); });
+      times.push_back({entry.kernel.run ? entry.kernel.name : "empty", milliseconds});
+    }
     return times;
   }
 
  private:
+  struct Entry {
+    Launch launch;
+    HostBackend::Kernel kernel;
+    Extents counts;  // Of the step's `count_symbols`, as the kernel was last made or resized for.
+  };
+
+  void bind(Entry& entry, const Launch& launch) {
+    const bool is_counted = !launch.step->count_symbols.empty();
+    entry = {launch, is_counted ? HostBackend::Kernel() : backend_.kernel_for(launch)};
+    if (is_counted) entry.launch.bindings = &counted_;
+  }
+
+  void run(Entry& entry) {
+    const Step& step = *entry.launch.step;
+    if (!step.count_symbols.empty() && !fit_to_counts(entry)) return;
+    entry.kernel.run();
+    if (!step.counts || step.output.buffer != step.counts->buffer) return;
+    const auto row = std::ranges::find(step.counts->rows(), step.value, &CountTable::Row::value);
+    step.counts->read(*row, entry.launch.counts, counted_);
+  }
+
+  // Says whether the step has any work.
+  bool fit_to_counts(Entry& entry) {
+    const Step& step = *entry.launch.step;
+    const auto value_of = [&](int symbol) { return counted_.symbols[symbol]; };
+    if (std::ranges::equal(step.count_symbols, entry.counts, {}, value_of)) return true;
+    if (element_count(counted_(step.output.extent)) == 0) return false;
+    // A forked child must not find a kernel half made.
+    const os::ForkScope forks(os::Forks::Forbidden);
+    entry.counts.clear();
+    if (!entry.kernel.resize || !entry.kernel.resize())
+      entry.kernel = backend_.kernel_for(entry.launch);
+    Extents counts(step.count_symbols.size());
+    std::ranges::transform(step.count_symbols, counts.begin(), value_of);
+    entry.counts = std::move(counts);
+    return true;
+  }
+
   HostBackend& backend_;
-  std::vector<Launch> launches_;
-  std::vector<HostBackend::Kernel> kernels_;
+  std::vector<Entry> entries_;
+  Bindings counted_;  // With the held counts as they have turned out so far.
 };
 
 class HostStream final : public Stream {

@@ -13,8 +13,12 @@ class HostBackend : public Backend {
   struct Kernel {
     std::string name;
     std::function<void()> run;
+    // Optional. Adapts it to other held counts in its launch's bindings, and says whether it could.
+    std::function<bool()> resize;
   };
 
+  // A step that is written in held counts is asked for when those are known, and the launch's
+  // bindings have them. Its workspace was planned for their capacity.
   virtual Kernel kernel_for(const Launch& launch) = 0;
   // For a step of one node.
   static Kernel reference_kernel(const Launch& launch);

@@ -5,8 +5,8 @@
 //     if `reduces`: store once; otherwise store for each value of the `row` variables
 //
 // To store is: if (stores) output[address] = value. Each variable runs from 0 to its extent, which
-// holds no variable. Addresses count elements from the start of an operand's buffer, so layouts,
-// windows and counts held on the device are already accounted for.
+// holds no variable. Addresses count elements from the start of an operand's buffer, so layouts
+// and windows are already accounted for. A held count is a symbol like any other.
 #pragma once
 
 #include <functional>

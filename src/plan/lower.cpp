@@ -10,13 +10,7 @@ namespace {
 
 class Lowering {
  public:
-  Lowering(const Step& step, const Program& program) : step_(step), program_(program) {
-    for (const HeldCount& count : step.counts) {
-      const Access& holder = step.inputs[count.input];
-      const Expr value = holder.load(count.input, holder.origin, truth(true));
-      counts_[count.symbol] = computed_variable(value, Dim::kMaxExtent);
-    }
-  }
+  Lowering(const Step& step, const Program& program) : step_(step), program_(program) {}
 
   LoopNest run() {
     const Access& out = step_.output;
@@ -28,7 +22,6 @@ class Lowering {
     // A row is always walked whole, and a window only limits what is stored of it.
     Index at(out.type.rank());
     along_row_.resize(at.size());
-    Expr active = truth(true);
     Expr in_window = truth(true);
     for (const size_t axis : program_.placements[nest_.reduces ? domain : step_.value].order) {
       const bool in_row = row && std::ranges::count(row->axes, axis) > 0;
@@ -40,20 +33,16 @@ class Lowering {
       }
       if (in_row) {
         along_row_[axis] = variable;
-        row_active_ = row_active_ & counted(variable, extent);
         at[axis] = nest_.reduces ? 0 : variable;
         in_window = in_window & within(at[axis] - out.origin[axis], out.extent[axis]);
       } else {
         at[axis] = out.origin[axis] + variable;
-        active = active & counted(variable, extent);
       }
     }
-    if (!nest_.reduces) active = active & row_active_;
 
-    nest_.value = compute(step_.value, at, active);
+    nest_.value = compute(step_.value, at, truth(true));
     nest_.address = out.address(at);
-    nest_.stores = active & in_window;
-    if (!counts_.empty()) nest_ = nest_.rewritten(held_counts());
+    nest_.stores = in_window;
     nest_.merge_loops();
     return std::move(nest_);
   }
@@ -80,12 +69,8 @@ class Lowering {
 
     Expr fold(Op combine, const Shape& extents, const Body& body) override {
       Index at;
-      Expr active = truth(true);
-      for (const Dim& extent : extents) {
-        at.push_back(Dim::variable(lowering_.next_id_++, extent));
-        active = active & lowering_.counted(at.back(), extent);
-      }
-      Expr term = guarded(active, combine, body, at);
+      for (const Dim& extent : extents) at.push_back(Dim::variable(lowering_.next_id_++, extent));
+      Expr term = body(at);
       std::erase(at, Dim(0));
       if (at.empty()) return term;
       return Expr({.op = Op::Fold,
@@ -98,7 +83,7 @@ class Lowering {
     Expr across(Op combine, const Axes& axes, const Index& at, const Body& body) override {
       Index along = at;
       for (const size_t axis : axes) along[axis] = lowering_.along_row_[axis];
-      Expr term = guarded(lowering_.row_active_, combine, body, along);
+      Expr term = body(along);
       if (lowering_.nest_.row.empty()) return term;
       Expr total({.op = Op::Across, .type = term->type, .args = {term}, .combine = combine});
       std::vector<Expr>& reductions = lowering_.nest_.reductions;
@@ -116,14 +101,6 @@ class Lowering {
     }
 
    private:
-    // The body where `active`, and elsewhere a value that changes no total.
-    Expr guarded(const Expr& active, Op combine, const Body& body, const Index& at) {
-      const Expr outer = std::exchange(guard_, guard_ & active);
-      const Expr term = body(at);
-      guard_ = outer;
-      return select(active, term, constant(identity_of(combine, term->type), term->type));
-    }
-
     Lowering& lowering_;
     const Node& node_;
     Expr guard_;
@@ -142,20 +119,6 @@ class Lowering {
         if (!is_input(input) && std::ranges::count(pending, input) == 0) pending.push_back(input);
     }
     return value;
-  }
-
-  Substitution held_counts() const {
-    return Substitution([counts = counts_](const Atom& leaf) -> std::optional<Dim> {
-      const auto found = counts.find(leaf.id);
-      if (leaf.kind != Atom::Kind::Symbol || found == counts.end()) return std::nullopt;
-      return found->second;
-    });
-  }
-
-  // Loops run to the capacity. This says whether an iteration is within the count.
-  Expr counted(const Dim& variable, const Dim& extent) const {
-    const Dim actual = counts_.empty() ? extent : held_counts()(extent);
-    return actual == extent ? truth(true) : nonnegative(actual - 1 - variable);
   }
 
   Dim computed_variable(const Expr& value, const Dim& extent) {
@@ -189,8 +152,6 @@ class Lowering {
   const Program& program_;
   LoopNest nest_;
   Index along_row_;
-  Expr row_active_ = truth(true);
-  std::map<int, Dim> counts_;
   std::map<Fingerprint, Dim> variables_;
   std::map<Fingerprint, Expr> computed_;
   int next_id_ = 0;

@@ -25,6 +25,14 @@ auto blaming(const Origin& origin, const Compute& compute) {
   }
 }
 
+std::vector<BufferId> buffers_read_by(const Step& step) {
+  std::vector<BufferId> buffers;
+  for (const Access& input : step.inputs)
+    if (!input.is_weight) buffers.push_back(input.buffer);
+  if (step.reads_counts()) buffers.push_back(step.counts->buffer);
+  return buffers;
+}
+
 std::vector<BlockUse> find_uses(Plan& plan, const Program& program) {
   std::vector<BlockUse> uses;
   uses.reserve(program.buffers.size() + plan.steps.size());
@@ -32,8 +40,7 @@ std::vector<BlockUse> find_uses(Plan& plan, const Program& program) {
     uses.push_back({&plan.buffers[id], program.buffers[id].origin});
   for (size_t time = 0; time < plan.steps.size(); ++time) {
     const Step& step = *plan.steps[time].step;
-    for (const Access& input : step.inputs)
-      if (!input.is_weight) uses[input.buffer].users.push_back(time);
+    for (const BufferId read : buffers_read_by(step)) uses[read].users.push_back(time);
     uses[step.output.buffer].users.push_back(time);
     uses[step.output.buffer].writers.push_back(time);
     uses.push_back({&plan.steps[time].workspace, step.node->origins.front(), {time}, {time}});
@@ -67,14 +74,12 @@ OriginPtr find_peak(const Plan& plan, const std::vector<BlockUse>& uses) {
 // A step waits for the writers of what it reads, and for earlier users of the bytes that it writes.
 std::vector<size_t> awaited_by(size_t time, const Plan& plan, const std::vector<BlockUse>& uses) {
   const PlannedStep& planned = plan.steps[time];
+  const std::vector<BufferId> read = buffers_read_by(*planned.step);
   std::vector<size_t> waits;
   for (const BlockUse& use : uses) {
     const Block& block = *use.block;
-    const auto reads = [&](const Access& input) {
-      return !input.is_weight && &plan.buffers[input.buffer] == &block;
-    };
-    if (block.life.contains(static_cast<int64_t>(time)) &&
-        std::ranges::any_of(planned.step->inputs, reads))
+    const auto is_block = [&](BufferId id) { return &plan.buffers[id] == &block; };
+    if (block.life.contains(static_cast<int64_t>(time)) && std::ranges::any_of(read, is_block))
       std::ranges::copy_if(use.writers, std::back_inserter(waits),
                            [&](size_t writer) { return writer < time; });
     for (const Block* written : {&plan.buffers[planned.step->output.buffer], &planned.workspace})
@@ -138,6 +143,7 @@ Plan make_plan(const Schedule& schedule, Bindings bindings, const Backend& backe
   };
   list(schedule.program.graph.inputs, plan.inputs);
   list(schedule.program.graph.outputs, plan.outputs);
+  if (schedule.program.counts) plan.outputs.push_back(schedule.program.counts->buffer);
   for (const Step& step : schedule.steps)
     blaming(*step.node->origins.front(), [&] {
       if (element_count(plan.bindings(step.output.extent)) > 0) plan.steps.push_back({&step});
@@ -167,6 +173,9 @@ std::vector<Launch> Plan::launches(const Addresses& addresses) const {
                    workspace.bytes,
                    after});
     for (const Access& input : step->inputs) all.back().inputs.push_back(start_of(input));
+    if (step->counts)
+      all.back().counts =
+          reinterpret_cast<const int64_t*>(address_of(step->counts->buffer, addresses));
   }
   return all;
 }

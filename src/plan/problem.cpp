@@ -6,15 +6,15 @@
 namespace keel::core {
 namespace {
 
-OperandLayout piece_of(const Access& access, const Box& box, const Bindings& bindings) {
-  OperandLayout piece{{}, bindings(access.strides), 0};
+OperandLayout layout_of(const Access& access, const Box& box, const Bindings& bindings) {
+  OperandLayout operand{{}, bindings(access.strides), 0};
   Index corner;
   for (const Interval& range : box) {
     corner.emplace_back(range.begin);
-    piece.shape.push_back(range.size());
+    operand.shape.push_back(range.size());
   }
-  piece.offset = bindings(access.address(corner));
-  return piece;
+  operand.offset = bindings(access.address(corner));
+  return operand;
 }
 
 }  // namespace
@@ -25,10 +25,10 @@ std::optional<Problem> localise(const Step& step, const Bindings& bindings) {
   const auto* pool = step.node->as<Pool>();
   const Windows* windows = conv ? &conv->windows : pool ? &pool->windows : nullptr;
   const size_t channels = windows ? 1 : out.size() - 1;
-  if (!step.counts.empty() || out[channels].size() != bindings(step.output.type.shape[channels]))
+  if (out[channels].size() != bindings(step.output.type.shape[channels]))
     return std::nullopt;
 
-  Problem problem{.dtype = step.output.type.dtype, .out = piece_of(step.output, out, bindings)};
+  Problem problem{.dtype = step.output.type.dtype, .out = layout_of(step.output, out, bindings)};
   std::vector<Box> boxes = footprints(step, out, bindings);
   for (size_t i = 0; windows && i < windows->size(); ++i) {
     const Window& window = (*windows)[i];
@@ -45,13 +45,13 @@ std::optional<Problem> localise(const Step& step, const Bindings& bindings) {
     problem.after.push_back(std::clamp(before, least, slack - read.end));
   }
   for (size_t i = 0; i < boxes.size(); ++i) {
-    problem.in.push_back(piece_of(step.inputs[i], boxes[i], bindings));
+    problem.in.push_back(layout_of(step.inputs[i], boxes[i], bindings));
     if (element_count(problem.in.back().shape) == 0) return std::nullopt;
   }
   // Libraries know a dense image by its strides, even that of a batch of one.
   if (conv && out.size() > 2 && out[0].size() == 1) {
-    for (OperandLayout* piece : {&problem.out, &problem.in.front()})
-      piece->strides[0] = piece->shape[2] * piece->strides[2];
+    for (OperandLayout* operand : {&problem.out, &problem.in.front()})
+      operand->strides[0] = operand->shape[2] * operand->strides[2];
     if (conv->epilogue.residual)
       problem.in.back().strides[0] = out[2].size() * problem.in.back().strides[2];
   }

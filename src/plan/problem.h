@@ -22,13 +22,12 @@ struct Problem {
   DType dtype = DType::F32;  // Of every operand.
   std::vector<OperandLayout> in;
   OperandLayout out;
-  // Of a Conv, for each spatial axis: the padding that this piece of the input needs.
+  // Of a Conv, for each spatial axis: the padding that this part of the input needs.
   Extents before;
   Extents after;
 };
 
-// Empty if the step needs its loop nest: an input piece is empty, a size is held on the device, or
-// the window has only some of the channels of a Conv or the columns of a MatMul.
+// Empty if the step needs its loop nest: nothing of an input is read, or the window has only some of the channels of a Conv or the columns of a MatMul.
 std::optional<Problem> localise(const Step& step, const Bindings& bindings);
 
 }  // namespace keel::core

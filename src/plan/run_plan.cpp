@@ -35,7 +35,7 @@ RunPlan plan_whole(const Schedule& schedule, const Bindings& bindings, const Bac
       std::ranges::copy(port_copy(schedule, bindings, array, port), std::back_inserter(copies));
   };
   copy_all(Copy::Array::Input, tile.plan.inputs.size(), tile.loads);
-  copy_all(Copy::Array::Output, tile.plan.outputs.size(), tile.stores);
+  copy_all(Copy::Array::Output, schedule.program.graph.outputs.size(), tile.stores);
   verify(run, schedule);
   return run;
 }

@@ -6,8 +6,10 @@
 #include "base/checked.h"
 #include "base/limits.h"
 #include "graph/primitives/attention.h"
+#include "graph/primitives/count.h"
 #include "graph/primitives/source.h"
 #include "plan/backend.h"
+#include "plan/used_symbols.h"
 
 namespace keel::core {
 namespace {
@@ -43,6 +45,17 @@ Layout layout_of_constant(const Step& step, size_t which, const Program& program
   if (which == 1 && step.node->role() == Role::Matrix && !step.node->as<Attention>())
     return target.weight_layout(*step.node, type);
   return plain_layout(*step.node, type.rank());
+}
+
+void connect_to_counts(Step& step, const CountTable& table) {
+  step.counts = &table;
+  for (const int id : symbols_used_by(step))
+    if (table.held().contains(id)) step.count_symbols.push_back(id);
+  // A Count always runs, as it passes a failure on.
+  if (step.node->as<Count>()) return;
+  for (const CountTable::Row& row : table.rows())
+    if (row.value < step.value && (step.status_entry || !row.requirements.pending().empty()))
+      step.status_entry = row.status;
 }
 
 }  // namespace
@@ -102,6 +115,7 @@ Schedule::Schedule(Program optimised, const Target& target) : program(std::move(
       throw error.at(step.node->blame());
     }
     add_nest(step, program, target);
+    if (program.counts) connect_to_counts(step, *program.counts);
     steps.push_back(std::move(step));
   }
 

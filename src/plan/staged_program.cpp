@@ -4,6 +4,7 @@
 #include <set>
 
 #include "graph/primitives/conv.h"
+#include "graph/primitives/count.h"
 #include "graph/primitives/map.h"
 #include "graph/primitives/pool.h"
 #include "graph/primitives/resize.h"
@@ -103,6 +104,9 @@ class StageSplitter {
       for (ValueId& input : node.inputs) input = find(input);
       add(value, std::move(node));
     }
+    for (SymbolSource& source : part.symbols) source.is_held = false;
+    for (const Node& node : part.nodes)
+      if (const auto* count = node.as<Count>()) part.symbols[count->symbol].is_held = true;
     for (const ValueId value : exports_[index]) {
       stage.writes.push_back(value);
       const ValueId result = find(value);
@@ -170,8 +174,14 @@ StagedProgram::StagedProgram(const Graph& graph, const Target& target,
   for (size_t i = 0; i < stages.size(); ++i) schedule(stages[i], splitter.cut(i, stages[i]));
   last_use = splitter.last_use;
   outline = {.inputs = graph.inputs, .outputs = graph.outputs, .symbols = graph.symbols};
+  for (SymbolSource& source : outline.symbols) source.is_held = false;
   for (const Node& node : graph.nodes)
     outline.nodes.push_back({nullptr, {}, node.type, node.origins});
+}
+
+bool StagedProgram::holds_counts() const {
+  return std::ranges::any_of(
+      stages, [](const Stage& stage) { return stage.schedule->program.counts.has_value(); });
 }
 
 }  // namespace keel::core

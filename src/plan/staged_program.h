@@ -25,6 +25,7 @@ struct StagedProgram {
   StagedProgram(const Graph& graph, const Target& target, const Calibration* calibration = nullptr);
 
   bool is_staged() const { return stages.size() > 1; }
+  bool holds_counts() const;
 
   std::vector<Stage> stages;
   int64_t weight_bytes = 0;

@@ -7,13 +7,6 @@
 
 namespace keel::core {
 
-// A symbol whose value is an int64 that the step reads from the first element of one of its inputs.
-// On the host the symbol has its capacity.
-struct HeldCount {
-  int symbol = 0;
-  size_t input = 0;
-};
-
 // One kernel: it writes its output's window, and nothing else.
 struct Step {
   ValueId value = 0;
@@ -22,11 +15,17 @@ struct Step {
   std::vector<Access> inputs;
   std::vector<ValueId> input_values;
   Access output;
-  std::vector<HeldCount> counts;
+  const CountTable* counts = nullptr;  // Its program's, if that holds counts.
+  std::vector<int> count_symbols;      // The held counts that it is written in.
+  // If a count before it can break a requirement: the entry that is then not 0. Its accesses are
+  // only sure to be in range where the requirements hold, so it must not run.
+  std::optional<size_t> status_entry;
   std::vector<OriginPtr> origins;
   // Every step of an optimised program has one, but an Opaque. It is all that a step needs, and
   // what a matrix step falls back on where the backend has nothing faster.
   LoopNest nest;
+
+  bool reads_counts() const { return !count_symbols.empty() || status_entry; }
 };
 
 // Writes the formula of the step's value, through every node fused into it, down to its inputs.

@@ -1,21 +1,12 @@
 #include "plan/used_symbols.h"
 
 #include <numeric>
-#include <set>
 
 namespace keel::core {
 namespace {
 
 struct Collector {
-  void add(const Dim& x) {
-    for (const Term& term : x.terms())
-      for (const AtomPtr& atom : term.factors) {
-        if (!seen.insert(atom->fingerprint).second) continue;
-        if (atom->kind == Atom::Kind::Symbol) ids.insert(atom->id);
-        add(atom->a);
-        add(atom->b);
-      }
-  }
+  void add(const Dim& x) { ids.merge(symbols_in(x)); }
   void add(const std::vector<Dim>& all) {
     for (const Dim& x : all) add(x);
   }
@@ -33,11 +24,18 @@ struct Collector {
     });
   }
 
-  std::set<Fingerprint> seen;
   std::set<int> ids;
 };
 
 }  // namespace
+
+std::set<int> symbols_used_by(const Step& step) {
+  Collector collector;
+  for (const Access& input : step.inputs) collector.add(input);
+  collector.add(step.output);
+  if (step.nest.value) collector.add(step.nest);
+  return std::move(collector.ids);
+}
 
 std::vector<int> symbols_used_by(const Schedule& schedule, const Target& target) {
   const Program& program = schedule.program;
@@ -50,11 +48,11 @@ std::vector<int> symbols_used_by(const Schedule& schedule, const Target& target)
   Collector collector;
   for (const Node& node : program.graph.nodes) collector.add(node.type.shape);
   for (const Buffer& buffer : program.buffers) collector.add(buffer.elements);
-  for (const Step& step : schedule.steps) {
-    for (const Access& input : step.inputs) collector.add(input);
-    collector.add(step.output);
-    if (step.nest.value) collector.add(step.nest);
-  }
+  for (const Step& step : schedule.steps) collector.ids.merge(symbols_used_by(step));
+  if (program.counts)
+    for (const CountTable::Row& row : program.counts->rows())
+      for (const Requirement& requirement : row.requirements.pending())
+        collector.add(requirement.nonnegative);
   return {collector.ids.begin(), collector.ids.end()};
 }
 

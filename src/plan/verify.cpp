@@ -94,6 +94,8 @@ std::vector<Use> find_uses(const Plan& plan, const Schedule& schedule, const Ord
     const PlannedStep& planned = plan.steps[event - 1];
     const Node& node = *planned.step->node;
     for (const Access& input : planned.step->inputs) touch(input, event, node, false);
+    if (planned.step->reads_counts())
+      record(uses[planned.step->counts->buffer], event, *node.origins.front(), false);
     touch(planned.step->output, event, node, true);
     uses.push_back({planned.workspace, node.origins.front().get(), {event}});
   }

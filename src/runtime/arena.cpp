@@ -20,6 +20,7 @@ void Arena::clear() noexcept {
   last_run.reset();
   stack_bytes.clear();
   parking = {};
+  staging = {};
   trim();
 }
 
@@ -62,26 +63,27 @@ ArenaPool::Lease::~Lease() {
   entry_->leased_in.reset();
 }
 
-void ArenaPool::forget(const void* session) noexcept {
+template <typename Predicate>
+void ArenaPool::free_if(const Predicate& is_spare) {
   std::list<Entry> spare;  // Freed after the lock, as that may wait for the device.
   const std::scoped_lock lock(mutex_);
-  for (auto next = entries_.begin(); next != entries_.end();) {
-    const auto entry = next++;
-    if (entry->session == session) {
-      entry->session = nullptr;
-      entry->arena.is_reserved = false;
-    }
-    if (!entry->session && !entry->is_leased() && !entry->arena.is_prepared)
+  for (auto next = entries_.begin(); next != entries_.end();)
+    if (const auto entry = next++; is_spare(*entry))
       spare.splice(spare.end(), entries_, entry);
-  }
+}
+
+void ArenaPool::forget(const void* session) noexcept {
+  free_if([&](Entry& entry) {
+    if (entry.session == session) {
+      entry.session = nullptr;
+      entry.arena.is_reserved = false;
+    }
+    return !entry.session && !entry.is_leased() && !entry.arena.is_prepared;
+  });
 }
 
 void ArenaPool::free_idle() {
-  std::list<Entry> idle;  // Freed after the lock, as that may wait for the device.
-  const std::scoped_lock lock(mutex_);
-  for (auto next = entries_.begin(); next != entries_.end();)
-    if (const auto entry = next++; !entry->is_leased() && !entry->arena.is_reserved)
-      idle.splice(idle.end(), entries_, entry);
+  free_if([](const Entry& entry) { return !entry.is_leased() && !entry.arena.is_reserved; });
 }
 
 }  // namespace keel::core

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "plan/block_pool.h"
+#include "runtime/pinned_buffer.h"
 #include "runtime/plan_runner.h"
 #include "runtime/variant.h"
 
@@ -48,7 +49,8 @@ struct Arena {
   std::shared_ptr<Allocator::Memory> memory;
   BlockPool blocks;                        // For registers.
   std::map<ValueId, int64_t> stack_bytes;  // What each scanned output of a loop has grown to.
-  ParkingBuffer parking;
+  PinnedBuffer parking;  // Where a tiled run keeps tensors between its sweeps.
+  PinnedBuffer staging;  // Where held counts arrive, with the outputs that they size.
   LruCache<RunnerKey, std::shared_ptr<PlanRunner>> runners{kCachedSteps};
   std::optional<LastRun> last_run;
   std::shared_ptr<Fence> fence;  // Of the last run, if that was enqueued.
@@ -95,6 +97,9 @@ class ArenaPool {
   };
 
   Entry* choose_for(const void* session);
+  // Frees the arenas that `is_spare` picks under the lock.
+  template <typename Predicate>
+  void free_if(const Predicate& is_spare);
 
   Allocator& allocator_;
   std::mutex mutex_;

@@ -4,6 +4,8 @@
 
 #include "base/byte_size.h"
 #include "base/checked.h"
+#include "passes/count_holding.h"
+#include "plan/capacity.h"
 #include "plan/tiling/tiler.h"
 
 namespace keel::core {
@@ -20,32 +22,71 @@ Engine::Engine(Model model, std::shared_ptr<Backend> backend, std::shared_ptr<Bu
       calibration_(std::move(calibration)),
       allocator_(*backend_, std::move(budget)),
       weights_(allocator_, backend_->is_discrete(), model_.file != nullptr),
+      holds_counts_(backend_->optimises()),
       arenas_(allocator_) {
-  if (model_.graph)
-    plain_ = std::make_shared<Variant>(*model_.graph, Assumptions(), *backend_, calibration_.get());
-  model_.graph.reset();
+  if (model_.graph) plain_ = make_variant(*model_.graph, {});
+  if (!plain_ || !plain_->staged.holds_counts()) model_.graph.reset();
   allocator_.budget().join(*this, backend_->name());
 }
 
 Engine::~Engine() { budget().leave(*this); }
 
+std::shared_ptr<Variant> Engine::make_variant(Graph graph, Assumptions assumptions) const {
+  if (holds_counts_ && may_suit_capacity(graph, backend_->rates())) hold_counts(graph);
+  return std::make_shared<Variant>(graph, std::move(assumptions), *backend_, calibration_.get());
+}
+
 std::shared_ptr<Variant> Engine::variant_for(const Feed& feed) {
-  if (plain_ && model_.holds(plain_->assumptions, feed)) return plain_;
   const std::scoped_lock lock(mutex_);
+  if (!plain_ && model_.graph) {
+    plain_ = make_variant(*model_.graph, {});
+    model_.graph.reset();
+  }
+  if (plain_ && model_.holds(plain_->assumptions, feed)) return plain_;
   const auto found = std::ranges::find_if(
       specialised_, [&](const auto& variant) { return model_.holds(variant->assumptions, feed); });
   if (found != specialised_.end()) {
     specialised_.splice(specialised_.begin(), specialised_, found);
   } else {
     auto [graph, assumptions] = model_.specialise(feed);
-    specialised_.push_front(
-        std::make_shared<Variant>(graph, std::move(assumptions), *backend_, calibration_.get()));
+    specialised_.push_front(make_variant(std::move(graph), std::move(assumptions)));
     if (specialised_.size() > kMostVariants) {
       specialised_.back()->is_evicted = true;
       specialised_.pop_back();
     }
   }
   return specialised_.front();
+}
+
+void Engine::check_capacity(const Schedule& stage, const Bindings& bindings) const {
+  if (stage.program.counts && can_pause_ && !suits_capacity(stage, bindings, backend_->rates()))
+    throw CountsDoNotFit();
+}
+
+void Engine::pause_at_counts() {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!can_pause_) return;
+    holds_counts_ = false;
+    const auto evict = [](const std::shared_ptr<Variant>& variant) {
+      return variant->staged.holds_counts() && (variant->is_evicted = true);
+    };
+    if (plain_ && evict(plain_)) plain_.reset();
+    specialised_.remove_if(evict);
+  }
+  arenas_.free_idle();  // Their runners keep those variants' weights.
+}
+
+void Engine::note_has_fitted(const Variant& variant) {
+  const auto is_from_input = [](const SymbolSource& source) {
+    return !source.from_data && !source.formula;
+  };
+  const std::scoped_lock lock(mutex_);
+  if (&variant != plain_.get() || !model_.graph || model_.file || variant.staged.is_staged() ||
+      std::ranges::any_of(variant.ports().symbols, is_from_input))
+    return;
+  can_pause_ = false;
+  model_.graph.reset();
 }
 
 int64_t Engine::limit(int64_t host_bytes) const {
@@ -62,8 +103,15 @@ int64_t Engine::bytes_within_budget(const Feed& feed) {
 }
 
 Forecast Engine::forecast(const Feed& feed) {
-  const std::shared_ptr<Variant> held = variant_for(feed);
-  const Variant& variant = *held;
+  try {
+    return forecast(*variant_for(feed), feed);
+  } catch (const CountsDoNotFit&) {
+    pause_at_counts();
+    return forecast(*variant_for(feed), feed);
+  }
+}
+
+Forecast Engine::forecast(const Variant& variant, const Feed& feed) {
   const StagedProgram& staged = variant.staged;
   const Bindings bindings = variant.bind(feed);
   if (staged.is_staged()) {
@@ -72,6 +120,7 @@ Forecast Engine::forecast(const Feed& feed) {
       bound.arena_bytes = std::min(*bound.arena_bytes, *most - staged.weight_bytes);
     return bound;
   }
+  check_capacity(variant.schedule(), bindings);
   const int64_t room =
       limit(budget().limit() ? 0 : variant.output_bytes(bindings)) - staged.weight_bytes;
   const RunPlan plan = plan_within(variant.schedule(), bindings, *backend_, Ports::Inside, room);
@@ -81,6 +130,7 @@ Forecast Engine::forecast(const Feed& feed) {
 }
 
 FirstStage Engine::admit(const Variant& variant, const Bindings& bindings) const {
+  check_capacity(variant.schedule(), bindings);
   const int64_t most = limit(0);
   FirstStage start = plan_first_stage(variant.staged, bindings, *backend_, most);
   if (start.bytes > most) refuse({start.bytes, start.plan.peak()}, variant, bindings);
@@ -90,14 +140,15 @@ FirstStage Engine::admit(const Variant& variant, const Bindings& bindings) const
 void Engine::reclaim(Budget::Reclaim what) {
   arenas_.free_idle();
   if (what == Budget::Reclaim::IdleArenas) return;
-  if (plain_) plain_->drop_plans();
   const std::scoped_lock lock(mutex_);
+  if (plain_) plain_->drop_plans();
   for (const auto& variant : specialised_) variant->is_evicted = true;
   specialised_.clear();
 }
 
 void Engine::refuse(const Shortage& shortage, const Variant& variant,
                     const Bindings& bindings) const {
+  if (can_pause_ && variant.staged.holds_counts()) throw CountsDoNotFit();
   const auto& [needed, peak, held] = shortage;
   const bool is_staged = variant.staged.is_staged();
   const std::optional<int64_t> most = budget().limit();

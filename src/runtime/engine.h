@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -9,6 +10,10 @@
 #include "runtime/weight_store.h"
 
 namespace keel::core {
+
+// Thrown where held counts turn out to take too much memory. Whoever catches it calls
+// `Engine::pause_at_counts`, and tries again.
+struct CountsDoNotFit {};
 
 // A model optimised for one backend, with all that its runs share: variants and their plans,
 // weights, and arenas. Any thread may call it.
@@ -39,25 +44,37 @@ class Engine final : Budget::Member {
   // Refuses a staged variant if not even its first stage fits.
   FirstStage admit(const Variant& variant, const Bindings& bindings) const;
 
+  // Throws CountsDoNotFit if the stage holds counts, and would be better off pausing at these sizes.
+  void check_capacity(const Schedule& stage, const Bindings& bindings) const;
+  // From now on, every run pauses to read each count, and plans the rest for its real size.
+  void pause_at_counts();
+  // A model of fixed sizes whose held counts have fitted once always holds them, which frees the
+  // host's copy of its weights.
+  void note_has_fitted(const Variant& variant);
+
   struct Shortage {
     int64_t needed = 0;  // By the whole run, weights included.
     OriginPtr peak;
     int64_t held = 0;  // The part of that which is allocated.
   };
-  // Throws `out_of_memory`. For a staged variant, the need is only known to be at least that.
+  // Throws `out_of_memory`, or CountsDoNotFit if pauses may need less. For a staged variant, the need is only known to be at least that.
   [[noreturn]] void refuse(const Shortage& shortage, const Variant& variant,
                            const Bindings& bindings) const;
 
  private:
   void reclaim(Budget::Reclaim what) override;
+  std::shared_ptr<Variant> make_variant(Graph graph, Assumptions assumptions) const;
+  Forecast forecast(const Variant& variant, const Feed& feed);
 
   Model model_;
   std::shared_ptr<Backend> backend_;
   std::shared_ptr<const Calibration> calibration_;
   Allocator allocator_;
   WeightStore weights_;
-  std::shared_ptr<Variant> plain_;  // With nothing assumed.
-  std::mutex mutex_;
+  std::atomic<bool> holds_counts_;
+  std::atomic<bool> can_pause_ = true;  // Whether variants that hold counts can be made again.
+  std::mutex mutex_;                    // For the variants, and for the model's graph.
+  std::shared_ptr<Variant> plain_;      // With nothing assumed.
   std::list<std::shared_ptr<Variant>> specialised_;  // The last used first.
   ArenaPool arenas_;
 };

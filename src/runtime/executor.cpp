@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "plan/tiling/tiler.h"
+#include "runtime/count_readback.h"
 
 namespace keel::core {
 namespace {
@@ -105,8 +106,7 @@ PortTensors Executor::outputs_of(const RunOptions& run_options, const Bindings& 
     outputs.tensors.push_back(
         run_options.tensor_for(i, type.dtype, bindings(type.shape), &engine_.backend()));
     if (in_place)
-      outputs.are_usable_in_place.push_back(i < run_options.outputs.size() &&
-                                            run_options.outputs[i].is_on_device);
+      outputs.are_usable_in_place.push_back(run_options.is_on_device(i));
   }
   return outputs;
 }
@@ -126,26 +126,36 @@ std::shared_ptr<PlanRunner> Executor::runner_of_whole(const Feed& feed) {
 std::vector<Tensor> Executor::run_whole(const Feed& feed, const RunOptions& run_options,
                                         bool keeps_inputs) {
   const std::shared_ptr<PlanRunner> runner = runner_of_whole(feed);
-  const bool needs_gpu = run_options.needs_gpu(feed);
-  const PortTensors inputs = inputs_of(feed, needs_gpu && !keeps_inputs);
-  PortTensors outputs =
-      outputs_of(run_options, runner->plan().bindings, needs_gpu && !keeps_inputs);
-  const auto run = [&] { runner->run(stream_, inputs, outputs, arena_.parking.memory.get()); };
-
-  if (run_options.is_enqueued && engine_.backend().is_discrete() && !runner->plan().is_tiled()) {
+  const Program& program = variant_->schedule().program;
+  const bool in_place = run_options.needs_gpu(feed) && !keeps_inputs;
+  const PortTensors inputs = inputs_of(feed, in_place);
+  std::byte* const parking = arena_.parking.memory.get();
+  if (run_options.is_enqueued && engine_.backend().is_discrete() && !runner->plan().is_tiled() &&
+      !variant_->has_counted_outputs) {
+    PortTensors outputs = outputs_of(run_options, runner->plan().bindings, in_place);
     if (!runner->is_warm()) {
       drain();
       runner->warm_up(stream_);
     }
-    arena_.fence = stream_.enqueue_on(run_options.stream, arena_.fence.get(), run);
+    arena_.fence = stream_.enqueue_on(run_options.stream, arena_.fence.get(),
+                                      [&] { runner->run(stream_, inputs, outputs, parking); });
     if (!arena_.fence) captured = {runner, arena_.memory};
     return std::move(outputs.tensors);
   }
+
   if (run_options.is_enqueued) engine_.backend().await_callers_stream(run_options.stream);
   drain();
-  stream_.complete(run);
+  std::vector<Tensor> results;
+  if (program.counts) {
+    results = CountReadback(program, *runner, engine_.backend(), stream_, arena_.staging)
+                  .run_whole(inputs, run_options, in_place);
+  } else {
+    PortTensors outputs = outputs_of(run_options, runner->plan().bindings, in_place);
+    stream_.complete([&] { runner->run(stream_, inputs, outputs, parking); });
+    results = std::move(outputs.tensors);
+  }
   if (runner->has_inputs()) arena_.last_run = {variant_, runner};
-  return std::move(outputs.tensors);
+  return results;
 }
 
 // Gives each input its register, and sees that the weights are there.
@@ -198,11 +208,15 @@ void Executor::step_through_stages(std::vector<Profile>* profiles) {
   for (size_t next = 0; next < staged.stages.size();) {
     check_cancelled();
     const Stage& stage = staged.stages[next];
-    staged.outline.derive(state_.bindings);
-    stage.graph().requirements.check(state_.bindings);
-    if (const auto runner = runner_of_stage(next))
-      runner->run(stream_, {}, {}, arena_.parking.memory.get(),
-                  profiles ? &(*profiles)[next] : nullptr);
+    const Program& program = stage.schedule->program;
+    program.graph.derive(state_.bindings);
+    program.graph.requirements.check(state_.bindings);
+    Profile* const profile = profiles ? &(*profiles)[next] : nullptr;
+    if (const auto runner = runner_of_stage(next); program.counts)
+      CountReadback(program, *runner, engine_.backend(), stream_, arena_.staging)
+          .run_stage(state_.bindings, profile);
+    else if (runner)
+      runner->run(stream_, {}, {}, arena_.parking.memory.get(), profile);
     next = (pause(stage.pause) ? stage.pause.target : next) + 1;
     const size_t now = std::min(next, staged.stages.size() - 1);
     std::erase_if(state_.registers,
@@ -213,8 +227,8 @@ void Executor::step_through_stages(std::vector<Profile>* profiles) {
 // Gives the stage's results their registers. Null if it has no kernel to run.
 std::shared_ptr<PlanRunner> Executor::runner_of_stage(size_t index) {
   const Stage& stage = variant_->staged.stages[index];
-  if (stage.writes.empty()) return nullptr;
   const Program& program = stage.schedule->program;
+  if (stage.writes.empty() && !program.counts) return nullptr;
   std::map<BufferId, Lease> ports;
   for (size_t i = 0; i < stage.reads.size(); ++i)
     ports[program.buffer_of(program.graph.inputs[i])] = state_.registers.at(stage.reads[i]);
@@ -303,6 +317,7 @@ std::shared_ptr<PlanRunner> Executor::make_runner(const PlanKey& key) {
       std::shared_ptr<const Schedule>(variant_, &variant_->schedule(stage)), plan,
       Addresses{variant_->weights.addresses[stage],
                 arena_.memory ? arena_.memory->get() : nullptr});
+  engine_.note_has_fitted(*variant_);
   return arena_.runners.insert({variant_.get(), key}, runner, cache_cost(*plan));
 }
 
@@ -312,6 +327,7 @@ std::shared_ptr<const RunPlan> Executor::plan_of(const PlanKey& key) {
   const StagedProgram& staged = variant_->staged;
   const Schedule& schedule = variant_->schedule(key.first);
   const Ports ports = staged.is_staged() ? Ports::Outside : Ports::Inside;
+  engine_.check_capacity(schedule, state_.bindings);
   RunPlan plan = plan_whole(schedule, state_.bindings, engine_.backend(), ports);
 
   // Asking the system what is free is slow, and needless if the run fits what it has already.

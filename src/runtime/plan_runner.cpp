@@ -91,7 +91,7 @@ void PlanRunner::run(Stream& stream, const PortTensors& inputs, const PortTensor
   if (!in_place_.empty()) use_in_place(inputs, outputs);
   const Tile& tile = *tiles_.front().tile;
   const auto copy = [&](std::byte* to, const std::byte* from, int64_t bytes) {
-    if (to != from) stream.copy({to, from, bytes});
+    if (to && to != from) stream.copy({to, from, bytes});
   };
   for (const Copy& load : tile.loads)
     copy(tile.plan.address_of(load.buffer, addresses_), inputs.tensors[load.port].data(),

@@ -22,7 +22,7 @@ using Profile = std::map<ValueId, ProfileEntry>;
 
 // A model's inputs or outputs, in the order of its graph.
 struct PortTensors {
-  std::vector<Tensor> tensors;
+  std::vector<Tensor> tensors;  // An output whose tensor has no memory is left in the arena.
   std::vector<bool> are_usable_in_place;  // Those on the device may be. Empty if none is.
 };
 
@@ -37,6 +37,9 @@ class PlanRunner {
   bool is_warm() const { return is_warm_; }
   // Whether the last run left all its inputs in the arena.
   bool has_inputs() const { return addresses_.outside.empty(); }
+
+  // Of a plan that is not tiled: where its last run had a buffer.
+  const std::byte* address_of(BufferId id) const { return tiles_.front().tile->plan.address_of(id, addresses_); }
 
   // The memory of the buffers that are not in the arena, as a stage's registers are not.
   void use_outside(std::map<BufferId, std::byte*> outside);

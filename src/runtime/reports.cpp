@@ -172,6 +172,7 @@ std::string plan_report(Engine& engine, const Forecast& forecast) {
                  {"budget_bytes", or_null(engine.budget().limit())},
                  {"tiles", std::max<size_t>(forecast.tiles, 1)},
                  {"steps", forecast.steps},
+                 {"pauses", forecast.pauses},
                  {"untiled_arena_bytes", forecast.untiled_arena_bytes},
                  {"parked_bytes", forecast.parked_bytes},
                  {"estimated_slowdown", forecast.slowdown},

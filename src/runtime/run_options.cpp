@@ -16,7 +16,7 @@ bool share_bytes(const Tensor* a, const Tensor* b) {
 Tensor RunOptions::tensor_for(size_t index, DType dtype, const Extents& shape,
                               Backend* backend) const {
   const Tensor* given = index < outputs.size() ? outputs[index].tensor : nullptr;
-  if (!given && index < outputs.size() && outputs[index].is_on_device)
+  if (!given && is_on_device(index))
     return {dtype, shape, backend->allocate_for_caller(Tensor(dtype, shape, nullptr).bytes())};
   if (!given) return {dtype, shape};
   if (given->dtype() != dtype || given->shape() != shape)

@@ -9,10 +9,20 @@ Session::Session(std::shared_ptr<Engine> engine)
 
 Session::~Session() { engine_->arenas().forget(this); }
 
+template <typename Work>
+void Session::attempt(const Work& work) {
+  try {
+    attempt_with_more_room(work);
+  } catch (const CountsDoNotFit&) {
+    engine_->pause_at_counts();
+    attempt_with_more_room(work);
+  }
+}
+
 // A run that finds the budget taken waits until it is alone, and so gets another run's arena. If
 // that is not enough, it starts from nothing.
 template <typename Work>
-void Session::attempt(const Work& work) {
+void Session::attempt_with_more_room(const Work& work) {
   enum Attempt : uint8_t { kBesideOthers, kAlone, kFromNothing };
   for (const Attempt which : {kBesideOthers, kAlone, kFromNothing}) {
     const Budget::Turn turn(engine_->budget(), which != kBesideOthers);

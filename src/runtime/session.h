@@ -38,6 +38,8 @@ class Session {
 
   template <typename Work>
   void attempt(const Work& work);
+  template <typename Work>
+  void attempt_with_more_room(const Work& work);
   void check_callers_memory(const Feed& feed, const RunOptions& run_options) const;
   double repeat(std::vector<Profile>* stages);
 

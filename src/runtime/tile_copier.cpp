@@ -5,13 +5,6 @@
 
 namespace keel::core {
 
-void ParkingBuffer::reserve(Backend& backend, int64_t needed) {
-  if (needed <= bytes) return;
-  *this = {};
-  memory = backend.allocate_pinned(needed);
-  bytes = needed;
-}
-
 void TileCopier::load(const Tile& tile, bool overlapped) {
   for (const Copy& copy : tile.loads)
     if (copy.is_overlapped == overlapped) begin(copy, tile, true);

@@ -7,15 +7,6 @@
 
 namespace keel::core {
 
-// The host memory in which a tiled run parks tensors between its sweeps.
-struct ParkingBuffer {
-  // What was parked may be lost.
-  void reserve(Backend& backend, int64_t needed);
-
-  std::shared_ptr<std::byte> memory;
-  int64_t bytes = 0;
-};
-
 class TileCopier {
  public:
   // With no inputs, or no outputs, their copies are left out.

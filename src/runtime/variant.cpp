@@ -15,7 +15,11 @@ int64_t cache_cost(const RunPlan& plan) {
 
 Variant::Variant(const Graph& graph, Assumptions assumed, const Target& target,
                  const Calibration* calibration)
-    : assumptions(std::move(assumed)), staged(graph, target, calibration) {}
+    : assumptions(std::move(assumed)), staged(graph, target, calibration) {
+  const HeldCounts held(ports());
+  for (const Port& output : ports().outputs)
+    has_counted_outputs = has_counted_outputs || held.are_in(ports().type_of(output).shape);
+}
 
 const Graph& Variant::ports() const {
   return staged.is_staged() ? staged.outline : staged.stages.front().graph();
@@ -25,7 +29,11 @@ Bindings Variant::bind(const Feed& feed) const {
   std::vector<Extents> shapes;
   for (const Port& input : ports().inputs) shapes.push_back(feed.at(input.name).shape);
   Bindings bindings = ports().bind(shapes);
-  if (staged.is_staged()) staged.stages.front().graph().requirements.check(bindings);
+  if (staged.is_staged()) {
+    const Graph& first = staged.stages.front().graph();
+    first.derive(bindings);
+    first.requirements.check(bindings);
+  }
   return bindings;
 }
 

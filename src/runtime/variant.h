@@ -50,6 +50,7 @@ class Variant {
 
   Assumptions assumptions;
   StagedProgram staged;
+  bool has_counted_outputs = false;  // Then a run cannot return before it has ended.
   Weights weights;
   std::atomic<bool> is_evicted = false;  // By the engine, so no new run will ask for it.
 

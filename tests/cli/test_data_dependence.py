@@ -111,6 +111,15 @@ def test_agrees_with_onnx_runtime(keel, tmp_path, name):
     assert result["status"] == "passed", result["detail"]
 
 
+@pytest.mark.parametrize(
+    ("name", "pauses"), [("non_zero", 0), ("suppression", 0), ("scatter_nd", 0), ("range", 1)]
+)
+def test_a_count_with_a_bound_needs_no_pause(keel, tmp_path, name, pauses):
+    (tmp_path / "m.onnx").write_bytes(parsed(MODELS[name]))
+    plan = keel.json("plan", "m.onnx", "--shape", "5x4")
+    assert (plan["pauses"], plan["peak_is_exact"]) == (pauses, pauses == 0)
+
+
 def test_a_loop_of_crops_is_one_sampling(keel, tmp_path):
     (tmp_path / "m.onnx").write_bytes(parsed(MODELS["crops"]))
     kernels = keel.json("bench", "m.onnx", "--shape", "5x4", "--seconds", 0, "--profile")["kernels"]

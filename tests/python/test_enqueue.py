@@ -26,6 +26,25 @@ def gather(tmp_path, device):
     return keel.load(model, device=device)
 
 
+@pytest.fixture
+def masked(tmp_path, device):
+    """Makes a session that joins, or multiplies, what two masks keep of `x` and of `y`."""
+
+    def load(output):
+        nodes = [
+            helper.make_node("Compress", ["x", "keep_x"], ["a"]),
+            helper.make_node("Compress", ["y", "keep_y"], ["b"]),
+            helper.make_node("Concat", ["a", "b"], ["both"], axis=0),
+            helper.make_node("MatMul", ["a", "b"], ["dot"]),
+        ]
+        inputs = [value(name, [2048]) for name in ("x", "y")]
+        inputs += [value(name, [2048], bool) for name in ("keep_x", "keep_y")]
+        model = write_model(tmp_path / "masked.onnx", nodes, inputs, [value(output, None)])
+        return keel.load(model, device=device)
+
+    return load
+
+
 @pytest.mark.parametrize("isolate", [False, True])
 def test_a_prepared_size_is_enqueued_with_no_allocation(conv, device, isolate):
     engine = keel.Engine(keel.Model(conv.model), device=device, isolate=isolate)
@@ -51,6 +70,20 @@ def test_a_fault_is_reported_once_by_the_wait(gather):
     with pytest.raises(keel.InvalidInputError, match="outside"):
         enqueue_and_wait(at, at + 1, at)
     np.testing.assert_array_equal(enqueue_and_wait(at)[0], x)
+
+
+def test_counts_that_do_not_agree_are_reported_by_the_wait(masked):
+    session = masked("dot")
+    x, places = np.ones(2048, "f"), np.arange(2048)
+
+    def dot(*counts):
+        (result,) = session.enqueue([x, x, *(places < count for count in counts)])
+        session.wait()
+        return result
+
+    with pytest.raises(keel.InvalidInputError, match="MatMul"):
+        dot(5, 6)
+    assert dot(6, 6) == 6
 
 
 def test_engines_share_a_budget(conv, device):
@@ -145,6 +178,36 @@ def test_a_run_is_captured_in_pytorchs_graph(torch, gather, is_warm):
     torch.cuda.synchronize()
     with pytest.raises(keel.InvalidInputError, match="outside"):
         gather.wait()
+
+
+def test_a_run_with_counts_inside_is_captured(torch, masked):
+    session = masked("dot")
+    x, keep = torch.ones(2048, device="cuda"), torch.zeros(2, 2048, dtype=bool, device="cuda")
+    dot = torch.empty((), device="cuda")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        session.enqueue([x, 2 * x, *keep], out=[dot])
+    for count in (700, 0, 2048):
+        keep[:] = torch.arange(2048, device="cuda") < count
+        graph.replay()
+        assert dot.item() == 2 * count
+        session.wait()
+    keep[0, 5] = False
+    graph.replay()
+    torch.cuda.synchronize()
+    with pytest.raises(keel.InvalidInputError, match="MatMul"):
+        session.wait()
+
+
+def test_an_output_that_counts_size_is_made_on_the_device(torch, masked):
+    session = masked("both")
+    x = torch.rand(2048, device="cuda")
+    for share in (0.3, 0, 1):
+        (both,) = session.enqueue([x, -x, x < share, x > 0.5])
+        expected = torch.cat([x[x < share], -x[x > 0.5]])
+        assert torch.equal(torch.from_dlpack(both), expected)
+        given = torch.empty_like(expected)
+        session.run([x, -x, x < share, x > 0.5], out=[given])
+        assert torch.equal(given, expected)
 
 
 def test_the_drop_in_need_not_wait_for_a_clients_stream(torch, tmp_path):

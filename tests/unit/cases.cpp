@@ -326,6 +326,10 @@ std::vector<Case> opaque_cases() {
              return {m.builder.add(Scatter(), in), m.builder.add(Scatter(Op::Add), in),
                      m.builder.add(Scatter(), {m.input({9, 12}), in[1], m.input({40, 12})}),
                      m.builder.add(Scatter(), {in[0], m.input({0}, I64), m.input({0, 5})})}),
+        CASE(compactions, const Value x = m.input({40001}, I32, 0, 9);
+             const Value rare = map([](const Expr& digit) { return equal(digit, 0); }, x);
+             return {compacted(cast(x, DType::Bool), 40001), compacted(rare, 5000),
+                     compacted(slice(rare, 0, 3, 37), 37), compacted(slice(rare, 0, 0, 0), 0)}),
         CASE(sorts, const Value x = m.input({2, 9001});
              const Value ties = m.input({700, 5}, I64, -2, 2);
              return {m.builder.add(Sort(9001, true), {x}), m.builder.add(Sort(30, true), {x}),

@@ -43,8 +43,10 @@ class Paused {
   Session session_;
 };
 
+// Only a single count is held on the device, so a pair of them pauses the run.
 Values doubled_prefix(Value n, Value x) {
-  return {slice(x + x, 0, 0, measure(n, Dim(4)).front()) * scalar(x.builder(), -1, DType::F32)};
+  const Dim size = measure(broadcast_to(n, {2}), Dim(4)).front();
+  return {slice(x + x, 0, 0, size) * scalar(x.builder(), -1, DType::F32)};
 }
 
 TEST(Control, TheDataGiveASize) {

@@ -71,7 +71,7 @@ TEST(CudaKernels, ThoseOfOpaquePrimitivesCompile) {
   const FakeDriver fake;
   const auto backend = make_cuda_backend(0, Precision::Fp32, &fake.table);
   std::set<cuda::KernelSource> sources;
-  for (const char* name : {"scans", "scatters", "sorts", "suppression", "recurrences"}) {
+  for (const char* name : {"scans", "scatters", "compactions", "sorts", "suppression", "recurrences"}) {
     const Schedule schedule(optimise(example(name).graph, *backend), *backend);
     for (const Step& step : schedule.steps)
       if (step.node->role() == Role::Opaque)

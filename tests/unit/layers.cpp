@@ -6,6 +6,7 @@
 #include "graph/movement.h"
 #include "graph/primitives/conv.h"
 #include "graph/primitives/matmul.h"
+#include "graph/primitives/opaque.h"
 #include "graph/primitives/resize.h"
 #include "graph/primitives/row.h"
 
@@ -53,6 +54,15 @@ Value pool(Value x, Pool::Kind kind, const Window& each) {
 
 Value reduce(Value x, Op op, Axes axes, bool mean) {
   return x.builder().add(Reduce(op, std::move(axes), mean), {x});
+}
+
+Value compacted(Value flags, const Dim& most) {
+  const Value found = flags.builder().add(Compact(most), {flags});
+  const Value places = generate(flags.builder(), found.type(),
+                                [](const Index& at) { return index_value(at[0]); });
+  return map([](const Expr& x, const Expr& place,
+                const Expr& count) { return select(place <= count, x, index_value(0)); },
+             found, places, slice(found, 0, 0, 1));
 }
 
 Value softmax(Value x, size_t axis) { return x.builder().add(Softmax({axis}), {x}); }

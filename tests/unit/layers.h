@@ -17,6 +17,8 @@ Value constant_like(Value x, double value);
 Value batch_norm(Maker& m, Value x);
 Value pool(Value x, Pool::Kind kind, const Window& each);
 Value reduce(Value x, Op op, Axes axes, bool mean = false);
+// Compact's result, with zeros where that is unspecified.
+Value compacted(Value flags, const Dim& most);
 Value softmax(Value x, size_t axis);
 Value resize(Value x, Filter::Kind kind, int64_t up, int64_t down);
 

@@ -89,7 +89,7 @@ std::vector<Tensor> run_random_tiling(const Example& example, Backend& backend, 
     std::fill_n(output.data(), output.bytes(), kPoison);
   }
   LateStream late(*stream);
-  ParkingBuffer parking;
+  PinnedBuffer parking;
   parking.reserve(backend, plan.parked_bytes);
   PlanRunner runner({std::shared_ptr<void>(), &schedule},
                     std::make_shared<RunPlan>(std::move(plan)), {weights.addresses, arena.get()});

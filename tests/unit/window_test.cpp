@@ -89,30 +89,5 @@ TEST_P(OnBackend, AWindowNeedsOnlyItsFootprints) {
     check_windows(*std::ranges::find(all_cases(), name, &Case::name), backend(), tolerance());
 }
 
-TEST_P(OnBackend, AnExtentMayBeACountOnTheDevice) {
-  const Example example([](Maker& m) -> Values {
-    const Value x = m.dynamic({40, 8}, {0});
-    m.input({1}, DType::I64, 23, 23);
-    return {m.builder.add(Softmax({0}), {x})};
-  });
-  GuardedRun run = unfused_run(example, backend());
-  Launch launch = run.launches().front();
-  Step step = *launch.step;
-  step.input_values.push_back(run.schedule.program.graph.inputs[1].value);
-  step.inputs.push_back(run.schedule.access(step.input_values.back()));
-  step.counts = {{0, 1}};
-  step.nest = lower(step, run.schedule.program);
-  launch.step = &step;
-  launch.inputs.push_back(run.memory_of(step.inputs.back().buffer));
-  run.run({launch});
-
-  Example shorter = example;
-  shorter.inputs[0] = example.inputs[0].reshaped({23, 8});
-  const Tensor got =
-      elements(run.read(run.plan.buffers[step.output.buffer]), step.output, run.plan.bindings);
-  EXPECT_EQ(difference({got.reshaped({23, 8})}, run_reference(shorter), tolerance()), "");
-  EXPECT_EQ(std::count(got.data() + 23 * 32, got.data() + got.bytes(), kPoison), 17 * 32);
-}
-
 }  // namespace
 }  // namespace keel::core::test

@@ -64,20 +64,20 @@ class CpuBackend final : public HostBackend {
 
   std::optional<Peaks> measure_peaks() override { return cpu::measure_peaks(machine_); }
 
+  // A smaller product may be cut up differently and need more, so a counted one has room to spare.
   int64_t workspace_bytes(const Step& step, const Bindings& bindings) const override {
-    if (step.node->role() == Role::Opaque) return opaque_workspace_bytes(step, bindings, machine_);
-    if (const auto product = Product::of(step, bindings, machine_.kernels)) {
-      if (product->is_depthwise) return sliding_workspace_bytes(*product);
-      const auto winograd = WinogradSchedule::of(*product, machine_);
-      return std::max(Schedule(*product, machine_).workspace_bytes,
-                      winograd ? winograd->workspace_bytes : 0);
-    }
-    const auto attention = BlockedAttention::of(step, bindings, machine_);
-    return attention ? attention->workspace_bytes() : 0;
+    constexpr int64_t kRoomPerThread = 512 << 10;
+    const bool varies = step.node->role() == Role::Matrix && !step.count_symbols.empty();
+    return std::max(least_workspace_bytes(step, bindings),
+                    varies ? kRoomPerThread * machine_.pool.threads() : 0);
   }
 
   Kernel kernel_for(const Launch& launch) override {
-    if (launch.step->node->role() == Role::Opaque) return opaque_kernel(launch, machine_);
+    const bool is_opaque = launch.step->node->role() == Role::Opaque;
+    if (!launch.step->count_symbols.empty() &&
+        least_workspace_bytes(*launch.step, *launch.bindings) > launch.workspace_bytes)
+      return is_opaque ? reference_kernel(launch) : nest_kernel(launch, machine_);
+    if (is_opaque) return opaque_kernel(launch, machine_);
     if (const auto product = Product::of(*launch.step, *launch.bindings, machine_.kernels)) {
       if (product->is_depthwise) return sliding_kernel(*product, launch, machine_);
       const auto winograd = WinogradSchedule::of(*product, machine_);
@@ -90,6 +90,18 @@ class CpuBackend final : public HostBackend {
   }
 
  private:
+  int64_t least_workspace_bytes(const Step& step, const Bindings& bindings) const {
+    if (step.node->role() == Role::Opaque) return opaque_workspace_bytes(step, bindings, machine_);
+    if (const auto product = Product::of(step, bindings, machine_.kernels)) {
+      if (product->is_depthwise) return sliding_workspace_bytes(*product);
+      const auto winograd = WinogradSchedule::of(*product, machine_);
+      return std::max(Schedule(*product, machine_).workspace_bytes,
+                      winograd ? winograd->workspace_bytes : 0);
+    }
+    const auto attention = BlockedAttention::of(step, bindings, machine_);
+    return attention ? attention->workspace_bytes() : 0;
+  }
+
   mutable Machine machine_;  // Its pool is safe to share between threads.
   std::vector<std::string> warnings_;
 };

@@ -25,7 +25,7 @@ bool is_whole_and_dense(const Step& step, const Bindings& bindings) {
       if (shape[axis] > 1 && strides[axis] != expected) return false;
     return expected > 0 && access.window(bindings) == whole(shape);
   };
-  return step.counts.empty() && is_plain(step.output) && std::ranges::all_of(step.inputs, is_plain);
+  return is_plain(step.output) && std::ranges::all_of(step.inputs, is_plain);
 }
 
 template <typename T = std::byte>
@@ -143,6 +143,23 @@ Work replaced_rows(const Launch& launch) {
   };
 }
 
+Work true_positions(const Launch& launch) {
+  const Step& step = *launch.step;
+  const Bindings& bindings = *launch.bindings;
+  const auto* flags = first_of<uint8_t>(step.inputs[0], launch.inputs[0], bindings);
+  auto* out = first_of<int64_t>(step.output, launch.output, bindings);
+  return [=, length = bindings(step.inputs[0].type.shape[0]),
+          most = bindings(step.output.type.shape[0]) - 1] {
+    int64_t count = 0;
+    // Without a branch on the flag: a position that is not wanted is overwritten by the next.
+    for (int64_t i = 0; i < length && count < most; ++i) {
+      out[1 + count] = i;
+      count += flags[i] != 0;
+    }
+    out[0] = count;
+  };
+}
+
 Work work_for(const Launch& launch, Machine& machine) {
   const Step& step = *launch.step;
   if (!is_whole_and_dense(step, *launch.bindings)) return nullptr;
@@ -152,6 +169,7 @@ Work work_for(const Launch& launch, Machine& machine) {
     return recurrence->work(launch, machine);
   if (const auto* scatter = step.node->as<Scatter>(); scatter && !scatter->combine)
     return replaced_rows(launch);
+  if (step.node->as<Compact>()) return true_positions(launch);
   const auto* scan = step.node->as<Scan>();
   if (!scan || scan->combine != Op::Add) return nullptr;
   switch (step.output.type.dtype) {

@@ -86,6 +86,7 @@ class CudaBackend final : public Backend {
   bool has_free_epilogues() const override {
     return abilities().any_epilogue && precision_ != Precision::Fp32;
   }
+  bool launches_at_capacity() const override { return true; }
   bool favours_wide_layers() const override { return true; }
   int64_t longest_shared_axis() const override { return kLongestSharedAxis; }
 

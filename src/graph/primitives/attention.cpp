@@ -29,10 +29,11 @@ void Attention::reference(const Operands& io) const {
   const TensorView& k = io.in[1];
   const TensorView& v = io.in[2];
   const Box& window = io.out.window;
-  std::vector<double> weights(k.shape[2]);
+  const int64_t keys = live_keys ? io.bindings(*live_keys) : k.shape[2];
+  std::vector<double> weights(keys);
   for_each_point({window[0], window[1], window[2]}, [&](const Point& at) {
     double top = -std::numeric_limits<double>::infinity();
-    for (int64_t key = 0; key < k.shape[2]; ++key) {
+    for (int64_t key = 0; key < keys; ++key) {
       weights[key] = scale * inner_product(q, {at[0], at[1], at[2], 0}, 3, k,
                                            {at[0], at[1], key, 0}, 3, q.shape[3]);
       if (io.in.size() > 3)
@@ -44,7 +45,7 @@ void Attention::reference(const Operands& io) const {
     for (double& weight : weights) total += weight = std::exp(weight - top);
     for (int64_t column = window[3].begin; column < window[3].end; ++column) {
       double sum = 0;
-      for (int64_t key = 0; key < k.shape[2]; ++key)
+      for (int64_t key = 0; key < keys; ++key)
         sum += weights[key] / total * v.real({at[0], at[1], key, column});
       io.out.set_real({at[0], at[1], at[2], column}, sum);
     }
@@ -54,7 +55,7 @@ void Attention::reference(const Operands& io) const {
 Expr Attention::element(Scope& scope, const Index& at) const {
   const Shape& keys = scope.input(1).shape;
   const auto over_keys = [&](Op combine, const auto& term) {
-    return scope.fold(combine, {keys[2]}, [&](const Index& key) {
+    return scope.fold(combine, {live_keys.value_or(keys[2])}, [&](const Index& key) {
       Expr score = scale * scope.fold(Op::Add, {keys[3]}, [&](const Index& d) {
         return scope.read(0, {at[0], at[1], at[2], d[0]}) *
                scope.read(1, {at[0], at[1], key[0], d[0]});

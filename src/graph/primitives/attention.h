@@ -8,9 +8,12 @@ namespace keel::core {
 // is an optional fourth input [B or 1, H or 1, Q, K].
 struct Attention final : Primitive {
   float scale;
+  // If set, only this many of the K keys take part. The rest of k and v must be zeros.
+  std::optional<Dim> live_keys;
 
   explicit Attention(float factor) : scale(factor) {}
   KEEL_PRIMITIVE(Attention, Matrix);
+  bool depends_on_symbols() const override { return live_keys.has_value(); }
 };
 
 }  // namespace keel::core

@@ -18,6 +18,12 @@ TensorType Map::infer(Inference& given) const {
   return result;
 }
 
+bool Map::can_fault() const {
+  bool divides = false;
+  for_each_node({formula}, [&](const Expr& part) { divides = divides || divides_integers(part); });
+  return divides;
+}
+
 Box Map::footprint(size_t which, const Box& out, const Sizes& sizes) const {
   return broadcast_footprint(out, sizes.in[which]);
 }

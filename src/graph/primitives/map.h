@@ -12,6 +12,8 @@ struct Map final : Primitive {
 
   Map(TensorType type, Expr expr) : result(std::move(type)), formula(std::move(expr)) {}
   KEEL_PRIMITIVE(Map, Elementwise);
+  // Whether some elements would fail the run, as a divisor of zero does.
+  bool can_fault() const;
   bool depends_on_symbols() const override { return formula->has_symbols; }
 };
 

@@ -122,6 +122,23 @@ void Sort::reference(const Operands& io) const {
   }
 }
 
+TensorType Compact::infer(Inference& given) const {
+  ensure(given.in[0].rank() == 1 && given.in[0].dtype == DType::Bool, "Compact has flags");
+  return {DType::I64, {1 + most}};
+}
+
+void Compact::reference(const Operands& io) const {
+  const TensorView& flags = io.in[0];
+  const auto set_within_window = [&](int64_t at, int64_t value) {
+    if (io.out.window[0].contains(at)) io.out.set({at}, Scalar::of_integer(value));
+  };
+  int64_t count = 0;
+  for (int64_t i = 0; i < flags.shape[0] && count + 1 < io.out.shape[0]; ++i)
+    if (load(flags.data, DType::Bool, i * flags.strides[0]).integer() != 0)
+      set_within_window(++count, i);
+  set_within_window(0, count);
+}
+
 TensorType Suppress::infer(Inference& given) const {
   const std::vector<TensorType>& in = given.in;
   ensure(in.size() == 4 && in[0].dtype == DType::F32 && in[0].rank() == 3 && in[0].shape[2].is(4) &&

@@ -50,6 +50,15 @@ struct Sort final : OpaquePrimitive {
   KEEL_OPAQUE_PRIMITIVE(Sort);
 };
 
+// Stream compaction of a bool vector that is true at most `most` times. Gives int64 [1 + most]: how
+// many elements are true, and then their positions in order. What follows those is unspecified.
+struct Compact final : OpaquePrimitive {
+  Dim most;
+
+  explicit Compact(Dim most_true) : most(std::move(most_true)) {}
+  KEEL_OPAQUE_PRIMITIVE(Compact);
+};
+
 // Greedy non-maximum suppression. Takes float32 boxes [b, n, 4], each as its two least and then its
 // two greatest coordinates; int64 candidates [b, classes, m], the boxes to try in order, where one
 // outside [0, n) is none; a float32 scalar, the overlap that is too much if exceeded; and an int64

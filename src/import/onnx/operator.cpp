@@ -196,7 +196,7 @@ bool depends_on_data(const Graph& graph, const Dim& size) {
   // NOLINTNEXTLINE(modernize-loop-convert): the list grows.
   for (size_t next = 0; next < symbols.size(); ++next) {
     const SymbolSource& source = graph.symbols[symbols[next]];
-    if (source.from_pause) return true;
+    if (source.from_data) return true;
     if (source.formula) for_each_node({source.formula}, [&](const Expr& part) { note(part->dim); });
   }
   return false;

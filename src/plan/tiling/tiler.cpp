@@ -84,7 +84,7 @@ RunPlan plan_tiled(const Schedule& schedule, RunPlan untiled, const Backend& bac
   const bool fits = untiled.arena_bytes <= bytes;
   const double cache = backend.rates().cache_bytes;
   const bool outgrows_cache = cache > 0 && static_cast<double>(untiled.arena_bytes) > 2 * cache;
-  if (untiled.is_idle() || (fits && !outgrows_cache)) return untiled;
+  if (untiled.is_idle() || schedule.program.counts || (fits && !outgrows_cache)) return untiled;
   const auto tiler = [&](size_t cuts) {
     return tiling::Tiler(schedule, untiled.bindings, backend, ports, cuts);
   };

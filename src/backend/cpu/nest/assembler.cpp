@@ -249,10 +249,11 @@ Value Assembler::combine_along(Span axis, Op combine, const Value& x) {
 void Assembler::open(const Index& variables) {
   for (const Dim& variable : variables) {
     const Span axis = axis_of(*variable.atom());
-    const Loop loop{extent_of(variable).constant(), code_.elements(axis), axis};
+    const Loop loop{.extent = extent_of(variable).constant(), .step = code_.elements(axis), .axis = axis, .variable = id_of(variable)};
     Value& counter = counters_[id_of(variable)];
     if (loop.extent <= loop.step) {
       counter = integer(0);
+      code_.single_loops.push_back(loop);
       continue;
     }
     scopes_.push_back({loop});

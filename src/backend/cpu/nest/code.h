@@ -55,6 +55,7 @@ struct Loop {
   Span axis = kUniform;  // That of the block, if the loop moves it.
   Source counter = kAbsent;
   size_t entry = 0;  // The first instruction that runs again when the counter changes.
+  int variable = 0;  // The id of the nest's.
 };
 
 struct Code {
@@ -63,6 +64,7 @@ struct Code {
   // Their iterations are independent, and they all end where the code does. Outermost first.
   std::vector<Loop> outer_loops;
   std::vector<Loop> inner_loops;
+  std::vector<Loop> single_loops;  // Those that one block covers, which need no counter.
   int64_t rows = 1;
   int64_t lanes = 1;
   int64_t output_row_stride = 0;
@@ -70,6 +72,13 @@ struct Code {
   std::vector<int64_t> register_offsets;
   int64_t scratch_bytes = 0;
 
+  // Makes an outer loop of the nest end at no more than the extent that it was compiled for.
+  void shorten(int variable, int64_t extent) {
+    for (Loop& loop : outer_loops)
+      if (loop.variable == variable) loop.extent = extent;
+    for (const Loop& loop : single_loops)
+      if (loop.variable == variable) (loop.axis == kAlongRows ? rows : lanes) = extent;
+  }
   int64_t elements(Span span) const {
     return (span & kAlongRows ? rows : 1) * (span & kAlongLanes ? lanes : 1);
   }

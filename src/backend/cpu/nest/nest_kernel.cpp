@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backend/cpu/nest/compiler.h"
+#include "backend/cpu/nest/counted_loops.h"
 #include "backend/cpu/nest/interpreter.h"
 #include "backend/cpu/nest/splitting.h"
 #include "base/checked.h"
@@ -35,11 +36,13 @@ class NestKernel {
         faults_(nest.faults),
         inputs_(launch.inputs),
         output_(launch.output) {
-    for (const Loop& loop : code_.outer_loops)
-      iterations_ = checked_mul(iterations_, ceil_div(loop.extent, loop.step));
-    const double cost = cost_of(code_, machine.kernels.matrix.vector_lanes) * iterations_;
-    per_task_ = ceil_div(iterations_, machine.tasks_for(cost));
+    divide_into_tasks();
     if (code_.scratch_bytes > kStackScratchBytes) own_scratch_.resize(code_.scratch_bytes);
+  }
+
+  void shorten(const Dim& variable, int64_t extent) {
+    code_.shorten(id_of(variable), extent);
+    divide_into_tasks();
   }
 
   void run() {
@@ -51,6 +54,14 @@ class NestKernel {
   }
 
  private:
+  void divide_into_tasks() {
+    iterations_ = 1;
+    for (const Loop& loop : code_.outer_loops)
+      iterations_ = checked_mul(iterations_, ceil_div(loop.extent, loop.step));
+    const double cost = cost_of(code_, machine_.kernels.matrix.vector_lanes) * iterations_;
+    per_task_ = ceil_div(iterations_, machine_.tasks_for(cost));
+  }
+
   void run(int64_t begin, int64_t end, std::byte* scratch) const {
     Interpreter(code_, machine_.kernels, faults_, {inputs_.data(), output_, scratch})
         .run(begin, end);
@@ -71,12 +82,26 @@ class NestKernel {
 }  // namespace
 
 HostBackend::Kernel nest_kernel(const Launch& launch, Machine& machine) {
-  const LoopNest nest = launch.step->nest.specialised(*launch.bindings);
-  std::vector<NestKernel> pieces;
-  for (const LoopNest& piece : split_loops(nest)) pieces.emplace_back(piece, launch, machine);
-  return {nest.row.empty() ? "map" : "reduce", [pieces = std::move(pieces)]() mutable {
-            for (NestKernel& piece : pieces) piece.run();
-          }};
+  const Bindings& bindings = *launch.bindings;
+  const std::optional<CountedNest> counted = CountedNest::of(*launch.step, bindings);
+  const std::vector<LoopNest> nests =
+      counted ? counted->parts : split_loops(launch.step->nest.specialised(bindings));
+  const auto parts = std::make_shared<std::vector<NestKernel>>();
+  for (const LoopNest& nest : nests) parts->emplace_back(nest, launch, machine);
+  HostBackend::Kernel kernel{nests.front().row.empty() ? "map" : "reduce", [parts] {
+                               for (NestKernel& part : *parts) part.run();
+                             }};
+  if (!counted) return kernel;
+  kernel.resize = [parts, &bindings, loops = counted->loops] {
+    for (const auto& [variable, length] : loops) {
+      const int64_t extent = bindings(length);
+      if (extent > length_of(variable)) return false;
+      for (NestKernel& part : *parts) part.shorten(variable, extent);
+    }
+    return true;
+  };
+  kernel.resize();
+  return kernel;
 }
 
 }  // namespace keel::core::cpu

@@ -80,6 +80,11 @@ Expr unrounded(const Expr& value, DType stored) {
 FormulaWriter::FormulaWriter(std::map<int, Expr> computed, MultiplyAdd multiply_add)
     : computed_(std::move(computed)), multiply_add_(multiply_add) {}
 
+std::string FormulaWriter::count_table_at(int64_t entry) {
+  parameters_.emplace_back(entry);
+  return format("counts[p{}]", parameters_.size() - 1);
+}
+
 void FormulaWriter::line(const std::string& statement) { blocks_.back().text += statement + '\n'; }
 
 void FormulaWriter::open(const std::string& header) { blocks_.push_back({header + " {\n", {}}); }
@@ -174,11 +179,17 @@ size_t FormulaWriter::depth_of(const std::vector<Expr>& roots) const {
   return depth;
 }
 
+bool FormulaWriter::is_known_at_launch(const Dim& x) const {
+  return !x.has_variables() &&
+         (held_.empty() ||
+          std::ranges::none_of(symbols_in(x), [&](int id) { return held_.contains(id); }));
+}
+
 FormulaWriter::Name FormulaWriter::write(const Dim& x) {
   if (const auto known = find(x.fingerprint())) return *known;
   indices_.push_back(x);
   if (x.value()) return {format("(I){}ull", static_cast<uint64_t>(x.constant()))};
-  if (!x.has_variables()) {
+  if (is_known_at_launch(x)) {
     parameters_.push_back(x);
     return declare(x.fingerprint(), "I", {format("p{}", parameters_.size() - 1)});
   }
@@ -190,7 +201,7 @@ FormulaWriter::Name FormulaWriter::write(const Dim& x) {
     Term varying;
     Dim coefficient = term.coefficient;
     for (const AtomPtr& factor : term.factors) {
-      if (factor->has_variables)
+      if (!is_known_at_launch(Dim(factor)))
         varying.factors.push_back(factor);
       else
         coefficient = coefficient * Dim(factor);
@@ -223,6 +234,8 @@ FormulaWriter::Name FormulaWriter::write(const Dim& x) {
 FormulaWriter::Name FormulaWriter::write(const AtomPtr& atom) {
   using Kind = Atom::Kind;
   if (const auto known = find(atom->fingerprint)) return *known;
+  if (atom->kind == Kind::Symbol)
+    return declare(atom->fingerprint, "I", {count_table_at(held_.at(atom->id))});
   if (atom->kind == Kind::Variable) {
     ensure(computed_.contains(atom->id), "a variable is in scope");
     return declare(atom->fingerprint, "I", write(computed_.at(atom->id)));

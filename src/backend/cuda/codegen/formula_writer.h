@@ -26,6 +26,11 @@ class FormulaWriter {
   explicit FormulaWriter(std::map<int, Expr> computed,
                          MultiplyAdd multiply_add = MultiplyAdd::Separate);
 
+  // The text is to read these symbols from the array `counts`, each at the given entry.
+  void read_from_count_table(std::map<int, int64_t> entries) { held_ = std::move(entries); }
+  // The element of `counts` at an entry. That is a parameter, so like kernels have one source.
+  std::string count_table_at(int64_t entry);
+
   void line(const std::string& statement);
   void open(const std::string& header);
   void close();
@@ -44,7 +49,7 @@ class FormulaWriter {
   void add_terms(const std::vector<std::string>& totals, const std::vector<Expr>& combinations);
 
   std::string text() const { return blocks_.front().text; }
-  // The numbers that the text calls p0, p1 and so on. They depend on symbols alone.
+  // The numbers that the text calls p0, p1 and so on. They depend on the host's symbols alone.
   const std::vector<Dim>& parameters() const { return parameters_; }
   // Every integer that the text computes in its index type.
   const std::vector<Dim>& indices() const { return indices_; }
@@ -63,6 +68,7 @@ class FormulaWriter {
   Name declare(const Fingerprint& key, const char* type, const Name& value);
   size_t depth_of(const std::vector<Expr>& roots) const;
 
+  bool is_known_at_launch(const Dim& x) const;
   Name write(const Dim& x);
   Name write(const AtomPtr& atom);
   Name write(const Expr& x);
@@ -71,6 +77,7 @@ class FormulaWriter {
 
   std::map<int, Expr> computed_;
   MultiplyAdd multiply_add_;
+  std::map<int, int64_t> held_;
   std::vector<Block> blocks_{1};
   std::map<Fingerprint, std::vector<Expr>> same_loop_;
   std::map<Fingerprint, uint32_t> wanted_;  // For each 16-byte vector, a bit for each element read.

@@ -1,5 +1,7 @@
 #include "backend/cuda/codegen/generator.h"
 
+#include "backend/cuda/codegen/grid.h"
+
 namespace keel::core::cuda {
 
 const NestKernel& Generator::kernel_of(const NestLaunch& work) {
@@ -7,6 +9,9 @@ const NestKernel& Generator::kernel_of(const NestLaunch& work) {
   Signature signature{{}, step.output.type.dtype, work.is_in_place};
   for (const Access& input : step.inputs) signature.inputs.push_back(input.type.dtype);
   if (work.is_in_place) signature.inputs.push_back(signature.output);
+  for (const int symbol : step.count_symbols)
+    signature.count_entries[symbol] = static_cast<int64_t>(step.counts->entry_of(symbol));
+  signature.status_entry = step.status_entry;
   const Fingerprint key = fingerprint_of(work.nest, signature);
   const NestKernel* known = kernels_.find(key);
   return known ? *known : kernels_.insert(key, {work.nest, signature});
@@ -20,7 +25,7 @@ Binder Generator::load(const NestLaunch& work) {
   const NestKernel& kernel = kernel_of(work);
   const Bindings& bindings = *work.launch.bindings;
   return [&launch = work.launch, function = modules_.load(kernel.source_for(bindings)),
-          blocks = capped_grid(bindings(kernel.blocks)), threads = kernel.threads,
+          blocks = grid_for(*work.launch.step, bindings(kernel.blocks), kernel.threads), threads = kernel.threads,
           parameters = bindings(kernel.parameters), is_in_place = work.is_in_place,
           fault_word = work.fault_word, first_fault = work.first_fault] {
     Arguments arguments;
@@ -29,6 +34,7 @@ Binder Generator::load(const NestLaunch& work) {
     arguments.add(launch.output);
     arguments.add(fault_word);
     arguments.add(first_fault);
+    if (launch.step->reads_counts()) arguments.add(launch.counts);
     for (const int64_t parameter : parameters) arguments.add(parameter);
     return launcher_of(function, {blocks, threads, std::move(arguments)});
   };

@@ -174,10 +174,19 @@ class KernelWriter {
 
 }  // namespace
 
-NestKernel::NestKernel(const LoopNest& nest, const Signature& signature) {
+NestKernel::NestKernel(const LoopNest& nest, const Signature& signature)
+    : count_entries(signature.count_entries) {
   CoarsenedNest coarsened = CoarsenedNest::of(nest, signature.output);
   FormulaWriter body(std::move(coarsened.computed));
+  body.read_from_count_table(count_entries);
   body.line("wait_for_prior_kernels();");
+  if (signature.status_entry)
+    body.line(format("if ({} != 0) return;", body.count_table_at(*signature.status_entry)));
+  // Loads and checks that no loop changes come before the loops, so an empty result must stop here.
+  if (!count_entries.empty()) {
+    const Dim stored = product(extents_of(nest.kept)) * (nest.reduces ? 1 : product(extents_of(nest.row)));
+    body.line(format("if ({} <= 0) return;", body.size(stored)));
+  }
   KernelWriter writer(body, std::move(coarsened.elements), signature.output);
   writer.write();
   parameters = body.parameters();
@@ -195,6 +204,7 @@ NestKernel::NestKernel(const LoopNest& nest, const Signature& signature) {
     arguments.push_back(format("const {}* in{}", stored_type(input), arguments.size()));
   arguments.push_back(
       format("{}{} out, u32* fault, u32 first_fault", stored_type(signature.output), pointer));
+  if (signature.reads_counts()) arguments.emplace_back("const i64* counts");
   for (size_t i = 0; i < parameters.size(); ++i) arguments.push_back(format("i64 p{}", i));
   function = format("extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n", threads,
                     kNestKernelName, join(arguments), body.text());
@@ -205,7 +215,8 @@ bool NestKernel::indices_fit_32_bits(const Bindings& bindings) const {
   constexpr int64_t kLimit = int64_t{1} << 30;
   const auto leaf = [&](const Atom& atom) -> Range {
     if (atom.kind == Atom::Kind::Variable) return {0, bindings(atom.a)};
-    return {bindings.symbols[atom.id], bindings.symbols[atom.id]};
+    const int64_t value = bindings.symbols[atom.id];
+    return {count_entries.contains(atom.id) ? 0 : value, value};
   };
   return std::ranges::all_of(indices, [&](const Dim& index) {
     const Range range = range_of(index, leaf);
@@ -230,6 +241,8 @@ Fingerprint fingerprint_of(const LoopNest& nest, const Signature& signature) {
   }
   for (const auto& [id, formula] : nest.computed) key = key.with(id).with(formula->fingerprint);
   for (const DType input : signature.inputs) key = key.with(static_cast<uint64_t>(input));
+  for (const auto& [symbol, entry] : signature.count_entries) key = key.with(symbol).with(entry);
+  key = key.with(signature.status_entry.value_or(-1));
   return key.with(static_cast<uint64_t>(signature.output)).with(signature.in_place);
 }
 

@@ -1,6 +1,8 @@
 // A loop nest as a CUDA kernel. The source holds no symbol's value, so it serves every input size.
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,10 +17,14 @@ struct Signature {
   std::vector<DType> inputs;
   DType output = DType::F32;
   bool in_place = false;  // An input is the output itself.
+  std::map<int, int64_t> count_entries;  // In the count table, of each held count by its symbol.
+  std::optional<int64_t> status_entry;   // The kernel does nothing unless this entry is 0.
+
+  bool reads_counts() const { return !count_entries.empty() || status_entry; }
 };
 
 // The kernel's arguments are its inputs, its output, the fault word, the number of its first fault,
-// and `parameters` as 64-bit integers. It has a grid-stride loop, so any number of blocks will do.
+// the count table if it reads that, and `parameters` as 64-bit integers. It has a grid-stride loop, so any number of blocks will do.
 struct NestKernel {
   NestKernel(const LoopNest& nest, const Signature& signature);
 
@@ -29,6 +35,7 @@ struct NestKernel {
   std::string function;
   std::vector<Dim> parameters;
   std::vector<Dim> indices;
+  std::map<int, int64_t> count_entries;
   int threads = 0;  // In a block.
   Dim blocks;       // With this many, each goes through the grid-stride loop once.
 };

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "backend/cuda/codegen/formula_writer.h"
+#include "backend/cuda/codegen/grid.h"
 #include "backend/cuda/codegen/spelling.h"
 #include "backend/cuda/codegen/template_config.h"
 #include "backend/cuda/kernels/opaque_params.h"
@@ -16,8 +17,8 @@ namespace {
 using namespace keel::kernels;
 
 template <typename Params>
-Invocation pass(int64_t blocks, int threads, const Params& params) {
-  return {capped_grid(blocks), threads, Arguments(params)};
+Invocation pass(const Launch& launch, int64_t blocks, int threads, const Params& params) {
+  return {grid_for(*launch.step, blocks, threads), threads, Arguments(params)};
 }
 
 // In integers, because the workspace is null while its size is being planned.
@@ -27,6 +28,23 @@ void* workspace_at(const Launch& launch, int64_t offset) {
 
 Extents shape_of(const Launch& launch, size_t input) {
   return (*launch.bindings)(launch.step->inputs[input].type.shape);
+}
+
+const long long* in_count_table(const int64_t* entry) {
+  return reinterpret_cast<const long long*>(entry);
+}
+
+Size size_for(const Launch& launch, const Dim& size) {
+  return {(*launch.bindings)(size), in_count_table(launch.held(size))};
+}
+
+Size size_for(const Launch& launch, size_t input, size_t axis) {
+  return size_for(launch, launch.step->inputs[input].type.shape[axis]);
+}
+
+const long long* status_of(const Launch& launch) {
+  const std::optional<size_t> entry = launch.step->status_entry;
+  return entry && launch.counts ? in_count_table(launch.counts + *entry) : nullptr;
 }
 
 TemplateConfig element_config(const Launch& launch) {
@@ -65,10 +83,10 @@ OpaqueKernel scan(const Scan& op, const Launch& launch) {
   const Extents x = shape_of(launch, 0);
   const int64_t tiles = std::clamp<int64_t>(ceil_div(x[1], kTile), 1, kMostTiles);
   OpaqueKernel kernel{reduction_config(launch, op.combine).instantiate("scan")};
-  ScanParams params{launch.inputs[0], launch.output, launch.workspace, x[0], x[1], tiles};
-  if (tiles > 1) kernel.passes.push_back(pass(x[0] * tiles, kScanThreads, params));
+  ScanParams params{launch.inputs[0], launch.output, launch.workspace, status_of(launch), size_for(launch, 0, 0), size_for(launch, 0, 1), tiles};
+  if (tiles > 1) kernel.passes.push_back(pass(launch, x[0] * tiles, kScanThreads, params));
   params.has_tile_totals = true;
-  kernel.passes.push_back(pass(x[0] * tiles, kScanThreads, params));
+  kernel.passes.push_back(pass(launch, x[0] * tiles, kScanThreads, params));
   kernel.workspace_bytes = tiles == 1 ? 0 : x[0] * tiles * size_of(DType::F64);
   return kernel;
 }
@@ -89,10 +107,22 @@ OpaqueKernel scatter(const Scatter& op, const Launch& launch) {
                                      {ScatterPhase::Link, updates},
                                      {ScatterPhase::Apply, data[0] * width}})
     kernel.passes.push_back(
-        pass(ceil_div(items, kScatterThreads), kScatterThreads,
+        pass(launch, ceil_div(items, kScatterThreads), kScatterThreads,
              ScatterParams{launch.inputs[0], launch.inputs[1], launch.inputs[2], launch.output,
-                           launch.workspace, data[0], updates, width, phase}));
+                           launch.workspace, status_of(launch), size_for(launch, 0, 0), size_for(launch, 1, 0), size_for(launch, 0, 1), phase}));
   kernel.workspace_bytes = checked_mul(data[0] + (op.combine ? updates : 0), size_of(DType::U64));
+  return kernel;
+}
+
+OpaqueKernel compact(const Launch& launch) {
+  const int64_t tiles =
+      std::clamp<int64_t>(ceil_div(shape_of(launch, 0)[0], kCompactChunk), 1, kCompactThreads);
+  OpaqueKernel kernel{TemplateConfig().instantiate("compact")};
+  CompactParams params{launch.inputs[0], launch.output, launch.workspace, status_of(launch), size_for(launch, 0, 0), size_for(launch, launch.step->output.type.shape[0]), static_cast<int>(tiles)};
+  if (tiles > 1) kernel.passes.push_back(pass(launch, tiles, kCompactThreads, params));
+  params.has_tile_counts = true;
+  kernel.passes.push_back(pass(launch, tiles, kCompactThreads, params));
+  kernel.workspace_bytes = tiles == 1 ? 0 : tiles * size_of(DType::I64);
   return kernel;
 }
 
@@ -115,9 +145,10 @@ std::optional<OpaqueKernel> radix_select(const Sort& op, const Launch& launch) {
       digits ? rows * ((digits << kDigitBits) + 2) * size_of(DType::U32) : 0;
   OpaqueKernel kernel{sort_config(launch, op).instantiate("radix_select")};
   RadixSelectParams params{launch.inputs[0], launch.output, launch.workspace,
-                           workspace_at(launch, histogram_bytes), rows};
-  params.length = x[1];
-  params.keep = wanted;
+                           workspace_at(launch, histogram_bytes), status_of(launch)};
+  params.rows = size_for(launch, 0, 0);
+  params.length = size_for(launch, 0, 1);
+  params.keep = size_for(launch, op.count);
   params.most_finalists = finalists;
   params.index_shift = 32 - index_bits;
   params.digits = digits;
@@ -126,7 +157,7 @@ std::optional<OpaqueKernel> radix_select(const Sort& op, const Launch& launch) {
                                   : params.phase == digits + 2 ? ceil_div(finalists, 32)
                                                                : ceil_div(x[1], kBlockElements);
     params.blocks_per_row = std::min(useful_blocks, ceil_div(kBlocks, rows));
-    kernel.passes.push_back(pass(rows * params.blocks_per_row, kSortThreads, params));
+    kernel.passes.push_back(pass(launch, rows * params.blocks_per_row, kSortThreads, params));
   }
   kernel.workspace_bytes = digits ? histogram_bytes + rows * finalists * size_of(DType::U64) : 0;
   return kernel;
@@ -157,15 +188,12 @@ OpaqueKernel merge_sort(const Sort& op, const Launch& launch) {
   constexpr int64_t kSelectBytesPerRow = 96 << 10;
   kernel.workspace_bytes = std::max(
       2 * half, x[1] > kMostRanked ? std::min(x[0], kMostSelectedRows) * kSelectBytesPerRow : 0);
-  const void* from = nullptr;
-  for (int64_t i = 0; i < std::ssize(levels); ++i) {
-    const Level read = i == 0 ? Level{levels[0].runs, span} : levels[i - 1];
-    void* to = i + 1 == std::ssize(levels) ? nullptr : workspace_at(launch, i % 2 * half);
+  MergeSortParams params{launch.inputs[0], launch.output, {launch.workspace, workspace_at(launch, half)}, status_of(launch), size_for(launch, 0, 0), size_for(launch, 0, 1), size_for(launch, op.count)};
+  for (params.pass = 0; params.pass < std::ssize(levels); ++params.pass) {
+    const Level read = params.pass == 0 ? Level{levels[0].runs, span} : levels[params.pass - 1];
     const int64_t entries = x[0] * read.runs * read.length;
-    kernel.passes.push_back(pass(ceil_div(entries, i == 0 ? kSortTile : kSortThreads), kSortThreads,
-                                 MergeSortParams{launch.inputs[0], launch.output, from, to, x[0],
-                                                 x[1], read.runs, read.length, levels[i].length}));
-    from = to;
+    const int64_t blocks = ceil_div(entries, params.pass == 0 ? kSortTile : kSortThreads);
+    kernel.passes.push_back(pass(launch, blocks, kSortThreads, params));
   }
   return kernel;
 }
@@ -180,31 +208,34 @@ OpaqueKernel sort(const Sort& op, const Launch& launch) {
 }
 
 OpaqueKernel nms(const Launch& launch) {
-  constexpr int64_t kMostMasks = 64 * 64;  // Each is for one chunk against another.
   const Extents candidates = shape_of(launch, 1);
   const int64_t rows = candidates[0] * candidates[1];
   const int64_t chunks = ceil_div(candidates[2], kNmsChunk);
-  const bool has_masks = chunks > 2 && chunks <= 64 && rows * chunks * chunks <= kMostMasks;
+  const int64_t masks = std::min<int64_t>(
+      rows * std::min<int64_t>(chunks, kMostMaskedChunks) * chunks, kMostMasks);
+  // The kernel decides for itself, as held counts may make the rows few and short enough.
+  const bool may_have_masks =
+      chunks >= kFewestMaskedChunks &&
+      (masks == rows * chunks * chunks || !launch.step->count_symbols.empty());
   OpaqueKernel kernel{TemplateConfig().instantiate("nms")};
   NmsParams params{.boxes = launch.inputs[0],
                    .candidates = launch.inputs[1],
                    .iou_threshold = launch.inputs[2],
                    .most_kept = launch.inputs[3],
                    .out = launch.output,
-                   .kept_boxes = launch.workspace,
-                   .masks = has_masks ? launch.workspace : nullptr,
-                   .rows = rows,
-                   .classes = candidates[1],
-                   .box_count = shape_of(launch, 0)[1],
-                   .candidate_count = candidates[2],
+                   .scratch = launch.workspace,
+                   .status = status_of(launch),
+                   .images = size_for(launch, 1, 0),
+                   .classes = size_for(launch, 1, 1),
+                   .box_count = size_for(launch, 0, 1),
+                   .candidate_count = size_for(launch, 1, 2),
                    .makes_masks = true};
-  if (has_masks) kernel.passes.push_back(pass(rows * chunks * chunks, kNmsThreads, params));
+  if (may_have_masks) kernel.passes.push_back(pass(launch, masks, kNmsThreads, params));
   params.makes_masks = false;
-  kernel.passes.push_back(pass(rows, kNmsThreads, params));
+  kernel.passes.push_back(pass(launch, rows, kNmsThreads, params));
   // The workspace must never shrink as sizes grow: data-dependent sizes are planned at their bound.
-  const int64_t masks = std::min(rows * std::min<int64_t>(chunks, 64) * chunks, kMostMasks);
   kernel.workspace_bytes = std::max(checked_mul(element_count(candidates), 4 * size_of(DType::F32)),
-                                    chunks > 2 ? masks * kNmsChunk * kNmsChunk / 8 : 0);
+                                    chunks >= kFewestMaskedChunks ? masks * kNmsChunk * kNmsChunk / 8 : 0);
   return kernel;
 }
 
@@ -226,9 +257,9 @@ OpaqueKernel recurrence(const Recurrence& op, const Launch& launch) {
   const int64_t sequences = terms[0] * terms[2];
   return {
       config.instantiate("recurrence"),
-      {pass(sequences, kRecurrenceThreads,
+      {pass(launch, sequences, kRecurrenceThreads,
             RecurrenceParams{launch.inputs[0], launch.inputs[1], launch.inputs[2], launch.output,
-                             launch.workspace, sequences, terms[1], terms[2], terms[4]})},
+                             launch.workspace, status_of(launch), size_for(launch, 2, 0), size_for(launch, 2, 1), size_for(launch, 2, 2), size_for(launch, 2, 4)})},
       checked_mul(sequences, weights[2] * weights[3] * size_of(dtype))};
 }
 
@@ -239,6 +270,7 @@ OpaqueKernel OpaqueKernel::of(const Launch& launch) {
   ensure(step.output.extent == step.output.type.shape, "an opaque step is whole");
   if (const auto* op = step.node->as<Scan>()) return scan(*op, launch);
   if (const auto* op = step.node->as<Scatter>()) return scatter(*op, launch);
+  if (step.node->as<Compact>()) return compact(launch);
   if (const auto* op = step.node->as<Sort>()) return sort(*op, launch);
   if (const auto* op = step.node->as<Recurrence>()) return recurrence(*op, launch);
   ensure(step.node->as<Suppress>(), "every opaque primitive has a GPU kernel");

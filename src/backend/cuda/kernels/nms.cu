@@ -4,8 +4,7 @@
 //
 // For up to 8,192 candidates, a first launch (`makes_masks`) can do those tests on all SMs. It
 // leaves a bit for each candidate and each earlier one, which says whether they overlap.
-#include "backend/cuda/kernels/opaque_params.h"
-#include "backend/cuda/kernels/prelude.cuh"
+#include "backend/cuda/kernels/opaque.cuh"
 
 namespace keel::kernels {
 
@@ -21,19 +20,25 @@ INLINE bool overlaps(float4 a, float4 b, float iou_threshold) {
 template <class Config>
 __global__ void __launch_bounds__(kNmsThreads) nms(const NmsParams p) {
   constexpr int kMaskWords = 4 * kNmsChunk;  // For one chunk against another.
-  u32* all_masks = (u32*)p.masks;
   wait_for_prior_kernels();
+  if (has_failed(p.status)) return;
   __shared__ float4 chunk[2 * kNmsChunk];
   __shared__ u32 overlapped_by[4][kNmsChunk], kept_in_chunk[4], kept_earlier[256];
   __shared__ bool alive[kNmsChunk];
   const int own = threadIdx.x % kNmsChunk, part = threadIdx.x / kNmsChunk;
   const float threshold = *(const float*)p.iou_threshold;
-  const i64 most_kept = *(const i64*)p.most_kept, length = p.candidate_count;
+  const i64 most_kept = *(const i64*)p.most_kept, length = value_of(p.candidate_count);
+  const i64 classes = value_of(p.classes), box_count = value_of(p.box_count);
+  const i64 rows = value_of(p.images) * classes;  // One for each class of each image.
   const i64 chunks = (length + (kNmsChunk - 1)) / kNmsChunk;
+  const bool has_masks = chunks >= kFewestMaskedChunks && chunks <= kMostMaskedChunks &&
+                         rows * chunks * chunks <= kMostMasks;
+  if (p.makes_masks && !has_masks) return;
+  u32* all_masks = has_masks ? (u32*)p.scratch : nullptr;
   const auto load_box = [&](i64 row, i64 at, float4& box) {
     const i64 index = at < length ? ((const i64*)p.candidates)[row * length + at] : -1;
-    const bool valid = index >= 0 && index < p.box_count;
-    box = valid ? ((const float4*)p.boxes)[row / p.classes * p.box_count + index] : float4{};
+    const bool valid = index >= 0 && index < box_count;
+    box = valid ? ((const float4*)p.boxes)[row / classes * box_count + index] : float4{};
     return valid;
   };
   const auto overlap_mask = [&](const float4* others, int count) {
@@ -43,7 +48,7 @@ __global__ void __launch_bounds__(kNmsThreads) nms(const NmsParams p) {
     return mask;
   };
 
-  for (i64 item = blockIdx.x; p.makes_masks && item < p.rows * chunks * chunks; item += gridDim.x) {
+  for (i64 item = blockIdx.x; p.makes_masks && item < rows * chunks * chunks; item += gridDim.x) {
     const i64 row = item / chunks / chunks, late = item / chunks % chunks, early = item % chunks;
     if (early > late) continue;
     const bool valid =
@@ -54,8 +59,8 @@ __global__ void __launch_bounds__(kNmsThreads) nms(const NmsParams p) {
     __syncthreads();
   }
 
-  for (i64 row = blockIdx.x; !p.makes_masks && row < p.rows; row += gridDim.x) {
-    float4* kept_boxes = (float4*)p.kept_boxes + row * length;
+  for (i64 row = blockIdx.x; !p.makes_masks && row < rows; row += gridDim.x) {
+    float4* kept_boxes = (float4*)p.scratch + row * length;
     i64 count = 0;
     for (i64 late = 0; late < chunks; ++late) {
       const i64 at = late * kNmsChunk + own;

@@ -6,13 +6,23 @@
 
 namespace keel::kernels {
 
+// A size that a held count may decide. Grids and workspaces are made for `most`.
+struct Size {
+  long long most;
+  const long long* held;  // In the count table. Null if the size is `most`.
+};
+
+// Each kernel also has a `status`, in the count table or null. Unless that is 0, an earlier count
+// has broken a requirement, and the kernel does nothing.
+
 constexpr int kScanThreads = 256;
 
 struct ScanParams {
   const void* in;
   void* out;
   void* tile_totals;
-  long long rows, length;
+  const long long* status;
+  Size rows, length;
   long long tiles;  // In a row.
   bool has_tile_totals;
 };
@@ -27,9 +37,23 @@ struct ScatterParams {
   const void* updates;
   void* out;
   void* lists;  // A head for each row, and then a link for each update.
-  long long rows, update_count;
-  long long width;  // Of a row, in Config::Item.
+  const long long* status;
+  Size rows, update_count;
+  Size width;  // Of a row, in elements.
   ScatterPhase phase;
+};
+
+constexpr int kCompactThreads = 1024;
+constexpr int kCompactChunk = 16 * kCompactThreads;
+
+struct CompactParams {
+  const void* flags;
+  void* out;
+  void* tile_counts;
+  const long long* status;
+  Size length, out_length;
+  int tiles;  // At most kCompactThreads.
+  bool has_tile_counts;
 };
 
 constexpr int kSortThreads = 1024;
@@ -38,11 +62,10 @@ constexpr int kSortTile = 2 * kSortThreads;
 struct MergeSortParams {
   const void* in;
   void* out;
-  const void* from;  // The sorted runs to merge. Null in the first pass, which sorts `in`.
-  void* to;          // Null in the last pass, which writes indices to `out`.
-  long long rows, length;
-  long long runs, run_length;  // Of a row, as this pass reads it.
-  long long keep;              // Of each run that it writes.
+  void* halves[2];  // Of the workspace. A pass reads runs from one and writes runs to the other.
+  const long long* status;
+  Size rows, length, keep;
+  int pass;
 };
 
 // As many 64-bit entries as fit in 48 KiB of shared memory.
@@ -54,8 +77,8 @@ struct RadixSelectParams {
   void* out;
   void* histograms;  // For each row: one for each digit, and then the number of finalists.
   void* finalists;
-  long long rows;
-  unsigned length, keep;
+  const long long* status;
+  Size rows, length, keep;
   unsigned most_finalists;
   unsigned blocks_per_row;
   int index_shift;  // Moves an index to the top of an entry's low word.
@@ -65,6 +88,10 @@ struct RadixSelectParams {
 
 constexpr int kNmsThreads = 1024;
 constexpr int kNmsChunk = 128;
+// Masks are made for rows of this many chunks, and for at most this many pairs of chunks in all.
+constexpr int kFewestMaskedChunks = 3;
+constexpr int kMostMaskedChunks = 64;
+constexpr int kMostMasks = kMostMaskedChunks * kMostMaskedChunks;
 
 struct NmsParams {
   const void* boxes;
@@ -72,10 +99,9 @@ struct NmsParams {
   const void* iou_threshold;
   const void* most_kept;
   void* out;         // A byte for each candidate: whether it is kept.
-  void* kept_boxes;  // Scratch, used if there are no `masks`.
-  void* masks;
-  long long rows;  // One for each class of each image.
-  long long classes, box_count, candidate_count;
+  void* scratch;  // For the masks, or else for the boxes that are kept.
+  const long long* status;
+  Size images, classes, box_count, candidate_count;
   bool makes_masks;
 };
 
@@ -87,7 +113,8 @@ struct RecurrenceParams {
   const void* terms;
   void* out;
   void* gates;  // Scratch.
-  long long sequences, steps, batch, hidden_size;
+  const long long* status;
+  Size directions, steps, batch, hidden_size;
 };
 
 }  // namespace keel::kernels

@@ -3,13 +3,12 @@
 //
 //   phase 0            clears the histograms
 //   phases 1..digits   each count the next 11 bits of the entries that share the k-th entry's
-//   prefix,
-//                      until at most `most_finalists` can still be among the first k
+//                      prefix, until at most `most_finalists` can still be among the first k
 //   phase digits + 1   gathers those finalists
 //   phase digits + 2   ranks each finalist, by counting those that come before it
 //
 // A short row needs no digits. The last phase is then the only one, and ranks the whole row.
-#include "backend/cuda/kernels/opaque_params.h"
+#include "backend/cuda/kernels/opaque.cuh"
 #include "backend/cuda/kernels/sort_key.cuh"
 
 namespace keel::kernels {
@@ -21,12 +20,16 @@ template <class Config>
 __global__ void __launch_bounds__(kSortThreads) radix_select(const RadixSelectParams p) {
   const auto* in = (const typename Config::Element*)p.in;
   wait_for_prior_kernels();
+  if (has_failed(p.status)) return;
+  const i64 rows = value_of(p.rows);
+  const u32 length = value_of(p.length), keep = value_of(p.keep);
+  if (keep == 0) return;
   __shared__ u64 entries[kMostRanked];
   __shared__ u32 warp_totals[32], found[3];
   u32* bins = (u32*)entries;
   const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  const u32 length = p.length, parts = p.blocks_per_row;
-  for (i64 item = blockIdx.x; item < p.rows * parts; item += gridDim.x) {
+  const u32 parts = p.blocks_per_row;
+  for (i64 item = blockIdx.x; item < rows * parts; item += gridDim.x) {
     const i64 row = item / parts;
     const u32 part = item % parts;
     u32* histograms = (u32*)p.histograms + row * (p.digits * kBins + 2);
@@ -49,8 +52,8 @@ __global__ void __launch_bounds__(kSortThreads) radix_select(const RadixSelectPa
         u32 rank = 0;
         for (u32 i = lane; i < count; i += 32) rank += entries[i] < entry;
         for (int step = 1; step < 32; step *= 2) rank += __shfl_xor_sync(~0u, rank, step);
-        if (lane == 0 && rank < p.keep)
-          ((i64*)p.out)[row * p.keep + rank] = (u32)entry >> p.index_shift;
+        if (lane == 0 && rank < keep)
+          ((i64*)p.out)[row * keep + rank] = (u32)entry >> p.index_shift;
       }
     } else {
       // The earlier histograms place the k-th entry between `first` and `last`.
@@ -68,8 +71,8 @@ __global__ void __launch_bounds__(kSortThreads) radix_select(const RadixSelectPa
         for (u32 i = 0; i < warp; ++i) end += warp_totals[i];
         end += below_first;
         const u32 middle = end - pair.y, begin = middle - pair.x;
-        if (begin < p.keep && p.keep <= end) {
-          const bool second = middle < p.keep;
+        if (begin < keep && keep <= end) {
+          const bool second = middle < keep;
           found[0] = 2 * threadIdx.x + second;
           found[1] = second ? middle : begin;
           found[2] = second ? end : middle;

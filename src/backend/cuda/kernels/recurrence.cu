@@ -2,8 +2,7 @@
 //
 // Config has `kStates`, `kGates`, `kTerms`, and `advance`, the cell's formulas, which store one
 // element of each new state.
-#include "backend/cuda/kernels/opaque_params.h"
-#include "backend/cuda/kernels/prelude.cuh"
+#include "backend/cuda/kernels/opaque.cuh"
 
 namespace keel::kernels {
 
@@ -12,17 +11,19 @@ __global__ void __launch_bounds__(kRecurrenceThreads) recurrence(const Recurrenc
   using T = typename Config::Element;
   constexpr int kStates = Config::kStates, kGates = Config::kGates, kTerms = Config::kTerms;
   wait_for_prior_kernels();
-  const i64 size = p.hidden_size, batch = p.batch;
+  if (has_failed(p.status)) return;
+  const i64 size = value_of(p.hidden_size), batch = value_of(p.batch), steps = value_of(p.steps);
+  const i64 sequences = value_of(p.directions) * batch;
   const i64 width = kGates * size, pitch = kStates * size;
-  for (i64 sequence = blockIdx.x; sequence < p.sequences; sequence += gridDim.x) {
+  for (i64 sequence = blockIdx.x; sequence < sequences; sequence += gridDim.x) {
     const i64 direction = sequence / batch, item = sequence % batch;
     const T* weights = (const T*)p.weights + direction * size * width;
-    const T* terms = (const T*)p.terms + (direction * p.steps * batch + item) * kTerms * size;
-    T* states = (T*)p.out + (direction * (p.steps + 1) * batch + item) * pitch;
+    const T* terms = (const T*)p.terms + (direction * steps * batch + item) * kTerms * size;
+    T* states = (T*)p.out + (direction * (steps + 1) * batch + item) * pitch;
     T* gates = (T*)p.gates + sequence * width;
     for (i64 i = threadIdx.x; i < pitch; i += kRecurrenceThreads)
       states[i] = ((const T*)p.initial)[sequence * pitch + i];
-    for (i64 step = 0; step < p.steps;
+    for (i64 step = 0; step < steps;
          ++step, states += batch * pitch, terms += batch * kTerms * size) {
       __syncthreads();
       for (i64 i = threadIdx.x; i < width; i += kRecurrenceThreads) {

@@ -3,8 +3,7 @@
 // before it.
 //
 // Config has the accumulator type `Total`, `identity`, `combine`, and `to_element`.
-#include "backend/cuda/kernels/opaque_params.h"
-#include "backend/cuda/kernels/prelude.cuh"
+#include "backend/cuda/kernels/opaque.cuh"
 
 namespace keel::kernels {
 
@@ -35,18 +34,20 @@ __global__ void __launch_bounds__(kScanThreads) scan(const ScanParams p) {
   auto* out = (typename Config::Element*)p.out;
   auto* tile_totals = (Total*)p.tile_totals;
   wait_for_prior_kernels();
-  const i64 tile_length = (p.length + p.tiles - 1) / p.tiles;
-  for (i64 item = blockIdx.x; item < p.rows * p.tiles; item += gridDim.x) {
+  if (has_failed(p.status)) return;
+  const i64 rows = value_of(p.rows), length = value_of(p.length);
+  const i64 tile_length = (length + p.tiles - 1) / p.tiles;
+  for (i64 item = blockIdx.x; item < rows * p.tiles; item += gridDim.x) {
     const i64 row = item / p.tiles, tile = item % p.tiles;
-    const i64 end = least(p.length, (tile + 1) * tile_length);
+    const i64 end = least(length, (tile + 1) * tile_length);
     Total carry = Config::identity();
     for (i64 i = threadIdx.x; p.has_tile_totals && i - threadIdx.x < tile; i += kScanThreads)
       block_scan<Config, Total>(i < tile ? tile_totals[row * p.tiles + i] : Config::identity(),
                                 carry);
     for (i64 i = tile * tile_length + threadIdx.x; i - threadIdx.x < end; i += kScanThreads) {
       const Total total = block_scan<Config, Total>(
-          i < end ? (Total)Config::load(in[row * p.length + i]) : Config::identity(), carry);
-      if (p.has_tile_totals && i < end) out[row * p.length + i] = Config::to_element(total);
+          i < end ? (Total)Config::load(in[row * length + i]) : Config::identity(), carry);
+      if (p.has_tile_totals && i < end) out[row * length + i] = Config::to_element(total);
     }
     if (!p.has_tile_totals && threadIdx.x == 0) tile_totals[item] = carry;
   }

@@ -4,8 +4,7 @@
 // linked.
 //
 // Config has `kReduces`, the unit of copying `Item`, and what scan.cu needs.
-#include "backend/cuda/kernels/opaque_params.h"
-#include "backend/cuda/kernels/prelude.cuh"
+#include "backend/cuda/kernels/opaque.cuh"
 
 namespace keel::kernels {
 
@@ -14,32 +13,35 @@ __global__ void __launch_bounds__(kScatterThreads) scatter(const ScatterParams p
   using Item = typename Config::Item;
   const Item* updates = (const Item*)p.updates;
   u64* heads = (u64*)p.lists;
-  u64* next = heads + p.rows;
   wait_for_prior_kernels();
-  const i64 count = p.phase == ScatterPhase::Clear  ? p.rows
-                    : p.phase == ScatterPhase::Link ? p.update_count
-                                                    : p.rows * p.width;
+  if (has_failed(p.status)) return;
+  const i64 rows = value_of(p.rows);
+  const i64 width = value_of(p.width) / (i64)(sizeof(Item) / sizeof(typename Config::Element));
+  u64* next = heads + rows;
+  const i64 count = p.phase == ScatterPhase::Clear  ? rows
+                    : p.phase == ScatterPhase::Link ? value_of(p.update_count)
+                                                    : rows * width;
   for (i64 i = blockIdx.x * (i64)kScatterThreads + threadIdx.x; i < count;
        i += gridDim.x * (i64)kScatterThreads) {
     if (p.phase == ScatterPhase::Clear) {
       heads[i] = 0;
     } else if (p.phase == ScatterPhase::Link) {
       const i64 row = ((const i64*)p.positions)[i];
-      if (row < 0 || row >= p.rows) continue;
+      if (row < 0 || row >= rows) continue;
       if (Config::kReduces)
         next[i] = atomicExch(heads + row, i + 1);
       else
         atomicMax(heads + row, i + 1);
     } else {
-      const i64 row = i / p.width, column = i - row * p.width;
+      const i64 row = i / width, column = i - row * width;
       u64 link = heads[row];
-      Item result = !Config::kReduces && link ? updates[(link - 1) * p.width + column]
+      Item result = !Config::kReduces && link ? updates[(link - 1) * width + column]
                                               : ((const Item*)p.data)[i];
       if constexpr (Config::kReduces) {
         if (link) {
           typename Config::Total total = Config::load(result);
           for (; link; link = next[link - 1])
-            total = Config::combine(total, Config::load(updates[(link - 1) * p.width + column]));
+            total = Config::combine(total, Config::load(updates[(link - 1) * width + column]));
           result = Config::to_element(total);
         }
       }

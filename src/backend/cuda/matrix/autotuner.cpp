@@ -52,7 +52,9 @@ Fingerprint problem_key_of(Fingerprint layer_key, const Request& request) {
 
 // Where Keel has a kernel of its own, this skips candidates that need a separate epilogue pass.
 Candidates candidates_of(Provider& provider, Request request, size_t most_suggestions = 1) {
-  if (!provider.supports(request.step()) || (provider.is_library() && request.live_keys)) return {};
+  // A library cannot leave out keys, and would spend its time on rows that are not live.
+  const bool needs_own = request.live_keys || (request.live_rows && request.has_own_kernel);
+  if (!provider.supports(request.step()) || (provider.is_library() && needs_own)) return {};
   request.most_suggestions = most_suggestions;
   Candidates all = provider.candidates(request);
   std::erase_if(all, [&](const Candidate& candidate) {
@@ -149,6 +151,11 @@ std::optional<Shortlist> Autotuner::shortlist(const Launch& launch, Precision pr
       step.node->role() == Role::Matrix ? localise(step, *launch.bindings) : std::nullopt;
   if (!problem) return std::nullopt;
   Shortlist list{{launch, *problem, precision, fixed(step.output.extent).has_value()}};
+  if (step.counts) {
+    const auto* attention = step.node->as<Attention>();
+    list.request.live_rows = launch.held(live_rows(*step.node, step.counts->held()).value_or(0));
+    list.request.live_keys = attention ? launch.held(attention->live_keys.value_or(0)) : nullptr;
+  }
   Candidates own;
   bool has_library = false;
   for (const auto& provider : providers_) {

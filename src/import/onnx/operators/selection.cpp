@@ -1,7 +1,4 @@
 // Operators that choose elements by their values.
-#include <limits>
-
-#include "graph/dim_bounds.h"
 #include "graph/primitives/opaque.h"
 #include "import/onnx/operators/control.h"
 #include "import/onnx/operators/indexing.h"
@@ -22,14 +19,8 @@ Value sorted_order(Value x, size_t axis, const Dim& count, bool descending = fal
 
 // Where a bool vector is true, which the caller knows it to be at `most` so often.
 Value true_positions(Value flags, const Dim& most) {
-  const Dim length = flags.size(0);
-  const bool narrow = range_of(length).high <= std::numeric_limits<int32_t>::max();
-  const Value totals = running(cast(flags, narrow ? DType::I32 : DType::I64), Op::Add, 0);
-  const Value targets = map(
-      [](In flag, In total) { return select(flag, cast(total, DType::I64) - 1, index_value(-1)); },
-      flags, totals);
-  const Dim count = measure(pick(pad(totals, {1}, {0}), 0, length), most).front();
-  return placed(positions_in(flags), targets, count);
+  const Value found = flags.builder().add(Compact(most), {flags});
+  return slice(found, 0, 1, measure(pick(found, 0, 0), most).front());
 }
 
 // The index along each axis of `shape`, for positions that count its elements.
