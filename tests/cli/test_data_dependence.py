@@ -53,6 +53,12 @@ MODELS = {
         y = ScatterElements<reduction = "add">(square, at, x)""",
     "roi_mean": f"{REGIONS} y = RoiAlign<output_height = 2>(image, rois, batch)",
     "roi_max": f'{REGIONS} y = RoiAlign<mode = "max", output_width = 2>(image, rois, batch)',
+    # Regions that reach so far beyond the image that most of their samples are skipped.
+    **{
+        f"roi_huge_{mode}": f"""{REGIONS} many = Constant<value_float = 30.0>()
+            wide = Mul(rois, many) y = RoiAlign<mode = "{mode}">(image, wide, batch)"""
+        for mode in ("avg", "max")
+    },
     "branch": f"""{COUNT} any = Greater(n, first)
         y = If(any) <then_branch = a() => (p) {{ p = Concat<axis = 0>(x, x) }},
                      else_branch = b() => (q) {{ q = Neg(x) }}>""",
@@ -83,6 +89,8 @@ MODELS = {
         y = Reshape(crops, rest)""",
 }
 
+HELD = ["non_zero", "suppression", "scatter_nd", "top_k", "slice", "roi_mean", "roi_max"]
+
 
 def parsed(nodes):
     header = '<ir_version: 9, opset_import: ["": 19]>'
@@ -112,7 +120,7 @@ def test_agrees_with_onnx_runtime(keel, tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "pauses"), [("non_zero", 0), ("suppression", 0), ("scatter_nd", 0), ("range", 1)]
+    ("name", "pauses"), [*((name, 0) for name in HELD), ("range", 1)]
 )
 def test_a_count_with_a_bound_needs_no_pause(keel, tmp_path, name, pauses):
     (tmp_path / "m.onnx").write_bytes(parsed(MODELS[name]))

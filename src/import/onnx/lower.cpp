@@ -6,6 +6,7 @@
 #include "graph/control.h"
 #include "graph/primitives/source.h"
 #include "graph/size_folding.h"
+#include "graph/value_bounds.h"
 #include "import/onnx/operators/elementwise.h"
 #include "import/onnx/resizing.h"
 
@@ -214,7 +215,7 @@ class ModelWalk final : public Walk {
     for (const ValueId id : ancestors(list.id(), is_assembled)) {
       if (is_assembled(id))
         assembled.push_back(id);
-      else if (!known(id))
+      else if (!known(id) && !measure_as_count({&builder_, id}))
         parts.emplace_back(&builder_, id);
     }
     measure_together(parts);
@@ -227,6 +228,16 @@ class ModelWalk final : public Walk {
         measure_together({Value(&builder_, id)});
     }
     return *known(list.id());
+  }
+
+  // A single number with a bound is measured alone, so that it can stay on the device.
+  bool measure_as_count(Value value) {
+    const bool is_number = product(value.shape()).is(1) && value.dtype() != DType::Bool;
+    const std::optional<Dim> most = is_number ? upper_bound_of(value) : std::nullopt;
+    if (!most) return false;
+    const Expr count = index_value(measure(value, most).front());
+    measured_[value.id()] = {cast(count, compute_type(value.dtype()))};
+    return true;
   }
 
   // In one pause. A float travels as its bits.

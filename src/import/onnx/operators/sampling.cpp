@@ -336,20 +336,35 @@ Results roi_align(const Call& call) {
                       number(0, size->type));
       },
       bin_sizes);
-  // Every bin has room for the most samples that any takes.
-  const Shape room =
-      ratio > 0 ? Shape(2, ratio) : measure(reduce(cast(samples, DType::I64), Op::Max, {0}));
 
   Values inputs{x, call[2]};
   for (int64_t axis = 0; axis < 2; ++axis) {
-    const Shape shape{regions, bins[axis], max(room[axis], 1)};
+    // Adaptive samples are over half a pixel apart, so no more than these meet the image, with a
+    // few to spare on either side. Every bin has room for the most of them that any takes.
+    constexpr int64_t kSpare = 4;
+    const Dim most = 2 * (x.size(2 + axis) + 1 + kSpare);
+    const auto needed = [&](In count) {
+      return clamp(cast(count, DType::I64), index_value(1), index_value(most));
+    };
+    const Dim room =
+        ratio > 0 ? Dim(ratio)
+                  : measure(map(needed, reduce(slice(samples, 1, axis, 1), Op::Max, {0})), most)[0];
+    const Shape shape{regions, bins[axis], max(room, 1)};
     const auto own = [&](Value pair) { return insert_axis(slice(pair, 1, axis, 1), 2); };
     const auto position = [&](In start, In size, In count, In bin, In index) {
       const DType type = start->type;
       const Expr length = cast(index_value(x.size(2 + axis)), type);
+      const Expr bin_start = start + cast(bin, type) * size;
+      Expr sample = cast(index, type);
+      if (ratio == 0) {
+        // Of a bin that has more samples than that, those well before the image are skipped.
+        const Expr before = apply(Op::Floor, (-1 - bin_start) * count / size) - kSpare;
+        const Expr excess = count - cast(index_value(most), type);
+        sample = sample + select(excess > 0, clamp(before, 0, excess), number(0, type));
+      }
       // Repeating a sample leaves the largest as it is, and a zero does so for a sum.
-      const Expr sample = largest ? minimum(cast(index, type), count - 1) : cast(index, type);
-      const Expr at = start + cast(bin, type) * size + (sample + 0.5) * size / count;
+      if (largest) sample = minimum(sample, count - 1);
+      const Expr at = bin_start + (sample + 0.5) * size / count;
       return select((sample >= 0) & (sample < count) & (at >= -1) & (at <= length),
                     clamp(at, 0, length - 1), number(-1, type));
     };
