@@ -8,7 +8,6 @@
 namespace keel::core::cuda {
 namespace {
 
-constexpr int64_t kWidestAccess = 16;
 constexpr int64_t kMostNeighbours = 8;
 constexpr int64_t kMostElements = 32;
 // Limits on a thread's statements: with neighbours, and with a whole short axis.

@@ -10,6 +10,8 @@
 
 namespace keel::core::cuda {
 
+constexpr int64_t kWidestAccess = 16;  // The bytes that a thread can load or store at once.
+
 // A thread may take all of an axis up to this length. The innermost axis may be longer.
 constexpr int64_t kLongestSharedAxis = 8;
 

@@ -13,7 +13,6 @@
 namespace keel::core::cuda {
 namespace {
 
-constexpr int64_t kWidestAccess = 16;
 constexpr int64_t kUsualThreads = 256;
 constexpr int64_t kMostThreads = 1024;
 // Enough threads to fill any card.
