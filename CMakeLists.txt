@@ -4,6 +4,7 @@ project(Keel VERSION 0.1.0 LANGUAGES C CXX)
 option(KEEL_TESTS "Build the tests" ON)
 option(KEEL_PYTHON_PACKAGE "Build the Python package" OFF)
 set(KEEL_SANITIZERS "" CACHE STRING "What to pass to -fsanitize=")
+option(KEEL_UNITY "Compile each folder as one file: faster from cold, and slower after an edit" OFF)
 option(KEEL_FUZZ "Build the fuzzers, which need clang" OFF)
 option(KEEL_WERROR "Treat warnings as errors" OFF)
 

@@ -36,7 +36,7 @@ fuzz: setup-test setup-fuzz all
 	$(PYTHON) scripts/fuzz.py --seconds $(FUZZ_SECONDS) $(FUZZERS)
 
 clean:
-	rm -rf build build-sanitize build-tsan build-fuzz build-aarch64 build-wheel
+	rm -rf build build-unity build-sanitize build-tsan build-fuzz build-aarch64 build-wheel
 
 wheel: setup-build
 	scripts/build_wheel.sh

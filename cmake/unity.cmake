@@ -1,8 +1,12 @@
-# Under the sanitizers, each folder of a target is compiled as one translation unit. That halves the
-# time, most of which goes to the standard headers. Names in a folder's anonymous namespaces must
-# therefore differ. The release build compiles each file alone, and so checks its includes.
+# With KEEL_UNITY, and always under the sanitizers, each folder of a target is compiled as one
+# translation unit, which reads the headers and instantiates their templates once. Names in a folder's
+# anonymous namespaces must therefore differ.
+if(KEEL_SANITIZERS)
+  set(KEEL_UNITY ON)
+endif()
+
 function(keel_unity_build)
-  if(NOT KEEL_SANITIZERS)
+  if(NOT KEEL_UNITY)
     return()
   endif()
   foreach(target IN LISTS ARGN)
@@ -23,7 +27,7 @@ endfunction()
 # For code that no tensor passes through. A file with options of its own is left out of a unity
 # build, so there it keeps its target's.
 function(keel_compile_cold level)
-  if(NOT KEEL_SANITIZERS)
+  if(NOT KEEL_UNITY)
     set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS ${level})
   endif()
 endfunction()

@@ -12,4 +12,6 @@ sources '*.h' '*.hpp' '*.c' '*.cpp' '*.cu' '*.cuh' | xargs -0 clang-format-19 --
 $tools/ruff check
 $tools/ruff format --check
 $tools/mypy
-sources '*.cpp' | xargs -0 $tools/python scripts/tidy.py --jobs "${JOBS:-$(nproc)}"
+for check in check_includes tidy; do
+  sources '*.cpp' | xargs -0 $tools/python scripts/$check.py --jobs "${JOBS:-$(nproc)}"
+done

@@ -33,7 +33,7 @@ for group in "$@"; do
     aarch64) packages+=(g++-aarch64-linux-gnu qemu-user lib{jpeg,png,gtest}-dev:arm64 libstdc++6:arm64) ;;
     demo) lists+=(demo photo) ;;
     test) lists+=(test) packages+=(ffmpeg pkg-config) ;;
-    lint) lists+=(lint) packages+=(clang-format-19 clang-tidy-19) ;;
+    lint) lists+=(lint) packages+=(clang-19 clang-format-19 clang-tidy-19) ;;
     fuzz) packages+=(clang-19 libclang-rt-19-dev) ;;
     *)
       echo "setup: no group is named '$group'; the groups are build, demo, test, lint, fuzz and aarch64" >&2

@@ -27,7 +27,8 @@ keel_part(runtime runtime keel::json keel::protozero keel::xxhash)
 # It compiles fmt itself, so it must be the first to include that.
 set_source_files_properties(base/format.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(platform/thread_exit.cpp PROPERTIES COMPILE_OPTIONS -fno-exceptions)
-keel_unity_build(keel_base keel_platform keel_graph keel_import keel_passes keel_plan keel_cpu keel_runtime)
+keel_unity_build(keel_base keel_platform keel_graph keel_import keel_passes keel_plan keel_cpu
+                 keel_cuda keel_runtime)
 
 include(backend/cpu/flags.cmake OPTIONAL)
 include(backend/cuda/embed_kernels.cmake)

@@ -4,6 +4,7 @@ add_library(keel_test_support STATIC support/children.cpp support/models.cpp sup
 target_include_directories(keel_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_options(keel_test_support PUBLIC -O0)
 target_link_libraries(keel_test_support PRIVATE keel::protozero)
+keel_unity_build(keel_test_support)
 
 add_subdirectory(unit)
 add_subdirectory(api)

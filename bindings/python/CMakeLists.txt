@@ -11,6 +11,7 @@ nanobind_add_module(keel_python STABLE_ABI NB_SUPPRESS_WARNINGS
                     arrays.cpp exchange.cpp module.cpp pipelines.cpp unlocked.cpp)
 target_link_libraries(keel_python PRIVATE keel_inference keel_vision_objects keel_static keel::shared_codecs)
 target_link_options(keel_python PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+keel_unity_build(keel_python)
 add_dependencies(keel_python keel_cli)
 
 # The build tree has the package too, for PYTHONPATH.

@@ -111,9 +111,9 @@ def test_a_memory_limit_takes_effect(client, conv, feed, device):
         )
 
 
-def test_the_gpu_providers_need_a_gpu_and_take_fp16(client, conv, feed, device):
+def test_the_gpu_providers_need_a_gpu_and_take_fp16(keel, client, conv, feed, device):
     if device == "cpu":
-        if "cuda:0" not in subprocess.check_output([ROOT / "build/bin/keel", "doctor"], text=True):
+        if "cuda:0" not in keel.text("doctor"):
             with pytest.raises(RuntimeError, match="CUDAExecutionProvider needs a GPU"):
                 client(conv.model, feed, "cuda")
         return

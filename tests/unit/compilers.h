@@ -11,7 +11,7 @@
 namespace keel::core::test {
 
 // KEEL_NVRTC_TARGETS, such as "11:60 12:90", lists major versions of NVRTC and architectures to
-// take in place of the newest with the usual one.
+// take in place of the newest with the usual one. "none" is an empty list.
 inline std::vector<cuda::Compiler> compilers_for(int usual_architecture) {
   const std::optional<std::string> asked = os::environment("KEEL_NVRTC_TARGETS");
   if (!asked) return {cuda::Compiler(cuda::Card::of_architecture(usual_architecture))};

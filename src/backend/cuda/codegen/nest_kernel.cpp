@@ -183,7 +183,8 @@ NestKernel::NestKernel(const LoopNest& nest, const Signature& signature)
     body.line(format("if ({} != 0) return;", body.count_table_at(*signature.status_entry)));
   // Loads and checks that no loop changes come before the loops, so an empty result must stop here.
   if (!count_entries.empty()) {
-    const Dim stored = product(extents_of(nest.kept)) * (nest.reduces ? 1 : product(extents_of(nest.row)));
+    const Dim stored =
+        product(extents_of(nest.kept)) * (nest.reduces ? 1 : product(extents_of(nest.row)));
     body.line(format("if ({} <= 0) return;", body.size(stored)));
   }
   KernelWriter writer(body, std::move(coarsened.elements), signature.output);
