@@ -202,6 +202,8 @@ def check(name: str, options: argparse.Namespace, workers: ProcessPoolExecutor) 
         fp32 = keel_cli.outputs(options.keel, model, inputs, options.device, "fp32")
         verdicts = []
         for precision in options.precisions if options.device.startswith("cuda") else []:
+            if precision == "fp32":
+                continue
             rough = keel_cli.outputs(options.keel, model, inputs, options.device, precision)
             label = f"{name} {precision.upper()}"
             verdicts += [judge(label, limit, rough, fp32) for limit in case.limits[1:]]
@@ -257,9 +259,9 @@ def parse_arguments(parser: argparse.ArgumentParser, known: Collection[str]) -> 
     parser.add_argument(
         "--precisions",
         nargs="+",
-        choices=["fp16", "tf32"],
+        choices=["fp16", "tf32", "fp32"],
         default=["fp16", "tf32"],
-        help="on a GPU, beside FP32 (default: both)",
+        help="on a GPU, beside FP32 (default: fp16 and tf32)",
     )
     keel_cli.add_keel_argument(parser)
     options = parser.parse_args()

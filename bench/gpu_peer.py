@@ -1,7 +1,8 @@
 """Times Keel beside PyTorch on one GPU, prints the tables, and then checks Keel's answers.
 
 In FP16 the peer is the faster of eager PyTorch and torch.compile, each replayed as a CUDA graph. In
-TF32 it is torch.compile. Needs torch, torchvision, timm, onnx and onnxruntime.
+TF32 it is torch.compile, and in FP32 eager PyTorch with TF32 off. KEEL_CUDA_CARD and
+KEEL_CUDA_LIBRARIES apply to Keel alone. Needs torch, torchvision, timm, onnx and onnxruntime.
 """
 
 import argparse
@@ -35,7 +36,7 @@ NAMES = [
     "rife-8k",
     "faster-rcnn",
 ]
-TF32_NAMES = {"resnet50-b64", "vit384-b2", "rife-1080p"}
+FLOAT32_NAMES = {"resnet50-b64", "vit384-b2", "rife-1080p"}
 # PyTorch cannot capture it and is bound by the host, so the lead on it is kept out of the mean.
 UNCAPTURED = "faster-rcnn"
 MIB = 2**20
@@ -52,7 +53,7 @@ class Row:
 
     @property
     def modes(self) -> list[str]:
-        return ["graph", "compile"] if self.precision == "fp16" else ["tf32"]
+        return ["graph", "compile"] if self.precision == "fp16" else [self.precision]
 
     @property
     def lead(self) -> float:
@@ -83,8 +84,8 @@ def peers_timed_on_exit(rows: Sequence[Row], definitions: Path) -> Iterator[None
         peers = []
         for row, mode in jobs:
             script = (
-                [str(Path(__file__).with_name("torch_tf32.py")), row.name]
-                if mode == "tf32"
+                [str(Path(__file__).with_name("torch_float32.py")), row.name, mode]
+                if mode == row.precision
                 else [str(definitions / "torch_peer.py"), row.name, mode]
             )
             peer = subprocess.Popen(
@@ -162,8 +163,9 @@ def print_tables(card: str, rows: Sequence[Row]) -> None:
     print_table(f"FP16, {title}", "Keel; PyTorch graph; torch.compile; Lead", [*map(speeds, half)])
     if leads := [row.lead for row in half if row.name != UNCAPTURED]:
         print(f"\nGeometric mean without {UNCAPTURED}: {statistics.geometric_mean(leads):.2f}")
-    tf32 = [speeds(row) for row in rows if row.precision == "tf32"]
-    print_table(f"TF32, {title}", "Keel; torch.compile; Lead", tf32)
+    for precision, peer in [("tf32", "torch.compile"), ("fp32", "PyTorch graph")]:
+        if wide := [speeds(row) for row in rows if row.precision == precision]:
+            print_table(f"{precision.upper()}, {title}", f"Keel; {peer}; Lead", wide)
     print_table(
         "FP16: seconds until the first answer, and memory",
         "Keel, s; Cached, s; Saved, s; torch.compile, s; Keel, MiB; Of that, inputs; "
@@ -192,7 +194,7 @@ def main() -> None:
         Row(name, precision)
         for precision in options.precisions
         for name in names
-        if precision == "fp16" or name in TF32_NAMES or options.names
+        if precision == "fp16" or name in FLOAT32_NAMES or options.names
     ]
 
     progress("exporting, while PyTorch gets ready")

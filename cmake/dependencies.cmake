@@ -14,7 +14,8 @@ endif()
 # The wheels come first: they are only installed when the system's toolkit will not do.
 list(TRANSFORM keel_wheels APPEND /nvidia/cu13 OUTPUT_VARIABLE keel_cuda_roots)
 list(TRANSFORM keel_wheels APPEND /nvidia/cudnn OUTPUT_VARIABLE keel_cudnn_roots)
-list(APPEND keel_cuda_roots ${keel_cudnn_roots} ${keel_toolkit})
+list(TRANSFORM keel_wheels APPEND /nvidia/cuda_nvrtc OUTPUT_VARIABLE keel_nvrtc_roots)
+list(APPEND keel_cuda_roots ${keel_cudnn_roots} ${keel_toolkit} ${keel_nvrtc_roots})
 
 function(keel_require variable what)
   if(NOT ${variable})
@@ -22,18 +23,24 @@ function(keel_require variable what)
   endif()
 endfunction()
 
-# Defines keel::<name>, with the folder of each of HEADERS on its system include path.
+# Defines keel::<name>, with the folder of each of HEADERS on its system include path. An OPTIONAL
+# one is not defined if a header is missing.
 function(keel_header_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "HEADERS;ROOTS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "OPTIONAL" "" "HEADERS;ROOTS")
   list(TRANSFORM arg_ROOTS APPEND /include)
-  add_library(keel::${name} INTERFACE IMPORTED GLOBAL)
+  set(folders "")
   foreach(header IN LISTS arg_HEADERS)
     string(MAKE_C_IDENTIFIER KEEL_${header}_DIR variable)
     string(TOUPPER ${variable} variable)
     find_path(${variable} ${header} HINTS ${arg_ROOTS})
+    if(arg_OPTIONAL AND NOT ${variable})
+      return()
+    endif()
     keel_require(${variable} ${header})
-    target_include_directories(keel::${name} SYSTEM INTERFACE ${${variable}})
+    list(APPEND folders ${${variable}})
   endforeach()
+  add_library(keel::${name} INTERFACE IMPORTED GLOBAL)
+  target_include_directories(keel::${name} SYSTEM INTERFACE ${folders})
 endfunction()
 
 keel_header_library(cli11 HEADERS CLI/CLI.hpp)
@@ -42,9 +49,13 @@ keel_header_library(highway HEADERS hwy/highway.h)
 keel_header_library(json HEADERS nlohmann/json.hpp)
 keel_header_library(protozero HEADERS protozero/pbf_reader.hpp)
 keel_header_library(xxhash HEADERS xxhash.h)
-keel_header_library(cuda_headers
-  HEADERS cuda.h nvrtc.h cublasLt.h cudnn.h cudnn_frontend.h
-  ROOTS ${keel_cuda_roots} ${keel_wheels})
+keel_header_library(cuda_headers HEADERS cuda.h nvrtc.h ROOTS ${keel_cuda_roots} ${keel_wheels})
+option(KEEL_VENDOR_LIBRARIES "Support cuBLASLt and cuDNN, if their headers are found" ON)
+if(KEEL_VENDOR_LIBRARIES)
+  keel_header_library(cublas OPTIONAL HEADERS cublasLt.h ROOTS ${keel_cuda_roots})
+  keel_header_library(cudnn OPTIONAL HEADERS cudnn.h cudnn_frontend.h
+                      ROOTS ${keel_cuda_roots} ${keel_wheels})
+endif()
 
 keel_header_library(codec_headers HEADERS jpeglib.h png.h)
 # Debian's static builds of these cannot go into a shared library, which takes its shared ones.
@@ -61,7 +72,7 @@ endforeach()
 
 # The last places to load CUDA's libraries from at run time. Building needs none of them.
 set(KEEL_CUDA_LIBRARY_DIRS "")
-foreach(library libnvrtc.so.13 libcublasLt.so.13 libcudart.so.13 libcudnn.so.9)
+foreach(library libnvrtc.so.13 libnvrtc.so.12 libcublasLt.so.13 libcudart.so.13 libcudnn.so.9)
   unset(keel_library)
   find_library(keel_library ${library} HINTS ${keel_cuda_roots} PATH_SUFFIXES lib64 lib NO_CACHE)
   if(keel_library)

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the case list, and every other test of a backend, on a real GPU in each precision. One
 # of them breaks the GPU context on purpose, in a process of its own.
+# With KEEL_CUDA_CARD=sm_75, say, they try that card's kernels on this one.
 #
 # Usage: scripts/gpu_check.sh [path/to/keel_tests]
 set -euo pipefail

@@ -16,8 +16,7 @@ readonly receipts=$venv/receipts # A copy of each requirements file as it was in
 has_system_cuda() {
   local include=${CUDA_HOME:-/usr/local/cuda}/include
   grep -qsE '^#define CUDA_VERSION 13[0-9]{3}' "$include/cuda.h" &&
-    [[ -f $include/nvrtc.h && -f $include/cublasLt.h ]] &&
-    grep -qs '^#define CUDNN_MAJOR 9' {"$include",/usr/include,/usr/include/*-linux-gnu}/cudnn_version.h
+    [[ -f $include/nvrtc.h ]]
 }
 
 packages=(g++ cmake ninja-build ccache mold python3-venv ca-certificates libprotozero-dev

@@ -38,6 +38,11 @@ inline std::string size_text(const Json& value) {
 
 inline Table device_rows(const Json& report) {
   Table table{{"device", text(report.at("device"))}, {"precision", text(report.at("precision"))}};
+  if (report.contains("card")) {
+    std::string kernels = "for " + text(report.at("card"));
+    for (const Json& library : report.at("libraries")) kernels += ", and " + text(library) + "'s";
+    table.push_back({"kernels", kernels});
+  }
   for (const Json& warning : report.at("warnings")) table.push_back({"warning", text(warning)});
   if (!report.contains("calibration")) return table;
   const Json& calibration = report.at("calibration");

@@ -103,7 +103,7 @@ Value recognise_attention(Rewrite& rewrite, Value weights, Value v, const Target
   const Value q = unscaled(scores.input(0), scale);
   const Value k = swap_axes(unscaled(scores.input(1), scale), rank - 1, rank - 2);
   if (q.dtype() != v.dtype() || (bias && bias.dtype() != v.dtype()) ||
-      !target.has_attention(target.matrix_type(v.dtype()), q.size(-1), v.size(-1)))
+      !target.has_attention(target.matrix_type(v.dtype()), q.shape(), v.shape()))
     return {};
 
   for (const Value& part : {weights, scores}) rewrite.builder().absorb_origins(part);
@@ -135,8 +135,8 @@ Value write_out(const Attention& attention, const Values& inputs) {
 Value recognise_one(Rewrite& rewrite, const Node& node, const Values& inputs,
                     const Target& target) {
   if (const auto* attention = node.as<Attention>();
-      attention && !target.has_attention(target.matrix_type(node.type.dtype), inputs[0].size(-1),
-                                         inputs[2].size(-1)))
+      attention && !target.has_attention(target.matrix_type(node.type.dtype), inputs[0].shape(),
+                                         inputs[2].shape()))
     return write_out(*attention, inputs);
   if (const auto* product = node.as<MatMul>();
       product && inputs.size() == 2 && !product->epilogue.activation)

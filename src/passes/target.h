@@ -62,8 +62,11 @@ class Target {
   virtual bool multiplies(DType /*eight_bit*/) const { return false; }
   // Channel counts are padded to a multiple of this.
   virtual int64_t channel_multiple(DType) const { return 1; }
-  // Given the matrix type, and the widths of a key and of a value.
-  virtual bool has_attention(DType, const Dim&, const Dim&) const { return false; }
+  // Whether one kernel should do the attention of queries and values of these shapes, whose last
+  // two axes are tokens and width. The type is the matrix type.
+  virtual bool has_attention(DType, const Shape& /*queries*/, const Shape& /*values*/) const {
+    return false;
+  }
   // Whether a matrix kernel applies any formula to its sums, and stores them as any type, for free.
   virtual bool has_free_epilogues() const { return false; }
   // Whether this Pool, from a stored channels-last tensor, is fastest with nothing fused into it.

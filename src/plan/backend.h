@@ -143,6 +143,12 @@ struct Peaks {
   double bytes = 0;  // Read and written.
 };
 
+// What a GPU backend compiles for, and the vendor libraries whose kernels it also tries.
+struct GpuSetup {
+  std::string card;  // Such as "sm_86".
+  std::vector<std::string> libraries;
+};
+
 // One device at one precision. Any thread may call it.
 class Backend : public Target {
  public:
@@ -152,6 +158,7 @@ class Backend : public Target {
   virtual double context_seconds() const { return 0; }
   // What it lacks to run at full speed, each as a sentence.
   virtual std::vector<std::string> warnings() const { return {}; }
+  virtual std::optional<GpuSetup> gpu_setup() const { return std::nullopt; }
   // Whether the host's memory is other than the device's, and so outside the budget.
   virtual bool is_discrete() const { return false; }
   // What can be allocated now, with enough left for all else that the process needs of the device.

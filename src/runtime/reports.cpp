@@ -62,6 +62,8 @@ Json describe(const Engine& engine) {
   const Precision precision = calibration ? calibration->precision : engine.backend().precision();
   Json report{{"device", engine.backend().name()}, {"precision", name_of(precision)}};
   report["warnings"] = engine.backend().warnings();
+  if (const std::optional<GpuSetup> gpu = engine.backend().gpu_setup())
+    report.update({{"card", gpu->card}, {"libraries", gpu->libraries}});
   if (calibration) report["calibration"] = describe(*calibration);
   return report;
 }

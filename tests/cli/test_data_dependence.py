@@ -119,9 +119,7 @@ def test_agrees_with_onnx_runtime(keel, tmp_path, name):
     assert result["status"] == "passed", result["detail"]
 
 
-@pytest.mark.parametrize(
-    ("name", "pauses"), [*((name, 0) for name in HELD), ("range", 1)]
-)
+@pytest.mark.parametrize(("name", "pauses"), [*((name, 0) for name in HELD), ("range", 1)])
 def test_a_count_with_a_bound_needs_no_pause(keel, tmp_path, name, pauses):
     (tmp_path / "m.onnx").write_bytes(parsed(MODELS[name]))
     plan = keel.json("plan", "m.onnx", "--shape", "5x4")

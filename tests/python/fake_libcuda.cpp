@@ -1,5 +1,5 @@
 // The fake driver as a libcuda.so.1, for whole programs. FAKE_CUDA_VERSION and
-// FAKE_CUDA_ARCHITECTURE describe the machine.
+// FAKE_CUDA_ARCHITECTURE describe the machine. It hides the entry points that such a driver lacks.
 #include <unistd.h>
 
 #include <cstdlib>
@@ -15,10 +15,21 @@ int setting(const char* name, int fallback) {
   return text ? std::atoi(text) : fallback;
 }
 
+int version() { return setting("FAKE_CUDA_VERSION", 13000); }
+
+// As cudaTypedefs.h dates them. All the others are older than CUDA 11.
+int first_version_with(std::string_view symbol) {
+  if (symbol.find("KernelNode") != symbol.npos) return 12000;
+  if (symbol == "cuGraphInstantiateWithFlags") return 11040;
+  return symbol == "cuStreamGetCaptureInfo_v2" || symbol == "cuStreamUpdateCaptureDependencies"
+             ? 11030
+             : 0;
+}
+
 const keel::core::cuda::Driver& table() {
   static const auto* const kFake = [] {
     auto* const fake = new keel::core::test::FakeDriver;
-    fake->version = setting("FAKE_CUDA_VERSION", fake->version);
+    fake->version = version();
     fake->architecture = setting("FAKE_CUDA_ARCHITECTURE", fake->architecture);
     // As the real one does, it refuses a child whose parent had started it.
     fake->table.cuInit = [](unsigned) {
@@ -34,11 +45,18 @@ const keel::core::cuda::Driver& table() {
 
 // The loader calls an indirect function's resolver for its address.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define EXPORT_RENAMED(name)                                           \
-  extern "C" decltype(&name) resolve_##name() { return table().name; } \
-  extern "C" decltype(name) name __attribute__((ifunc("resolve_" #name), visibility("default")));
-#define EXPORT(name) EXPORT_RENAMED(name)
+#define EXPORT_AS(symbol, name, since)                     \
+  extern "C" decltype(&name) resolve_##symbol() {          \
+    return version() >= (since) ? table().name : nullptr;  \
+  }                                                        \
+  extern "C" decltype(name) exported_##symbol asm(#symbol) \
+      __attribute__((ifunc("resolve_" #symbol), visibility("default")));
+#define EXPORT_SINCE(name, since) EXPORT_AS(name, name, since)
+#define EXPORT(name) EXPORT_SINCE(name, first_version_with(KEEL_STRING(name)))
 KEEL_DRIVER_FUNCTIONS(EXPORT)
+KEEL_LATER_DRIVER_FUNCTIONS(EXPORT_SINCE)
+EXPORT_AS(cuGraphKernelNodeGetParams, cuGraphKernelNodeGetParams_v2, 0)
+EXPORT_AS(cuGraphExecKernelNodeSetParams, cuGraphExecKernelNodeSetParams_v2, 0)
 // NOLINTEND(bugprone-macro-parentheses)
 
 // NVRTC asks for the driver's cache through this, and does without.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import subprocess
 import sys
 import sysconfig
@@ -14,9 +15,9 @@ from models import value, write_model, write_npy, write_pb
 from pictures import mirror, picture_commands, saved, scene
 from videos import pan, write_video
 
-DRIVER_515 = {"FAKE_CUDA_VERSION": "11070", "FAKE_CUDA_ARCHITECTURE": "86"}
+DRIVER_460 = {"FAKE_CUDA_VERSION": "11020", "FAKE_CUDA_ARCHITECTURE": "86"}
 DRIVER_550 = {"FAKE_CUDA_VERSION": "12040", "FAKE_CUDA_ARCHITECTURE": "86"}
-ADVICE = "install NVIDIA's driver 545 or later"
+ADVICE = "install NVIDIA's driver 470 or later"
 
 
 @pytest.fixture
@@ -64,7 +65,7 @@ def test_a_command_says_why_it_takes_the_cpu(keel, fake, tmp_path, words, form):
     said = subprocess.check_output(
         [keel.binary, *words.split(), *form],
         cwd=tmp_path,
-        env=os.environ | fake | DRIVER_515,
+        env=os.environ | fake | DRIVER_460,
         stderr=subprocess.STDOUT,
         text=True,
     )
@@ -87,7 +88,7 @@ def test_the_other_commands_say_so_too(keel, fake, tmp_path, form):
         said = subprocess.check_output(
             [keel.binary, *words, *form],
             cwd=tmp_path,
-            env=os.environ | fake | DRIVER_515,
+            env=os.environ | fake | DRIVER_460,
             stderr=subprocess.STDOUT,
             text=True,
         )
@@ -105,7 +106,7 @@ with warnings.catch_warnings(record=True, action="always") as caught:
 for each in caught:
     print(each.category.__name__, each.filename, each.message)
 """
-    (line,) = (line for line in python(program, **DRIVER_515).stdout.splitlines() if ADVICE in line)
+    (line,) = (line for line in python(program, **DRIVER_460).stdout.splitlines() if ADVICE in line)
     assert line.startswith("RuntimeWarning <string> running on the CPU")
 
 
@@ -121,34 +122,74 @@ for each in caught:
     ],
 )
 def test_python_says_why_it_takes_the_cpu(python, program):
-    done = python(program, **DRIVER_515)
+    done = python(program, **DRIVER_460)
     assert done.stdout == "[-1. -2.]\n"
     assert ADVICE in done.stderr
 
 
 def test_choosing_the_cpu_is_not_warned_of(python):
-    assert not python("keel.load('model.onnx', device='cpu')", **DRIVER_515).stderr
+    assert not python("keel.load('model.onnx', device='cpu')", **DRIVER_460).stderr
 
 
 @pytest.mark.parametrize(
     ("machine", "advice"),
     [
-        (DRIVER_515 | {"FAKE_CUDA_ARCHITECTURE": "61"}, "545 to 580"),
+        (DRIVER_460 | {"FAKE_CUDA_ARCHITECTURE": "61"}, "470 to 580"),
         (DRIVER_550 | {"FAKE_CUDA_ARCHITECTURE": "52"}, "nothing that can be installed helps"),
-        (DRIVER_550, "pip install 'nvidia-cudnn-cu12>=9.5,<10'"),
-        ({"FAKE_CUDA_ARCHITECTURE": "61"}, "pip install 'nvidia-cudnn-cu12>=9.5,<9.11'"),
+        (DRIVER_460 | {"FAKE_CUDA_ARCHITECTURE": "72"}, "install JetPack 5 or later"),
     ],
 )
 def test_advice_fits_the_driver_and_the_card(keel, fake, machine, advice):
-    """The cuDNN that the tests have is for CUDA 13, and so is of no use on these machines."""
-    said = keel("doctor", env=fake | machine).stdout
-    assert advice in said
-    assert "cu13" not in said
+    assert advice in keel("doctor", env=fake | machine).stdout
+
+
+def test_doctor_names_the_nvrtc_that_an_old_driver_needs(keel, fake):
+    """No NVRTC 11 knows this card, so the advice is given even if one is found."""
+    only_the_driver = fake["KEEL_CUDA_LIBRARY_PATH"].split(":")[0]
+    machine = {"FAKE_CUDA_VERSION": "11040", "FAKE_CUDA_ARCHITECTURE": "120"}
+    said = keel("doctor", env=machine | {"KEEL_CUDA_LIBRARY_PATH": only_the_driver}).stdout
+    assert "pip install nvidia-cuda-nvrtc-cu11" in said
+
+
+@pytest.fixture
+def layers(tmp_path):
+    """A model with a convolution and a product."""
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["features"], pads=[1] * 4),
+        helper.make_node("MatMul", ["features", "m"], ["y"]),
+    ]
+    inputs = [value("x", [1, 8, 8, 8]), value("w", [8, 8, 3, 3]), value("m", [8, 8])]
+    write_model(tmp_path / "layers.onnx", nodes, inputs, [value("y", [1, 8, 8, 8])])
+    return "layers.onnx", "--device", "cuda", "--seconds", "0", "--profile"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the older NVRTCs are not installed")
+@pytest.mark.parametrize(
+    ("cuda", "card", "family"),
+    [("11040", 72, "wmma"), ("11070", 86, "mma"), ("12020", 61, "simt"), ("12080", 120, "mma")],
+    ids=["470", "515", "535", "570"],
+)
+def test_a_model_builds_and_launches_on_older_drivers(keel, fake, layers, cuda, card, family):
+    machine = {"FAKE_CUDA_VERSION": cuda, "FAKE_CUDA_ARCHITECTURE": str(card)}
+    environment = fake | machine | {"KEEL_CUDA_LIBRARIES": "none"}
+    report = keel.json("bench", *layers, "--precision", "fp16", env=environment)
+    assert (report["card"], report["libraries"], report["warnings"]) == (f"sm_{card}", [], [])
+    assert sum(each["kernel"].startswith(f"{family}_gemm") for each in report["kernels"]) == 2
+
+
+def test_an_older_card_can_be_asked_for(keel, fake):
+    words = "plan", "model.onnx", "--device", "cuda"
+    assert keel.json(*words, env=fake | {"KEEL_CUDA_CARD": "sm_75"})["card"] == "sm_75"
+    for name, text in [("CARD", "sm_120"), ("CARD", "86"), ("LIBRARIES", "all")]:
+        setting = {f"KEEL_CUDA_{name}": text}
+        assert f"KEEL_CUDA_{name}" in keel.error("invalid_input", *words, env=fake | setting)
 
 
 def test_a_cudnn_for_a_newer_driver_is_passed_over(keel, fake):
+    """Any cuDNN that the tests have is for CUDA 13."""
     report = keel.json("plan", "model.onnx", "--device", "cuda", env=fake | DRIVER_550)
-    assert any("without cuDNN" in each and "cudnn-cu12" in each for each in report["warnings"])
+    assert "cudnn" not in report["libraries"]
+    assert not report["warnings"]
 
 
 IN_A_CHILD = """

@@ -10,4 +10,7 @@ if(NOT KEEL_SANITIZERS AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_test(NAME older_nvrtc COMMAND keel_tests --gtest_brief=1 --gtest_filter=*Kernels.*Compile*)
   set_tests_properties(older_nvrtc PROPERTIES ENVIRONMENT
     "KEEL_CUDA_LIBRARY_PATH=${keel_wheels}/nvidia/cuda_nvrtc/lib;KEEL_NVRTC_TARGETS=11:89 12:90")
+  add_test(NAME spills COMMAND keel_tests --gtest_brief=1 --gtest_filter=*NoneSpills*)
+  set_tests_properties(spills PROPERTIES ENVIRONMENT
+    "KEEL_CUDA_LIBRARY_PATH=${keel_wheels}/nvidia/cuda_nvrtc/lib;KEEL_SPILLS=largest;CUDA_CACHE_DISABLE=1")
 endif()

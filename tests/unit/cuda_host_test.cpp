@@ -71,7 +71,8 @@ TEST(CudaKernels, ThoseOfOpaquePrimitivesCompile) {
   const FakeDriver fake;
   const auto backend = make_cuda_backend(0, Precision::Fp32, &fake.table);
   std::set<cuda::KernelSource> sources;
-  for (const char* name : {"scans", "scatters", "compactions", "sorts", "suppression", "recurrences"}) {
+  for (const char* name :
+       {"scans", "scatters", "compactions", "sorts", "suppression", "recurrences"}) {
     const Schedule schedule(optimise(example(name).graph, *backend), *backend);
     for (const Step& step : schedule.steps)
       if (step.node->role() == Role::Opaque)
@@ -112,6 +113,37 @@ TEST(CudaKernels, TheCardDecidesBothTheEarlyStartAndTheWait) {
     images.insert(modules.compiler().compile(source).image);
   }
   EXPECT_EQ(images.size(), 2);
+}
+
+TEST(CudaHost, AJetsonSharesTheHostsMemory) {
+  FakeDriver fake;
+  fake.architecture = 87;
+  fake.free_bytes = 1 << 20;  // The rest is the page cache.
+  const auto discrete = make_cuda_backend(0, Precision::Fp32, &fake.table);
+  const std::shared_ptr<std::byte> pinned = discrete->allocate_pinned(64);
+  EXPECT_LE(discrete->free_bytes(), fake.free_bytes);
+  error_of(Code::InvalidInput, [&] { discrete->check_callers_memory(pinned.get(), 64); });
+
+  fake.is_integrated = true;
+  const auto jetson = make_cuda_backend(0, Precision::Fp32, &fake.table);
+  EXPECT_GT(jetson->free_bytes(), fake.free_bytes);
+  EXPECT_NO_THROW(jetson->check_callers_memory(pinned.get(), 64));
+  error_of(Code::InvalidInput, [&] { jetson->check_callers_memory(pinned.get(), 65); });
+}
+
+TEST(CudaHost, AnOlderCardsCodeIsItsPtxWithinItsSharedMemory) {
+  FakeDriver fake;
+  const cuda::Device device(fake.table, 0);
+  const cuda::Device::Current current(device);
+  FileCache no_cache("");
+  cuda::Card card = cuda::Card::of_architecture(86);
+  card.gpu_architecture = fake.architecture;
+  cuda::Modules modules(device, card, no_cache);
+  const auto function = modules.load({"empty", "__global__ void empty() {}"});
+  ASSERT_EQ(fake.assembled.size(), 1);
+  EXPECT_NE(fake.assembled[0].find(".target sm_86"), std::string::npos);
+  EXPECT_NO_THROW(cuda::launcher_of(function, {1, 32, {}, 99 << 10}));
+  error_of(Code::Internal, [&] { cuda::launcher_of(function, {1, 32, {}, 100 << 10}); });
 }
 
 TEST(CudaHost, ThePaceFollowsTheCard) {
@@ -263,9 +295,9 @@ TEST(CudaHost, SaysWhyAGpuIsUnusable) {
   EXPECT_EQ(refusal(1), "cannot use GPU 1: the driver finds 1 GPUs");
   fake.architecture = 52;
   EXPECT_NE(refusal(0).find("compute capability 5.2, and Keel needs 6.0"), std::string::npos);
-  fake.version = 12020;
+  fake.version = 11020;
   fake.architecture = 86;
-  EXPECT_NE(refusal(0).find("the driver is for CUDA 12.2"), std::string::npos);
+  EXPECT_NE(refusal(0).find("the driver is for CUDA 11.2"), std::string::npos);
 }
 
 }  // namespace

@@ -82,7 +82,21 @@ void describe_pointer(unsigned count, CUpointer_attribute* asked, void** answers
   }
 }
 
-// The sizes and clocks are those of an H100.
+// That a block can opt in to.
+int shared_kib() {
+  switch (fake->architecture) {
+    case 70:
+    case 72: return 96;
+    case 75: return 64;
+    case 80:
+    case 87: return 163;
+    case 90:
+    case 100: return 227;
+    default: return fake->architecture < 70 ? 48 : 99;
+  }
+}
+
+// All but the shared memory is that of an H100.
 int attribute(CUdevice_attribute which) {
   switch (which) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return fake->architecture / 10;
@@ -90,7 +104,9 @@ int attribute(CUdevice_attribute which) {
     case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH: return fake->architecture >= 90;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return 132;
     case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR: return 64 << 10;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return 227 << 10;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return shared_kib() << 10;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return (shared_kib() + 1) << 10;
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED: return fake->is_integrated;
     case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: return 1'980'000;
     case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return 2'619'000;
     case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return 5120;
@@ -125,14 +141,21 @@ FakeDriver::FakeDriver() {
   fake = this;
 #define DOES_NOTHING(name) FAKE(name, [](auto...) {});
   KEEL_DRIVER_FUNCTIONS(DOES_NOTHING)
+#define DOES_NOTHING_LATER(name, since) DOES_NOTHING(name)
+  KEEL_LATER_DRIVER_FUNCTIONS(DOES_NOTHING_LATER)
   table.cuGetErrorName = [](CUresult, const char** name) {
     *name = "FAKE_ERROR";
     return CUDA_SUCCESS;
   };
   FAKE(cuDriverGetVersion, [](int* number) { *number = fake->version; });
   FAKE(cuDeviceGetCount, [](int* count) { *count = 1; });
-  FAKE(cuDeviceGetAttribute,
-       [](int* value, CUdevice_attribute which, CUdevice) { *value = attribute(which); });
+  table.cuDeviceGetAttribute = [](int* value, CUdevice_attribute which, CUdevice) {
+    const std::scoped_lock lock(fake->mutex);
+    if (!enter("cuDeviceGetAttribute")) return fake->failure;
+    *value = attribute(which);
+    const bool is_unknown = which >= CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH && fake->version < 11080;
+    return is_unknown ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+  };
   FAKE(cuDevicePrimaryCtxRetain, [](auto...) {
     if (fake->retains++ == 0) fake->live[nullptr] = {};
   });
@@ -179,6 +202,14 @@ FakeDriver::FakeDriver() {
   });
   const auto creates = [](auto* handle, auto...) { create(handle); };
   FAKE(cuModuleLoadData, creates);
+  FAKE(cuLinkCreate, [](unsigned, CUjit_option*, void**, CUlinkState* link) { create(link); });
+  FAKE(cuLinkAddData, [](CUlinkState, CUjitInputType, void* ptx, auto...) {
+    fake->assembled.emplace_back(static_cast<const char*>(ptx));
+  });
+  FAKE(cuLinkComplete, [](CUlinkState link, void** image, size_t* bytes) {
+    *image = link;
+    *bytes = 1;
+  });
   FAKE(cuStreamCreate, creates);
   FAKE(cuEventCreate, creates);
   FAKE(cuGraphInstantiateWithFlags, creates);
@@ -201,6 +232,7 @@ FakeDriver::FakeDriver() {
   };
   table.cuMemFree = destroy;
   table.cuModuleUnload = destroy;
+  table.cuLinkDestroy = destroy;
   table.cuStreamDestroy = destroy;
   table.cuEventDestroy = destroy;
   table.cuGraphDestroy = destroy;

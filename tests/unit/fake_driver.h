@@ -24,6 +24,7 @@ struct FakeDriver {
   int version = 13000;
   int64_t free_bytes = int64_t{1} << 32;
   int architecture = 90;
+  bool is_integrated = false;
   // Call number `failing`, counted from 0, returns `failure`.
   int failing = -1;
   CUresult failure = CUDA_ERROR_UNKNOWN;
@@ -35,6 +36,7 @@ struct FakeDriver {
   std::set<void*> pinned;                        // Those of them that are on the host.
   int retains = 0;
   int dependent_launches = 0;
+  std::vector<std::string> assembled;  // The PTX that it was given.
   // Copies are made as late as they may be: when their stream is waited for.
   std::map<CUstream, std::vector<std::function<void()>>> queued;
   std::map<CUevent, CUstream> recorded;

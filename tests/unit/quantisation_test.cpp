@@ -24,7 +24,7 @@ class EightBitHost final : public HostBackend {
   std::string name() const override { return "eight-bit host"; }
   bool multiplies(DType) const override { return true; }
   bool has_free_epilogues() const override { return true; }
-  bool has_attention(DType, const Dim&, const Dim&) const override { return true; }
+  bool has_attention(DType, const Shape&, const Shape&) const override { return true; }
   int64_t channel_multiple(DType dtype) const override { return 16 / size_of(dtype); }
   bool reads_in_place(const Node& node, size_t input, const Strided& operand) const override {
     return cpu_->reads_in_place(node, input, operand);

@@ -34,7 +34,7 @@ class CpuBackend final : public HostBackend {
     return {.cache_bytes = static_cast<double>(std::max(kShared, own))};
   }
 
-  bool has_attention(DType type, const Dim&, const Dim&) const override {
+  bool has_attention(DType type, const Shape&, const Shape&) const override {
     return type == DType::F32;
   }
 

@@ -6,6 +6,7 @@
 #include "backend/cuda/codegen/opaque.h"
 #include "backend/cuda/cuda_stream.h"
 #include "backend/cuda/driver/transfers.h"
+#include "backend/cuda/matrix/tiled/flash_attention.h"
 #include "backend/cuda/vendor/library_provider.h"
 #include "graph/dim_bounds.h"
 #include "graph/primitives/attention.h"
@@ -53,7 +54,9 @@ class CudaBackend final : public Backend {
   Precision precision() const override { return precision_; }
   int64_t context_bytes() const override { return state_.device.context_bytes; }
   double context_seconds() const override { return state_.device.seconds_to_start; }
-  std::vector<std::string> warnings() const override { return state_.selector.warnings(); }
+  std::optional<GpuSetup> gpu_setup() const override {
+    return GpuSetup{format("sm_{}", card().architecture), state_.selector.libraries()};
+  }
   bool is_discrete() const override { return true; }
 
   // Leaves a margin for CUDA graphs, and for the kernels that libraries load on first use.
@@ -63,6 +66,9 @@ class CudaBackend final : public Backend {
     size_t free = 0;
     size_t total = 0;
     KEEL_CU(state_.device.driver, cuMemGetInfo, &free, &total);
+    // Where memory is shared with the host, the driver leaves out the page cache, which the system
+    // gives up when it is asked to. The host's figure also knows a container's limit.
+    if (card().shares_host_memory) free = os::free_memory();
     return static_cast<int64_t>(free - std::min(kMargin, free / 2));
   }
 
@@ -72,7 +78,7 @@ class CudaBackend final : public Backend {
                               ? 0.6 * card().fp32_flops
                               : std::max(0.28 * card().tensor_flops, 0.6 * card().fp32_flops),
             .bytes = 0.6 * card().memory_bytes,
-            .copied_bytes = 2e10,
+            .copied_bytes = card().shares_host_memory ? 0.3 * card().memory_bytes : 2e10,
             .launch_seconds = 3e-6,
             .copy_seconds = 2e-5};
   }
@@ -82,10 +88,8 @@ class CudaBackend final : public Backend {
     return dtype == DType::F32 && stores_halves(precision_) ? DType::F16 : dtype;
   }
 
-  bool multiplies(DType) const override { return abilities().eight_bit_operands; }
-  bool has_free_epilogues() const override {
-    return abilities().any_epilogue && precision_ != Precision::Fp32;
-  }
+  bool multiplies(DType dtype) const override { return dtype != DType::F8 || card().has_fp8; }
+  bool has_free_epilogues() const override { return true; }
   bool launches_at_capacity() const override { return true; }
   bool favours_wide_layers() const override { return true; }
   int64_t longest_shared_axis() const override { return kLongestSharedAxis; }
@@ -96,11 +100,17 @@ class CudaBackend final : public Backend {
     return has_tensor_cores ? kOperandAlignment / size_of(dtype) : 1;
   }
 
-  bool has_attention(DType dtype, const Dim& key, const Dim& value) const override {
-    const auto fits = [](const Dim& width) {
-      return width.value() && width.constant() % 8 == 0 && width.constant() <= 128;
-    };
-    return is_half(dtype) && abilities().attention && fits(key) && fits(value);
+  // Flash attention computes the scores again for each slice of a wide head, so it is slower there
+  // than two GEMMs, and is only worth it for scores that may be too large to store.
+  bool has_attention(DType dtype, const Shape& queries, const Shape& values) const override {
+    constexpr int64_t kWidestFastHead = 256;
+    constexpr int64_t kMostStoredScores = int64_t{1} << 24;
+    if (compute_type(dtype) != DType::F32 || !queries.back().value() || !values.back().value())
+      return false;
+    const int64_t width = std::max(queries.back().constant(), values.back().constant());
+    const Dim scores = product({queries.begin(), queries.end() - 1}) * values[values.size() - 2];
+    return width <= kWidestFastHead || (width <= tiled::kWidestHead &&
+                                        (!scores.value() || scores.constant() > kMostStoredScores));
   }
 
   // K is innermost. A depthwise filter has its channels there instead, which threads load as
@@ -129,13 +139,14 @@ class CudaBackend final : public Backend {
            (provably_has_aligned_rows(operand, inner) || provably_has_aligned_rows(operand, rows));
   }
 
-  // A matrix step gets room for a library's split-K: eight float32 partial sums of a small output.
+  // A matrix step gets room for split-K: eight float32 partial sums of a small output. Hopper's
+  // kernels, which alone take all that the libraries do not, add those up in shared memory.
   int64_t workspace_bytes(const Step& step, const Bindings& bindings) const override {
     constexpr int64_t kLeast = 64 << 10;
     constexpr int64_t kMost = 8 << 20;
     constexpr int64_t kBytesAnElement = 32;
     if (step.node->role() == Role::Opaque) return OpaqueKernel::of(step, bindings).workspace_bytes;
-    if (!suits_libraries(step)) return 0;
+    if (!suits_libraries(step) && (is_plain(*step.node) || card().has_wgmma)) return 0;
     const int64_t elements = element_count(bindings(step.output.extent));
     return kLeast + std::min(elements, kMost / kBytesAnElement) * kBytesAnElement;
   }
@@ -184,7 +195,6 @@ class CudaBackend final : public Backend {
 
  private:
   const Card& card() const { return state_.selector.card(); }
-  const Abilities& abilities() const { return state_.selector.abilities(); }
 
   BackendState state_;
   Precision precision_;

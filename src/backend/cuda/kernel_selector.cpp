@@ -20,24 +20,18 @@ void with_node_in_errors(const Launch& launch, const Queue& queue,
 
 KernelSelector::KernelSelector(const Device& device, Precision precision)
     : device_(device),
-      modules_(device.with_install_advice(
-          Component::Nvrtc, [&] { return Modules(device, Card::of(device), cache_); })),
+      modules_(
+          device.with_install_advice([&] { return Modules(device, Card::of(device), cache_); })),
       precision_(precision == Precision::Tf32 && !card().has_tf32 ? Precision::Fp32 : precision),
       generator_(modules_),
       providers_(make_providers(device, card())),
-      autotuner_(device, providers_, modules_, generator_, cache_) {
-  for (const auto& provider : providers_) {
-    const Abilities more = provider->abilities();
-    abilities_.eight_bit_operands |= more.eight_bit_operands;
-    abilities_.any_epilogue |= more.any_epilogue;
-    abilities_.attention |= more.attention;
-  }
-}
+      autotuner_(device, providers_, modules_, generator_, cache_) {}
 
-std::vector<std::string> KernelSelector::warnings() const {
+std::vector<std::string> KernelSelector::libraries() const {
   std::set<std::string> distinct;  // Providers may share a library.
   for (const auto& provider : providers_)
-    if (const std::optional<std::string> warning = provider->warning()) distinct.insert(*warning);
+    if (const std::optional<LibraryInUse> library = provider->library())
+      distinct.insert(library->name);
   return {distinct.begin(), distinct.end()};
 }
 

@@ -25,14 +25,12 @@ class KernelSelector {
   std::vector<Kernel> select(const std::vector<Launch>& launches, std::byte* fault_word,
                              const Queue& queue);
 
-  // Any thread may call these four.
+  // Any thread may call these three.
   const Card& card() const { return modules_.compiler().card(); }
   // As asked for, except that a card with no TF32 uses FP32.
   Precision precision() const { return precision_; }
-  // Of all the providers together.
-  const Abilities& abilities() const { return abilities_; }
-  // One for each vendor library that is unusable.
-  std::vector<std::string> warnings() const;
+  // The vendor libraries that are loaded and work.
+  std::vector<std::string> libraries() const;
 
   std::string export_cache() const;
   void import_cache(std::string_view bytes);
@@ -46,7 +44,6 @@ class KernelSelector {
   Precision precision_;
   Generator generator_;
   Providers providers_;
-  Abilities abilities_;
   Autotuner autotuner_;
 };
 

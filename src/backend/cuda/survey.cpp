@@ -7,8 +7,7 @@
 
 #include "backend/cuda/driver/nvml.h"
 #include "backend/cuda/driver/nvrtc.h"
-#include "backend/cuda/vendor/cublas.h"
-#include "backend/cuda/vendor/cudnn.h"
+#include "backend/cuda/vendor/library_provider.h"
 #include "base/byte_size.h"
 #include "platform/folder.h"
 #include "platform/os.h"
@@ -43,7 +42,7 @@ std::vector<Finding> survey() {
   };
   int count = 0;
   const char* const without_driver =
-      "Without an NVIDIA GPU nothing is needed. With one, install driver 545 or later; in a "
+      "Without an NVIDIA GPU nothing is needed. With one, install driver 470 or later; in a "
       "container, pass `--gpus all`";
   look("driver", without_driver, [&](std::string& found) {
     const Driver& driver = Driver::installed();
@@ -63,18 +62,14 @@ std::vector<Finding> survey() {
       if (!usable) usable.emplace(device.driver, ordinal);
     });
   if (!usable) return findings;
-  look("nvrtc", usable->how_to_install(Component::Nvrtc), [&](std::string& found) {
+  look("nvrtc", usable->how_to_install_nvrtc(), [&](std::string& found) {
     found = version_text(
         Compiler(Card::of_architecture(usable->architecture), usable->driver_version).version());
   });
-  look("cublas", usable->how_to_install(Component::Cublas), [&](std::string& found) {
-    const Cublas loaded(*usable);
-    found = Cublas::version();
-  });
-  look("cudnn", usable->how_to_install(Component::Cudnn), [&](std::string& found) {
-    const Cudnn loaded(*usable);
-    found = Cudnn::version();
-  });
+  // Doing without one is no problem.
+  Providers providers;
+  for (const auto& [name, version, why_not] : add_library_providers(providers, *usable))
+    findings.push_back({name, version.empty() ? "not used, and not needed: " + why_not : version});
   return findings;
 }
 
@@ -101,7 +96,7 @@ void require_likely_gpu() {
     throw Error(Code::DeviceUnavailable, no_gpu_found());
   platform.architecture = std::ranges::max(cards);
   platform.check();
-  platform.with_install_advice(Component::Nvrtc, [&] {
+  platform.with_install_advice([&] {
     return Compiler(Card::of_architecture(platform.architecture), platform.driver_version);
   });
 }

@@ -28,19 +28,20 @@ constexpr std::array kSticky{CUDA_ERROR_CONTAINED,
                              CUDA_ERROR_MPS_CLIENT_TERMINATED,
                              CUDA_ERROR_EXTERNAL_DEVICE};
 
+// CUDA 12 appended fields to a kernel node's parameters, and renamed the calls that take them. An
+// older driver reads and writes only the fields that it knows.
+std::string symbol_for(std::string name, int driver_version) {
+  if (driver_version < 12000 && name.find("KernelNode") != std::string::npos)
+    name.erase(name.rfind("_v2"));
+  return name;
+}
+
 }  // namespace
 
 const Driver& Driver::installed() {
   static const Driver loaded = [] {
-    const Library library({"libcuda.so.1"}, "NVIDIA's driver, version 545 or later,");
+    const Library library({"libcuda.so.1"}, "NVIDIA's driver, version 470 or later,");
     Driver table;
-    const auto find = [&]<typename Function>(Function*& function, const char* name) {
-      function = reinterpret_cast<Function*>(os::find_symbol(library.handle(), name));
-      if (!function && !table.lacking) table.lacking = name;
-    };
-#define KEEL_FIND_IF_THERE(name) find(table.name, KEEL_STRING(name));
-    KEEL_DRIVER_FUNCTIONS(KEEL_FIND_IF_THERE)
-#undef KEEL_FIND_IF_THERE
     // Even the oldest drivers have these, which are enough to say what is wrong.
     KEEL_FIND(cuInit)
     KEEL_FIND(cuDriverGetVersion)
@@ -48,6 +49,19 @@ const Driver& Driver::installed() {
     KEEL_FIND(cuDeviceGetCount)
     KEEL_FIND(cuDeviceGet)
     KEEL_FIND(cuDeviceGetAttribute)
+    int version = 0;
+    table.cuDriverGetVersion(&version);
+    const auto find = [&]<typename Function>(Function*& function, const char* name, int since = 0) {
+      function = reinterpret_cast<Function*>(
+          os::find_symbol(library.handle(), symbol_for(name, version).c_str()));
+      if (!function && version >= since && !table.lacking) table.lacking = name;
+    };
+#define KEEL_FIND_IF_THERE(name) find(table.name, KEEL_STRING(name));
+#define KEEL_FIND_LATER(name, since) find(table.name, #name, since);
+    KEEL_DRIVER_FUNCTIONS(KEEL_FIND_IF_THERE)
+    KEEL_LATER_DRIVER_FUNCTIONS(KEEL_FIND_LATER)
+#undef KEEL_FIND_IF_THERE
+#undef KEEL_FIND_LATER
     return table;
   }();
   return loaded;

@@ -10,9 +10,18 @@
 #include "backend/cuda/driver/requirements.h"
 #include "platform/fork.h"
 
-// cuda.h maps this name to a _v2 that drivers before CUDA 12.8 lack. The original does as well.
+// cuda.h maps these names to forms that only recent drivers have, and whose additions Keel does not
+// use. Every driver from CUDA 11.3 on has the forms declared here.
 #undef cuEventElapsedTime
-extern "C" CUresult CUDAAPI cuEventElapsedTime(float*, CUevent, CUevent);
+#undef cuStreamGetCaptureInfo
+#undef cuStreamUpdateCaptureDependencies
+#define cuStreamGetCaptureInfo cuStreamGetCaptureInfo_v2
+extern "C" {
+CUresult CUDAAPI cuEventElapsedTime(float*, CUevent, CUevent);
+CUresult CUDAAPI cuStreamGetCaptureInfo(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
+                                        const CUgraphNode**, size_t*);
+CUresult CUDAAPI cuStreamUpdateCaptureDependencies(CUstream, CUgraphNode*, size_t, unsigned);
+}
 
 namespace keel::core::cuda {
 
@@ -41,13 +50,15 @@ namespace keel::core::cuda {
   X(cuMemcpy2DAsync)                   \
   X(cuMemcpyDtoHAsync)                 \
   X(cuMemsetD32Async)                  \
+  X(cuLinkCreate)                      \
+  X(cuLinkAddData)                     \
+  X(cuLinkComplete)                    \
+  X(cuLinkDestroy)                     \
   X(cuModuleLoadData)                  \
   X(cuModuleUnload)                    \
   X(cuModuleGetFunction)               \
   X(cuFuncSetAttribute)                \
-  X(cuTensorMapEncodeTiled)            \
-  X(cuTensorMapEncodeIm2col)           \
-  X(cuLaunchKernelEx)                  \
+  X(cuLaunchKernel)                    \
   X(cuStreamCreate)                    \
   X(cuStreamDestroy)                   \
   X(cuStreamSynchronize)               \
@@ -71,10 +82,20 @@ namespace keel::core::cuda {
   X(cuGraphExecDestroy)                \
   X(cuGraphLaunch)
 
+// What only Hopper and later cards use, with the CUDA version from which drivers must have it.
+#define KEEL_LATER_DRIVER_FUNCTIONS(X) \
+  X(cuLaunchKernelEx, 11080)           \
+  X(cuTensorMapEncodeTiled, 12000)     \
+  X(cuTensorMapEncodeIm2col, 12000)
+
 struct Driver {
   KEEL_DRIVER_FUNCTIONS(KEEL_DECLARE)
+#define KEEL_DECLARE_LATER(name, version) KEEL_DECLARE(name)
+  KEEL_LATER_DRIVER_FUNCTIONS(KEEL_DECLARE_LATER)
+#undef KEEL_DECLARE_LATER
 
-  // The first of those functions that the driver lacks, if any. A Device refuses such a driver.
+  // The first of those functions that a driver of this version should have and lacks, if any.
+  // A Device refuses such a driver.
   const char* lacking = nullptr;
 
   // Throws `device_unavailable`.

@@ -7,15 +7,13 @@ namespace {
 Nodes frontier_of(const Driver& driver, CUstream stream) {
   CUstreamCaptureStatus status{};
   const CUgraphNode* nodes = nullptr;
-  const CUgraphEdgeData* edges = nullptr;
   size_t count = 0;
-  KEEL_CU(driver, cuStreamGetCaptureInfo, stream, &status, nullptr, nullptr, &nodes, &edges,
-          &count);
+  KEEL_CU(driver, cuStreamGetCaptureInfo, stream, &status, nullptr, nullptr, &nodes, &count);
   return {nodes, nodes + count};
 }
 
 void set_frontier(const Driver& driver, CUstream stream, Nodes nodes) {
-  KEEL_CU(driver, cuStreamUpdateCaptureDependencies, stream, nodes.data(), nullptr, nodes.size(),
+  KEEL_CU(driver, cuStreamUpdateCaptureDependencies, stream, nodes.data(), nodes.size(),
           CU_STREAM_SET_CAPTURE_DEPENDENCIES);
 }
 

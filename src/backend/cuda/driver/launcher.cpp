@@ -17,7 +17,7 @@ void launch(const Function& function, Invocation& call, CUstream stream) {
                         .hStream = stream,
                         .attrs = attributes.data()};
   // The same flag compiled the kernel's wait: see wait_for_prior_kernels in kernels/prelude.cuh.
-  if (function.card.has_dependent_launch) {
+  if (function.card.has_dependent_launch && call.may_start_early) {
     CUlaunchAttribute& starts_early = attributes[config.numAttrs++];
     starts_early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     starts_early.value.programmaticStreamSerializationAllowed = 1;
@@ -27,8 +27,14 @@ void launch(const Function& function, Invocation& call, CUstream stream) {
     cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
     cluster.value.clusterDim = {static_cast<unsigned>(call.cluster_blocks), 1, 1};
   }
-  KEEL_CU(function.device.driver, cuLaunchKernelEx, &config, function.entry,
-          call.arguments.pointers().data(), nullptr);
+  const Driver& driver = function.device.driver;
+  std::vector<void*> arguments = call.arguments.pointers();
+  // Every driver for a card with those attributes has the newer call.
+  if (config.numAttrs > 0)
+    KEEL_CU(driver, cuLaunchKernelEx, &config, function.entry, arguments.data(), nullptr);
+  else
+    KEEL_CU(driver, cuLaunchKernel, function.entry, config.gridDimX, 1, 1, config.blockDimX, 1, 1,
+            config.sharedMemBytes, stream, arguments.data(), nullptr);
 }
 
 }  // namespace
@@ -41,6 +47,8 @@ std::vector<void*> Arguments::pointers() {
 }
 
 Enqueue launcher_of(std::shared_ptr<Function> function, Invocation invocation) {
+  ensure(invocation.shared_bytes <= function->card.shared_bytes_per_block,
+         "a kernel fits the card's shared memory");
   if (invocation.shared_bytes > function->shared_bytes) {
     KEEL_CU(function->device.driver, cuFuncSetAttribute, function->entry,
             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,

@@ -42,6 +42,7 @@ struct Invocation {
   Arguments arguments;
   int64_t shared_bytes = 0;
   int64_t cluster_blocks = 1;
+  bool may_start_early = true;  // On a card with dependent launch.
 };
 
 // The grid for a kernel with a grid-stride loop, which does all its work with any number of blocks.

@@ -14,6 +14,21 @@ namespace {
 
 constexpr size_t kMostModules = 4096;
 
+// Loading the PTX would do the same, but on one core, and with nothing to save.
+std::string assemble(const Device& device, std::string ptx) {
+  const Device::Current current(device);
+  const Driver& driver = device.driver;
+  CUlinkState link = nullptr;
+  KEEL_CU(driver, cuLinkCreate, 0, nullptr, nullptr, &link);
+  const Owned<CUlinkState> owner = own(device, link, driver.cuLinkDestroy);
+  KEEL_CU(driver, cuLinkAddData, link, CU_JIT_INPUT_PTX, ptx.data(), ptx.size(), "kernel", 0,
+          nullptr, nullptr);
+  void* image = nullptr;
+  size_t bytes = 0;
+  KEEL_CU(driver, cuLinkComplete, link, &image, &bytes);
+  return {static_cast<const char*>(image), bytes};
+}
+
 }  // namespace
 
 Modules::Modules(const Device& device, const Card& card, FileCache& cache)
@@ -27,6 +42,7 @@ std::string Modules::disk_key_of(const KernelSource& source) const {
 // On disk, a cubin is its symbol, a line break and its image.
 Cubin Modules::compile(const KernelSource& source) const {
   Cubin cubin = compiler_.compile(source);
+  if (compiler_.makes_ptx()) cubin.image = assemble(device_, std::move(cubin.image));
   cache_.write(disk_key_of(source), cubin.symbol + '\n' + cubin.image);
   return cubin;
 }

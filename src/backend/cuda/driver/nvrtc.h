@@ -25,7 +25,11 @@ class Compiler {
   int version() const;  // 13000 for 13.0.
   // The card, less any instructions that this NVRTC is too old for.
   const Card& card() const { return card_; }
-  Cubin compile(const KernelSource& source) const;
+  // An older card's code for a newer GPU is that card's PTX, which the driver must still assemble.
+  // If no NVRTC can make that, it is the same source, compiled straight to the GPU's own cubin.
+  bool makes_ptx() const { return makes_ptx_; }
+  // `resources` receives the assembler's report of registers and spills.
+  Cubin compile(const KernelSource& source, std::string* resources = nullptr) const;
   // Everything besides the source that a cubin depends on.
   std::string identity() const;
 
@@ -34,6 +38,7 @@ class Compiler {
 
   Card card_;
   const Nvrtc* nvrtc_ = nullptr;
+  bool makes_ptx_ = false;
 };
 
 }  // namespace keel::core::cuda

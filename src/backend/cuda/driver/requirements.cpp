@@ -6,10 +6,13 @@
 namespace keel::core::cuda {
 namespace {
 
-constexpr int kLeastDriverVersion = 12030;
+constexpr int kLeastDriverVersion = 11040;
 constexpr int kLeastArchitecture = 60;
 constexpr int kTuring = 75;
-constexpr int kXavier = 72;
+
+bool is_jetson(int architecture) {
+  return architecture == 72 || architecture == 87 || architecture == 110;
+}
 
 }  // namespace
 
@@ -20,25 +23,23 @@ void Platform::check() const {
          architecture / 10, architecture % 10);
   if (driver_version >= kLeastDriverVersion) return;
   const char* const remedy =
-      architecture == kXavier  ? "there is no such driver for Jetson Xavier"
-      : architecture < kTuring ? "install NVIDIA's driver 545 to 580, the last series for this card"
-                               : "install NVIDIA's driver 545 or later, or on a Jetson JetPack 6.1";
+      is_jetson(architecture)  ? "install JetPack 5 or later"
+      : architecture < kTuring ? "install NVIDIA's driver 470 to 580, the last series for this card"
+                               : "install NVIDIA's driver 470 or later";
   fail(Code::DeviceUnavailable, "the driver is for CUDA {}, and Keel needs one for {}; {}",
        version_text(driver_version), version_text(kLeastDriverVersion), remedy);
 }
 
-std::string Platform::how_to_install(Component component) const {
-  // For CUDA 13, only cuDNN's wheel has the version in its name.
-  const char* const suffix = toolkit() == 13 ? "" : "-cu12";
-  std::string wheels = format("nvidia-cuda-nvrtc{}", suffix);
-  if (component == Component::Cublas) wheels = format("nvidia-cublas{}", suffix);
-  if (component == Component::Cudnn)
-    wheels = format("'nvidia-cudnn-cu{}>=9.5,<{}' nvidia-cuda-runtime{}", toolkit(),
-                    architecture < kTuring ? "9.11" : "10", suffix);
+// Keel's own `cuda` extra brings NVRTC 12, which suits every card and all drivers from 525 on.
+std::string Platform::how_to_install_nvrtc() const {
+  const std::string command =
+      is_jetson(architecture)
+          ? "`sudo apt install nvidia-cuda`"
+          : format("`pip install nvidia-cuda-nvrtc-cu{}`", std::min(toolkit(), 12));
   return format(
-      "For this driver and card, run `pip install {}`, or install NVIDIA's package for CUDA {}; if "
-      "it is still not found, name its folder in KEEL_CUDA_LIBRARY_PATH",
-      wheels, toolkit());
+      "For this driver and card, run {}, or install NVIDIA's NVRTC package for CUDA {}; if it is "
+      "still not found, name its folder in KEEL_CUDA_LIBRARY_PATH",
+      command, toolkit());
 }
 
 std::string no_gpu_found() {

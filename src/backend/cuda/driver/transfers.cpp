@@ -79,7 +79,11 @@ void check_callers_memory(const Device& device, const std::byte* memory, int64_t
   const CUresult result = device.driver.cuPointerGetAttributes(asked.size(), asked.data(),
                                                                answers.data(), address_of(memory));
   if (result != CUDA_ERROR_INVALID_CONTEXT) device.driver.check(result, "cuPointerGetAttributes");
-  if (type != CU_MEMORYTYPE_DEVICE) fail(Code::InvalidInput, "its address is not on a GPU");
+  // A Jetson's GPU reads page-locked host memory as fast as its own, so that needs no copy.
+  const bool is_shared =
+      type == CU_MEMORYTYPE_HOST && device.attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0;
+  if (type != CU_MEMORYTYPE_DEVICE && !is_shared)
+    fail(Code::InvalidInput, "its address is not on a GPU");
   if (ordinal != device.ordinal)
     fail(Code::InvalidInput, "it is on GPU {}, and the engine on GPU {}", ordinal, device.ordinal);
   if (const size_t left = start + size - address_of(memory); static_cast<size_t>(bytes) > left)

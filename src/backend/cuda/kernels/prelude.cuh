@@ -1,5 +1,8 @@
 // What every kernel starts with: scalar types, conversions, vector accesses, maths and reductions.
 // NVRTC comes without the CUDA toolkit's headers, so nothing in this folder includes them.
+//
+// KEEL_ARCH takes the place of __CUDA_ARCH__. It is that of the Card, even where an older card's
+// code is compiled for a newer GPU.
 #pragma once
 
 using i8 = signed char;
@@ -19,6 +22,11 @@ struct e4m3 {
   u8 bits;
 };
 #define INLINE __device__ __forceinline__
+
+template <class A, class B>
+constexpr bool kIsSame = false;
+template <class T>
+constexpr bool kIsSame<T, T> = true;
 
 // Programmatic dependent launch (PDL) starts a kernel while those before it still run. This waits
 // until they have ended, and lets the next kernel start. Every kernel must call it before it
@@ -60,7 +68,7 @@ INLINE bfloat to_bfloat(float x) {
 
 // Hopper converts FP8 in hardware. So does Ada, but NVRTC allows that only from CUDA 12.1 on.
 #define CONVERTS_E4M3 \
-  (__CUDA_ARCH__ >= (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201 ? 890 : 900))
+  (KEEL_ARCH >= (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201 ? 890 : 900))
 #if CONVERTS_E4M3
 INLINE float widen(e4m3 x) {
   u32 pair;
@@ -164,6 +172,10 @@ INLINE u32 i8_word(T... x) {
 template <int kBytes>
 struct Word;
 template <>
+struct Word<1> {
+  using Type = u8;
+};
+template <>
 struct Word<2> {
   using Type = u16;
 };
@@ -216,7 +228,7 @@ template <class T>
 INLINE T greatest(T a, T b) {
   return a > b || a != a ? a : b;
 }
-#if __CUDA_ARCH__ >= 800
+#if KEEL_ARCH >= 800
 INLINE float least(float a, float b) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
@@ -250,6 +262,7 @@ INLINE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+INLINE float minus_infinity() { return -__int_as_float(0x7f800000); }
 INLINE double gelu(double x) { return 0.5 * x * erfc(x * -0.70710678118654752); }
 // The erf form, as max(x, 0) - |x| erfc(|x| / sqrt 2) / 2. The polynomial is the binary logarithm
 // of that tail, and keeps the result within 2e-7, as float32's own erf would.

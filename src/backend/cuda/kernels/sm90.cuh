@@ -2,16 +2,13 @@
 // matrix multiplication (wgmma) and clusters. Addresses in shared memory have 32 bits.
 #pragma once
 
-#include "backend/cuda/kernels/prelude.cuh"
+#include "backend/cuda/kernels/memory.cuh"
 #include "backend/cuda/kernels/sm90_params.h"
 
 namespace keel::kernels {
 
 // Aligned to 1,024 bytes, as the 128-byte swizzle needs. The host allows for what that skips.
-INLINE u32 dynamic_shared_memory() {
-  extern __shared__ u8 memory[];
-  return (u32)__cvta_generic_to_shared(memory) + 1023 & ~1023u;
-}
+INLINE u32 dynamic_shared_memory() { return shared_memory_start() + 1023 & ~1023u; }
 
 INLINE void mbarrier_init(u32 barrier, u32 count) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
@@ -156,29 +153,6 @@ INLINE uint2 load_from_cluster(u32 rank, u32 address) {
   return pair;
 }
 
-// Predicated stores. With a branch, the compiler would sink the loads that the value needs into it,
-// and their latencies would no longer overlap.
-INLINE void store_if(bool condition, void* to, u16 x) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b16 [%1], %2; }" ::"r"((u32)condition),
-      "l"(to), "h"(x));
-}
-INLINE void store_if(bool condition, void* to, u32 x) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"((u32)condition),
-      "l"(to), "r"(x));
-}
-INLINE void store_if(bool condition, void* to, uint2 x) {
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3}; }" ::"r"(
-                   (u32)condition),
-               "l"(to), "r"(x.x), "r"(x.y));
-}
-INLINE void store_if(bool condition, void* to, uint4 x) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(
-          (u32)condition),
-      "l"(to), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w));
-}
 INLINE void prefetch_to_l2(const void* line) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
 }

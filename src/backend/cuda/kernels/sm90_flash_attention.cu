@@ -17,8 +17,6 @@
 
 namespace keel::kernels {
 
-INLINE float minus_infinity() { return -__int_as_float(0x7f800000); }
-
 // The online softmax of a thread's two rows. Four neighbouring threads share each row.
 template <int kTileKeys>
 struct OnlineSoftmax {

@@ -204,7 +204,7 @@ class GemmBlock {
   // One group of wgmmas is always in flight, so each stage is released one group late.
   INLINE void main_loop(Accumulators& sums, int consumer, int warpgroup) {
     constexpr u32 kEightRowsBytes = Config::kALineBytes * Config::kStrideDown;
-    constexpr int kChunkBytes = Config::kChunkBytes;
+    constexpr int kRowBytes = Config::kChunkBytes;
     u32 a_in_use = 0, b_in_use = 0;  // Their "empty" barriers.
     const auto release = [&](bool a_too) {
       if (a_too) mbarrier_arrive(a_in_use);
@@ -219,7 +219,7 @@ class GemmBlock {
 #pragma unroll
       for (int stage = 0; stage < kTaps / kStageTaps; ++stage) {
         b.consumer_wait();
-        const u64 b_tile = wgmma_descriptor(b.data(), kChunkBytes, 8 * kChunkBytes);
+        const u64 b_tile = wgmma_descriptor(b.data(), kRowBytes, 8 * kRowBytes);
         wgmma_fence();
 #pragma unroll
         for (int i = 0; i < kStageTaps; ++i) {
@@ -227,7 +227,7 @@ class GemmBlock {
           const u32 tap_offset = tap / Config::kTapsAcross * Config::kTapDownBytes +
                                  tap % Config::kTapsAcross * Config::kTapAcrossBytes;
 #pragma unroll
-          for (int k = 0; k < kChunkBytes; k += 32)
+          for (int k = 0; k < kRowBytes; k += 32)
 #pragma unroll
             for (int subtile = 0; subtile < kSubtiles; ++subtile)
               Config::wgmma(

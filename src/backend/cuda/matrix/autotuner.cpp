@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <map>
 
 #include "backend/cuda/matrix/epilogue_pass.h"
 #include "backend/cuda/matrix/operands.h"
@@ -58,7 +59,8 @@ Candidates candidates_of(Provider& provider, Request request, size_t most_sugges
   request.most_suggestions = most_suggestions;
   Candidates all = provider.candidates(request);
   std::erase_if(all, [&](const Candidate& candidate) {
-    return request.has_own_kernel && candidate.fusion != Fusion::All;
+    return (request.has_own_kernel && candidate.fusion != Fusion::All) ||
+           candidate.workspace_bytes > request.launch.workspace_bytes;
   });
   for (Candidate& candidate : all) candidate.provider = &provider;
   return all;
@@ -78,6 +80,29 @@ Candidates lowest_estimates(const Candidates& all, int sm_count, size_t count,
   Candidates best(std::min(all.size(), count));
   for (size_t i = 0; i < best.size(); ++i) best[i] = all[ranked[i].second];
   return best;
+}
+
+// The likeliest candidates of a few kernels. Each provider has at least one, because the estimates
+// cannot tell, say, a card with tensor cores from one that only emulates them.
+Candidates worth_timing(const Candidates& all, int sm_count, size_t most_kernels) {
+  constexpr int kMostOfAKernel = 3;
+  constexpr double kHopeless = 2;  // Times the lowest estimate.
+  const Candidates ranked = lowest_estimates(all, sm_count, all.size());
+  const double lowest = ranked.front().estimate(sm_count);
+  std::map<std::string, int> kernels;
+  std::set<const Provider*> providers;
+  Candidates chosen;
+  for (const Candidate& each : ranked) {
+    const auto known = kernels.find(each.kernel);
+    const bool has_room =
+        known != kernels.end() ? known->second < kMostOfAKernel : kernels.size() < most_kernels;
+    if (!providers.insert(each.provider).second &&
+        (!has_room || each.estimate(sm_count) > kHopeless * lowest))
+      continue;
+    ++kernels[each.kernel];
+    chosen.push_back(each);
+  }
+  return chosen;
 }
 
 // A library may find only at a launch that it cannot run a kernel. The first launch also loads the
@@ -106,7 +131,8 @@ Autotuner::Autotuner(const Device& device, const Providers& providers, Modules& 
                       modules.compiler().identity())),
       library_winners_(kMostProblems) {
   for (const auto& provider : providers)
-    machine_ += format(", {} {}", provider->name(), provider->version());
+    machine_ +=
+        format(", {} {}", provider->name(), provider->library().value_or(LibraryInUse()).version);
 }
 
 void Autotuner::add_results(TuningResults results) {
@@ -158,11 +184,15 @@ std::optional<Shortlist> Autotuner::shortlist(const Launch& launch, Precision pr
   }
   Candidates own;
   bool has_library = false;
+  bool is_outclassed = false;
   for (const auto& provider : providers_) {
-    if (provider->is_library())
+    if (provider->is_library()) {
       has_library |= provider->supports(step);
-    else
-      std::ranges::move(candidates_of(*provider, list.request), std::back_inserter(own));
+    } else if (!is_outclassed) {
+      Candidates more = candidates_of(*provider, list.request);
+      is_outclassed = !more.empty() && provider->outclasses_later_providers(list.request);
+      std::ranges::move(more, std::back_inserter(own));
+    }
   }
   if (own.empty() && !has_library) return std::nullopt;
 
@@ -183,15 +213,14 @@ void Autotuner::fill(Shortlist& shortlist, const Candidates& own) const {
     Candidates compiled;
     std::ranges::copy_if(own, std::back_inserter(compiled), [&](const Candidate& each) {
       return each.name == tuning->winner ||
-             (own_won && !is_exact && std::ranges::count(tuning->for_other_sizes, each.name) > 0);
+             (own_won && !is_exact && std::ranges::count(tuning->for_other_sizes, each.kernel) > 0);
     });
     shortlist.likeliest =
         lowest_estimates(compiled.empty() ? own : compiled, sm_count, 1, tuning->winner);
     return;
   }
   // Each takes a core about a second to compile.
-  shortlist.likeliest =
-      lowest_estimates(own, sm_count, std::clamp(os::available_cores() / 3, 2, 5));
+  shortlist.likeliest = worth_timing(own, sm_count, std::clamp(os::available_cores() / 3, 2, 5));
   // For a problem so small that the launch dominates, all candidates take the same time.
   constexpr double kLaunchBoundClocks = 2500;
   if (shortlist.likeliest.front().estimate(sm_count) < kLaunchBoundClocks)
@@ -290,8 +319,9 @@ std::optional<Kernel> Autotuner::tune(const Shortlist& shortlist, const Queue& q
   Kernel best = load(winner, shortlist.request);
 
   Tuning tuning{winner.provider->name(), winner.name};
+  if (!winner.provider->is_library()) tuning.for_other_sizes.push_back(winner.kernel);
   for (const Candidate& other : shortlist.for_other_sizes)
-    tuning.for_other_sizes.push_back(other.name);
+    tuning.for_other_sizes.push_back(other.kernel);
   record(shortlist, tuning);
   cache_.write(disk_key_of(shortlist), serialise(tuning));
   if (winner.provider->is_library())

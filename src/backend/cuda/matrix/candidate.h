@@ -52,23 +52,25 @@ struct Candidate {
   // Unique within its provider, and the same in every process. Winners are saved by this name, and
   // profiles show it. A kernel of Keel's own also keeps its name at every size of the step.
   std::string name;
+  // Of Keel's own: candidates with the same `kernel` differ only in their arguments, and so cost
+  // one compilation between them.
+  std::string kernel;
   Fusion fusion = Fusion::All;
+  int64_t workspace_bytes = 0;  // It is passed over if the plan gives the launch less.
   // Keel's own kernels have these two, and a library's do not. The estimate is in clocks, on a card
   // with that many SMs, and only decides which candidates are worth compiling and timing.
   std::function<double(int sm_count)> estimate;
   std::function<KernelSource(const Request&)> source;
-  // `function` is `source` as loaded, or null. The kernel may use all of the launch's workspace. A
+  // `function` is `source` as loaded, or null. A
   // library's Enqueue throws `internal` if it turns out that the library cannot run it.
   std::function<Enqueue(const Request&, const std::shared_ptr<Function>& function)> bind;
   const Provider* provider = nullptr;  // The autotuner sets this.
 };
 using Candidates = std::vector<Candidate>;
 
-// What graph passes may count on, if some provider has it.
-struct Abilities {
-  bool eight_bit_operands = false;
-  bool any_epilogue = false;  // On tensor cores, any formula and output type at no extra cost.
-  bool attention = false;
+struct LibraryInUse {
+  std::string name;
+  std::string version;
 };
 
 // One thread at a time may ask for candidates, with the device's context current. Any thread may
@@ -82,11 +84,12 @@ class Provider {
   // A library is slow to ask and ranks its own candidates, so it is asked only when they are
   // needed.
   virtual bool is_library() const { return false; }
-  // If it depends on a library: the version that is loaded, and what is wrong if none is usable.
-  virtual std::string version() const { return {}; }
-  virtual std::optional<std::string> warning() const { return std::nullopt; }
+  // If it depends on a library that is loaded and works: its name and version.
+  virtual std::optional<LibraryInUse> library() const { return std::nullopt; }
+  // Whether its candidates, if it has any, are sure to beat those of Keel's own providers that come
+  // after it in the list. Those are then neither compiled nor timed.
+  virtual bool outclasses_later_providers(const Request&) const { return false; }
 
-  virtual Abilities abilities() const = 0;
   // A quick test, at no particular size. If it passes there may still be no candidate.
   virtual bool supports(const Step& step) const = 0;
   virtual Candidates candidates(const Request& request) = 0;

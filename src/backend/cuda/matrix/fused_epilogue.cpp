@@ -40,7 +40,10 @@ std::string fused_epilogue(const Step& step, int64_t vector_width) {
   const DType sum_type = is_float(step.inputs[0].type.dtype) ? DType::F32 : DType::I32;
   const Dim row = Dim::variable(0, Dim::kMaxExtent);
   const Dim vector = Dim::variable(1, Dim::kMaxExtent);
-  FormulaWriter out({}, FormulaWriter::MultiplyAdd::Fused);
+  const Epilogue epilogue = epilogue_of(*step.node);
+  const bool must_round_as_written = epilogue.is_strict && epilogue.is_plain();
+  FormulaWriter out({}, must_round_as_written ? FormulaWriter::MultiplyAdd::Separate
+                                              : FormulaWriter::MultiplyAdd::Fused);
   out.open(
       "template <class Results> static INLINE void epilogue(const void* const* inputs, "
       "const Accumulator* sum, i64 row, int vector, Results& results)");
@@ -55,7 +58,7 @@ std::string fused_epilogue(const Step& step, int64_t vector_width) {
     const Expr sum = operand(i, sum_type);
     out.bind(sum, format("sum[{}]", i));
     const Index at{row * vector_width, vector * vector_width + i};
-    values.push_back(unrounded(epilogue_of(*step.node).finish(sum, scope, at, 1), output));
+    values.push_back(unrounded(epilogue.finish(sum, scope, at, 1), output));
   }
   const std::vector<std::string> names = out.values(values);
   const int64_t store_width = std::min(vector_width, 16 / size_of(output));

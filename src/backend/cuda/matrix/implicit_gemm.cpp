@@ -11,31 +11,60 @@
 namespace keel::core::cuda {
 namespace {
 
-// The axes of an operand that are its images, lines and pixels. A MatMul's rows are pixels.
-using Spatial = std::array<Axes, 3>;
+// The axes of an operand that go with each of the Pitches. A MatMul's rows are pixels, and its
+// leading axes are lines if they share their weights.
+struct AxisRoles {
+  Axes batch, image, plane, line, pixel;
+};
 
-Spatial spatial_axes(const Node& node, size_t rank) {
-  if (node.as<Conv>())
-    return {Axes{0}, rank > 3 ? Axes{2} : Axes{}, rank > 2 ? Axes{rank - 1} : Axes{}};
-  Axes outer(rank - 2);
-  std::iota(outer.begin(), outer.end(), 0);
-  return {Axes{}, outer, Axes{rank - 2}};
+AxisRoles roles_of(const Node& node, size_t rank, size_t weight_rank) {
+  if (node.as<Conv>()) {
+    const auto from_end = [&](size_t i) { return rank >= i + 2 ? Axes{rank - i} : Axes{}; };
+    return {.image = {0}, .plane = from_end(3), .line = from_end(2), .pixel = from_end(1)};
+  }
+  AxisRoles roles{.pixel = {rank - 2}};
+  Axes& leading = weight_rank > 2 ? roles.batch : roles.line;
+  leading.resize(rank - 2);
+  std::iota(leading.begin(), leading.end(), 0);
+  return roles;
 }
 
-std::optional<ImplicitGemm::Pitches> pitches_of(const OperandLayout& operand, const Spatial& axes) {
-  const auto image = merged(operand, axes[0]);
-  const auto line = merged(operand, axes[1]);
-  const auto pixel = merged(operand, axes[2]);
-  if (!image || !line || !pixel) return std::nullopt;
-  return ImplicitGemm::Pitches{image->stride, line->stride, pixel->stride};
+std::optional<ImplicitGemm::Pitches> pitches_of(const OperandLayout& operand,
+                                                const AxisRoles& roles) {
+  const auto batch = merged(operand, roles.batch);
+  const auto line = merged(operand, roles.line);
+  if (!batch || !line) return std::nullopt;
+  const auto pitch = [&](const Axes& one) { return merged(operand, one)->stride; };
+  return ImplicitGemm::Pitches{batch->stride, pitch(roles.image), pitch(roles.plane), line->stride,
+                               pitch(roles.pixel)};
 }
 
-// The weights' axis of output channels, if the K weights of each channel are dense.
-std::optional<size_t> n_axis_of(const Node& node, const OperandLayout& weights) {
-  if (!node.as<Conv>()) return weights.shape.size() == 2 ? std::optional<size_t>(1) : std::nullopt;
-  Axes depth = Layout::channels_last(weights.shape.size()).order;
-  depth.erase(depth.begin());
-  return merged(weights, depth) ? std::optional<size_t>(0) : std::nullopt;
+// `along` has runs of `length` elements, and the other pitches lead to other runs.
+ImplicitGemm::Reading reading_of(const OperandLayout& operand, DType dtype, const MergedAxis& along,
+                                 int64_t length, std::initializer_list<int64_t> other_pitches) {
+  if (along.size > 1 && along.stride != 1) return {along.stride, 1};
+  int64_t vector = std::gcd(std::gcd(16 / size_of(dtype), length), operand.offset);
+  for (const int64_t pitch : other_pitches) vector = std::gcd(vector, pitch);
+  return {1, vector};
+}
+
+// Everything that the epilogue loads and stores must lie in aligned vectors. 0 if the channels of
+// some operand are not neighbours.
+int64_t widest_vector_of(const Problem& problem, size_t channel_axis, int64_t n) {
+  int64_t widest = std::gcd<int64_t>(n, 16);
+  std::vector<OperandLayout> operands(problem.in.begin() + Epilogue::kBiasInput, problem.in.end());
+  operands.push_back(problem.out);
+  for (const OperandLayout& operand : operands) {
+    widest = std::gcd(widest, operand.offset);
+    for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
+      if (operand.shape[axis] == 1) continue;
+      if (axis != channel_axis && operand.shape.size() > 1)
+        widest = std::gcd(widest, operand.strides[axis]);
+      else if (operand.strides[axis] != 1)
+        return 0;
+    }
+  }
+  return widest;
 }
 
 int64_t cost_of(const Epilogue& epilogue) {
@@ -50,70 +79,87 @@ int64_t cost_of(const Epilogue& epilogue) {
 }  // namespace
 
 std::optional<int64_t> ImplicitGemm::row_pitch(const Pitches& tensor) const {
-  const OperandLayout operand{{images, down.out, across.out},
-                              {tensor.image, tensor.line, tensor.pixel}};
-  const std::optional<MergedAxis> all = merged(operand, {0, 1, 2});
+  const OperandLayout operand{{images, deep.out, down.out, across.out},
+                              {tensor.image, tensor.plane, tensor.line, tensor.pixel}};
+  const std::optional<MergedAxis> all = merged(operand, {0, 1, 2, 3});
   return all ? std::optional(all->stride) : std::nullopt;
+}
+
+kernels::LiveCount ImplicitGemm::live_rows(const int64_t* count) const {
+  // Where a stack of matrices shares its weights, the live rows are not the leading ones of M.
+  return is_conv ? live_count(count, m() / images) : live_count(down.out == 1 ? count : nullptr);
+}
+
+bool ImplicitGemm::input_is_matrix() const {
+  return deep.is_pointwise() && down.is_pointwise() && across.is_pointwise() && row_pitch(in);
 }
 
 std::optional<ImplicitGemm> ImplicitGemm::of(const Step& step, const Problem& problem) {
   const Node& node = *step.node;
   const auto* conv = node.as<Conv>();
-  const DType dtype = step.inputs[0].type.dtype;
-  if (conv ? conv->groups != 1 || conv->windows.size() > 2 : !node.as<MatMul>())
+  if (conv ? conv->windows.size() > 3 || conv->is_depthwise(step.inputs[1].type.shape)
+           : !node.as<MatMul>())
     return std::nullopt;
 
   const OperandLayout& x = problem.in[0];
   const OperandLayout& weights = problem.in[1];
-  const size_t channel = conv ? 1 : x.shape.size() - 1;
-  const Spatial axes = spatial_axes(node, x.shape.size());
+  const size_t weight_rank = weights.shape.size();
+  const size_t channel_axis = conv ? 1 : x.shape.size() - 1;
+  const size_t n_axis = conv ? 0 : weight_rank - 1;
+  Axes k_axes{weight_rank - 2};
+  if (conv) {
+    k_axes = Layout::channels_last(weight_rank).order;
+    k_axes.erase(k_axes.begin());
+  }
+  const AxisRoles roles = roles_of(node, x.shape.size(), weight_rank);
   const Epilogue epilogue = epilogue_of(node);
-  const auto n_axis = n_axis_of(node, weights);
-  const auto in = pitches_of(x, axes);
-  const auto out = pitches_of(problem.out, axes);
-  const auto residual = epilogue.residual ? pitches_of(problem.in.back(), axes) : out;
-  if (!n_axis || !in || !out || !residual || !has_aligned_rows(x, channel, dtype) ||
-      !has_aligned_rows(weights, 1 - *n_axis, dtype))
-    return std::nullopt;
+  const auto weight_k = merged(weights, k_axes);
+  const auto weight_batch = merged(weights, roles.batch);
+  const auto in = pitches_of(x, roles);
+  const auto out = pitches_of(problem.out, roles);
+  const auto residual = epilogue.residual ? pitches_of(problem.in.back(), roles) : out;
+  if (!weight_k || !weight_batch || !in || !out || !residual) return std::nullopt;
 
+  const int64_t groups = conv ? conv->groups : 1;
+  const auto axis_of = [&](const Axes& axes) {
+    return Axis{merged(x, axes)->size, merged(problem.out, axes)->size};
+  };
   ImplicitGemm gemm{
-      .dtype = dtype,
-      .images = merged(x, axes[0])->size,
-      .down = {merged(x, axes[1])->size, merged(problem.out, axes[1])->size},
-      .across = {merged(x, axes[2])->size, merged(problem.out, axes[2])->size},
-      .channels = x.shape[channel],
-      .n = weights.shape[*n_axis],
-      .weight_pitch = weights.strides[*n_axis],
+      .dtype = step.inputs[0].type.dtype,
+      .is_conv = conv != nullptr,
+      .batches = groups * weight_batch->size,
+      .images = merged(x, roles.image)->size,
+      .deep = axis_of(roles.plane),
+      .down = axis_of(roles.line),
+      .across = axis_of(roles.pixel),
+      .channels = x.shape[channel_axis] / groups,
+      .n = weights.shape[n_axis] / groups,
+      .weight_pitch = merged(weights, {n_axis})->stride,
+      .weight_batch_pitch = weight_batch->stride,
       .in = *in,
       .out = *out,
       .residual = *residual,
       .out_bytes = size_of(step.output.type.dtype),
       .residual_bytes = epilogue.residual ? size_of(step.inputs.back().type.dtype) : 0,
       .epilogue_cost = cost_of(epilogue)};
+  if (groups > 1) {
+    gemm.in.batch = gemm.channels * x.strides[channel_axis];
+    gemm.weight_batch_pitch = gemm.n * gemm.weight_pitch;
+  }
+  const std::array innermost_first{&gemm.across, &gemm.down, &gemm.deep};
   for (size_t i = 0; conv && i < conv->windows.size(); ++i) {
     const Window& window = conv->windows[i];
-    Axis& axis = i + 1 == conv->windows.size() ? gemm.across : gemm.down;
+    Axis& axis = *innermost_first[conv->windows.size() - 1 - i];
     axis = {axis.in, axis.out, window.size, window.stride, window.dilation, problem.before[i]};
   }
-
-  // Everything that the epilogue loads and stores must lie in aligned vectors.
-  gemm.widest_vector = std::gcd<int64_t>(gemm.n, 16);
-  std::vector<OperandLayout> epilogue_operands(problem.in.begin() + Epilogue::kBiasInput,
-                                               problem.in.end());
-  epilogue_operands.push_back(problem.out);
-  for (const OperandLayout& operand : epilogue_operands) {
-    gemm.widest_vector = std::gcd(gemm.widest_vector, operand.offset);
-    for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
-      if (axis == channel || operand.shape.size() == 1) {
-        if (operand.strides[axis] != 1) return std::nullopt;
-      } else if (operand.shape[axis] > 1) {
-        gemm.widest_vector = std::gcd(gemm.widest_vector, operand.strides[axis]);
-      }
-    }
-  }
-  const int64_t largest =
-      std::max({gemm.m(), element_count(x.shape) / gemm.channels, element_count(weights.shape)});
-  if (gemm.widest_vector < 2 || largest > kMostRows) return std::nullopt;
+  gemm.in_reading = reading_of(x, gemm.dtype, *merged(x, {channel_axis}), gemm.channels,
+                               {gemm.in.batch, in->image, in->plane, in->line, in->pixel});
+  gemm.weight_reading = reading_of(weights, gemm.dtype, *weight_k, gemm.k(),
+                                   {gemm.weight_batch_pitch, gemm.weight_pitch});
+  gemm.widest_vector = widest_vector_of(problem, channel_axis, gemm.n);
+  const int64_t largest = std::max(
+      {gemm.m(), element_count(x.shape) / gemm.channels, element_count(weights.shape), gemm.k()});
+  if (gemm.widest_vector == 0 || largest > kMostRows) return std::nullopt;
   return gemm;
 }
 

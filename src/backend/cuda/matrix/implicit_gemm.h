@@ -1,9 +1,12 @@
 // A Conv or a MatMul as an implicit GEMM over channels-last images. M is the output's pixels, N is
 // its channels, and K is filter taps times input channels. A MatMul has a filter of one tap.
+// The groups of a Conv, or the matrices of a MatMul whose weights have a batch, are a batch of
+// GEMMs.
 #pragma once
 
 #include <optional>
 
+#include "backend/cuda/kernels/live_count.h"
 #include "plan/backend.h"
 #include "plan/problem.h"
 
@@ -27,35 +30,54 @@ struct ImplicitGemm {
     int64_t beyond() const { return (out - 1) * stride - before - (in - 1); }
     bool is_pointwise() const { return taps == 1 && stride == 1 && before == 0 && in == out; }
   };
-  // In elements, from one image, line or pixel to the next.
+  // In elements, from one to the next.
   struct Pitches {
+    int64_t batch = 0;
     int64_t image = 0;
+    int64_t plane = 0;
     int64_t line = 0;
     int64_t pixel = 0;
   };
+  // How the input or the weights can be read along K.
+  struct Reading {
+    int64_t pitch = 1;   // In elements.
+    int64_t vector = 1;  // How many elements are always neighbours, and aligned. At most 16 bytes.
+  };
 
-  // Empty for a grouped or 3-D Conv, a MatMul with a batch of weights, or unaligned operands.
+  // Empty for an Attention, a depthwise Conv, one of over three spatial axes, or a MatMul whose
+  // leading axes cannot be merged.
   static std::optional<ImplicitGemm> of(const Step& step, const Problem& problem);
 
-  int64_t m() const { return images * down.out * across.out; }
-  int64_t taps() const { return down.taps * across.taps; }
+  int64_t m() const { return images * deep.out * down.out * across.out; }
+  int64_t k() const { return taps() * channels; }
+  int64_t taps() const { return deep.taps * down.taps * across.taps; }
   int64_t channel_bytes() const { return channels * size_of(dtype); }
   // The pitch of a tensor's M pixels as the rows of a matrix, if they are evenly spaced.
   std::optional<int64_t> row_pitch(const Pitches& tensor) const;
+  // The leading rows of M that a Request's `live_rows` stands for.
+  kernels::LiveCount live_rows(const int64_t* count) const;
+  bool input_is_matrix() const;
+  bool output_is_matrix() const { return row_pitch(out) && row_pitch(residual); }
 
   DType dtype = DType::F16;  // Of the input.
+  bool is_conv = false;
+  int64_t batches = 1;
   int64_t images = 1;
+  Axis deep;
   Axis down;
   Axis across;
-  int64_t channels = 0;  // Of the input.
-  int64_t n = 0;
-  int64_t weight_pitch = 0;  // From one output channel's K dense weights to the next one's.
+  int64_t channels = 0;      // Of the input, in one group.
+  int64_t n = 0;             // In one group.
+  int64_t weight_pitch = 0;  // From one output channel's weights to the next one's.
+  int64_t weight_batch_pitch = 0;
+  Reading in_reading;
+  Reading weight_reading;
   Pitches in;
-  Pitches out;
+  Pitches out;  // The groups of a Conv are its channels, so it has no `batch` here or in the next.
   Pitches residual;
   int64_t out_bytes = 0;       // Of an element.
   int64_t residual_bytes = 0;  // Of an element, or 0 if there is no residual.
-  int64_t widest_vector = 2;   // The most channels that the epilogue can load and store at once.
+  int64_t widest_vector = 1;   // The most channels that the epilogue can load and store at once.
   int64_t epilogue_cost = 0;   // Roughly, in instructions for each element.
 };
 

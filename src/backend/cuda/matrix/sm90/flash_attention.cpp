@@ -124,9 +124,11 @@ Candidates flash_attention_candidates(const Device& device, const Card& card,
   Candidates all;
   for (const AttentionTile& tile : kTiles) {
     if (FlashAttention(*problem, tile).shared_bytes() > card.shared_bytes_per_block) continue;
+    const std::string name =
+        format("sm90_flash_attention_{}x{}_{}stage", tile.queries(), tile.keys, tile.stages);
     all.push_back(
-        {.name =
-             format("sm90_flash_attention_{}x{}_{}stage", tile.queries(), tile.keys, tile.stages),
+        {.name = name,
+         .kernel = name,
          .estimate = [problem,
                       tile](int sms) { return FlashAttention(*problem, tile).estimate(sms); },
          .source = [tile](const Request& at) { return FlashAttention(at.problem, tile).source(); },

@@ -8,7 +8,7 @@
 #include "backend/cuda/matrix/sm90/tma.h"
 #include "backend/cuda/matrix/sm90/wgmma.h"
 #include "base/checked.h"
-#include "graph/primitives/conv.h"
+#include "graph/primitives/epilogue.h"
 
 namespace keel::core::cuda::sm90 {
 namespace {
@@ -124,11 +124,10 @@ class GemmKernel {
   }
 
   kernels::LiveCount live_rows() const {
-    // The live rows of a stack of matrices are not the leading rows of the whole.
-    if (!step_.node->as<Conv>())
-      return live_count(gemm_.down.out == 1 && !has_halo() ? request_.live_rows : nullptr);
-    const int64_t rows = has_halo() ? tiling_.m_tiles * tiling_.tile_m() : gemm_.m();
-    return live_count(rows <= kMostRows ? request_.live_rows : nullptr, rows / gemm_.images);
+    if (!has_halo()) return gemm_.live_rows(request_.live_rows);
+    const int64_t rows = tiling_.m_tiles * tiling_.tile_m();
+    return live_count(gemm_.is_conv && rows <= kMostRows ? request_.live_rows : nullptr,
+                      rows / gemm_.images);
   }
 
   kernels::TensorMap a_map(const Device& device) const {
@@ -187,12 +186,23 @@ bool uses_tensor_cores(const Request& request) {
   return is_half(dtype) || !is_plain(request.node());
 }
 
+// The kernel takes one GEMM over at most two spatial axes, with operands that the TMA can load.
+bool suits_kernel(const ImplicitGemm& gemm, const Problem& problem) {
+  const int64_t whole = 16 / size_of(gemm.dtype);
+  const size_t rank = problem.in[0].shape.size();
+  return gemm.batches == 1 && !(gemm.is_conv && rank > 4) && gemm.widest_vector >= 2 &&
+         has_aligned_rows(problem.in[0], gemm.is_conv ? 1 : rank - 1, gemm.dtype) &&
+         gemm.weight_reading.pitch == 1 && gemm.weight_pitch > 0 &&
+         gemm.weight_pitch % whole == 0 && problem.in[1].offset % whole == 0 &&
+         (gemm.taps() == 1 || gemm.channels % whole == 0);
+}
+
 }  // namespace
 
 Candidates gemm_candidates(const Device& device, const Card& card, const Request& request) {
   const auto found =
       uses_tensor_cores(request) ? ImplicitGemm::of(request.step(), request.problem) : std::nullopt;
-  if (!found) return {};
+  if (!found || !suits_kernel(*found, request.problem)) return {};
   const auto gemm = std::make_shared<const ImplicitGemm>(*found);
   Candidates all;
   for (const GemmTile& tile : all_gemm_tiles()) {
@@ -201,6 +211,7 @@ Candidates gemm_candidates(const Device& device, const Card& card, const Request
     const auto tiling = std::make_shared<const GemmTiling>(*fitting);
     all.push_back(
         {.name = tile.name(),
+         .kernel = tile.name(),
          .estimate = [=](int sm_count) { return tiling->estimate(*gemm, sm_count); },
          .source = [=](const Request& at) { return GemmKernel(at, *gemm, *tiling).source(); },
          .bind =

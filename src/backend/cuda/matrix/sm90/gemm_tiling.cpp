@@ -33,17 +33,9 @@ int64_t vector_width_for(const ImplicitGemm& gemm, int64_t tile_n) {
   return width;
 }
 
-bool input_is_matrix(const ImplicitGemm& gemm) {
-  return gemm.down.is_pointwise() && gemm.across.is_pointwise() && gemm.row_pitch(gemm.in);
-}
-
-bool output_is_matrix(const ImplicitGemm& gemm) {
-  return gemm.row_pitch(gemm.out) && gemm.row_pitch(gemm.residual);
-}
-
 // The next three fill in their part of a tiling, and return false if it cannot work.
 bool tile_in_patches(GemmTiling& tiling, const ImplicitGemm& gemm) {
-  if (input_is_matrix(gemm) && output_is_matrix(gemm)) return false;
+  if (gemm.input_is_matrix() && gemm.output_is_matrix()) return false;
   const ImplicitGemm::Axis& across = gemm.across;
   const int64_t lines = tiling.tile_m() / 8;
   tiling.pixels_per_row = across.stride;
@@ -69,9 +61,9 @@ bool tile_in_rows(GemmTiling& tiling, const ImplicitGemm& gemm) {
     return axis.stride <= 8 && axis.before <= 127 && std::abs(axis.beyond()) <= 127 &&
            axis.span() <= 128;
   };
-  if (!output_is_matrix(gemm)) return false;
-  if (tiling.loader == ALoader::Matrix) return input_is_matrix(gemm);
-  return !input_is_matrix(gemm) && is_within_im2col_limits(gemm.down) &&
+  if (!gemm.output_is_matrix()) return false;
+  if (tiling.loader == ALoader::Matrix) return gemm.input_is_matrix();
+  return !gemm.input_is_matrix() && is_within_im2col_limits(gemm.down) &&
          is_within_im2col_limits(gemm.across);
 }
 

@@ -14,9 +14,7 @@ class Sm90Provider final : public Provider {
   Sm90Provider(const Device& device, const Card& card) : device_(device), card_(card) {}
 
   std::string name() const override { return "sm90"; }
-  Abilities abilities() const override {
-    return {.eight_bit_operands = true, .any_epilogue = true, .attention = true};
-  }
+  bool outclasses_later_providers(const Request&) const override { return true; }
   bool supports(const Step& step) const override {
     return step.node->as<Conv>() || step.node->as<MatMul>() || step.node->as<Attention>();
   }

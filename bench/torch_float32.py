@@ -1,6 +1,7 @@
-"""Times torch.compile in TF32 as the workloads' torch_peer.py does in FP16: torch_tf32.py NAME
+"""Times PyTorch on float32 as the workloads' torch_peer.py does in FP16: torch_float32.py NAME MODE
 
-That folder must be on PYTHONPATH. Prints one JSON line.
+MODE is tf32, for torch.compile with TF32, or fp32, for eager PyTorch without it. Both are replayed
+as a CUDA graph. That folder must be on PYTHONPATH. Prints one JSON line.
 """
 
 import fcntl
@@ -14,22 +15,24 @@ import torch
 import torch._inductor.config
 
 
-def measure(name: str) -> float:
+def measure(name: str, mode: str) -> float:
     peer = importlib.import_module("torch_peer")
     net, inputs = peer.WORKLOADS[name].instantiate()
     place = {"device": "cuda", "memory_format": torch.channels_last}
     net, inputs = net.to(**place), [x.to(**place) for x in inputs]
     torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = mode == "tf32"
     torch._inductor.config.freezing = True
-    folder = Path(tempfile.gettempdir()) / "torch-peer-tf32"
+    folder = Path(tempfile.gettempdir()) / f"torch-peer-{mode}"
     folder.mkdir(exist_ok=True)
 
     with torch.no_grad(), (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # cuDNN picks its kernels by timing them.
         net(*inputs)
         fcntl.flock(lock, fcntl.LOCK_UN)
-        compiled = torch.compile(net, dynamic=False, options={"freezing": True})
+        compiled = net
+        if mode == "tf32":
+            compiled = torch.compile(net, dynamic=False, options={"freezing": True})
         try:
             for _ in range(3):
                 compiled(*inputs)
@@ -41,4 +44,4 @@ def measure(name: str) -> float:
 
 
 if __name__ == "__main__":
-    print(json.dumps({"ms": measure(sys.argv[1])}))
+    print(json.dumps({"ms": measure(*sys.argv[1:3])}))

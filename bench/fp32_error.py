@@ -1,0 +1,51 @@
+"""Prints the relative L2 error of Keel's FP32 on a GPU, and of PyTorch's, against float64.
+
+PyTorch has TF32 off. Needs torch, torchvision, timm and onnx.
+"""
+
+import argparse
+import importlib
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import agreement
+import keel_cli
+
+NAMES = ["resnet50-b1", "vit384-b2", "yolov4-tiny", "rife-1080p"]
+
+
+def torch_outputs(net: Any, inputs: list[Path], dtype: torch.dtype) -> list[keel_cli.Array]:
+    tensors = [torch.from_numpy(np.load(path)).to("cuda", dtype) for path in inputs]
+    results = net.to("cuda", dtype)(*tensors)
+    return [x.cpu().numpy() for x in ([results] if torch.is_tensor(results) else results)]
+
+
+def main() -> None:
+    options = agreement.parse_arguments(argparse.ArgumentParser(description=__doc__), NAMES)
+    sys.dont_write_bytecode = True
+    sys.path.insert(0, str(options.workloads))
+    torch.set_grad_enabled(False)
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    options.work.mkdir(parents=True, exist_ok=True)
+    print("| Workload | Keel | PyTorch |\n| --- | --- | --- |")
+    for name in options.names or NAMES:
+        case = agreement.CASES[name]
+        agreement.export({case.model}, options.workloads, options.work)
+        net, _ = importlib.import_module("nets").WORKLOADS[name].instantiate()
+        with tempfile.TemporaryDirectory() as folder:
+            inputs = case.write_inputs(Path(folder))
+            model = options.work / f"{case.model}.onnx"
+            keel = keel_cli.outputs(options.keel, model, inputs, options.device, "fp32")
+            single = torch_outputs(net, inputs, torch.float32)
+            exact = torch_outputs(net, inputs, torch.float64)
+        errors = [f"{agreement.relative_l2(each, exact):.1e}" for each in (keel, single)]
+        print(f"| {name} | {' | '.join(errors)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

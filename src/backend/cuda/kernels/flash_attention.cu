@@ -1,0 +1,351 @@
+// Flash attention on any card: out = softmax(scale Q K^T + bias) V, with an online softmax, so that
+// the scores never leave the registers.
+//
+//   shared memory                      in iteration j
+//   +---+  +------+  +------+          loading     V[j]          K[j + 1]
+//   | Q |  | K[j] |  | V[j] |          each warp   S = Q K[j]^T  P = exp(S - max), O += P V[j]
+//   +---+  +------+  +------+                      ----------------- time ------------------>
+//
+// A block takes a tile of one head's queries, kWarpRows for each warp, and walks through the keys
+// in tiles. A head that is too wide for that is cut in two ways: Q and K pass through shared memory
+// in panels, and each block makes only a slice of the output's width.
+//
+// matrix/tiled/flash_attention.cpp writes Config.
+#include "backend/cuda/kernels/warp_math.cuh"
+
+namespace keel::kernels {
+
+// One thread's view of its block's work.
+template <class Config>
+class FlashAttentionBlock {
+ public:
+  INLINE explicit FlashAttentionBlock(const FlashAttentionParams& params) : p(params) {
+    u32 block = blockIdx.x;
+    first_value = block % kSlices * kSliceWidth;
+    block /= kSlices;
+    first_query = block % p.query_tiles * kTileQueries;
+    block /= p.query_tiles;
+    head = block % p.heads;
+    image = block / p.heads;
+    warp_row = __shfl_sync(~0u, threadIdx.x / 32, 0) * kWarpRows;
+    q_memory = shared_memory_start();
+    k_memory = q_memory + kTileQueries * KeyLayout::kPitch;
+    v_memory = k_memory + kTileKeys * KeyLayout::kPitch;
+#pragma unroll
+    for (int row = 0; row < 2 * kM; ++row) row_max[row] = minus_infinity(), row_sum[row] = 0;
+  }
+
+  INLINE void run() {
+    wait_for_prior_kernels();
+    if (first_query >= p.live_queries.within(p.queries)) return;
+    keys = p.live_keys.within(p.keys);
+    if (keys > 0) load_panel(0, 0, /*with_queries=*/true);
+#pragma unroll 1
+    for (int first_key = 0; first_key < keys; first_key += kTileKeys) {
+      await_copies_of_block<0>();
+      load_tile<kTileKeys, kSliceWidth, Config::kValueWidth>(v_memory, p.v, first_key, keys,
+                                                             first_value);
+      Scores scores;
+      multiply_panel(scores);
+#pragma unroll 1
+      for (int panel = 1; panel < kPanels; ++panel) {
+        __syncthreads();
+        load_panel(first_key, panel, /*with_queries=*/true);
+        await_copies_of_block<0>();
+        multiply_panel(scores);
+      }
+      scores.finish(0);
+      await_copies_of_block<0>();
+      if (first_key + kTileKeys < keys) load_panel(first_key + kTileKeys, 0, kPanels > 1);
+      bias_and_mask(scores, first_key);
+      update_softmax(scores);
+      multiply_values(scores);
+    }
+    output.finish(0);
+    store();
+  }
+
+ private:
+  using Stored = typename Config::Stored;
+  using Shared = typename Config::Shared;
+  static constexpr MathKind kMath = MathKind(Config::kMath);
+  static constexpr int kWarpRows = Config::kWarpRows, kM = kWarpRows / 16;
+  static constexpr int kTileQueries = Config::kThreads / 32 * kWarpRows;
+  static constexpr int kTileKeys = Config::kTileKeys;
+  static constexpr int kPanelWidth = Config::kPanelWidth, kSliceWidth = Config::kSliceWidth;
+  static constexpr int kPanels = (Config::kKeyWidth + kPanelWidth - 1) / kPanelWidth;
+  static constexpr int kSlices = (Config::kValueWidth + kSliceWidth - 1) / kSliceWidth;
+  static constexpr int kPair = Config::kHasAlignedPairs ? 2 : 1;  // Of the bias and the output.
+  // Otherwise the scale is positive, and joins the multiply-add of the exponential.
+  static constexpr bool kScalesFirst = Config::kScalesFirst;
+
+  using KeyLayout = PaddedRows<kPanelWidth * sizeof(Shared)>;
+  using ValueLayout = PaddedRows<kSliceWidth * sizeof(Shared)>;
+  using Scores = WarpMath<kMath, Shared, float, kM, kTileKeys / 8, KeyLayout>;
+  using Output = WarpMath<kMath, Shared, float, kM, kSliceWidth / 8, ValueLayout>;
+
+  INLINE Stored* row_of(const AttentionOperand& operand, int row) const {
+    return (Stored*)operand.data + image * operand.image_pitch + head * operand.head_pitch +
+           row * operand.row_pitch;
+  }
+  // The thread's rows are numbered from 0 to 2 kM.
+  INLINE int query_of(int row) const { return first_query + warp_row + 8 * row + Scores::quad(); }
+
+  // What lies beyond the operand's `rows`, or beyond its kFullWidth, is loaded as zeros.
+  template <int kRows, int kWidth, int kFullWidth>
+  INLINE void load_tile(u32 memory, const AttentionOperand& operand, int first_row, int rows,
+                        int first_column) const {
+    using Chunk = ChunkInFlight<Stored, Shared, Config::kAccess>;
+    constexpr int kChunks = kWidth / Chunk::kElements;
+    constexpr int kRowsPerPass = Config::kThreads / kChunks;
+    constexpr int kPasses = (kRows + kRowsPerPass - 1) / kRowsPerPass;
+    // Loads through registers are issued in batches, so that their latencies overlap.
+    constexpr int kBatch = Chunk::kCanBeAsync || Chunk::kPieces > 1 ? 1 : 4;
+    using Layout = PaddedRows<kWidth * sizeof(Shared)>;
+    const int row = threadIdx.x / kChunks, chunk = threadIdx.x % kChunks;
+    if (Config::kThreads % kChunks != 0 && row >= kRowsPerPass) return;
+    const int column = first_column + chunk * Chunk::kElements;
+    const Stored* from = row_of(operand, first_row + row) + column;
+    const auto has_row = [&](int pass) {
+      return (pass + 1) * kRowsPerPass <= kRows || row + pass * kRowsPerPass < kRows;
+    };
+    const auto address_of = [&](int pass) {
+      return memory + Layout::offset(row + pass * kRowsPerPass, chunk);
+    };
+#pragma unroll
+    for (int first = 0; first < kPasses; first += kBatch) {
+      Chunk chunks[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch * Chunk::kPieces; ++i) {
+        const int pass = first + i / Chunk::kPieces, piece = i % Chunk::kPieces;
+        if (pass >= kPasses || !has_row(pass)) continue;
+        const Stored* source =
+            from + pass * kRowsPerPass * operand.row_pitch + piece * Config::kAccess;
+        const bool valid =
+            row + pass * kRowsPerPass < rows - first_row &&
+            (kFullWidth % kWidth == 0 || column + piece * Config::kAccess < kFullWidth);
+        if constexpr (Chunk::kCanBeAsync)
+          copy_async<Chunk::kPieceBytes>(address_of(pass) + piece * Chunk::kPieceBytes, source,
+                                         valid);
+        else
+          chunks[pass - first].load(piece, source, valid);
+      }
+      if constexpr (!Chunk::kCanBeAsync) {
+#pragma unroll
+        for (int pass = first; pass < first + kBatch; ++pass)
+          if (pass < kPasses && has_row(pass)) chunks[pass - first].store(address_of(pass));
+      }
+    }
+    commit_async_copies();
+  }
+
+  INLINE void load_panel(int first_key, int panel, bool with_queries) const {
+    constexpr int kKeyWidth = Config::kKeyWidth;
+    const int column = panel * kPanelWidth;
+    if (with_queries)
+      load_tile<kTileQueries, kPanelWidth, kKeyWidth>(q_memory, p.q, first_query, p.queries,
+                                                      column);
+    load_tile<kTileKeys, kPanelWidth, kKeyWidth>(k_memory, p.k, first_key, keys, column);
+  }
+
+  INLINE void multiply_panel(Scores& scores) const {
+    // FP32 takes so many instructions that unrolling it all would overflow the instruction cache.
+    constexpr int kCount = kPanelWidth * sizeof(Shared) / Scores::kSliceBytes;
+    constexpr int kUnrolled = sizeof(Shared) == 2 ? kCount : 2;
+#pragma unroll kUnrolled
+    for (int slice = 0; slice < kCount; ++slice)
+      scores.multiply(Scores::load(q_memory + warp_row * KeyLayout::kPitch, k_memory, slice));
+  }
+
+  INLINE void bias_and_mask(Scores& scores, int first_key) const {
+    const int key = first_key + 2 * Scores::lane_in_quad();
+#pragma unroll
+    for (int row = 0; kScalesFirst && row < 2 * kM; ++row) {
+      const Stored* bias = row_of(p.bias, least(query_of(row), p.queries - 1)) + key;
+#pragma unroll
+      for (int i = 0; i < kTileKeys / 4; i += kPair) {
+        const int column = i / 2 * 8 + i % 2;
+        const auto added =
+            load_vector<kPair>(bias + column, Config::kHasBias && key + column < keys);
+#pragma unroll
+        for (int j = 0; j < kPair; ++j) {
+          float& score = scores.sums[row / 2][i / 2][row % 2 * 2 + i % 2 + j];
+          score = Config::kHasBias ? fmaf(score, p.scale, widen(added.at[j])) : score * p.scale;
+        }
+      }
+    }
+    if (first_key + kTileKeys <= keys) return;
+#pragma unroll
+    for (int i = 0; i < kTileKeys / 4; ++i)
+#pragma unroll
+      for (int row = 0; row < 2 * kM; ++row)
+        if (key + i / 2 * 8 + i % 2 >= keys)
+          scores.sums[row / 2][i / 2][row % 2 * 2 + i % 2] = minus_infinity();
+  }
+
+  template <class Combine>
+  static INLINE float over_quad(float x, Combine combine) {
+    x = combine(x, __shfl_xor_sync(~0u, x, 1));
+    return combine(x, __shfl_xor_sync(~0u, x, Scores::kUpperQuadBit));
+  }
+
+  // Turns a tile's scores into probabilities that are not yet normalised.
+  INLINE void update_softmax(Scores& scores) {
+    constexpr float kLog2E = 1.44269504089f;
+    const float factor = kScalesFirst ? kLog2E : kLog2E * p.scale;
+#pragma unroll
+    for (int row = 0; row < 2 * kM; ++row) {
+      const auto score = [&](int i) -> float& {
+        return scores.sums[row / 2][i / 2][row % 2 * 2 + i % 2];
+      };
+      float top = row_max[row];
+#pragma unroll
+      for (int i = 0; i < kTileKeys / 4; ++i) top = fmaxf(top, score(i));
+      top = over_quad(top, [](float a, float b) { return fmaxf(a, b); });
+      const float shift = top == minus_infinity() ? 0 : top;
+      // Subtracting first is exact, and keeps a mask of the lowest float from overflowing.
+      const auto weight = [&](float x) {
+        return fast_exp2(kScalesFirst ? (x - shift) * factor : fmaf(x, factor, -shift * factor));
+      };
+      const float rescale = weight(row_max[row]);
+      row_max[row] = top;
+      output.scale_row(row / 2, row % 2, rescale);
+      float sum = 0;
+#pragma unroll
+      for (int i = 0; i < kTileKeys / 4; ++i) sum += score(i) = weight(score(i));
+      row_sum[row] = fmaf(row_sum[row], rescale, sum);
+    }
+  }
+
+  static INLINE u32 pack(const float* pair) {
+    return kIsSame<Shared, half> ? half_word(pair[0], pair[1]) : bfloat_word(pair[0], pair[1]);
+  }
+
+  // O += P V. P is in registers, and V lies with its keys as rows, which is B transposed.
+  INLINE void multiply_values(const Scores& weights) {
+    if constexpr (kMath == MathKind::Simt)
+      multiply_values_by_fma(weights);
+    else if constexpr (sizeof(Shared) == 2)
+      multiply_16_bit_values(weights);
+    else
+      multiply_tf32_values(weights);
+  }
+
+  // Two blocks of accumulators are laid out as one fragment of A.
+  INLINE void multiply_16_bit_values(const Scores& weights) {
+    const u32 v = v_memory + ValueLayout::offset(lane_id() % 16, lane_id() / 16);
+#pragma unroll
+    for (int block = 0; block < kTileKeys / 8; block += 2) {
+      typename Output::Fragments f;
+#pragma unroll
+      for (int i = 0; i < 4 * kM; ++i)
+        f.a[i / 4][i % 4] = pack(weights.sums[i / 4][block + i / 2 % 2] + i % 2 * 2);
+#pragma unroll
+      for (int n = 0; n < kSliceWidth / 8; n += 2)
+        load_matrices</*kTransposes=*/true>(f.b[n][0], f.b[n][1], f.b[n + 1][0], f.b[n + 1][1],
+                                            v + ValueLayout::offset(8 * block, n));
+      output.multiply(f);
+    }
+  }
+
+  // The order of K is free, so a thread's two keys stand where the instruction wants q and q + 4.
+  // The order of N is too: one chunk of V gives a column to each of four blocks.
+  INLINE void multiply_tf32_values(const Scores& weights) {
+    const u32 v = v_memory + ValueLayout::offset(2 * Scores::lane_in_quad(), Scores::quad());
+#pragma unroll
+    for (int block = 0; block < kTileKeys / 8; ++block) {
+      typename Output::Fragments f;
+#pragma unroll
+      for (int i = 0; i < 4 * kM; ++i)
+        f.a[i / 4][i % 4] = __float_as_uint(weights.sums[i / 4][block][i % 2 * 2 + i / 2 % 2]);
+#pragma unroll
+      for (int i = 0; i < kSliceWidth / 16; ++i) {
+        const int n = i / 2 * 4, key = i % 2;
+        const uint4 x = load_shared_chunk(v + ValueLayout::offset(8 * block + key, 2 * n));
+        f.b[n][key] = x.x, f.b[n + 1][key] = x.y, f.b[n + 2][key] = x.z, f.b[n + 3][key] = x.w;
+      }
+      output.multiply(f);
+    }
+  }
+
+  // Each thread of a quad hands its probabilities to the others in turn. A thread makes every
+  // fourth chunk of the output's row.
+  INLINE void multiply_values_by_fma(const Scores& weights) {
+    constexpr int kUpper = Scores::kUpperQuadBit;
+#pragma unroll 1
+    for (int owner = 0; owner < 4; ++owner) {
+      const int lane = lane_id() & ~(1 | kUpper) | owner % 2 | owner / 2 * kUpper;
+      const u32 v = v_memory + ValueLayout::offset(2 * owner, Scores::lane_in_quad());
+#pragma unroll
+      for (int i = 0; i < kTileKeys / 4; ++i) {
+        float weight[2 * kM];
+#pragma unroll
+        for (int row = 0; row < 2 * kM; ++row)
+          weight[row] = __shfl_sync(~0u, weights.sums[row / 2][i / 2][row % 2 * 2 + i % 2], lane);
+#pragma unroll
+        for (int n = 0; n < kSliceWidth / 8; n += 2) {
+          Vector<float, 4> x;
+          x.word = load_shared_chunk(v + ValueLayout::offset(i / 2 * 8 + i % 2, 2 * n));
+#pragma unroll
+          for (int j = 0; j < 8 * kM; ++j) {
+            float& sum = output.sums[j / 8][n + j / 2 % 2][j / 4 % 2 * 2 + j % 2];
+            sum = fmaf(weight[j / 4], x.at[j % 4], sum);
+          }
+        }
+      }
+    }
+  }
+
+  // The thread's pair number `i` of neighbouring elements in a row of the output, and its column.
+  INLINE int output_pair(int row, int i, float (&pair)[2]) const {
+    const int q = Scores::lane_in_quad(), first = row % 2 * 2;
+    const auto& sums = output.sums[row / 2];
+    if constexpr (kMath != MathKind::Simt && sizeof(Shared) == 4) {
+      const int n = i / 4 * 4 + i % 2 * 2, element = first + i / 2 % 2;
+      pair[0] = sums[n][element], pair[1] = sums[n + 1][element];
+      return i / 4 * 32 + 8 * q + i % 4 * 2;
+    }
+    pair[0] = sums[i][first], pair[1] = sums[i][first + 1];
+    return kMath == MathKind::Simt ? i / 2 * 16 + 4 * q + i % 2 * 2 : 8 * i + 2 * q;
+  }
+
+  INLINE void store() const {
+#pragma unroll
+    for (int row = 0; row < 2 * kM; ++row) {
+      const float total = over_quad(row_sum[row], [](float a, float b) { return a + b; });
+      const float normaliser = keys > 0 ? 1 / total : 0;
+      Stored* to = row_of(p.out, query_of(row));
+#pragma unroll
+      for (int i = 0; i < kSliceWidth / 8; ++i) {
+        float pair[2];
+        const int column = first_value + output_pair(row, i, pair);
+        const Vector<Stored, 2> result = Config::narrow(pair[0] * normaliser, pair[1] * normaliser);
+#pragma unroll
+        for (int j = 0; j < 2; j += kPair) {
+          const bool is_inside = query_of(row) < p.queries && column + j < Config::kValueWidth;
+          if constexpr (kPair == 2)
+            store_if(is_inside, to + column, result.word);
+          else
+            store_if(is_inside, to + column + j, Vector<Stored, 1>{{result.at[j]}}.word);
+        }
+      }
+    }
+  }
+
+  const FlashAttentionParams& p;
+  int image, head, first_query, first_value;
+  int warp_row;  // Within the tile of queries.
+  int keys;      // That are live.
+  u32 q_memory, k_memory, v_memory;
+  float row_max[2 * kM];
+  float row_sum[2 * kM];  // Of this thread's columns.
+  Output output;
+};
+
+template <class Config>
+__global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
+    flash_attention(const FlashAttentionParams params) {
+  FlashAttentionBlock<Config>(params).run();
+}
+
+}  // namespace keel::kernels

@@ -1,0 +1,119 @@
+// Moving data between global memory, shared memory and registers. Addresses in shared memory have
+// 32 bits.
+#pragma once
+
+#include "backend/cuda/kernels/prelude.cuh"
+
+namespace keel::kernels {
+
+// The widest access that a thread can make.
+constexpr int kChunkBytes = 16;
+
+INLINE u32 shared_memory_start() {
+  extern __shared__ __align__(128) u8 shared_memory[];
+  return (u32)__cvta_generic_to_shared(shared_memory);
+}
+
+INLINE uint4 load_shared_chunk(u32 address) {
+  uint4 x;
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
+               : "r"(address));
+  return x;
+}
+INLINE void store_shared_chunk(u32 address, uint4 x) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(x.x), "r"(x.y),
+               "r"(x.z), "r"(x.w));
+}
+
+// cp.async, from Ampere on: copies 4, 8 or 16 bytes to shared memory without passing through
+// registers, or writes zeros if `valid` is false. Only whole chunks can bypass the L1 cache.
+template <int kBytes, bool kKeepsInL1 = false>
+INLINE void copy_async(u32 to, const void* from, bool valid) {
+  if constexpr (kBytes == kChunkBytes && !kKeepsInL1)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(valid ? 16 : 0));
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(kBytes),
+                 "r"(valid ? kBytes : 0));
+}
+INLINE void commit_async_copies() {
+#if KEEL_ARCH >= 800
+  asm volatile("cp.async.commit_group;");
+#endif
+}
+// Waits for all but the thread's latest kPending groups of copies.
+template <int kPending>
+INLINE void await_copies() {
+#if KEEL_ARCH >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#endif
+}
+template <int kPending>
+INLINE void await_copies_of_block() {
+  await_copies<kPending>();
+  __syncthreads();
+}
+
+// One chunk of shared memory on its way from global memory, where it is pieces of kAccess
+// neighbouring elements. A narrow float is widened on the way if Shared is float.
+template <class Stored, class Shared, int kAccess>
+struct ChunkInFlight {
+  static constexpr int kElements = kChunkBytes / sizeof(Shared);
+  static constexpr int kPieces = kElements / kAccess;
+  static constexpr int kPieceBytes = kAccess * sizeof(Stored);
+  static constexpr bool kWidens = sizeof(Stored) != sizeof(Shared);
+  // If so, copy_async can take its place.
+  static constexpr bool kCanBeAsync = KEEL_ARCH >= 800 && !kWidens && kPieceBytes >= 4;
+
+  INLINE void load(int piece, const Stored* from, bool valid) {
+    pieces[piece] = load_vector<kAccess>(from, valid);
+  }
+  INLINE void store(u32 address) const {
+    Vector<Shared, kElements> chunk;
+    if constexpr (kPieces == 1 && !kWidens) {
+      chunk.word = pieces[0].word;
+    } else {
+#pragma unroll
+      for (int i = 0; i < kElements; ++i) {
+        if constexpr (kWidens)
+          chunk.at[i] = widen(pieces[i / kAccess].at[i % kAccess]);
+        else
+          chunk.at[i] = pieces[i / kAccess].at[i % kAccess];
+      }
+    }
+    store_shared_chunk(address, chunk.word);
+  }
+
+  Vector<Stored, kAccess> pieces[kPieces];
+};
+
+// Predicated stores. With a branch, the compiler would sink the loads that the value needs into it,
+// and their latencies would no longer overlap.
+INLINE void store_if(bool condition, void* to, u8 x) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b8 [%1], %2; }" ::"r"((u32)condition),
+      "l"(to), "h"((u16)x));
+}
+INLINE void store_if(bool condition, void* to, u16 x) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b16 [%1], %2; }" ::"r"((u32)condition),
+      "l"(to), "h"(x));
+}
+INLINE void store_if(bool condition, void* to, u32 x) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"((u32)condition),
+      "l"(to), "r"(x));
+}
+INLINE void store_if(bool condition, void* to, uint2 x) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3}; }" ::"r"(
+                   (u32)condition),
+               "l"(to), "r"(x.x), "r"(x.y));
+}
+INLINE void store_if(bool condition, void* to, uint4 x) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+          (u32)condition),
+      "l"(to), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w));
+}
+}  // namespace keel::kernels

@@ -1,0 +1,280 @@
+// Conv and MatMul on any card, as an implicit GEMM: out[M, N] = epilogue(A[M, K] B[N, K]^T). M is
+// output pixels, N is output channels, and K is filter taps times input channels. The groups of a
+// Conv, and the matrices of a batch, are GEMMs side by side in one grid.
+//
+//    global         shared memory: kStages          registers       one tile of the output
+//                 +-------+-------+-------+                        <------- kTileN ------->
+//   A --cp.async->| k     | k + 1 | k + 2 |--+   two slices of   ^ +-----------+-----------+
+//      or through +-------+-------+-------+  +-> K: one is       | |  warp 0   |  warp 1   |
+//      registers  +-------+-------+-------+  |   multiplied, kTileM+-----------+-----------+
+//   B ----------->| k     | k + 1 | k + 2 |--+   one is loaded   | |  warp 2   |  warp 3   |
+//                 +-------+-------+-------+                      v +-----------+-----------+
+//
+// - A block computes one tile. There is one barrier for each k-step, before its last slice is
+//   multiplied, so the first slice of the next step is loaded under that work.
+// - The instructions that multiply are a parameter: see warp_math.cuh.
+// - B's rows are permuted as they are loaded, so that a thread's accumulators are runs of kRun
+//   neighbouring channels. The epilogue then stores them with no exchange between threads.
+// - With split-K, each block writes partial sums. A second launch of this kernel adds them up, in a
+//   fixed order, and applies the epilogue.
+//
+// matrix/tiled/gemm.cpp writes Config.
+#include "backend/cuda/kernels/tile_loader.cuh"
+#include "backend/cuda/kernels/warp_math.cuh"
+
+namespace keel::kernels {
+
+// Turns sums into the output, a vector of neighbouring channels at a time.
+template <class Config>
+struct GemmOutput {
+  static constexpr int kWidth = Config::kVectorWidth;
+  using Accumulator = typename Config::Accumulator;
+  using Out = typename Config::Out;
+  static constexpr int kStoreWidth = kWidth * sizeof(Out) > 16 ? 16 / sizeof(Out) : kWidth;
+  using Results = Vector<Out, kStoreWidth>[kWidth / kStoreWidth];
+  static constexpr int kPartialWidth = kWidth > 4 ? 4 : kWidth;
+  using PartialSums = Vector<Accumulator, kPartialWidth>;
+
+  INLINE i64 offset_of(int row, const TensorPitches& pitches) const {
+    i64 offset = batch * pitches.batch;
+#pragma unroll
+    for (int i = 0; i < Config::kOutAxes; ++i)
+      offset += divide(row, p.axes[i].windows) * pitches.spatial[i];
+    return offset + row * pitches.image;
+  }
+
+  // Rows and columns past the edge are clamped to it, so that the epilogue can load for them.
+  INLINE void compute(const Accumulator* sums, int row, int vector, Results& results) const {
+    Config::epilogue(p.epilogue_inputs, sums, offset_of(least(row, p.m - 1), p.residual_pitches),
+                     batch * p.group_vectors + least(vector, vectors() - 1), results);
+  }
+  INLINE void store(int row, int vector, const Results& results) const {
+    Out* to = (Out*)p.out + (offset_of(row, p.out_pitches) + batch * p.group_vectors) * kWidth;
+#pragma unroll
+    for (int i = 0; i < kWidth / kStoreWidth; ++i)
+      store_if(contains(row, vector), to + vector * kWidth + i * kStoreWidth, results[i].word);
+  }
+
+  INLINE PartialSums* partial_sums(int split, int row, int vector) const {
+    const i64 index = ((i64)(split * p.batches + batch) * p.m + row) * vectors() + vector;
+    return (PartialSums*)p.partial_sums + index * (kWidth / kPartialWidth);
+  }
+  INLINE void store_partial(const Accumulator* sums, int split, int row, int vector) const {
+#pragma unroll
+    for (int first = 0; first < kWidth; first += kPartialWidth) {
+      PartialSums part;
+#pragma unroll
+      for (int i = 0; i < kPartialWidth; ++i) part.at[i] = sums[first + i];
+      store_if(contains(row, vector), partial_sums(split, row, vector) + first / kPartialWidth,
+               part.word);
+    }
+  }
+
+  INLINE int vectors() const { return (u32)p.n / kWidth; }
+  INLINE bool contains(int row, int vector) const { return row < p.m && vector < vectors(); }
+
+  const TiledGemmParams& p;
+  int batch;
+};
+
+// Split-K's second launch. Each thread finishes one vector.
+template <class Config>
+INLINE void reduce_partial_sums(const TiledGemmParams& p) {
+  using Output = GemmOutput<Config>;
+  const u32 index = blockIdx.x * Config::kThreads + threadIdx.x;
+  const u32 vectors = (u32)p.n / Output::kWidth;
+  const int vector = index % vectors, row = index / vectors % p.m;
+  const Output output{p, (int)(index / vectors / p.m)};
+  wait_for_prior_kernels();
+  if (output.batch >= p.batches || row >= p.live_rows.within(p.m)) return;
+  typename Config::Accumulator sums[Output::kWidth] = {};
+#pragma unroll 4
+  for (int split = 0; split < p.splits; ++split)
+#pragma unroll
+    for (int first = 0; first < Output::kWidth; first += Output::kPartialWidth) {
+      typename Output::PartialSums part;
+      part.word = output.partial_sums(split, row, vector)[first / Output::kPartialWidth].word;
+#pragma unroll
+      for (int i = 0; i < Output::kPartialWidth; ++i) sums[first + i] += part.at[i];
+    }
+  typename Output::Results results;
+  output.compute(sums, row, vector, results);
+  output.store(row, vector, results);
+}
+
+// One thread's view of its block's work.
+template <class Config>
+class TiledGemmBlock {
+ public:
+  // Blocks go down a band of rows before they go across, so that those which run together share
+  // both operands in the L2 cache.
+  INLINE explicit TiledGemmBlock(const TiledGemmParams& params) : p(params) {
+    constexpr u32 kBandTiles = 8;
+    const u32 tiles = p.m_tiles * p.n_tiles, tile = blockIdx.x % tiles;
+    const u32 band_start = tile / (kBandTiles * p.n_tiles) * kBandTiles;
+    const u32 band_height = least(kBandTiles, p.m_tiles - band_start);
+    const u32 in_band = tile - band_start * p.n_tiles;
+    first_row = (band_start + in_band % band_height) * kTileM;
+    first_column = in_band / band_height * kTileN;
+    split = blockIdx.x / tiles % p.splits;
+    batch = blockIdx.x / tiles / p.splits;
+    const int warp =
+        __shfl_sync(~0u, threadIdx.x / 32, 0);  // Tells the compiler that it is uniform.
+    warp_row = warp / kWarpsAcross * kWarpM;
+    warp_column = warp % kWarpsAcross * kWarpN;
+  }
+
+  INLINE void run() {
+    const u32 steps_per_split = ((p.k + kStepK - 1u) / kStepK + p.splits - 1) / p.splits;
+    const int k_begin = split * steps_per_split * kStepK;
+    const int k_end = least<int>(k_begin + steps_per_split * kStepK, p.k);
+    ALoader a(p, p.a, p.a_pitches, batch, k_end,
+              [&](int row) { return least(first_row + row, p.m - 1); });
+    BLoader b(p, p.b, p.b_pitches, batch, k_end,
+              [&](int row) { return least(first_column + channel_of(row), p.n - 1); });
+    wait_for_prior_kernels();
+    if (first_row >= p.live_rows.within(p.m)) return;
+
+    main_loop(a, b, k_begin, k_end);
+    math.finish(shared_memory_start());
+    if (p.splits > 1)
+      store_partial_sums();
+    else
+      epilogue();
+  }
+
+ private:
+  static constexpr int kTileM = Config::kTileM, kTileN = Config::kTileN;
+  static constexpr int kWarpM = Config::kWarpM, kWarpN = Config::kWarpN;
+  static constexpr int kWarpsAcross = kTileN / kWarpN;
+  static constexpr int kStages = Config::kStages, kRowBytes = Config::kRowBytes;
+  static constexpr int kRun = Config::kRun, kWidth = Config::kVectorWidth;
+  static constexpr int kStepK = kRowBytes / sizeof(typename Config::A::Shared);
+  static constexpr int kVectors = kWarpN / 4 / kWidth;  // That a thread has of each of its rows.
+
+  using Accumulator = typename Config::Accumulator;
+  using Layout = typename Config::Layout;
+  using Math = WarpMath<MathKind(Config::kMath), typename Config::A::Shared, Accumulator,
+                        kWarpM / 16, kWarpN / 8, Layout>;
+  using ALoader = TileLoader<typename Config::A, kTileM, kRowBytes, Config::kThreads, Layout>;
+  using BLoader = TileLoader<typename Config::B, kTileN, kRowBytes, Config::kThreads, Layout>;
+  using Output = GemmOutput<Config>;
+  static constexpr u32 kBOffset = kTileM * Layout::kPitch;
+  static constexpr u32 kStageBytes = (kTileM + kTileN) * Layout::kPitch;
+
+  // The output channel that this row of B's tile holds. A thread has two of every eight rows.
+  static INLINE int channel_of(u32 row) {
+    const u32 in_group = row % (4 * kRun);
+    return row - in_group + in_group % 8 / 2 * kRun + in_group / 8 * 2 + row % 2;
+  }
+
+  INLINE void main_loop(ALoader& a, BLoader& b, int k, int k_end) {
+    constexpr int kSlices = kRowBytes / Math::kSliceBytes;
+    constexpr int kAhead = (kStages - 1) * kStepK;
+    const u32 first_stage = shared_memory_start();
+    u32 writing = first_stage, reading = first_stage;
+    const auto load = [&](int slice) {
+      return Math::load(reading + warp_row * Layout::kPitch,
+                        reading + kBOffset + warp_column * Layout::kPitch, slice);
+    };
+    // Ends the loading of the step at `k_loaded`, and starts that of the next.
+    const auto complete_stage = [&](int k_loaded) {
+      commit_async_copies();
+      a.deposit(writing);
+      b.deposit(writing + kBOffset);
+      a.fetch(k_loaded + kStepK);
+      b.fetch(k_loaded + kStepK);
+    };
+
+    a.fetch(k);
+    b.fetch(k);
+#pragma unroll
+    for (int ahead = 0; ahead < kAhead; ahead += kStepK, writing += kStageBytes) {
+      a.copy(k + ahead, writing);
+      b.copy(k + ahead, writing + kBOffset);
+      complete_stage(k + ahead);
+    }
+    await_copies_of_block<kStages - 2>();
+    typename Math::Fragments fragments[2];
+    fragments[0] = load(0);
+
+    // With only two stages the copies are awaited in the same step, so they all start at once.
+    constexpr int kCopyParts = kStages > 2 ? kSlices - 1 : 1;
+#pragma unroll 1
+    for (; k < k_end; k += kStepK) {
+#pragma unroll
+      for (int slice = 0; slice < kSlices; ++slice) {
+        if (slice == kSlices - 1) {
+          complete_stage(k + kAhead);
+          await_copies_of_block<kStages - 2>();
+          writing = reading;
+          reading += kStageBytes;
+          if (reading == first_stage + kStages * kStageBytes) reading = first_stage;
+        }
+        fragments[(slice + 1) % 2] = load((slice + 1) % kSlices);
+        if (slice < kCopyParts) {
+          a.copy(k + kAhead, writing, slice, kCopyParts);
+          b.copy(k + kAhead, writing + kBOffset, slice, kCopyParts);
+        }
+        math.multiply(fragments[slice % 2]);
+      }
+    }
+    await_copies<0>();  // Those of the steps beyond K, which write zeros.
+  }
+
+  // Calls visit(index, sums, row, vector) for each of the thread's vectors in kCount of its rows.
+  template <int kCount, class Visit>
+  INLINE void for_each_vector(int first, Visit visit) const {
+    const int row = first_row + warp_row + Math::quad();
+    const int vector = (u32)(first_column + warp_column + Math::lane_in_quad() * kRun) / kWidth;
+#pragma unroll
+    for (int index = 0; index < kCount * kVectors; ++index) {
+      const int i = first + index / kVectors, start = index % kVectors * kWidth;
+      Accumulator sums[kWidth];
+#pragma unroll
+      for (int j = 0; j < kWidth; ++j)
+        sums[j] = math.sums[i / 2][(start + j) / 2][i % 2 * 2 + (start + j) % 2];
+      visit(index, sums, row + 8 * i, vector + (start / kRun * 4 * kRun + start % kRun) / kWidth);
+    }
+  }
+
+  // All loads of a batch of rows come before its stores, so that their latencies overlap.
+  INLINE void epilogue() const {
+    constexpr int kBatch = Config::kEpilogueRows;
+    const Output output{p, batch};
+#pragma unroll
+    for (int first = 0; first < kWarpM / 8; first += kBatch) {
+      typename Output::Results results[kBatch * kVectors];
+      for_each_vector<kBatch>(first, [&](int i, const Accumulator* sums, int row, int vector) {
+        output.compute(sums, row, vector, results[i]);
+      });
+      for_each_vector<kBatch>(first, [&](int i, const Accumulator*, int row, int vector) {
+        output.store(row, vector, results[i]);
+      });
+    }
+  }
+
+  INLINE void store_partial_sums() const {
+    const Output output{p, batch};
+    for_each_vector<kWarpM / 8>(0, [&](int, const Accumulator* sums, int row, int vector) {
+      output.store_partial(sums, split, row, vector);
+    });
+  }
+
+  const TiledGemmParams& p;
+  int batch, split;
+  int first_row, first_column;  // Of the tile.
+  int warp_row, warp_column;    // Within the tile.
+  Math math;
+};
+
+template <class Config>
+__global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
+    tiled_gemm(const TiledGemmParams params) {
+  if (params.is_reduction)
+    reduce_partial_sums<Config>(params);
+  else
+    TiledGemmBlock<Config>(params).run();
+}
+
+}  // namespace keel::kernels

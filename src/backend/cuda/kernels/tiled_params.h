@@ -1,0 +1,77 @@
+// The arguments of the GEMM and attention kernels that run on every card. Both the host compiler
+// and NVRTC read this file.
+#pragma once
+
+#include "backend/cuda/kernels/live_count.h"
+
+namespace keel::kernels {
+
+// The instructions that multiply. kernels/warp_math.cuh has a class for each.
+enum class MathKind {
+  Simt,       // FMA or dp4a, on register tiles.
+  Wmma,       // Volta's tensor cores.
+  Mma,        // mma.sync, from Turing on.
+  SplitTf32,  // Three TF32 mma.sync for each FP32 product.
+};
+
+// Rows of shared memory that are not swizzled have this much padding, against bank conflicts.
+constexpr int kRowPaddingBytes = 16;
+// wmma hides where its accumulators are, so each warp passes them through a 16x16 tile of floats.
+constexpr int kWmmaScratchBytes = 1024;
+
+// Divides any number below 2^31 with a multiplication and a shift.
+struct Divisor {
+  int value;
+  unsigned multiplier, shift;
+};
+
+// How the filter slides along one spatial axis.
+struct FilterAxis {
+  int size;  // Of the input.
+  int stride, dilation, before;
+  Divisor windows, taps;
+};
+
+constexpr int kMostSpatialAxes = 3;
+
+// In elements. A plain matrix has no spatial axes, and each of its rows is an image.
+struct TensorPitches {
+  long long batch;  // From one matrix of a batch, or one group of a Conv, to the next.
+  long long image;
+  long long spatial[kMostSpatialAxes];  // The innermost axis first.
+  long long channel;                    // Along K.
+};
+
+struct TiledGemmParams {
+  const void *a, *b;
+  const void* epilogue_inputs[3];  // Those of bias, scale and residual that the layer has.
+  void* out;
+  void* partial_sums;  // For split-K: [split][batch][M][N].
+  TensorPitches a_pitches, b_pitches;
+  TensorPitches out_pitches, residual_pitches;  // In the epilogue's vectors.
+  FilterAxis axes[kMostSpatialAxes];            // The innermost first.
+  Divisor channels;                             // K is filter taps times these.
+  int m, n, k;
+  int batches;
+  int group_vectors;  // The output channels of a group, in vectors. 0 for a batch of matrices.
+  int m_tiles, n_tiles;
+  int splits;
+  int is_reduction;  // This is split-K's second launch, which adds up the partial sums.
+  LiveCount live_rows;
+};
+
+// [image, head, token, element], or for the bias [image, head, query, key].
+struct AttentionOperand {
+  void* data;
+  long long image_pitch, head_pitch, row_pitch;  // In elements.
+};
+
+struct FlashAttentionParams {
+  AttentionOperand q, k, v, bias, out;
+  float scale;
+  int heads, queries, keys;
+  int query_tiles;
+  LiveCount live_queries, live_keys;
+};
+
+}  // namespace keel::kernels

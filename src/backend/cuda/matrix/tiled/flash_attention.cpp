@@ -1,0 +1,216 @@
+#include "backend/cuda/matrix/tiled/flash_attention.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "backend/cuda/codegen/spelling.h"
+#include "backend/cuda/codegen/template_config.h"
+#include "backend/cuda/matrix/implicit_gemm.h"
+#include "backend/cuda/matrix/operands.h"
+#include "base/checked.h"
+#include "graph/primitives/attention.h"
+
+namespace keel::core::cuda::tiled {
+namespace {
+
+constexpr size_t kQ = 0, kK = 1, kV = 2, kBias = 3;
+
+struct AttentionTile {
+  int64_t warps;
+  int64_t warp_rows;
+  int64_t keys;
+
+  int64_t queries() const { return warps * warp_rows; }
+};
+constexpr AttentionTile kTiles[] = {{4, 32, 64}, {4, 32, 32}, {8, 16, 64}, {4, 16, 128},
+                                    {4, 16, 64}, {4, 16, 32}, {2, 16, 64}, {2, 16, 16}};
+
+// The most elements, up to `most`, by which all of an operand's rows are aligned.
+int64_t row_alignment(const OperandLayout& operand, int64_t most) {
+  int64_t alignment = std::gcd(std::gcd(most, operand.offset), operand.shape[3]);
+  for (size_t axis = 0; axis < 3; ++axis)
+    if (operand.shape[axis] > 1) alignment = std::gcd(alignment, operand.strides[axis]);
+  return alignment;
+}
+
+// Sets `part` to the widest even share of a head's width for which `fits` holds, within limits.
+void divide(int64_t width, int64_t multiple, int64_t& part, const std::function<bool()>& fits) {
+  constexpr int64_t kNarrowest = 64;
+  constexpr int64_t kWidest = 256;
+  for (int64_t parts = ceil_div(width, kWidest);; ++parts) {
+    part = round_up(ceil_div(width, parts), multiple);
+    if (part <= kNarrowest || fits()) return;
+  }
+}
+
+// Operands are [image, head, token, element].
+class FlashAttention {
+ public:
+  FlashAttention(const Math& math, Problem problem, const AttentionTile& tile)
+      : math_(math), problem_(std::move(problem)), tile_(tile) {
+    // The widest slice that fits the registers, and then the widest panel that fits beside it.
+    const bool is_tf32 = math.kind != MathKind::Simt && math.shared_bytes() == 4;
+    divide(width(kV), is_tf32 ? 32 : 16, slice_width_,
+           [&] { return registers() <= kMostRegisters; });
+    divide(width(kK), 16, panel_width_, [&] { return fits_shared_memory(); });
+  }
+
+  bool fits() const {
+    const int64_t chunks_in_a_row =
+        std::max(panel_width_, slice_width_) * math_.shared_bytes() / 16;
+    return registers() <= kMostRegisters && fits_shared_memory() && chunks_in_a_row <= threads() &&
+           blocks() <= kMostRows;
+  }
+
+  std::string name() const {
+    return format("{}_flash_attention_{}x{}_{}warp", name_of(math_.kind), tile_.queries(),
+                  tile_.keys, tile_.warps);
+  }
+
+  // In clocks.
+  double estimate(int sm_count) const {
+    const auto real = [](int64_t count) { return static_cast<double>(count); };
+    const int64_t depth = round_up(width(kK), panel_width_) + slice_width_;
+    const double scores = real(tile_.queries() * tile_.keys);
+    const double multiplying = scores * real(depth) / math_.rate();
+    const double reading = real(tile_.warps * tile_.keys * depth * math_.shared_bytes()) / 128 *
+                           (math_.kind == MathKind::Simt ? 4 : 1);
+    const double loading = real(tile_.keys * depth * size_of(problem_.dtype)) / 32;
+    const double softmax = (scores + real(tile_.queries() * slice_width_) / 6) / 16;
+    const double tile = std::max(multiplying, reading) +
+                        (std::min(multiplying, reading) / 2 + softmax + loading) / 2;
+    const double tiles = real(ceil_div(problem_.in[kK].shape[2], tile_.keys));
+    const int64_t blocks_on_sm = ceil_div(blocks(), sm_count);
+    const double waits = 600 * real(ceil_div(width(kK), panel_width_));
+    const double alone = 1500 + tiles * (tile * std::max(4 / real(tile_.warps), 1.0) + waits);
+    return std::max(real(blocks_on_sm) * tiles * tile,
+                    real(ceil_div(blocks_on_sm, blocks_per_sm())) * alone);
+  }
+
+  KernelSource source(const Attention& attention) const {
+    const DType dtype = problem_.dtype;
+    int64_t access = 16 / math_.shared_bytes();
+    for (const size_t input : {kQ, kK, kV}) access = row_alignment(problem_.in[input], access);
+    const bool has_bias = problem_.in.size() > kBias;
+    const int64_t pair =
+        row_alignment(problem_.out, has_bias ? row_alignment(problem_.in[kBias], 2) : 2);
+    TemplateConfig config;
+    config.add_constants(
+        {{"kMath", static_cast<int64_t>(math_.kind)},
+         {"kThreads", threads()},
+         {"kBlocksPerSm", math_.least_blocks_per_sm(threads(), registers(), shared_bytes())},
+         {"kWarpRows", tile_.warp_rows},
+         {"kTileKeys", tile_.keys},
+         {"kKeyWidth", width(kK)},
+         {"kValueWidth", width(kV)},
+         {"kPanelWidth", panel_width_},
+         {"kSliceWidth", slice_width_},
+         {"kAccess", access},
+         {"kHasBias", has_bias},
+         {"kHasAlignedPairs", pair == 2},
+         {"kScalesFirst", has_bias || !(attention.scale > 0) || !is_half(dtype)}});
+    config.add_type("Stored", stored_type(dtype));
+    config.add_type("Shared", stored_type(math_.shared_type(dtype)));
+    config.add_function(
+        format("static INLINE Vector<Stored, 2> narrow(float a, float b) {{ return {}; }}",
+               spell_vector({"a", "b"}, dtype)));
+    return config.instantiate("flash_attention");
+  }
+
+  Invocation invocation(const Request& request) const {
+    const auto operand_of = [](std::byte* data, const OperandLayout& layout) {
+      // An axis of one element is broadcast.
+      const auto pitch = [&](size_t axis) {
+        return layout.shape[axis] > 1 ? layout.strides[axis] : 0;
+      };
+      return kernels::AttentionOperand{data, pitch(0), pitch(1), pitch(2)};
+    };
+    const auto input = [&](size_t which) {
+      return operand_of(request.input(which), problem_.in[which]);
+    };
+    kernels::FlashAttentionParams p{input(kQ), input(kK), input(kV)};
+    if (problem_.in.size() > kBias) p.bias = input(kBias);
+    p.out = operand_of(request.output(), problem_.out);
+    p.scale = request.node().as<Attention>()->scale;
+    p.heads = problem_.out.shape[1];
+    p.queries = problem_.out.shape[2];
+    p.keys = problem_.in[kK].shape[2];
+    p.query_tiles = query_tiles();
+    p.live_queries = live_count(request.live_rows);
+    p.live_keys = live_count(request.live_keys);
+    return {blocks(),
+            static_cast<int>(threads()),
+            Arguments(p),
+            shared_bytes(),
+            1,
+            may_start_early(estimate(math_.card->sm_count))};
+  }
+
+ private:
+  int64_t width(size_t input) const { return problem_.in[input].shape[3]; }
+  int64_t threads() const { return tile_.warps * 32; }
+  int64_t query_tiles() const { return ceil_div(problem_.out.shape[2], tile_.queries()); }
+  int64_t blocks() const {
+    return ceil_div(width(kV), slice_width_) * query_tiles() * problem_.out.shape[0] *
+           problem_.out.shape[1];
+  }
+  // A generous guess.
+  int64_t registers() const {
+    return math_.sum_registers(tile_.warp_rows, tile_.keys + slice_width_) +
+           math_.fragment_registers(tile_.warp_rows, tile_.keys) +
+           (math_.kind == MathKind::SplitTf32 ? 112
+            : math_.shared_bytes() == 2       ? 56
+                                              : 72);
+  }
+  int64_t shared_bytes() const {
+    const auto pitch = [&](int64_t elements) {
+      return elements * math_.shared_bytes() + kernels::kRowPaddingBytes;
+    };
+    return (tile_.queries() + tile_.keys) * pitch(panel_width_) + tile_.keys * pitch(slice_width_);
+  }
+  bool fits_shared_memory() const { return shared_bytes() <= math_.card->shared_bytes_per_block; }
+  int64_t blocks_per_sm() const {
+    return occupancy(*math_.card, threads(), registers(), shared_bytes());
+  }
+
+  Math math_;
+  Problem problem_;
+  AttentionTile tile_;
+  int64_t panel_width_ = 0;  // Of Q and K.
+  int64_t slice_width_ = 0;  // Of V and the output.
+};
+
+bool suits_kernel(const Math& math, const Problem& problem) {
+  const auto has_rows = [](const OperandLayout& operand) {
+    return (operand.shape[3] == 1 || operand.strides[3] == 1) && operand.shape[2] <= kMostRows;
+  };
+  // The online softmax must know which thread has which score, and wmma does not say.
+  return math.kind != MathKind::Wmma && has_rows(problem.out) &&
+         std::ranges::all_of(problem.in, has_rows) &&
+         (problem.in.size() <= kBias || problem.in[kBias].shape[3] == problem.in[kK].shape[2]) &&
+         std::max(problem.in[kK].shape[3], problem.in[kV].shape[3]) <= kWidestHead;
+}
+
+}  // namespace
+
+Candidates flash_attention_candidates(const Math& math, const Request& request) {
+  if (!suits_kernel(math, request.problem)) return {};
+  Candidates all;
+  for (const AttentionTile& tile : kTiles) {
+    const auto kernel = std::make_shared<const FlashAttention>(math, request.problem, tile);
+    if (!kernel->fits()) continue;
+    all.push_back(
+        {.name = kernel->name(),
+         .kernel = kernel->name(),
+         .estimate = [kernel](int sm_count) { return kernel->estimate(sm_count); },
+         .source =
+             [kernel](const Request& at) { return kernel->source(*at.node().as<Attention>()); },
+         .bind =
+             [kernel](const Request& at, const std::shared_ptr<Function>& function) {
+               return launcher_of(function, kernel->invocation(at));
+             }});
+  }
+  return all;
+}
+
+}  // namespace keel::core::cuda::tiled

@@ -1,0 +1,186 @@
+#include "backend/cuda/matrix/tiled/gemm.h"
+
+#include <array>
+#include <bit>
+
+#include "backend/cuda/codegen/spelling.h"
+#include "backend/cuda/codegen/template_config.h"
+#include "backend/cuda/matrix/fused_epilogue.h"
+#include "backend/cuda/matrix/operands.h"
+#include "backend/cuda/matrix/tiled/gemm_tiling.h"
+#include "base/checked.h"
+
+namespace keel::core::cuda::tiled {
+namespace {
+
+kernels::Divisor divisor_of(int64_t value) {
+  const auto shift = static_cast<unsigned>(std::bit_width(static_cast<uint64_t>(value - 1)));
+  const int64_t multiplier = ceil_div(int64_t{1} << (31 + shift), value);
+  return {static_cast<int>(value), static_cast<unsigned>(multiplier), shift};
+}
+
+// Whether every offset within the operand, and within its padding, fits 32 bits with room to spare.
+bool has_small_offsets(const OperandLayout& operand) {
+  int64_t reach = 0;
+  for (size_t axis = 0; axis < operand.shape.size(); ++axis)
+    reach += (operand.shape[axis] - 1) * std::abs(operand.strides[axis]);
+  return reach <= kMostRows;
+}
+
+class GemmKernel {
+ public:
+  GemmKernel(const Request& request, const ImplicitGemm& gemm, const GemmTiling& tiling)
+      : request_(request), step_(request.step()), gemm_(gemm), tiling_(tiling) {}
+
+  KernelSource source() const {
+    const GemmTile& tile = tiling_.tile;
+    TemplateConfig config;
+    config.add_constants(
+        {{"kMath", static_cast<int64_t>(tiling_.math.kind)},
+         {"kThreads", tiling_.threads()},
+         {"kBlocksPerSm", tiling_.math.least_blocks_per_sm(tiling_.threads(), tiling_.registers(),
+                                                           tiling_.shared_bytes())},
+         {"kTileM", tile.m},
+         {"kTileN", tile.n},
+         {"kWarpM", tile.warp_m},
+         {"kWarpN", tile.warp_n},
+         {"kRowBytes", tile.row_bytes},
+         {"kStages", tile.stages},
+         {"kRun", tiling_.run},
+         {"kVectorWidth", tiling_.vector_width},
+         {"kEpilogueRows", epilogue_rows()},
+         {"kOutAxes", out_axes()}});
+    config.add_type("Accumulator", is_float(gemm_.dtype) ? "float" : "int");
+    config.add_type("Out", stored_type(step_.output.type.dtype));
+    config.add_type("Layout", tiling_.is_swizzled() ? "keel::kernels::SwizzledRows<kRowBytes>"
+                                                    : "keel::kernels::PaddedRows<kRowBytes>");
+    config.add_type("A", operand_type(0, tiling_.a).c_str());
+    config.add_type("B", operand_type(1, tiling_.b).c_str());
+    config.add_function(fused_epilogue(step_, tiling_.vector_width));
+    return config.instantiate("tiled_gemm");
+  }
+
+  Enqueue launcher(const std::shared_ptr<Function>& function, int64_t splits) const {
+    const auto threads = static_cast<int>(tiling_.threads());
+    kernels::TiledGemmParams p = params();
+    p.splits = static_cast<int>(splits);
+    const int64_t blocks = tiling_.m_tiles * tiling_.n_tiles * gemm_.batches * splits;
+    Enqueue multiply = launcher_of(
+        function, {blocks, threads, Arguments(p), tiling_.shared_bytes(), 1,
+                   may_start_early(tiling_.estimate(gemm_, splits, tiling_.math.card->sm_count))});
+    if (splits == 1) return multiply;
+    p.is_reduction = 1;
+    const int64_t vectors = gemm_.batches * gemm_.m() * gemm_.n / tiling_.vector_width;
+    return [multiply, reduce = launcher_of(function, {ceil_div(vectors, threads), threads,
+                                                      Arguments(p)})](CUstream stream) {
+      multiply(stream);
+      reduce(stream);
+    };
+  }
+
+ private:
+  int64_t out_axes() const { return gemm_.output_is_matrix() ? 0 : kernels::kMostSpatialAxes; }
+
+  // As many of a thread's rows as fit, with what they load, in about 48 registers.
+  int64_t epilogue_rows() const {
+    const int64_t row_bytes = tiling_.tile.warp_n / 4 * (gemm_.residual_bytes + gemm_.out_bytes);
+    const auto fitting =
+        static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(256 / row_bytes)));
+    return std::clamp<int64_t>(fitting, 1, tiling_.tile.warp_m / 8);
+  }
+
+  std::string operand_type(size_t input, const Loading& loading) const {
+    const DType stored = step_.inputs[input].type.dtype;
+    return format("keel::kernels::GemmOperand<{}, {}, {}, {}, {}, {}, {}>", stored_type(stored),
+                  stored_type(tiling_.math.shared_type(stored)),
+                  has_small_offsets(request_.problem.in[input]) ? "int" : "i64", loading.axes,
+                  loading.access, loading.is_transposed,
+                  loading.axes > 0 && gemm_.taps() > 1 && tiling_.tile.n <= 64);
+  }
+
+  // As a kernel that divides a row into `axes` coordinates sees a tensor, in `unit`s of elements.
+  kernels::TensorPitches pitches_of(const ImplicitGemm::Pitches& pitches, int64_t axes,
+                                    int64_t unit) const {
+    if (axes == 0) return {pitches.batch / unit, *gemm_.row_pitch(pitches) / unit};
+    return {pitches.batch / unit,
+            pitches.image / unit,
+            {pitches.pixel / unit, pitches.line / unit, pitches.plane / unit}};
+  }
+
+  kernels::TiledGemmParams params() const {
+    const int64_t width = tiling_.vector_width;
+    kernels::TiledGemmParams p{request_.input(0), request_.input(1)};
+    for (size_t i = Epilogue::kBiasInput; i < step_.inputs.size(); ++i)
+      p.epilogue_inputs[i - Epilogue::kBiasInput] = request_.input(i);
+    p.out = request_.output();
+    p.partial_sums = request_.launch.workspace;
+    p.a_pitches = pitches_of(gemm_.in, tiling_.a.axes, 1);
+    p.a_pitches.channel = gemm_.in_reading.pitch;
+    p.b_pitches = {gemm_.weight_batch_pitch, gemm_.weight_pitch, {}, gemm_.weight_reading.pitch};
+    p.out_pitches = pitches_of(gemm_.out, out_axes(), width);
+    p.residual_pitches = pitches_of(gemm_.residual, out_axes(), width);
+    const std::array innermost_first{gemm_.across, gemm_.down, gemm_.deep};
+    for (size_t i = 0; i < innermost_first.size(); ++i) {
+      const ImplicitGemm::Axis& axis = innermost_first[i];
+      p.axes[i] = {static_cast<int>(axis.in),
+                   static_cast<int>(axis.stride),
+                   static_cast<int>(axis.dilation),
+                   static_cast<int>(axis.before),
+                   divisor_of(axis.out),
+                   divisor_of(axis.taps)};
+    }
+    p.channels = divisor_of(gemm_.channels);
+    p.m = gemm_.m();
+    p.n = gemm_.n;
+    p.k = gemm_.k();
+    p.batches = gemm_.batches;
+    p.group_vectors = gemm_.is_conv ? gemm_.n / width : 0;
+    p.m_tiles = tiling_.m_tiles;
+    p.n_tiles = tiling_.n_tiles;
+    p.live_rows = gemm_.live_rows(request_.live_rows);
+    return p;
+  }
+
+  const Request& request_;
+  const Step& step_;
+  const ImplicitGemm& gemm_;
+  const GemmTiling& tiling_;
+};
+
+}  // namespace
+
+Candidates gemm_candidates(const Math& math, const Request& request) {
+  const std::optional<ImplicitGemm> found = ImplicitGemm::of(request.step(), request.problem);
+  // Groups this small are a depthwise filter in all but name, and the loop nest does those better.
+  constexpr int64_t kLeastGroupWeights = 16;
+  if (!found ||
+      (found->is_conv && found->batches > 1 && found->channels * found->n < kLeastGroupWeights))
+    return {};
+  const auto gemm = std::make_shared<const ImplicitGemm>(*found);
+  const int64_t sum_bytes = gemm->batches * gemm->m() * gemm->n * 4;
+  Candidates all;
+  for (const GemmTiling& each : GemmTiling::all_for(*gemm, math, request.is_only_size)) {
+    const auto tiling = std::make_shared<const GemmTiling>(each);
+    const std::string kernel = each.name();
+    // K is only split to fill SMs that would be idle, and each part keeps at least two steps.
+    const int64_t blocks = each.m_tiles * each.n_tiles * gemm->batches;
+    const int64_t most_splits =
+        std::min(ceil_div(4 * math.card->sm_count, blocks), ceil_div(gemm->k(), each.step_k()) / 2);
+    for (const int64_t splits : {1, 2, 3, 4, 6, 8, 16, 32}) {
+      if (splits > 1 && splits > most_splits) break;
+      all.push_back(
+          {.name = splits > 1 ? format("{}_splitk{}", kernel, splits) : kernel,
+           .kernel = kernel,
+           .workspace_bytes = splits > 1 ? splits * sum_bytes : 0,
+           .estimate = [=](int sm_count) { return tiling->estimate(*gemm, splits, sm_count); },
+           .source = [=](const Request& at) { return GemmKernel(at, *gemm, *tiling).source(); },
+           .bind =
+               [=](const Request& at, const std::shared_ptr<Function>& function) {
+                 return GemmKernel(at, *gemm, *tiling).launcher(function, splits);
+               }});
+    }
+  }
+  return all;
+}
+
+}  // namespace keel::core::cuda::tiled

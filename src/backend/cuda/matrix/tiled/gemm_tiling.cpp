@@ -1,0 +1,159 @@
+#include "backend/cuda/matrix/tiled/gemm_tiling.h"
+
+#include <algorithm>
+#include <numeric>
+#include <span>
+
+#include "base/checked.h"
+
+namespace keel::core::cuda::tiled {
+namespace {
+
+constexpr int64_t kChunkBytes = 16;
+constexpr int64_t kMostStagedChunks = 8;  // In a thread's registers, each with its own address.
+constexpr int kWithoutDp4a = 60;
+
+// A tile that does not fit a card's shared memory or a thread's registers is left out.
+constexpr GemmTile kTensorCoreTiles[] = {
+    {128, 256, 64, 64, 128, 3}, {128, 256, 64, 64, 128, 2}, {128, 256, 64, 64, 64, 4},
+    {128, 192, 64, 48, 64, 4},  {128, 128, 64, 64, 128, 3}, {128, 128, 64, 64, 64, 3},
+    {128, 128, 64, 32, 128, 3}, {128, 128, 64, 32, 64, 3},  {256, 64, 64, 64, 64, 3},
+    {128, 96, 64, 48, 64, 3},   {128, 64, 64, 32, 128, 3},  {128, 64, 32, 32, 128, 4},
+    {64, 128, 32, 64, 128, 4},  {128, 64, 64, 32, 64, 4},   {64, 96, 32, 48, 128, 3},
+    {128, 48, 32, 48, 64, 4},   {64, 64, 32, 32, 128, 4},   {64, 64, 32, 32, 64, 4},
+    {128, 32, 32, 32, 64, 4},   {64, 32, 32, 16, 128, 4},   {32, 32, 16, 16, 128, 6},
+    {128, 16, 32, 16, 64, 4},   {16, 64, 16, 16, 128, 4}};
+constexpr GemmTile kSimtTiles[] = {
+    {128, 128, 64, 32, 64, 3}, {128, 64, 64, 32, 64, 3}, {64, 96, 32, 48, 64, 3},
+    {64, 64, 32, 32, 64, 3},   {128, 48, 32, 48, 64, 3}, {128, 32, 32, 32, 64, 3},
+    {64, 32, 32, 16, 128, 3},  {32, 32, 16, 16, 128, 3}, {128, 16, 32, 16, 64, 3},
+    {128, 8, 32, 8, 64, 3},    {16, 64, 16, 16, 128, 3}};
+
+Loading loading_of(const ImplicitGemm::Reading& reading, int64_t row_pitch, const Math& math,
+                   bool is_only_size) {
+  const int64_t whole = kChunkBytes / math.shared_bytes();
+  const int64_t access = reading.vector >= whole ? whole : is_only_size ? reading.vector : 1;
+  const int64_t stored_bytes = size_of(math.dtype);
+  return {.access = access,
+          .is_async = math.card->has_cp_async && stored_bytes == math.shared_bytes() &&
+                      access * stored_bytes >= 4,
+          .is_transposed = reading.pitch != 1 && row_pitch == 1};
+}
+
+int64_t pieces_of(const Loading& loading, const Math& math) {
+  return kChunkBytes / math.shared_bytes() / loading.access;
+}
+
+// The rows of which each thread loads a chunk.
+int64_t passes_of(const GemmTiling& tiling, int64_t rows) {
+  return ceil_div(rows * tiling.tile.row_bytes / kChunkBytes, tiling.threads());
+}
+
+}  // namespace
+
+std::vector<GemmTiling> GemmTiling::all_for(const ImplicitGemm& gemm, const Math& math,
+                                            bool is_only_size) {
+  Loading a = loading_of(gemm.in_reading, gemm.in.pixel, math, is_only_size);
+  if (!gemm.input_is_matrix()) a.axes = gemm.deep.in > 1 || !gemm.deep.is_pointwise() ? 3 : 2;
+  const Loading b = loading_of(gemm.weight_reading, gemm.weight_pitch, math, is_only_size);
+
+  std::vector<GemmTiling> all;
+  const bool is_simt = math.kind == MathKind::Simt;
+  for (GemmTile tile : is_simt ? std::span<const GemmTile>(kSimtTiles) : kTensorCoreTiles) {
+    // Registers are the third stage of an operand that passes through them.
+    if (!a.is_async && !b.is_async) tile.stages = 2;
+    const int64_t run = std::max<int64_t>(std::gcd(16 / gemm.out_bytes, tile.warp_n / 4), 2);
+    const GemmTiling tiling{math,
+                            tile,
+                            a,
+                            b,
+                            run,
+                            std::min(run, gemm.widest_vector),
+                            ceil_div(gemm.m(), tile.m),
+                            ceil_div(gemm.n, tile.n)};
+    const int64_t staged_chunks =
+        (a.is_async ? 0 : passes_of(tiling, tile.m)) + (b.is_async ? 0 : passes_of(tiling, tile.n));
+    const auto is_same = [&](const GemmTiling& other) { return other.tile == tile; };
+    if (std::ranges::none_of(all, is_same) &&
+        tile.n < 2 * std::max<int64_t>(gemm.n, is_simt ? 8 : 16) &&
+        tiling.registers() <= kMostRegisters && staged_chunks <= kMostStagedChunks &&
+        tiling.shared_bytes() <= math.card->shared_bytes_per_block &&
+        tiling.m_tiles * tiling.n_tiles * gemm.batches <= kMostRows)
+      all.push_back(tiling);
+  }
+  return all;
+}
+
+std::string GemmTiling::name() const {
+  return format("{}_gemm_{}x{}x{}_{}warp_{}stage", name_of(math.kind), tile.m, tile.n, step_k(),
+                threads() / 32, tile.stages);
+}
+
+int64_t GemmTiling::shared_bytes() const {
+  const int64_t pitch = tile.row_bytes + (is_swizzled() ? 0 : kernels::kRowPaddingBytes);
+  return tile.stages * (tile.m + tile.n) * pitch;
+}
+
+int64_t GemmTiling::registers() const {
+  const auto of_loader = [&](const Loading& loading, int64_t rows) {
+    const int64_t pieces = pieces_of(loading, math);
+    const int64_t in_flight = loading.is_async ? 0 : std::max<int64_t>(pieces, 4);
+    return passes_of(*this, rows) * (1 + loading.axes + in_flight) + 2 * (pieces - 1);
+  };
+  int64_t others = math.kind == MathKind::Simt ? 22 : 28;
+  // Split operands take more, and so do bytes that are unpacked for want of dp4a.
+  if (math.kind == MathKind::SplitTf32) others += tile.row_bytes / 2 - 4;
+  if (!is_float(math.dtype) && math.card->architecture == kWithoutDp4a) others += 54;
+  return math.sum_registers(tile.warp_m, tile.warp_n) +
+         2 * math.fragment_registers(tile.warp_m, tile.warp_n) + of_loader(a, tile.m) +
+         of_loader(b, tile.n) + others;
+}
+
+// A rough model over the card's rates, which only has to put the best tile among the few that are
+// timed. Every double is in clocks of one SM, or is a count.
+double GemmTiling::estimate(const ImplicitGemm& gemm, int64_t splits, int sm_count) const {
+  constexpr double kL2BytesPerClock = 32;
+  constexpr double kSharedBytesPerClock = 128;
+  constexpr double kSchedulers = 4;
+  constexpr double kLatency = 700;
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const double warps = real(threads() / 32);
+
+  // One k-step of one block keeps each of these busy for so long.
+  // Splitting an operand takes issue slots, which small tiles have fewer products to share.
+  const double splitting = math.kind == MathKind::SplitTf32
+                               ? warps * real((tile.warp_m + tile.warp_n) * step_k()) / 40
+                               : 0;
+  const double multiplying = real(tile.m * tile.n * step_k()) / math.rate() + splitting;
+  const double loaded = real((tile.m + tile.n) * tile.row_bytes);
+  const double read = warps * real((tile.warp_m + tile.warp_n) * tile.row_bytes) *
+                      (math.kind == MathKind::Simt ? 3 : 1);
+  const double pieces = real(passes_of(*this, tile.m) * pieces_of(a, math) * (3 + 2 * a.axes) +
+                             passes_of(*this, tile.n) * pieces_of(b, math) * 3);
+  const double addressing = (pieces + 30) * warps / kSchedulers;
+  const double moving = std::max(loaded / kL2BytesPerClock, (loaded + read) / kSharedBytesPerClock);
+  // They overlap, but never perfectly.
+  const double step =
+      std::max(multiplying, moving) + std::min(multiplying, moving) / 4 + addressing / 2;
+
+  const double steps = real(ceil_div(ceil_div(gemm.k(), step_k()), splits));
+  const double outputs = real(tile.m * tile.n);
+  const double stored_bytes = splits > 1 ? 4 : real(gemm.out_bytes + gemm.residual_bytes);
+  const double epilogue =
+      std::max(outputs * stored_bytes / kL2BytesPerClock, outputs * real(gemm.epilogue_cost) / 100);
+
+  // Blocks that share an SM hide each other's latencies.
+  const int64_t blocks_on_sm = ceil_div(m_tiles * n_tiles * gemm.batches * splits, sm_count);
+  const double busy = real(blocks_on_sm) * (steps * step + epilogue);
+  // A scheduler with only one warp idles whenever that warp waits.
+  const double own_step = step * (warps > kSchedulers ? 1 : 1.15) + 60;
+  const double alone =
+      2 * kLatency + epilogue + steps * std::max(own_step, kLatency / real(tile.stages - 1));
+  const double waves = real(ceil_div(blocks_on_sm, blocks_per_sm()));
+  const double main = std::max(busy, waves * alone) + waves * kLatency / 2;
+  if (splits == 1) return main;
+  const double partial_bytes = real(gemm.m() * gemm.n * gemm.batches * splits * 4);
+  return main + 5 * kLatency + partial_bytes / kL2BytesPerClock / sm_count;
+}
+
+}  // namespace keel::core::cuda::tiled

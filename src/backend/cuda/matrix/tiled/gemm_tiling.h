@@ -1,0 +1,59 @@
+// How an implicit GEMM is divided among blocks, warps and pipeline stages, and roughly how fast
+// that is. kernels/tiled_gemm.cu has a picture.
+#pragma once
+
+#include "backend/cuda/matrix/implicit_gemm.h"
+#include "backend/cuda/matrix/tiled/math.h"
+
+namespace keel::core::cuda::tiled {
+
+// What the autotuner chooses, besides the number of splits of K.
+struct GemmTile {
+  int64_t m, n;
+  int64_t warp_m, warp_n;
+  int64_t row_bytes;  // Of K, in one stage.
+  int64_t stages;
+
+  bool operator==(const GemmTile&) const = default;
+};
+
+// How a TileLoader reads its operand.
+struct Loading {
+  int64_t axes = 0;    // That a filter slides along.
+  int64_t access = 1;  // In elements.
+  bool is_async = false;
+  bool is_transposed = false;
+};
+
+struct GemmTiling {
+  // One for each tile that suits the problem and the card. Unless `is_only_size`, they tell few
+  // alignments apart, so that other sizes of the layer can use the same kernels.
+  static std::vector<GemmTiling> all_for(const ImplicitGemm& gemm, const Math& math,
+                                         bool is_only_size);
+
+  // Such as "mma_gemm_128x64x32_3stage".
+  std::string name() const;
+  int64_t threads() const { return tile.m / tile.warp_m * tile.n / tile.warp_n * 32; }
+  int64_t step_k() const { return tile.row_bytes / math.shared_bytes(); }
+  bool is_swizzled() const {
+    return math.kind == MathKind::Mma || math.kind == MathKind::SplitTf32;
+  }
+  int64_t shared_bytes() const;
+  // A generous guess at what a thread needs in the main loop.
+  int64_t registers() const;
+  int64_t blocks_per_sm() const {
+    return occupancy(*math.card, threads(), registers(), shared_bytes());
+  }
+  // In clocks.
+  double estimate(const ImplicitGemm& gemm, int64_t splits, int sm_count) const;
+
+  Math math;
+  GemmTile tile;
+  Loading a, b;
+  int64_t run = 2;           // The neighbouring output channels that a thread has.
+  int64_t vector_width = 1;  // Those of them that the epilogue takes at once.
+  int64_t m_tiles = 1;
+  int64_t n_tiles = 1;
+};
+
+}  // namespace keel::core::cuda::tiled

@@ -1,0 +1,48 @@
+// The host's side of kernels/warp_math.cuh: what each kind of multiplication takes, and costs.
+#pragma once
+
+#include <optional>
+
+#include "backend/cuda/driver/card.h"
+#include "backend/cuda/kernels/tiled_params.h"
+#include "backend/cuda/matrix/candidate.h"
+
+namespace keel::core::cuda::tiled {
+
+using kernels::MathKind;
+
+constexpr int64_t kMostRegisters = 255;  // Of a thread.
+
+const char* name_of(MathKind kind);
+
+struct Math {
+  // Empty if the card cannot multiply the request's operands that way, at its precision. The card
+  // must outlive the result.
+  static std::optional<Math> of(MathKind kind, const Card& card, const Request& request);
+
+  // What an operand is held as in shared memory. Without tensor cores, narrow floats are widened.
+  DType shared_type(DType stored) const {
+    return kind == MathKind::Simt && is_float(stored) ? DType::F32 : stored;
+  }
+  int64_t shared_bytes() const { return size_of(shared_type(dtype)); }
+  // The registers of a thread for a warp's tile of sums, and for one slice of its operands.
+  int64_t sum_registers(int64_t rows, int64_t columns) const;
+  int64_t fragment_registers(int64_t rows, int64_t columns) const;
+  // The multiply-adds that an SM can sustain in a clock.
+  double rate() const;
+  // For __launch_bounds__, given a guess at the registers. A bound that is too tight causes spills.
+  int64_t least_blocks_per_sm(int64_t threads, int64_t registers, int64_t shared_bytes) const;
+
+  MathKind kind = MathKind::Simt;
+  DType dtype = DType::F32;  // Of the first operand, as it is stored.
+  const Card* card = nullptr;
+};
+
+// For Invocation::may_start_early. Blocks that start early crowd onto the SMs that fall idle first,
+// which costs a long kernel more than the early start gains.
+inline bool may_start_early(double estimated_clocks) { return estimated_clocks < 12000; }
+
+// How many blocks fit on an SM, from 1 to 8.
+int64_t occupancy(const Card& card, int64_t threads, int64_t registers, int64_t shared_bytes);
+
+}  // namespace keel::core::cuda::tiled

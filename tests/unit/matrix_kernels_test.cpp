@@ -1,0 +1,364 @@
+// Keel's own matrix kernels. The case list only meets the candidates that win, so these try the
+// others.
+#include <gtest/gtest.h>
+
+#include "backend/cuda/cuda_backend.h"
+#include "backend/cuda/driver/modules.h"
+#include "backend/cuda/driver/queue.h"
+#include "backend/cuda/driver/transfers.h"
+#include "backend/cuda/matrix/sm90/provider.h"
+#include "backend/cuda/matrix/tiled/provider.h"
+#include "graph/elementwise.h"
+#include "graph/movement.h"
+#include "graph/primitives/attention.h"
+#include "platform/os.h"
+#include "unit/backends.h"
+#include "unit/compilers.h"
+#include "unit/fake_driver.h"
+#include "unit/layers.h"
+
+namespace keel::core::test {
+namespace {
+
+Values heads(Maker& m, int64_t queries, int64_t keys, int64_t key_width, int64_t value_width) {
+  return {m.input({2, 2, queries, key_width}), m.input({2, 2, keys, key_width}),
+          m.input({2, 2, keys, value_width})};
+}
+
+Value attend(Values operands, Value bias = {}, float scale = 0.7F) {
+  if (bias) operands.push_back(bias);
+  return operands[0].builder().add(Attention(scale), operands);
+}
+
+// Minus infinity for about half of the keys, and a bias for the others.
+Value mask(Maker& m, const Extents& shape) {
+  return map([](const Expr& x) { return select(x < 0, number(-HUGE_VAL, x->type), x); },
+             m.input(shape));
+}
+
+#define CASE(name, ...) {#name, [](Maker& m) -> Values { __VA_ARGS__; }}
+
+// The last matrix step of each is tried.
+std::vector<Case> layers() {
+  std::vector<Case> all {
+    CASE(residual, const Value x = conv(m, m.input({2, 8, 19, 21}), 64, window(1));
+         return {leaky(conv(m, x, 64, window(3)) + x)}),
+        CASE(three_chunks, return {conv(m, m.input({1, 96, 17, 9}), 96, window(3))}),
+        CASE(deep, return {relu(conv(m, m.input({3, 256, 7, 7}), 136, window(3)))}),
+        CASE(folded, return {conv(m, m.input({2, 16, 37, 22}), 32, window(3, 2))}),
+        CASE(folded_wide, return {conv(m, m.input({1, 32, 20, 36}), 48, window(5, 2))}),
+        CASE(uneven, return {conv(m, m.input({2, 24, 15, 13}), 40, {3, 3, 2, 1, 2})}),
+        CASE(dilated, return {conv(m, m.input({1, 8, 21, 18}), 8, window(3, 1, 3))}),
+        CASE(skipping, return {conv(m, m.input({3, 128, 14, 15}), 256, window(1, 2))}),
+        CASE(line, return {conv(m, m.input({2, 40, 150}), 16, window(5))}),
+        CASE(rows, return {gelu(linear(m, m.input({3, 111, 520}), 384))}),
+        CASE(many_rows, return {linear(m, m.input({70001, 16}), 32)}),
+        CASE(some_rows,
+             return {linear(m, slice(linear(m, m.input({3, 50, 8}), 64), 1, 1, 45), 24)}),
+        CASE(wide, return {linear(m, m.input({300, 200}), 520)}),
+        CASE(one_row, return {linear(m, m.input({1, 1024}), 200)}),
+        CASE(grouped, return {relu(conv(m, m.input({2, 64, 9, 11}), 96, window(3), 4))}),
+        CASE(narrow_groups, return {conv(m, m.input({1, 18, 9, 11}), 21, window(3, 2), 3)}),
+        CASE(volume, const Value x = m.input({2, 16, 5, 6, 7});
+             return {conv(m, x, 16, window(3)) + x}),
+        CASE(dilated_volume, return {conv(m, m.input({1, 8, 9, 8, 7}), 72, window(3, 2, 2))}),
+        CASE(batched, return {matmul(m.input({2, 3, 70, 48}), m.input({2, 3, 48, 72}))}),
+        CASE(odd, return {matmul(m.input({3, 37, 53}), m.input({3, 53, 29}))}),
+        CASE(transposed, return {matmul(swap_axes(m.input({2, 40, 136}), 1, 2),
+                                        swap_axes(m.input({2, 88, 40}), 1, 2))}),
+        CASE(attention, return {attend(heads(m, 150, 333, 64, 64))}),
+        CASE(short_attention, return {attend(heads(m, 3, 5, 24, 40))}),
+        CASE(wide_attention, return {attend(heads(m, 70, 128, 128, 72))}),
+        CASE(masked_attention,
+             return {attend(heads(m, 49, 150, 32, 32), mask(m, {1, 2, 49, 150}))}),
+        CASE(odd_attention,
+             return {attend(heads(m, 37, 45, 13, 7), m.input({2, 1, 37, 45}), -0.5F)}),
+        CASE(widest_attention, return {attend({m.dynamic({1, 1, 40, 512}, {2}),
+                                               m.input({1, 1, 70, 512}), m.input({1, 1, 70, 400})},
+                                              {}, 0.1F)}),
+  };
+  std::ranges::copy_if(all_cases(), std::back_inserter(all), [](const Case& each) {
+    return each.name.find("8_conv") != each.name.npos ||
+           each.name.find("8_matmul") != each.name.npos;
+  });
+  return all;
+}
+
+cuda::Providers own_providers(const cuda::Device& device, const cuda::Card& card) {
+  cuda::Providers all;
+  if (card.has_wgmma) all.push_back(cuda::sm90::make_provider(device, card));
+  cuda::tiled::add_providers(all, card);
+  return all;
+}
+
+// An example in a backend's memory, split at its last matrix step.
+struct Layer {
+  Layer(const Example& example, Backend& backend)
+      : run(example, backend, optimise(example.graph, backend)),
+        launches(run.launches()),
+        matrix(
+            std::find_if(launches.rbegin(), launches.rend(),
+                         [](const Launch& each) { return each.step->node->role() == Role::Matrix; })
+                .base() -
+            1),
+        request{*matrix, *localise(*matrix->step, *matrix->bindings), backend.precision(), true} {}
+
+  cuda::Candidates candidates(cuda::Provider& provider) const {
+    cuda::Candidates all = provider.candidates(request);
+    std::erase_if(all,
+                  [&](const auto& each) { return each.workspace_bytes > matrix->workspace_bytes; });
+    return all;
+  }
+  void run_in_order(std::vector<Launch> some) {
+    for (size_t i = 0; i < some.size(); ++i) some[i].after.assign(i > 0, i - 1);
+    run.run(some);
+  }
+  Block output() const {
+    const BufferId id = matrix->step->output.buffer;
+    return {run.plan.buffers[id].offset, run.schedule.program.buffers[id].bytes(run.plan.bindings)};
+  }
+
+  GuardedRun run;
+  std::vector<Launch> launches;
+  std::vector<Launch>::iterator matrix;
+  cuda::Request request;
+};
+
+// Runs candidates on the GPU. Of each provider it takes the kernels that it has tried least, one
+// for a layer unless KEEL_CANDIDATES asks for more, with all the candidates that share them.
+class Trials {
+ public:
+  explicit Trials(double tolerance) : tolerance_(tolerance) {}
+
+  void run(Layer& layer, const std::vector<Tensor>& expected, const std::string& name) {
+    layer.run_in_order({layer.launches.begin(), layer.matrix});
+    const cuda::Candidates chosen = choose(layer);
+    EXPECT_FALSE(chosen.empty()) << name;
+    std::set<cuda::KernelSource> sources;
+    for (const cuda::Candidate& candidate : chosen) sources.insert(candidate.source(layer.request));
+    modules_.precompile(sources);
+    const Tensor poison(DType::U8, {layer.output().bytes});
+    std::fill_n(poison.data(), poison.bytes(), kPoison);
+    for (const cuda::Candidate& candidate : chosen) {
+      layer.run.write(layer.output(), poison);
+      candidate.bind(layer.request,
+                     modules_.load(candidate.source(layer.request)))(queue_.stream());
+      queue_.wait();
+      layer.run_in_order({layer.matrix + 1, layer.launches.end()});
+      EXPECT_EQ(difference(layer.run.outputs(), expected, tolerance_), "")
+          << name << ", " << candidate.name;
+      if (os::environment("KEEL_LIST_CANDIDATES"))
+        std::printf("tried %s\n", candidate.name.c_str());
+    }
+  }
+
+  const int64_t* count_on_device(int64_t count) {
+    const auto& memory = counts_.emplace_back(cuda::allocate_for_caller(device_, sizeof count));
+    cuda::enqueue_copy(device_, {memory.get(), reinterpret_cast<std::byte*>(&count), sizeof count},
+                       queue_.stream());
+    queue_.wait();
+    return reinterpret_cast<const int64_t*>(memory.get());
+  }
+
+ private:
+  cuda::Candidates choose(const Layer& layer) {
+    const size_t wanted = std::stoi(os::environment("KEEL_CANDIDATES").value_or("1"));
+    cuda::Candidates chosen;
+    for (const auto& provider : providers_) {
+      cuda::Candidates all = layer.candidates(*provider);
+      std::ranges::stable_sort(all, {}, [&](const auto& each) { return tries_[each.kernel]; });
+      std::set<std::string> kernels;
+      for (const cuda::Candidate& each : all) {
+        if (kernels.size() < wanted && kernels.insert(each.kernel).second) ++tries_[each.kernel];
+        if (kernels.contains(each.kernel)) chosen.push_back(each);
+      }
+    }
+    return chosen;
+  }
+
+  double tolerance_;
+  const cuda::Device device_{cuda::Driver::installed(), 0};
+  const cuda::Device::Current current_{device_};
+  const cuda::Queue queue_{device_};
+  FileCache cache_;
+  cuda::Modules modules_{device_, cuda::Card::of(device_), cache_};
+  cuda::Providers providers_ = own_providers(device_, modules_.compiler().card());
+  std::map<std::string, int> tries_;
+  std::vector<std::shared_ptr<std::byte>> counts_;
+};
+
+void try_layers(Backend& backend, double tolerance, bool are_attention) {
+  Trials trials(tolerance);
+  for (const Case& each : layers()) {
+    if (each.name.ends_with("attention") != are_attention) continue;
+    const Example example(each.outputs);
+    Layer layer(example, backend);
+    trials.run(layer, run_reference(example), each.name);
+  }
+}
+
+TEST_P(OnBackend, EveryGemmGivesTheReferenceAnswer) {
+  if (!backend().gpu_setup()) GTEST_SKIP() << "only a GPU has candidates";
+  try_layers(backend(), tolerance(), false);
+}
+
+TEST_P(OnBackend, EveryFlashAttentionGivesTheReferenceAnswer) {
+  if (!backend().gpu_setup()) GTEST_SKIP() << "only a GPU has candidates";
+  try_layers(backend(), tolerance(), true);
+}
+
+TEST_P(OnBackend, BfloatKernelsGiveTheReferenceAnswer) {
+  if (!backend().gpu_setup() || backend().precision() != Precision::Fp32)
+    GTEST_SKIP() << "once is enough";
+  Trials trials(2e-2);
+  const auto input = [](Maker& m, const Extents& shape) { return m.input(shape, DType::BF16); };
+  const Example product(
+      [&](Maker& m) -> Values { return {matmul(input(m, {70, 96}), input(m, {96, 40}))}; });
+  const Example attention([&](Maker& m) -> Values {
+    return {attend({input(m, {1, 2, 50, 32}), input(m, {1, 2, 90, 32}), input(m, {1, 2, 90, 48})})};
+  });
+  for (const Example* example : {&product, &attention}) {
+    Layer layer(*example, backend());
+    trials.run(layer, run_reference(*example), "bfloat");
+  }
+}
+
+TEST_P(OnBackend, KernelsSkipWhatIsBeyondTheLiveRows) {
+  if (!backend().gpu_setup()) GTEST_SKIP() << "only a GPU has candidates";
+  Trials trials(tolerance());
+  const std::vector<std::pair<int64_t, Case>> cases{
+      {3, CASE(images, return {slice(conv(m, m.input({9, 32, 9, 11}), 32, window(3)), 0, 0, 3)})},
+      {130, CASE(rows, return {slice(matmul(m.input({700, 256}), m.weights({256, 64}, 256)), 0, 0,
+                                     130)})},
+      {65, CASE(queries, return {slice(attend(heads(m, 400, 70, 32, 32)), 2, 0, 65)})}};
+  for (const auto& [live, each] : cases) {
+    const Example example(each.outputs);
+    Layer layer(example, backend());
+    layer.request.live_rows = trials.count_on_device(live);
+    trials.run(layer, run_reference(example), each.name);
+    const Tensor written = layer.run.read(layer.output());
+    const std::byte* const end = written.data() + written.bytes();
+    EXPECT_EQ(std::count(end - 16, end, kPoison), 16) << each.name;
+  }
+}
+
+TEST_P(OnBackend, OnlyLiveKeysTakePartInTheSoftmax) {
+  if (!backend().gpu_setup()) GTEST_SKIP() << "only a GPU has candidates";
+  Trials trials(tolerance());
+  for (const int64_t live : {0, 1, 131}) {
+    const Example whole([](Maker& m) -> Values { return {attend(heads(m, 70, 300, 32, 32))}; });
+    const Example cut([&](Maker& m) -> Values {
+      const Values all = heads(m, 70, 300, 32, 32);
+      if (live == 0) return {all[0] - all[0]};
+      return {attend({all[0], slice(all[1], 2, 0, live), slice(all[2], 2, 0, live)})};
+    });
+    Layer layer(whole, backend());
+    layer.request.live_keys = trials.count_on_device(live);
+    trials.run(layer, run_reference(cut), format("{} keys", live));
+  }
+}
+
+// Calls `visit` with each layer of these names, and all its candidates, on a fake
+// card.
+void for_each_layer(FakeDriver& fake, Precision precision, const std::set<std::string>& names,
+                    const std::function<void(const Layer&, const cuda::Candidates&)>& visit) {
+  const auto backend = make_cuda_backend(0, precision, &fake.table);
+  const cuda::Device device(fake.table, 0);
+  const cuda::Compiler compiler(cuda::Card::of(device), fake.version);
+  for (const Case& each : layers()) {
+    if (!names.empty() && !names.contains(each.name)) continue;
+    SCOPED_TRACE(format("{} in {} on sm_{}", each.name, name_of(precision), fake.architecture));
+    const Layer layer(Example(each.outputs), *backend);
+    cuda::Candidates all;
+    for (const auto& provider : own_providers(device, compiler.card()))
+      std::ranges::move(layer.candidates(*provider), std::back_inserter(all));
+    ASSERT_FALSE(all.empty());
+    visit(layer, all);
+  }
+}
+
+TEST(MatrixKernels, EveryLayerHasCandidatesWithNamesOfTheirOwn) {
+  FakeDriver fake;
+  for (const int architecture : {75, 86, 90}) {
+    fake.architecture = architecture;
+    for (const Precision precision : {Precision::Fp32, Precision::Fp16})
+      for_each_layer(fake, precision, {}, [](const Layer&, const cuda::Candidates& all) {
+        std::set<std::string> names;
+        for (const cuda::Candidate& each : all)
+          EXPECT_TRUE(names.insert(each.name).second) << each.name;
+      });
+  }
+}
+
+TEST(HopperKernels, ACandidateOfEachKindCompiles) {
+  FakeDriver fake;
+  const std::set<std::string> names{"sm90_gemm_halo_128x64_1wg_pingpong",
+                                    "sm90_gemm_im2col_64x32_1wg_splitk4", "sm90_gemm_128x32_2wg",
+                                    "sm90_flash_attention_128x64_4stage"};
+  std::set<std::string> compiled;
+  for_each_layer(fake, Precision::Fp16, {"residual", "rows", "attention"},
+                 [&](const Layer& layer, const cuda::Candidates& all) {
+                   for (const cuda::Candidate& each : all) {
+                     if (!names.contains(each.name) || !compiled.insert(each.name).second) continue;
+                     for (const cuda::Compiler& compiler : compilers_for(90))
+                       EXPECT_FALSE(compiler.card().has_wgmma &&
+                                    compiler.compile(each.source(layer.request)).image.empty());
+                   }
+                 });
+  EXPECT_EQ(compiled, names);
+}
+
+struct SpillCheck {
+  int driver_version;  // It decides the NVRTC.
+  int architecture;
+  Precision precision;
+  std::set<std::string> layers;
+};
+
+// The true cubins of each card, for which CTest provides the older NVRTCs. Only the largest tile of
+// the card's first provider is compiled, unless KEEL_SPILLS asks for every kernel of one card.
+TEST(TiledKernels, NoneSpillsOnAnyCard) {
+  const std::string asked = os::environment("KEEL_SPILLS").value_or("");
+  if (asked.empty()) GTEST_SKIP() << "KEEL_SPILLS is neither `largest` nor a card, such as sm_86";
+  const bool wants_all = asked != "largest";
+  const std::vector<SpillCheck> checks{
+      {12090, 61, Precision::Fp32, {"deep", "attention"}},
+      {12090, 61, Precision::Fp16, {"deep", "masked_attention"}},
+      {11080, 60, Precision::Fp16, {"int8_conv_residual"}},
+      {11080, 72, Precision::Fp16, {"deep"}},
+      {12090, 75, Precision::Fp16, {"deep", "attention", "int8_conv_residual"}},
+      {12090, 80, Precision::Fp32, {"deep", "attention"}},
+      {11080, 86, Precision::Fp16, {"deep", "masked_attention"}},
+      {11080, 87, Precision::Tf32, {"dilated_volume", "wide_attention"}},
+      {12090, 89, Precision::Fp16, {"fp8_matmul_gelu"}},
+      {13000, 90, Precision::Fp32, {"rows"}},
+      {13000, 100, Precision::Fp16, {"batched"}},
+      {13000, 120, Precision::Fp16, {"wide", "widest_attention"}}};
+  FakeDriver fake;
+  for (const SpillCheck& check : checks) {
+    if (wants_all && asked != format("sm_{}", check.architecture)) continue;
+    fake.version = check.driver_version;
+    fake.architecture = check.architecture;
+    const cuda::Compiler compiler(cuda::Card::of_architecture(fake.architecture), fake.version);
+    std::set<cuda::KernelSource> compiled;
+    for_each_layer(
+        fake, check.precision,
+        wants_all ? std::set<std::string>{"deep", "wide", "attention", "masked_attention",
+                                          "wide_attention"}
+                  : check.layers,
+        [&](const Layer& layer, const cuda::Candidates& all) {
+          for (const cuda::Candidate& each : std::span(all).first(wants_all ? all.size() : 1)) {
+            const cuda::KernelSource source = each.source(layer.request);
+            if (!compiled.insert(source).second) continue;
+            std::string report;
+            compiler.compile(source, &report);
+            EXPECT_NE(report.find(" 0 bytes spill stores"), report.npos) << each.name << '\n'
+                                                                         << report;
+          }
+        });
+    EXPECT_FALSE(compiled.empty());
+  }
+}
+
+}  // namespace
+}  // namespace keel::core::test
