@@ -11,6 +11,7 @@
 #include "graph/elementwise.h"
 #include "graph/movement.h"
 #include "graph/primitives/attention.h"
+#include "graph/primitives/conv.h"
 #include "platform/os.h"
 #include "unit/backends.h"
 #include "unit/compilers.h"
@@ -34,6 +35,12 @@ Value attend(Values operands, Value bias = {}, float scale = 0.7F) {
 Value mask(Maker& m, const Extents& shape) {
   return map([](const Expr& x) { return select(x < 0, number(-HUGE_VAL, x->type), x); },
              m.input(shape));
+}
+
+// A 3-D convolution with a filter of its own along each axis.
+Value factored(Maker& m, const Windows& windows) {
+  const Extents filters{32, 16, windows[0].size, windows[1].size, windows[2].size};
+  return m.builder.add(Conv(windows, 1, {}), {m.input({2, 16, 5, 9, 11}), m.weights(filters, 100)});
 }
 
 #define CASE(name, ...) {#name, [](Maker& m) -> Values { __VA_ARGS__; }}
@@ -62,6 +69,8 @@ std::vector<Case> layers() {
         CASE(volume, const Value x = m.input({2, 16, 5, 6, 7});
              return {conv(m, x, 16, window(3)) + x}),
         CASE(dilated_volume, return {conv(m, m.input({1, 8, 9, 8, 7}), 72, window(3, 2, 2))}),
+        CASE(flat_in_time, return {factored(m, {window(1), window(3, 2), window(3, 2)})}),
+        CASE(flat_in_space, return {factored(m, {window(3, 2), window(1), window(1)})}),
         CASE(batched, return {matmul(m.input({2, 3, 70, 48}), m.input({2, 3, 48, 72}))}),
         CASE(odd, return {matmul(m.input({3, 37, 53}), m.input({3, 53, 29}))}),
         CASE(transposed, return {matmul(swap_axes(m.input({2, 40, 136}), 1, 2),
@@ -71,6 +80,8 @@ std::vector<Case> layers() {
         CASE(wide_attention, return {attend(heads(m, 70, 128, 128, 72))}),
         CASE(masked_attention,
              return {attend(heads(m, 49, 150, 32, 32), mask(m, {1, 2, 49, 150}))}),
+        CASE(biased_attention,
+             return {attend(heads(m, 140, 136, 64, 64), m.input({2, 2, 140, 136}))}),
         CASE(odd_attention,
              return {attend(heads(m, 37, 45, 13, 7), m.input({2, 1, 37, 45}), -0.5F)}),
         CASE(widest_attention, return {attend({m.dynamic({1, 1, 40, 512}, {2}),

@@ -8,7 +8,7 @@
 //
 // A block takes a tile of one head's queries, kWarpRows for each warp, and walks through the keys
 // in tiles. A head that is too wide for that is cut in two ways: Q and K pass through shared memory
-// in panels, and each block makes only a slice of the output's width.
+// in panels, and each block makes only a slice of the output's width. A bias is loaded with V.
 //
 // matrix/tiled/flash_attention.cpp writes Config.
 #include "backend/cuda/kernels/warp_math.cuh"
@@ -31,6 +31,7 @@ class FlashAttentionBlock {
     q_memory = shared_memory_start();
     k_memory = q_memory + kTileQueries * KeyLayout::kPitch;
     v_memory = k_memory + kTileKeys * KeyLayout::kPitch;
+    bias_memory = v_memory + kTileKeys * ValueLayout::kPitch;
 #pragma unroll
     for (int row = 0; row < 2 * kM; ++row) row_max[row] = minus_infinity(), row_sum[row] = 0;
   }
@@ -43,8 +44,11 @@ class FlashAttentionBlock {
 #pragma unroll 1
     for (int first_key = 0; first_key < keys; first_key += kTileKeys) {
       await_copies_of_block<0>();
-      load_tile<kTileKeys, kSliceWidth, Config::kValueWidth>(v_memory, p.v, first_key, keys,
-                                                             first_value);
+      if constexpr (kHasBias)
+        load_tile<kTileQueries, kTileKeys, Config::kBiasAccess>(bias_memory, p.bias, first_query,
+                                                                p.queries, first_key, p.keys);
+      load_tile<kTileKeys, kSliceWidth>(v_memory, p.v, first_key, keys, first_value,
+                                        end_of<Config::kValueWidth, kSliceWidth>());
       Scores scores;
       multiply_panel(scores);
 #pragma unroll 1
@@ -75,12 +79,15 @@ class FlashAttentionBlock {
   static constexpr int kPanelWidth = Config::kPanelWidth, kSliceWidth = Config::kSliceWidth;
   static constexpr int kPanels = (Config::kKeyWidth + kPanelWidth - 1) / kPanelWidth;
   static constexpr int kSlices = (Config::kValueWidth + kSliceWidth - 1) / kSliceWidth;
-  static constexpr int kPair = Config::kHasAlignedPairs ? 2 : 1;  // Of the bias and the output.
+  static constexpr int kNoEnd = -1;
+  static constexpr bool kHasBias = Config::kBiasAccess > 0;
+  static constexpr int kPair = Config::kHasAlignedPairs ? 2 : 1;  // Of the output.
   // Otherwise the scale is positive, and joins the multiply-add of the exponential.
   static constexpr bool kScalesFirst = Config::kScalesFirst;
 
   using KeyLayout = PaddedRows<kPanelWidth * sizeof(Shared)>;
   using ValueLayout = PaddedRows<kSliceWidth * sizeof(Shared)>;
+  using BiasLayout = PaddedRows<kTileKeys * sizeof(Shared)>;
   using Scores = WarpMath<kMath, Shared, float, kM, kTileKeys / 8, KeyLayout>;
   using Output = WarpMath<kMath, Shared, float, kM, kSliceWidth / 8, ValueLayout>;
 
@@ -91,11 +98,18 @@ class FlashAttentionBlock {
   // The thread's rows are numbered from 0 to 2 kM.
   INLINE int query_of(int row) const { return first_query + warp_row + 8 * row + Scores::quad(); }
 
-  // What lies beyond the operand's `rows`, or beyond its kFullWidth, is loaded as zeros.
-  template <int kRows, int kWidth, int kFullWidth>
+  // The `columns` of load_tile, for a head that is cut into parts. If none of them reaches past its
+  // end, this lets the compiler drop the test.
+  template <int kWidth, int kPart>
+  static INLINE int end_of() {
+    return kWidth % kPart == 0 ? kNoEnd : kWidth;
+  }
+
+  // What lies beyond the operand's `rows` or `columns` is loaded as zeros.
+  template <int kRows, int kWidth, int kAccess = Config::kAccess>
   INLINE void load_tile(u32 memory, const AttentionOperand& operand, int first_row, int rows,
-                        int first_column) const {
-    using Chunk = ChunkInFlight<Stored, Shared, Config::kAccess>;
+                        int first_column, int columns) const {
+    using Chunk = ChunkInFlight<Stored, Shared, kAccess>;
     constexpr int kChunks = kWidth / Chunk::kElements;
     constexpr int kRowsPerPass = Config::kThreads / kChunks;
     constexpr int kPasses = (kRows + kRowsPerPass - 1) / kRowsPerPass;
@@ -119,11 +133,9 @@ class FlashAttentionBlock {
       for (int i = 0; i < kBatch * Chunk::kPieces; ++i) {
         const int pass = first + i / Chunk::kPieces, piece = i % Chunk::kPieces;
         if (pass >= kPasses || !has_row(pass)) continue;
-        const Stored* source =
-            from + pass * kRowsPerPass * operand.row_pitch + piece * Config::kAccess;
-        const bool valid =
-            row + pass * kRowsPerPass < rows - first_row &&
-            (kFullWidth % kWidth == 0 || column + piece * Config::kAccess < kFullWidth);
+        const Stored* source = from + pass * kRowsPerPass * operand.row_pitch + piece * kAccess;
+        const bool valid = row + pass * kRowsPerPass < rows - first_row &&
+                           (columns == kNoEnd || column + piece * kAccess < columns);
         if constexpr (Chunk::kCanBeAsync)
           copy_async<Chunk::kPieceBytes>(address_of(pass) + piece * Chunk::kPieceBytes, source,
                                          valid);
@@ -140,12 +152,10 @@ class FlashAttentionBlock {
   }
 
   INLINE void load_panel(int first_key, int panel, bool with_queries) const {
-    constexpr int kKeyWidth = Config::kKeyWidth;
-    const int column = panel * kPanelWidth;
+    const int column = panel * kPanelWidth, columns = end_of<Config::kKeyWidth, kPanelWidth>();
     if (with_queries)
-      load_tile<kTileQueries, kPanelWidth, kKeyWidth>(q_memory, p.q, first_query, p.queries,
-                                                      column);
-    load_tile<kTileKeys, kPanelWidth, kKeyWidth>(k_memory, p.k, first_key, keys, column);
+      load_tile<kTileQueries, kPanelWidth>(q_memory, p.q, first_query, p.queries, column, columns);
+    load_tile<kTileKeys, kPanelWidth>(k_memory, p.k, first_key, keys, column, columns);
   }
 
   INLINE void multiply_panel(Scores& scores) const {
@@ -159,21 +169,21 @@ class FlashAttentionBlock {
 
   INLINE void bias_and_mask(Scores& scores, int first_key) const {
     const int key = first_key + 2 * Scores::lane_in_quad();
+    const u32 bias = bias_memory + BiasLayout::offset(warp_row + Scores::quad(), 0) +
+                     2 * Scores::lane_in_quad() * sizeof(Shared);
 #pragma unroll
-    for (int row = 0; kScalesFirst && row < 2 * kM; ++row) {
-      const Stored* bias = row_of(p.bias, least(query_of(row), p.queries - 1)) + key;
+    for (int row = 0; kScalesFirst && row < 2 * kM; ++row)
 #pragma unroll
-      for (int i = 0; i < kTileKeys / 4; i += kPair) {
-        const int column = i / 2 * 8 + i % 2;
-        const auto added =
-            load_vector<kPair>(bias + column, Config::kHasBias && key + column < keys);
+      for (int n = 0; n < kTileKeys / 8; ++n) {
+        Vector<Shared, 2> added;
+        if constexpr (kHasBias)
+          load_shared(added.word, bias + 8 * row * BiasLayout::kPitch + 8 * n * sizeof(Shared));
 #pragma unroll
-        for (int j = 0; j < kPair; ++j) {
-          float& score = scores.sums[row / 2][i / 2][row % 2 * 2 + i % 2 + j];
-          score = Config::kHasBias ? fmaf(score, p.scale, widen(added.at[j])) : score * p.scale;
+        for (int i = 0; i < 2; ++i) {
+          float& score = scores.sums[row / 2][n][row % 2 * 2 + i];
+          score = kHasBias ? fmaf(score, p.scale, widen(added.at[i])) : score * p.scale;
         }
       }
-    }
     if (first_key + kTileKeys <= keys) return;
 #pragma unroll
     for (int i = 0; i < kTileKeys / 4; ++i)
@@ -336,7 +346,7 @@ class FlashAttentionBlock {
   int image, head, first_query, first_value;
   int warp_row;  // Within the tile of queries.
   int keys;      // That are live.
-  u32 q_memory, k_memory, v_memory;
+  u32 q_memory, k_memory, v_memory, bias_memory;
   float row_max[2 * kM];
   float row_sum[2 * kM];  // Of this thread's columns.
   Output output;

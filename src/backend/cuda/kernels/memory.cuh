@@ -14,6 +14,12 @@ INLINE u32 shared_memory_start() {
   return (u32)__cvta_generic_to_shared(shared_memory);
 }
 
+INLINE void load_shared(u32& x, u32 address) {
+  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(x) : "r"(address));
+}
+INLINE void load_shared(uint2& x, u32 address) {
+  asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(x.x), "=r"(x.y) : "r"(address));
+}
 INLINE uint4 load_shared_chunk(u32 address) {
   uint4 x;
   asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"

@@ -113,7 +113,7 @@ INLINE i8 to_i8(float x) { return x != x ? 0 : __float2int_rn(fminf(fmaxf(x, -12
 INLINE u32 four_bytes(u8 a, u8 b, u8 c, u8 d) { return a | b << 8 | c << 16 | d << 24; }
 INLINE u32 u8_word(u8 a, u8 b, u8 c, u8 d) { return four_bytes(a, b, c, d); }
 INLINE u32 i8_word(i8 a, i8 b, i8 c, i8 d) { return four_bytes(a, b, c, d); }
-#if CONVERTS_E4M3
+#if KEEL_ARCH >= 750
 #define SATURATED_WORD(name, type)                                                      \
   INLINE u32 name(float a, float b, float c, float d) {                                 \
     u32 word;                                                                           \
@@ -126,6 +126,15 @@ INLINE u32 i8_word(i8 a, i8 b, i8 c, i8 d) { return four_bytes(a, b, c, d); }
   }
 SATURATED_WORD(u8_word, "u8")
 SATURATED_WORD(i8_word, "s8")
+#else
+INLINE u32 u8_word(float a, float b, float c, float d) {
+  return four_bytes(to_u8(a), to_u8(b), to_u8(c), to_u8(d));
+}
+INLINE u32 i8_word(float a, float b, float c, float d) {
+  return four_bytes(to_i8(a), to_i8(b), to_i8(c), to_i8(d));
+}
+#endif
+#if CONVERTS_E4M3
 INLINE u32 e4m3_word(float a, float b, float c, float d) {
   u32 word;
   asm("{ .reg .b16 l, h; cvt.rn.satfinite.e4m3x2.f32 l, %2, %1; cvt.rn.satfinite.e4m3x2.f32 h, %4, "
@@ -135,6 +144,12 @@ INLINE u32 e4m3_word(float a, float b, float c, float d) {
       : "f"(a), "f"(b), "f"(c), "f"(d));
   return word;
 }
+#else
+INLINE u32 e4m3_word(float a, float b, float c, float d) {
+  return four_bytes(to_e4m3(a).bits, to_e4m3(b).bits, to_e4m3(c).bits, to_e4m3(d).bits);
+}
+#endif
+#if KEEL_ARCH >= 800
 INLINE u32 half_word(float a, float b) {
   u32 y;
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(y) : "f"(a), "f"(b));
@@ -146,15 +161,6 @@ INLINE u32 bfloat_word(float a, float b) {
   return y;
 }
 #else
-INLINE u32 u8_word(float a, float b, float c, float d) {
-  return four_bytes(to_u8(a), to_u8(b), to_u8(c), to_u8(d));
-}
-INLINE u32 i8_word(float a, float b, float c, float d) {
-  return four_bytes(to_i8(a), to_i8(b), to_i8(c), to_i8(d));
-}
-INLINE u32 e4m3_word(float a, float b, float c, float d) {
-  return four_bytes(to_e4m3(a).bits, to_e4m3(b).bits, to_e4m3(c).bits, to_e4m3(d).bits);
-}
 INLINE u32 half_word(float a, float b) { return to_half(a).bits | to_half(b).bits << 16; }
 INLINE u32 bfloat_word(float a, float b) { return to_bfloat(a).bits | to_bfloat(b).bits << 16; }
 #endif

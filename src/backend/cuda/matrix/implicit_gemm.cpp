@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <utility>
 
 #include "backend/cuda/matrix/operands.h"
 #include "graph/primitives/conv.h"
@@ -67,6 +68,30 @@ int64_t widest_vector_of(const Problem& problem, size_t channel_axis, int64_t n)
   return widest;
 }
 
+// A 3-D filter that is flat in time, or in space, is a 2-D one over merged axes.
+void drop_deep_axis(ImplicitGemm& gemm) {
+  using Pitches = ImplicitGemm::Pitches;
+  const auto input_and_outputs = [&](const auto& can_merge) {
+    return can_merge(gemm.in) && can_merge(gemm.out) && can_merge(gemm.residual);
+  };
+  const std::array tensors{&gemm.in, &gemm.out, &gemm.residual};
+  if (!gemm.has_deep_axis()) return;
+  if (gemm.deep.is_pointwise() && input_and_outputs([&](const Pitches& each) {
+        return gemm.images == 1 || each.image == gemm.deep.in * each.plane;
+      })) {
+    gemm.images *= gemm.deep.in;
+    for (Pitches* each : tensors) each->image = std::exchange(each->plane, 0);
+    gemm.deep = {};
+  } else if (gemm.down.is_pointwise() && gemm.across.is_pointwise() &&
+             input_and_outputs([&](const Pitches& each) {
+               return each.line == gemm.across.in * each.pixel && each.line > 0;
+             })) {
+    gemm.across.in = gemm.across.out = gemm.across.in * gemm.down.in;
+    for (Pitches* each : tensors) each->line = std::exchange(each->plane, 0);
+    gemm.down = std::exchange(gemm.deep, {});
+  }
+}
+
 int64_t cost_of(const Epilogue& epilogue) {
   int64_t cost = 2 + epilogue.bias + epilogue.scale + 2 * epilogue.residual;
   if (epilogue.activation)
@@ -87,7 +112,7 @@ std::optional<int64_t> ImplicitGemm::row_pitch(const Pitches& tensor) const {
 
 kernels::LiveCount ImplicitGemm::live_rows(const int64_t* count) const {
   // Where a stack of matrices shares its weights, the live rows are not the leading ones of M.
-  return is_conv ? live_count(count, m() / images) : live_count(down.out == 1 ? count : nullptr);
+  return is_conv ? live_count(count, m() / samples) : live_count(down.out == 1 ? count : nullptr);
 }
 
 bool ImplicitGemm::input_is_matrix() const {
@@ -128,6 +153,7 @@ std::optional<ImplicitGemm> ImplicitGemm::of(const Step& step, const Problem& pr
       .dtype = step.inputs[0].type.dtype,
       .is_conv = conv != nullptr,
       .batches = groups * weight_batch->size,
+      .samples = merged(x, roles.image)->size,
       .images = merged(x, roles.image)->size,
       .deep = axis_of(roles.plane),
       .down = axis_of(roles.line),
@@ -156,6 +182,7 @@ std::optional<ImplicitGemm> ImplicitGemm::of(const Step& step, const Problem& pr
                                {gemm.in.batch, in->image, in->plane, in->line, in->pixel});
   gemm.weight_reading = reading_of(weights, gemm.dtype, *weight_k, gemm.k(),
                                    {gemm.weight_batch_pitch, gemm.weight_pitch});
+  drop_deep_axis(gemm);
   gemm.widest_vector = widest_vector_of(problem, channel_axis, gemm.n);
   const int64_t largest = std::max(
       {gemm.m(), element_count(x.shape) / gemm.channels, element_count(weights.shape), gemm.k()});

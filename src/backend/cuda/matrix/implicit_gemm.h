@@ -56,12 +56,14 @@ struct ImplicitGemm {
   std::optional<int64_t> row_pitch(const Pitches& tensor) const;
   // The leading rows of M that a Request's `live_rows` stands for.
   kernels::LiveCount live_rows(const int64_t* count) const;
+  bool has_deep_axis() const { return deep.in > 1 || !deep.is_pointwise(); }
   bool input_is_matrix() const;
   bool output_is_matrix() const { return row_pitch(out) && row_pitch(residual); }
 
   DType dtype = DType::F16;  // Of the input.
   bool is_conv = false;
   int64_t batches = 1;
+  int64_t samples = 1;  // A Conv's batch size. The planes of a volume may count as more images.
   int64_t images = 1;
   Axis deep;
   Axis down;

@@ -127,7 +127,7 @@ class GemmKernel {
     if (!has_halo()) return gemm_.live_rows(request_.live_rows);
     const int64_t rows = tiling_.m_tiles * tiling_.tile_m();
     return live_count(gemm_.is_conv && rows <= kMostRows ? request_.live_rows : nullptr,
-                      rows / gemm_.images);
+                      rows / gemm_.samples);
   }
 
   kernels::TensorMap a_map(const Device& device) const {
@@ -190,7 +190,7 @@ bool uses_tensor_cores(const Request& request) {
 bool suits_kernel(const ImplicitGemm& gemm, const Problem& problem) {
   const int64_t whole = 16 / size_of(gemm.dtype);
   const size_t rank = problem.in[0].shape.size();
-  return gemm.batches == 1 && !(gemm.is_conv && rank > 4) && gemm.widest_vector >= 2 &&
+  return gemm.batches == 1 && !gemm.has_deep_axis() && gemm.widest_vector >= 2 &&
          has_aligned_rows(problem.in[0], gemm.is_conv ? 1 : rank - 1, gemm.dtype) &&
          gemm.weight_reading.pitch == 1 && gemm.weight_pitch > 0 &&
          gemm.weight_pitch % whole == 0 && problem.in[1].offset % whole == 0 &&

@@ -87,13 +87,16 @@ class FlashAttention {
                     real(ceil_div(blocks_on_sm, blocks_per_sm())) * alone);
   }
 
-  KernelSource source(const Attention& attention) const {
+  KernelSource source(const Request& request) const {
     const DType dtype = problem_.dtype;
-    int64_t access = 16 / math_.shared_bytes();
+    const int64_t whole = 16 / math_.shared_bytes();
+    int64_t access = whole;
     for (const size_t input : {kQ, kK, kV}) access = row_alignment(problem_.in[input], access);
-    const bool has_bias = problem_.in.size() > kBias;
-    const int64_t pair =
-        row_alignment(problem_.out, has_bias ? row_alignment(problem_.in[kBias], 2) : 2);
+    // The number of keys decides the bias's alignment, so few are told apart if that can change.
+    int64_t bias_access = has_bias() ? row_alignment(problem_.in[kBias], whole) : 0;
+    if (!request.is_only_size && bias_access < whole)
+      bias_access = std::min<int64_t>(bias_access, 1);
+    const float scale = request.node().as<Attention>()->scale;
     TemplateConfig config;
     config.add_constants(
         {{"kMath", static_cast<int64_t>(math_.kind)},
@@ -106,9 +109,9 @@ class FlashAttention {
          {"kPanelWidth", panel_width_},
          {"kSliceWidth", slice_width_},
          {"kAccess", access},
-         {"kHasBias", has_bias},
-         {"kHasAlignedPairs", pair == 2},
-         {"kScalesFirst", has_bias || !(attention.scale > 0) || !is_half(dtype)}});
+         {"kBiasAccess", bias_access},
+         {"kHasAlignedPairs", row_alignment(problem_.out, 2) == 2},
+         {"kScalesFirst", has_bias() || !(scale > 0) || !is_half(dtype)}});
     config.add_type("Stored", stored_type(dtype));
     config.add_type("Shared", stored_type(math_.shared_type(dtype)));
     config.add_function(
@@ -129,7 +132,7 @@ class FlashAttention {
       return operand_of(request.input(which), problem_.in[which]);
     };
     kernels::FlashAttentionParams p{input(kQ), input(kK), input(kV)};
-    if (problem_.in.size() > kBias) p.bias = input(kBias);
+    if (has_bias()) p.bias = input(kBias);
     p.out = operand_of(request.output(), problem_.out);
     p.scale = request.node().as<Attention>()->scale;
     p.heads = problem_.out.shape[1];
@@ -148,6 +151,7 @@ class FlashAttention {
 
  private:
   int64_t width(size_t input) const { return problem_.in[input].shape[3]; }
+  bool has_bias() const { return problem_.in.size() > kBias; }
   int64_t threads() const { return tile_.warps * 32; }
   int64_t query_tiles() const { return ceil_div(problem_.out.shape[2], tile_.queries()); }
   int64_t blocks() const {
@@ -166,7 +170,8 @@ class FlashAttention {
     const auto pitch = [&](int64_t elements) {
       return elements * math_.shared_bytes() + kernels::kRowPaddingBytes;
     };
-    return (tile_.queries() + tile_.keys) * pitch(panel_width_) + tile_.keys * pitch(slice_width_);
+    return (tile_.queries() + tile_.keys) * pitch(panel_width_) + tile_.keys * pitch(slice_width_) +
+           (has_bias() ? tile_.queries() * pitch(tile_.keys) : 0);
   }
   bool fits_shared_memory() const { return shared_bytes() <= math_.card->shared_bytes_per_block; }
   int64_t blocks_per_sm() const {
@@ -199,16 +204,14 @@ Candidates flash_attention_candidates(const Math& math, const Request& request) 
   for (const AttentionTile& tile : kTiles) {
     const auto kernel = std::make_shared<const FlashAttention>(math, request.problem, tile);
     if (!kernel->fits()) continue;
-    all.push_back(
-        {.name = kernel->name(),
-         .kernel = kernel->name(),
-         .estimate = [kernel](int sm_count) { return kernel->estimate(sm_count); },
-         .source =
-             [kernel](const Request& at) { return kernel->source(*at.node().as<Attention>()); },
-         .bind =
-             [kernel](const Request& at, const std::shared_ptr<Function>& function) {
-               return launcher_of(function, kernel->invocation(at));
-             }});
+    all.push_back({.name = kernel->name(),
+                   .kernel = kernel->name(),
+                   .estimate = [kernel](int sm_count) { return kernel->estimate(sm_count); },
+                   .source = [kernel](const Request& at) { return kernel->source(at); },
+                   .bind =
+                       [kernel](const Request& at, const std::shared_ptr<Function>& function) {
+                         return launcher_of(function, kernel->invocation(at));
+                       }});
   }
   return all;
 }

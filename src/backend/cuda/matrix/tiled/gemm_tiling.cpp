@@ -54,7 +54,7 @@ int64_t passes_of(const GemmTiling& tiling, int64_t rows) {
 std::vector<GemmTiling> GemmTiling::all_for(const ImplicitGemm& gemm, const Math& math,
                                             bool is_only_size) {
   Loading a = loading_of(gemm.in_reading, gemm.in.pixel, math, is_only_size);
-  if (!gemm.input_is_matrix()) a.axes = gemm.deep.in > 1 || !gemm.deep.is_pointwise() ? 3 : 2;
+  if (!gemm.input_is_matrix()) a.axes = gemm.has_deep_axis() ? 3 : 2;
   const Loading b = loading_of(gemm.weight_reading, gemm.weight_pitch, math, is_only_size);
 
   std::vector<GemmTiling> all;
