@@ -307,15 +307,16 @@ TEST(HopperKernels, ACandidateOfEachKindCompiles) {
                                     "sm90_gemm_im2col_64x32_1wg_splitk4", "sm90_gemm_128x32_2wg",
                                     "sm90_flash_attention_128x64_4stage"};
   std::set<std::string> compiled;
-  for_each_layer(fake, Precision::Fp16, {"residual", "rows", "attention"},
-                 [&](const Layer& layer, const cuda::Candidates& all) {
-                   for (const cuda::Candidate& each : all) {
-                     if (!names.contains(each.name) || !compiled.insert(each.name).second) continue;
-                     for (const cuda::Compiler& compiler : compilers_for(90))
-                       EXPECT_FALSE(compiler.card().has_wgmma &&
-                                    compiler.compile(each.source(layer.request)).image.empty());
-                   }
-                 });
+  for_each_layer(
+      fake, Precision::Fp16, {"residual", "rows", "attention"},
+      [&](const Layer& layer, const cuda::Candidates& all) {
+        for (const cuda::Candidate& each : all) {
+          if (!names.contains(each.name) || !compiled.insert(each.name).second) continue;
+          const cuda::KernelSource source = each.source(layer.request);
+          for (const cuda::Compiler& compiler : compilers_for(90))
+            EXPECT_FALSE(compiler.card().has_wgmma && compiler.compile(source).image.empty());
+        }
+      });
   EXPECT_EQ(compiled, names);
 }
 
