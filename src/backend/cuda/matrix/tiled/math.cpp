@@ -60,8 +60,8 @@ double Math::rate() const {
 }
 
 int64_t Math::least_blocks_per_sm(int64_t threads, int64_t registers, int64_t shared_bytes) const {
-  // Before Volta, addresses take more instructions, and so more registers.
-  const int64_t margin = card->has_wmma ? 0 : 32;
+  // The compiler interleaves FMAs with loads more freely, so the guess is less sure for those.
+  const int64_t margin = kind == MathKind::Simt ? 32 : 0;
   return std::min<int64_t>(occupancy(*card, threads, registers + margin, shared_bytes), 4);
 }
 
