@@ -51,9 +51,10 @@ keel_header_library(protozero HEADERS protozero/pbf_reader.hpp)
 keel_header_library(xxhash HEADERS xxhash.h)
 keel_header_library(cuda_headers HEADERS cuda.h nvrtc.h ROOTS ${keel_cuda_roots} ${keel_wheels})
 option(KEEL_VENDOR_LIBRARIES "Support cuBLASLt and cuDNN, if their headers are found" ON)
-if(KEEL_VENDOR_LIBRARIES)
+# Their headers need the rest of the toolkit that cuda.h is from. Only cuDNN 9 has cudnn_graph.h.
+if(KEEL_VENDOR_LIBRARIES AND EXISTS ${KEEL_CUDA_H_DIR}/crt/host_config.h)
   keel_header_library(cublas OPTIONAL HEADERS cublasLt.h ROOTS ${keel_cuda_roots})
-  keel_header_library(cudnn OPTIONAL HEADERS cudnn.h cudnn_frontend.h
+  keel_header_library(cudnn OPTIONAL HEADERS cudnn.h cudnn_graph.h cudnn_frontend.h
                       ROOTS ${keel_cuda_roots} ${keel_wheels})
 endif()
 
