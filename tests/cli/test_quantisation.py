@@ -69,14 +69,18 @@ def kept(calibration):
     return {layer["node"]: layer["reason"] for layer in calibration["kept"]}
 
 
+def lacks_kernels(calibration):
+    return "has no 8-bit kernel on this device" in kept(calibration).values()
+
+
 @pytest.mark.parametrize(("precision", "most"), [("int8", 0.04), ("fp8", 0.15)])
 @pytest.mark.parametrize("isolation", [[], ["--isolate"]])
 def test_the_reported_error_holds_for_other_inputs(keel, samples, feed, precision, most, isolation):
     flags = ["--precision", precision, "--calibration", samples, *isolation]
     calibration, error = run(keel, network(keel.folder), feed, *flags)
-    assert calibration["samples"] == 4
-    if precision == "fp8" and kept(calibration).get("first", "").startswith("has no 8-bit kernel"):
+    if precision == "fp8" and lacks_kernels(calibration):
         pytest.skip("the card has no FP8")
+    assert calibration["samples"] == 4
     assert [layer["node"] for layer in calibration["quantised"]] == ["first", "second", "third"]
     assert kept(calibration) == {"depthwise": "is grouped"}
     assert error == pytest.approx(calibration["error"], rel=0.25)
@@ -111,6 +115,8 @@ def test_a_saved_engine_needs_no_samples(keel, samples, feed, isolation):
     shutil.copy(keel.folder / "a.keel", keel.folder / "a.engine")
     for precision, count in ("int8", 4), ("fp8", 1):
         report = keel.json("plan", "a.engine", *feed, "--precision", precision)
+        if precision == "fp8" and lacks_kernels(report["calibration"]):
+            pytest.skip("the card has no FP8")
         assert report["calibration"]["samples"] == count
 
 
