@@ -147,6 +147,13 @@ Extents Bindings::operator()(const Shape& shape, const Point& at) const {
   return extents;
 }
 
+int64_t Bindings::saturated(const Dim& x) const {
+  const auto leaf = [&](const Atom& atom) {
+    return Range{symbols.at(atom.id), symbols.at(atom.id)};
+  };
+  return range_of(x, leaf).high;
+}
+
 Interval Bindings::over(const Dim& x, const Box& box) const {
   const Range range = range_of(x, [&](const Atom& leaf) -> Range {
     if (leaf.kind == Kind::Symbol) return {symbols.at(leaf.id), symbols.at(leaf.id)};

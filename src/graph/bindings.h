@@ -56,6 +56,8 @@ struct Bindings {
   // `at` gives the axis variables.
   int64_t operator()(const Dim& x, const Point& at = {}) const;
   Extents operator()(const Shape& shape, const Point& at = {}) const;
+  // Of a size without variables. One that overflows gives the greatest int64_t, and no error.
+  int64_t saturated(const Dim& x) const;
   // Covers every value that `x` takes while the axis variables are in `box`.
   Interval over(const Dim& x, const Box& box) const;
   // Symbols become numbers; variables stay, with numbers for extents.

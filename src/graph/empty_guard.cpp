@@ -10,7 +10,8 @@
 namespace keel::core {
 namespace {
 
-// The symbol on which alone the condition depends, if it changes just where that leaves zero.
+// The condition's only symbol, if the condition has one value when that is 0, and the other
+// whenever it is positive.
 std::optional<int> tested_symbol(const Expr& condition) {
   std::map<int, Dim> symbols;
   Rewriter(Substitution([&](const Atom& leaf) -> std::optional<Dim> {
@@ -29,14 +30,19 @@ std::optional<int> tested_symbol(const Expr& condition) {
 Substitution with_zero(int symbol, const Graph& graph) {
   std::map<int, Dim> zeros{{symbol, 0}};
   for (int id = symbol + 1; id < std::ssize(graph.symbols); ++id)
-    if (const auto& most = graph.symbols[id].most; most && Substitution::of_symbols(zeros)(*most).is(0))
+    if (const auto& most = graph.symbols[id].most;
+        most && Substitution::of_symbols(zeros)(*most).is(0))
       zeros[id] = 0;
   return Substitution::of_symbols(std::move(zeros));
 }
 
 // Whether running a node whose result is not wanted is quick, and can give no Fault.
-bool is_harmless(const Node& node, Substitution& emptied) {
-  if (product(emptied(node.type.shape)).is(0)) return true;
+bool is_harmless(const Graph& graph, const Node& node, Substitution& emptied) {
+  const Dim elements = product(emptied(node.type.shape));
+  if (elements.is(0)) return true;
+  // A formula such as 100.0 / count may make it huge.
+  const auto has_formula = [&](int id) { return static_cast<bool>(graph.symbols[id].formula); };
+  if (std::ranges::any_of(symbols_in(elements), has_formula)) return false;
   if (const auto* map = node.as<Map>()) return !map->can_fault();
   return node.role() != Role::Matrix && node.role() != Role::Sampling && !node.as<Recurrence>();
 }
@@ -55,10 +61,13 @@ struct Side {
   }
 
   bool can_always_run(const Graph& graph, Substitution& emptied) const {
+    // A size with no bound may come from an empty reduction's identity, such as infinity.
     for (size_t i = begin + 1; i < end; ++i)
-      if (!graph.pauses[i].only_measures()) return false;
+      if (const Pause& pause = graph.pauses[i];
+          !pause.only_measures() || !graph.symbols[pause.measures->first_symbol].most)
+        return false;
     for (ValueId value = graph.pauses[begin].position; value < graph.pauses[end].position; ++value)
-      if (!is_harmless(graph[value], emptied)) return false;
+      if (!is_harmless(graph, graph[value], emptied)) return false;
     return fits(graph, emptied);
   }
 };

@@ -100,7 +100,9 @@ void Graph::derive(Bindings& bindings) const {
   for (size_t id = 0; id < symbols.size(); ++id) {
     const SymbolSource& source = symbols[id];
     if (source.formula) bindings.symbols[id] = evaluate(source.formula, bindings).integer();
-    if (source.is_held) bindings.symbols[id] = std::max<int64_t>(bindings(*source.most), 0);
+    if (source.is_held)
+      bindings.symbols[id] =
+          std::clamp<int64_t>(bindings.saturated(*source.most), 0, Dim::kMaxExtent);
   }
 }
 

@@ -66,7 +66,9 @@ struct Pause {
 
   // Each variable that is assigned or appended to, and the value that it gets.
   std::map<ValueId, ValueId> changes() const;
-  bool only_measures() const { return measures && symbols.empty() && changes().empty() && !jumps_if; }
+  bool only_measures() const {
+    return measures && symbols.empty() && changes().empty() && !jumps_if;
+  }
 };
 
 struct Graph {

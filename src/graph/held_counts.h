@@ -14,12 +14,12 @@ class HeldCounts {
   HeldCounts() = default;
   // Those that the graph's Count nodes hold.
   explicit HeldCounts(const Graph& graph);
-  // `most` may be written in counts that were added earlier.
+  // `most` may depend on counts that were added earlier.
   void add(int symbol, const Dim& most);
 
   bool empty() const { return capacities_.empty(); }
   bool contains(int symbol) const { return capacities_.contains(symbol); }
-  // The ids of those that a size is written in. A later count has a greater id.
+  // The ids of those that a size depends on. A later count has a greater id.
   std::set<int> in(const Dim& size) const;
   bool are_in(const Dim& size) const { return !in(size).empty(); }
   bool are_in(const Shape& shape) const;

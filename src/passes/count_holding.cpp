@@ -24,7 +24,7 @@ std::set<int> find_candidates(const Graph& graph) {
         graph.symbols[symbol_of(pause)].most)
       symbols.insert(symbol_of(pause));
   }
-  // The host evaluates formulas.
+  // A symbol's formula is evaluated on the host, so a count that it uses must keep its pause.
   for (const SymbolSource& source : graph.symbols)
     if (source.formula)
       for_each_node({source.formula}, [&](const Expr& part) {
@@ -47,8 +47,8 @@ std::optional<Dim> find_obstacle(const Graph& graph, const Node& node, const Hel
   return found == sizes.end() ? std::nullopt : std::optional(*found);
 }
 
-// One of `symbols` that must keep its pause. Any pause tells the host all the counts before it, so
-// it is the last count of the first size that is in the way.
+// A count in `symbols` that must keep its pause: the latest one in the first size that cannot stay
+// on the device. Its pause reads the earlier counts too.
 std::optional<int> find_needed_pause(const Graph& graph, const std::set<int>& symbols) {
   HeldCounts held;
   auto pause = graph.pauses.begin();
@@ -74,7 +74,7 @@ void add_count_nodes(Graph& graph, const std::set<int>& symbols) {
   std::vector<Node> nodes;
   std::vector<ValueId> moved_to;
   std::vector<size_t> positions;  // Of the pauses, among the new nodes.
-  std::optional<ValueId> previous;
+  std::vector<ValueId> previous;  // Empty, or the last Count of this stage.
   auto pause = graph.pauses.begin();
   for (ValueId value = 0; value <= graph.nodes.size(); ++value) {
     for (; pause != graph.pauses.end() && pause->position == value; ++pause) {
@@ -84,11 +84,11 @@ void add_count_nodes(Graph& graph, const std::set<int>& symbols) {
                    {element},
                    {DType::I64, {Count::kFirstSize + 1}},
                    nodes[element].origins};
-        if (previous) count.inputs.push_back(*previous);
-        previous = nodes.size();
+        count.inputs.insert(count.inputs.end(), previous.begin(), previous.end());
+        previous = {nodes.size()};
         nodes.push_back(std::move(count));
       } else {
-        previous.reset();
+        previous.clear();
       }
       positions.push_back(nodes.size());
     }
@@ -105,7 +105,8 @@ void add_count_nodes(Graph& graph, const std::set<int>& symbols) {
 
 bool hold_counts(Graph& graph) {
   std::set<int> symbols = find_candidates(graph);
-  while (const std::optional<int> needed = find_needed_pause(graph, symbols)) symbols.erase(*needed);
+  while (const std::optional<int> needed = find_needed_pause(graph, symbols))
+    symbols.erase(*needed);
   if (symbols.empty()) return false;
   add_count_nodes(graph, symbols);
   for (size_t i = graph.pauses.size(); i-- > 0;)

@@ -53,7 +53,7 @@ CountTable::CountTable(Graph& graph, const Target& target) : held_(graph) {
     Node& node = graph.nodes[value];
     if (!node.as<Count>()) continue;
     Count& count = counts.at(node.as<Count>()->symbol);
-    rows_.push_back({value, count.symbol, entries_.size(), count.requirements});
+    records_.push_back({value, count.symbol, entries_.size(), count.requirements});
     entries_.emplace_back(0);
     entries_.insert(entries_.end(), count.sizes.begin(), count.sizes.end());
     count.capacity = held_.capacity(count.sizes.front());
@@ -72,10 +72,11 @@ size_t CountTable::entry_of(const Dim& size) const {
 
 size_t CountTable::entry_of(int symbol) const { return entry_of(Dim::symbol(symbol, "")); }
 
-void CountTable::read(const Row& row, const int64_t* table, Bindings& bindings) const {
-  const int64_t status = table[row.status];
-  bindings.symbols[row.symbol] = status > 0 ? status - 1 : table[row.status + Count::kFirstSize];
-  row.requirements.check(bindings);
+void CountTable::read(const Record& record, const int64_t* table, Bindings& bindings) const {
+  const int64_t status = table[record.status];
+  bindings.symbols[record.symbol] =
+      status > 0 ? status - 1 : table[record.status + Count::kFirstSize];
+  record.requirements.check(bindings);
 }
 
 std::optional<Dim> live_rows(const Node& node, const HeldCounts& held) {

@@ -39,8 +39,8 @@ bool is_continuous(const Expr& select) {
   return yes && yes == at_any_point(at_threshold(select[2])).number();
 }
 
-// Whether the least change to a float argument can change the result by a whole step.
-bool is_step(const Expr& x) {
+// Whether the least change to a float argument can change the result by a whole unit.
+bool is_discontinuous(const Expr& x) {
   if (x->args.empty() || !is_float(x[0]->type)) return false;
   if (is_comparison(x->op)) {
     // A test for NaN or infinity is not swayed by rounding.
@@ -51,17 +51,17 @@ bool is_step(const Expr& x) {
          x->op == Op::Reinterpret || (x->op == Op::Cast && !is_float(x->type));
 }
 
-// The slots of the operands that reach a step of the formula.
-std::set<int> operands_under_steps(const Expr& formula) {
+// The slots of the operands that reach a discontinuity of the formula.
+std::set<int> operands_under_discontinuities(const Expr& formula) {
   std::set<Fingerprint> harmless;
-  std::vector<Expr> steps;
+  std::vector<Expr> discontinuities;
   for_each_node({formula}, [&](const Expr& x) {
     if (x->op == Op::Select && is_continuous(x)) harmless.insert(x[0]->fingerprint);
-    if (is_step(x)) steps.push_back(x);
+    if (is_discontinuous(x)) discontinuities.push_back(x);
   });
-  std::erase_if(steps, [&](const Expr& x) { return harmless.contains(x->fingerprint); });
+  std::erase_if(discontinuities, [&](const Expr& x) { return harmless.contains(x->fingerprint); });
   std::set<int> slots;
-  for_each_node(steps, [&](const Expr& x) {
+  for_each_node(discontinuities, [&](const Expr& x) {
     if (x->op == Op::Operand) slots.insert(x->slot);
   });
   return slots;
@@ -105,7 +105,8 @@ bool can_be_blank(const Graph& graph, const Node& node, const std::vector<bool>&
     for (size_t i = 0; i < node.inputs.size(); ++i)
       if (const Tensor* given = constant_at(graph, node, i); given && given->count() != 1)
         if (std::ranges::count(given->shape(), given->count()) == 0) return true;  // It may mask.
-    if (!is_float(node.type.dtype) || !operands_under_steps(map->formula).empty()) return true;
+    if (!is_float(node.type.dtype) || !operands_under_discontinuities(map->formula).empty())
+      return true;
     constexpr std::array kFlatValues{0.0, 1.0, -1.0, 0.5, 127.0, 127.5, 128.0, 255.0};
     const auto is_zero = [&](double x) { return result_at(graph, node, x) == 0; };
     return has_blank_input ? std::ranges::any_of(kFlatValues, is_zero) : is_zero(kArbitrary);
@@ -125,7 +126,7 @@ const Tensor* constant_bias(const Graph& graph, const Node& layer) {
   return epilogue && epilogue->bias ? constant_at(graph, layer, Epilogue::kBiasInput) : nullptr;
 }
 
-// Whether a step depends on the layer's sums being exactly zero where its input is.
+// Whether a discontinuity depends on the layer's sums being exactly zero where its input is.
 bool must_keep_zeros(const Graph& graph, const Node& layer, Exactness result) {
   if (result != Exactness::Zeros) return result == Exactness::All;
   const Tensor* bias = constant_bias(graph, layer);
@@ -141,7 +142,8 @@ void propagate(const Graph& graph, const Node& node, Exactness result,
   if (node.as<Sort>() || node.as<Suppress>()) result = All;
   for (const ValueId input : node.inputs) needed[input] = std::max(needed[input], result);
   if (const auto* map = node.as<Map>())
-    for (const int slot : operands_under_steps(map->formula)) needed[node.inputs[slot]] = All;
+    for (const int slot : operands_under_discontinuities(map->formula))
+      needed[node.inputs[slot]] = All;
   if (const auto* sample = node.as<GridSample>();
       sample && sample->filter.kind == Filter::Kind::Nearest)
     needed[node.inputs[1]] = All;

@@ -1,5 +1,5 @@
 // Where a last bit matters. Reordering a sum or folding a constant changes a result by a rounding
-// error, which is harmless until a floor, a comparison or a quantiser makes a whole step of it.
+// error, which is harmless until a floor, a comparison or a quantiser makes a whole unit of it.
 #pragma once
 
 #include <span>
@@ -12,7 +12,8 @@ namespace keel::core {
 // Which of a value's elements must be exact, if float32 can hold them.
 enum class Exactness : uint8_t {
   None,
-  // A product with any weights lies between it and the step. Only a zero stays exact through that.
+  // A product with any weights lies between it and the discontinuity. Only a zero stays exact
+  // through that.
   Zeros,
   All,
 };

@@ -102,7 +102,8 @@ Boundaries add_boundaries(Graph& graph) {
       input = moved_to[input];
       if (!node.stands_alone() || nodes[input].as<Constant>()) continue;
       const Axes order = plain_layout(node, nodes[input].type.rank()).order;
-      const auto [copy, is_new] = shared.try_emplace({input, order, holds_counts && node.role() == Role::Matrix});
+      const auto [copy, is_new] =
+          shared.try_emplace({input, order, holds_counts && node.role() == Role::Matrix});
       if (is_new) copy->second = add_copy(input, order);
       input = copy->second;
     }

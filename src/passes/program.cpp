@@ -46,9 +46,10 @@ void store_count_table(Program& program) {
   CountTable& table = *program.counts;
   table.buffer = program.buffers.size();
   program.buffers.push_back({DType::I64, table.bytes() / size_of(DType::I64),
-                             program.graph[table.rows().front().value].origins.front()});
-  for (const CountTable::Row& row : table.rows())
-    program.placements[row.value] = {{0}, table.buffer, {1}, static_cast<int64_t>(row.status), true};
+                             program.graph[table.records().front().value].origins.front()});
+  for (const CountTable::Record& record : table.records())
+    program.placements[record.value] = {
+        {0}, table.buffer, {1}, static_cast<int64_t>(record.status), true};
 }
 
 // Whether an operand stays inside the buffer with every held count at its capacity. The plan's

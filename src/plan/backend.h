@@ -18,8 +18,9 @@ namespace keel::core {
 // Buffers and workspaces start at multiples of this.
 constexpr int64_t kAlignment = 256;
 
-// A step with its sizes and its memory. Its output window is not empty, and overlaps no input.
-// Pointers are to the start of each buffer. The step and bindings outlive what is made from it.
+// A step with its sizes and its memory. Its output window overlaps no input, and is not empty with
+// each held count at its capacity. Pointers are to the start of each buffer. The step and bindings
+// outlive what is made from it.
 struct Launch {
   const Step* step = nullptr;
   const Bindings* bindings = nullptr;
@@ -28,11 +29,12 @@ struct Launch {
   std::byte* workspace = nullptr;
   int64_t workspace_bytes = 0;
   std::vector<size_t> after;  // The earlier launches that must have ended.
-  // The program's count table, if it has one. The bindings have each held count at its capacity.
+  // The program's count table, if it has one. The bindings have each held count at its capacity,
+  // except in `HostBackend::kernel_for`, where they have its value.
   const int64_t* counts = nullptr;
 
   // Where the device holds a size of the step. Null unless a held count decides it.
-  const int64_t* held(const Dim& size) const {
+  const int64_t* count_entry(const Dim& size) const {
     return counts && step->counts->held().are_in(size) ? counts + step->counts->entry_of(size)
                                                        : nullptr;
   }
@@ -52,7 +54,8 @@ class Stream;
 class Runner {
  public:
   virtual ~Runner() = default;
-  // Queues them. That compiles nothing, and takes nothing from the budget.
+  // Queues them, and takes nothing from the budget. It compiles nothing, except CPU kernels that
+  // depend on a held count.
   virtual void launch(Stream& stream) = 0;
   // Does what the first launches would, on whatever the memory holds, and reports no Fault.
   virtual void warm_up(Stream&) {}

@@ -29,8 +29,8 @@ class Budget {
     ~Member() = default;
   };
 
-  // Every run holds one. An exclusive turn waits until no other run is in progress, and keeps new
-  // ones waiting, so a run that is short of memory then is so for good. Waiting can be cancelled.
+  // Every run holds one. An exclusive turn waits for the other runs to end and blocks new ones, so
+  // a shortage during it is final. Waiting can be cancelled.
   class Turn {
    public:
     Turn(Budget& budget, bool is_exclusive);

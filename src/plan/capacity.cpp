@@ -3,22 +3,19 @@
 #include <algorithm>
 #include <numeric>
 
-#include "graph/dim_bounds.h"
 #include "graph/primitives/source.h"
 
 namespace keel::core {
 namespace {
 
-// Capacity may add this much to the memory that is in use at once, or else a third.
+// Planning at capacity may raise the peak by 256 MiB or by a third, whichever is more.
 constexpr double kAffordableBytes = 256 << 20;
 constexpr double kAffordableShare = 1.0 / 3;
 
-// In floating point, as a capacity need not fit an integer. Negative if no count gives it a size.
-double bytes_of(const Dim& elements, DType dtype, const Bindings& bindings) {
-  const Range range = range_of(elements, [&](const Atom& leaf) -> Range {
-    return {bindings.symbols[leaf.id], bindings.symbols[leaf.id]};
-  });
-  return static_cast<double>(range.high) * static_cast<double>(size_of(dtype));
+// In floating point, as the product may overflow int64.
+double bytes_of(const Buffer& buffer, const Bindings& bindings) {
+  return static_cast<double>(bindings.saturated(buffer.elements)) *
+         static_cast<double>(size_of(buffer.dtype));
 }
 
 // The most bytes that are in use at once, of the buffers that `matters` picks.
@@ -38,7 +35,7 @@ double peak_bytes(const Schedule& schedule, const Bindings& bindings,
   for (BufferId id = 0; id < lives.size(); ++id) {
     const Buffer& buffer = program.buffers[id];
     if (!matters(buffer) || lives[id].size() <= 0) continue;
-    const double bytes = bytes_of(buffer.elements, buffer.dtype, bindings);
+    const double bytes = bytes_of(buffer, bindings);
     in_use[lives[id].begin] += bytes;
     in_use[lives[id].end] -= bytes;
   }
@@ -62,9 +59,16 @@ bool may_suit_capacity(const Graph& graph, const DeviceRates& rates) {
 
 bool suits_capacity(const Schedule& schedule, const Bindings& bindings, const DeviceRates& rates) {
   const HeldCounts& held = schedule.program.counts->held();
-  for (const Node& node : schedule.program.graph.nodes)
-    for (const Dim& size : node.type.shape)
-      if (held.are_in(size) && bytes_of(size, DType::U8, bindings) < 0) return false;
+  // A value that is fused into others has no buffer, but its elements are still counted through.
+  for (const Node& node : schedule.program.graph.nodes) {
+    if (!held.are_in(node.type.shape)) continue;
+    double elements = 1;
+    for (const Dim& size : node.type.shape) {
+      if (bindings.saturated(size) < 0) return false;
+      elements *= static_cast<double>(bindings.saturated(size));
+    }
+    if (elements >= static_cast<double>(Dim::kMaxExtent)) return false;
+  }
   const double all = peak_bytes(schedule, bindings, [](const Buffer&) { return true; });
   const double rest = peak_bytes(
       schedule, bindings, [&](const Buffer& buffer) { return !held.are_in(buffer.elements); });

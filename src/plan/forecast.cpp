@@ -140,7 +140,7 @@ struct Registers {
     }
   }
 
-  // The registers whose memory lives on as another's.
+  // The registers whose block may become another register's, and so lasts to the end of the run.
   static std::set<ValueId> find_handed_on(const StagedProgram& staged) {
     std::set<ValueId> values;
     for (const Stage& stage : staged.stages) {

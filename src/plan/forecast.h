@@ -24,12 +24,12 @@ struct Forecast {
   OriginPtr peak;
   size_t steps = 0;
   std::vector<Output> outputs;
-  // The rest is of the stages whose sizes are known.
+  // The rest is of the Stages whose sizes are known.
   std::vector<SweepUsage> sweeps;
-  size_t tiles = 0;  // Of the stages that are tiled.
+  size_t tiles = 0;  // Summed over the Stages that are tiled.
   int64_t parked_bytes = 0;
   int64_t untiled_arena_bytes = 0;
-  double slowdown = 1;  // Of the stage that tiling slows most.
+  double slowdown = 1;  // Of the Stage that tiling slows most.
 
   std::optional<int64_t> peak_bytes() const;
 };

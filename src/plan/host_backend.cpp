@@ -35,7 +35,7 @@ class HostRunner final : public Runner {
  public:
   HostRunner(HostBackend& backend, const std::vector<Launch>& launches)
       : backend_(backend), entries_(launches.size()) {
-    if (!launches.empty() && launches.front().counts) counted_ = *launches.front().bindings;
+    if (!launches.empty() && launches.front().counts) live_bindings_ = *launches.front().bindings;
     for (size_t i = 0; i < launches.size(); ++i) {
       check_cancelled();
       bind(entries_[i], launches[i]);
@@ -70,13 +70,13 @@ class HostRunner final : public Runner {
   struct Entry {
     Launch launch;
     HostBackend::Kernel kernel;
-    Extents counts;  // Of the step's `count_symbols`, as the kernel was last made or resized for.
+    Extents made_for_counts;  // The values of the step's `count_symbols`.
   };
 
   void bind(Entry& entry, const Launch& launch) {
     const bool is_counted = !launch.step->count_symbols.empty();
     entry = {launch, is_counted ? HostBackend::Kernel() : backend_.kernel_for(launch)};
-    if (is_counted) entry.launch.bindings = &counted_;
+    if (is_counted) entry.launch.bindings = &live_bindings_;
   }
 
   void run(Entry& entry) {
@@ -84,30 +84,31 @@ class HostRunner final : public Runner {
     if (!step.count_symbols.empty() && !fit_to_counts(entry)) return;
     entry.kernel.run();
     if (!step.counts || step.output.buffer != step.counts->buffer) return;
-    const auto row = std::ranges::find(step.counts->rows(), step.value, &CountTable::Row::value);
-    step.counts->read(*row, entry.launch.counts, counted_);
+    const auto record =
+        std::ranges::find(step.counts->records(), step.value, &CountTable::Record::value);
+    step.counts->read(*record, entry.launch.counts, live_bindings_);
   }
 
   // Says whether the step has any work.
   bool fit_to_counts(Entry& entry) {
     const Step& step = *entry.launch.step;
-    const auto value_of = [&](int symbol) { return counted_.symbols[symbol]; };
-    if (std::ranges::equal(step.count_symbols, entry.counts, {}, value_of)) return true;
-    if (element_count(counted_(step.output.extent)) == 0) return false;
+    const auto value_of = [&](int symbol) { return live_bindings_.symbols[symbol]; };
+    if (std::ranges::equal(step.count_symbols, entry.made_for_counts, {}, value_of)) return true;
+    if (element_count(live_bindings_(step.output.extent)) == 0) return false;
     // A forked child must not find a kernel half made.
     const os::ForkScope forks(os::Forks::Forbidden);
-    entry.counts.clear();
+    entry.made_for_counts.clear();
     if (!entry.kernel.resize || !entry.kernel.resize())
       entry.kernel = backend_.kernel_for(entry.launch);
     Extents counts(step.count_symbols.size());
     std::ranges::transform(step.count_symbols, counts.begin(), value_of);
-    entry.counts = std::move(counts);
+    entry.made_for_counts = std::move(counts);
     return true;
   }
 
   HostBackend& backend_;
   std::vector<Entry> entries_;
-  Bindings counted_;  // With the held counts as they have turned out so far.
+  Bindings live_bindings_;  // With the held counts as they have turned out so far.
 };
 
 class HostStream final : public Stream {

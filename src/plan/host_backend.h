@@ -17,7 +17,7 @@ class HostBackend : public Backend {
     std::function<bool()> resize;
   };
 
-  // A step that is written in held counts is asked for when those are known, and the launch's
+  // A step that depends on held counts is asked for when those are known, and the launch's
   // bindings have them. Its workspace was planned for their capacity.
   virtual Kernel kernel_for(const Launch& launch) = 0;
   // For a step of one node.

@@ -34,7 +34,7 @@ struct Plan {
   std::vector<PlannedStep> steps;
   std::vector<Block> buffers;     // By BufferId. Their lives are counted in steps.
   std::vector<BufferId> inputs;   // Filled before the first step, and left intact.
-  std::vector<BufferId> outputs;  // Read after the last.
+  std::vector<BufferId> outputs;  // Read after the last, as the count table is.
   int64_t arena_bytes = 0;
   OriginPtr peak;  // The node at which most memory is in use.
 

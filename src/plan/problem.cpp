@@ -25,8 +25,7 @@ std::optional<Problem> localise(const Step& step, const Bindings& bindings) {
   const auto* pool = step.node->as<Pool>();
   const Windows* windows = conv ? &conv->windows : pool ? &pool->windows : nullptr;
   const size_t channels = windows ? 1 : out.size() - 1;
-  if (out[channels].size() != bindings(step.output.type.shape[channels]))
-    return std::nullopt;
+  if (out[channels].size() != bindings(step.output.type.shape[channels])) return std::nullopt;
 
   Problem problem{.dtype = step.output.type.dtype, .out = layout_of(step.output, out, bindings)};
   std::vector<Box> boxes = footprints(step, out, bindings);

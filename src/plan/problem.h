@@ -19,7 +19,7 @@ struct OperandLayout {
 };
 
 struct Problem {
-  DType dtype = DType::F32;  // Of every operand.
+  DType dtype = DType::F32;  // Of the output. A quantised layer's inputs differ.
   std::vector<OperandLayout> in;
   OperandLayout out;
   // Of a Conv, for each spatial axis: the padding that this part of the input needs.
@@ -27,7 +27,8 @@ struct Problem {
   Extents after;
 };
 
-// Empty if the step needs its loop nest: nothing of an input is read, or the window has only some of the channels of a Conv or the columns of a MatMul.
+// Empty if the step needs its loop nest: nothing of an input is read, or the window has only some
+// of the channels of a Conv or the columns of a MatMul.
 std::optional<Problem> localise(const Step& step, const Bindings& bindings);
 
 }  // namespace keel::core

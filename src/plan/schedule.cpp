@@ -51,11 +51,11 @@ void connect_to_counts(Step& step, const CountTable& table) {
   step.counts = &table;
   for (const int id : symbols_used_by(step))
     if (table.held().contains(id)) step.count_symbols.push_back(id);
-  // A Count always runs, as it passes a failure on.
+  // A Count runs even after an earlier one has failed, so that it can set its own status to -1.
   if (step.node->as<Count>()) return;
-  for (const CountTable::Row& row : table.rows())
-    if (row.value < step.value && (step.status_entry || !row.requirements.pending().empty()))
-      step.status_entry = row.status;
+  for (const CountTable::Record& record : table.records())
+    if (record.value < step.value && (step.status_entry || !record.requirements.pending().empty()))
+      step.status_entry = record.status;
 }
 
 }  // namespace

@@ -53,18 +53,18 @@ class StageSplitter {
     for (ValueId value = 0; value < graph.nodes.size(); ++value)
       for (const ValueId input : graph[value].inputs)
         if (!graph[input].as<Constant>() && !is_computed_in(input, stage_of_[value]))
-          hold(input, stage_of_[value]);
+          pass_in_register(input, stage_of_[value]);
     for (size_t stage = 0; stage < graph.pauses.size(); ++stage) {
       const Pause& pause = graph.pauses[stage];
-      if (pause.measures) hold_plain(pause.measures->value, stage);
+      if (pause.measures) pass_row_major(pause.measures->value, stage);
       for (const auto& [variable, value] : pause.changes()) {
-        hold_plain(value, stage);
+        pass_row_major(value, stage);
         first_write_.try_emplace(variable, stage);
         last_use[variable] = std::max(last_use[variable], stage);
       }
     }
     for (const auto* ports : {&graph.inputs, &graph.outputs})
-      for (const Port& port : *ports) hold_plain(port.value, graph.pauses.size());
+      for (const Port& port : *ports) pass_row_major(port.value, graph.pauses.size());
 
     // What a loop reads from before it must last for all its iterations.
     for (size_t stage = 0; stage < graph.pauses.size(); ++stage) {
@@ -128,7 +128,7 @@ class StageSplitter {
   }
 
   // Sees to it that the value is in its register for this stage.
-  void hold(ValueId value, size_t stage) {
+  void pass_in_register(ValueId value, size_t stage) {
     last_use[value] = std::max(last_use[value], stage);
     const bool is_constant = graph_[value].as<Constant>() != nullptr;
     if (graph_[value].role() == Role::Source && !is_constant) return;
@@ -137,9 +137,9 @@ class StageSplitter {
     first_write_[value] = writer;
   }
 
-  // The same, for a value that the host or another register takes as it lies.
-  void hold_plain(ValueId value, size_t stage) {
-    hold(value, stage);
+  // The same, but row-major, as the host or another register takes its bytes unchanged.
+  void pass_row_major(ValueId value, size_t stage) {
+    pass_in_register(value, stage);
     is_channels_last_[value] = false;
   }
 

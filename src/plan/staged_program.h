@@ -1,5 +1,6 @@
 // A graph cut at its pauses into stages, each of which is a graph with none. What passes from one
-// stage to another is held in a register, which is named as the value was in the whole graph.
+// stage to another is kept in a register: a pooled block of the device's memory, keyed by the
+// value's id in the whole graph.
 #pragma once
 
 #include <map>

@@ -16,9 +16,10 @@ struct Step {
   std::vector<ValueId> input_values;
   Access output;
   const CountTable* counts = nullptr;  // Its program's, if that holds counts.
-  std::vector<int> count_symbols;      // The held counts that it is written in.
-  // If a count before it can break a requirement: the entry that is then not 0. Its accesses are
-  // only sure to be in range where the requirements hold, so it must not run.
+  std::vector<int> count_symbols;      // The held counts that its sizes depend on.
+  // The count table's entry for the status of the last earlier Count, if any Count up to there
+  // checks a requirement. The step must not run unless that entry is 0, as its accesses could be
+  // out of range.
   std::optional<size_t> status_entry;
   std::vector<OriginPtr> origins;
   // Every step of an optimised program has one, but an Opaque. It is all that a step needs, and

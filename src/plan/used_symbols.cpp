@@ -50,8 +50,8 @@ std::vector<int> symbols_used_by(const Schedule& schedule, const Target& target)
   for (const Buffer& buffer : program.buffers) collector.add(buffer.elements);
   for (const Step& step : schedule.steps) collector.ids.merge(symbols_used_by(step));
   if (program.counts)
-    for (const CountTable::Row& row : program.counts->rows())
-      for (const Requirement& requirement : row.requirements.pending())
+    for (const CountTable::Record& record : program.counts->records())
+      for (const Requirement& requirement : record.requirements.pending())
         collector.add(requirement.nonnegative);
   return {collector.ids.begin(), collector.ids.end()};
 }

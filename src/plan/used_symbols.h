@@ -7,7 +7,7 @@
 
 namespace keel::core {
 
-// The ids of the symbols that a step's accesses and loop nest are written in.
+// The ids of the symbols that a step's accesses and loop nest depend on.
 std::set<int> symbols_used_by(const Step& step);
 // The ids of the symbols on which a schedule's plan and results depend, in order. A plan for some
 // values of these serves whatever the others are.

@@ -4,23 +4,23 @@
 
 namespace keel::core {
 
-void Arena::settle() noexcept {
+void Arena::await_enqueued_run() noexcept {
   if (fence) std::exchange(fence, nullptr)->wait();
 }
 
 void Arena::trim() noexcept {
-  settle();
+  await_enqueued_run();
   runners.clear();
   memory.reset();
   blocks.free_idle();
 }
 
 void Arena::clear() noexcept {
-  settle();
+  await_enqueued_run();
   last_run.reset();
-  stack_bytes.clear();
+  scan_output_bytes.clear();
   parking = {};
-  staging = {};
+  readback = {};
   trim();
 }
 
@@ -68,8 +68,7 @@ void ArenaPool::free_if(const Predicate& is_spare) {
   std::list<Entry> spare;  // Freed after the lock, as that may wait for the device.
   const std::scoped_lock lock(mutex_);
   for (auto next = entries_.begin(); next != entries_.end();)
-    if (const auto entry = next++; is_spare(*entry))
-      spare.splice(spare.end(), entries_, entry);
+    if (const auto entry = next++; is_spare(*entry)) spare.splice(spare.end(), entries_, entry);
 }
 
 void ArenaPool::forget(const void* session) noexcept {

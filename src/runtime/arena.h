@@ -32,7 +32,7 @@ struct Arena {
   };
 
   explicit Arena(Allocator& allocator) : blocks(allocator) {}
-  ~Arena() { settle(); }
+  ~Arena() { await_enqueued_run(); }
 
   int64_t bytes() const { return memory ? memory->get_deleter().bytes : 0; }
   // A tiled run never has all of its inputs here.
@@ -40,23 +40,23 @@ struct Arena {
     return last_run && !(last_run->whole && last_run->whole->plan().is_tiled());
   }
   // Waits for any run that was enqueued in it.
-  void settle() noexcept;
+  void await_enqueued_run() noexcept;
   // Frees the memory, with its runners, and the blocks that no register holds.
   void trim() noexcept;
   void clear() noexcept;
 
   // For one stage after another. A graph that the caller has captured shares it.
   std::shared_ptr<Allocator::Memory> memory;
-  BlockPool blocks;                        // For registers.
-  std::map<ValueId, int64_t> stack_bytes;  // What each scanned output of a loop has grown to.
-  PinnedBuffer parking;  // Where a tiled run keeps tensors between its sweeps.
-  PinnedBuffer staging;  // Where held counts arrive, with the outputs that they size.
+  BlockPool blocks;                              // For registers.
+  std::map<ValueId, int64_t> scan_output_bytes;  // What each scanned output of a loop has grown to.
+  PinnedBuffer parking;   // Where a tiled run keeps tensors between its sweeps.
+  PinnedBuffer readback;  // Where held counts arrive, with the outputs that they size.
   LruCache<RunnerKey, std::shared_ptr<PlanRunner>> runners{kCachedSteps};
   std::optional<LastRun> last_run;
   std::shared_ptr<Fence> fence;  // Of the last run, if that was enqueued.
   // A run in it has been captured, and may be replayed at any time, so its session keeps it.
   bool is_reserved = false;
-  bool is_prepared = false;  // For sessions to come, so it outlasts those that there are.
+  bool is_prepared = false;  // `prepare` has warmed it, so it is kept when its last session ends.
 };
 
 // Any thread may call it.

@@ -7,7 +7,7 @@
 namespace keel::core {
 namespace {
 
-// Copying this much takes about as long as a second wait.
+// Outputs up to this size are copied at capacity, which is quicker than waiting twice.
 constexpr int64_t kLargestCopiedWhole = 512 << 10;
 
 int64_t bytes_of(const TensorType& type, const Bindings& bindings) {
@@ -17,7 +17,7 @@ int64_t bytes_of(const TensorType& type, const Bindings& bindings) {
 }  // namespace
 
 void CountReadback::run_stage(Bindings& bindings, Profile* profile) {
-  staging_.reserve(backend_, program_.counts->bytes());
+  readback_.reserve(backend_, program_.counts->bytes());
   run_and_bind({}, {}, bindings, profile);
 }
 
@@ -30,10 +30,11 @@ std::vector<Tensor> CountReadback::run_whole(const PortTensors& inputs, const Ru
   for (const Port& port : graph.outputs) {
     routes.push_back(route_of(routes.size(), options));
     offsets.back() = round_up(offsets.back(), kAlignment);
-    offsets.push_back(offsets.back() +
-                      (routes.back() == Route::Staged ? bytes_of(graph.type_of(port), bindings) : 0));
+    offsets.push_back(offsets.back() + (routes.back() == Route::ViaPinned
+                                            ? bytes_of(graph.type_of(port), bindings)
+                                            : 0));
   }
-  staging_.reserve(backend_, offsets.back());
+  readback_.reserve(backend_, offsets.back());
 
   PortTensors at_capacity;
   for (size_t i = 0; i < routes.size(); ++i) {
@@ -41,8 +42,10 @@ std::vector<Tensor> CountReadback::run_whole(const PortTensors& inputs, const Ru
     Tensor& tensor = at_capacity.tensors.emplace_back();
     if (routes[i] == Route::Direct)
       tensor = options.tensor_for(i, type.dtype, bindings(type.shape), &backend_);
-    if (routes[i] == Route::Staged)
-      tensor = {type.dtype, bindings(type.shape), {staging_.memory, staging_.memory.get() + offsets[i]}};
+    if (routes[i] == Route::ViaPinned)
+      tensor = {type.dtype,
+                bindings(type.shape),
+                {readback_.memory, readback_.memory.get() + offsets[i]}};
     at_capacity.are_usable_in_place.push_back(uses_outputs_in_place && routes[i] == Route::Direct &&
                                               options.is_on_device(i));
   }
@@ -55,7 +58,8 @@ std::vector<Tensor> CountReadback::run_whole(const PortTensors& inputs, const Ru
     outputs.push_back(routes[i] == Route::Direct
                           ? whole.reshaped(bindings(type.shape))
                           : options.tensor_for(i, type.dtype, bindings(type.shape), &backend_));
-    if (routes[i] == Route::Staged) std::copy_n(whole.data(), outputs[i].bytes(), outputs[i].data());
+    if (routes[i] == Route::ViaPinned)
+      std::copy_n(whole.data(), outputs[i].bytes(), outputs[i].data());
   }
   stream_.complete([&] {
     for (size_t i = 0; i < routes.size(); ++i)
@@ -69,7 +73,7 @@ std::vector<Tensor> CountReadback::run_whole(const PortTensors& inputs, const Ru
 CountReadback::Route CountReadback::route_of(size_t output, const RunOptions& options) const {
   const TensorType& type = program_.graph.type_of(program_.graph.outputs[output]);
   const bool is_small = bytes_of(type, runner_.plan().bindings) <= kLargestCopiedWhole;
-  if (is_small && backend_.is_discrete() && !options.is_on_device(output)) return Route::Staged;
+  if (is_small && backend_.is_discrete() && !options.is_on_device(output)) return Route::ViaPinned;
   if (!program_.counts->held().are_in(type.shape)) return Route::Direct;
   return is_small && options.is_on_device(output) && !options.outputs[output].tensor
              ? Route::Direct
@@ -79,20 +83,23 @@ CountReadback::Route CountReadback::route_of(size_t output, const RunOptions& op
 void CountReadback::run_and_bind(const PortTensors& inputs, const PortTensors& outputs,
                                  Bindings& bindings, Profile* profile) {
   const CountTable& counts = *program_.counts;
-  auto* const table = reinterpret_cast<int64_t*>(staging_.memory.get());
+  auto* const table = reinterpret_cast<int64_t*>(readback_.memory.get());
   const auto bind = [&] {
-    for (const CountTable::Row& row : counts.rows()) counts.read(row, table, bindings);
+    for (const CountTable::Record& record : counts.records()) counts.read(record, table, bindings);
   };
-  std::fill_n(staging_.memory.get(), counts.bytes(), std::byte{});
+  std::fill_n(readback_.memory.get(), counts.bytes(), std::byte{});
   try {
     stream_.complete([&] {
       runner_.run(stream_, inputs, outputs, nullptr, profile);
-      stream_.copy({staging_.memory.get(), runner_.address_of(counts.buffer), counts.bytes()});
+      stream_.copy({readback_.memory.get(), runner_.address_of(counts.buffer), counts.bytes()});
     });
   } catch (const Error& error) {
     // The Fault of a broken requirement has no numbers in it. Checking it again here gives them.
-    const auto is_broken = [&](const CountTable::Row& row) { return table[row.status] > 0; };
-    if (error.code() == Code::InvalidInput && std::ranges::any_of(counts.rows(), is_broken)) bind();
+    const auto is_broken = [&](const CountTable::Record& record) {
+      return table[record.status] > 0;
+    };
+    if (error.code() == Code::InvalidInput && std::ranges::any_of(counts.records(), is_broken))
+      bind();
     throw;
   }
   bind();

@@ -13,8 +13,12 @@ class CountReadback {
  public:
   // The program must hold counts, and be the runner's.
   CountReadback(const Program& program, PlanRunner& runner, Backend& backend, Stream& stream,
-                PinnedBuffer& staging)
-      : program_(program), runner_(runner), backend_(backend), stream_(stream), staging_(staging) {}
+                PinnedBuffer& readback)
+      : program_(program),
+        runner_(runner),
+        backend_(backend),
+        stream_(stream),
+        readback_(readback) {}
 
   // Runs one stage of several, waits for it, and binds its counts.
   void run_stage(Bindings& bindings, Profile* profile);
@@ -26,9 +30,9 @@ class CountReadback {
  private:
   // How an output reaches the caller.
   enum class Route : uint8_t {
-    Direct,   // Into its own tensor, which is then cut to its shape.
-    Staged,   // Through pinned memory, as a copy to other host memory makes the host wait.
-    Delayed,  // Once its shape is known.
+    Direct,     // Into its own tensor, which is then cut to its shape.
+    ViaPinned,  // Through pinned memory, as a copy to other host memory makes the host wait.
+    Delayed,    // Once its shape is known.
   };
 
   Route route_of(size_t output, const RunOptions& options) const;
@@ -39,7 +43,7 @@ class CountReadback {
   PlanRunner& runner_;
   Backend& backend_;
   Stream& stream_;
-  PinnedBuffer& staging_;  // The count table, and then the staged outputs.
+  PinnedBuffer& readback_;  // The count table, and then the outputs that go through it.
 };
 
 }  // namespace keel::core

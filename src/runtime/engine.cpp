@@ -22,7 +22,7 @@ Engine::Engine(Model model, std::shared_ptr<Backend> backend, std::shared_ptr<Bu
       calibration_(std::move(calibration)),
       allocator_(*backend_, std::move(budget)),
       weights_(allocator_, backend_->is_discrete(), model_.file != nullptr),
-      holds_counts_(backend_->optimises()),
+      may_hold_counts_(backend_->optimises()),
       arenas_(allocator_) {
   if (model_.graph) plain_ = make_variant(*model_.graph, {});
   if (!plain_ || !plain_->staged.holds_counts()) model_.graph.reset();
@@ -31,8 +31,16 @@ Engine::Engine(Model model, std::shared_ptr<Backend> backend, std::shared_ptr<Bu
 
 Engine::~Engine() { budget().leave(*this); }
 
-std::shared_ptr<Variant> Engine::make_variant(Graph graph, Assumptions assumptions) const {
-  if (holds_counts_ && may_suit_capacity(graph, backend_->rates())) hold_counts(graph);
+std::shared_ptr<Variant> Engine::make_variant(const Graph& graph, Assumptions assumptions) const {
+  if (may_hold_counts_ && !graph.pauses.empty() && may_suit_capacity(graph, backend_->rates())) {
+    try {
+      if (Graph held = graph; hold_counts(held))
+        return std::make_shared<Variant>(held, assumptions, *backend_, calibration_.get());
+    } catch (const Error& error) {
+      // Capacities can overflow, or be too complex, where the counts themselves are not.
+      if (error.code() != Code::OutOfMemory && error.code() != Code::Unsupported) throw;
+    }
+  }
   return std::make_shared<Variant>(graph, std::move(assumptions), *backend_, calibration_.get());
 }
 
@@ -42,14 +50,15 @@ std::shared_ptr<Variant> Engine::variant_for(const Feed& feed) {
     plain_ = make_variant(*model_.graph, {});
     model_.graph.reset();
   }
-  if (plain_ && model_.holds(plain_->assumptions, feed)) return plain_;
-  const auto found = std::ranges::find_if(
-      specialised_, [&](const auto& variant) { return model_.holds(variant->assumptions, feed); });
+  if (plain_ && model_.satisfies(plain_->assumptions, feed)) return plain_;
+  const auto found = std::ranges::find_if(specialised_, [&](const auto& variant) {
+    return model_.satisfies(variant->assumptions, feed);
+  });
   if (found != specialised_.end()) {
     specialised_.splice(specialised_.begin(), specialised_, found);
   } else {
     auto [graph, assumptions] = model_.specialise(feed);
-    specialised_.push_front(make_variant(std::move(graph), std::move(assumptions)));
+    specialised_.push_front(make_variant(graph, std::move(assumptions)));
     if (specialised_.size() > kMostVariants) {
       specialised_.back()->is_evicted = true;
       specialised_.pop_back();
@@ -67,7 +76,7 @@ void Engine::pause_at_counts() {
   {
     const std::scoped_lock lock(mutex_);
     if (!can_pause_) return;
-    holds_counts_ = false;
+    may_hold_counts_ = false;
     const auto evict = [](const std::shared_ptr<Variant>& variant) {
       return variant->staged.holds_counts() && (variant->is_evicted = true);
     };
@@ -77,7 +86,7 @@ void Engine::pause_at_counts() {
   arenas_.free_idle();  // Their runners keep those variants' weights.
 }
 
-void Engine::note_has_fitted(const Variant& variant) {
+void Engine::commit_to_held_counts(const Variant& variant) {
   const auto is_from_input = [](const SymbolSource& source) {
     return !source.from_data && !source.formula;
   };

@@ -33,8 +33,8 @@ class Engine final : Budget::Member {
 
   // A feed must have passed the model's check.
   std::shared_ptr<Variant> variant_for(const Feed& feed);
-  // What one run could have if nothing else held memory: the budget, or with none all that the
-  // device would have free, once the host has `host_bytes` more in use.
+  // The most that one run could use: the budget, or without one the device's free memory plus what
+  // this engine holds. On the CPU, `host_bytes` is subtracted from that.
   int64_t limit(int64_t host_bytes) const;
   // Of a run that has the budget to itself. Allocates nothing on the device, and throws
   // `out_of_memory` if the run is sure not to fit.
@@ -44,26 +44,27 @@ class Engine final : Budget::Member {
   // Refuses a staged variant if not even its first stage fits.
   FirstStage admit(const Variant& variant, const Bindings& bindings) const;
 
-  // Throws CountsDoNotFit if the stage holds counts, and would be better off pausing at these sizes.
+  // Throws CountsDoNotFit if the stage holds counts, and at these sizes should pause instead.
   void check_capacity(const Schedule& stage, const Bindings& bindings) const;
   // From now on, every run pauses to read each count, and plans the rest for its real size.
   void pause_at_counts();
-  // A model of fixed sizes whose held counts have fitted once always holds them, which frees the
-  // host's copy of its weights.
-  void note_has_fitted(const Variant& variant);
+  // Once a model of fixed sizes has fitted at capacity it never falls back to pauses, so the host's
+  // copy of its graph and weights is freed.
+  void commit_to_held_counts(const Variant& variant);
 
   struct Shortage {
     int64_t needed = 0;  // By the whole run, weights included.
     OriginPtr peak;
     int64_t held = 0;  // The part of that which is allocated.
   };
-  // Throws `out_of_memory`, or CountsDoNotFit if pauses may need less. For a staged variant, the need is only known to be at least that.
+  // Throws `out_of_memory`, or CountsDoNotFit if pausing at counts may need less. For a staged
+  // variant, `needed` is a lower bound.
   [[noreturn]] void refuse(const Shortage& shortage, const Variant& variant,
                            const Bindings& bindings) const;
 
  private:
   void reclaim(Budget::Reclaim what) override;
-  std::shared_ptr<Variant> make_variant(Graph graph, Assumptions assumptions) const;
+  std::shared_ptr<Variant> make_variant(const Graph& graph, Assumptions assumptions) const;
   Forecast forecast(const Variant& variant, const Feed& feed);
 
   Model model_;
@@ -71,8 +72,8 @@ class Engine final : Budget::Member {
   std::shared_ptr<const Calibration> calibration_;
   Allocator allocator_;
   WeightStore weights_;
-  std::atomic<bool> holds_counts_;
-  std::atomic<bool> can_pause_ = true;  // Whether variants that hold counts can be made again.
+  std::atomic<bool> may_hold_counts_;
+  std::atomic<bool> can_pause_ = true;  // Falling back to pauses needs the model's graph.
   std::mutex mutex_;                    // For the variants, and for the model's graph.
   std::shared_ptr<Variant> plain_;      // With nothing assumed.
   std::list<std::shared_ptr<Variant>> specialised_;  // The last used first.

@@ -105,14 +105,13 @@ PortTensors Executor::outputs_of(const RunOptions& run_options, const Bindings& 
     const TensorType& type = graph.type_of(graph.outputs[i]);
     outputs.tensors.push_back(
         run_options.tensor_for(i, type.dtype, bindings(type.shape), &engine_.backend()));
-    if (in_place)
-      outputs.are_usable_in_place.push_back(run_options.is_on_device(i));
+    if (in_place) outputs.are_usable_in_place.push_back(run_options.is_on_device(i));
   }
   return outputs;
 }
 
 void Executor::drain() {
-  arena_.settle();
+  arena_.await_enqueued_run();
   stream_.wait();
 }
 
@@ -120,6 +119,7 @@ std::shared_ptr<PlanRunner> Executor::runner_of_whole(const Feed& feed) {
   const Arena::RunnerKey key{variant_.get(), key_of(feed)};
   if (const auto* found = arena_.runners.find(key)) return *found;
   state_.bindings = start_.bindings = variant_->bind(feed);
+  engine_.check_capacity(variant_->schedule(), state_.bindings);
   return make_runner(key.second);
 }
 
@@ -147,7 +147,7 @@ std::vector<Tensor> Executor::run_whole(const Feed& feed, const RunOptions& run_
   drain();
   std::vector<Tensor> results;
   if (program.counts) {
-    results = CountReadback(program, *runner, engine_.backend(), stream_, arena_.staging)
+    results = CountReadback(program, *runner, engine_.backend(), stream_, arena_.readback)
                   .run_whole(inputs, run_options, in_place);
   } else {
     PortTensors outputs = outputs_of(run_options, runner->plan().bindings, in_place);
@@ -213,7 +213,7 @@ void Executor::step_through_stages(std::vector<Profile>* profiles) {
     program.graph.requirements.check(state_.bindings);
     Profile* const profile = profiles ? &(*profiles)[next] : nullptr;
     if (const auto runner = runner_of_stage(next); program.counts)
-      CountReadback(program, *runner, engine_.backend(), stream_, arena_.staging)
+      CountReadback(program, *runner, engine_.backend(), stream_, arena_.readback)
           .run_stage(state_.bindings, profile);
     else if (runner)
       runner->run(stream_, {}, {}, arena_.parking.memory.get(), profile);
@@ -229,6 +229,8 @@ std::shared_ptr<PlanRunner> Executor::runner_of_stage(size_t index) {
   const Stage& stage = variant_->staged.stages[index];
   const Program& program = stage.schedule->program;
   if (stage.writes.empty() && !program.counts) return nullptr;
+  const Arena::RunnerKey key{variant_.get(), key_of(index, stage, state_.bindings)};
+  if (!arena_.runners.find(key)) engine_.check_capacity(*stage.schedule, state_.bindings);
   std::map<BufferId, Lease> ports;
   for (size_t i = 0; i < stage.reads.size(); ++i)
     ports[program.buffer_of(program.graph.inputs[i])] = state_.registers.at(stage.reads[i]);
@@ -240,7 +242,6 @@ std::shared_ptr<PlanRunner> Executor::runner_of_stage(size_t index) {
     state_.registers[stage.writes[i]] = ports[id];
   }
 
-  const Arena::RunnerKey key{variant_.get(), key_of(index, stage, state_.bindings)};
   const auto* found = arena_.runners.find(key);
   std::shared_ptr<PlanRunner> runner = found ? *found : make_runner(key.second);
   if (runner->plan().is_idle()) return nullptr;
@@ -280,7 +281,7 @@ void Executor::append(ValueId variable, ValueId part) {
   const int64_t needed = checked_add(used, bytes_of(part));
   Lease& stack = state_.registers.at(variable);
   if (used == 0 || needed > stack->get_deleter().bytes) {
-    int64_t& usual = arena_.stack_bytes[variable];
+    int64_t& usual = arena_.scan_output_bytes[variable];
     Lease grown = arena_.blocks.take(std::max({needed, 2 * used, usual}));
     if (!grown) grown = take_block(needed, graph[part].origins.front());
     usual = grown->get_deleter().bytes;
@@ -317,7 +318,7 @@ std::shared_ptr<PlanRunner> Executor::make_runner(const PlanKey& key) {
       std::shared_ptr<const Schedule>(variant_, &variant_->schedule(stage)), plan,
       Addresses{variant_->weights.addresses[stage],
                 arena_.memory ? arena_.memory->get() : nullptr});
-  engine_.note_has_fitted(*variant_);
+  engine_.commit_to_held_counts(*variant_);
   return arena_.runners.insert({variant_.get(), key}, runner, cache_cost(*plan));
 }
 
@@ -327,7 +328,6 @@ std::shared_ptr<const RunPlan> Executor::plan_of(const PlanKey& key) {
   const StagedProgram& staged = variant_->staged;
   const Schedule& schedule = variant_->schedule(key.first);
   const Ports ports = staged.is_staged() ? Ports::Outside : Ports::Inside;
-  engine_.check_capacity(schedule, state_.bindings);
   RunPlan plan = plan_whole(schedule, state_.bindings, engine_.backend(), ports);
 
   // Asking the system what is free is slow, and needless if the run fits what it has already.
@@ -342,7 +342,7 @@ std::shared_ptr<const RunPlan> Executor::plan_of(const PlanKey& key) {
   plan = plan_tiled(schedule, std::move(plan), engine_.backend(), ports, room);
   if (plan.arena_bytes > room && !(staged.is_staged() && plan.is_idle())) {
     is_last_attempt_ = true;  // No other would find more room.
-    run_short(plan.arena_bytes, plan.peak());
+    throw_shortage(plan.arena_bytes, plan.peak());
   }
   return variant_->keep_plan(key, std::move(plan));
 }
@@ -374,10 +374,10 @@ void Executor::obtain(const std::function<bool()>& allocate, int64_t bytes,
   engine_.budget().reclaim(Budget::Reclaim::IdleArenas);
   if (allocate()) return;
   arena_.trim();
-  if (!allocate()) run_short(bytes, origin);
+  if (!allocate()) throw_shortage(bytes, origin);
 }
 
-void Executor::run_short(int64_t more_bytes, const OriginPtr& origin) {
+void Executor::throw_shortage(int64_t more_bytes, const OriginPtr& origin) {
   const int64_t weights = variant_->staged.weight_bytes;
   const int64_t registers = register_bytes();
   const int64_t needed = checked_add(checked_add(weights, registers), more_bytes);

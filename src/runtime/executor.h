@@ -59,7 +59,7 @@ class Executor {
   int64_t register_bytes() const;
   Lease take_block(int64_t bytes, const OriginPtr& origin);
   void obtain(const std::function<bool()>& allocate, int64_t bytes, const OriginPtr& origin);
-  [[noreturn]] void run_short(int64_t more_bytes, const OriginPtr& origin);
+  [[noreturn]] void throw_shortage(int64_t more_bytes, const OriginPtr& origin);
 
   Engine& engine_;
   Stream& stream_;

@@ -55,7 +55,7 @@ void Model::check(const Feed& feed) const {
       fail(Code::InvalidInput, "input \"{}\" is not given", input.name);
 }
 
-bool Model::holds(const Assumptions& assumptions, const Feed& feed) const {
+bool Model::satisfies(const Assumptions& assumptions, const Feed& feed) const {
   for (const Declaration& input : summary.optional_inputs)
     if (feed.contains(input.name) != assumptions.values.contains(input.name)) return false;
   for (const auto& [name, value] : assumptions.values)

@@ -26,7 +26,7 @@ struct Model {
   // Throws `invalid_input` unless every input is fed as it is declared.
   void check(const Feed& feed) const;
   // Whether a graph that was lowered under these assumptions is right for the feed.
-  bool holds(const Assumptions& assumptions, const Feed& feed) const;
+  bool satisfies(const Assumptions& assumptions, const Feed& feed) const;
   // The graph for a feed, and what had to be assumed of the feed to get it.
   std::pair<Graph, Assumptions> specialise(const Feed& feed) const;
 

@@ -39,7 +39,9 @@ class PlanRunner {
   bool has_inputs() const { return addresses_.outside.empty(); }
 
   // Of a plan that is not tiled: where its last run had a buffer.
-  const std::byte* address_of(BufferId id) const { return tiles_.front().tile->plan.address_of(id, addresses_); }
+  const std::byte* address_of(BufferId id) const {
+    return tiles_.front().tile->plan.address_of(id, addresses_);
+  }
 
   // The memory of the buffers that are not in the arena, as a stage's registers are not.
   void use_outside(std::map<BufferId, std::byte*> outside);

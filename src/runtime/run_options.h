@@ -15,7 +15,9 @@ struct RunOptions {
   void* stream = nullptr;    // The caller's CUDA stream.
   bool is_enqueued = false;  // Then the call may return before the run has ended.
 
-  bool is_on_device(size_t output) const { return output < outputs.size() && outputs[output].is_on_device; }
+  bool is_on_device(size_t output) const {
+    return output < outputs.size() && outputs[output].is_on_device;
+  }
   // The tensor for an output. Throws `invalid_input` if the caller's does not fit. One that
   // is made on the device needs the backend.
   Tensor tensor_for(size_t index, DType dtype, const Extents& shape,

@@ -50,7 +50,8 @@ class Variant {
 
   Assumptions assumptions;
   StagedProgram staged;
-  bool has_counted_outputs = false;  // Then a run cannot return before it has ended.
+  // An output's shape depends on a held count, so an enqueued run must block.
+  bool has_counted_outputs = false;
   Weights weights;
   std::atomic<bool> is_evicted = false;  // By the engine, so no new run will ask for it.
 

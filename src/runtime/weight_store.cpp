@@ -63,8 +63,8 @@ bool WeightStore::upload(Variant& variant, Stream& stream) {
   if (placed.are_uploaded) return true;
   const std::scoped_lock lock(mutex_);
   if (placed.addresses.empty() && !place(variant)) return false;
-  // Each source goes at once, so that the host never holds all weights twice. After a
-  // cancellation, the next call goes on with those that are left.
+  // Each source is freed as soon as it is uploaded, so that the host never holds all weights twice.
+  // After a cancellation, the next call goes on with those that are left.
   for (size_t stage = 0; stage < placed.addresses.size(); ++stage)
     for (size_t i = 0; i < placed.addresses[stage].size(); ++i) {
       Weight& weight = variant.staged.stages[stage].schedule->weights[i];

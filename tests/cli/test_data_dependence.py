@@ -62,6 +62,22 @@ MODELS = {
     "branch": f"""{COUNT} any = Greater(n, first)
         y = If(any) <then_branch = a() => (p) {{ p = Concat<axis = 0>(x, x) }},
                      else_branch = b() => (q) {{ q = Neg(x) }}>""",
+    # On an empty tensor the guarded side would ask for a Range up to infinity.
+    "guarded_range": """found = NonZero(x) columns = Shape<start = 1>(found)
+        none = Equal(columns, zero) y = If(none) <then_branch = a() => (p) { p = Identity(half) },
+        else_branch = b() => (q) { places = Cast<to = 1>(found)
+          least = ReduceMin<keepdims = 0>(places) steps = Range(nought, least, half)
+          q = ReduceSum<keepdims = 0>(steps) }>""",
+    # Each count's capacity is the square of the one before, so the last overflows.
+    "squared_counts": "flat = Reshape(x, rest) kept0 = Slice(flat, zero, four) "
+    + "".join(
+        f"""column{i} = Unsqueeze(kept{i}, one) same{i} = Equal(column{i}, kept{i})
+        signs{i} = Greater(kept{i}, nought) both{i} = And(same{i}, signs{i})
+        pairs{i} = NonZero(both{i}) at{i} = Gather(pairs{i}, first)
+        kept{i + 1} = Gather(kept{i}, at{i}) """
+        for i in range(7)
+    )
+    + "y = Identity(kept7)",
     "branch_ranks": """rows = Shape<end = 1>(x) few = Less(rows, four)
         y = If(few) <then_branch = a() => (p) { p = Unsqueeze(x, zero) },
                      else_branch = b() => (q) { q = Neg(x) }>""",

@@ -48,9 +48,9 @@ Values counted_scans_and_scatters(Maker& m) {
 Values counted_suppression(Maker& m) {
   const Value corners = m.dynamic({1, 9000, 2}, {1});
   const Value boxes = concat({corners, corners + constant_like(corners, 0.5)}, 2);
-  return {m.builder.add(Suppress(), {boxes, positions_in(m.builder, {1, 1, boxes.size(1)}),
-                                     scalar(m.builder, 0.25, DType::F32),
-                                     scalar(m.builder, 1000, DType::I64)})};
+  return {m.builder.add(
+      Suppress(), {boxes, positions_in(m.builder, {1, 1, boxes.size(1)}),
+                   scalar(m.builder, 0.25, DType::F32), scalar(m.builder, 1000, DType::I64)})};
 }
 
 Values counted_recurrence(Maker& m) {

@@ -58,8 +58,8 @@ Value reduce(Value x, Op op, Axes axes, bool mean) {
 
 Value compacted(Value flags, const Dim& most) {
   const Value found = flags.builder().add(Compact(most), {flags});
-  const Value places = generate(flags.builder(), found.type(),
-                                [](const Index& at) { return index_value(at[0]); });
+  const Value places =
+      generate(flags.builder(), found.type(), [](const Index& at) { return index_value(at[0]); });
   return map([](const Expr& x, const Expr& place,
                 const Expr& count) { return select(place <= count, x, index_value(0)); },
              found, places, slice(found, 0, 0, 1));

@@ -11,8 +11,7 @@ void with_node_in_errors(const Launch& launch, const Queue& queue,
   try {
     work();
   } catch (const Error& error) {
-    // A library reports a broken context as any other failure. The wait throws `device_lost` for
-    // it.
+    // A library reports a broken context like any other failure. Waiting makes it `device_lost`.
     if (error.code() != Code::DeviceLost) queue.wait();
     throw error.at(launch.step->node->blame());
   }

@@ -25,9 +25,9 @@ void Count::reference(const Operands& io) const {
 }
 
 Expr Count::element(Scope& scope, const Index& at) const {
-  const Expr follows_well =
+  const Expr earlier_counts_ok =
       scope.input_count() > 1 ? equal(scope.read(1, {kStatus}), 0) : truth(true);
-  const Expr read = scope.read_or_zero(follows_well, 0, Index(scope.input(0).rank()));
+  const Expr read = scope.read_or_zero(earlier_counts_ok, 0, Index(scope.input(0).rank()));
   const Dim count = scope.index(clamp(read, index_value(0), index_value(capacity)), capacity + 1);
   Substitution with_count = Substitution::of_symbols({{symbol, count}});
 
@@ -35,15 +35,16 @@ Expr Count::element(Scope& scope, const Index& at) const {
   for (const auto& [size, complaint, origin] : requirements.pending()) {
     const Expr holds = nonnegative(with_count(size));
     const std::string why = complaint.say(nullptr);
-    fits = fits & scope.checked(holds | ~follows_well, holds,
+    fits = fits & scope.checked(holds | ~earlier_counts_ok, holds,
                                 origin ? format("{}: {}", *origin, why) : why);
   }
   const Expr zero = index_value(0);
   Expr size = zero;
   for (int64_t i = 0; i < std::ssize(sizes); ++i)
     size = select(nonnegative(at[0] - kFirstSize - i), index_value(with_count(sizes[i])), size);
-  const Expr failure = select(follows_well, index_value(count + 1), index_value(-1));
-  return select(follows_well & fits, size, select(nonnegative(kStatus - at[0]), failure, zero));
+  const Expr failure = select(earlier_counts_ok, index_value(count + 1), index_value(-1));
+  return select(earlier_counts_ok & fits, size,
+                select(nonnegative(kStatus - at[0]), failure, zero));
 }
 
 }  // namespace keel::core

@@ -30,7 +30,7 @@ class Assembler {
       : flow_(flow), localities_(localities), residency_(flow, localities, choice.policy) {
     for (const Tiling::SweepTiles& chosen : choice.sweeps)
       if (bands_of(chosen).has_results()) chosen_.push_back(chosen);
-    // Held outputs are read after the last sweep, so it reaches to the end.
+    // Outputs that stay on the device are read after the last sweep, so it reaches to the end.
     for (; !chosen_.empty(); chosen_.pop_back()) {
       chosen_.back().producers.end = flow.producers.size();
       if (bands_of(chosen_.back()).has_results()) break;
@@ -49,7 +49,7 @@ class Assembler {
     }
     for (BufferId id = 0; flow_.ports == Ports::Inside && id < flow_.buffers.size(); ++id)
       for (const size_t port : flow_.buffers[id].outputs)
-        if (residency_.is_held(id))
+        if (residency_.stays_to_end(id))
           append(plan.sweeps.back().tiles.back().stores,
                  port_copy(flow_.schedule, flow_.bindings, Array::Output, port));
     verify(plan, flow_.schedule);
@@ -87,7 +87,7 @@ class Assembler {
     const Tiling::SweepTiles& chosen = chosen_[time];
     const Bands bands = bands_of(chosen);
     const Extents grid = bands.grid_for(chosen.tiles);
-    std::vector<Windows> windows;
+    std::vector<TileFootprint> windows;
     for_each_point(whole(grid),
                    [&](const Point& at) { windows.push_back(bands.windows(grid, at)); });
     TileSteps written(flow_, windows);
@@ -102,7 +102,7 @@ class Assembler {
       for (const Read& computed : windows[i].computed)
         tile.plan.steps.push_back({&(*sweep.steps)[written.index.at(computed.producer)]});
       for (const BufferId buffer : sweep.kept) keep(tile, buffer);
-      hold(tile, windows[i]);
+      place_windows(tile, windows[i]);
       send(tile, windows[i], chosen.producers);
       complete(tile.plan, flow_.schedule, flow_.backend);
     }
@@ -124,29 +124,30 @@ class Assembler {
     if (filled_.contains(buffer)) plan.outputs.push_back(buffer);
   }
 
-  void hold(Tile& tile, const Windows& windows) const {
-    for (const auto& [buffer, held] : windows.held) {
+  void place_windows(Tile& tile, const TileFootprint& windows) const {
+    for (const auto& [buffer, resident] : windows.resident) {
       const FlowBuffer& info = flow_.buffers[buffer];
       int64_t bytes = info.element_bytes;
-      for (const Interval& range : held.box) bytes *= range.size();
+      for (const Interval& range : resident.box) bytes *= range.size();
       tile.plan.buffers[buffer].bytes = round_up(bytes, kAlignment);
-      if (!held.is_loaded) continue;
+      if (!resident.is_loaded) continue;
       const Copy from = info.input ? Copy{Array::Input, *info.input, buffer} : parking(buffer);
-      append(tile.loads, copies_of(flow_, from, held.box, held.box));
+      append(tile.loads, copies_of(flow_, from, resident.box, resident.box));
       tile.plan.inputs.push_back(buffer);
     }
   }
 
-  void send(Tile& tile, const Windows& windows, Span span) const {
+  void send(Tile& tile, const TileFootprint& windows, Span span) const {
     for (const auto& [buffer, band] : windows.results) {
       const FlowBuffer& info = flow_.buffers[buffer];
-      const auto held = windows.held.find(buffer);
-      const Box box = held == windows.held.end() ? whole(info.tileable.shape) : held->second.box;
+      const auto resident = windows.resident.find(buffer);
+      const Box box =
+          resident == windows.resident.end() ? whole(info.tileable.shape) : resident->second.box;
       if (residency_.parks(buffer, span))
         append(tile.stores, copies_of(flow_, parking(buffer), box, band));
       if (residency_.delivers(buffer, span))
         append(tile.stores, copies_of(flow_, {Array::Output, info.outputs[0], buffer}, box, band));
-      if (held != windows.held.end()) tile.plan.outputs.push_back(buffer);
+      if (resident != windows.resident.end()) tile.plan.outputs.push_back(buffer);
     }
   }
 

@@ -61,13 +61,13 @@ bool Bands::is_copied_out(BufferId buffer) const {
   return residency_.parks(buffer, sweep_) || residency_.delivers(buffer, sweep_);
 }
 
-Windows Bands::windows(const Extents& grid, const Point& tile) const {
+TileFootprint Bands::windows(const Extents& grid, const Point& tile) const {
   struct Demand {
     Box box;
     size_t last_reader = 0;
   };
   const DeviceRates rates = flow_.backend.rates();
-  Windows result;
+  TileFootprint result;
   std::vector<std::optional<Demand>> pending(sweep_.end);  // By producer.
   for (const size_t producer : results_) {
     const BufferId buffer = flow_.producers[producer].buffer;
@@ -89,14 +89,14 @@ Windows Bands::windows(const Extents& grid, const Point& tile) const {
     } else {
       Box box = flow_.in_buffer(position, window);
       const auto [found, is_new] =
-          result.held.try_emplace(producer.buffer, Box(), Span(), is_ready);
-      Windows::Held& held = found->second;
+          result.resident.try_emplace(producer.buffer, Box(), Span(), is_ready);
+      TileFootprint::Resident& resident = found->second;
       if (is_new)
-        held.box = std::move(box);
+        resident.box = std::move(box);
       else
-        include(held.box, box);
-      held.use = is_ready ? Span{0, sweep_.end}
-                          : Span{position, std::max(held.use.end, demand->last_reader + 1)};
+        include(resident.box, box);
+      resident.use = is_ready ? Span{0, sweep_.end}
+                              : Span{position, std::max(resident.use.end, demand->last_reader + 1)};
     }
     if (is_ready) continue;
     for (const auto& [source, box] : flow_.reads(position, window))
@@ -110,29 +110,29 @@ Windows Bands::windows(const Extents& grid, const Point& tile) const {
   return result;
 }
 
-Estimate Bands::estimate(const Windows& tile) const {
+Estimate Bands::estimate(const TileFootprint& tile) const {
   const DeviceRates rates = flow_.backend.rates();
   const auto copying = [&](double bytes) {
     return rates.copy_seconds + bytes / rates.copied_bytes;
   };
   Estimate total{0, rates.copy_seconds + tile.missed_bytes / rates.uncached_bytes,
                  tile.computed.size()};
-  std::vector<double> held(sweep_.end + 1);
-  for (const auto& [buffer, window] : tile.held) {
+  std::vector<double> resident(sweep_.end + 1);
+  for (const auto& [buffer, window] : tile.resident) {
     const double bytes = flow_.buffers[buffer].bytes_of(window.box);
-    held[window.use.begin] += bytes + kAlignment;
-    held[window.use.end] -= bytes + kAlignment;
+    resident[window.use.begin] += bytes + kAlignment;
+    resident[window.use.end] -= bytes + kAlignment;
     if (window.is_loaded) total.seconds += copying(bytes);
   }
-  std::partial_sum(held.begin(), held.end(), held.begin());
+  std::partial_sum(resident.begin(), resident.end(), resident.begin());
   for (const auto& [position, window] : tile.computed) {
     const Producer& producer = flow_.producers[position];
     const double share = producer.tileable.share_of(window);
     const auto& [seconds, launch_seconds, missing_seconds] = producer.cost;
     total.seconds +=
-        launch_seconds + share * (seconds + miss_rate(rates, held[position]) * missing_seconds);
-    total.bytes = std::max(total.bytes,
-                           held[position] + share * static_cast<double>(producer.workspace_bytes));
+        launch_seconds + share * (seconds + miss_rate(rates, resident[position]) * missing_seconds);
+    total.bytes = std::max(
+        total.bytes, resident[position] + share * static_cast<double>(producer.workspace_bytes));
   }
   for (const auto& [buffer, band] : tile.results)
     if (is_copied_out(buffer)) total.seconds += copying(flow_.buffers[buffer].bytes_of(band));

@@ -10,17 +10,17 @@
 namespace keel::core::tiling {
 
 // What one tile computes and holds.
-struct Windows {
-  struct Held {
+struct TileFootprint {
+  struct Resident {
     Box box;
     Span use;  // The producers from the first that writes it to the last that reads it.
     bool is_loaded = false;
   };
 
-  std::vector<Read> computed;       // In the order of the steps.
-  std::map<BufferId, Held> held;    // Of the buffers that are not kept.
-  std::map<BufferId, Box> results;  // Its own bands, without their halos.
-  double missed_bytes = 0;          // What it reads of kept buffers that misses the CPU's cache.
+  std::vector<Read> computed;             // In the order of the steps.
+  std::map<BufferId, Resident> resident;  // Of the buffers that are not kept.
+  std::map<BufferId, Box> results;        // Its own bands, without their halos.
+  double missed_bytes = 0;  // What it reads of kept buffers that misses the CPU's cache.
 };
 
 struct Estimate {
@@ -38,14 +38,14 @@ class Bands {
   // Into how many pieces each of the results' local axes is cut, to give at least `tiles` tiles
   // where they are large enough.
   Extents grid_for(int64_t tiles) const;
-  Windows windows(const Extents& grid, const Point& tile) const;
+  TileFootprint windows(const Extents& grid, const Point& tile) const;
   // From a few of the tiles.
   Estimate estimate(const Extents& grid) const;
 
  private:
   Box band_of(BufferId buffer, const Extents& grid, const Point& tile) const;
   bool is_copied_out(BufferId buffer) const;
-  Estimate estimate(const Windows& tile) const;
+  Estimate estimate(const TileFootprint& tile) const;
 
   Dataflow& flow_;
   const std::vector<Locality>& localities_;

@@ -2,7 +2,7 @@
 
 namespace keel::core::tiling {
 
-std::vector<Copy> copies_of(const Dataflow& flow, const Copy& pattern, const Box& held,
+std::vector<Copy> copies_of(const Dataflow& flow, const Copy& pattern, const Box& resident,
                             const Box& box) {
   struct Loop {
     int64_t count = 1;
@@ -19,7 +19,7 @@ std::vector<Copy> copies_of(const Dataflow& flow, const Copy& pattern, const Box
   for (size_t i = order.size(); i-- > 0;) {
     const size_t axis = order[i];
     first.on_host.offset += box[axis].begin * host_stride;
-    first.on_device.offset += (box[axis].begin - held[axis].begin) * device_stride;
+    first.on_device.offset += (box[axis].begin - resident[axis].begin) * device_stride;
     Loop& inner = loops.back();
     if (inner.count * inner.host_pitch == host_stride &&
         inner.count * inner.device_pitch == device_stride)
@@ -27,7 +27,7 @@ std::vector<Copy> copies_of(const Dataflow& flow, const Copy& pattern, const Box
     else if (box[axis].size() > 1)
       loops.push_back({box[axis].size(), host_stride, device_stride});
     host_stride *= info.tileable.shape[axis];
-    device_stride *= held[axis].size();
+    device_stride *= resident[axis].size();
   }
   if (loops.size() == 1) loops.emplace_back();
   first.bytes = loops[0].count;

@@ -20,7 +20,7 @@ Box thin_window(const TileableShape& tileable, const Axes& axes) {
 }
 
 // The bytes of the tensors that need not be whole if the producer is cut along the axis.
-double relief(Dataflow& flow, size_t last, size_t axis) {
+double bytes_made_tileable(Dataflow& flow, size_t last, size_t axis) {
   std::map<size_t, Box> pending{{last, thin_window(flow.producers[last].tileable, {axis})}};
   double bytes = 0;
   for (int visited = 0; visited < kHorizon && !pending.empty(); ++visited) {
@@ -41,7 +41,7 @@ Axes local_axes(Dataflow& flow, size_t producer) {
   Axes axes;
   double best = 0;
   for (size_t axis = flow.producers[producer].tileable.shape.size(); axis-- > 0;) {
-    const double own = relief(flow, producer, axis);
+    const double own = bytes_made_tileable(flow, producer, axis);
     if (own > best / 2) axes.insert(axes.begin(), axis);
     best = std::max(best, own);
   }

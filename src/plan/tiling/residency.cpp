@@ -23,12 +23,12 @@ Residency::Residency(const Dataflow& flow, const std::vector<Locality>& localiti
   const size_t never = flow.producers.size();
   for (BufferId id = 0; id < flow.buffers.size(); ++id) {
     const FlowBuffer& info = flow.buffers[id];
-    const bool is_held = !info.outputs.empty() && !can_stream_out(flow, info);
+    const bool stays_to_end = !info.outputs.empty() && !can_stream_out(flow, info);
     const bool is_cheap =
         info.input ? flow.ports == Ports::Outside : info.bytes <= policy.largest_kept;
     const Place otherwise = info.input || policy.parks ? Place::Host : Place::Nowhere;
-    const bool is_kept = is_held || is_cheap || localities[id].is_read_anywhere;
-    entries_.push_back({is_kept ? Place::Device : otherwise, is_held, info.producers.front()});
+    const bool is_kept = stays_to_end || is_cheap || localities[id].is_read_anywhere;
+    entries_.push_back({is_kept ? Place::Device : otherwise, stays_to_end, info.producers.front()});
   }
 
   // A step may run until its result is ready, and what it reads is needed that long.
@@ -39,7 +39,7 @@ Residency::Residency(const Dataflow& flow, const std::vector<Locality>& localiti
     ready_[position] = entry.place == Place::Device ? position
                        : entry.place == Place::Host ? info.producers.back()
                                                     : never;
-    size_t& needed = needed_[position] = entry.is_held ? never : position;
+    size_t& needed = needed_[position] = entry.stays_to_end ? never : position;
     if (!info.outputs.empty() || entry.place == Place::Host)
       needed = std::max(needed, info.producers.back());
     for (const size_t reader : producer.readers)
@@ -60,7 +60,7 @@ int64_t Residency::kept_bytes(Span sweep) const {
   int64_t bytes = 0;
   for (BufferId id = 0; id < entries_.size(); ++id) {
     const FlowBuffer& info = flow_.buffers[id];
-    const bool is_outside = flow_.ports == Ports::Outside && (info.input || is_held(id));
+    const bool is_outside = flow_.ports == Ports::Outside && (info.input || stays_to_end(id));
     if (!is_outside && is_kept(id, sweep))
       bytes = checked_add(bytes, round_up(info.bytes, kAlignment));
   }
@@ -78,7 +78,7 @@ bool Residency::parks(BufferId buffer, Span sweep) const {
 }
 
 bool Residency::delivers(BufferId buffer, Span sweep) const {
-  return !flow_.buffers[buffer].outputs.empty() && !is_held(buffer) && finishes(buffer, sweep);
+  return !flow_.buffers[buffer].outputs.empty() && !stays_to_end(buffer) && finishes(buffer, sweep);
 }
 
 bool Residency::is_result(size_t producer, Span sweep) const {

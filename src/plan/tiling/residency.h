@@ -40,7 +40,7 @@ class Residency {
   bool parks(BufferId buffer, Span sweep) const;
   bool delivers(BufferId buffer, Span sweep) const;
   // Whether the buffer is an output that stays on the device until the run ends.
-  bool is_held(BufferId buffer) const { return entries_[buffer].is_held; }
+  bool stays_to_end(BufferId buffer) const { return entries_[buffer].stays_to_end; }
   size_t last_need(BufferId buffer) const { return entries_[buffer].last; }
 
  private:
@@ -48,7 +48,7 @@ class Residency {
 
   struct Entry {
     Place place = Place::Nowhere;
-    bool is_held = false;
+    bool stays_to_end = false;
     size_t first = 0;  // When it is first written,
     size_t last = 0;   // and last needed.
   };

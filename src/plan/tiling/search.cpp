@@ -59,18 +59,18 @@ Search::Search(Dataflow& flow, const std::vector<Locality>& localities, size_t c
   for (const Producer& producer : flow.producers)
     untiled_seconds_ += producer.cost.seconds + producer.cost.launch_seconds;
   for (BufferId id = 0; flow.ports == Ports::Inside && id < flow.buffers.size(); ++id) {
-    const FlowBuffer& store = flow.buffers[id];
+    const FlowBuffer& buffer = flow.buffers[id];
     const double copying =
-        rates.copy_seconds + static_cast<double>(store.bytes) / rates.copied_bytes;
-    if (store.input || !store.outputs.empty()) untiled_seconds_ += copying;
-    if (store.input && localities[id].is_read_anywhere) port_seconds_ += copying;
+        rates.copy_seconds + static_cast<double>(buffer.bytes) / rates.copied_bytes;
+    if (buffer.input || !buffer.outputs.empty()) untiled_seconds_ += copying;
+    if (buffer.input && localities[id].is_read_anywhere) port_seconds_ += copying;
   }
 }
 
 std::vector<Policy> Search::policies_for(double bytes) const {
   std::set<int64_t, std::greater<>> sizes{0};
-  for (const FlowBuffer& store : flow_.buffers)
-    if (!store.input && static_cast<double>(store.bytes) < bytes) sizes.insert(store.bytes);
+  for (const FlowBuffer& buffer : flow_.buffers)
+    if (!buffer.input && static_cast<double>(buffer.bytes) < bytes) sizes.insert(buffer.bytes);
   std::vector<Policy> policies;
   for (const int64_t size : sizes)
     if (policies.empty() || size <= policies.back().largest_kept / 3 * 2)

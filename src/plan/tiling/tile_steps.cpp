@@ -10,19 +10,20 @@ namespace {
 // By tile, of those that have one.
 using Boxes = std::map<size_t, Box>;
 
-struct Window {
+struct SymbolicBox {
   Index origin;
   Shape extent;
 };
 
 class Writer {
  public:
-  Writer(const Dataflow& flow, const std::vector<Windows>& tiles, std::vector<Bindings>& bindings)
+  Writer(const Dataflow& flow, const std::vector<TileFootprint>& tiles,
+         std::vector<Bindings>& bindings)
       : flow_(flow), program_(flow.schedule.program), bindings_(bindings) {
-    std::map<BufferId, Boxes> held;
+    std::map<BufferId, Boxes> resident;
     for (size_t tile = 0; tile < tiles.size(); ++tile)
-      for (const auto& [buffer, window] : tiles[tile].held) held[buffer][tile] = window.box;
-    for (const auto& [buffer, boxes] : held) {
+      for (const auto& [buffer, window] : tiles[tile].resident) resident[buffer][tile] = window.box;
+    for (const auto& [buffer, boxes] : resident) {
       const ValueId root = flow.buffers[buffer].root;
       const auto [origin, extent] = window_of(root, boxes);
       const Shape strides = Layout{program_.placements[root].order, {}}.strides(extent);
@@ -64,9 +65,9 @@ class Writer {
     return result;
   }
 
-  Window window_of(ValueId value, const Boxes& boxes) {
+  SymbolicBox window_of(ValueId value, const Boxes& boxes) {
     const Shape& shape = program_.graph[value].type.shape;
-    Window window{Index(shape.size()), shape};
+    SymbolicBox window{Index(shape.size()), shape};
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       // A tile that has no box takes another's, which it does not use.
       std::vector<Interval> ranges(bindings_.size(), boxes.begin()->second[axis]);
@@ -101,7 +102,7 @@ class Writer {
 
 }  // namespace
 
-TileSteps::TileSteps(const Dataflow& flow, const std::vector<Windows>& tiles)
+TileSteps::TileSteps(const Dataflow& flow, const std::vector<TileFootprint>& tiles)
     : bindings(tiles.size(), flow.bindings) {
   std::map<size_t, Boxes> computed;
   for (size_t tile = 0; tile < tiles.size(); ++tile)

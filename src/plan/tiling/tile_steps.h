@@ -9,7 +9,7 @@
 namespace keel::core::tiling {
 
 struct TileSteps {
-  TileSteps(const Dataflow& flow, const std::vector<Windows>& tiles);
+  TileSteps(const Dataflow& flow, const std::vector<TileFootprint>& tiles);
 
   std::vector<Step> steps;         // Without their loop nests.
   std::map<size_t, size_t> index;  // Of each producer's step.

@@ -65,7 +65,7 @@ class Calibrator {
   Graph graph_of_first_sample() {
     Graph graph;
     samples_.use(0, [&](const Feed& feed) {
-      if (model_.graph && model_.holds({}, feed))
+      if (model_.graph && model_.satisfies({}, feed))
         graph = *model_.graph;
       else
         std::tie(graph, assumptions_) = model_.specialise(feed);
@@ -94,7 +94,7 @@ class Calibrator {
         std::max(calibration.peak_bytes, session.engine().allocator().usage().peak_bytes);
   }
 
-  // Refuses a budget before any run, so that the one it names does for them all.
+  // Checks the budget before any run, so that the size in the error is enough for all of them.
   void admit(const Survey& survey) const {
     std::map<std::vector<Extents>, size_t> by_shapes;
     for (size_t i = 0; i < samples_.size(); ++i)
@@ -108,6 +108,7 @@ class Calibrator {
       Engine engine(Model(graph), backend_, budget_);
       for (const auto& [shapes, sample] : by_shapes)
         samples_.use(sample, [&](Feed& feed) {
+          // The trial graph's unnamed input has a flag for each layer: whether to quantise it.
           feed[""] = {DType::Bool, {layer_count_}};
           needed = std::max(needed, engine.bytes_within_budget(part_for(engine, feed)));
         });
@@ -121,7 +122,7 @@ class Calibrator {
     Session session = session_for(survey.observing());
     for (size_t i = 0; i < samples_.size(); ++i)
       samples_.use(i, [&](const Feed& feed) {
-        if (!model_.holds(assumptions_, feed))
+        if (!model_.satisfies(assumptions_, feed))
           fail(Code::InvalidInput, "it gives the model another form than the first sample does");
         survey.record(run(session, feed));
         for (const auto& [name, fed] : feed) elements_ += static_cast<double>(fed.tensor->count());

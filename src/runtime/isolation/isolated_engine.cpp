@@ -109,7 +109,7 @@ class Connection {
         if (error.code() == Code::Cancelled)
           worker_->lose("was killed for ignoring a cancellation");
       }
-    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): only the words are lost.
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): only the message is lost.
     }
     socket_.reset();
   }

@@ -249,7 +249,10 @@ Value Assembler::combine_along(Span axis, Op combine, const Value& x) {
 void Assembler::open(const Index& variables) {
   for (const Dim& variable : variables) {
     const Span axis = axis_of(*variable.atom());
-    const Loop loop{.extent = extent_of(variable).constant(), .step = code_.elements(axis), .axis = axis, .variable = id_of(variable)};
+    const Loop loop{.extent = extent_of(variable).constant(),
+                    .step = code_.elements(axis),
+                    .axis = axis,
+                    .variable = id_of(variable)};
     Value& counter = counters_[id_of(variable)];
     if (loop.extent <= loop.step) {
       counter = integer(0);

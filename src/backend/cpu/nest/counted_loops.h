@@ -1,4 +1,4 @@
-// Most nests that are written in held counts have them only as the lengths of their outer loops.
+// Most nests that depend on held counts have them only as the lengths of their outer loops.
 // Such a nest is compiled once for longer loops, and then serves every smaller count.
 #pragma once
 

@@ -180,9 +180,9 @@ size_t FormulaWriter::depth_of(const std::vector<Expr>& roots) const {
 }
 
 bool FormulaWriter::is_known_at_launch(const Dim& x) const {
-  return !x.has_variables() &&
-         (held_.empty() ||
-          std::ranges::none_of(symbols_in(x), [&](int id) { return held_.contains(id); }));
+  return !x.has_variables() && (held_.empty() || std::ranges::none_of(symbols_in(x), [&](int id) {
+                                  return held_.contains(id);
+                                }));
 }
 
 FormulaWriter::Name FormulaWriter::write(const Dim& x) {

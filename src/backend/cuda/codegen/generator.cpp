@@ -25,9 +25,10 @@ Binder Generator::load(const NestLaunch& work) {
   const NestKernel& kernel = kernel_of(work);
   const Bindings& bindings = *work.launch.bindings;
   return [&launch = work.launch, function = modules_.load(kernel.source_for(bindings)),
-          blocks = grid_for(*work.launch.step, bindings(kernel.blocks), kernel.threads), threads = kernel.threads,
-          parameters = bindings(kernel.parameters), is_in_place = work.is_in_place,
-          fault_word = work.fault_word, first_fault = work.first_fault] {
+          blocks = grid_for(*work.launch.step, bindings(kernel.blocks), kernel.threads),
+          threads = kernel.threads, parameters = bindings(kernel.parameters),
+          is_in_place = work.is_in_place, fault_word = work.fault_word,
+          first_fault = work.first_fault] {
     Arguments arguments;
     for (const std::byte* input : launch.inputs) arguments.add(input);
     if (is_in_place) arguments.add(launch.output);

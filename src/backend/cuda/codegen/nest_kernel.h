@@ -16,7 +16,7 @@ constexpr const char* kNestKernelName = "keel_loop_nest";
 struct Signature {
   std::vector<DType> inputs;
   DType output = DType::F32;
-  bool in_place = false;  // An input is the output itself.
+  bool in_place = false;                 // An input is the output itself.
   std::map<int, int64_t> count_entries;  // In the count table, of each held count by its symbol.
   std::optional<int64_t> status_entry;   // The kernel does nothing unless this entry is 0.
 
@@ -24,7 +24,8 @@ struct Signature {
 };
 
 // The kernel's arguments are its inputs, its output, the fault word, the number of its first fault,
-// the count table if it reads that, and `parameters` as 64-bit integers. It has a grid-stride loop, so any number of blocks will do.
+// the count table if it reads that, and `parameters` as 64-bit integers. It has a grid-stride loop,
+// so any number of blocks will do.
 struct NestKernel {
   NestKernel(const LoopNest& nest, const Signature& signature);
 

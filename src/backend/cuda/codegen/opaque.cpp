@@ -35,7 +35,7 @@ const long long* in_count_table(const int64_t* entry) {
 }
 
 Size size_for(const Launch& launch, const Dim& size) {
-  return {(*launch.bindings)(size), in_count_table(launch.held(size))};
+  return {(*launch.bindings)(size), in_count_table(launch.count_entry(size))};
 }
 
 Size size_for(const Launch& launch, size_t input, size_t axis) {
@@ -83,7 +83,13 @@ OpaqueKernel scan(const Scan& op, const Launch& launch) {
   const Extents x = shape_of(launch, 0);
   const int64_t tiles = std::clamp<int64_t>(ceil_div(x[1], kTile), 1, kMostTiles);
   OpaqueKernel kernel{reduction_config(launch, op.combine).instantiate("scan")};
-  ScanParams params{launch.inputs[0], launch.output, launch.workspace, status_of(launch), size_for(launch, 0, 0), size_for(launch, 0, 1), tiles};
+  ScanParams params{launch.inputs[0],
+                    launch.output,
+                    launch.workspace,
+                    status_of(launch),
+                    size_for(launch, 0, 0),
+                    size_for(launch, 0, 1),
+                    tiles};
   if (tiles > 1) kernel.passes.push_back(pass(launch, x[0] * tiles, kScanThreads, params));
   params.has_tile_totals = true;
   kernel.passes.push_back(pass(launch, x[0] * tiles, kScanThreads, params));
@@ -109,7 +115,8 @@ OpaqueKernel scatter(const Scatter& op, const Launch& launch) {
     kernel.passes.push_back(
         pass(launch, ceil_div(items, kScatterThreads), kScatterThreads,
              ScatterParams{launch.inputs[0], launch.inputs[1], launch.inputs[2], launch.output,
-                           launch.workspace, status_of(launch), size_for(launch, 0, 0), size_for(launch, 1, 0), size_for(launch, 0, 1), phase}));
+                           launch.workspace, status_of(launch), size_for(launch, 0, 0),
+                           size_for(launch, 1, 0), size_for(launch, 0, 1), phase}));
   kernel.workspace_bytes = checked_mul(data[0] + (op.combine ? updates : 0), size_of(DType::U64));
   return kernel;
 }
@@ -118,7 +125,10 @@ OpaqueKernel compact(const Launch& launch) {
   const int64_t tiles =
       std::clamp<int64_t>(ceil_div(shape_of(launch, 0)[0], kCompactChunk), 1, kCompactThreads);
   OpaqueKernel kernel{TemplateConfig().instantiate("compact")};
-  CompactParams params{launch.inputs[0], launch.output, launch.workspace, status_of(launch), size_for(launch, 0, 0), size_for(launch, launch.step->output.type.shape[0]), static_cast<int>(tiles)};
+  CompactParams params{launch.inputs[0],       launch.output,
+                       launch.workspace,       status_of(launch),
+                       size_for(launch, 0, 0), size_for(launch, launch.step->output.type.shape[0]),
+                       static_cast<int>(tiles)};
   if (tiles > 1) kernel.passes.push_back(pass(launch, tiles, kCompactThreads, params));
   params.has_tile_counts = true;
   kernel.passes.push_back(pass(launch, tiles, kCompactThreads, params));
@@ -188,7 +198,13 @@ OpaqueKernel merge_sort(const Sort& op, const Launch& launch) {
   constexpr int64_t kSelectBytesPerRow = 96 << 10;
   kernel.workspace_bytes = std::max(
       2 * half, x[1] > kMostRanked ? std::min(x[0], kMostSelectedRows) * kSelectBytesPerRow : 0);
-  MergeSortParams params{launch.inputs[0], launch.output, {launch.workspace, workspace_at(launch, half)}, status_of(launch), size_for(launch, 0, 0), size_for(launch, 0, 1), size_for(launch, op.count)};
+  MergeSortParams params{launch.inputs[0],
+                         launch.output,
+                         {launch.workspace, workspace_at(launch, half)},
+                         status_of(launch),
+                         size_for(launch, 0, 0),
+                         size_for(launch, 0, 1),
+                         size_for(launch, op.count)};
   for (params.pass = 0; params.pass < std::ssize(levels); ++params.pass) {
     const Level read = params.pass == 0 ? Level{levels[0].runs, span} : levels[params.pass - 1];
     const int64_t entries = x[0] * read.runs * read.length;
@@ -211,8 +227,8 @@ OpaqueKernel nms(const Launch& launch) {
   const Extents candidates = shape_of(launch, 1);
   const int64_t rows = candidates[0] * candidates[1];
   const int64_t chunks = ceil_div(candidates[2], kNmsChunk);
-  const int64_t masks = std::min<int64_t>(
-      rows * std::min<int64_t>(chunks, kMostMaskedChunks) * chunks, kMostMasks);
+  const int64_t masks =
+      std::min<int64_t>(rows * std::min<int64_t>(chunks, kMostMaskedChunks) * chunks, kMostMasks);
   // The kernel decides for itself, as held counts may make the rows few and short enough.
   const bool may_have_masks =
       chunks >= kFewestMaskedChunks &&
@@ -234,8 +250,9 @@ OpaqueKernel nms(const Launch& launch) {
   params.makes_masks = false;
   kernel.passes.push_back(pass(launch, rows, kNmsThreads, params));
   // The workspace must never shrink as sizes grow: data-dependent sizes are planned at their bound.
-  kernel.workspace_bytes = std::max(checked_mul(element_count(candidates), 4 * size_of(DType::F32)),
-                                    chunks >= kFewestMaskedChunks ? masks * kNmsChunk * kNmsChunk / 8 : 0);
+  kernel.workspace_bytes =
+      std::max(checked_mul(element_count(candidates), 4 * size_of(DType::F32)),
+               chunks >= kFewestMaskedChunks ? masks * kNmsChunk * kNmsChunk / 8 : 0);
   return kernel;
 }
 
@@ -255,12 +272,13 @@ OpaqueKernel recurrence(const Recurrence& op, const Launch& launch) {
   config.add_constants({{"kStates", states}, {"kGates", weights[2]}, {"kTerms", terms[3]}});
   config.add_function(advance.text());
   const int64_t sequences = terms[0] * terms[2];
-  return {
-      config.instantiate("recurrence"),
-      {pass(launch, sequences, kRecurrenceThreads,
-            RecurrenceParams{launch.inputs[0], launch.inputs[1], launch.inputs[2], launch.output,
-                             launch.workspace, status_of(launch), size_for(launch, 2, 0), size_for(launch, 2, 1), size_for(launch, 2, 2), size_for(launch, 2, 4)})},
-      checked_mul(sequences, weights[2] * weights[3] * size_of(dtype))};
+  return {config.instantiate("recurrence"),
+          {pass(launch, sequences, kRecurrenceThreads,
+                RecurrenceParams{launch.inputs[0], launch.inputs[1], launch.inputs[2],
+                                 launch.output, launch.workspace, status_of(launch),
+                                 size_for(launch, 2, 0), size_for(launch, 2, 1),
+                                 size_for(launch, 2, 2), size_for(launch, 2, 4)})},
+          checked_mul(sequences, weights[2] * weights[3] * size_of(dtype))};
 }
 
 }  // namespace

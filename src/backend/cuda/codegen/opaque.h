@@ -10,7 +10,7 @@
 
 namespace keel::core::cuda {
 
-// One kernel, which is launched once for each pass. Its source holds no size.
+// One kernel, launched once for each pass. Its source holds no size that can vary between runs.
 struct OpaqueKernel {
   static OpaqueKernel of(const Launch& launch);
   // With null addresses, so only the source and the workspace are of use.

@@ -1,6 +1,6 @@
-// Stream compaction: the positions of the true flags, in order. A block takes one tile, in chunks of
-// 16 flags for each thread. With several tiles, a first pass counts the true flags of each, and the
-// second starts each tile's positions after those of the tiles before it.
+// Stream compaction: the positions of the true flags, in order. A block takes one tile, in chunks
+// of 16 flags for each thread. With several tiles, a first pass counts the true flags of each, and
+// the second starts each tile's positions after those of the tiles before it.
 #include "backend/cuda/kernels/opaque.cuh"
 
 namespace keel::kernels {

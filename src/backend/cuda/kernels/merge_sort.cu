@@ -54,8 +54,7 @@ __global__ void __launch_bounds__(kSortThreads) merge_sort(const MergeSortParams
     for (i64 i = blockIdx.x * (i64)kSortThreads + threadIdx.x; i < rows * pairs * 2 * length;
          i += gridDim.x * (i64)kSortThreads) {
       const i64 at = i % length, second = i / length % 2, pair = i / length / 2;
-      const Entry* first =
-          (const Entry*)from + (pair / pairs * runs + pair % pairs * 2) * length;
+      const Entry* first = (const Entry*)from + (pair / pairs * runs + pair % pairs * 2) * length;
       const bool is_unpaired = pair % pairs * 2 + 1 == runs;
       const Entry own = is_unpaired && second ? padding : first[second * length + at];
       const Entry* other = first + (1 - second) * length;

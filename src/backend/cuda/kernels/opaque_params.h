@@ -98,8 +98,8 @@ struct NmsParams {
   const void* candidates;  // For each row, indices of boxes, the best first.
   const void* iou_threshold;
   const void* most_kept;
-  void* out;         // A byte for each candidate: whether it is kept.
-  void* scratch;  // For the masks, or else for the boxes that are kept.
+  void* out;      // A byte for each candidate: whether it is kept.
+  void* scratch;  // For the bit masks of overlaps, or without them for the kept boxes.
   const long long* status;
   Size images, classes, box_count, candidate_count;
   bool makes_masks;

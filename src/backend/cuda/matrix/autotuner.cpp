@@ -179,8 +179,10 @@ std::optional<Shortlist> Autotuner::shortlist(const Launch& launch, Precision pr
   Shortlist list{{launch, *problem, precision, fixed(step.output.extent).has_value()}};
   if (step.counts) {
     const auto* attention = step.node->as<Attention>();
-    list.request.live_rows = launch.held(live_rows(*step.node, step.counts->held()).value_or(0));
-    list.request.live_keys = attention ? launch.held(attention->live_keys.value_or(0)) : nullptr;
+    list.request.live_rows =
+        launch.count_entry(live_rows(*step.node, step.counts->held()).value_or(0));
+    list.request.live_keys =
+        attention ? launch.count_entry(attention->live_keys.value_or(0)) : nullptr;
   }
   Candidates own;
   bool has_library = false;
