@@ -5,11 +5,11 @@ JOBS ?= $(shell nproc)
 FUZZ_SECONDS ?= 60
 PYTHON := .deps/venv/bin/python
 
-.PHONY: all setup demo test lint fuzz wheel clean configure
+.PHONY: all setup demo test lint lint-windows fuzz wheel clean configure
 .NOTPARALLEL:
 
 all: setup-build configure
-	cmake --build --preset $(PRESET) --parallel $(JOBS) --target keel_cli keel_vision keel_onnxruntime
+	cmake --build --preset $(PRESET) --parallel $(JOBS) --target keel_product
 
 setup:
 	@scripts/setup.sh demo test lint
@@ -19,7 +19,7 @@ demo: override PRESET := release
 demo: setup-demo all
 	$(PYTHON) examples/classify/demo.py $(if $(PHOTO),-- "$$PHOTO")
 
-test: setup-test configure
+test: setup-test $(if $(filter windows,$(PRESET)),setup-wine) configure
 	cmake --build --preset $(PRESET) --parallel $(JOBS)
 	ctest --preset $(PRESET) --parallel $(JOBS)
 
@@ -27,6 +27,10 @@ test: setup-test configure
 lint: override PRESET := release
 lint: setup configure
 	JOBS=$(JOBS) scripts/lint.sh
+
+lint-windows: override PRESET := windows
+lint-windows: setup-lint configure
+	JOBS=$(JOBS) scripts/lint.sh windows
 
 # make fuzz FUZZ_SECONDS=1200 FUZZERS=onnx
 fuzz: override PRESET := release
@@ -36,14 +40,14 @@ fuzz: setup-test setup-fuzz all
 	$(PYTHON) scripts/fuzz.py --seconds $(FUZZ_SECONDS) $(FUZZERS)
 
 clean:
-	rm -rf build build-unity build-sanitize build-tsan build-fuzz build-aarch64 build-wheel
+	rm -rf build build-unity build-sanitize build-tsan build-fuzz build-aarch64 build-windows build-wheel
 
 wheel: setup-build
 	scripts/build_wheel.sh
 
 configure:
-ifeq ($(PRESET),aarch64)
-	@scripts/setup.sh aarch64
+ifneq ($(filter $(PRESET),aarch64 windows),)
+	@scripts/setup.sh $(PRESET)
 endif
 	cmake --preset $(PRESET) --log-level=WARNING
 

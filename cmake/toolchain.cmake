@@ -41,3 +41,30 @@ find_program(KEEL_MOLD mold)
 if(KEEL_MOLD AND NOT CMAKE_CROSSCOMPILING)
   add_link_options(-fuse-ld=mold)
 endif()
+if(WIN32)
+  add_compile_definitions(NOMINMAX WIN32_LEAN_AND_MEAN _WIN32_WINNT=0x0A00)
+  set(CMAKE_SHARED_LIBRARY_PREFIX "")
+  # A program's threads get this much stack too, so Keel need not switch to its own.
+  add_link_options($<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:LINKER:--stack,8388608>)
+  # A unity build has more sections than a plain object file can count.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wa,-mbig-obj>)
+  add_compile_options(-Wno-attributes) # Symbols have no visibility there.
+endif()
+
+# Makes a shared library show only what a linker's version script lists, or on Windows `names`, whose
+# ordinals count from 1.
+function(keel_export_only target version_script names)
+  if(NOT WIN32)
+    target_link_options(${target} PRIVATE LINKER:--version-script=${version_script})
+    return()
+  endif()
+  get_target_property(name ${target} OUTPUT_NAME)
+  set(definition "LIBRARY ${name}.dll\nEXPORTS\n")
+  set(ordinal 0)
+  foreach(entry IN LISTS names)
+    math(EXPR ordinal "${ordinal} + 1")
+    string(APPEND definition "  ${entry} @${ordinal}\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${name}.def CONTENT "${definition}" @ONLY)
+  target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${name}.def)
+endfunction()

@@ -25,10 +25,10 @@ ALLOWED = {
     "bindings/python": [*COMMON, PUBLIC, "bindings/onnxruntime"],
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
-# Those of POSIX, Linux and Windows, and the two of src/platform that expose descriptors.
+# Those of POSIX, Linux and Windows, and those that src/platform keeps to itself.
 SYSTEM_HEADER = re.compile(
     r"""
-    (sys|linux|asm|arpa|net|netinet|mach)/.* | csignal | platform/(descriptor|spawn)\.h
+    (sys|linux|asm|arpa|net|netinet|mach)/.* | csignal | platform/(native\.h|posix/.*|windows/.*)
     | ( aio | dirent | dlfcn | elf | execinfo | fcntl | fnmatch | ftw | glob | grp | libgen | link
       | malloc | mqueue | netdb | poll | pthread | pty | pwd | sched | semaphore | signal | spawn
       | strings | syscall | syslog | termios | ucontext | unistd | utime

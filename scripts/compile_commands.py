@@ -1,8 +1,9 @@
-"""The flags with which the build in build/ compiles each source file, for the linters."""
+"""The flags with which a build compiles each source file, for the linters."""
 
 import argparse
 import json
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable
@@ -14,13 +15,26 @@ ROOT = Path(__file__).resolve().parents[1]
 def parsing_flags(command: str) -> list[str]:
     """Those that decide how a file is parsed, each as one word. The others may be GCC's alone."""
     words = shlex.split(command.replace("-isystem ", "-isystem"))
-    return [word for word in words if word.startswith(("-D", "-I", "-isystem", "-std"))]
+    kept = [word for word in words if word.startswith(("-D", "-I", "-isystem", "-idir", "-std"))]
+    cross = re.search(r"(\w+-w64-mingw32)-g\+\+", command)
+    return [*kept, f"--target={cross[1]}"] if cross else kept
 
 
-def flags_of(files: Iterable[Path]) -> dict[Path, list[str]]:
+def sources_in(unit: Path) -> list[Path]:
+    """The file itself, or those that CMake joined in it for a unity build."""
+    if unit.parent.name != "Unity":
+        return [unit]
+    return list(map(Path, re.findall(r'#include "(.+)"', unit.read_text(encoding="utf-8"))))
+
+
+def flags_of(files: Iterable[Path], build: Path) -> dict[Path, list[str]]:
     """By absolute path. A file that is not built is left out, or under CI is an error."""
-    entries = json.loads((ROOT / "build/compile_commands.json").read_text(encoding="utf-8"))
-    commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
+    entries = json.loads((build / "compile_commands.json").read_text(encoding="utf-8"))
+    commands = {
+        source.resolve(): entry["command"]
+        for entry in entries
+        for source in sources_in(Path(entry["file"]))
+    }
     flags = {}
     for file in map(Path.resolve, files):
         if file in commands:
@@ -37,5 +51,6 @@ def run_linter(problems: Callable[[dict[Path, list[str]], int], str], about: str
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--build", type=Path, default=ROOT / "build")
     arguments = parser.parse_args()
-    sys.exit(problems(flags_of(arguments.files), arguments.jobs) or 0)
+    sys.exit(problems(flags_of(arguments.files, arguments.build), arguments.jobs) or 0)

@@ -2,14 +2,14 @@
 # Installs what is missing on Debian 12 or Ubuntu 24.04: system packages with apt, and the rest
 # with pip into .deps/venv. Every group includes `build`.
 #
-# Usage: scripts/setup.sh [build] [demo] [test] [lint] [fuzz] [aarch64]
+# Usage: scripts/setup.sh [build] [demo] [test] [lint] [fuzz] [aarch64] [windows] [wine]
 #
 # For a build by pip, --system-only and --check leave the environment alone and print what it should
 # have. The first installs the system's packages, and the second only says which are missing.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-readonly venv=.deps/venv
+readonly venv=.deps/venv windows_wheels=.deps/windows-wheels
 readonly receipts=$venv/receipts # A copy of each requirements file as it was installed.
 
 # cmake/dependencies.cmake looks in the same places.
@@ -30,12 +30,15 @@ for group in "$@"; do
     build) ;;
     --system-only | --check) for_pip=$group ;;
     aarch64) packages+=(g++-aarch64-linux-gnu qemu-user lib{jpeg,png,gtest}-dev:arm64 libstdc++6:arm64) ;;
+    windows) packages+=(g++-mingw-w64-x86-64-posix libz-mingw-w64-dev nasm dpkg-dev) ;;
+    wine) lists+=(wine) packages+=(wine wine64 procps) ;;
     demo) lists+=(demo photo) ;;
     test) lists+=(test) packages+=(ffmpeg pkg-config) ;;
     lint) lists+=(lint) packages+=(clang-19 clang-format-19 clang-tidy-19) ;;
     fuzz) packages+=(clang-19 libclang-rt-19-dev) ;;
     *)
-      echo "setup: no group is named '$group'; the groups are build, demo, test, lint, fuzz and aarch64" >&2
+      echo "setup: no group is named '$group'; the groups are build, demo, test, lint, fuzz, aarch64," \
+        "windows and wine" >&2
       exit 2
       ;;
   esac
@@ -72,7 +75,10 @@ if [[ " $* " == *" test "* && $native == amd64 ]] && command -v micromamba >/dev
     [[ -d .deps/onnxruntime-$release/include/onnxruntime ]] || missing_releases+=("$release")
   done
 fi
-((${#missing_packages[@]} + ${#missing_lists[@]} + ${#missing_releases[@]})) || exit 0
+lacks_windows_libraries=0
+[[ " $* " != *" windows "* || -f .deps/windows/complete ]] || lacks_windows_libraries=1
+((${#missing_packages[@]} + ${#missing_lists[@]} + ${#missing_releases[@]} + lacks_windows_libraries)) ||
+  exit 0
 
 if [[ $for_pip == --check ]]; then
   echo "Building Keel needs more packages. Run: sudo apt-get install ${missing_packages[*]}"
@@ -82,8 +88,11 @@ echo "Keel's set-up will install:"
 ((${#missing_packages[@]} == 0)) || echo "  with apt: ${missing_packages[*]}"
 ((${#missing_releases[@]} == 0)) ||
   echo "  with micromamba, into .deps: onnxruntime-cpp ${missing_releases[*]}"
+((!lacks_windows_libraries)) ||
+  echo "  from the system's source packages, into .deps/windows: libjpeg, libpng and GoogleTest"
 for list in "${missing_lists[@]}"; do
-  echo "  with pip, into $venv: $(grep -v '^#' "requirements/$list.txt" | paste -sd ' ')"
+  [[ $list == wine ]] && into=$windows_wheels || into=$venv
+  echo "  with pip, into $into: $(grep -v '^#' "requirements/$list.txt" | paste -sd ' ')"
 done
 
 if ((${#missing_packages[@]})); then
@@ -101,6 +110,8 @@ if ((${#missing_packages[@]})); then
   "${apt[@]}" install --yes --no-install-recommends "${missing_packages[@]}"
 fi
 
+((!lacks_windows_libraries)) || scripts/build_windows_libraries.sh
+
 for release in "${missing_releases[@]}"; do
   micromamba create --yes --quiet --prefix "$PWD/.deps/onnxruntime-$release" --channel conda-forge \
     "onnxruntime-cpp=$release=*cpu"
@@ -115,6 +126,8 @@ for list in "${missing_lists[@]}"; do
   pip=("$venv/bin/python" -m pip install --quiet --disable-pip-version-check)
   # These wheels are wanted for their files and need no others.
   [[ $list =~ ^(build|cuda|photo)$ ]] && pip+=(--no-deps --no-compile)
+  [[ $list == wine ]] && pip+=(--no-deps --no-compile --upgrade --target "$windows_wheels"
+    --platform win_amd64 --python-version 3.12 --only-binary :all:)
   "${pip[@]}" --requirement "requirements/$list.txt"
   cp "requirements/$list.txt" "$receipts/"
 done

@@ -6,8 +6,13 @@ target_link_libraries(keel_internal INTERFACE keel::fmt Threads::Threads ${CMAKE
 
 # Compiles every source under FOLDER into the object library keel_<name>.
 set(keel_objects "")
+set(other_system windows)
+if(WIN32)
+  set(other_system posix)
+endif()
 macro(keel_part name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX /platform/${other_system}/)
   add_library(keel_${name} OBJECT ${sources})
   target_link_libraries(keel_${name} PRIVATE keel_internal ${ARGN})
   list(APPEND keel_objects $<TARGET_OBJECTS:keel_${name}>)
@@ -26,7 +31,7 @@ keel_part(runtime runtime keel::json keel::protozero keel::xxhash)
 
 # It compiles fmt itself, so it must be the first to include that.
 set_source_files_properties(base/format.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-set_source_files_properties(platform/thread_exit.cpp PROPERTIES COMPILE_OPTIONS -fno-exceptions)
+set_source_files_properties(platform/posix/thread_exit.cpp PROPERTIES COMPILE_OPTIONS -fno-exceptions)
 keel_unity_build(keel_base keel_platform keel_graph keel_import keel_passes keel_plan keel_cpu
                  keel_cuda keel_runtime)
 
@@ -75,8 +80,17 @@ foreach(library keel_static keel_shared)
   target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
 set_target_properties(keel_shared PROPERTIES SOVERSION 0)
-target_link_options(keel_shared PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/runtime/exports.map)
+set(c_header ${PROJECT_SOURCE_DIR}/include/keel/keel.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${c_header})
+file(READ ${c_header} declarations)
+string(REGEX MATCHALL "\nKEEL_API [^(]+" c_functions "${declarations}")
+list(TRANSFORM c_functions REPLACE ".*[ *\n]" "")
+keel_export_only(keel_shared ${CMAKE_CURRENT_SOURCE_DIR}/runtime/exports.map "${c_functions}")
+if(WIN32) # The name that MSVC looks for.
+  set_target_properties(keel_shared PROPERTIES IMPORT_PREFIX "" IMPORT_SUFFIX .lib
+                                               ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  set_target_properties(keel_static PROPERTIES OUTPUT_NAME keel_static)
+endif()
 target_compile_features(keel_shared INTERFACE cxx_std_20)
 
 add_executable(keel_worker worker/main.cpp)

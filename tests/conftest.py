@@ -36,6 +36,11 @@ def missing(reason):
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
+def command_for(program):
+    """A Windows program runs under Wine."""
+    return [ROOT / "scripts/wine.sh", program] if Path(program).suffix == ".exe" else [program]
+
+
 class Keel:
     """Runs `keel` in a scratch folder, on the tests' device unless the call names one."""
 
@@ -50,7 +55,7 @@ class Keel:
         if words and words[0] in ENGINE_COMMANDS and "--device" not in words:
             words[1:1] = ["--device", self.device]
         done = subprocess.run(
-            [self.binary, *words],
+            [*command_for(self.binary), *words],
             cwd=self.folder,
             env=os.environ | (env or {}),
             stdout=stdout,

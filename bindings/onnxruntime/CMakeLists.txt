@@ -27,6 +27,9 @@ set(script "VERS_${newest} { global: ${exported}; local: *; };\n")
 set(aliases "")
 set(old_names "")
 foreach(minor RANGE 6 ${newest_minor})
+  if(WIN32) # Its symbols have no versions.
+    break()
+  endif()
   foreach(patch RANGE 4)
     set(release 1.${minor}.${patch})
     set(at @@)
@@ -49,12 +52,15 @@ file(GENERATE OUTPUT exports.map CONTENT "${script}")
 set(folder ${PROJECT_BINARY_DIR}/lib/onnxruntime)
 add_library(keel_onnxruntime SHARED exports.cpp)
 set_target_properties(keel_onnxruntime PROPERTIES OUTPUT_NAME onnxruntime SOVERSION 1
-                                                  LIBRARY_OUTPUT_DIRECTORY ${folder})
+                                                  LIBRARY_OUTPUT_DIRECTORY ${folder}
+                                                  RUNTIME_OUTPUT_DIRECTORY ${folder})
 target_include_directories(keel_onnxruntime PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(keel_onnxruntime PRIVATE KEEL_NEWEST_RELEASE="${newest}")
 target_link_libraries(keel_onnxruntime PRIVATE keel_ort_entries keel_inference keel_static)
-target_link_options(keel_onnxruntime PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map,--no-undefined)
+# Windows programs may import by ordinal, and Microsoft numbers the names in this same order.
+list(TRANSFORM symbols REPLACE ".+" "\\0=keel_\\0" OUTPUT_VARIABLE renamed)
+keel_export_only(keel_onnxruntime ${CMAKE_CURRENT_BINARY_DIR}/exports.map "${renamed}")
+target_link_options(keel_onnxruntime PRIVATE LINKER:--no-undefined)
 add_dependencies(keel_onnxruntime keel_worker)
 
 file(MAKE_DIRECTORY ${folder})

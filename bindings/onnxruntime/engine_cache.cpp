@@ -3,7 +3,11 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include <fstream>
+#include <algorithm>
+
+#include "base/error.h"
+#include "platform/os.h"
+#include "platform/stream.h"
 
 namespace keel::ort {
 
@@ -18,12 +22,15 @@ std::string cache_file_for(const ModelLocation& source, std::vector<std::string>
   for (const auto& [key, value] : setup.options) add(key + '=' + value + '\n');
   add(source.bytes);
   if (files.empty() && !source.path.empty()) files = {source.path};
-  std::string chunk(1 << 20, '\0');
   for (const std::string& path : files) {
-    std::ifstream file(path, std::ios::binary);
-    if (!file) throw Error(KEEL_IO, "cannot read " + path + " again, to name its cached engine");
-    while (file.read(chunk.data(), std::ssize(chunk)) || file.gcount() > 0)
-      add(std::string_view(chunk).substr(0, file.gcount()));
+    constexpr size_t kChunkBytes = 16 << 20;
+    try {
+      const auto size = static_cast<size_t>(core::os::file_size(path));
+      for (size_t done = 0; done < size; done += kChunkBytes)
+        add(core::os::read_part(path, done, std::min(kChunkBytes, size - done)));
+    } catch (const core::Error&) {
+      throw Error(KEEL_IO, "cannot read " + path + " again, to name its cached engine");
+    }
   }
   return setup.cache_folder + '/' + std::to_string(XXH3_64bits_digest(&state)) + ".keel";
 }

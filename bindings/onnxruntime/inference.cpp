@@ -1,11 +1,12 @@
 #include "onnxruntime/inference.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <mutex>
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
 #include "onnxruntime/engine_cache.h"
+#include "platform/folder.h"
 #include "platform/fork.h"
 
 namespace keel::ort {
@@ -107,10 +108,11 @@ Model Inference::cached(const ModelLocation& source, const Model& model) {
     if (error.code() != KEEL_IO)
       setup_.warnings.push_back(std::string("replacing a cached engine: ") + error.what());
   }
-  if (std::error_code error;
-      !std::filesystem::create_directories(setup_.cache_folder, error) && error)
-    throw Error(KEEL_IO,
-                "cannot create the folder " + setup_.cache_folder + ": " + error.message());
+  try {
+    core::os::create_folders(setup_.cache_folder);
+  } catch (const core::Error& error) {
+    throw Error(KEEL_IO, error.what());
+  }
   return unsaved_.emplace(model);
 }
 

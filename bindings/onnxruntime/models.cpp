@@ -99,11 +99,12 @@ LoadedSession::LoadedSession(const Env& env, const ModelLocation& source,
 
 void add_model_entries(Table& table) {
   table.add("CreateSession",
-            [](const Env& env, std::string_view path, const SessionOptions* options,
-               LoadedSession*& out) { create(env, file_at(path), options, out); });
+            [](const Env& env, Path path, const SessionOptions* options, LoadedSession*& out) {
+              create(env, file_at(path.utf8), options, out);
+            });
   table.add("CreateSessionWithPrepackedWeightsContainer",
-            [](const Env& env, std::string_view path, const SessionOptions* options, void*,
-               LoadedSession*& out) { create(env, file_at(path), options, out); });
+            [](const Env& env, Path path, const SessionOptions* options, void*,
+               LoadedSession*& out) { create(env, file_at(path.utf8), options, out); });
   table.add("CreateSessionFromArray",
             [](const Env& env, const char& model, size_t bytes, const SessionOptions* options,
                LoadedSession*& out) { create(env, {"", {&model, bytes}}, options, out); });

@@ -163,8 +163,8 @@ void add_option_entries(Table& table) {
   table.add("EnableProfiling", [](SessionOptions& options, const char*) {
     options.ignored.emplace_back("a profile");
   });
-  table.add("SetOptimizedModelFilePath", [](SessionOptions& options, std::string_view path) {
-    if (!path.empty()) options.ignored.emplace_back("an optimised model");
+  table.add("SetOptimizedModelFilePath", [](SessionOptions& options, Path path) {
+    if (!path.utf8.empty()) options.ignored.emplace_back("an optimised model");
   });
   // Keel always optimises, and plans its own memory.
   table.ignore<>({"DisableProfiling", "EnableMemPattern", "DisableMemPattern", "EnableCpuMemArena",

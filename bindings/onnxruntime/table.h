@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "onnxruntime/abi.h"
+#include "platform/path.h"
 
 namespace keel::ort {
 
@@ -56,6 +57,19 @@ template <>
 struct Argument<std::string_view> {
   using Raw = const char*;
   static std::string_view from(const char* raw) { return &Argument<const char&>::from(raw); }
+};
+
+// ORTCHAR_T: a path is UTF-16 on Windows, and bytes elsewhere.
+struct Path {
+  std::string utf8;
+};
+
+template <>
+struct Argument<Path> {
+  using Raw = const core::os::PathLetter*;
+  static Path from(Raw raw) {
+    return {core::os::from_system_path(&Argument<const core::os::PathLetter&>::from(raw))};
+  }
 };
 
 class Table {

@@ -17,7 +17,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#ifdef _WIN32
+#define KEEL_API /* The DLL's exports are listed apart, so its callers need no attribute. */
+#else
 #define KEEL_API __attribute__((visibility("default")))
+#endif
 
 #ifdef __cplusplus
 extern "C" {

@@ -1,7 +1,6 @@
 #include "cli/batch.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
 
 #include "cli/media.h"
@@ -10,12 +9,13 @@
 #include "cli/progress.h"
 #include "cli/terminal.h"
 #include "platform/os.h"
+#include "vision/files.h"
 #include "vision/text.h"
 
 namespace keel::cli {
 namespace {
 
-namespace fs = std::filesystem;
+namespace os = core::os;
 using vision::fail;
 
 // Makes what is to be written of an original, on another thread.
@@ -131,7 +131,7 @@ class Batch {
 
 // In a folder, a result has its input's name, and gains an ending if Keel cannot write that one.
 std::string name_in_folder(const std::string& input) {
-  std::string name = fs::path(input).filename();
+  std::string name = os::file_name_of(input);
   if (vision::has_image_name(name)) return name;
   try {
     if (!vision::contents_of(input).is_video) return name + ".png";
@@ -144,34 +144,33 @@ std::string name_in_folder(const std::string& input) {
 }  // namespace
 
 std::vector<Job> jobs_of(const Arguments& arguments) {
-  std::error_code error;
   std::vector<std::string> inputs;
   for (const std::string& file : arguments.files) {
-    const auto paths = fs::is_directory(file, error) ? vision::images_in(file, /*with_videos=*/true)
-                                                     : std::vector{file};
+    const auto paths =
+        os::is_folder(file) ? vision::images_in(file, /*with_videos=*/true) : std::vector{file};
     if (paths.empty()) fail(KEEL_INVALID_INPUT, "the folder \"{}\" has no images", file);
     inputs.insert(inputs.end(), paths.begin(), paths.end());
   }
   std::vector<Job> jobs;
   jobs.reserve(inputs.size());
   for (const std::string& input : inputs) jobs.push_back({input, "", true});
-  const fs::path output = arguments.output;
+  const std::string& output = arguments.output;
   if (output.empty()) return jobs;
 
-  const bool is_file = inputs == std::vector{arguments.files[0]} && output.has_extension() &&
-                       !fs::is_directory(output, error);
+  const bool is_file = inputs == std::vector{arguments.files[0]} &&
+                       !os::suffix_of(output).empty() && !os::is_folder(output);
   OutputGuard guard(arguments, inputs);
   std::set<std::string> names;
   for (Job& job : jobs) {
-    job.output = is_file ? output : output / name_in_folder(job.input);
+    job.output = is_file ? output : os::joined_path(output, name_in_folder(job.input));
     guard.check(job.output, Product::Media);
     if (!names.insert(job.output).second)
       fail(KEEL_INVALID_INPUT, "two inputs would both be written as \"{}\"", job.output);
   }
   // As when `-o photos/*.png` has taken the first of several for the output.
-  if (!is_file && fs::is_regular_file(output, error))
-    fail(KEEL_IO, "-o must be a folder for several inputs, but \"{}\" is a file", output.string());
-  create_folder(is_file ? output.parent_path() : output);
+  if (!is_file && os::is_file(output))
+    fail(KEEL_IO, "-o must be a folder for several inputs, but \"{}\" is a file", output);
+  vision::create_folders(is_file ? os::folder_of(output) : output);
   return jobs;
 }
 

@@ -1,49 +1,58 @@
 // `keel check`: folders in the ONNX backend-test layout.
 #include <algorithm>
 #include <charconv>
-#include <filesystem>
-#include <fstream>
 #include <map>
 #include <set>
+#include <sstream>
 
 #include "cli/commands.h"
 #include "cli/json_report.h"
 #include "cli/report.h"
+#include "vision/files.h"
 
 namespace keel::cli {
 namespace {
 
-namespace fs = std::filesystem;
+namespace os = core::os;
 
-std::optional<fs::path> model_in(const fs::path& folder) {
+std::optional<std::string> model_in(const std::string& folder) {
   for (const char* name : {"model.onnx", "model.cfg"})
-    if (fs::exists(folder / name)) return folder / name;
+    if (const std::string path = os::joined_path(folder, name); os::status_of(path)) return path;
   return std::nullopt;
 }
 
-std::vector<fs::path> cases_in(const fs::path& folder) {
-  if (!fs::is_directory(folder)) throw Error(KEEL_IO, folder.string() + " is not a folder");
+// Sorted, and without the slash after a folder's.
+std::vector<std::string> entries_of(const std::string& folder) {
+  std::vector<std::string> names = vision::list_folder(folder);
+  for (std::string& name : names)
+    if (name.ends_with('/')) name.pop_back();
+  std::ranges::sort(names);
+  return names;
+}
+
+std::vector<std::string> cases_in(const std::string& folder) {
+  if (!os::is_folder(folder)) throw Error(KEEL_IO, folder + " is not a folder");
   if (model_in(folder)) return {folder};
-  std::vector<fs::path> cases;
-  for (const fs::path& entry : fs::directory_iterator(folder))
-    if (fs::is_directory(entry) && model_in(entry)) cases.push_back(entry);
+  std::vector<std::string> cases;
+  for (const std::string& name : entries_of(folder))
+    if (const std::string path = os::joined_path(folder, name); model_in(path))
+      cases.push_back(path);
   if (cases.empty())
-    throw Error(KEEL_IO, "neither " + folder.string() + " nor a folder in it has a model.onnx");
-  std::ranges::sort(cases);
+    throw Error(KEEL_IO, "neither " + folder + " nor a folder in it has a model.onnx");
   return cases;
 }
 
 // The entries of `folder` that are named PREFIX<number>SUFFIX, by number.
-std::vector<std::string> numbered(const fs::path& folder, std::string_view prefix,
+std::vector<std::string> numbered(const std::string& folder, std::string_view prefix,
                                   std::string_view suffix) {
   std::multimap<size_t, std::string> found;
-  for (const fs::path& entry : fs::directory_iterator(folder)) {
-    const std::string name = entry.filename();
+  for (const std::string& name : entries_of(folder)) {
     if (!name.starts_with(prefix)) continue;
     size_t number = 0;
     const auto [rest, error] =
         std::from_chars(name.data() + prefix.size(), name.data() + name.size(), number);
-    if (error == std::errc() && rest == suffix) found.emplace(number, entry);
+    if (error == std::errc() && rest == suffix)
+      found.emplace(number, os::joined_path(folder, name));
   }
   std::vector<std::string> paths;
   paths.reserve(found.size());
@@ -56,12 +65,13 @@ struct ExpectedError {
   std::vector<std::string> phrases;
 };
 
-std::optional<ExpectedError> expected_error_in(const fs::path& folder) {
-  const fs::path path = folder / "expect_error.txt";
-  if (!fs::exists(path)) return std::nullopt;
+std::optional<ExpectedError> expected_error_in(const std::string& folder) {
+  constexpr size_t kMostBytes = 1 << 20;
+  const std::string path = os::joined_path(folder, "expect_error.txt");
+  if (!os::status_of(path)) return std::nullopt;
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   ExpectedError expected;
-  std::ifstream file(path);
+  std::istringstream file(vision::read_file(path, kMostBytes));
   for (std::string line; std::getline(file, line);) {
     if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
     line.erase(line.find_last_not_of(" \t\r") + 1);
@@ -70,12 +80,13 @@ std::optional<ExpectedError> expected_error_in(const fs::path& folder) {
     else
       expected.phrases.push_back(line);
   }
-  if (expected.code.empty()) throw Error(KEEL_IO, "cannot read a code from " + path.string());
+  if (expected.code.empty()) throw Error(KEEL_IO, "cannot read a code from " + path);
   return expected;
 }
 
 std::optional<std::string> compare_outputs(const std::vector<Tensor>& outputs,
-                                           const fs::path& data_set, const Tolerance& tolerance) {
+                                           const std::string& data_set,
+                                           const Tolerance& tolerance) {
   const std::vector<std::string> files = numbered(data_set, "output_", ".pb");
   if (files.size() != outputs.size())
     return std::to_string(files.size()) + " output files, but the model has " +
@@ -93,7 +104,7 @@ struct Devices {
 };
 
 // Runs every data set, and says what is wrong with the first that gives a wrong answer.
-std::optional<std::string> run_case(const fs::path& folder, const Arguments& arguments,
+std::optional<std::string> run_case(const std::string& folder, const Arguments& arguments,
                                     bool has_outputs, Devices& devices) {
   const Cancellation::Scope limit(Cancellation(arguments.time_limit));
   const Model model(*model_in(folder));
@@ -105,17 +116,17 @@ std::optional<std::string> run_case(const fs::path& folder, const Arguments& arg
     if (devices.warnings.insert(text(warning)).second) print_warning(text(warning));
   const std::vector<std::string> data_sets = numbered(folder, "test_data_set_", "");
   if (data_sets.empty()) return "there is no test_data_set_N folder";
-  for (const fs::path data_set : data_sets) {
+  for (const std::string& data_set : data_sets) {
     const Feed feed = load_feed(model, numbered(data_set, "input_", ".pb"));
     const std::vector<Tensor> outputs = session.run(feed.tensors, feed.names);
     if (!has_outputs) continue;
     if (const auto difference = compare_outputs(outputs, data_set, arguments.tolerance))
-      return data_set.filename().string() + ": " + *difference;
+      return os::file_name_of(data_set) + ": " + *difference;
   }
   return std::nullopt;
 }
 
-CaseResult judge_error(const fs::path& folder, const Error& error,
+CaseResult judge_error(const std::string& folder, const Error& error,
                        const std::optional<ExpectedError>& expected) {
   const std::string code = keel_code_name(error.code());
   const std::string message = error.what();
@@ -132,7 +143,7 @@ CaseResult judge_error(const fs::path& folder, const Error& error,
   return {folder, Verdict::Failed, "expected \"" + *missing + "\" in " + got};
 }
 
-CaseResult check_case(const fs::path& folder, const Arguments& arguments, Devices& devices) {
+CaseResult check_case(const std::string& folder, const Arguments& arguments, Devices& devices) {
   std::optional<ExpectedError> expected;
   try {
     expected = expected_error_in(folder);
@@ -148,13 +159,13 @@ CaseResult check_case(const fs::path& folder, const Arguments& arguments, Device
 }  // namespace
 
 bool check_command(const Arguments& arguments) {
-  std::vector<fs::path> folders;
+  std::vector<std::string> folders;
   for (const std::string& folder : arguments.folders)
     std::ranges::copy(cases_in(folder), std::back_inserter(folders));
 
   Devices devices;
   std::vector<CaseResult> results;
-  for (const fs::path& folder : folders) {
+  for (const std::string& folder : folders) {
     results.push_back(check_case(folder, arguments, devices));
     if (!arguments.json) report_case(results.back());
   }

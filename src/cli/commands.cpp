@@ -1,10 +1,12 @@
 #include "cli/commands.h"
 
-#include <filesystem>
 #include <functional>
 
 #include "cli/outputs.h"
 #include "cli/report.h"
+#include "platform/folder.h"
+#include "platform/path.h"
+#include "vision/files.h"
 
 namespace keel::cli {
 
@@ -70,17 +72,17 @@ void plan_command(const Arguments& arguments) {
   const std::string plan =
       engine_for(model, arguments, [&] { return full_feed(model, arguments, watch); }).plan(shapes);
   if (!arguments.page.empty())
-    write_page(arguments.page, plan_html(plan, std::filesystem::path(model.path()).filename()));
+    write_page(arguments.page, plan_html(plan, core::os::file_name_of(model.path())));
   report_plan(plan, arguments.json);
 }
 
 void build_command(const Arguments& arguments) {
   const Cancellation::Scope limit(Cancellation(arguments.time_limit));
   const Stopwatch watch;
-  const std::filesystem::path path = arguments.output;
+  const std::string& path = arguments.output;
   OutputGuard(arguments).check(path, Product::Engine);
-  if (std::error_code ignored; path.has_parent_path() && !is_directory(path.parent_path(), ignored))
-    throw Error(KEEL_IO, "cannot write " + path.string() + ": there is no such folder");
+  if (!core::os::is_folder(core::os::folder_of(path) + "."))
+    throw Error(KEEL_IO, "cannot write " + path + ": there is no such folder");
   const Model model = load_model(arguments);
   // Seeded values are no sample to calibrate a saved engine on.
   const Engine engine =
@@ -99,7 +101,7 @@ void build_command(const Arguments& arguments) {
     result.why_not_run = error.what();
   }
   engine.save(model, path);
-  result.file_bytes = file_size(path);
+  result.file_bytes = vision::file_size(path);
   result.seconds = watch.seconds();
   report_build(session.statistics(), result, arguments.json);
 }

@@ -1,9 +1,11 @@
 #include <algorithm>
-#include <filesystem>
 
 #include "cli/answers.h"
 #include "cli/outputs.h"
 #include "cli/progress.h"
+#include "platform/folder.h"
+#include "platform/os.h"
+#include "platform/path.h"
 #include "vision/coco/metrics.h"
 #include "vision/model/labels.h"
 #include "vision/text.h"
@@ -12,43 +14,41 @@ namespace keel::cli {
 namespace {
 
 namespace coco = vision::coco;
-namespace fs = std::filesystem;
+namespace os = core::os;
+using os::joined_path;
 using vision::format;
 
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
-
-std::string find_annotations(const fs::path& folder, const Arguments& arguments) {
+std::string find_annotations(const std::string& folder, const Arguments& arguments) {
   if (!arguments.annotations.empty()) return arguments.annotations;
   if (vision::extension_of(folder) == ".json") return folder;
-  const fs::path clean = folder.has_filename() ? folder : folder.parent_path();
-  for (const fs::path& usual :
-       {folder / "annotations.json", folder / "_annotations.coco.json",
-        folder / ".." / "annotations" / ("instances_" + clean.filename().string() + ".json")})
-    if (is_there(usual)) return usual;
-  if (!is_there(folder)) vision::fail(KEEL_IO, "there is no folder \"{}\"", folder.string());
+  const std::string own_name = os::file_name_of(
+      os::file_name_of(folder).empty() ? folder.substr(0, folder.size() - 1) : folder);
+  for (const std::string& usual :
+       {std::string("annotations.json"), std::string("_annotations.coco.json"),
+        format("../annotations/instances_{}.json", own_name)})
+    if (os::status_of(joined_path(folder, usual))) return joined_path(folder, usual);
+  if (!os::status_of(folder)) vision::fail(KEEL_IO, "there is no folder \"{}\"", folder);
   std::vector<std::string> found;
-  std::error_code ignored;
-  for (const fs::path& place : {folder, folder / "annotations"})
-    for (const auto& entry : fs::directory_iterator(place, ignored))
-      if (vision::extension_of(entry.path()) == ".json" &&
-          !fs::equivalent(entry, arguments.model, ignored))
-        found.push_back(entry.path());
+  for (const std::string& place : {folder, joined_path(folder, "annotations")})
+    for (const std::string& name : os::list_folder_if_there(place))
+      if (const std::string path = joined_path(place, name);
+          vision::extension_of(name) == ".json" &&
+          os::real_path(path) != os::real_path(arguments.model))
+        found.push_back(path);
   if (found.size() != 1)
     vision::fail(KEEL_INVALID_INPUT,
-                 "\"{}\" has {} .json files; name COCO's annotations with --annotations",
-                 folder.string(), found.size());
+                 "\"{}\" has {} .json files; name COCO's annotations with --annotations", folder,
+                 found.size());
   return found.front();
 }
 
-std::vector<Job> image_jobs(const coco::Dataset& dataset, fs::path folder) {
-  if (vision::extension_of(folder) == ".json") folder = folder.parent_path();
+std::vector<Job> image_jobs(const coco::Dataset& dataset, std::string folder) {
+  if (vision::extension_of(folder) == ".json") folder = os::folder_of(folder);
   std::vector<Job> jobs;
   for (const auto& [id, name] : dataset.images) {
-    const bool is_below = !is_there(folder / name) && is_there(folder / "images" / name);
-    jobs.push_back({is_below ? folder / "images" / name : folder / name, ""});
+    const std::string beside = joined_path(folder, name);
+    const std::string below = joined_path(joined_path(folder, "images"), name);
+    jobs.push_back({!os::status_of(beside) && os::status_of(below) ? below : beside, ""});
   }
   return jobs;
 }

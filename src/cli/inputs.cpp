@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <charconv>
-#include <filesystem>
 #include <map>
 #include <random>
 
 #include "cli/terminal.h"
+#include "platform/folder.h"
 
 namespace keel::cli {
 namespace {
@@ -77,8 +77,7 @@ Feed load_feed(const Model& model, const std::vector<std::string>& arguments) {
   Feed feed;
   for (const std::string& argument : arguments) {
     const size_t equals = argument.find('=');
-    std::error_code ignored;
-    const bool named = equals != std::string::npos && !std::filesystem::exists(argument, ignored);
+    const bool named = equals != std::string::npos && !core::os::status_of(argument);
     feed.tensors.push_back(Tensor::load(named ? argument.substr(equals + 1) : argument));
     const std::string name = named ? argument.substr(0, equals) : feed.tensors.back().name();
     if (!name.empty() && feeds(feed, name))

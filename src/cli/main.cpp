@@ -1,6 +1,6 @@
 // The command line: flags, help and exit statuses.
-#include <filesystem>
 
+#include "base/error.h"
 #include "cli/flags.h"
 #include "cli/terminal.h"
 #include "platform/console.h"
@@ -118,17 +118,18 @@ std::string unexpected(const CLI::App& app) {
   return "not expected: " + vision::joined(words, " ");
 }
 
-int dispatch(int argc, char** argv) {
+int dispatch(const std::vector<std::string>& words) {
   Arguments arguments;
   int status = kSuccess;
   CLI::App app("Keel runs vision models on NVIDIA GPUs and CPUs.", "keel");
   app.set_version_flag("--version", std::string("keel ") + keel_version());
   app.footer("Example:\n  keel detect yolov4.cfg street.jpg -o boxes.jpg");
   app.require_subcommand(0, 1);
+  app.allow_windows_style_options(false);  // A path may start with a slash there too.
   add_pipeline_commands(app, arguments, status);
   add_commands(app, arguments, status);
   try {
-    app.parse(argc, argv);
+    app.parse(std::vector(words.rbegin(), words.rend() - 1));
     // Checked here so that a misspelt command is reported as that, and not as a missing one.
     if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");
   } catch (const CLI::CallForHelp&) {
@@ -157,14 +158,14 @@ int fail(keel_code code, const char* message) {
 int main(int argc, char** argv) {
   keel::core::os::ignore_write_signals();
   try {
-    return keel::cli::dispatch(argc, argv);
+    return keel::cli::dispatch(keel::core::os::command_line(argc, argv));
   } catch (const keel::vision::BadSetting& error) {
     keel::cli::print_error("usage", error.what());
     return keel::cli::kWrongUsage;
   } catch (const keel::Error& error) {
     return keel::cli::fail(error.code(), error.what());
-  } catch (const std::filesystem::filesystem_error& error) {
-    return keel::cli::fail(KEEL_IO, error.what());
+  } catch (const keel::core::Error& error) {
+    return keel::cli::fail(static_cast<keel_code>(error.code()), error.what());
   } catch (const std::bad_alloc&) {
     return keel::cli::fail(KEEL_OUT_OF_MEMORY, "the host is out of memory");
   } catch (const std::exception& error) {

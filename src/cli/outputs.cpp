@@ -2,20 +2,20 @@
 
 #include <algorithm>
 #include <charconv>
-#include <filesystem>
-#include <fstream>
 #include <list>
+#include <sstream>
 
 #include "cli/terminal.h"
-#include "platform/file_metadata.h"
+#include "platform/os.h"
 #include "vision/files.h"
 #include "vision/mark.h"
+#include "vision/platform_call.h"
 #include "vision/text.h"
 
 namespace keel::cli {
 namespace {
 
-namespace fs = std::filesystem;
+namespace os = core::os;
 using vision::extension_of;
 using vision::fail;
 using vision::PendingFile;
@@ -23,31 +23,37 @@ using vision::read_part;
 
 // What a model may read without its being named: the model in a folder, the settings and labels
 // there, which may be above an `onnx` folder, and Darknet's weights and names.
-void add_companions(const fs::path& model, std::vector<std::string>& paths) {
-  std::error_code ignored;
-  const fs::path folder =
-      fs::is_directory(model, ignored) ? model : fs::absolute(model, ignored).parent_path();
-  const bool is_below = fs::canonical(folder, ignored).filename() == "onnx";
-  for (const fs::path& place : {folder, folder / (is_below ? ".." : "onnx")})
-    for (const auto& entry : fs::directory_iterator(place, ignored))
-      if (const std::string name = entry.path().filename();
-          vision::is_among(name, {"config.json", "preprocessor_config.json",
+void add_companions(const std::string& model, std::vector<std::string>& paths) {
+  const std::string folder = os::is_folder(model) ? model : os::folder_of(model) + ".";
+  const bool is_below = os::real_path(folder).value_or("").ends_with("/onnx");
+  for (const std::string& place : {folder, os::joined_path(folder, is_below ? ".." : "onnx")})
+    for (const std::string& name : os::list_folder_if_there(place))
+      if (vision::is_among(name, {"config.json", "preprocessor_config.json",
                                   "processor_config.json", "labels.txt"}) ||
           vision::is_among(extension_of(name), {".onnx", ".cfg", ".weights", ".names"}))
-        paths.push_back(entry.path());
+        paths.push_back(os::joined_path(place, name));
 }
 
 // The files that a playlist for FFmpeg names, in HLS's form or in that of its `concat`.
-void add_parts(const fs::path& list, std::vector<std::string>& paths) {
-  std::error_code ignored;
-  if (!fs::is_regular_file(list, ignored)) return;
-  std::ifstream file(list);
-  if (std::string start(7, '\0'); !file.read(start.data(), std::ssize(start)) ||
-                                  !vision::is_among(start, {"#EXTM3U", "ffconca"}))
-    return;
-  for (std::string line; std::getline(file, line);) {
+void add_parts(const std::string& list, std::vector<std::string>& paths) {
+  std::istringstream lines;
+  try {
+    if (!vision::is_among(read_part(list, 0, 7), {"#EXTM3U", "ffconca"})) return;
+    lines.str(read_part(list, 0, vision::file_size(list)));
+  } catch (const Error&) {
+    return;  // It is reported in its turn.
+  }
+  for (std::string line; std::getline(lines, line);) {
     if (line.starts_with("file ")) std::erase(line.erase(0, line.find(' ')), '\'');
-    paths.push_back(list.parent_path() / vision::trimmed(line));
+    paths.push_back(os::joined_path(os::folder_of(list), vision::trimmed(line)));
+  }
+}
+
+// Samples are in a folder, or in the folders of one.
+void add_samples(const std::string& folder, std::vector<std::string>& paths) {
+  for (const std::string& name : os::list_folder_if_there(folder)) {
+    const std::string path = paths.emplace_back(os::joined_path(folder, name));
+    for (const std::string& inner : os::list_folder_if_there(path)) paths.push_back(path + inner);
   }
 }
 
@@ -59,10 +65,7 @@ std::vector<std::string> inputs_of(const Arguments& arguments) {
   for (const auto& [key, value] : arguments.options) {
     if (vision::is_among(key, {"weights", "labels", "matcher"})) paths.push_back(value);
     if (key == "matcher") add_companions(value, paths);
-    if (std::error_code ignored; key == "calibration")
-      for (const auto& entry : fs::recursive_directory_iterator(
-               value, fs::directory_options::skip_permission_denied, ignored))
-        paths.push_back(entry.path());
+    if (key == "calibration") add_samples(value, paths);
   }
   for (const std::string& file : arguments.files) add_parts(file, paths);
   add_companions(arguments.model, paths);
@@ -71,7 +74,7 @@ std::vector<std::string> inputs_of(const Arguments& arguments) {
 
 bool is_keels(const std::string& path, Product product) {
   constexpr std::string_view kPageStart = "<!DOCTYPE html>";
-  if (fs::is_empty(path)) return true;  // Such as `mktemp` leaves.
+  if (vision::file_size(path) == 0) return true;  // Such as `mktemp` leaves.
   if (product == Product::Engine) return is_saved_engine(path);
   return vision::has_mark(path) &&
          (product != Product::Page || read_part(path, 0, kPageStart.size()) == kPageStart);
@@ -79,7 +82,7 @@ bool is_keels(const std::string& path, Product product) {
 
 // Even --overwrite replaces only a file of the same kind, as one of another may be a model's data.
 bool is_named_as(const std::string& path, Product product) {
-  const std::string ending = extension_of(fs::canonical(path));
+  const std::string ending = extension_of(os::real_path(path).value_or(path));
   if (product == Product::Page) return vision::is_among(ending, {".html", ".htm"});
   return ending == (product == Product::Engine ? ".keel" : extension_of(path));
 }
@@ -113,13 +116,15 @@ bool OutputGuard::is_input(const std::string& path) {
   if (!inputs_) {
     inputs_.emplace();
     for (const std::vector<std::string>& paths : {inputs_of(arguments_), more_inputs_})
-      for (const std::string& input : paths) inputs_->insert(core::os::identity_of(input));
+      for (const std::string& input : paths)
+        if (const auto status = os::status_of(input)) inputs_->insert(status->identity);
   }
-  return inputs_->contains(core::os::identity_of(path));
+  const auto status = os::status_of(path);
+  return status && inputs_->contains(status->identity);
 }
 
 void OutputGuard::check(const std::string& path, Product product) {
-  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return;
+  if (!os::is_file(path)) return;
   // An engine that is built again from itself keeps its model, and gains kernels.
   if (product == Product::Engine && is_saved_engine(path)) return;
   if (is_input(path))
@@ -132,18 +137,12 @@ void OutputGuard::check(const std::string& path, Product product) {
 
 bool is_saved_engine(const std::string& path) {
   constexpr std::string_view kMagic = "\x89KEEL\r\n";
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored) && read_part(path, 0, kMagic.size()) == kMagic;
-}
-
-void create_folder(const std::string& folder) {
-  if (std::error_code error; !folder.empty() && !fs::create_directories(folder, error) && error)
-    fail(KEEL_IO, "cannot create the folder \"{}\": {}", folder, error.message());
+  return os::is_file(path) && read_part(path, 0, kMagic.size()) == kMagic;
 }
 
 void prepare_output(const Arguments& arguments, Product product) {
   OutputGuard(arguments).check(arguments.output, product);
-  create_folder(fs::path(arguments.output).parent_path());
+  vision::create_folders(os::folder_of(arguments.output));
 }
 
 void warn_of_losses(const std::string& path, const std::vector<std::string>& losses) {
@@ -165,28 +164,27 @@ void write_results(const Arguments& arguments, const std::string& json) {
 
 void write_page(const std::string& path, const std::string& html) {
   // A device or a pipe, such as /dev/stdout, cannot be replaced by renaming a file.
-  if (std::error_code ignored; !fs::is_other(path, ignored))
+  const auto status = os::status_of(path);
+  if (!status || status->kind != os::FileStatus::Kind::Other)
     return write_marked(path, html, ".html");
-  if (!(std::ofstream(path) << html << std::flush))
-    fail(KEEL_IO, "cannot write \"{}\": {}", path, std::generic_category().message(errno));
+  vision::call_platform([&] { os::write_to_device(path, html); });
 }
 
 TensorFiles::TensorFiles(const Arguments& arguments, const Model& model)
     : folder_(arguments.output) {
   for (size_t i = 0; i < model.output_names().size(); ++i)
-    paths_.push_back(fs::path(folder_) / vision::format("output_{}.npy", i));
-  std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator(folder_, ignored))
-    if (is_tensor_name(entry.path().filename()) && entry.is_regular_file(ignored) &&
-        std::ranges::count(paths_, entry.path().string()) == 0)
-      stale_.push_back(entry.path());
+    paths_.push_back(os::joined_path(folder_, vision::format("output_{}.npy", i)));
+  for (const std::string& name : os::list_folder_if_there(folder_))
+    if (const std::string path = os::joined_path(folder_, name);
+        is_tensor_name(name) && os::is_file(path) && std::ranges::count(paths_, path) == 0)
+      stale_.push_back(path);
   OutputGuard guard(arguments, {model.path()});
   for (const std::vector<std::string>* paths : {&paths_, &stale_})
     for (const std::string& path : *paths) guard.check(path, Product::Tensor);
 }
 
 void TensorFiles::write(const std::vector<Tensor>& outputs) const {
-  create_folder(folder_);
+  vision::create_folders(folder_);
   std::list<PendingFile> pending_files;
   for (const Tensor& output : outputs) {
     PendingFile& pending = pending_files.emplace_back(paths_[pending_files.size()]);
@@ -194,7 +192,8 @@ void TensorFiles::write(const std::vector<Tensor>& outputs) const {
     vision::add_mark(pending);
   }
   for (PendingFile& pending : pending_files) pending.publish();
-  for (const std::string& path : stale_) fs::remove(path);
+  for (const std::string& path : stale_)
+    if (!os::remove_file(path)) fail(KEEL_IO, "cannot remove the older output \"{}\"", path);
 }
 
 }  // namespace keel::cli

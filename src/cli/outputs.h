@@ -30,7 +30,6 @@ class OutputGuard {
 };
 
 bool is_saved_engine(const std::string& path);
-void create_folder(const std::string& folder);
 // For `-o` as one file: checks it, and creates its folder.
 void prepare_output(const Arguments& arguments, Product product);
 // Says what the file lacks of its original. Each loss is a phrase.

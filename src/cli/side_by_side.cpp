@@ -1,12 +1,12 @@
 // `keel compare`.
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 #include <set>
 
 #include "cli/commands.h"
 #include "cli/json_report.h"
 #include "cli/progress.h"
+#include "platform/folder.h"
 #include "vision/files.h"
 #include "vision/model/network.h"
 #include "vision/text.h"
@@ -76,7 +76,7 @@ struct Side {
       if (key != "calibration") options.set(key, value);
     if (!report.contains("calibration")) return;
     // More outputs would change which layers are quantised, so it keeps this calibration.
-    const vision::PendingFile saved(std::filesystem::temp_directory_path() / "compare.keel");
+    const vision::PendingFile saved(core::os::temporary_folder() + "compare.keel");
     engine.save(model, saved.path());
     model = Model(saved.path());
   }

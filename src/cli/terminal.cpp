@@ -93,14 +93,14 @@ void show_status(std::string_view text) {
   static bool is_shown = false;
   // A line that wrapped could not be taken back, so wrapping is off while it is written.
   if (kIsTerminal && (is_shown || !text.empty()))
-    std::fputs(("\r\x1b[K\x1b[?7l" + printable(text) + "\x1b[?7h").c_str(), stderr);
+    core::os::write_text(stderr, "\r\x1b[K\x1b[?7l" + printable(text) + "\x1b[?7h");
   is_shown = !text.empty();
 }
 
 void print(std::string_view text) {
   static const bool kSharesTerminal = core::os::is_terminal(stdout);
   if (kSharesTerminal) show_status("");
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
+  if (!core::os::write_text(stdout, text))
     throw Error(KEEL_IO,
                 "cannot write to standard output: " + std::generic_category().message(errno));
 }
@@ -126,13 +126,13 @@ void print_table(Table table) {
 
 void print_warning(std::string_view message) {
   show_status("");
-  std::fputs(("warning: " + printable(message) + "\n").c_str(), stderr);
+  core::os::write_text(stderr, "warning: " + printable(message) + "\n");
 }
 
 void print_error(std::string_view code, std::string_view message) {
   show_status("");
   const std::string line = "error[" + std::string(code) + "]: " + printable(message) + "\n";
-  std::fputs(line.c_str(), stderr);
+  core::os::write_text(stderr, line);
 }
 
 }  // namespace keel::cli

@@ -9,6 +9,7 @@
 #include "base/limits.h"
 #include "platform/folder.h"
 #include "platform/os.h"
+#include "platform/path.h"
 
 namespace keel::core {
 namespace {
@@ -34,13 +35,13 @@ bool describes_a_model(std::string_view config) {
 }  // namespace
 
 std::string folder_of(const std::string& path) {
-  const size_t slash = path.rfind('/');
-  return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
+  const std::string folder = os::folder_of(path);
+  return folder.empty() ? "./" : folder;
 }
 
 std::string find_model_file(const std::string& path) {
   if (!os::is_folder(path)) return path;
-  const std::string folder = path.ends_with('/') ? path : path + '/';
+  const std::string folder = os::joined_path(path, "");
   for (const char* name : {"model.onnx", "onnx/model.onnx", "model.cfg", "model.keel"})
     if (os::is_file(folder + name)) return folder + name;
   std::vector<std::string> names = os::list_folder(path);
@@ -59,7 +60,7 @@ void Attachments::read_beside(const std::string& model_file) {
     for (const char* name :
          {"preprocessor_config.json", "processor_config.json", "config.json", "labels.txt"})
       read(name, folder, name);
-  const std::string file = model_file.substr(model_file.rfind('/') + 1);
+  const std::string file = os::file_name_of(model_file);
   read("model.names", folder, file.substr(0, file.rfind('.')) + ".names");
 }
 

@@ -6,6 +6,7 @@
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/limits.h"
+#include "platform/path.h"
 
 namespace keel::core {
 
@@ -63,8 +64,7 @@ std::string ModelSource::find_side_file(const std::string& location) const {
   };
   constexpr const char* kOutside = "is outside the model's folder";
   if (location.find('\0') != std::string::npos) refuse("has a null character in its name");
-  if (location.starts_with('/') || ('/' + location + '/').find("/../") != std::string::npos)
-    refuse(kOutside);
+  if (os::may_leave_its_folder(location)) refuse(kOutside);
   const std::optional<std::string> real =
       is_sealed ? std::nullopt : os::real_path(folder_of(path) + location);
   if (!real) refuse("is missing");
@@ -72,7 +72,7 @@ std::string ModelSource::find_side_file(const std::string& location) const {
   // Download caches keep a model and its data as two links into one other folder.
   const auto is_in = [&](const std::string& folder) {
     const std::optional<std::string> root = os::real_path(folder);
-    return root && real->starts_with(*root == "/" ? *root : *root + '/');
+    return root && real->starts_with(os::joined_path(*root, ""));
   };
   if (!is_in(folder_of(path)) && !is_in(folder_of(os::real_path(path).value_or(path))))
     refuse(kOutside);

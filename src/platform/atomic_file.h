@@ -22,6 +22,9 @@ class AtomicFile {
   void commit();
 
  private:
+  // What replaces a private file is private from the start.
+  void create_temporary(bool replaces) const;
+
   std::string path_;
   std::string target_;  // With links followed.
   std::string temporary_;

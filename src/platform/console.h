@@ -2,10 +2,20 @@
 #pragma once
 
 #include <cstdio>
+#include <string>
+#include <string_view>
+#include <vector>
 
 namespace keel::core::os {
 
+// The program's name and arguments, in UTF-8. On Windows, where the shell does not, this expands
+// the wildcards in a file's name.
+std::vector<std::string> command_line(int argc, char** argv);
+
+// Whether it goes to a terminal that takes escape sequences.
 bool is_terminal(std::FILE* stream);
+// Writes UTF-8 and flushes it. Says whether it could.
+bool write_text(std::FILE* stream, std::string_view text);
 
 // A closed pipe or a limit on files' sizes then fails a write, and does not end the process.
 void ignore_write_signals();

@@ -1,35 +1,53 @@
 #include "platform/folder.h"
 
-#include <dirent.h>
-#include <sys/stat.h>
-
 #include <algorithm>
-#include <memory>
 
-#include "platform/descriptor.h"
+#include "base/error.h"
+#include "platform/native.h"
+#include "platform/path.h"
 
 namespace keel::core::os {
 
 bool is_folder(const std::string& path) {
-  struct stat status = {};
-  return stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+  const std::optional<FileStatus> status = status_of(path);
+  return status && status->kind == FileStatus::Kind::Folder;
 }
 
 bool is_file(const std::string& path) {
-  struct stat status = {};
-  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
+  const std::optional<FileStatus> status = status_of(path);
+  return status && status->kind == FileStatus::Kind::File;
 }
 
-// Not std::filesystem: libstdc++ 12 crashes if an allocation fails while it joins paths.
 std::vector<std::string> list_folder(const std::string& path) {
-  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
-  if (!folder) io_failure("list", path);
-  std::vector<std::string> names;
-  while (const dirent* entry = readdir(folder.get()))
-    names.push_back(std::string(entry->d_name) +
-                    (is_folder(path + '/' + entry->d_name) ? "/" : ""));
+  std::vector<std::string> names = names_in(path);
+  std::erase_if(names, [](const std::string& name) { return name == "." || name == ".."; });
+  for (std::string& name : names)
+    if (is_folder(joined_path(path, name))) name += '/';
   std::ranges::sort(names);
   return names;
+}
+
+std::vector<std::string> list_folder_if_there(const std::string& path) {
+  try {
+    return list_folder(path);
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+// Another process may be making the same ones.
+void create_folders(const std::string& path, Privacy privacy) {
+  std::vector<std::string> missing;
+  for (std::string folder = path; !folder.empty() && !status_of(folder);) {
+    if (!file_name_of(folder).empty()) missing.push_back(folder);
+    folder.resize(std::max<size_t>(folder_of(folder).size(), 1) - 1);
+  }
+  for (; !missing.empty(); missing.pop_back())
+    if (!create_one_folder(missing.back(), privacy) && !is_folder(missing.back()) &&
+        !create_one_folder(missing.back(), privacy))  // Again, for the reason.
+      last_failure("create the folder", path);
+  if (!path.empty() && !is_folder(path))
+    fail(Code::Io, "cannot create the folder \"{}\": a file has its name", path);
 }
 
 }  // namespace keel::core::os

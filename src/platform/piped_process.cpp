@@ -1,64 +1,8 @@
 #include "platform/piped_process.h"
 
-#include <sys/mman.h>
-#include <sys/wait.h>
-
 #include <array>
-#include <csignal>
-#include <cstring>
-#include <utility>
-
-#include "platform/descriptor.h"
-#include "platform/spawn.h"
 
 namespace keel::core::os {
-namespace {
-
-// Above the numbers that a child's streams take, so that moving one there overwrites no other.
-File adopt(int descriptor, const char* mode) {
-  constexpr int kFirstFree = 4;
-  const int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, kFirstFree);
-  close(descriptor);
-  File file(fdopen(moved, mode));
-  if (!file) io_failure("open", "a pipe");
-  return file;
-}
-
-struct Pipe {
-  Pipe() {
-    constexpr int kBytes = 1 << 20;
-    std::array<int, 2> ends{-1, -1};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0) io_failure("open", "a pipe");
-    fcntl(ends[0], F_SETPIPE_SZ, kBytes);
-    reader = adopt(ends[0], "r");
-    writer = adopt(ends[1], "w");
-  }
-
-  File reader;
-  File writer;
-};
-
-}  // namespace
-
-PipedProcess::PipedProcess(const std::vector<std::string>& command, const std::string& if_missing)
-    : program_(command[0]), errors_(adopt(memfd_create("errors", MFD_CLOEXEC), "r")) {
-  Pipe input;
-  Pipe output;
-  Pipe side;
-  std::vector<Redirection> redirections;
-  for (const File* stream : {&input.reader, &output.writer, &errors_, &side.writer})
-    redirections.push_back({fileno(stream->get()), static_cast<int>(redirections.size())});
-  const int error = spawn(id_, command, redirections);
-  if (error == ENOENT) throw Error(Code::Unsupported, if_missing);
-  if (error != 0) io_failure("start", program_, error);
-  input_ = std::move(input.writer);
-  output_ = std::move(output.reader);
-  side_ = std::move(side.reader);
-}
-
-PipedProcess::~PipedProcess() {
-  if (id_ != 0) end_child(id_);
-}
 
 bool PipedProcess::write(std::string_view bytes) {
   return std::fwrite(bytes.data(), 1, bytes.size(), input_.get()) == bytes.size();
@@ -78,23 +22,6 @@ std::string PipedProcess::read_all() {
 std::string PipedProcess::read_side_line() {
   std::array<char, 1024> line{};
   return std::fgets(line.data(), line.size(), side_.get()) ? line.data() : "";
-}
-
-bool PipedProcess::wait() {
-  if (id_ == 0) return false;
-  input_.reset();
-  const std::optional<int> status = wait_for_child(std::exchange(id_, 0));
-  if (status && WIFSIGNALED(*status))
-    fail(Code::Io, "`{}` was killed by signal {} ({}){}", program_, WTERMSIG(*status),
-         strsignal(WTERMSIG(*status)),
-         WTERMSIG(*status) == SIGKILL ? ", as happens when the system runs out of memory" : "");
-  return status == 0;
-}
-
-std::string PipedProcess::errors(size_t most_bytes) const {
-  std::string text(most_bytes, '\0');
-  text.resize(std::max<ssize_t>(pread(fileno(errors_.get()), text.data(), text.size(), 0), 0));
-  return text;
 }
 
 }  // namespace keel::core::os

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -25,14 +26,15 @@ class PipedProcess {
   std::string read_all();
   // A line from its descriptor 3. Empty at the end.
   std::string read_side_line();
-  // Ends its input, and says whether it then succeeds. Throws `io` if a signal has ended it.
+  // Ends its input, and says whether it then succeeds. Throws `io` if a signal or a crash has ended
+  // it.
   bool wait();
   // The start of what it has written to standard error.
   std::string errors(size_t most_bytes) const;
 
  private:
   std::string program_;
-  int id_ = 0;
+  intptr_t process_ = 0;  // Its id or its handle, until it has been waited for.
   File input_;
   File output_;
   File side_;

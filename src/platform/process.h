@@ -1,6 +1,8 @@
 // Child processes, and the sockets that lead to them.
 #pragma once
 
+#include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,7 +19,7 @@ class Socket {
   // In a process that Child started, the end that it was given.
   static Socket inherited();
 
-  Socket(Socket&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Socket(Socket&& other) noexcept;
   Socket& operator=(Socket&&) = delete;
   ~Socket();
 
@@ -36,9 +38,10 @@ class Socket {
 
  private:
   friend class Child;
-  explicit Socket(int number) : number_(number) {}
+  struct State;
+  explicit Socket(State state);
 
-  int number_;
+  std::unique_ptr<State> state_;
 };
 
 // A program in a process of its own, which has no descriptor of ours but its socket and the
@@ -57,7 +60,7 @@ class Child {
   std::string fate() const;
 
  private:
-  int id_ = 0;
+  intptr_t process_ = 0;  // Its id or its handle, until it has ended.
   std::optional<int> status_;
 };
 

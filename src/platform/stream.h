@@ -27,6 +27,9 @@ std::string read_part(const std::string& path, size_t offset, size_t bytes);
 // Into a file that exists.
 void write_part(const std::string& path, size_t offset, std::string_view bytes);
 
+// To a device or a pipe, which has no position.
+void write_to_device(const std::string& path, std::string_view bytes);
+
 // Collects what is written to it.
 class MemoryStream {
  public:
@@ -39,8 +42,8 @@ class MemoryStream {
   std::string bytes();
 
  private:
-  char* bytes_ = nullptr;
-  size_t size_ = 0;
+  [[maybe_unused]] char* bytes_ = nullptr;  // These two are for open_memstream.
+  [[maybe_unused]] size_t size_ = 0;
   std::FILE* stream_;
 };
 

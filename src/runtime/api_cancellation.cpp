@@ -1,3 +1,4 @@
+#include "platform/thread_value.h"
 #include "runtime/handles.h"
 
 using namespace keel::core;
@@ -6,13 +7,9 @@ struct keel_cancellation {
   std::shared_ptr<Cancellation> shared;
 };
 
-namespace {
-
-thread_local std::shared_ptr<const Cancellation> obeyed_here;
-
-}  // namespace
-
-const Cancellation* keel::core::callers_cancellation() { return obeyed_here.get(); }
+const Cancellation* keel::core::callers_cancellation() {
+  return static_cast<const Cancellation*>(os::thread_value());
+}
 
 keel_status* keel_cancellation_create(double seconds, keel_cancellation** cancellation) {
   return guarded([&] {
@@ -23,7 +20,7 @@ keel_status* keel_cancellation_create(double seconds, keel_cancellation** cancel
 }
 
 void keel_cancellation_obey(const keel_cancellation* cancellation) {
-  obeyed_here = cancellation ? cancellation->shared : nullptr;
+  os::set_thread_value(cancellation ? cancellation->shared : nullptr);
 }
 
 void keel_cancellation_request(keel_cancellation* cancellation) { cancellation->shared->request(); }

@@ -4,7 +4,7 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
-#include "backend/cuda/survey.h"
+#include "backend/cuda/diagnosis.h"
 #include "backend/reference/reference_backend.h"
 #include "base/byte_size.h"
 #include "platform/os.h"

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "backend/cpu/simd/isa.h"
-#include "backend/cuda/survey.h"
+#include "backend/cuda/diagnosis.h"
 #include "passes/calibration.h"
 #include "runtime/options.h"
 
@@ -131,7 +131,7 @@ std::string model_report(const ModelSummary& summary, const Graph* graph, const 
 
 std::string system_report() {
   Json gpu = Json::array();
-  for (const auto& [name, found, problem, advice] : cuda::survey())
+  for (const auto& [name, found, problem, advice] : cuda::diagnose())
     gpu.push_back({{"name", name}, {"found", found}, {"problem", problem}, {"advice", advice}});
   constexpr const char* kInstructions[] = {"baseline", "avx2", "avx512"};
   return text_of({{"version", KEEL_VERSION},

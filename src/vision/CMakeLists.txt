@@ -10,6 +10,10 @@ list(FILTER cold EXCLUDE REGEX
 keel_compile_cold(-Og ${cold})
 keel_unity_build(keel_vision_objects)
 
+# Its interface is C++, which one Windows compiler cannot offer to another.
+if(WIN32)
+  return()
+endif()
 add_library(keel_vision SHARED $<TARGET_OBJECTS:keel_vision_objects>)
 set_target_properties(keel_vision PROPERTIES SOVERSION 0 LINKER_LANGUAGE CXX INSTALL_RPATH $ORIGIN)
 target_link_libraries(keel_vision PUBLIC keel_shared PRIVATE keel_os keel::shared_codecs)

@@ -6,6 +6,18 @@
 
 namespace keel::vision {
 
+size_t file_size(const std::string& path) {
+  return call_platform([&] { return os::file_size(path); });
+}
+
+std::vector<std::string> list_folder(const std::string& path) {
+  return call_platform([&] { return os::list_folder(path); });
+}
+
+void create_folders(const std::string& path) {
+  call_platform([&] { os::create_folders(path); });
+}
+
 os::File open_file(const std::string& path) {
   return call_platform([&] { return os::open_file(path); });
 }
@@ -19,7 +31,7 @@ void write_part(const std::string& path, size_t offset, std::string_view bytes) 
 }
 
 std::string read_file(const std::string& path, size_t most_bytes) {
-  const size_t size = call_platform([&] { return os::file_size(path); });
+  const size_t size = file_size(path);
   if (size > most_bytes)
     fail(KEEL_INVALID_INPUT, "\"{}\" has {} bytes; the limit is {}", path, size, most_bytes);
   return read_part(path, 0, size);

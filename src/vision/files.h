@@ -5,13 +5,18 @@
 #include <string>
 
 #include "platform/atomic_file.h"
+#include "platform/folder.h"
+#include "platform/path.h"
 #include "platform/stream.h"
 
 namespace keel::vision {
 
 namespace os = core::os;
 
-// These three are as in platform/stream.h.
+// These are as in src/platform.
+size_t file_size(const std::string& path);
+std::vector<std::string> list_folder(const std::string& path);
+void create_folders(const std::string& path);
 os::File open_file(const std::string& path);
 std::string read_part(const std::string& path, size_t offset, size_t bytes);
 void write_part(const std::string& path, size_t offset, std::string_view bytes);

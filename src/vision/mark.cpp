@@ -1,7 +1,6 @@
 #include "vision/mark.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <optional>
 
 #include "platform/file_metadata.h"
@@ -11,8 +10,6 @@
 
 namespace keel::vision {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr const char* kAttribute = "user.keel";
 // The mark is this near to the file's start or to its end.
@@ -44,8 +41,8 @@ std::string npy_header(const std::string& path) {
 
 // An attribute outlives an edit in place, so it also gives the time of the last change.
 std::string attribute_for(const std::string& path) {
-  return format("{}, at {}", mark_for(fs::file_size(path)),
-                fs::last_write_time(path).time_since_epoch().count());
+  const os::FileStatus status = os::status_of(path).value_or(os::FileStatus());
+  return format("{}, at {}", mark_for(status.bytes), status.changed);
 }
 
 struct Insertion {
@@ -61,7 +58,7 @@ std::optional<Insertion> insertion_of(const std::string& path, const std::string
   constexpr size_t kPngEndBytes = 12;
   constexpr size_t kTransportPayloadBytes = 184;
   const std::string text = mark_for(final_bytes);
-  const size_t end = fs::file_size(path);
+  const size_t end = file_size(path);
   const size_t size = text.size();
   const std::string jpeg_comment = "\xff\xfe" + big_endian(size + 2, 2) + text;
   const std::string null_packet =
@@ -90,7 +87,7 @@ std::optional<Insertion> insertion_of(const std::string& path, const std::string
 
 void add_mark_to(const std::string& path, const std::string& ending) {
   if (ending == ".npy") return write_part(path, npy_header(path).rfind(')'), kNpyMark);
-  const size_t size = fs::file_size(path);
+  const size_t size = file_size(path);
   const std::optional<Insertion> trial = insertion_of(path, ending, 0);
   if (!trial) return os::set_attribute(path, kAttribute, attribute_for(path));
   const auto [offset, bytes] = insertion_of(path, ending, size + trial->bytes.size()).value();
@@ -105,7 +102,7 @@ void add_mark(PendingFile& pending, std::string ending) {
 }
 
 bool has_mark(const std::string& path) {
-  const size_t size = fs::file_size(path);
+  const size_t size = file_size(path);
   const std::string ends =
       read_part(path, 0, kReach) + read_part(path, size - std::min(size, kReach), kReach);
   return ends.find(mark_for(size)) != std::string::npos || ends.ends_with(blank_mark_for(size)) ||

@@ -1,10 +1,10 @@
 #define FMT_HEADER_ONLY
 #include "vision/text.h"
+#include "platform/path.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <nlohmann/json.hpp>
 
 namespace keel::vision {
@@ -58,8 +58,6 @@ void require_utf8(const std::string& text, const std::string& path) {
   fail(KEEL_INVALID_INPUT, "\"{}\" is not UTF-8 text; save it with that encoding", path);
 }
 
-std::string extension_of(const std::string& path) {
-  return lower_case(std::filesystem::path(path).extension());
-}
+std::string extension_of(const std::string& path) { return lower_case(core::os::suffix_of(path)); }
 
 }  // namespace keel::vision

@@ -1,10 +1,17 @@
 # These use Keel as any other program would, through include/keel.
 
-add_executable(keel_api_tests cancellation_test.cpp isolation_test.cpp saving_test.cpp
-                              stack_test.cpp transfer_test.cpp)
+add_executable(keel_api_tests cancellation_test.cpp saving_test.cpp stack_test.cpp transfer_test.cpp)
+if(NOT WIN32) # It sends signals. tests/windows has the like.
+  target_sources(keel_api_tests PRIVATE isolation_test.cpp)
+endif()
 target_link_libraries(keel_api_tests PRIVATE keel_shared keel_test_support GTest::gtest_main)
 keel_unity_build(keel_api_tests)
 add_test(NAME api COMMAND keel_api_tests --gtest_brief=1)
+
+# The rest read or replace glibc's allocator.
+if(WIN32)
+  return()
+endif()
 
 add_executable(keel_soak soak.cpp)
 target_link_libraries(keel_soak PRIVATE keel_shared keel_test_support)

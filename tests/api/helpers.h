@@ -21,9 +21,9 @@ constexpr int64_t kEndless = std::numeric_limits<int64_t>::max();
 class TemporaryFile {
  public:
   explicit TemporaryFile(const std::string& bytes)
-      : path(std::filesystem::temp_directory_path() / "keel-XXXXXX") {
+      : path((std::filesystem::temp_directory_path() / "keel-XXXXXX").string()) {
     close(mkstemp(path.data()));
-    std::ofstream(path) << bytes;
+    std::ofstream(path, std::ios::binary) << bytes;
   }
   TemporaryFile(const TemporaryFile&) = delete;
   TemporaryFile& operator=(const TemporaryFile&) = delete;

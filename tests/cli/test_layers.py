@@ -18,7 +18,7 @@ from check_layers import violations
         ("src/platform/a.cpp", "<unistd.h>", True),
         ("src/vision/a.cpp", '"platform/stream.h"', True),
         ("src/vision/a.cpp", "<unistd.h>", False),
-        ("src/vision/a.cpp", '"platform/descriptor.h"', False),
+        ("src/vision/a.cpp", '"platform/posix/descriptor.h"', False),
         ("src/cli/a.cpp", "<csignal>", False),
         ("src/backend/cpu/a.cpp", "<sys/auxv.h>", False),
         ("bindings/python/a.cpp", "<Windows.h>", False),

@@ -4,12 +4,20 @@
 //   client MODEL cpu|cuda|tensorrt[,KEY=VALUE...] RUNS [NAME TYPE SHAPE FILE]...
 //
 // It describes the model, and writes each output as output_N.bin. With RUNS, it times that many.
+#ifdef _WIN32
+#include <windows.h>
+
+#include <shellapi.h>
+#else
 #include <dlfcn.h>
+#endif
+
 #include <onnxruntime_cxx_api.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <future>
 #include <iostream>
@@ -19,6 +27,28 @@ namespace {
 
 using Bytes = std::string;
 using Words = std::vector<std::string>;
+
+#ifdef _WIN32
+void* cuda_function(const char* name) {
+  return reinterpret_cast<void*>(GetProcAddress(LoadLibraryW(L"cudart64_12.dll"), name));
+}
+
+// In UTF-8, which `argv` is not.
+Words arguments_of(int count, char**) {
+  wchar_t** const wide = CommandLineToArgvW(GetCommandLineW(), &count);
+  Words words;
+  for (int i = 1; i < count; ++i) words.push_back(std::filesystem::path(wide[i]).string());
+  return words;
+}
+#else
+void* cuda_function(const char* name) { return dlsym(dlopen("libcudart.so", RTLD_NOW), name); }
+
+Words arguments_of(int count, char** words) { return {words + 1, words + count}; }
+#endif
+
+std::filesystem::path path_of(const std::string& utf8) {
+  return std::u8string(utf8.begin(), utf8.end());
+}
 
 void require(bool holds, const std::string& what) {
   if (!holds) throw std::runtime_error("expected that " + what);
@@ -57,7 +87,7 @@ Bytes read_file(const std::string& path) {
 void copy(void* to, const void* from, size_t bytes, bool has_gpu) {
   constexpr int kEitherWay = 4;
   if (!has_gpu) return static_cast<void>(std::memcpy(to, from, bytes));
-  void* function = dlsym(dlopen("libcudart.so", RTLD_NOW), "cudaMemcpy");
+  void* function = cuda_function("cudaMemcpy");
   require(function && reinterpret_cast<int (*)(void*, const void*, size_t, int)>(function)(
                           to, from, bytes, kEitherWay) == 0,
           "cudaMemcpy works");
@@ -87,7 +117,7 @@ std::vector<const void*> addresses(const std::vector<Ort::Value>& values) {
 }
 
 bool is_pinned(const void* memory) {
-  void* function = dlsym(dlopen("libcudart.so", RTLD_NOW), "cudaHostGetFlags");
+  void* function = cuda_function("cudaHostGetFlags");
   unsigned flags = 0;
   return reinterpret_cast<int (*)(unsigned*, const void*)>(function)(&flags, memory) == 0;
 }
@@ -132,7 +162,7 @@ class Client {
  public:
   explicit Client(const Words& arguments)
       : has_gpu_(!arguments[1].starts_with("cpu")),
-        session_(env_, arguments[0].c_str(), options_for(arguments[1])) {
+        session_(env_, path_of(arguments[0]).c_str(), options_for(arguments[1])) {
     const auto host = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
     buffers_.reserve(arguments.size());
     for (size_t i = 3; i + 3 < arguments.size(); i += 4) {
@@ -175,7 +205,7 @@ class Client {
       describe("output", output_pointers_[i], outputs[i].GetTypeInfo().GetTensorTypeAndShapeInfo());
     std::vector<Bytes> all = contents(outputs);
     for (size_t i = 0; i < all.size(); ++i)
-      std::ofstream("output_" + std::to_string(i) + ".bin") << all[i];
+      std::ofstream("output_" + std::to_string(i) + ".bin", std::ios::binary) << all[i];
     return all;
   }
 
@@ -193,7 +223,7 @@ class Client {
       names->front() = right;
     }
     require_refusal(ORT_NO_SUCHFILE, "a missing file",
-                    [&] { Ort::Session(env_, "nonesuch.onnx", {}); });
+                    [&] { Ort::Session(env_, ORT_TSTR("nonesuch.onnx"), {}); });
     require_refusal(ORT_INVALID_PROTOBUF, "text", [&] { Ort::Session(env_, "no model", 8, {}); });
     Ort::RunOptions stopped;
     require_refusal(ORT_FAIL, "a terminated run", [&] { run(stopped.SetTerminate()); });
@@ -274,7 +304,7 @@ class Client {
 
 int main(int argc, char** argv) try {
   require(argc > 3, "there are more arguments");
-  Client client({argv + 1, argv + argc});
+  Client client(arguments_of(argc, argv));
   std::cout << "version " << OrtGetApiBase()->GetVersionString() << '\n';
   client.describe_model();
   client.make_mistakes();

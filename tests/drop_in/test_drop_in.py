@@ -1,7 +1,6 @@
 """One client binary, on the real ONNX Runtime and on the drop-in."""
 
 import os
-import subprocess
 
 import numpy as np
 import onnx
@@ -9,7 +8,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 from conftest import ROOT, missing
-from zoo import ONNX_MODELS, data_of, in_order
+from ort_client import assert_agree, run_client
+from zoo import ONNX_MODELS, data_of
 
 
 @pytest.fixture
@@ -23,11 +23,6 @@ def client(keel, tmp_path, monkeypatch):
             missing(
                 "needs ONNX Runtime from conda-forge, which `make test` fetches with micromamba"
             )
-        words = []
-        for index, (name, array) in enumerate(inputs.items()):
-            array.tofile(tmp_path / f"input_{index}.bin")
-            kind = helper.np_dtype_to_tensor_dtype(array.dtype)
-            words += [name, str(kind), "x".join(map(str, array.shape)), f"input_{index}.bin"]
         folder = (
             ROOT / f".deps/onnxruntime-{release}/lib"
             if is_real
@@ -36,36 +31,13 @@ def client(keel, tmp_path, monkeypatch):
         environment = os.environ | {
             "LD_LIBRARY_PATH": f"{folder}:{os.getenv('LD_LIBRARY_PATH', '')}"
         }
-        done = subprocess.run(
-            [program, model, provider, "0", *words],
-            cwd=tmp_path,
-            env=environment,
-            capture_output=True,
-            text=True,
+        version, lines, outputs = run_client(
+            [program, model, provider], inputs, tmp_path, environment
         )
-        if done.returncode:
-            raise RuntimeError(f"{done.returncode}: {done.stderr}")
-        version, *lines = done.stdout.splitlines()
-        assert (version == f"version {release}") == is_real
-        outputs = []
-        for line in lines:
-            if line.startswith("output "):
-                kind, *shape = map(int, line.split()[2:])
-                path = tmp_path / f"output_{len(outputs)}.bin"
-                outputs.append(
-                    np.fromfile(path, helper.tensor_dtype_to_np_dtype(kind)).reshape(shape)
-                )
+        assert (version == release) == is_real
         return lines, outputs
 
     return run
-
-
-def assert_agree(name, outputs, expected):
-    share = 1e-2 if name == "squeezenet-fp16" else 1e-3
-    for got, wanted in zip(in_order(name, outputs), in_order(name, expected), strict=True):
-        np.testing.assert_allclose(
-            got, wanted, rtol=0, atol=share * float(np.abs(wanted).max()), strict=True
-        )
 
 
 @pytest.mark.parametrize("name", ONNX_MODELS)

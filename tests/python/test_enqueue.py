@@ -34,8 +34,9 @@ def masked(tmp_path, device):
         nodes = [
             helper.make_node("Compress", ["x", "keep_x"], ["a"]),
             helper.make_node("Compress", ["y", "keep_y"], ["b"]),
-            helper.make_node("Concat", ["a", "b"], ["both"], axis=0),
-            helper.make_node("MatMul", ["a", "b"], ["dot"]),
+            helper.make_node("MatMul", ["a", "b"], ["dot"])
+            if output == "dot"
+            else helper.make_node("Concat", ["a", "b"], ["both"], axis=0),
         ]
         inputs = [value(name, [2048]) for name in ("x", "y")]
         inputs += [value(name, [2048], bool) for name in ("keep_x", "keep_y")]

@@ -14,14 +14,14 @@
 #include "graph/primitives/matmul.h"
 #include "graph/primitives/pool.h"
 #include "graph/primitives/row.h"
+#include "support/environment.h"
 #include "unit/harness.h"
 
 namespace keel::core::test {
 namespace {
 
 std::unique_ptr<Backend> backend_capped_at(const char* isa) {
-  setenv("KEEL_CPU_ISA", isa, 1);
-  const std::shared_ptr<void> restore(nullptr, [](void*) { unsetenv("KEEL_CPU_ISA"); });
+  const support::ScopedVariable cap("KEEL_CPU_ISA", isa);
   return make_cpu_backend(3);
 }
 

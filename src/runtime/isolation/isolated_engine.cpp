@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "platform/fork.h"
+#include "platform/path.h"
 #include "runtime/isolation/message.h"
 
 namespace keel::core {
@@ -260,7 +261,8 @@ class IsolatedEngine final : public EngineService {
 std::string find_worker() {
   const std::string own = os::own_folder();
   for (const char* folder : {".", "bin", "../bin", "../../bin", KEEL_PROGRAMS_FROM_LIBRARY})
-    if (const auto path = os::real_path(own + folder + "/keel-worker")) return *path;
+    if (const auto path = os::real_path(own + folder + "/keel-worker" + os::kProgramSuffix))
+      return *path;
   fail(Code::DeviceUnavailable,
        "`isolate` needs the program keel-worker, which is neither in {0} nor in {0}../bin", own);
 }

@@ -1,7 +1,6 @@
 #include "vision/image/contents.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "vision/bytes.h"
 #include "vision/files.h"
@@ -141,17 +140,12 @@ bool has_image_name(const std::string& path) {
 
 std::vector<std::string> images_in(const std::string& folder, bool with_videos) {
   std::vector<std::string> paths;
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
-    const std::string path = entry.path();
+  for (const std::string& name : list_folder(folder)) {
     const bool is_picture =
-        has_still_name(path) || has_web_image_name(path) || (with_videos && has_video_name(path));
-    if (std::error_code ignored; is_picture && !entry.is_directory(ignored) &&
-                                 !entry.path().filename().string().starts_with('.'))
-      paths.push_back(path);
+        has_still_name(name) || has_web_image_name(name) || (with_videos && has_video_name(name));
+    if (is_picture && !name.ends_with('/') && !name.starts_with('.'))
+      paths.push_back(os::joined_path(folder, name));
   }
-  if (error) fail(KEEL_IO, "cannot read \"{}\": {}", folder, error.message());
-  std::ranges::sort(paths);
   return paths;
 }
 

@@ -1,5 +1,6 @@
 #include "vision/video/ffmpeg.h"
 
+#include "platform/path.h"
 #include "vision/platform_call.h"
 #include "vision/text.h"
 
@@ -20,10 +21,10 @@ std::unique_ptr<Ffmpeg> start_ffmpeg(const std::string& program, const Words& ar
     if (argument == "-i") command.insert(command.end(), {"-protocol_whitelist", "file,pipe,fd"});
     command.push_back(argument);
   }
-  const std::string if_missing = format(
-      "video needs FFmpeg 5.1 or later, and `{}` is not on PATH; on Debian or Ubuntu, run "
-      "`sudo apt install ffmpeg`",
-      program);
+  const std::string if_missing =
+      format("video needs FFmpeg 5.1 or later, and `{}` is not on PATH; {}", program,
+             os::kIsWindows ? "run `winget install ffmpeg`"
+                            : "on Debian or Ubuntu, run `sudo apt install ffmpeg`");
   return call_platform([&] { return std::make_unique<Ffmpeg>(command, if_missing); });
 }
 

@@ -40,7 +40,7 @@ std::string symbol_for(std::string name, int driver_version) {
 
 const Driver& Driver::installed() {
   static const Driver loaded = [] {
-    const Library library({"libcuda.so.1"}, "NVIDIA's driver, version 470 or later,");
+    const Library library({kDriverFile}, "NVIDIA's driver, version 470 or later,");
     Driver table;
     // Even the oldest drivers have these, which are enough to say what is wrong.
     KEEL_FIND(cuInit)
@@ -121,7 +121,7 @@ Device::Device(const Driver& table, int index, bool measures_context)
     architecture += attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     check();
     if (driver.lacking)
-      fail(Code::DeviceUnavailable, "libcuda.so.1 has no {}; install NVIDIA's driver again",
+      fail(Code::DeviceUnavailable, "{} has no {}; install NVIDIA's driver again", kDriverFile,
            driver.lacking);
     retain_context(measures_context);
   } catch (const Error& error) {

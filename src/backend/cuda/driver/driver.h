@@ -109,7 +109,7 @@ struct Driver {
 #define KEEL_CU(driver, call, ...) (driver).check((driver).call(__VA_ARGS__), #call)
 
 // The GPU's primary context, which Keel shares with any other CUDA user in the process.
-class Device : public Platform {
+class Device : public CardAndDriver {
  public:
   // Makes the context current for a scope, and then restores the caller's. It also relaxes the
   // thread's stream capture mode, or a capture in any other thread would forbid many of Keel's

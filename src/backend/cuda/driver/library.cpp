@@ -1,17 +1,33 @@
 #include "backend/cuda/driver/library.h"
 
-#include <sstream>
-
 #include "platform/os.h"
+#include "platform/process.h"
 
 namespace keel::core::cuda {
 namespace {
 
-void add_paths(std::vector<std::string>& paths, const std::string& folders,
-               const std::string& file) {
-  std::istringstream list(folders);
-  for (std::string folder; std::getline(list, folder, ':');)
-    if (!folder.empty()) paths.push_back(folder + "/" + file);
+// On Linux, where the build found them. On Windows: beside Keel, in NVIDIA's or PyTorch's wheel
+// beside Keel's own, and in a toolkit.
+std::vector<std::string> usual_folders() {
+  if (!os::kIsWindows) return os::folders_in_list(KEEL_CUDA_LIBRARY_DIRS);
+  const std::string own = os::own_folder();
+  std::vector<std::string> folders{own, own + "../nvidia/cuda_nvrtc/bin",
+                                   own + "../nvidia/cu13/bin/x86_64", own + "../torch/lib"};
+  if (const std::string toolkit = os::environment("CUDA_PATH").value_or("");
+      os::is_absolute(toolkit))
+    folders.insert(folders.end(), {toolkit + "/bin", toolkit + "/bin/x64"});
+  return folders;
+}
+
+std::vector<std::string> paths_for(const std::string& file) {
+  if (os::kIsWindows && (file == kDriverFile || file == kNvmlFile)) return {file};
+  std::vector<std::string> paths;
+  for (const std::string& folder :
+       os::folders_in_list(os::environment("KEEL_CUDA_LIBRARY_PATH").value_or("")))
+    paths.push_back(os::joined_path(folder, file));
+  paths.push_back(file);
+  for (const std::string& folder : usual_folders()) paths.push_back(os::joined_path(folder, file));
+  return paths;
 }
 
 }  // namespace
@@ -20,11 +36,7 @@ Library::Library(const std::vector<std::string>& files, std::string what) : what
   std::string reason;
   for (const std::string& file : files) {
     file_ = file;
-    std::vector<std::string> paths;
-    add_paths(paths, os::environment("KEEL_CUDA_LIBRARY_PATH").value_or(""), file);
-    paths.push_back(file);
-    add_paths(paths, KEEL_CUDA_LIBRARY_DIRS, file);
-    for (const std::string& path : paths) {
+    for (const std::string& path : paths_for(file)) {
       std::string why_not;
       if ((handle_ = os::open_library(path, why_not))) return;
       if (path == files.front()) reason = why_not;

@@ -5,13 +5,18 @@
 #include <vector>
 
 #include "base/error.h"
+#include "platform/path.h"
 
 namespace keel::core::cuda {
 
+constexpr const char* kDriverFile = os::kIsWindows ? "nvcuda.dll" : "libcuda.so.1";
+constexpr const char* kNvmlFile = os::kIsWindows ? "nvml.dll" : "libnvidia-ml.so.1";
+
 class Library {
  public:
-  // Looks in KEEL_CUDA_LIBRARY_PATH, on the loader's path, and where the build found them, in that
-  // order, for one file after another. Throws `device_unavailable`, which names it as `what`.
+  // Looks in KEEL_CUDA_LIBRARY_PATH, where the system looks, and where such libraries are usually
+  // installed, in that order, for one file after another. On Windows the driver's own are taken
+  // from the system folder alone. Throws `device_unavailable`, which names it as `what`.
   Library(const std::vector<std::string>& files, std::string what);
 
   void* handle() const { return handle_; }

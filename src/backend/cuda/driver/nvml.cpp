@@ -26,7 +26,7 @@ struct NvmlApi {
 const std::optional<NvmlApi>& nvml() {
   static const std::optional<NvmlApi> loaded = []() -> std::optional<NvmlApi> {
     try {
-      const Library library({"libnvidia-ml.so.1"}, "NVML");
+      const Library library({kNvmlFile}, "NVML");
       NvmlApi api{};
       library.find(api.init, "nvmlInit_v2");
       library.find(api.shutdown, "nvmlShutdown");

@@ -45,7 +45,11 @@ namespace {
 
 Nvrtc load(int major) {
   const std::string what = format("NVRTC {}", major);
-  const Library library({major == 11 ? "libnvrtc.so.11.2" : format("libnvrtc.so.{}", major)}, what);
+  // Every release from 11.2 on has that one's name.
+  const std::string file = os::kIsWindows
+                               ? format("nvrtc64_{}{}_0.dll", major, major == 11 ? 2 : 0)
+                               : format("libnvrtc.so.{}{}", major, major == 11 ? ".2" : "");
+  const Library library({file}, what);
   Nvrtc table;
   KEEL_NVRTC_FUNCTIONS(KEEL_FIND)
   int minor = 0;
@@ -53,7 +57,10 @@ Nvrtc load(int major) {
   table.version = major * 1000 + minor * 10;
   if (table.version < 11040) fail(Code::DeviceUnavailable, "NVRTC 11.{} is too old", minor);
   // NVRTC looks for this only on the loader's path, unless it is loaded already.
-  const Library builtins({format("libnvrtc-builtins.so.{}.{}", major, minor)}, "all of " + what);
+  const Library builtins(
+      {format(os::kIsWindows ? "nvrtc-builtins64_{}{}.dll" : "libnvrtc-builtins.so.{}.{}", major,
+              minor)},
+      "all of " + what);
   int count = 0;
   table.check(table.nvrtcGetNumSupportedArchs(&count));
   table.architectures.resize(count);

@@ -16,7 +16,7 @@ bool is_jetson(int architecture) {
 
 }  // namespace
 
-void Platform::check() const {
+void CardAndDriver::check() const {
   if (architecture < kLeastArchitecture)
     fail(Code::DeviceUnavailable,
          "it has compute capability {}.{}, and Keel needs 6.0; nothing that can be installed helps",
@@ -31,7 +31,7 @@ void Platform::check() const {
 }
 
 // Keel's own `cuda` extra brings NVRTC 12, which suits every card and all drivers from 525 on.
-std::string Platform::how_to_install_nvrtc() const {
+std::string CardAndDriver::how_to_install_nvrtc() const {
   const std::string command =
       is_jetson(architecture)
           ? "`sudo apt install nvidia-cuda`"

@@ -9,7 +9,7 @@
 
 namespace keel::core::cuda {
 
-struct Platform {
+struct CardAndDriver {
   int architecture = 0;    // 90 for compute capability 9.0.
   int driver_version = 0;  // 13000 for CUDA 13.0.
 

@@ -109,7 +109,7 @@ void await_callers_stream(const Device& device, CUstream stream) {
   if (is_being_captured(device, stream))
     fail(Code::InvalidInput,
          "the stream is being captured, which only an enqueued run can be, and only if it is not "
-         "tiled and the data decide no size or branch");
+         "tiled, does not pause, and the data decide no output's shape");
   KEEL_CU(device.driver, cuStreamSynchronize, stream);
 }
 

@@ -66,8 +66,8 @@ Candidates candidates_of(Provider& provider, Request request, size_t most_sugges
   return all;
 }
 
-// The `count` with the lowest estimates. One that has won a timing is given the benefit of the
-// doubt.
+// The `count` candidates with the lowest estimates, in that order. `winner` was the fastest when
+// they were timed at another size, so another must look clearly faster to come before it.
 Candidates lowest_estimates(const Candidates& all, int sm_count, size_t count,
                             std::string_view winner = {}) {
   constexpr double kUntimedPenalty = 1.2;

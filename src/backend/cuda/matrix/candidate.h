@@ -28,7 +28,8 @@ struct Request {
   // pointers. What Keel's kernels write beyond the live rows is unspecified. Libraries
   // compute every row, and are not asked if there are `live_keys`.
   const int64_t* live_rows = nullptr;  // A Conv's images, each matrix's rows, or the queries.
-  const int64_t* live_keys = nullptr;  // K and V must be zeros beyond them. No key gives zeros.
+  // K and V must be zero beyond this many keys. With 0 keys the output is zeros.
+  const int64_t* live_keys = nullptr;
 
   const Step& step() const { return *launch.step; }
   const Node& node() const { return *launch.step->node; }

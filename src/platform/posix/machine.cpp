@@ -1,17 +1,18 @@
-// How much memory and how many cores the machine and the process's container allow.
+// Pages, and how much memory and how many cores the machine and the process's container allow.
 #include <malloc.h>
 #include <sched.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
 #include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <fstream>
 #include <functional>
-#include <mutex>
 
-#include "platform/fork.h"
+#include "platform/native.h"
 #include "platform/os.h"
+#include "platform/processor.h"
 
 namespace keel::core::os {
 namespace {
@@ -95,25 +96,32 @@ int64_t cache_bytes() {
   return (third ? *third : number_in(caches + "index2/size").value_or(kUsualKibibytes)) << 10;
 }
 
-// One reading answers for a second, until half of what it found has been asked for.
-bool could_be_backed(int64_t bytes) {
-  using Clock = std::chrono::steady_clock;
-  constexpr int64_t kSmall = int64_t{1} << 26;
-  static Clock::time_point expiry;
-  static int64_t allowance = 0;
-  if (bytes < kSmall) return true;
-  static auto* const kMutex = new PerProcess<std::mutex>;  // Threads may outlive the destructors.
-  const std::scoped_lock lock(kMutex->get());
-  if (bytes > allowance || Clock::now() > expiry) {
-    const int64_t free = free_memory();
-    if (bytes > free) return false;
-    allowance = free / 2;
-    expiry = Clock::now() + std::chrono::seconds(1);
-  }
-  allowance -= bytes;
-  return true;
+// Touching small pages for the first time takes longer than filling them.
+void prefer_huge_pages(void* memory, size_t bytes) {
+  if (std::align(kHugePage, kHugePage, memory, bytes))
+    madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
+void discard_pages(void* pages, size_t bytes) { madvise(pages, bytes, MADV_DONTNEED); }
+
+void* map_pages(int64_t bytes) {
+  if (!could_be_backed(bytes)) return nullptr;
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) return nullptr;
+  prefer_huge_pages(pages, bytes);
+  return pages;
+}
+
+void unmap_pages(void* pages, int64_t bytes) { munmap(pages, bytes); }
+
 void release_free_heap() { malloc_trim(0); }
+
+bool has_arm_dot_products() {
+#if defined(__aarch64__)
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
+}
 
 }  // namespace keel::core::os

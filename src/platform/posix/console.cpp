@@ -17,7 +17,14 @@ void handle_stop(int number) {
 
 }  // namespace
 
+std::vector<std::string> command_line(int argc, char** argv) { return {argv, argv + argc}; }
+
 bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) == 1; }
+
+bool write_text(std::FILE* stream, std::string_view text) {
+  return std::fwrite(text.data(), 1, text.size(), stream) == text.size() &&
+         std::fflush(stream) == 0;
+}
 
 void ignore_write_signals() {
   std::signal(SIGPIPE, SIG_IGN);

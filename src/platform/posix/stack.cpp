@@ -12,9 +12,6 @@
 namespace keel::core::os {
 namespace {
 
-constexpr uintptr_t kAmpleBytes = 2 << 20;
-constexpr size_t kOwnStackBytes = 16 << 20;
-
 struct Bounds {
   uintptr_t low = 0;
   uintptr_t high = 0;
@@ -54,7 +51,7 @@ void* make_call(void* argument) {
 bool has_ample_stack() {
   thread_local const Bounds stack = stack_of_this_thread();
   const auto here = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
-  return here >= stack.low + kAmpleBytes && here < stack.high;
+  return here >= stack.low + kAmpleStackBytes && here < stack.high;
 }
 
 void with_ample_stack(const std::function<void()>& work) {

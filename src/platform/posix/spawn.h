@@ -1,4 +1,4 @@
-// Starting and ending another program, for the sources of this folder alone.
+// Starting and ending another program, for the POSIX sources of this folder alone.
 #pragma once
 
 #include <optional>

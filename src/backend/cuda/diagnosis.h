@@ -14,7 +14,7 @@ struct Finding {
 };
 
 // The libraries are only looked for if there is a usable GPU.
-std::vector<Finding> survey();
+std::vector<Finding> diagnose();
 
 // Whether NVIDIA's driver is installed, usable or not. Neither this nor the next starts CUDA.
 bool has_driver();

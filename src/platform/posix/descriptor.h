@@ -1,4 +1,4 @@
-// An open file and its failures, for the sources of this folder alone.
+// An open file and its failures, for the POSIX sources of this folder alone.
 #pragma once
 
 #include <fcntl.h>

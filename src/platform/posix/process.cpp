@@ -15,9 +15,21 @@
 
 #include "base/cancellation.h"
 #include "base/error.h"
-#include "platform/spawn.h"
+#include "platform/posix/spawn.h"
 
 namespace keel::core::os {
+
+struct Socket::State {
+  explicit State(int descriptor) : number(descriptor) {}
+  State(State&& other) noexcept : number(std::exchange(other.number, -1)) {}
+  State& operator=(State&&) = delete;
+  ~State() {
+    if (number >= 0) close(number);
+  }
+
+  int number;
+};
+
 namespace {
 
 constexpr int kInheritedNumber = 3;
@@ -62,7 +74,9 @@ std::pair<Socket, Socket> Socket::make_pair() {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     out_of_resources("open a socket");
-  return {Socket(ends[0]), Socket(ends[1])};
+  State first(ends[0]);
+  State second(ends[1]);
+  return {Socket(std::move(first)), Socket(std::move(second))};
 }
 
 // The host program's other files would stay open for as long as this process lives. Before glibc
@@ -75,26 +89,26 @@ Socket Socket::inherited() {
         close(number);
     closedir(files);
   }
-  return Socket(kInheritedNumber);
+  return Socket(State(kInheritedNumber));
 }
 
-Socket::~Socket() {
-  if (number_ >= 0) close(number_);
-}
+Socket::Socket(State state) : state_(std::make_unique<State>(std::move(state))) {}
+Socket::Socket(Socket&&) noexcept = default;
+Socket::~Socket() = default;
 
 void Socket::send(std::string_view bytes) const {
   while (!bytes.empty())
-    bytes.remove_prefix(transfer(number_, POLLOUT, [&] {
-      return ::send(number_, bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    bytes.remove_prefix(transfer(state_->number, POLLOUT, [&] {
+      return ::send(state_->number, bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
     }));
 }
 
 void Socket::receive(void* to, size_t bytes) const {
   std::array<char, 4096> dropped;
   for (size_t done = 0; done < bytes;)
-    done += transfer(number_, POLLIN, [&] {
-      return to ? recv(number_, static_cast<char*>(to) + done, bytes - done, MSG_DONTWAIT)
-                : recv(number_, dropped.data(), std::min(bytes - done, dropped.size()),
+    done += transfer(state_->number, POLLIN, [&] {
+      return to ? recv(state_->number, static_cast<char*>(to) + done, bytes - done, MSG_DONTWAIT)
+                : recv(state_->number, dropped.data(), std::min(bytes - done, dropped.size()),
                        MSG_DONTWAIT);
     });
 }
@@ -105,28 +119,29 @@ void Socket::send_socket(const Socket& passed) const {
   header->cmsg_len = CMSG_LEN(sizeof(int));
   header->cmsg_level = SOL_SOCKET;
   header->cmsg_type = SCM_RIGHTS;
-  std::memcpy(CMSG_DATA(header), &passed.number_, sizeof(int));
-  transfer(number_, POLLOUT,
-           [&] { return sendmsg(number_, &envelope.message, MSG_DONTWAIT | MSG_NOSIGNAL); });
+  std::memcpy(CMSG_DATA(header), &passed.state_->number, sizeof(int));
+  transfer(state_->number, POLLOUT,
+           [&] { return sendmsg(state_->number, &envelope.message, MSG_DONTWAIT | MSG_NOSIGNAL); });
 }
 
 Socket Socket::receive_socket() const {
   Envelope envelope;
-  transfer(number_, POLLIN,
-           [&] { return recvmsg(number_, &envelope.message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC); });
+  transfer(state_->number, POLLIN, [&] {
+    return recvmsg(state_->number, &envelope.message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+  });
   const cmsghdr* header = CMSG_FIRSTHDR(&envelope.message);
   if (!header || header->cmsg_len != CMSG_LEN(sizeof(int)))
     fail(Code::OutOfMemory, "the process has too many open files");
   int number = 0;
   std::memcpy(&number, CMSG_DATA(header), sizeof number);
-  return Socket(number);
+  return Socket(State(number));
 }
 
-void Socket::stop_sending() const noexcept { shutdown(number_, SHUT_WR); }
+void Socket::stop_sending() const noexcept { shutdown(state_->number, SHUT_WR); }
 
 std::optional<size_t> Socket::await(const std::vector<const Socket*>& watched) const {
-  std::vector<pollfd> requests{{number_, POLLIN, 0}};
-  for (const Socket* each : watched) requests.push_back({each->number_, POLLRDHUP, 0});
+  std::vector<pollfd> requests{{state_->number, POLLIN, 0}};
+  for (const Socket* each : watched) requests.push_back({each->state_->number, POLLRDHUP, 0});
   for (int ready = 0; ready <= 0;) {
     ready = poll(requests.data(), requests.size(), kMillisecondsBetweenParentChecks);
     if (ready < 0 && errno != EINTR) out_of_resources("wait for the other process");
@@ -138,14 +153,17 @@ std::optional<size_t> Socket::await(const std::vector<const Socket*>& watched) c
 }
 
 Child::Child(const std::vector<std::string>& command, const Socket& socket) {
-  const int refusal = spawn(id_, command, {{socket.number_, kInheritedNumber}, {-1, STDIN_FILENO}});
+  int id = 0;
+  const int refusal =
+      spawn(id, command, {{socket.state_->number, kInheritedNumber}, {-1, STDIN_FILENO}});
   if (refusal)
     fail(refusal == ENOMEM || refusal == EAGAIN ? Code::OutOfMemory : Code::DeviceUnavailable,
          "cannot start \"{}\": {}", command[0], std::generic_category().message(refusal));
+  process_ = id;
 }
 
 void Child::end() noexcept {
-  if (id_ != 0) status_ = end_child(std::exchange(id_, 0));
+  if (process_ != 0) status_ = end_child(static_cast<int>(std::exchange(process_, 0)));
 }
 
 std::string Child::fate() const {

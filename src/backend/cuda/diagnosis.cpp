@@ -1,4 +1,4 @@
-#include "backend/cuda/survey.h"
+#include "backend/cuda/diagnosis.h"
 
 #include <algorithm>
 #include <array>
@@ -28,7 +28,7 @@ std::string describe_card(const Driver& driver, int ordinal) {
 
 }  // namespace
 
-std::vector<Finding> survey() {
+std::vector<Finding> diagnose() {
   std::vector<Finding> findings;
   const auto look = [&](std::string name, const std::string& advice,
                         const std::function<void(std::string&)>& find) {
@@ -85,19 +85,19 @@ bool has_driver() {
 }
 
 void require_likely_gpu() {
-  Platform platform;
-  if (Driver::installed().cuDriverGetVersion(&platform.driver_version) != CUDA_SUCCESS)
-    fail(Code::DeviceUnavailable, "the libcuda.so.1 that was found is not NVIDIA's driver");
+  CardAndDriver machine;
+  if (Driver::installed().cuDriverGetVersion(&machine.driver_version) != CUDA_SUCCESS)
+    fail(Code::DeviceUnavailable, "the {} that was found is not NVIDIA's driver", kDriverFile);
   // Without NVML the card is unknown, and is taken for one that every NVRTC supports.
   constexpr int kAmpere = 80;
   const std::vector<int> cards = Nvml().architectures().value_or(std::vector{kAmpere});
   const std::string visible = os::environment("CUDA_VISIBLE_DEVICES").value_or("0");
   if (cards.empty() || visible.empty() || visible.starts_with('-'))
     throw Error(Code::DeviceUnavailable, no_gpu_found());
-  platform.architecture = std::ranges::max(cards);
-  platform.check();
-  platform.with_install_advice([&] {
-    return Compiler(Card::of_architecture(platform.architecture), platform.driver_version);
+  machine.architecture = std::ranges::max(cards);
+  machine.check();
+  machine.with_install_advice([&] {
+    return Compiler(Card::of_architecture(machine.architecture), machine.driver_version);
   });
 }
 

@@ -1,10 +1,12 @@
 // The memory of platform/os.h.
-#include <sys/mman.h>
-
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
+#include <mutex>
 
 #include "base/error.h"
+#include "platform/fork.h"
+#include "platform/native.h"
 #include "platform/os.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -13,14 +15,6 @@
 
 namespace keel::core::os {
 namespace {
-
-constexpr size_t kHugePage = 2 << 20;
-
-// Touching small pages for the first time takes longer than filling them.
-void prefer_huge_pages(void* memory, size_t bytes) {
-  if (std::align(kHugePage, kHugePage, memory, bytes))
-    madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-}
 
 size_t huge_page_of(const void* byte) { return reinterpret_cast<uintptr_t>(byte) / kHugePage; }
 
@@ -58,7 +52,7 @@ Bytes allocate_divisible(int64_t bytes) {
         std::min<size_t>(end - piece, kHugePage - reinterpret_cast<uintptr_t>(piece) % kHugePage);
     // The pages at the two ends may hold others' memory too, and go with the block.
     pieces.held.emplace_back(piece, [block, size](std::byte* first) {
-      if (size == kHugePage) madvise(first, size, MADV_DONTNEED);
+      if (size == kHugePage) discard_pages(first, size);
     });
     piece += size;
   }
@@ -76,14 +70,23 @@ std::shared_ptr<std::byte> Bytes::share(std::string_view part) const {
   return {first, std::move(needed)};
 }
 
-void* map_pages(int64_t bytes) {
-  if (!could_be_backed(bytes)) return nullptr;
-  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) return nullptr;
-  prefer_huge_pages(pages, bytes);
-  return pages;
+// One reading answers for a second, until half of what it found has been asked for.
+bool could_be_backed(int64_t bytes) {
+  using Clock = std::chrono::steady_clock;
+  constexpr int64_t kSmall = int64_t{1} << 26;
+  static Clock::time_point expiry;
+  static int64_t allowance = 0;
+  if (bytes < kSmall) return true;
+  static auto* const kMutex = new PerProcess<std::mutex>;  // Threads may outlive the destructors.
+  const std::scoped_lock lock(kMutex->get());
+  if (bytes > allowance || Clock::now() > expiry) {
+    const int64_t free = free_memory();
+    if (bytes > free) return false;
+    allowance = free / 2;
+    expiry = Clock::now() + std::chrono::seconds(1);
+  }
+  allowance -= bytes;
+  return true;
 }
-
-void unmap_pages(void* pages, int64_t bytes) { munmap(pages, bytes); }
 
 }  // namespace keel::core::os

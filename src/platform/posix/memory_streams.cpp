@@ -1,0 +1,30 @@
+#include <cstdlib>
+#include <new>
+
+#include "platform/stream.h"
+
+namespace keel::core::os {
+
+File open_memory(std::span<char> bytes) {
+  File file(fmemopen(bytes.data(), bytes.size(), "rb"));
+  if (!file) throw std::bad_alloc();
+  return file;
+}
+
+int next_byte(std::FILE* file) { return getc_unlocked(file); }
+
+MemoryStream::MemoryStream() : stream_(open_memstream(&bytes_, &size_)) {
+  if (!stream_) throw std::bad_alloc();
+}
+
+MemoryStream::~MemoryStream() {
+  std::fclose(stream_);
+  std::free(bytes_);
+}
+
+std::string MemoryStream::bytes() {
+  if (std::fflush(stream_) != 0 || std::ferror(stream_) != 0) throw std::bad_alloc();
+  return {bytes_, size_};
+}
+
+}  // namespace keel::core::os
