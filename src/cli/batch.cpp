@@ -164,7 +164,7 @@ std::vector<Job> jobs_of(const Arguments& arguments) {
   for (Job& job : jobs) {
     job.output = is_file ? output : os::joined_path(output, name_in_folder(job.input));
     guard.check(job.output, Product::Media);
-    if (!names.insert(job.output).second)
+    if (!names.insert(os::comparable_path(job.output)).second)
       fail(KEEL_INVALID_INPUT, "two inputs would both be written as \"{}\"", job.output);
   }
   // As when `-o photos/*.png` has taken the first of several for the output.

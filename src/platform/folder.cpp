@@ -39,8 +39,14 @@ std::vector<std::string> list_folder_if_there(const std::string& path) {
 void create_folders(const std::string& path, Privacy privacy) {
   std::vector<std::string> missing;
   for (std::string folder = path; !folder.empty() && !status_of(folder);) {
+    // Making "new" would turn "new/../file" into the name of a file that the caller found absent.
+    if (file_name_of(folder) == "..")
+      fail(Code::Io,
+           "cannot create the folder \"{}\": it has \"..\" after a folder that is missing", path);
     if (!file_name_of(folder).empty()) missing.push_back(folder);
-    folder.resize(std::max<size_t>(folder_of(folder).size(), 1) - 1);
+    folder = folder_of(folder);
+    if (folder.empty() || (kIsWindows && folder.ends_with(':'))) break;
+    folder.pop_back();
   }
   for (; !missing.empty(); missing.pop_back())
     if (!create_one_folder(missing.back(), privacy) && !is_folder(missing.back()) &&

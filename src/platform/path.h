@@ -21,6 +21,9 @@ constexpr const char* kProgramSuffix = kIsWindows ? ".exe" : "";
 // From a path as the system's own functions take it.
 std::string from_system_path(const PathLetter* path);
 
+// Equal for paths that differ only in what the system ignores: on Windows, the case of letters.
+std::string comparable_path(const std::string& path);
+
 // Up to and with the last slash. Empty if there is none.
 std::string folder_of(std::string_view path);
 // What follows that.

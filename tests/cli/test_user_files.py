@@ -85,6 +85,15 @@ def test_each_container_has_a_place_for_the_mark(keel: Keel, tmp_path: Path) -> 
     assert "absent.onnx" in keel.error("io", "upscale", "absent.onnx", "in", "-o", "copy")
 
 
+@pytest.mark.parametrize("output", ["new/../a.png", "new/../", "new/deep/../../a.png"])
+def test_a_missing_folder_does_not_hide_an_input(keel: Keel, tmp_path: Path, output: str) -> None:
+    photo = saved(scene(16, 16), tmp_path / "a.png")
+    before = photo.read_bytes()
+    assert '".."' in keel.error("io", "upscale", mirror(tmp_path), photo, "-o", output)
+    assert photo.read_bytes() == before
+    assert not (tmp_path / "new").exists()
+
+
 @pytest.mark.parametrize("output", ["in/../in/a.png", "folder link", "soft.png", "hard.png"])
 def test_an_input_is_never_replaced(keel: Keel, tmp_path: Path, output: str) -> None:
     model = mirror(tmp_path)

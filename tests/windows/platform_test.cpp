@@ -42,7 +42,7 @@ int act_as_child(const std::vector<std::string>& words) {
 }
 
 std::string new_folder() {
-  const std::string folder = os::temporary_folder() + os::unique_name("-données 画像/");
+  std::string folder = os::temporary_folder() + os::unique_name("-données 画像/");
   os::create_folders(folder);
   return folder;
 }
@@ -124,6 +124,18 @@ TEST(WindowsFiles, TheCacheIsUnderLocalAppData) {
   cache.write("key", "second");
   EXPECT_EQ(cache.read("key"), "second");
   EXPECT_EQ(os::list_folder(folder + "keel").size(), 1);
+}
+
+TEST(WindowsFiles, ACachedFileThatOthersMayWriteIsNotRead) {
+  const std::string path = new_folder() + "kernel";
+  os::write_private_file(path, "code");
+  EXPECT_EQ(os::read_private_file(path, 4), "code");
+  SECURITY_DESCRIPTOR open_to_all{};
+  InitializeSecurityDescriptor(&open_to_all, SECURITY_DESCRIPTOR_REVISION);
+  SetSecurityDescriptorDacl(&open_to_all, TRUE, nullptr, FALSE);
+  ASSERT_TRUE(
+      SetFileSecurityW(os::native_path(path).c_str(), DACL_SECURITY_INFORMATION, &open_to_all));
+  EXPECT_EQ(os::read_private_file(path, 4), std::nullopt);
 }
 
 TEST(WindowsLibraries, AreNotTakenFromTheCurrentFolder) {

@@ -46,6 +46,18 @@ def test_a_file_of_the_users_is_not_replaced(keel, shared, detector, tmp_path):
     assert "is an input" in keel.error("io", "detect", detector, "cat.png", "-o", ".\\CAT.PNG")
 
 
+def test_results_whose_names_differ_only_in_case_are_refused(keel, shared, detector, tmp_path):
+    for name in ("a/É.png", "b/é.png"):
+        (tmp_path / name).parent.mkdir()
+        shutil.copy(shared / "zoo/photos/chelsea.png", tmp_path / name)
+    assert "both" in keel.error("invalid_input", "detect", detector, "a", "b", "-o", "out")
+
+
+def test_a_missing_drive_is_not_made_as_a_folder(keel, shared, detector, tmp_path):
+    keel.error("io", "detect", detector, shared / "zoo/photos/chelsea.png", "-o", "Q:\\out\\")
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("flags", [[], ["--isolate"]])
 def test_an_engine_is_saved_and_run(keel, conv, flags):
     keel.text("build", with_backslashes(conv.model), "-i", conv.input, "-o", "модель.keel")

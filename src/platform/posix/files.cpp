@@ -19,6 +19,8 @@ void last_failure(const char* action, const std::string& path) { io_failure(acti
 
 std::string from_system_path(const PathLetter* path) { return path; }
 
+std::string comparable_path(const std::string& path) { return path; }
+
 std::optional<FileStatus> status_of(const std::string& path) {
   constexpr uint64_t kNanosecondsASecond = 1'000'000'000;
   using enum FileStatus::Kind;

@@ -31,6 +31,13 @@ std::string stream_name(const std::string& path, const char* attribute) {
 
 std::string from_system_path(const PathLetter* path) { return narrowed(path); }
 
+std::string comparable_path(const std::string& path) {
+  std::wstring wide = widened(path);
+  LCMapStringEx(LOCALE_NAME_INVARIANT, LCMAP_UPPERCASE, wide.data(), wide.size(), wide.data(),
+                wide.size(), nullptr, nullptr, 0);
+  return narrowed(wide);
+}
+
 std::optional<FileStatus> status_of(const std::string& path) {
   constexpr int64_t kNanosecondsATick = 100;
   constexpr int64_t kTicksBefore1970 = 116'444'736'000'000'000;
@@ -83,14 +90,15 @@ std::string temporary_folder() {
 }
 
 void set_attribute(const std::string& path, const char* name, std::string_view value) {
-  // Writing any stream changes the file's time, unless the handle is told to leave it.
-  constexpr FILETIME kLeaveAlone{~DWORD{0}, ~DWORD{0}};
+  BY_HANDLE_FILE_INFORMATION before{};
+  if (!GetFileInformationByHandle(open_to_ask(path).get(), &before)) return;
   const Handle stream = open_handle(stream_name(path, name), GENERIC_WRITE, OPEN_ALWAYS);
   if (!stream) return;
-  SetFileTime(stream.get(), nullptr, nullptr, &kLeaveAlone);
   DWORD written = 0;
   WriteFile(stream.get(), value.data(), value.size(), &written, nullptr);
   SetEndOfFile(stream.get());
+  // Writing any stream has changed the file's time.
+  SetFileTime(stream.get(), nullptr, nullptr, &before.ftLastWriteTime);
 }
 
 std::string attribute(const std::string& path, const char* name) {
