@@ -12,7 +12,7 @@
 namespace keel::core::cuda {
 namespace {
 
-// After these, every call in the process fails.
+// Sticky errors: after one of these, every CUDA call in the process fails.
 constexpr std::array kSticky{CUDA_ERROR_CONTAINED,
                              CUDA_ERROR_ECC_UNCORRECTABLE,
                              CUDA_ERROR_ILLEGAL_ADDRESS,
@@ -28,8 +28,9 @@ constexpr std::array kSticky{CUDA_ERROR_CONTAINED,
                              CUDA_ERROR_MPS_CLIENT_TERMINATED,
                              CUDA_ERROR_EXTERNAL_DEVICE};
 
-// CUDA 12 appended fields to a kernel node's parameters, and renamed the calls that take them. An
-// older driver reads and writes only the fields that it knows.
+// CUDA 12 appended fields to a kernel node's parameters, and added _v2 to the calls that take them.
+// With an older driver, the old calls are used with the new struct. That is safe, because they read
+// and write only the fields that they know.
 std::string symbol_for(std::string name, int driver_version) {
   if (driver_version < 12000 && name.find("KernelNode") != std::string::npos)
     name.erase(name.rfind("_v2"));
@@ -69,7 +70,7 @@ const Driver& Driver::installed() {
 
 void Driver::start() const {
   const CUresult result = cuInit(0);
-  // That is the driver's answer in a child whose parent had started CUDA.
+  // cuInit returns this in a forked child whose parent had already initialised CUDA.
   if (result == CUDA_ERROR_NOT_INITIALIZED) throw gpu_lost_to_fork();
   if (result == CUDA_ERROR_NO_DEVICE) throw Error(Code::DeviceUnavailable, no_gpu_found());
   if (result == CUDA_ERROR_SYSTEM_DRIVER_MISMATCH ||

@@ -1,4 +1,4 @@
-// The CUDA driver, and one GPU of it.
+// The CUDA driver's entry points, and one GPU with its primary context.
 #pragma once
 
 #include <cuda.h>
@@ -10,8 +10,8 @@
 #include "backend/cuda/driver/requirements.h"
 #include "platform/fork.h"
 
-// cuda.h maps these names to forms that only recent drivers have, and whose additions Keel does not
-// use. Every driver from CUDA 11.3 on has the forms declared here.
+// cuda.h maps these names to versions that only recent drivers export, and whose additions Keel
+// does not use. Every driver from CUDA 11.3 on has the versions declared here.
 #undef cuEventElapsedTime
 #undef cuStreamGetCaptureInfo
 #undef cuStreamUpdateCaptureDependencies
@@ -82,7 +82,8 @@ namespace keel::core::cuda {
   X(cuGraphExecDestroy)                \
   X(cuGraphLaunch)
 
-// What only Hopper and later cards use, with the CUDA version from which drivers must have it.
+// Functions that are used only on Hopper and later cards, each with the CUDA version that added it.
+// With an older driver, its pointer is null.
 #define KEEL_LATER_DRIVER_FUNCTIONS(X) \
   X(cuLaunchKernelEx, 11080)           \
   X(cuTensorMapEncodeTiled, 12000)     \
@@ -94,15 +95,16 @@ struct Driver {
   KEEL_LATER_DRIVER_FUNCTIONS(KEEL_DECLARE_LATER)
 #undef KEEL_DECLARE_LATER
 
-  // The first of those functions that a driver of this version should have and lacks, if any.
-  // A Device refuses such a driver.
+  // The name of the first function that a driver of this version should export but does not, or
+  // null. Device's constructor refuses such a driver.
   const char* lacking = nullptr;
 
-  // Throws `device_unavailable`.
+  // Loads the driver's library on the first call. Throws `device_unavailable` if it cannot.
   static const Driver& installed();
   // Starts CUDA in this process, or throws `device_unavailable` with what would help.
   void start() const;
-  // Throws `device_lost` if the context is broken for good.
+  // Throws unless `result` is success: `device_lost` for a sticky error, which breaks the context
+  // for good, and otherwise `out_of_memory` or `internal`.
   void check(CUresult result, const char* call) const;
 };
 
@@ -126,7 +128,7 @@ class Device : public CardAndDriver {
     CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
 
-  // Only with `measures_context` does it take the time to find `context_bytes`.
+  // Measuring `context_bytes` is slow, so it is done only if `measures_context` is set.
   Device(const Driver& table, int index, bool measures_context = false);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;

@@ -6,8 +6,8 @@
 namespace keel::core::cuda {
 namespace {
 
-// On Linux, where the build found them. On Windows: beside Keel, in NVIDIA's or PyTorch's wheel
-// beside Keel's own, and in a toolkit.
+// The last places to look. On Linux, those that CMake chose at build time. On Windows: Keel's own
+// folder, NVIDIA's or PyTorch's wheel in the same site-packages, and the toolkit at CUDA_PATH.
 std::vector<std::string> usual_folders() {
   if (!os::kIsWindows) return os::folders_in_list(KEEL_CUDA_LIBRARY_DIRS);
   const std::string own = os::own_folder();

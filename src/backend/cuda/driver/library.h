@@ -14,9 +14,10 @@ constexpr const char* kNvmlFile = os::kIsWindows ? "nvml.dll" : "libnvidia-ml.so
 
 class Library {
  public:
-  // Looks in KEEL_CUDA_LIBRARY_PATH, where the system looks, and where such libraries are usually
-  // installed, in that order, for one file after another. On Windows the driver's own are taken
-  // from the system folder alone. Throws `device_unavailable`, which names it as `what`.
+  // Loads the first of `files` that is found. Each is sought in KEEL_CUDA_LIBRARY_PATH, then on the
+  // system's search path, then in the usual install folders. On Windows, the driver's DLL and
+  // NVML's are taken only from the system folder. If none loads, this throws `device_unavailable`,
+  // and the message calls the library `what`.
   Library(const std::vector<std::string>& files, std::string what);
 
   void* handle() const { return handle_; }
@@ -38,7 +39,9 @@ inline std::string version_text(int version) {
   return format("{}.{}", version / 1000, version % 1000 / 10);
 }
 
-// For tables of functions. CUDA's headers rename a function to its current version with a macro.
+// For tables of function pointers. CUDA's headers map a name to its current version with a macro,
+// such as cuMemAlloc to cuMemAlloc_v2. Passing it through KEEL_STRING expands that macro first, so
+// the versioned symbol is looked up.
 #define KEEL_STRING(name) #name
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define KEEL_DECLARE(name) decltype(&::name) name = nullptr;

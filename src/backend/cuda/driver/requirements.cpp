@@ -30,7 +30,8 @@ void CardAndDriver::check() const {
        version_text(driver_version), version_text(kLeastDriverVersion), remedy);
 }
 
-// Keel's own `cuda` extra brings NVRTC 12, which suits every card and all drivers from 525 on.
+// The pip command names NVRTC 12 even for a CUDA 13 driver. That is the version in the Python
+// package's `cuda` extra, and it suits every card and all drivers from 525 on.
 std::string CardAndDriver::how_to_install_nvrtc() const {
   const std::string command =
       is_jetson(architecture)

@@ -22,7 +22,7 @@ struct CardAndDriver {
   // Advice for the user, as a sentence.
   std::string how_to_install_nvrtc() const;
 
-  // Calls `load`, and adds to its `device_unavailable` how to install NVRTC.
+  // Calls `load`. If that throws `device_unavailable`, this appends how to install NVRTC.
   template <typename Load>
   auto with_install_advice(const Load& load) const {
     try {
@@ -34,7 +34,7 @@ struct CardAndDriver {
   }
 };
 
-// Why a driver may find no GPU, and what would help.
+// The error message for a driver that finds no GPU, with the likely cause or remedy.
 std::string no_gpu_found();
 
 }  // namespace keel::core::cuda

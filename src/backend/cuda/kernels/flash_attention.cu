@@ -6,16 +6,22 @@
 //   | Q |  | K[j] |  | V[j] |          each warp   S = Q K[j]^T  P = exp(S - max), O += P V[j]
 //   +---+  +------+  +------+                      ----------------- time ------------------>
 //
-// A block takes a tile of one head's queries, kWarpRows for each warp, and walks through the keys
-// in tiles. A head that is too wide for that is cut in two ways: Q and K pass through shared memory
-// in panels, and each block makes only a slice of the output's width. A bias is loaded with V.
+// A block takes a tile of one head's queries, kWarpRows for each warp, and loops over tiles of
+// keys. A bias tile is loaded together with V. A wide head is split in two ways:
+//
+// - If Q and K do not fit shared memory, their columns are loaded in panels of kPanelWidth, and S
+//   is accumulated over the panels. Q is then loaded again for each tile of keys.
+// - If O does not fit the registers, each block computes a slice of kSliceWidth of its columns.
+//   The blocks of all slices compute the same S.
+//
+// A panel or a slice is at most 256 wide, so a wider head is always split.
 //
 // matrix/tiled/flash_attention.cpp writes Config.
 #include "backend/cuda/kernels/warp_math.cuh"
 
 namespace keel::kernels {
 
-// One thread's view of its block's work.
+// Computes one tile of the output. Each thread of the block has its own instance.
 template <class Config>
 class FlashAttentionBlock {
  public:
@@ -81,8 +87,9 @@ class FlashAttentionBlock {
   static constexpr int kSlices = (Config::kValueWidth + kSliceWidth - 1) / kSliceWidth;
   static constexpr int kNoEnd = -1;
   static constexpr bool kHasBias = Config::kBiasAccess > 0;
-  static constexpr int kPair = Config::kHasAlignedPairs ? 2 : 1;  // Of the output.
-  // Otherwise the scale is positive, and joins the multiply-add of the exponential.
+  static constexpr int kPair = Config::kHasAlignedPairs ? 2 : 1;  // Output elements per store.
+  // If set, the scale and any bias are applied to the scores before the softmax. If not, there is
+  // no bias and the scale is positive, so it is folded into the FMA that feeds exp2.
   static constexpr bool kScalesFirst = Config::kScalesFirst;
 
   using KeyLayout = PaddedRows<kPanelWidth * sizeof(Shared)>;
@@ -95,11 +102,11 @@ class FlashAttentionBlock {
     return (Stored*)operand.data + image * operand.image_pitch + head * operand.head_pitch +
            row * operand.row_pitch;
   }
-  // The thread's rows are numbered from 0 to 2 kM.
+  // The query of one of the thread's rows, which are numbered from 0 to 2 * kM - 1.
   INLINE int query_of(int row) const { return first_query + warp_row + 8 * row + Scores::quad(); }
 
-  // The `columns` of load_tile, for a head that is cut into parts. If none of them reaches past its
-  // end, this lets the compiler drop the test.
+  // The `columns` argument of load_tile, for kWidth columns that are loaded kPart at a time. It is
+  // kNoEnd if the parts divide the width evenly, which lets the compiler drop the bounds check.
   template <int kWidth, int kPart>
   static INLINE int end_of() {
     return kWidth % kPart == 0 ? kNoEnd : kWidth;
@@ -213,7 +220,8 @@ class FlashAttentionBlock {
       for (int i = 0; i < kTileKeys / 4; ++i) top = fmaxf(top, score(i));
       top = over_quad(top, [](float a, float b) { return fmaxf(a, b); });
       const float shift = top == minus_infinity() ? 0 : top;
-      // Subtracting first is exact, and keeps a mask of the lowest float from overflowing.
+      // Subtracting the maximum before multiplying is more accurate than one FMA, and keeps a score
+      // that is masked with -FLT_MAX from overflowing.
       const auto weight = [&](float x) {
         return fast_exp2(kScalesFirst ? (x - shift) * factor : fmaf(x, factor, -shift * factor));
       };
@@ -231,7 +239,8 @@ class FlashAttentionBlock {
     return kIsSame<Shared, half> ? half_word(pair[0], pair[1]) : bfloat_word(pair[0], pair[1]);
   }
 
-  // O += P V. P is in registers, and V lies with its keys as rows, which is B transposed.
+  // O += P V, with P in registers. V's rows in shared memory are keys, so V is [K, N], where
+  // WarpMath::load expects [N, K]. Each variant therefore loads V itself.
   INLINE void multiply_values(const Scores& weights) {
     if constexpr (kMath == MathKind::Simt)
       multiply_values_by_fma(weights);
@@ -241,7 +250,8 @@ class FlashAttentionBlock {
       multiply_tf32_values(weights);
   }
 
-  // Two blocks of accumulators are laid out as one fragment of A.
+  // Two adjacent 16 x 8 accumulator blocks have the layout of one 16 x 16 fragment of A, so P only
+  // needs packing to 16 bits. ldmatrix transposes V.
   INLINE void multiply_16_bit_values(const Scores& weights) {
     const u32 v = v_memory + ValueLayout::offset(lane_id() % 16, lane_id() / 16);
 #pragma unroll
@@ -258,8 +268,10 @@ class FlashAttentionBlock {
     }
   }
 
-  // The order of K is free, so a thread's two keys stand where the instruction wants q and q + 4.
-  // The order of N is too: one chunk of V gives a column to each of four blocks.
+  // A thread holds P for keys 2q and 2q + 1, where mma.sync expects q and q + 4. The order of a
+  // sum's terms is free, so P stays in place and V's rows are read in the matching order. V's
+  // columns are permuted too, so that one 16-byte load gives a column to each of four 16 x 8
+  // blocks. output_pair undoes that.
   INLINE void multiply_tf32_values(const Scores& weights) {
     const u32 v = v_memory + ValueLayout::offset(2 * Scores::lane_in_quad(), Scores::quad());
 #pragma unroll
@@ -278,8 +290,8 @@ class FlashAttentionBlock {
     }
   }
 
-  // Each thread of a quad hands its probabilities to the others in turn. A thread makes every
-  // fourth chunk of the output's row.
+  // The four threads of a quad share their rows of P, and each in turn broadcasts its part by
+  // shuffle. A thread accumulates every fourth group of four output columns.
   INLINE void multiply_values_by_fma(const Scores& weights) {
     constexpr int kUpper = Scores::kUpperQuadBit;
 #pragma unroll 1
@@ -306,7 +318,8 @@ class FlashAttentionBlock {
     }
   }
 
-  // The thread's pair number `i` of neighbouring elements in a row of the output, and its column.
+  // Sets `pair` to the thread's i-th pair of adjacent output elements in `row`, and returns its
+  // column within the slice. The mapping depends on which variant of multiply_values ran.
   INLINE int output_pair(int row, int i, float (&pair)[2]) const {
     const int q = Scores::lane_in_quad(), first = row % 2 * 2;
     const auto& sums = output.sums[row / 2];
@@ -345,7 +358,7 @@ class FlashAttentionBlock {
   const FlashAttentionParams& p;
   int image, head, first_query, first_value;
   int warp_row;  // Within the tile of queries.
-  int keys;      // That are live.
+  int keys;      // The live keys, at most p.keys.
   u32 q_memory, k_memory, v_memory, bias_memory;
   float row_max[2 * kM];
   float row_sum[2 * kM];  // Of this thread's columns.

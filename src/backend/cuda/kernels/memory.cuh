@@ -61,15 +61,15 @@ INLINE void await_copies_of_block() {
   __syncthreads();
 }
 
-// One chunk of shared memory on its way from global memory, where it is pieces of kAccess
-// neighbouring elements. A narrow float is widened on the way if Shared is float.
+// Stages one 16-byte chunk of shared memory in registers. It is read from global memory in kPieces
+// loads of kAccess consecutive elements. If Shared is float, narrower floats are widened to it.
 template <class Stored, class Shared, int kAccess>
 struct ChunkInFlight {
   static constexpr int kElements = kChunkBytes / sizeof(Shared);
   static constexpr int kPieces = kElements / kAccess;
   static constexpr int kPieceBytes = kAccess * sizeof(Stored);
   static constexpr bool kWidens = sizeof(Stored) != sizeof(Shared);
-  // If so, copy_async can take its place.
+  // Whether cp.async can do the copy instead, with no staging in registers.
   static constexpr bool kCanBeAsync = KEEL_ARCH >= 800 && !kWidens && kPieceBytes >= 4;
 
   INLINE void load(int piece, const Stored* from, bool valid) {
@@ -94,8 +94,8 @@ struct ChunkInFlight {
   Vector<Stored, kAccess> pieces[kPieces];
 };
 
-// Predicated stores. With a branch, the compiler would sink the loads that the value needs into it,
-// and their latencies would no longer overlap.
+// Predicated stores. With an `if`, the compiler would move the loads that feed the value into the
+// branch, and they would no longer overlap with the loads for other stores.
 INLINE void store_if(bool condition, void* to, u8 x) {
   asm volatile(
       "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b8 [%1], %2; }" ::"r"((u32)condition),

@@ -1,8 +1,8 @@
 // What every kernel starts with: scalar types, conversions, vector accesses, maths and reductions.
 // NVRTC comes without the CUDA toolkit's headers, so nothing in this folder includes them.
 //
-// KEEL_ARCH takes the place of __CUDA_ARCH__. It is that of the Card, even where an older card's
-// code is compiled for a newer GPU.
+// Test KEEL_ARCH, not __CUDA_ARCH__. It is ten times Card::architecture, so it names the older card
+// when KEEL_CUDA_CARD has that card's code compiled for a newer GPU.
 #pragma once
 
 using i8 = signed char;
@@ -32,8 +32,9 @@ constexpr bool kIsSame<T, T> = true;
 // until they have ended, and lets the next kernel start. Every kernel must call it before it
 // touches any tensor but a constant weight.
 //
-// The macro and the launch attribute both come from Card::has_dependent_launch. Testing
-// __CUDA_ARCH__ here would let code for an older card start early on a newer one, and never wait.
+// KEEL_DEPENDENT_LAUNCH and the launch attribute both come from Card::has_dependent_launch, so a
+// kernel that may start early always has the wait. With a test of __CUDA_ARCH__, code compiled for
+// an older card could be started early on a newer one without it.
 INLINE void wait_for_prior_kernels() {
 #if KEEL_DEPENDENT_LAUNCH
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
@@ -270,8 +271,8 @@ INLINE float fast_exp2(float x) {
 }
 INLINE float minus_infinity() { return -__int_as_float(0x7f800000); }
 INLINE double gelu(double x) { return 0.5 * x * erfc(x * -0.70710678118654752); }
-// The erf form, as max(x, 0) - |x| erfc(|x| / sqrt 2) / 2. The polynomial is the binary logarithm
-// of that tail, and keeps the result within 2e-7, as float32's own erf would.
+// The erf form of GELU, as max(x, 0) - |x| t, where t = erfc(|x| / sqrt(2)) / 2. A polynomial in
+// |x| approximates log2(t). The result is within 2e-7, as it would be with float32's own erf.
 INLINE float gelu(float x) {
   const float a = fminf(fabsf(x), 16);
   float p = 2.79812703e-5f;

@@ -23,14 +23,16 @@ struct GemmOperand {
   using Offset = OffsetType;                    // Holds the offset of any element of one matrix.
   static constexpr int kAxes = kAxesOfFilter;   // That a filter slides along. 0 for a plain matrix.
   static constexpr int kAccess = kAccessWidth;  // The elements along K that one load can take.
-  // Rows are neighbours in global memory, so neighbouring threads take neighbouring rows.
+  // Set if consecutive rows, and not K, are contiguous in global memory. Consecutive threads then
+  // take consecutive rows, so that their loads coalesce.
   static constexpr bool kIsTransposed = kTransposed;
   static constexpr bool kKeepsInL1 = kCached;  // Other taps will soon read the same pixels.
 };
 
-// A thread always loads the same chunk of K, of several rows. It keeps where each row's window
-// starts, and works out the filter tap and the channel anew at each step, so K has no padding
-// between taps. What lies outside the image, or beyond K, is loaded as zeros.
+// In every k-step, a thread loads the same 16-byte chunk of kPasses rows of the tile. It keeps the
+// start of each row's filter window, and derives the tap and the channel from k at each step, so a
+// step may span taps and the channels need no padding. Elements outside the image, or at or beyond
+// `end_of_k`, are loaded as zeros.
 template <class Operand, int kRows, int kRowBytes, int kThreads, class Layout>
 class TileLoader {
   using Stored = typename Operand::Stored;
@@ -43,7 +45,8 @@ class TileLoader {
   static_assert(kRowsPerPass % 8 == 0, "a thread's rows must all have the same swizzle");
 
  public:
-  // `source_row` maps a row of the tile to a row of the operand that exists.
+  // `source_row` maps a row of the tile to a row of the operand. It must clamp rows past the end,
+  // because the loader does not check them.
   template <class SourceRow>
   INLINE TileLoader(const TiledGemmParams& params, const void* operand,
                     const TensorPitches& its_pitches, int batch, int end_of_k, SourceRow source_row)
@@ -69,9 +72,10 @@ class TileLoader {
     }
   }
 
-  // With cp.async, `copy` does all the work. It can be called in `parts` parts, to spread it
-  // between the multiplications. Otherwise `fetch` loads a step into registers, and `deposit`
-  // stores it. Whichever does not apply does nothing.
+  // There are two paths, and the functions of the unused one do nothing. With cp.async, `copy`
+  // loads the step at k into a stage; each call issues only share number `part` of `parts`, so that
+  // the copies can be interleaved with multiplications. Without it, `fetch` loads the step into
+  // registers, and `deposit` stores those to a stage.
   INLINE void copy(int k, u32 stage, int part = 0, int parts = 1) const {
     if constexpr (Chunk::kCanBeAsync)
       for_each_piece(k, [&](int pass, int piece, const Stored* from, bool valid) {

@@ -10,8 +10,10 @@
 //   B ----------->| k     | k + 1 | k + 2 |--+   one is loaded   | |  warp 2   |  warp 3   |
 //                 +-------+-------+-------+                      v +-----------+-----------+
 //
-// - A block computes one tile. There is one barrier for each k-step, before its last slice is
-//   multiplied, so the first slice of the next step is loaded under that work.
+// - A block computes one tile. A k-step is the kRowBytes of K that one stage holds, and a slice is
+//   the part of it that a warp loads into registers at once.
+// - There is one barrier for each k-step. It comes before the last slice is multiplied, so that
+//   loading the next step's first slice overlaps that multiplication.
 // - The instructions that multiply are a parameter: see warp_math.cuh.
 // - B's rows are permuted as they are loaded, so that a thread's accumulators are runs of kRun
 //   neighbouring channels. The epilogue then stores them with no exchange between threads.
@@ -24,7 +26,8 @@
 
 namespace keel::kernels {
 
-// Turns sums into the output, a vector of neighbouring channels at a time.
+// Applies the epilogue and stores the output, or split-K's partial sums. It works on vectors of
+// kWidth consecutive output channels, and `vector` is the index of one within its row.
 template <class Config>
 struct GemmOutput {
   static constexpr int kWidth = Config::kVectorWidth;
@@ -43,7 +46,8 @@ struct GemmOutput {
     return offset + row * pitches.image;
   }
 
-  // Rows and columns past the edge are clamped to it, so that the epilogue can load for them.
+  // Runs the epilogue. A row or vector outside the output is clamped to the last one, so that the
+  // loads of bias, scale and residual stay in bounds without a branch. `store` drops its result.
   INLINE void compute(const Accumulator* sums, int row, int vector, Results& results) const {
     Config::epilogue(p.epilogue_inputs, sums, offset_of(least(row, p.m - 1), p.residual_pitches),
                      batch * p.group_vectors + least(vector, vectors() - 1), results);
@@ -102,12 +106,12 @@ INLINE void reduce_partial_sums(const TiledGemmParams& p) {
   output.store(row, vector, results);
 }
 
-// One thread's view of its block's work.
+// Computes one tile of the output. Each thread of the block has its own instance.
 template <class Config>
 class TiledGemmBlock {
  public:
-  // Blocks go down a band of rows before they go across, so that those which run together share
-  // both operands in the L2 cache.
+  // Tiles are numbered column by column within bands of kBandTiles rows of tiles, so that blocks
+  // which run at the same time share both operands in the L2 cache.
   INLINE explicit TiledGemmBlock(const TiledGemmParams& params) : p(params) {
     constexpr u32 kBandTiles = 8;
     const u32 tiles = p.m_tiles * p.n_tiles, tile = blockIdx.x % tiles;
@@ -150,7 +154,7 @@ class TiledGemmBlock {
   static constexpr int kStages = Config::kStages, kRowBytes = Config::kRowBytes;
   static constexpr int kRun = Config::kRun, kWidth = Config::kVectorWidth;
   static constexpr int kStepK = kRowBytes / sizeof(typename Config::A::Shared);
-  static constexpr int kVectors = kWarpN / 4 / kWidth;  // That a thread has of each of its rows.
+  static constexpr int kVectors = kWarpN / 4 / kWidth;  // Per thread, in each output row.
 
   using Accumulator = typename Config::Accumulator;
   using Layout = typename Config::Layout;
@@ -162,7 +166,9 @@ class TiledGemmBlock {
   static constexpr u32 kBOffset = kTileM * Layout::kPitch;
   static constexpr u32 kStageBytes = (kTileM + kTileN) * Layout::kPitch;
 
-  // The output channel that this row of B's tile holds. A thread has two of every eight rows.
+  // The output channel, within the tile, to load into this row of B's tile. The accumulator layout
+  // gives a thread two of every eight rows of B. This permutes each group of 4 * kRun rows so that
+  // a thread's share of it is kRun consecutive channels.
   static INLINE int channel_of(u32 row) {
     const u32 in_group = row % (4 * kRun);
     return row - in_group + in_group % 8 / 2 * kRun + in_group / 8 * 2 + row % 2;
@@ -177,7 +183,8 @@ class TiledGemmBlock {
       return Math::load(reading + warp_row * Layout::kPitch,
                         reading + kBOffset + warp_column * Layout::kPitch, slice);
     };
-    // Ends the loading of the step at `k_loaded`, and starts that of the next.
+    // Commits the cp.async copies of the k-step that starts at `k_loaded`. An operand that is
+    // loaded through registers stores that step to shared memory, and fetches the next.
     const auto complete_stage = [&](int k_loaded) {
       commit_async_copies();
       a.deposit(writing);
@@ -198,7 +205,8 @@ class TiledGemmBlock {
     typename Math::Fragments fragments[2];
     fragments[0] = load(0);
 
-    // With only two stages the copies are awaited in the same step, so they all start at once.
+    // A step's copies are spread over all slices but the last. With only two stages they are
+    // awaited within the same step, so they are all issued in the first slice.
     constexpr int kCopyParts = kStages > 2 ? kSlices - 1 : 1;
 #pragma unroll 1
     for (; k < k_end; k += kStepK) {
@@ -219,10 +227,11 @@ class TiledGemmBlock {
         math.multiply(fragments[slice % 2]);
       }
     }
-    await_copies<0>();  // Those of the steps beyond K, which write zeros.
+    await_copies<0>();  // Drains the prefetches past the end of K, which only write zeros.
   }
 
-  // Calls visit(index, sums, row, vector) for each of the thread's vectors in kCount of its rows.
+  // Calls visit(index, sums, row, vector) for each of the thread's vectors in kCount of its rows,
+  // from its row number `first` on. A thread's rows are 8 apart in the output.
   template <int kCount, class Visit>
   INLINE void for_each_vector(int first, Visit visit) const {
     const int row = first_row + warp_row + Math::quad();
@@ -238,7 +247,8 @@ class TiledGemmBlock {
     }
   }
 
-  // All loads of a batch of rows come before its stores, so that their latencies overlap.
+  // Takes the thread's rows kEpilogueRows at a time, and issues all their loads before any of their
+  // stores, so that the latencies overlap.
   INLINE void epilogue() const {
     constexpr int kBatch = Config::kEpilogueRows;
     const Output output{p, batch};

@@ -16,10 +16,11 @@ enum class MathKind {
 
 // Rows of shared memory that are not swizzled have this much padding, against bank conflicts.
 constexpr int kRowPaddingBytes = 16;
-// wmma hides where its accumulators are, so each warp passes them through a 16x16 tile of floats.
+// wmma does not specify which thread holds which accumulator, so each warp stores them to a 16 x 16
+// tile of floats in shared memory, and reads them back in a known order.
 constexpr int kWmmaScratchBytes = 1024;
 
-// Divides any number below 2^31 with a multiplication and a shift.
+// A divisor, prepared so that a multiplication and a shift divide any number from 0 to 2^31 - 1.
 struct Divisor {
   int value;
   unsigned multiplier, shift;
@@ -27,14 +28,15 @@ struct Divisor {
 
 // How the filter slides along one spatial axis.
 struct FilterAxis {
-  int size;  // Of the input.
-  int stride, dilation, before;
-  Divisor windows, taps;
+  int size;                      // Of the input.
+  int stride, dilation, before;  // `before` is the padding at the start.
+  Divisor windows, taps;         // The output's size, and the filter's.
 };
 
 constexpr int kMostSpatialAxes = 3;
 
-// In elements. A plain matrix has no spatial axes, and each of its rows is an image.
+// A tensor's strides, in elements. A plain matrix has no spatial axes, and `image` is then the
+// stride between its rows.
 struct TensorPitches {
   long long batch;  // From one matrix of a batch, or one group of a Conv, to the next.
   long long image;
@@ -48,15 +50,15 @@ struct TiledGemmParams {
   void* out;
   void* partial_sums;  // For split-K: [split][batch][M][N].
   TensorPitches a_pitches, b_pitches;
-  TensorPitches out_pitches, residual_pitches;  // In the epilogue's vectors.
+  TensorPitches out_pitches, residual_pitches;  // In units of Config::kVectorWidth elements.
   FilterAxis axes[kMostSpatialAxes];            // The innermost first.
-  Divisor channels;                             // K is filter taps times these.
+  Divisor channels;                             // Input channels of a group. K is taps x channels.
   int m, n, k;
   int batches;
   int group_vectors;  // The output channels of a group, in vectors. 0 for a batch of matrices.
   int m_tiles, n_tiles;
   int splits;
-  int is_reduction;  // This is split-K's second launch, which adds up the partial sums.
+  int is_reduction;  // Set for split-K's second launch, which adds up the partial sums.
   LiveCount live_rows;
 };
 

@@ -1,7 +1,7 @@
 // How one warp multiplies tiles that lie in shared memory: sums[M, N] += A[M, K] B[N, K]^T, with K
 // contiguous in both. There is a class for each MathKind, and all have one interface:
 //
-//   load(a, b, slice)    reads kSliceBytes of K, of the rows from `a` and `b` on, into Fragments
+//   load(a, b, slice)    reads kSliceBytes of K into Fragments; `a` and `b` address the first rows
 //   multiply(fragments)  adds their product to the sums
 //   finish(scratch)      leaves the totals in `sums`
 //
@@ -20,7 +20,8 @@ namespace keel::kernels {
 
 INLINE int lane_id() { return threadIdx.x % 32; }
 
-// Two layouts of a tile, in each of which one chunk of eight consecutive rows covers all the banks.
+// Two layouts of a tile in shared memory. In both, the same 16-byte chunk of eight consecutive rows
+// falls in 32 different banks, so ldmatrix and 16-byte loads have no bank conflicts.
 template <int kRowBytes>
 struct PaddedRows {
   static constexpr int kPitch = kRowBytes + kRowPaddingBytes;
@@ -37,7 +38,8 @@ struct SwizzledRows {
 
 template <class Accumulator, int kM, int kN>
 struct WarpSums {
-  // The lanes of a quad differ in bit 0, and in this one.
+  // A quad is the four lanes that hold the same rows. XOR with 1 and with this mask gives a lane's
+  // partners in it.
   static constexpr int kUpperQuadBit = 2;
   static INLINE int quad() { return lane_id() / 4; }
   static INLINE int lane_in_quad() { return lane_id() % 4; }
@@ -51,7 +53,8 @@ struct WarpSums {
   Accumulator sums[kM][kN][4] = {};
 };
 
-// One word of A and of B: a float each, or four bytes each.
+// Adds the product of one 32-bit word of A and one of B: a float each, or the dot product of four
+// bytes each.
 template <class A>
 INLINE void multiply_words(float& sum, u32 a, u32 b) {
   sum = fmaf(__uint_as_float(a), __uint_as_float(b), sum);
@@ -74,7 +77,8 @@ template <class A, class Accumulator, int kM, int kN, class Layout>
 struct SimtMath : WarpSums<Accumulator, kM, kN> {
   static constexpr int kSliceBytes = kChunkBytes;
   // A 16-byte load from shared memory takes half the time if the lanes that differ only in bit 0,
-  // or only in bit 1, read the same address. With this order, loads of both A and B do.
+  // or only in bit 1, read the same address. So a quad here is the lanes that differ in bits 0 and
+  // 2: lanes that differ in bit 0 read the same row of A, and in bit 1 the same row of B.
   static constexpr int kUpperQuadBit = 4;
   static INLINE int quad() { return lane_id() / 8 * 2 + lane_id() / 2 % 2; }
   static INLINE int lane_in_quad() { return lane_id() / 4 % 2 * 2 + lane_id() % 2; }
@@ -102,7 +106,7 @@ struct SimtMath : WarpSums<Accumulator, kM, kN> {
       for (int i = 0; i < 2 * kM; ++i)
 #pragma unroll
         for (int step = 0; step < 2 * kN; ++step) {
-          // Going back and forth lets each instruction reuse an operand of the one before.
+          // Serpentine order: each instruction shares an operand register with the one before.
           const int j = i % 2 ? 2 * kN - 1 - step : step;
           multiply_words<A>(this->sums[i / 2][j / 2][i % 2 * 2 + j % 2], f.a[i].at[k],
                             f.b[j].at[k]);
@@ -123,9 +127,9 @@ INLINE void load_matrices(u32& x0, u32& x1, u32& x2, u32& x3, u32 address) {
                  : "r"(address));
 }
 
-// mma() adds the product of 16 rows and 8 columns, over 32 bytes of K. Counted in bytes, the
-// fragments of every type are laid out alike. Turing's instructions are a half or a quarter of
-// that.
+// mma() accumulates one 16 x 8 block over 32 bytes of K. Counted in bytes, the fragments of all
+// types have the same layout. Turing has only smaller shapes, and needs two instructions for FP16
+// and four for 8-bit integers.
 #define MMA(shape_and_types, constraint)                                                        \
   asm volatile("mma.sync.aligned." shape_and_types                                              \
                " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"               \
@@ -198,7 +202,8 @@ struct MmaMath : WarpSums<Accumulator, kM, kN> {
   }
 
   INLINE void multiply(Fragments f) {
-    // Tensor cores cut off what TF32 cannot hold, which would shrink every product.
+    // Tensor cores truncate FP32 operands to TF32, which would bias every product toward zero, so
+    // they are rounded to nearest first.
     if constexpr (kIsSame<A, float>) {
 #pragma unroll
       for (int i = 0; i < 4 * kM; ++i) round_to_tf32(f.a[i / 4][i % 4]);
@@ -220,12 +225,14 @@ struct MmaMath : WarpSums<Accumulator, kM, kN> {
   }
 };
 
-// FP32's accuracy from TF32 tensor cores. Each operand is a high part, which TF32 holds, plus a low
-// part, and the product of the two low parts is too small to matter.
+// 3xTF32: FP32's accuracy from TF32 tensor cores. Each operand is split into a high part, which
+// TF32 holds exactly, and the remaining low part. Of the four products, low x low is small enough
+// to leave out.
 //
-// Tensor cores round their sums toward zero, an error that grows with K. So the high parts'
-// products are added up outside them. The small cross terms have accumulators of their own, which
-// also keeps an infinity, whose low part is a NaN, from spoiling the result.
+// Tensor cores round their sums toward zero, an error that grows with K. So each high x high
+// product starts from zero, and is added to the sums with an ordinary FP32 addition. The two small
+// cross terms have accumulators of their own. An infinite operand can make those NaN, so `finish`
+// does not add them to an infinite sum.
 template <int kM, int kN, class Layout>
 struct SplitTf32Math : MmaMath<float, float, kM, kN, Layout> {
   using Fragments = typename MmaMath<float, float, kM, kN, Layout>::Fragments;
@@ -235,8 +242,9 @@ struct SplitTf32Math : MmaMath<float, float, kM, kN, Layout> {
     const auto minus = [](u32 x, u32 y) {
       return __float_as_uint(__uint_as_float(x) - __uint_as_float(y));
     };
-    // A's high part is what the tensor cores cut it to. B's is rounded, so that its low part has
-    // either sign, and the product that is left out has no bias.
+    // A is passed whole, and the tensor cores truncate it to its high part; kHalfAUnit makes their
+    // truncation of its low part round to nearest. B's high part is rounded, so that its low part
+    // has either sign, and leaving out low x low adds no bias.
     u32 a_low[kM][4];
 #pragma unroll
     for (int i = 0; i < 4 * kM; ++i)

@@ -35,7 +35,8 @@ Fingerprint layer_key_of(const Step& step, Precision precision) {
   return key.with(static_cast<uint64_t>(precision));
 }
 
-// Covers everything that a candidate depends on.
+// Identifies a layer at one size: it adds the concrete shapes, strides, alignments, padding and
+// workspace.
 Fingerprint problem_key_of(Fingerprint layer_key, const Request& request) {
   const Problem& problem = request.problem;
   Fingerprint key = layer_key.with(request.launch.workspace_bytes);
@@ -53,7 +54,8 @@ Fingerprint problem_key_of(Fingerprint layer_key, const Request& request) {
 
 // Where Keel has a kernel of its own, this skips candidates that need a separate epilogue pass.
 Candidates candidates_of(Provider& provider, Request request, size_t most_suggestions = 1) {
-  // A library cannot leave out keys, and would spend its time on rows that are not live.
+  // A library cannot mask the keys beyond `live_keys`, and would waste time on the rows beyond
+  // `live_rows`.
   const bool needs_own = request.live_keys || (request.live_rows && request.has_own_kernel);
   if (!provider.supports(request.step()) || (provider.is_library() && needs_own)) return {};
   request.most_suggestions = most_suggestions;
@@ -82,8 +84,9 @@ Candidates lowest_estimates(const Candidates& all, int sm_count, size_t count,
   return best;
 }
 
-// The likeliest candidates of a few kernels. Each provider has at least one, because the estimates
-// cannot tell, say, a card with tensor cores from one that only emulates them.
+// The candidates with the lowest estimates, from about `most_kernels` distinct kernels. Each
+// provider's best is kept even beyond that limit, because the estimates can be far off: a GTX 16
+// card has mma.sync, for example, but no tensor cores.
 Candidates worth_timing(const Candidates& all, int sm_count, size_t most_kernels) {
   constexpr int kMostOfAKernel = 3;
   constexpr double kHopeless = 2;  // Times the lowest estimate.
@@ -105,8 +108,9 @@ Candidates worth_timing(const Candidates& all, int sm_count, size_t most_kernels
   return chosen;
 }
 
-// A library may find only at a launch that it cannot run a kernel. The first launch also loads the
-// kernel, which is not allowed later, while a graph is being captured.
+// Calls `launching`, and returns false if it throws `internal`. A library's kernel needs such a
+// trial launch, because the library may find only then that it cannot run it. The first launch also
+// loads the kernel, which is not allowed later, while a graph is being captured.
 bool succeeds(const Queue& queue, const std::function<void()>& launching) {
   try {
     launching();
@@ -153,8 +157,8 @@ Provider* Autotuner::winning_library(const Tuning& tuning) const {
   return nullptr;
 }
 
-// The key is the problem, not the layer. Otherwise the first size that any process had met would
-// keep all later processes from timing their own.
+// Results are saved by problem, not by layer. Otherwise the first size that any process timed would
+// stand for the layer for good, and no later process would time the size that it uses.
 std::string Autotuner::disk_key_of(const Shortlist& shortlist) const {
   return format("tuning\n{}\n{} {}", machine_, shortlist.problem_key.high,
                 shortlist.problem_key.low);
@@ -209,7 +213,8 @@ std::optional<Shortlist> Autotuner::shortlist(const Launch& launch, Precision pr
 void Autotuner::fill(Shortlist& shortlist, const Candidates& own) const {
   const int sm_count = modules_.compiler().card().sm_count;
   if (const Tuning* tuning = tuning_for(shortlist)) {
-    // Prefer what is compiled already. If a library won, this one candidate is only its fallback.
+    // Already timed, so one candidate is enough: the winner, or at another size the best estimate
+    // among the kernels that were compiled with it. If a library won, this is only a fallback.
     const bool is_exact = results_.by_problem.contains(shortlist.problem_key);
     const bool own_won = !winning_library(*tuning);
     Candidates compiled;
@@ -221,14 +226,15 @@ void Autotuner::fill(Shortlist& shortlist, const Candidates& own) const {
         lowest_estimates(compiled.empty() ? own : compiled, sm_count, 1, tuning->winner);
     return;
   }
-  // Each takes a core about a second to compile.
+  // A kernel takes about a second to compile on one core, so with more cores, more are tried.
   shortlist.likeliest = worth_timing(own, sm_count, std::clamp(os::available_cores() / 3, 2, 5));
   // For a problem so small that the launch dominates, all candidates take the same time.
   constexpr double kLaunchBoundClocks = 2500;
   if (shortlist.likeliest.front().estimate(sm_count) < kLaunchBoundClocks)
     shortlist.likeliest.resize(1);
   if (shortlist.request.is_only_size) return;
-  // A tiny size behaves as this size would with unlimited SMs, and a huge one as it would with one.
+  // Also compile kernels for the layer's other sizes. A tiny size leaves SMs idle, like this size
+  // on unlimited SMs. A huge size keeps them all busy, like this size on one SM.
   constexpr int kUnlimitedSms = 1 << 20;
   for (const int sms : {kUnlimitedSms, 1})
     shortlist.for_other_sizes.push_back(lowest_estimates(own, sms, 1).front());
@@ -240,7 +246,8 @@ std::set<KernelSource> Autotuner::likely_sources(const Shortlist& shortlist) {
   if (tuning && winning_library(*tuning)) return {};
   std::set<KernelSource> sources;
   for (const Candidate& candidate : shortlist.likeliest) sources.insert(candidate.source(request));
-  // cuDNN's unfused convolutions will be timed.
+  // With no kernel of Keel's own, cuDNN's unfused convolutions will be timed, and those need the
+  // separate epilogue pass.
   if (!tuning && !request.has_own_kernel && request.node().as<Conv>())
     if (const std::optional<LoopNest> nest = epilogue_pass(request.step(), Fusion::None))
       sources.insert(generator_.source_of({*nest, request.launch, /*is_in_place=*/true}));
@@ -293,10 +300,10 @@ std::optional<Kernel> Autotuner::reuse(const Shortlist& shortlist, const Queue& 
 }
 
 std::optional<Kernel> Autotuner::tune(const Shortlist& shortlist, const Queue& queue) {
-  // Timing a kernel alone hides two costs of a library's: it is slow to load, and the next kernel
-  // cannot start early behind it.
+  // Timing a kernel alone hides two costs of a library's kernel: it is slow to load, and the next
+  // kernel cannot overlap it by dependent launch.
   constexpr double kLibraryPenalty = 1.04;
-  // The live counts of this run say nothing of later runs'.
+  // Time at full capacity, because this run's live counts say nothing about later runs'.
   Request at_capacity = shortlist.request;
   at_capacity.live_rows = at_capacity.live_keys = nullptr;
   Candidate winner;

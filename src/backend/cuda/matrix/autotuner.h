@@ -32,11 +32,12 @@ class Autotuner {
   std::optional<Shortlist> shortlist(const Launch& launch, Precision precision);
   // What `select` is likely to load, so that it can be compiled ahead, in parallel.
   std::set<KernelSource> likely_sources(const Shortlist& shortlist);
-  // If not, `select` will time candidates, so the launch's inputs should hold real data.
+  // Whether the layer has been timed at some size. If not, `select` will time candidates, so the
+  // launch's inputs should hold real data.
   bool is_tuned(const Shortlist& shortlist) const {
     return results_.by_layer.contains(shortlist.layer_key);
   }
-  // Empty if no candidate can run. The kernel refers to the launch.
+  // Empty if no candidate can run. The kernel keeps a reference to the shortlist's Launch.
   std::optional<Kernel> select(const Shortlist& shortlist, const Queue& queue);
 
   const TuningResults& results() const { return results_; }
@@ -62,7 +63,7 @@ class Autotuner {
   FileCache& cache_;
   std::string machine_;  // Everything besides the problem that a timing depends on.
   TuningResults results_;
-  // By problem, because a library is slow to make its candidates.
+  // Cached by problem key, because a library is slow to make its candidates.
   LruCache<Fingerprint, Candidate> library_winners_;
 };
 

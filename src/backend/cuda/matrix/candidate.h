@@ -21,12 +21,14 @@ struct Request {
   Problem problem;
   Precision precision = Precision::Fp32;
   bool is_only_size = false;  // The step has no other size, so a kernel may be specialised for it.
-  // Keel has a kernel of its own for it, so a library's is not worth compiling at run time.
+  // Keel has a kernel of its own for it. Library candidates that need compiling at run time, or a
+  // separate epilogue pass, are then left out.
   bool has_own_kernel = false;
   size_t most_suggestions = 1;  // How many candidates a library should return.
-  // Sizes in the device's memory that may be less than the problem's, or null. `bind` reads these
-  // pointers. What Keel's kernels write beyond the live rows is unspecified. Libraries
-  // compute every row, and are not asked if there are `live_keys`.
+  // Data-dependent sizes in device memory, at most the problem's, or null: see
+  // kernels/live_count.h. `bind` passes these pointers to the kernel. What Keel's kernels write
+  // beyond the live rows is unspecified. Libraries cannot use either size, so they are not asked if
+  // there are `live_keys`, nor if there are `live_rows` and Keel has a kernel.
   const int64_t* live_rows = nullptr;  // A Conv's images, each matrix's rows, or the queries.
   // K and V must be zero beyond this many keys. With 0 keys the output is zeros.
   const int64_t* live_keys = nullptr;
@@ -57,13 +59,15 @@ struct Candidate {
   // one compilation between them.
   std::string kernel;
   Fusion fusion = Fusion::All;
-  int64_t workspace_bytes = 0;  // It is passed over if the plan gives the launch less.
-  // Keel's own kernels have these two, and a library's do not. The estimate is in clocks, on a card
-  // with that many SMs, and only decides which candidates are worth compiling and timing.
+  int64_t workspace_bytes = 0;  // The candidate is dropped if the launch has less workspace.
+  // `estimate` and `source` are set for Keel's own kernels, and empty for a library's. The estimate
+  // is in clock cycles, on a card with that many SMs. It chooses the candidates to compile and
+  // time, and chooses among compiled ones at sizes that are not timed.
   std::function<double(int sm_count)> estimate;
   std::function<KernelSource(const Request&)> source;
-  // `function` is `source` as loaded, or null. A
-  // library's Enqueue throws `internal` if it turns out that the library cannot run it.
+  // Makes the launch for the request's current addresses. `function` is `source`, compiled and
+  // loaded, or null for a library's candidate. A library's Enqueue throws `internal` if the library
+  // turns out to be unable to run it.
   std::function<Enqueue(const Request&, const std::shared_ptr<Function>& function)> bind;
   const Provider* provider = nullptr;  // The autotuner sets this.
 };

@@ -12,8 +12,8 @@
 namespace keel::core::cuda {
 namespace {
 
-// The axes of an operand that go with each of the Pitches. A MatMul's rows are pixels, and its
-// leading axes are lines if they share their weights.
+// The axes of an operand that each of the Pitches steps along. A MatMul's rows count as pixels. Its
+// leading axes count as lines if all its matrices share the weights, and otherwise as the batch.
 struct AxisRoles {
   Axes batch, image, plane, line, pixel;
 };
@@ -40,7 +40,8 @@ std::optional<ImplicitGemm::Pitches> pitches_of(const OperandLayout& operand,
                                pitch(roles.pixel)};
 }
 
-// `along` has runs of `length` elements, and the other pitches lead to other runs.
+// How to read an operand along K. `along` is the axis that is read, in runs of `length` elements. A
+// vector load must divide a run, and stay aligned under the offset and all of `other_pitches`.
 ImplicitGemm::Reading reading_of(const OperandLayout& operand, DType dtype, const MergedAxis& along,
                                  int64_t length, std::initializer_list<int64_t> other_pitches) {
   if (along.size > 1 && along.stride != 1) return {along.stride, 1};
@@ -49,8 +50,8 @@ ImplicitGemm::Reading reading_of(const OperandLayout& operand, DType dtype, cons
   return {1, vector};
 }
 
-// Everything that the epilogue loads and stores must lie in aligned vectors. 0 if the channels of
-// some operand are not neighbours.
+// The most channels, up to 16, that the epilogue can take as one aligned vector of the output and
+// of each of its inputs. 0 if the channels of one of those are not contiguous.
 int64_t widest_vector_of(const Problem& problem, size_t channel_axis, int64_t n) {
   int64_t widest = std::gcd<int64_t>(n, 16);
   std::vector<OperandLayout> operands(problem.in.begin() + Epilogue::kBiasInput, problem.in.end());
@@ -68,7 +69,8 @@ int64_t widest_vector_of(const Problem& problem, size_t channel_axis, int64_t n)
   return widest;
 }
 
-// A 3-D filter that is flat in time, or in space, is a 2-D one over merged axes.
+// Turns a 3-D convolution into a 2-D one where the strides allow. If it is pointwise in depth, the
+// depth merges into the images. If it is pointwise in height and width, those merge into one axis.
 void drop_deep_axis(ImplicitGemm& gemm) {
   using Pitches = ImplicitGemm::Pitches;
   const auto input_and_outputs = [&](const auto& can_merge) {
@@ -111,7 +113,8 @@ std::optional<int64_t> ImplicitGemm::row_pitch(const Pitches& tensor) const {
 }
 
 kernels::LiveCount ImplicitGemm::live_rows(const int64_t* count) const {
-  // Where a stack of matrices shares its weights, the live rows are not the leading ones of M.
+  // A stack of matrices that share their weights is one GEMM, in which each matrix has its own live
+  // rows. Those are not a prefix of M, so all rows are computed.
   return is_conv ? live_count(count, m() / samples) : live_count(down.out == 1 ? count : nullptr);
 }
 

@@ -12,7 +12,8 @@
 
 namespace keel::core::cuda {
 
-// Kernels use 32-bit coordinates, and a tile may reach past the end.
+// The limit on rows, and on other counts that kernels hold in an int. It is well below 2^31,
+// because a tile's coordinates may reach past the end.
 constexpr int64_t kMostRows = 1 << 30;
 
 struct ImplicitGemm {
@@ -26,11 +27,12 @@ struct ImplicitGemm {
     int64_t before = 0;  // Padding.
 
     int64_t span() const { return (taps - 1) * dilation + 1; }
-    // How far past the input's last element the last window starts.
+    // The last window's start, relative to the input's last element. Negative if it is before it.
     int64_t beyond() const { return (out - 1) * stride - before - (in - 1); }
     bool is_pointwise() const { return taps == 1 && stride == 1 && before == 0 && in == out; }
   };
-  // In elements, from one to the next.
+  // Strides in elements: between the GEMMs of a batch, between images, and along depth (`plane`),
+  // height (`line`) and width (`pixel`).
   struct Pitches {
     int64_t batch = 0;
     int64_t image = 0;
@@ -41,11 +43,12 @@ struct ImplicitGemm {
   // How the input or the weights can be read along K.
   struct Reading {
     int64_t pitch = 1;   // In elements.
-    int64_t vector = 1;  // How many elements are always neighbours, and aligned. At most 16 bytes.
+    int64_t vector = 1;  // The widest aligned load, in elements. At most 16 bytes.
   };
 
-  // Empty for an Attention, a depthwise Conv, one of over three spatial axes, or a MatMul whose
-  // leading axes cannot be merged.
+  // Empty for an Attention, a depthwise Conv, or a Conv of over three spatial axes. Also empty if a
+  // MatMul's leading axes or the weights' K axes cannot be merged, if the channels of the output or
+  // of an epilogue input are not contiguous, or if a size exceeds kMostRows.
   static std::optional<ImplicitGemm> of(const Step& step, const Problem& problem);
 
   int64_t m() const { return images * deep.out * down.out * across.out; }
@@ -54,7 +57,7 @@ struct ImplicitGemm {
   int64_t channel_bytes() const { return channels * size_of(dtype); }
   // The pitch of a tensor's M pixels as the rows of a matrix, if they are evenly spaced.
   std::optional<int64_t> row_pitch(const Pitches& tensor) const;
-  // The leading rows of M that a Request's `live_rows` stands for.
+  // Converts a Request's `live_rows` to a number of leading rows of M.
   kernels::LiveCount live_rows(const int64_t* count) const;
   bool has_deep_axis() const { return deep.in > 1 || !deep.is_pointwise(); }
   bool input_is_matrix() const;
@@ -63,8 +66,8 @@ struct ImplicitGemm {
   DType dtype = DType::F16;  // Of the input.
   bool is_conv = false;
   int64_t batches = 1;
-  int64_t samples = 1;  // A Conv's batch size. The planes of a volume may count as more images.
-  int64_t images = 1;
+  int64_t samples = 1;  // A Conv's batch size.
+  int64_t images = 1;   // `samples`, times the depth if that axis was merged into the batch.
   Axis deep;
   Axis down;
   Axis across;
@@ -75,7 +78,7 @@ struct ImplicitGemm {
   Reading in_reading;
   Reading weight_reading;
   Pitches in;
-  Pitches out;  // The groups of a Conv are its channels, so it has no `batch` here or in the next.
+  Pitches out;  // For a Conv, `batch` is 0 here and in `residual`: groups are ranges of channels.
   Pitches residual;
   int64_t out_bytes = 0;       // Of an element.
   int64_t residual_bytes = 0;  // Of an element, or 0 if there is no residual.

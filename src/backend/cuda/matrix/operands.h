@@ -17,7 +17,7 @@ struct MergedAxis {
 // it.
 std::optional<MergedAxis> merged(const OperandLayout& operand, const Axes& axes);
 
-// In bytes, of the first element of an operand in an aligned buffer.
+// The alignment in bytes of an operand's first element, in a buffer that is aligned to kAlignment.
 int64_t alignment_of(const OperandLayout& operand, DType dtype);
 // Whether the operand is contiguous along `inner`, and each such row starts on a multiple of 16
 // bytes, as the TMA and vector loads need.
@@ -27,7 +27,7 @@ inline kernels::LiveCount live_count(const int64_t* count, int64_t multiplier = 
   return {reinterpret_cast<const long long*>(count), static_cast<int>(multiplier)};
 }
 
-// An Attention's is empty.
+// The epilogue of a Conv or a MatMul. Any other node has an empty one.
 Epilogue epilogue_of(const Node& node);
 
 }  // namespace keel::core::cuda

@@ -33,7 +33,8 @@ struct EngineCache {
 };
 
 std::string serialise(const EngineCache& cache, const Card& card, int driver_version);
-// Empty unless the bytes are whole, have today's layout, and were saved for such a card and driver.
+// Empty unless the bytes are complete and well formed, and were saved for the same kind of card and
+// the same driver version.
 EngineCache parse_engine_cache(std::string_view bytes, const Card& card, int driver_version);
 
 }  // namespace keel::core::cuda

@@ -43,8 +43,8 @@ class FlashAttention {
     return kSharedOverheadBytes + rows * kernels::kPanelRowBytes;
   }
 
-  // In clocks. An SM's warpgroups share its tensor cores. One alone keeps them only about half
-  // busy, which counting one warpgroup more accounts for.
+  // In clocks. An SM's warpgroups share its tensor cores. A single warpgroup keeps them only about
+  // half busy, which this models by counting one extra warpgroup.
   double estimate(int sm_count) const {
     const int64_t tile_clocks = tile_.keys * 3 * (panels(kK) + panels(kV)) + 100;
     const int64_t warpgroups_per_sm = ceil_div(blocks(), sm_count) * tile_.warpgroups;

@@ -68,7 +68,8 @@ class GemmKernel {
   bool has_halo() const { return tiling_.loader == ALoader::Halo; }
   int64_t chunk() const { return tiling_.chunk_bytes / size_of(gemm_.dtype); }
 
-  // As many vectors as fit, with what they load, in about 64 registers, or 32 if those are scarce.
+  // How many vectors the epilogue takes at once: as many as fit, with their residuals, in about 64
+  // registers, or in 32 if there are more than two consumer warpgroups.
   int64_t epilogue_batch() const {
     const int64_t vectors = tiling_.tile_n / (4 * tiling_.vector_width);
     const int64_t bytes = 2 * tiling_.vector_width * (gemm_.residual_bytes + 2);

@@ -33,7 +33,8 @@ int64_t vector_width_for(const ImplicitGemm& gemm, int64_t tile_n) {
   return width;
 }
 
-// The next three fill in their part of a tiling, and return false if it cannot work.
+// tile_in_patches, tile_in_rows and allocate_stages each fill in part of a tiling, and return false
+// if it cannot work.
 bool tile_in_patches(GemmTiling& tiling, const ImplicitGemm& gemm) {
   if (gemm.input_is_matrix() && gemm.output_is_matrix()) return false;
   const ImplicitGemm::Axis& across = gemm.across;

@@ -23,8 +23,8 @@ kernels::TensorMap tiled_map(const Device& device, const TmaTensor& tensor, cons
 
 // Where the windows start along the width or the height of an image.
 struct Im2colAxis {
-  int before = 0;  // How far before the first element the first one does.
-  int beyond = 0;  // How far past the last element the last one does.
+  int before = 0;  // The first window starts this far before the first element.
+  int beyond = 0;  // The last window starts this far past the last element. May be negative.
   int stride = 1;
 };
 // Each load brings `channels` channels of one tap of `windows` consecutive windows.

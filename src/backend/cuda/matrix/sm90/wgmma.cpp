@@ -16,7 +16,8 @@ const char* ptx_type(DType dtype) {
   }
 }
 
-// The text that both forms share, each part as far as the accumulators go.
+// The text that both forms of wgmma share: the signature, instruction and asm outputs, each up to
+// and including the accumulators.
 struct WgmmaText {
   WgmmaText(DType a, DType b, int64_t n) : accumulators(n / 2) {
     const bool is_integer = !is_float(a);

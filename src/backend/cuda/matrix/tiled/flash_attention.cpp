@@ -25,7 +25,8 @@ struct AttentionTile {
 constexpr AttentionTile kTiles[] = {{4, 32, 64}, {4, 32, 32}, {8, 16, 64}, {4, 16, 128},
                                     {4, 16, 64}, {4, 16, 32}, {2, 16, 64}, {2, 16, 16}};
 
-// The most elements, up to `most`, by which all of an operand's rows are aligned.
+// The widest vector, in elements, that divides `most` and the rows' length, and to which every row
+// of the operand is aligned.
 int64_t row_alignment(const OperandLayout& operand, int64_t most) {
   int64_t alignment = std::gcd(std::gcd(most, operand.offset), operand.shape[3]);
   for (size_t axis = 0; axis < 3; ++axis)
@@ -33,7 +34,9 @@ int64_t row_alignment(const OperandLayout& operand, int64_t most) {
   return alignment;
 }
 
-// Sets `part` to the widest even share of a head's width for which `fits` holds, within limits.
+// Splits `width` into the fewest equal parts, of at most kWidest, for which `fits` holds, and sets
+// `part` to their width, rounded up to `multiple`. `fits` reads `part`. This stops at kNarrowest or
+// less even if that does not fit.
 void divide(int64_t width, int64_t multiple, int64_t& part, const std::function<bool()>& fits) {
   constexpr int64_t kNarrowest = 64;
   constexpr int64_t kWidest = 256;
@@ -92,7 +95,8 @@ class FlashAttention {
     const int64_t whole = 16 / math_.shared_bytes();
     int64_t access = whole;
     for (const size_t input : {kQ, kK, kV}) access = row_alignment(problem_.in[input], access);
-    // The number of keys decides the bias's alignment, so few are told apart if that can change.
+    // The bias's alignment depends on the number of keys. If that can change, load either whole
+    // chunks or single elements, so that all sizes need at most two kernels.
     int64_t bias_access = has_bias() ? row_alignment(problem_.in[kBias], whole) : 0;
     if (!request.is_only_size && bias_access < whole)
       bias_access = std::min<int64_t>(bias_access, 1);
@@ -158,7 +162,7 @@ class FlashAttention {
     return ceil_div(width(kV), slice_width_) * query_tiles() * problem_.out.shape[0] *
            problem_.out.shape[1];
   }
-  // A generous guess.
+  // An estimate, on the high side, of the registers that a thread needs.
   int64_t registers() const {
     return math_.sum_registers(tile_.warp_rows, tile_.keys + slice_width_) +
            math_.fragment_registers(tile_.warp_rows, tile_.keys) +
@@ -189,7 +193,7 @@ bool suits_kernel(const Math& math, const Problem& problem) {
   const auto has_rows = [](const OperandLayout& operand) {
     return (operand.shape[3] == 1 || operand.strides[3] == 1) && operand.shape[2] <= kMostRows;
   };
-  // The online softmax must know which thread has which score, and wmma does not say.
+  // The online softmax must know which thread holds which score, and wmma leaves that unspecified.
   return math.kind != MathKind::Wmma && has_rows(problem.out) &&
          std::ranges::all_of(problem.in, has_rows) &&
          (problem.in.size() <= kBias || problem.in[kBias].shape[3] == problem.in[kK].shape[2]) &&

@@ -19,7 +19,8 @@ kernels::Divisor divisor_of(int64_t value) {
   return {static_cast<int>(value), static_cast<unsigned>(multiplier), shift};
 }
 
-// Whether every offset within the operand, and within its padding, fits 32 bits with room to spare.
+// Whether the kernel can index the operand with an int. The limit of 2^30 leaves room for offsets
+// that reach into the padding.
 bool has_small_offsets(const OperandLayout& operand) {
   int64_t reach = 0;
   for (size_t axis = 0; axis < operand.shape.size(); ++axis)
@@ -81,7 +82,8 @@ class GemmKernel {
  private:
   int64_t out_axes() const { return gemm_.output_is_matrix() ? 0 : kernels::kMostSpatialAxes; }
 
-  // As many of a thread's rows as fit, with what they load, in about 48 registers.
+  // How many of a thread's rows the epilogue takes at once: as many as fit, with their residuals,
+  // in 256 bytes, which is 64 registers.
   int64_t epilogue_rows() const {
     const int64_t row_bytes = tiling_.tile.warp_n / 4 * (gemm_.residual_bytes + gemm_.out_bytes);
     const auto fitting =
@@ -98,7 +100,8 @@ class GemmKernel {
                   loading.axes > 0 && gemm_.taps() > 1 && tiling_.tile.n <= 64);
   }
 
-  // As a kernel that divides a row into `axes` coordinates sees a tensor, in `unit`s of elements.
+  // A tensor's strides in multiples of `unit` elements, for a kernel that splits a row's index into
+  // `axes` spatial coordinates and an image. With no axes, the tensor is a plain matrix.
   kernels::TensorPitches pitches_of(const ImplicitGemm::Pitches& pitches, int64_t axes,
                                     int64_t unit) const {
     if (axes == 0) return {pitches.batch / unit, *gemm_.row_pitch(pitches) / unit};
@@ -151,7 +154,7 @@ class GemmKernel {
 
 Candidates gemm_candidates(const Math& math, const Request& request) {
   const std::optional<ImplicitGemm> found = ImplicitGemm::of(request.step(), request.problem);
-  // Groups this small are a depthwise filter in all but name, and the loop nest does those better.
+  // Groups this small are nearly depthwise, and the generated loop-nest kernel runs those faster.
   constexpr int64_t kLeastGroupWeights = 16;
   if (!found ||
       (found->is_conv && found->batches > 1 && found->channels * found->n < kLeastGroupWeights))
@@ -162,7 +165,8 @@ Candidates gemm_candidates(const Math& math, const Request& request) {
   for (const GemmTiling& each : GemmTiling::all_for(*gemm, math, request.is_only_size)) {
     const auto tiling = std::make_shared<const GemmTiling>(each);
     const std::string kernel = each.name();
-    // K is only split to fill SMs that would be idle, and each part keeps at least two steps.
+    // Split K only until there are about four blocks for each SM, and into parts that average at
+    // least two k-steps.
     const int64_t blocks = each.m_tiles * each.n_tiles * gemm->batches;
     const int64_t most_splits =
         std::min(ceil_div(4 * math.card->sm_count, blocks), ceil_div(gemm->k(), each.step_k()) / 2);

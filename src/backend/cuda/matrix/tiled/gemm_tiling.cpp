@@ -44,7 +44,7 @@ int64_t pieces_of(const Loading& loading, const Math& math) {
   return kChunkBytes / math.shared_bytes() / loading.access;
 }
 
-// The rows of which each thread loads a chunk.
+// How many rows of a tile each thread loads a chunk of: TileLoader's kPasses.
 int64_t passes_of(const GemmTiling& tiling, int64_t rows) {
   return ceil_div(rows * tiling.tile.row_bytes / kChunkBytes, tiling.threads());
 }
@@ -60,7 +60,7 @@ std::vector<GemmTiling> GemmTiling::all_for(const ImplicitGemm& gemm, const Math
   std::vector<GemmTiling> all;
   const bool is_simt = math.kind == MathKind::Simt;
   for (GemmTile tile : is_simt ? std::span<const GemmTile>(kSimtTiles) : kTensorCoreTiles) {
-    // Registers are the third stage of an operand that passes through them.
+    // Without cp.async, the next step waits in registers, so two stages of shared memory suffice.
     if (!a.is_async && !b.is_async) tile.stages = 2;
     const int64_t run = std::max<int64_t>(std::gcd(16 / gemm.out_bytes, tile.warp_n / 4), 2);
     const GemmTiling tiling{math,
@@ -101,7 +101,8 @@ int64_t GemmTiling::registers() const {
     return passes_of(*this, rows) * (1 + loading.axes + in_flight) + 2 * (pieces - 1);
   };
   int64_t others = math.kind == MathKind::Simt ? 22 : 28;
-  // Split operands take more, and so do bytes that are unpacked for want of dp4a.
+  // 3xTF32 needs registers for its high and low parts. A card without dp4a needs them to unpack
+  // bytes.
   if (math.kind == MathKind::SplitTf32) others += tile.row_bytes / 2 - 4;
   if (!is_float(math.dtype) && math.card->architecture == kWithoutDp4a) others += 54;
   return math.sum_registers(tile.warp_m, tile.warp_n) +
@@ -119,8 +120,8 @@ double GemmTiling::estimate(const ImplicitGemm& gemm, int64_t splits, int sm_cou
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double warps = real(threads() / 32);
 
-  // One k-step of one block keeps each of these busy for so long.
-  // Splitting an operand takes issue slots, which small tiles have fewer products to share.
+  // The clocks that one k-step of one block spends on arithmetic, addressing and moving data. For
+  // 3xTF32, splitting the operands also takes issue slots, in proportion to the fragments' size.
   const double splitting = math.kind == MathKind::SplitTf32
                                ? warps * real((tile.warp_m + tile.warp_n) * step_k()) / 40
                                : 0;
@@ -132,7 +133,7 @@ double GemmTiling::estimate(const ImplicitGemm& gemm, int64_t splits, int sm_cou
                              passes_of(*this, tile.n) * pieces_of(b, math) * 3);
   const double addressing = (pieces + 30) * warps / kSchedulers;
   const double moving = std::max(loaded / kL2BytesPerClock, (loaded + read) / kSharedBytesPerClock);
-  // They overlap, but never perfectly.
+  // Arithmetic and data movement overlap, but never perfectly.
   const double step =
       std::max(multiplying, moving) + std::min(multiplying, moving) / 4 + addressing / 2;
 

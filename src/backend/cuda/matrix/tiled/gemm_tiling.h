@@ -26,12 +26,13 @@ struct Loading {
 };
 
 struct GemmTiling {
-  // One for each tile that suits the problem and the card. Unless `is_only_size`, they tell few
-  // alignments apart, so that other sizes of the layer can use the same kernels.
+  // One for each tile that suits the problem and the card. Unless `is_only_size`, an operand is
+  // loaded either in whole chunks or by single elements, with no width between, so that other sizes
+  // of the layer are likely to use the same kernels.
   static std::vector<GemmTiling> all_for(const ImplicitGemm& gemm, const Math& math,
                                          bool is_only_size);
 
-  // Such as "mma_gemm_128x64x32_3stage".
+  // Such as "mma_gemm_128x64x32_4warp_4stage".
   std::string name() const;
   int64_t threads() const { return tile.m / tile.warp_m * tile.n / tile.warp_n * 32; }
   int64_t step_k() const { return tile.row_bytes / math.shared_bytes(); }
@@ -39,7 +40,7 @@ struct GemmTiling {
     return math.kind == MathKind::Mma || math.kind == MathKind::SplitTf32;
   }
   int64_t shared_bytes() const;
-  // A generous guess at what a thread needs in the main loop.
+  // An estimate, on the high side, of the registers that a thread needs in the main loop.
   int64_t registers() const;
   int64_t blocks_per_sm() const {
     return occupancy(*math.card, threads(), registers(), shared_bytes());
@@ -50,8 +51,8 @@ struct GemmTiling {
   Math math;
   GemmTile tile;
   Loading a, b;
-  int64_t run = 2;           // The neighbouring output channels that a thread has.
-  int64_t vector_width = 1;  // Those of them that the epilogue takes at once.
+  int64_t run = 2;           // The length of a thread's runs of consecutive output channels.
+  int64_t vector_width = 1;  // The channels of a run that the epilogue takes at once.
   int64_t m_tiles = 1;
   int64_t n_tiles = 1;
 };

@@ -13,7 +13,8 @@ bool can_multiply(MathKind kind, const Card& card, DType dtype, bool allows_tf32
   switch (kind) {
     case MathKind::Simt: return true;
     case MathKind::Wmma: return card.has_wmma && dtype == DType::F16;
-    // Its products are within a rounding error, but need not be exact where FP32's are.
+    // 3xTF32 is accurate to a rounding error, but may be inexact where FP32 is exact, which a
+    // strict layer does not allow.
     case MathKind::SplitTf32:
       return card.has_tf32 && dtype == DType::F32 && !allows_tf32 && !is_strict;
     case MathKind::Mma: break;
@@ -33,7 +34,8 @@ const char* name_of(MathKind kind) {
 std::optional<Math> Math::of(MathKind kind, const Card& card, const Request& request) {
   const DType dtype = request.step().inputs[0].type.dtype;
   const Epilogue epilogue = epilogue_of(request.node());
-  // A plain node of bytes wraps around in its own type, as wider integers do.
+  // The kernels accumulate in float or int32. That rules out doubles, and integer nodes that are
+  // not quantised layers, whose sums wrap around in the operands' own type.
   const bool has_kernel =
       is_float(dtype) ? compute_type(dtype) == DType::F32 : !epilogue.is_plain();
   if (!has_kernel ||
@@ -53,14 +55,16 @@ int64_t Math::fragment_registers(int64_t rows, int64_t columns) const {
 
 double Math::rate() const {
   if (kind == MathKind::Simt) return 0.8 * card->fp32_rate * (is_float(dtype) ? 1 : 3);
-  // From Hopper on, the peak of the data centre's cards is only reached by other instructions.
+  // From Hopper on, data-centre cards reach their peak only with newer instructions, such as wgmma,
+  // so the rate of mma.sync is capped.
   const double for_fp16 = std::min(card->tensor_rate, 1300.0);
   const double products = kind == MathKind::SplitTf32 ? 3 : 1;
   return for_fp16 * 2 / static_cast<double>(size_of(dtype)) / products;
 }
 
 int64_t Math::least_blocks_per_sm(int64_t threads, int64_t registers, int64_t shared_bytes) const {
-  // The compiler interleaves FMAs with loads more freely, so the guess is less sure for those.
+  // The compiler interleaves FMAs with loads more freely than it does mma, so the estimate of
+  // registers is less reliable for SIMT kernels, and gets a margin.
   const int64_t margin = kind == MathKind::Simt ? 32 : 0;
   return std::min<int64_t>(occupancy(*card, threads, registers + margin, shared_bytes), 4);
 }

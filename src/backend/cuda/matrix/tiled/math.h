@@ -30,7 +30,8 @@ struct Math {
   int64_t fragment_registers(int64_t rows, int64_t columns) const;
   // The multiply-adds that an SM can sustain in a clock.
   double rate() const;
-  // For __launch_bounds__, given a guess at the registers. A bound that is too tight causes spills.
+  // The minimum blocks per SM for __launch_bounds__, from an estimate of a thread's registers. Too
+  // high a value causes spills.
   int64_t least_blocks_per_sm(int64_t threads, int64_t registers, int64_t shared_bytes) const;
 
   MathKind kind = MathKind::Simt;
@@ -38,8 +39,9 @@ struct Math {
   const Card* card = nullptr;
 };
 
-// For Invocation::may_start_early. Blocks that start early crowd onto the SMs that fall idle first,
-// which costs a long kernel more than the early start gains.
+// Whether to use dependent launch, for Invocation::may_start_early. Blocks that start early are all
+// placed on the SMs that fall idle first. For a long kernel, that imbalance costs more than the
+// early start gains.
 inline bool may_start_early(double estimated_clocks) { return estimated_clocks < 12000; }
 
 // How many blocks fit on an SM, from 1 to 8.

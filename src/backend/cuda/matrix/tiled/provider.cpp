@@ -14,8 +14,8 @@ class TiledProvider final : public Provider {
   std::string name() const override { return name_of(kind_); }
   bool supports(const Step& step) const override { return step.node->role() == Role::Matrix; }
 
-  // FP32 from tensor cores is no faster than FMA on a GeForce, and GTX 16 cards, which report the
-  // same architecture as RTX 20, have the instructions but no tensor cores.
+  // True only with a clear lead over FMA, which 3xTF32 lacks on a GeForce. Never on Turing: GTX 16
+  // cards report the same architecture as RTX 20, and have mma.sync but no tensor cores.
   bool outclasses_later_providers(const Request& request) const override {
     constexpr int kTuring = 75;
     const std::optional<Math> math = Math::of(kind_, card_, request);

@@ -6,7 +6,7 @@
 
 namespace keel::core::cuda::tiled {
 
-// Those that the card has. It must outlive them.
+// Appends the providers whose instructions the card has, fastest first. The card must outlive them.
 void add_providers(Providers& providers, const Card& card);
 
 }  // namespace keel::core::cuda::tiled
