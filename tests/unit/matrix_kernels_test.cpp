@@ -234,6 +234,20 @@ TEST_P(OnBackend, BfloatKernelsGiveTheReferenceAnswer) {
   }
 }
 
+TEST_P(OnBackend, TheLargestFloatsStayFiniteInAProduct) {
+  if (!backend().gpu_setup() || backend().precision() != Precision::Fp32)
+    GTEST_SKIP() << "only a GPU's FP32 splits its operands";
+  const Example example([](Maker& m) -> Values {
+    const auto small = [](const Expr& x) { return x * x * number(1e-6, x->type); };
+    const auto lowest_if_negative = [](const Expr& x) {
+      return select(x < 0, number(std::numeric_limits<float>::lowest(), x->type), x);
+    };
+    return {matmul(map(small, m.input({70, 96})), map(lowest_if_negative, m.input({96, 40})))};
+  });
+  Layer layer(example, backend());
+  Trials(tolerance()).run(layer, run_reference(example), "largest");
+}
+
 TEST_P(OnBackend, KernelsSkipWhatIsBeyondTheLiveRows) {
   if (!backend().gpu_setup()) GTEST_SKIP() << "only a GPU has candidates";
   Trials trials(tolerance());

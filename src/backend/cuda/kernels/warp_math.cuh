@@ -242,6 +242,11 @@ struct SplitTf32Math : MmaMath<float, float, kM, kN, Layout> {
     const auto minus = [](u32 x, u32 y) {
       return __float_as_uint(__uint_as_float(x) - __uint_as_float(y));
     };
+    // The largest finite values would round to infinity, so they are truncated.
+    const auto rounded = [](u32 x) {
+      const u32 nearest = x + kHalfAUnit & kTf32Bits;
+      return fabsf(__uint_as_float(nearest)) == -minus_infinity() ? x & kTf32Bits : nearest;
+    };
     // A is passed whole, and the tensor cores truncate it to its high part; kHalfAUnit makes their
     // truncation of its low part round to nearest. B's high part is rounded, so that its low part
     // has either sign, and leaving out low x low adds no bias.
@@ -251,8 +256,7 @@ struct SplitTf32Math : MmaMath<float, float, kM, kN, Layout> {
       a_low[i / 4][i % 4] = minus(f.a[i / 4][i % 4], f.a[i / 4][i % 4] & kTf32Bits) + kHalfAUnit;
 #pragma unroll
     for (int n = 0; n < kN; ++n) {
-      const u32 b_high[2] = {f.b[n][0] + kHalfAUnit & kTf32Bits,
-                             f.b[n][1] + kHalfAUnit & kTf32Bits};
+      const u32 b_high[2] = {rounded(f.b[n][0]), rounded(f.b[n][1])};
       const u32 b_low[2] = {minus(f.b[n][0], b_high[0]), minus(f.b[n][1], b_high[1])};
       float products[kM][4] = {};
 #pragma unroll

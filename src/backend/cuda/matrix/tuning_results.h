@@ -14,7 +14,7 @@ namespace keel::core::cuda {
 struct Tuning {
   std::string provider;
   std::string winner;
-  std::vector<std::string> for_other_sizes;  // Compiled too, so that a new size compiles nothing.
+  std::vector<std::string> for_other_sizes;  // Compiled too, as a new size will likely use them.
 };
 
 // A layer is a matrix step at any size, and a problem is a layer at one size.
