@@ -100,11 +100,11 @@ LoadedSession::LoadedSession(const Env& env, const ModelLocation& source,
 void add_model_entries(Table& table) {
   table.add("CreateSession",
             [](const Env& env, Path path, const SessionOptions* options, LoadedSession*& out) {
-              create(env, file_at(path.utf8), options, out);
+              create(env, file_at(path.utf8()), options, out);
             });
   table.add("CreateSessionWithPrepackedWeightsContainer",
             [](const Env& env, Path path, const SessionOptions* options, void*,
-               LoadedSession*& out) { create(env, file_at(path.utf8), options, out); });
+               LoadedSession*& out) { create(env, file_at(path.utf8()), options, out); });
   table.add("CreateSessionFromArray",
             [](const Env& env, const char& model, size_t bytes, const SessionOptions* options,
                LoadedSession*& out) { create(env, {"", {&model, bytes}}, options, out); });

@@ -164,7 +164,7 @@ void add_option_entries(Table& table) {
     options.ignored.emplace_back("a profile");
   });
   table.add("SetOptimizedModelFilePath", [](SessionOptions& options, Path path) {
-    if (!path.utf8.empty()) options.ignored.emplace_back("an optimised model");
+    if (!path.utf8().empty()) options.ignored.emplace_back("an optimised model");
   });
   // Keel always optimises, and plans its own memory.
   table.ignore<>({"DisableProfiling", "EnableMemPattern", "DisableMemPattern", "EnableCpuMemArena",

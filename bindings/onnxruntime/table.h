@@ -61,15 +61,15 @@ struct Argument<std::string_view> {
 
 // ORTCHAR_T: a path is UTF-16 on Windows, and bytes elsewhere.
 struct Path {
-  std::string utf8;
+  const core::os::PathLetter* letters;
+
+  std::string utf8() const { return core::os::from_system_path(letters); }
 };
 
 template <>
 struct Argument<Path> {
   using Raw = const core::os::PathLetter*;
-  static Path from(Raw raw) {
-    return {core::os::from_system_path(&Argument<const core::os::PathLetter&>::from(raw))};
-  }
+  static Path from(Raw raw) { return {&Argument<const core::os::PathLetter&>::from(raw)}; }
 };
 
 class Table {

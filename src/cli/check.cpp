@@ -17,7 +17,7 @@ namespace os = core::os;
 
 std::optional<std::string> model_in(const std::string& folder) {
   for (const char* name : {"model.onnx", "model.cfg"})
-    if (const std::string path = os::joined_path(folder, name); os::status_of(path)) return path;
+    if (std::string path = os::joined_path(folder, name); os::status_of(path)) return path;
   return std::nullopt;
 }
 
