@@ -6,6 +6,7 @@
 #include "backend/cuda/driver/modules.h"
 #include "backend/cuda/driver/queue.h"
 #include "backend/cuda/driver/transfers.h"
+#include "backend/cuda/matrix/sm90/gemm_tiling.h"
 #include "backend/cuda/matrix/sm90/provider.h"
 #include "backend/cuda/matrix/tiled/provider.h"
 #include "graph/elementwise.h"
@@ -52,6 +53,7 @@ std::vector<Case> layers() {
          return {leaky(conv(m, x, 64, window(3)) + x)}),
         CASE(three_chunks, return {conv(m, m.input({1, 96, 17, 9}), 96, window(3))}),
         CASE(deep, return {relu(conv(m, m.input({3, 256, 7, 7}), 136, window(3)))}),
+        CASE(very_deep, return {conv(m, m.input({1, 1024, 5, 5}), 136, window(3))}),
         CASE(folded, return {conv(m, m.input({2, 16, 37, 22}), 32, window(3, 2))}),
         CASE(folded_wide, return {conv(m, m.input({1, 32, 20, 36}), 48, window(5, 2))}),
         CASE(uneven, return {conv(m, m.input({2, 24, 15, 13}), 40, {3, 3, 2, 1, 2})}),
@@ -135,16 +137,43 @@ struct Layer {
   cuda::Request request;
 };
 
-// Runs candidates on the GPU. Of each provider it takes the kernels that it has tried least, one
-// for a layer unless KEEL_CANDIDATES asks for more, with all the candidates that share them.
+// Runs candidates on the GPU.
 class Trials {
  public:
   explicit Trials(double tolerance) : tolerance_(tolerance) {}
 
+  // Of each provider, the kernel that has been tried least, with all the candidates that share it.
+  cuda::Candidates least_tried(const Layer& layer) {
+    cuda::Candidates chosen;
+    for (const auto& provider : providers_) {
+      const cuda::Candidates all = layer.candidates(*provider);
+      if (all.empty()) continue;
+      const std::string kernel =
+          std::ranges::min(all, {}, [&](const auto& each) { return tries_[each.kernel]; }).kernel;
+      ++tries_[kernel];
+      std::ranges::copy_if(all, std::back_inserter(chosen),
+                           [&](const auto& each) { return each.kernel == kernel; });
+    }
+    return chosen;
+  }
+
+  cuda::Candidates untried(const Layer& layer) const {
+    cuda::Candidates chosen;
+    for (const auto& provider : providers_)
+      std::ranges::copy_if(layer.candidates(*provider), std::back_inserter(chosen),
+                           [&](const auto& each) { return !tried_.contains(each.name); });
+    return chosen;
+  }
+
   void run(Layer& layer, const std::vector<Tensor>& expected, const std::string& name) {
-    layer.run_in_order({layer.launches.begin(), layer.matrix});
-    const cuda::Candidates chosen = choose(layer);
+    const cuda::Candidates chosen = least_tried(layer);
     EXPECT_FALSE(chosen.empty()) << name;
+    run(layer, chosen, expected, name);
+  }
+
+  void run(Layer& layer, const cuda::Candidates& chosen, const std::vector<Tensor>& expected,
+           const std::string& name) {
+    layer.run_in_order({layer.launches.begin(), layer.matrix});
     std::set<cuda::KernelSource> sources;
     for (const cuda::Candidate& candidate : chosen) sources.insert(candidate.source(layer.request));
     modules_.precompile(sources);
@@ -158,10 +187,11 @@ class Trials {
       layer.run_in_order({layer.matrix + 1, layer.launches.end()});
       EXPECT_EQ(difference(layer.run.outputs(), expected, tolerance_), "")
           << name << ", " << candidate.name;
-      if (os::environment("KEEL_LIST_CANDIDATES"))
-        std::printf("tried %s\n", candidate.name.c_str());
+      tried_.insert(candidate.name);
     }
   }
+
+  size_t count_tried() const { return tried_.size(); }
 
   const int64_t* count_on_device(int64_t count) {
     const auto& memory = counts_.emplace_back(cuda::allocate_for_caller(device_, sizeof count));
@@ -172,21 +202,6 @@ class Trials {
   }
 
  private:
-  cuda::Candidates choose(const Layer& layer) {
-    const size_t wanted = std::stoi(os::environment("KEEL_CANDIDATES").value_or("1"));
-    cuda::Candidates chosen;
-    for (const auto& provider : providers_) {
-      cuda::Candidates all = layer.candidates(*provider);
-      std::ranges::stable_sort(all, {}, [&](const auto& each) { return tries_[each.kernel]; });
-      std::set<std::string> kernels;
-      for (const cuda::Candidate& each : all) {
-        if (kernels.size() < wanted && kernels.insert(each.kernel).second) ++tries_[each.kernel];
-        if (kernels.contains(each.kernel)) chosen.push_back(each);
-      }
-    }
-    return chosen;
-  }
-
   double tolerance_;
   const cuda::Device device_{cuda::Driver::installed(), 0};
   const cuda::Device::Current current_{device_};
@@ -194,18 +209,26 @@ class Trials {
   FileCache cache_;
   cuda::Modules modules_{device_, cuda::Card::of(device_), cache_};
   cuda::Providers providers_ = own_providers(device_, modules_.compiler().card());
-  std::map<std::string, int> tries_;
+  std::map<std::string, int> tries_;  // By kernel.
+  std::set<std::string> tried_;       // By candidate.
   std::vector<std::shared_ptr<std::byte>> counts_;
 };
 
+// Each layer first meets one kernel of each provider. Then each candidate that is left runs on the
+// first layer that offers it.
 void try_layers(Backend& backend, double tolerance, bool are_attention) {
   Trials trials(tolerance);
-  for (const Case& each : layers()) {
-    if (each.name.ends_with("attention") != are_attention) continue;
-    const Example example(each.outputs);
-    Layer layer(example, backend);
-    trials.run(layer, run_reference(example), each.name);
-  }
+  for (const bool is_first_round : {true, false})
+    for (const Case& each : layers()) {
+      if (each.name.ends_with("attention") != are_attention) continue;
+      const Example example(each.outputs);
+      Layer layer(example, backend);
+      if (is_first_round)
+        trials.run(layer, run_reference(example), each.name);
+      else if (const cuda::Candidates rest = trials.untried(layer); !rest.empty())
+        trials.run(layer, rest, run_reference(example), each.name);
+    }
+  std::printf("%zu candidates ran in %s.\n", trials.count_tried(), name_of(backend.precision()));
 }
 
 TEST_P(OnBackend, EveryGemmGivesTheReferenceAnswer) {
@@ -246,6 +269,20 @@ TEST_P(OnBackend, TheLargestFloatsStayFiniteInAProduct) {
   });
   Layer layer(example, backend());
   Trials(tolerance()).run(layer, run_reference(example), "largest");
+}
+
+TEST_P(OnBackend, HugeScoresGiveAFiniteSoftmax) {
+  if (!backend().gpu_setup()) GTEST_SKIP() << "only a GPU has candidates";
+  // Powers of two, whose products and sums are exact in every precision, so ties stay ties.
+  const Example example([](Maker& m) -> Values {
+    const auto huge = [](const Expr& x) {
+      return select(x < 0, number(0, x->type), number(0x1p15, x->type));
+    };
+    const Values all = heads(m, 70, 200, 64, 64);
+    return {attend({map(huge, all[0]), map(huge, all[1]), all[2]})};
+  });
+  Layer layer(example, backend());
+  Trials(tolerance()).run(layer, run_reference(example), "huge");
 }
 
 TEST_P(OnBackend, KernelsSkipWhatIsBeyondTheLiveRows) {
@@ -313,6 +350,17 @@ TEST(MatrixKernels, EveryLayerHasCandidatesWithNamesOfTheirOwn) {
           EXPECT_TRUE(names.insert(each.name).second) << each.name;
       });
   }
+}
+
+TEST(HopperKernels, SomeLayerHasEachTile) {
+  FakeDriver fake;
+  std::set<std::string> missing;
+  for (const cuda::sm90::GemmTile& tile : cuda::sm90::all_gemm_tiles()) missing.insert(tile.name());
+  for (const Precision precision : {Precision::Tf32, Precision::Fp16})
+    for_each_layer(fake, precision, {}, [&](const Layer&, const cuda::Candidates& all) {
+      for (const cuda::Candidate& each : all) missing.erase(each.name);
+    });
+  EXPECT_EQ(missing, std::set<std::string>());
 }
 
 TEST(HopperKernels, ACandidateOfEachKindCompiles) {

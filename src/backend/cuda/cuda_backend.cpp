@@ -100,7 +100,7 @@ class CudaBackend final : public Backend {
     return has_tensor_cores ? kOperandAlignment / size_of(dtype) : 1;
   }
 
-  // Flash attention computes the scores again for each slice of a wide head, so it is slower there
+  // Flash attention computes the scores again for each tile of a wide head, so it is slower there
   // than two GEMMs, and is only worth it for scores that may be too large to store.
   bool has_attention(DType dtype, const Shape& queries, const Shape& values) const override {
     constexpr int64_t kWidestFastHead = 256;
@@ -172,7 +172,7 @@ class CudaBackend final : public Backend {
   }
 
   void release(std::byte* memory, int64_t) noexcept override {
-    state_.device.quietly([&] { state_.device.driver.cuMemFree(address_of(memory)); });
+    state_.device.try_in_context([&] { state_.device.driver.cuMemFree(address_of(memory)); });
   }
 
   std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override {

@@ -19,11 +19,11 @@ class CudaStream::Event final : public Fence {
   CUevent get() const { return event_.get(); }
   bool has_passed() const noexcept override {
     CUresult result = CUDA_SUCCESS;
-    device_.quietly([&] { result = device_.driver.cuEventQuery(get()); });
+    device_.try_in_context([&] { result = device_.driver.cuEventQuery(get()); });
     return result != CUDA_ERROR_NOT_READY;
   }
   void wait() const noexcept override {
-    device_.quietly([&] { device_.driver.cuEventSynchronize(get()); });
+    device_.try_in_context([&] { device_.driver.cuEventSynchronize(get()); });
   }
 
  private:
@@ -73,7 +73,7 @@ void CudaStream::wait() {
 }
 
 void CudaStream::abandon() noexcept {
-  device_.quietly([&] {
+  device_.try_in_context([&] {
     if (std::exchange(is_busy_, false)) device_.driver.cuStreamSynchronize(queue_.stream());
     if (std::exchange(has_copies_, false)) device_.driver.cuStreamSynchronize(copies_.get());
   });

@@ -55,7 +55,7 @@ const Driver& Driver::installed() {
     const auto find = [&]<typename Function>(Function*& function, const char* name, int since = 0) {
       function = reinterpret_cast<Function*>(
           os::find_symbol(library.handle(), symbol_for(name, version).c_str()));
-      if (!function && version >= since && !table.lacking) table.lacking = name;
+      if (!function && version >= since && !table.missing_function) table.missing_function = name;
     };
 #define KEEL_FIND_IF_THERE(name) find(table.name, KEEL_STRING(name));
 #define KEEL_FIND_LATER(name, since) find(table.name, #name, since);
@@ -121,9 +121,9 @@ Device::Device(const Driver& table, int index, bool measures_context)
     architecture = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10;
     architecture += attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     check();
-    if (driver.lacking)
+    if (driver.missing_function)
       fail(Code::DeviceUnavailable, "{} has no {}; install NVIDIA's driver again", kDriverFile,
-           driver.lacking);
+           driver.missing_function);
     retain_context(measures_context);
   } catch (const Error& error) {
     fail(error.code() == Code::Internal ? Code::DeviceUnavailable : error.code(),

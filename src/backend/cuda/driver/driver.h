@@ -97,7 +97,7 @@ struct Driver {
 
   // The name of the first function that a driver of this version should export but does not, or
   // null. Device's constructor refuses such a driver.
-  const char* lacking = nullptr;
+  const char* missing_function = nullptr;
 
   // Loads the driver's library on the first call. Throws `device_unavailable` if it cannot.
   static const Driver& installed();
@@ -136,7 +136,7 @@ class Device : public CardAndDriver {
 
   // For destructors: calls `work` in the context, and ignores failure.
   template <typename Work>
-  void quietly(const Work& work) const noexcept {
+  void try_in_context(const Work& work) const noexcept {
     if (is_inherited()) return;
     CUcontext former = nullptr;
     const bool pushed = driver.cuCtxPushCurrent(context_) == CUDA_SUCCESS;
@@ -172,7 +172,7 @@ struct Destroy {
   const Device* device = nullptr;
   CUresult (*destroy)(Handle) = nullptr;
   void operator()(Handle handle) const noexcept {
-    device->quietly([&] { destroy(handle); });
+    device->try_in_context([&] { destroy(handle); });
   }
 };
 

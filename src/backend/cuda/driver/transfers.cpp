@@ -48,7 +48,7 @@ std::shared_ptr<std::byte> allocate_pinned(const Device& device, int64_t bytes) 
   device.driver.check(result, "cuMemHostAlloc");
   std::fill_n(static_cast<std::byte*>(pinned), bytes, std::byte());
   return {static_cast<std::byte*>(pinned), [holder](std::byte* memory) {
-            holder->quietly([&] { holder->driver.cuMemFreeHost(memory); });
+            holder->try_in_context([&] { holder->driver.cuMemFreeHost(memory); });
           }};
 }
 
@@ -61,7 +61,7 @@ std::shared_ptr<std::byte> allocate_for_caller(const Device& device, int64_t byt
     fail(Code::OutOfMemory, "GPU {} cannot provide {} bytes for a tensor", device.ordinal, bytes);
   device.driver.check(result, "cuMemAlloc");
   return {reinterpret_cast<std::byte*>(address), [holder](std::byte* memory) {
-            holder->quietly([&] { holder->driver.cuMemFree(address_of(memory)); });
+            holder->try_in_context([&] { holder->driver.cuMemFree(address_of(memory)); });
           }};
 }
 

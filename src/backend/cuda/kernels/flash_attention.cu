@@ -11,12 +11,13 @@
 //
 // - If Q and K do not fit shared memory, their columns are loaded in panels of kPanelWidth, and S
 //   is accumulated over the panels. Q is then loaded again for each tile of keys.
-// - If O does not fit the registers, each block computes a slice of kSliceWidth of its columns.
-//   The blocks of all slices compute the same S.
+// - If O does not fit the registers, each block computes a tile of kTileWidth of its columns.
+//   The blocks of all those tiles compute the same S.
 //
-// A panel or a slice is at most 256 wide, so a wider head is always split.
+// A panel or a tile is at most 256 wide, so a wider head is always split.
 //
 // matrix/tiled/flash_attention.cpp writes Config.
+#include "backend/cuda/kernels/softmax_exponent.cuh"
 #include "backend/cuda/kernels/warp_math.cuh"
 
 namespace keel::kernels {
@@ -27,8 +28,8 @@ class FlashAttentionBlock {
  public:
   INLINE explicit FlashAttentionBlock(const FlashAttentionParams& params) : p(params) {
     u32 block = blockIdx.x;
-    first_value = block % kSlices * kSliceWidth;
-    block /= kSlices;
+    first_value = block % kColumnTiles * kTileWidth;
+    block /= kColumnTiles;
     first_query = block % p.query_tiles * kTileQueries;
     block /= p.query_tiles;
     head = block % p.heads;
@@ -53,8 +54,8 @@ class FlashAttentionBlock {
       if constexpr (kHasBias)
         load_tile<kTileQueries, kTileKeys, Config::kBiasAccess>(bias_memory, p.bias, first_query,
                                                                 p.queries, first_key, p.keys);
-      load_tile<kTileKeys, kSliceWidth>(v_memory, p.v, first_key, keys, first_value,
-                                        end_of<Config::kValueWidth, kSliceWidth>());
+      load_tile<kTileKeys, kTileWidth>(v_memory, p.v, first_key, keys, first_value,
+                                       end_of<Config::kValueWidth, kTileWidth>());
       Scores scores;
       multiply_panel(scores);
 #pragma unroll 1
@@ -82,9 +83,9 @@ class FlashAttentionBlock {
   static constexpr int kWarpRows = Config::kWarpRows, kM = kWarpRows / 16;
   static constexpr int kTileQueries = Config::kThreads / 32 * kWarpRows;
   static constexpr int kTileKeys = Config::kTileKeys;
-  static constexpr int kPanelWidth = Config::kPanelWidth, kSliceWidth = Config::kSliceWidth;
+  static constexpr int kPanelWidth = Config::kPanelWidth, kTileWidth = Config::kTileWidth;
   static constexpr int kPanels = (Config::kKeyWidth + kPanelWidth - 1) / kPanelWidth;
-  static constexpr int kSlices = (Config::kValueWidth + kSliceWidth - 1) / kSliceWidth;
+  static constexpr int kColumnTiles = (Config::kValueWidth + kTileWidth - 1) / kTileWidth;
   static constexpr int kNoEnd = -1;
   static constexpr bool kHasBias = Config::kBiasAccess > 0;
   static constexpr int kPair = Config::kHasAlignedPairs ? 2 : 1;  // Output elements per store.
@@ -93,10 +94,10 @@ class FlashAttentionBlock {
   static constexpr bool kScalesFirst = Config::kScalesFirst;
 
   using KeyLayout = PaddedRows<kPanelWidth * sizeof(Shared)>;
-  using ValueLayout = PaddedRows<kSliceWidth * sizeof(Shared)>;
+  using ValueLayout = PaddedRows<kTileWidth * sizeof(Shared)>;
   using BiasLayout = PaddedRows<kTileKeys * sizeof(Shared)>;
   using Scores = WarpMath<kMath, Shared, float, kM, kTileKeys / 8, KeyLayout>;
-  using Output = WarpMath<kMath, Shared, float, kM, kSliceWidth / 8, ValueLayout>;
+  using Output = WarpMath<kMath, Shared, float, kM, kTileWidth / 8, ValueLayout>;
 
   INLINE Stored* row_of(const AttentionOperand& operand, int row) const {
     return (Stored*)operand.data + image * operand.image_pitch + head * operand.head_pitch +
@@ -116,7 +117,7 @@ class FlashAttentionBlock {
   template <int kRows, int kWidth, int kAccess = Config::kAccess>
   INLINE void load_tile(u32 memory, const AttentionOperand& operand, int first_row, int rows,
                         int first_column, int columns) const {
-    using Chunk = ChunkInFlight<Stored, Shared, kAccess>;
+    using Chunk = StagedChunk<Stored, Shared, kAccess>;
     constexpr int kChunks = kWidth / Chunk::kElements;
     constexpr int kRowsPerPass = Config::kThreads / kChunks;
     constexpr int kPasses = (kRows + kRowsPerPass - 1) / kRowsPerPass;
@@ -203,7 +204,7 @@ class FlashAttentionBlock {
   template <class Combine>
   static INLINE float over_quad(float x, Combine combine) {
     x = combine(x, __shfl_xor_sync(~0u, x, 1));
-    return combine(x, __shfl_xor_sync(~0u, x, Scores::kUpperQuadBit));
+    return combine(x, __shfl_xor_sync(~0u, x, Scores::kQuadXorMask));
   }
 
   // Turns a tile's scores into probabilities that are not yet normalised.
@@ -219,18 +220,12 @@ class FlashAttentionBlock {
 #pragma unroll
       for (int i = 0; i < kTileKeys / 4; ++i) top = fmaxf(top, score(i));
       top = over_quad(top, [](float a, float b) { return fmaxf(a, b); });
-      const float shift = top == minus_infinity() ? 0 : top;
-      // Subtracting the maximum before multiplying is more accurate than one FMA, and keeps a score
-      // that is masked with -FLT_MAX from overflowing.
-      const auto weight = [&](float x) {
-        return fast_exp2(kScalesFirst ? (x - shift) * factor : fmaf(x, factor, -shift * factor));
-      };
-      const float rescale = weight(row_max[row]);
-      row_max[row] = top;
+      const float rescale =
+          exponentiate_row<kTileKeys / 4, !kScalesFirst>(score, top, factor, row_max[row]);
       output.scale_row(row / 2, row % 2, rescale);
       float sum = 0;
 #pragma unroll
-      for (int i = 0; i < kTileKeys / 4; ++i) sum += score(i) = weight(score(i));
+      for (int i = 0; i < kTileKeys / 4; ++i) sum += score(i);
       row_sum[row] = fmaf(row_sum[row], rescale, sum);
     }
   }
@@ -261,7 +256,7 @@ class FlashAttentionBlock {
       for (int i = 0; i < 4 * kM; ++i)
         f.a[i / 4][i % 4] = pack(weights.sums[i / 4][block + i / 2 % 2] + i % 2 * 2);
 #pragma unroll
-      for (int n = 0; n < kSliceWidth / 8; n += 2)
+      for (int n = 0; n < kTileWidth / 8; n += 2)
         load_matrices</*kTransposes=*/true>(f.b[n][0], f.b[n][1], f.b[n + 1][0], f.b[n + 1][1],
                                             v + ValueLayout::offset(8 * block, n));
       output.multiply(f);
@@ -281,7 +276,7 @@ class FlashAttentionBlock {
       for (int i = 0; i < 4 * kM; ++i)
         f.a[i / 4][i % 4] = __float_as_uint(weights.sums[i / 4][block][i % 2 * 2 + i / 2 % 2]);
 #pragma unroll
-      for (int i = 0; i < kSliceWidth / 16; ++i) {
+      for (int i = 0; i < kTileWidth / 16; ++i) {
         const int n = i / 2 * 4, key = i % 2;
         const uint4 x = load_shared_chunk(v + ValueLayout::offset(8 * block + key, 2 * n));
         f.b[n][key] = x.x, f.b[n + 1][key] = x.y, f.b[n + 2][key] = x.z, f.b[n + 3][key] = x.w;
@@ -293,10 +288,10 @@ class FlashAttentionBlock {
   // The four threads of a quad share their rows of P, and each in turn broadcasts its part by
   // shuffle. A thread accumulates every fourth group of four output columns.
   INLINE void multiply_values_by_fma(const Scores& weights) {
-    constexpr int kUpper = Scores::kUpperQuadBit;
+    constexpr int kMask = Scores::kQuadXorMask;
 #pragma unroll 1
     for (int owner = 0; owner < 4; ++owner) {
-      const int lane = lane_id() & ~(1 | kUpper) | owner % 2 | owner / 2 * kUpper;
+      const int lane = lane_id() & ~(1 | kMask) | owner % 2 | owner / 2 * kMask;
       const u32 v = v_memory + ValueLayout::offset(2 * owner, Scores::lane_in_quad());
 #pragma unroll
       for (int i = 0; i < kTileKeys / 4; ++i) {
@@ -305,7 +300,7 @@ class FlashAttentionBlock {
         for (int row = 0; row < 2 * kM; ++row)
           weight[row] = __shfl_sync(~0u, weights.sums[row / 2][i / 2][row % 2 * 2 + i % 2], lane);
 #pragma unroll
-        for (int n = 0; n < kSliceWidth / 8; n += 2) {
+        for (int n = 0; n < kTileWidth / 8; n += 2) {
           Vector<float, 4> x;
           x.word = load_shared_chunk(v + ValueLayout::offset(i / 2 * 8 + i % 2, 2 * n));
 #pragma unroll
@@ -319,7 +314,7 @@ class FlashAttentionBlock {
   }
 
   // Sets `pair` to the thread's i-th pair of adjacent output elements in `row`, and returns its
-  // column within the slice. The mapping depends on which variant of multiply_values ran.
+  // column within the tile. The mapping depends on which variant of multiply_values ran.
   INLINE int output_pair(int row, int i, float (&pair)[2]) const {
     const int q = Scores::lane_in_quad(), first = row % 2 * 2;
     const auto& sums = output.sums[row / 2];
@@ -339,7 +334,7 @@ class FlashAttentionBlock {
       const float normaliser = keys > 0 ? 1 / total : 0;
       Stored* to = row_of(p.out, query_of(row));
 #pragma unroll
-      for (int i = 0; i < kSliceWidth / 8; ++i) {
+      for (int i = 0; i < kTileWidth / 8; ++i) {
         float pair[2];
         const int column = first_value + output_pair(row, i, pair);
         const Vector<Stored, 2> result = Config::narrow(pair[0] * normaliser, pair[1] * normaliser);

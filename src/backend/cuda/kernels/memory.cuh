@@ -64,7 +64,7 @@ INLINE void await_copies_of_block() {
 // Stages one 16-byte chunk of shared memory in registers. It is read from global memory in kPieces
 // loads of kAccess consecutive elements. If Shared is float, narrower floats are widened to it.
 template <class Stored, class Shared, int kAccess>
-struct ChunkInFlight {
+struct StagedChunk {
   static constexpr int kElements = kChunkBytes / sizeof(Shared);
   static constexpr int kPieces = kElements / kAccess;
   static constexpr int kPieceBytes = kAccess * sizeof(Stored);

@@ -87,13 +87,13 @@ INLINE void tma_load_5d(u32 to, const TensorMap& map, u32 barrier, int first, in
       "l"(&map), "r"(barrier), "r"(first), "r"(last), "r"(0)
       : "memory");
 }
-// Loads the filter tap at offset (right, down) of consecutive windows, from the one at (x, y) on.
+// Loads the filter tap at offset (tap_x, tap_y) of consecutive windows, from the one at (x, y) on.
 INLINE void tma_load_im2col(u32 to, const TensorMap& map, u32 barrier, int channel, int x, int y,
-                            int image, u16 right, u16 down) {
+                            int image, u16 tap_x, u16 tap_y) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
-      "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(right), "h"(down)
+      "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(tap_x), "h"(tap_y)
       : "memory");
 }
 

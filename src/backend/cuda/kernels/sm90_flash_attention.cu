@@ -14,6 +14,7 @@
 //
 // matrix/sm90/flash_attention.cpp writes Config.
 #include "backend/cuda/kernels/sm90.cuh"
+#include "backend/cuda/kernels/softmax_exponent.cuh"
 
 namespace keel::kernels {
 
@@ -28,23 +29,18 @@ struct OnlineSoftmax {
   INLINE void update(float (&scores)[kTileKeys / 2], float scale) {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
+      const auto score = [&](int i) -> float& { return scores[i / 2 * 4 + row * 2 + i % 2]; };
       // Two chains, here and for the sum, hide the instructions' latency.
       float maxima[2] = {row_max[row], row_max[row]};
 #pragma unroll
-      for (int i = 0; i < kTileKeys / 4; ++i)
-        maxima[i % 2] = fmaxf(maxima[i % 2], scores[i / 2 * 4 + row * 2 + i % 2]);
+      for (int i = 0; i < kTileKeys / 4; ++i) maxima[i % 2] = fmaxf(maxima[i % 2], score(i));
       float top = fmaxf(maxima[0], maxima[1]);
       top = fmaxf(top, __shfl_xor_sync(~0u, top, 1));
       top = fmaxf(top, __shfl_xor_sync(~0u, top, 2));
-      const float shift = top == minus_infinity() ? 0 : -top * scale;
-      rescale[row] = fast_exp2(fmaf(row_max[row], scale, shift));
-      row_max[row] = top;
+      rescale[row] = exponentiate_row<kTileKeys / 4, true>(score, top, scale, row_max[row]);
       float sums[2] = {row_sum[row] * rescale[row], 0};
 #pragma unroll
-      for (int i = 0; i < kTileKeys / 4; ++i) {
-        float& x = scores[i / 2 * 4 + row * 2 + i % 2];
-        sums[i % 2] += x = fast_exp2(fmaf(x, scale, shift));
-      }
+      for (int i = 0; i < kTileKeys / 4; ++i) sums[i % 2] += score(i);
       row_sum[row] = sums[0] + sums[1];
     }
   }

@@ -92,7 +92,7 @@ class GemmBlock {
   static constexpr int kTileM = kWarpgroups * kSubtiles * kWgmmaM;
   static constexpr int kTileN = Config::kTileN;
   static constexpr int kSplitK = Config::kSplitK;
-  static constexpr int kTaps = Config::kTapsDown * Config::kTapsAcross;  // Of a k-step.
+  static constexpr int kTaps = Config::kTapsY * Config::kTapsX;  // Of a k-step.
   static constexpr int kStageTaps = Config::kStageTaps;
   static constexpr int kVectorWidth = Config::kVectorWidth;
   // Four threads share a row of the accumulators, and each has this many vectors of it.
@@ -122,32 +122,31 @@ class GemmBlock {
   INLINE Pixel origin_of(u32 tile) const {
     const u32 m_tile = tile / p.n_tiles;
     if (kLoader != ALoader::Halo) return {0, 0, (int)m_tile * kTileM};
-    const u32 band = m_tile / p.patches_across;
-    return {(int)(band / p.patches_down), (int)(band % p.patches_down) * (kTileM / 8),
-            (int)(m_tile % p.patches_across) * 8};
+    const u32 band = m_tile / p.patches_x;
+    return {(int)(band / p.patches_y), (int)(band % p.patches_y) * (kTileM / 8),
+            (int)(m_tile % p.patches_x) * 8};
   }
 
   INLINE void produce_a() {
     for (int tile = first_tile; tile < tiles; tile += tile_stride) {
       Pixel at = origin_of(tile);
       if (kLoader == ALoader::Im2col) {
-        const u32 line = (u32)at.x / p.windows_across;
-        at = {(int)(line / p.windows_down), (int)(line % p.windows_down),
-              at.x - (int)line * p.windows_across};
+        const u32 line = (u32)at.x / p.windows_x;
+        at = {(int)(line / p.windows_y), (int)(line % p.windows_y), at.x - (int)line * p.windows_x};
       }
-      const int x = at.x * p.stride_across - p.pad_left, y = at.y * p.stride_down - p.pad_top;
-      int chunk = first_step % p.k_chunks, right = first_step / p.k_chunks % p.filter_width;
-      int down = first_step / p.k_chunks / p.filter_width;
+      const int x = at.x * p.stride_x - p.pad_left, y = at.y * p.stride_y - p.pad_top;
+      int chunk = first_step % p.k_chunks, tap_x = first_step / p.k_chunks % p.filter_width;
+      int tap_y = first_step / p.k_chunks / p.filter_width;
       for (int step = 0; step < steps; ++step, a.advance()) {
         a.producer_acquire(Config::kABytes);
         if (kLoader == ALoader::Im2col)
           tma_load_im2col(a.data(), a_map, a.full(), chunk * Config::kChunk, x, y, at.image,
-                          right * p.dilation_across, down * p.dilation_down);
+                          tap_x * p.dilation_x, tap_y * p.dilation_y);
         else
           tma_load_4d(a.data(), a_map, a.full(), chunk * Config::kChunk, x, y, at.image);
         if (++chunk < p.k_chunks) continue;
         chunk = 0;
-        if (++right == p.filter_width) right = 0, ++down;
+        if (++tap_x == p.filter_width) tap_x = 0, ++tap_y;
       }
     }
   }
@@ -203,7 +202,7 @@ class GemmBlock {
 
   // One group of wgmmas is always in flight, so each stage is released one group late.
   INLINE void main_loop(Accumulators& sums, int consumer, int warpgroup) {
-    constexpr u32 kEightRowsBytes = Config::kALineBytes * Config::kStrideDown;
+    constexpr u32 kEightRowsBytes = Config::kALineBytes * Config::kStrideY;
     constexpr int kRowBytes = Config::kChunkBytes;
     u32 a_in_use = 0, b_in_use = 0;  // Their "empty" barriers.
     const auto release = [&](bool a_too) {
@@ -224,8 +223,8 @@ class GemmBlock {
 #pragma unroll
         for (int i = 0; i < kStageTaps; ++i) {
           const int tap = stage * kStageTaps + i;
-          const u32 tap_offset = tap / Config::kTapsAcross * Config::kTapDownBytes +
-                                 tap % Config::kTapsAcross * Config::kTapAcrossBytes;
+          const u32 tap_offset =
+              tap / Config::kTapsX * Config::kTapYBytes + tap % Config::kTapsX * Config::kTapXBytes;
 #pragma unroll
           for (int k = 0; k < kRowBytes; k += 32)
 #pragma unroll

@@ -36,13 +36,13 @@ struct GemmParams {
   int height, width;  // Of the output. Except with ALoader::Halo, it is one long line.
   int vectors;        // In a pixel of the output.
   int tiles, n_tiles;
-  int patches_across, patches_down;
-  int windows_across, windows_down;
-  int stride_across, stride_down;
+  int patches_x, patches_y;
+  int windows_x, windows_y;
+  int stride_x, stride_y;
   int pad_left, pad_top;
   int halo_offset;  // Bytes from the start of a patch to its first window.
   int filter_width;
-  int dilation_across, dilation_down;
+  int dilation_x, dilation_y;
   int channels;  // Of the input.
   int k_chunks, k_steps;
   int a_stages, b_stages;

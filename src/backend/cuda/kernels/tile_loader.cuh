@@ -37,7 +37,7 @@ template <class Operand, int kRows, int kRowBytes, int kThreads, class Layout>
 class TileLoader {
   using Stored = typename Operand::Stored;
   using Offset = typename Operand::Offset;
-  using Chunk = ChunkInFlight<Stored, typename Operand::Shared, Operand::kAccess>;
+  using Chunk = StagedChunk<Stored, typename Operand::Shared, Operand::kAccess>;
   static constexpr int kAxes = Operand::kAxes;
   static constexpr int kChunks = kRowBytes / kChunkBytes;  // In a row.
   static constexpr int kRowsPerPass = kThreads / kChunks;
@@ -65,7 +65,7 @@ class TileLoader {
       window.offset = 0;
 #pragma unroll
       for (int i = 0; i < kAxes; ++i) {
-        window.at[i] = divide(row, p.axes[i].windows) * p.axes[i].stride - p.axes[i].before;
+        window.at[i] = divide(row, p.axes[i].windows) * p.axes[i].stride - p.axes[i].pad_begin;
         window.offset += window.at[i] * (Offset)pitches.spatial[i];
       }
       window.offset += row * (Offset)pitches.image;
@@ -75,7 +75,7 @@ class TileLoader {
   // There are two paths, and the functions of the unused one do nothing. With cp.async, `copy`
   // loads the step at k into a stage; each call issues only share number `part` of `parts`, so that
   // the copies can be interleaved with multiplications. Without it, `fetch` loads the step into
-  // registers, and `deposit` stores those to a stage.
+  // registers, and `store_fetched` stores those to a stage.
   INLINE void copy(int k, u32 stage, int part = 0, int parts = 1) const {
     if constexpr (Chunk::kCanBeAsync)
       for_each_piece(k, [&](int pass, int piece, const Stored* from, bool valid) {
@@ -90,7 +90,7 @@ class TileLoader {
         fetched[pass].load(piece, from, valid);
       });
   }
-  INLINE void deposit(u32 stage) const {
+  INLINE void store_fetched(u32 stage) const {
     if constexpr (!Chunk::kCanBeAsync) {
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass)

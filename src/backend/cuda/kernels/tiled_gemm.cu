@@ -15,7 +15,8 @@
 // - There is one barrier for each k-step. It comes before the last slice is multiplied, so that
 //   loading the next step's first slice overlaps that multiplication.
 // - The instructions that multiply are a parameter: see warp_math.cuh.
-// - B's rows are permuted as they are loaded, so that a thread's accumulators are runs of kRun
+// - B's rows are permuted as they are loaded, so that a thread's accumulators are runs of
+// kThreadChannels
 //   neighbouring channels. The epilogue then stores them with no exchange between threads.
 // - With split-K, each block writes partial sums. A second launch of this kernel adds them up, in a
 //   fixed order, and applies the epilogue.
@@ -124,8 +125,8 @@ class TiledGemmBlock {
     batch = blockIdx.x / tiles / p.splits;
     const int warp =
         __shfl_sync(~0u, threadIdx.x / 32, 0);  // Tells the compiler that it is uniform.
-    warp_row = warp / kWarpsAcross * kWarpM;
-    warp_column = warp % kWarpsAcross * kWarpN;
+    warp_row = warp / kWarpsN * kWarpM;
+    warp_column = warp % kWarpsN * kWarpN;
   }
 
   INLINE void run() {
@@ -150,9 +151,9 @@ class TiledGemmBlock {
  private:
   static constexpr int kTileM = Config::kTileM, kTileN = Config::kTileN;
   static constexpr int kWarpM = Config::kWarpM, kWarpN = Config::kWarpN;
-  static constexpr int kWarpsAcross = kTileN / kWarpN;
+  static constexpr int kWarpsN = kTileN / kWarpN;
   static constexpr int kStages = Config::kStages, kRowBytes = Config::kRowBytes;
-  static constexpr int kRun = Config::kRun, kWidth = Config::kVectorWidth;
+  static constexpr int kThreadChannels = Config::kThreadChannels, kWidth = Config::kVectorWidth;
   static constexpr int kStepK = kRowBytes / sizeof(typename Config::A::Shared);
   static constexpr int kVectors = kWarpN / 4 / kWidth;  // Per thread, in each output row.
 
@@ -167,11 +168,11 @@ class TiledGemmBlock {
   static constexpr u32 kStageBytes = (kTileM + kTileN) * Layout::kPitch;
 
   // The output channel, within the tile, to load into this row of B's tile. The accumulator layout
-  // gives a thread two of every eight rows of B. This permutes each group of 4 * kRun rows so that
-  // a thread's share of it is kRun consecutive channels.
+  // gives a thread two of every eight rows of B. This permutes each group of 4 * kThreadChannels
+  // rows so that a thread's share of it is kThreadChannels consecutive channels.
   static INLINE int channel_of(u32 row) {
-    const u32 in_group = row % (4 * kRun);
-    return row - in_group + in_group % 8 / 2 * kRun + in_group / 8 * 2 + row % 2;
+    const u32 in_group = row % (4 * kThreadChannels);
+    return row - in_group + in_group % 8 / 2 * kThreadChannels + in_group / 8 * 2 + row % 2;
   }
 
   INLINE void main_loop(ALoader& a, BLoader& b, int k, int k_end) {
@@ -187,8 +188,8 @@ class TiledGemmBlock {
     // loaded through registers stores that step to shared memory, and fetches the next.
     const auto complete_stage = [&](int k_loaded) {
       commit_async_copies();
-      a.deposit(writing);
-      b.deposit(writing + kBOffset);
+      a.store_fetched(writing);
+      b.store_fetched(writing + kBOffset);
       a.fetch(k_loaded + kStepK);
       b.fetch(k_loaded + kStepK);
     };
@@ -235,7 +236,8 @@ class TiledGemmBlock {
   template <int kCount, class Visit>
   INLINE void for_each_vector(int first, Visit visit) const {
     const int row = first_row + warp_row + Math::quad();
-    const int vector = (u32)(first_column + warp_column + Math::lane_in_quad() * kRun) / kWidth;
+    const int vector =
+        (u32)(first_column + warp_column + Math::lane_in_quad() * kThreadChannels) / kWidth;
 #pragma unroll
     for (int index = 0; index < kCount * kVectors; ++index) {
       const int i = first + index / kVectors, start = index % kVectors * kWidth;
@@ -243,7 +245,9 @@ class TiledGemmBlock {
 #pragma unroll
       for (int j = 0; j < kWidth; ++j)
         sums[j] = math.sums[i / 2][(start + j) / 2][i % 2 * 2 + (start + j) % 2];
-      visit(index, sums, row + 8 * i, vector + (start / kRun * 4 * kRun + start % kRun) / kWidth);
+      visit(index, sums, row + 8 * i,
+            vector +
+                (start / kThreadChannels * 4 * kThreadChannels + start % kThreadChannels) / kWidth);
     }
   }
 

@@ -28,9 +28,9 @@ struct Divisor {
 
 // How the filter slides along one spatial axis.
 struct FilterAxis {
-  int size;                      // Of the input.
-  int stride, dilation, before;  // `before` is the padding at the start.
-  Divisor windows, taps;         // The output's size, and the filter's.
+  int size;  // Of the input.
+  int stride, dilation, pad_begin;
+  Divisor windows, taps;  // The output's size, and the filter's.
 };
 
 constexpr int kMostSpatialAxes = 3;

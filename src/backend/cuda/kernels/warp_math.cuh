@@ -40,7 +40,7 @@ template <class Accumulator, int kM, int kN>
 struct WarpSums {
   // A quad is the four lanes that hold the same rows. XOR with 1 and with this mask gives a lane's
   // partners in it.
-  static constexpr int kUpperQuadBit = 2;
+  static constexpr int kQuadXorMask = 2;
   static INLINE int quad() { return lane_id() / 4; }
   static INLINE int lane_in_quad() { return lane_id() % 4; }
 
@@ -79,7 +79,7 @@ struct SimtMath : WarpSums<Accumulator, kM, kN> {
   // A 16-byte load from shared memory takes half the time if the lanes that differ only in bit 0,
   // or only in bit 1, read the same address. So a quad here is the lanes that differ in bits 0 and
   // 2: lanes that differ in bit 0 read the same row of A, and in bit 1 the same row of B.
-  static constexpr int kUpperQuadBit = 4;
+  static constexpr int kQuadXorMask = 4;
   static INLINE int quad() { return lane_id() / 8 * 2 + lane_id() / 2 % 2; }
   static INLINE int lane_in_quad() { return lane_id() / 4 % 2 * 2 + lane_id() % 2; }
 

@@ -206,11 +206,11 @@ std::optional<Shortlist> Autotuner::shortlist(const Launch& launch, Precision pr
   list.layer_key = layer_key_of(step, precision).with(list.request.live_keys != nullptr);
   list.problem_key = problem_key_of(list.layer_key, list.request);
   if (!is_tuned(list)) read_from_disk(list);
-  if (!own.empty()) fill(list, own);
+  if (!own.empty()) choose_candidates(list, own);
   return list;
 }
 
-void Autotuner::fill(Shortlist& shortlist, const Candidates& own) const {
+void Autotuner::choose_candidates(Shortlist& shortlist, const Candidates& own) const {
   const int sm_count = modules_.compiler().card().sm_count;
   if (const Tuning* tuning = tuning_for(shortlist)) {
     // Already timed, so one candidate is enough: the winner, or at another size the best estimate
@@ -232,7 +232,7 @@ void Autotuner::fill(Shortlist& shortlist, const Candidates& own) const {
   constexpr double kLaunchBoundClocks = 2500;
   if (shortlist.likeliest.front().estimate(sm_count) < kLaunchBoundClocks)
     shortlist.likeliest.resize(1);
-  if (shortlist.request.is_only_size) return;
+  if (shortlist.request.has_static_shape) return;
   // Also compile kernels for the layer's other sizes. A tiny size leaves SMs idle, like this size
   // on unlimited SMs. A huge size keeps them all busy, like this size on one SM.
   constexpr int kUnlimitedSms = 1 << 20;

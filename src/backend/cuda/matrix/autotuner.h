@@ -51,7 +51,7 @@ class Autotuner {
   std::string disk_key_of(const Shortlist& shortlist) const;
   void read_from_disk(const Shortlist& shortlist);
   void record(const Shortlist& shortlist, const Tuning& tuning);
-  void fill(Shortlist& shortlist, const Candidates& own) const;
+  void choose_candidates(Shortlist& shortlist, const Candidates& own) const;
 
   Kernel load(const Candidate& candidate, const Request& request);
   std::optional<Kernel> reuse(const Shortlist& shortlist, const Queue& queue);

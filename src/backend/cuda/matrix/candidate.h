@@ -20,7 +20,8 @@ struct Request {
   const Launch& launch;
   Problem problem;
   Precision precision = Precision::Fp32;
-  bool is_only_size = false;  // The step has no other size, so a kernel may be specialised for it.
+  bool has_static_shape =
+      false;  // The step has no other size, so a kernel may be specialised for it.
   // Keel has a kernel of its own for it. Library candidates that need compiling at run time, or a
   // separate epilogue pass, are then left out.
   bool has_own_kernel = false;

@@ -42,8 +42,9 @@ std::optional<ImplicitGemm::Pitches> pitches_of(const OperandLayout& operand,
 
 // How to read an operand along K. `along` is the axis that is read, in runs of `length` elements. A
 // vector load must divide a run, and stay aligned under the offset and all of `other_pitches`.
-ImplicitGemm::Reading reading_of(const OperandLayout& operand, DType dtype, const MergedAxis& along,
-                                 int64_t length, std::initializer_list<int64_t> other_pitches) {
+ImplicitGemm::KAccess k_access_of(const OperandLayout& operand, DType dtype,
+                                  const MergedAxis& along, int64_t length,
+                                  std::initializer_list<int64_t> other_pitches) {
   if (along.size > 1 && along.stride != 1) return {along.stride, 1};
   int64_t vector = std::gcd(std::gcd(16 / size_of(dtype), length), operand.offset);
   for (const int64_t pitch : other_pitches) vector = std::gcd(vector, pitch);
@@ -71,26 +72,26 @@ int64_t widest_vector_of(const Problem& problem, size_t channel_axis, int64_t n)
 
 // Turns a 3-D convolution into a 2-D one where the strides allow. If it is pointwise in depth, the
 // depth merges into the images. If it is pointwise in height and width, those merge into one axis.
-void drop_deep_axis(ImplicitGemm& gemm) {
+void drop_depth(ImplicitGemm& gemm) {
   using Pitches = ImplicitGemm::Pitches;
   const auto input_and_outputs = [&](const auto& can_merge) {
     return can_merge(gemm.in) && can_merge(gemm.out) && can_merge(gemm.residual);
   };
   const std::array tensors{&gemm.in, &gemm.out, &gemm.residual};
-  if (!gemm.has_deep_axis()) return;
-  if (gemm.deep.is_pointwise() && input_and_outputs([&](const Pitches& each) {
-        return gemm.images == 1 || each.image == gemm.deep.in * each.plane;
+  if (!gemm.has_depth()) return;
+  if (gemm.depth.is_pointwise() && input_and_outputs([&](const Pitches& each) {
+        return gemm.images == 1 || each.image == gemm.depth.in * each.plane;
       })) {
-    gemm.images *= gemm.deep.in;
+    gemm.images *= gemm.depth.in;
     for (Pitches* each : tensors) each->image = std::exchange(each->plane, 0);
-    gemm.deep = {};
-  } else if (gemm.down.is_pointwise() && gemm.across.is_pointwise() &&
+    gemm.depth = {};
+  } else if (gemm.height.is_pointwise() && gemm.width.is_pointwise() &&
              input_and_outputs([&](const Pitches& each) {
-               return each.line == gemm.across.in * each.pixel && each.line > 0;
+               return each.line == gemm.width.in * each.pixel && each.line > 0;
              })) {
-    gemm.across.in = gemm.across.out = gemm.across.in * gemm.down.in;
+    gemm.width.in = gemm.width.out = gemm.width.in * gemm.height.in;
     for (Pitches* each : tensors) each->line = std::exchange(each->plane, 0);
-    gemm.down = std::exchange(gemm.deep, {});
+    gemm.height = std::exchange(gemm.depth, {});
   }
 }
 
@@ -106,7 +107,7 @@ int64_t cost_of(const Epilogue& epilogue) {
 }  // namespace
 
 std::optional<int64_t> ImplicitGemm::row_pitch(const Pitches& tensor) const {
-  const OperandLayout operand{{images, deep.out, down.out, across.out},
+  const OperandLayout operand{{images, depth.out, height.out, width.out},
                               {tensor.image, tensor.plane, tensor.line, tensor.pixel}};
   const std::optional<MergedAxis> all = merged(operand, {0, 1, 2, 3});
   return all ? std::optional(all->stride) : std::nullopt;
@@ -115,11 +116,11 @@ std::optional<int64_t> ImplicitGemm::row_pitch(const Pitches& tensor) const {
 kernels::LiveCount ImplicitGemm::live_rows(const int64_t* count) const {
   // A stack of matrices that share their weights is one GEMM, in which each matrix has its own live
   // rows. Those are not a prefix of M, so all rows are computed.
-  return is_conv ? live_count(count, m() / samples) : live_count(down.out == 1 ? count : nullptr);
+  return is_conv ? live_count(count, m() / samples) : live_count(height.out == 1 ? count : nullptr);
 }
 
 bool ImplicitGemm::input_is_matrix() const {
-  return deep.is_pointwise() && down.is_pointwise() && across.is_pointwise() && row_pitch(in);
+  return depth.is_pointwise() && height.is_pointwise() && width.is_pointwise() && row_pitch(in);
 }
 
 std::optional<ImplicitGemm> ImplicitGemm::of(const Step& step, const Problem& problem) {
@@ -158,9 +159,9 @@ std::optional<ImplicitGemm> ImplicitGemm::of(const Step& step, const Problem& pr
       .batches = groups * weight_batch->size,
       .samples = merged(x, roles.image)->size,
       .images = merged(x, roles.image)->size,
-      .deep = axis_of(roles.plane),
-      .down = axis_of(roles.line),
-      .across = axis_of(roles.pixel),
+      .depth = axis_of(roles.plane),
+      .height = axis_of(roles.line),
+      .width = axis_of(roles.pixel),
       .channels = x.shape[channel_axis] / groups,
       .n = weights.shape[n_axis] / groups,
       .weight_pitch = merged(weights, {n_axis})->stride,
@@ -175,21 +176,21 @@ std::optional<ImplicitGemm> ImplicitGemm::of(const Step& step, const Problem& pr
     gemm.in.batch = gemm.channels * x.strides[channel_axis];
     gemm.weight_batch_pitch = gemm.n * gemm.weight_pitch;
   }
-  const std::array innermost_first{&gemm.across, &gemm.down, &gemm.deep};
+  const std::array innermost_first{&gemm.width, &gemm.height, &gemm.depth};
   for (size_t i = 0; conv && i < conv->windows.size(); ++i) {
     const Window& window = conv->windows[i];
     Axis& axis = *innermost_first[conv->windows.size() - 1 - i];
     axis = {axis.in, axis.out, window.size, window.stride, window.dilation, problem.before[i]};
   }
-  gemm.in_reading = reading_of(x, gemm.dtype, *merged(x, {channel_axis}), gemm.channels,
+  gemm.in_access = k_access_of(x, gemm.dtype, *merged(x, {channel_axis}), gemm.channels,
                                {gemm.in.batch, in->image, in->plane, in->line, in->pixel});
-  gemm.weight_reading = reading_of(weights, gemm.dtype, *weight_k, gemm.k(),
+  gemm.weight_access = k_access_of(weights, gemm.dtype, *weight_k, gemm.k(),
                                    {gemm.weight_batch_pitch, gemm.weight_pitch});
-  drop_deep_axis(gemm);
+  drop_depth(gemm);
   gemm.widest_vector = widest_vector_of(problem, channel_axis, gemm.n);
   const int64_t largest = std::max(
       {gemm.m(), element_count(x.shape) / gemm.channels, element_count(weights.shape), gemm.k()});
-  if (gemm.widest_vector == 0 || largest > kMostRows) return std::nullopt;
+  if (gemm.widest_vector == 0 || largest > kIndexLimit) return std::nullopt;
   return gemm;
 }
 

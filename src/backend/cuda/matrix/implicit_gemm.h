@@ -14,7 +14,7 @@ namespace keel::core::cuda {
 
 // The limit on rows, and on other counts that kernels hold in an int. It is well below 2^31,
 // because a tile's coordinates may reach past the end.
-constexpr int64_t kMostRows = 1 << 30;
+constexpr int64_t kIndexLimit = 1 << 30;
 
 struct ImplicitGemm {
   // How the filter slides along one spatial axis.
@@ -24,12 +24,12 @@ struct ImplicitGemm {
     int64_t taps = 1;
     int64_t stride = 1;
     int64_t dilation = 1;
-    int64_t before = 0;  // Padding.
+    int64_t pad_begin = 0;
 
     int64_t span() const { return (taps - 1) * dilation + 1; }
     // The last window's start, relative to the input's last element. Negative if it is before it.
-    int64_t beyond() const { return (out - 1) * stride - before - (in - 1); }
-    bool is_pointwise() const { return taps == 1 && stride == 1 && before == 0 && in == out; }
+    int64_t last_window() const { return (out - 1) * stride - pad_begin - (in - 1); }
+    bool is_pointwise() const { return taps == 1 && stride == 1 && pad_begin == 0 && in == out; }
   };
   // Strides in elements: between the GEMMs of a batch, between images, and along depth (`plane`),
   // height (`line`) and width (`pixel`).
@@ -41,25 +41,25 @@ struct ImplicitGemm {
     int64_t pixel = 0;
   };
   // How the input or the weights can be read along K.
-  struct Reading {
+  struct KAccess {
     int64_t pitch = 1;   // In elements.
     int64_t vector = 1;  // The widest aligned load, in elements. At most 16 bytes.
   };
 
   // Empty for an Attention, a depthwise Conv, or a Conv of over three spatial axes. Also empty if a
   // MatMul's leading axes or the weights' K axes cannot be merged, if the channels of the output or
-  // of an epilogue input are not contiguous, or if a size exceeds kMostRows.
+  // of an epilogue input are not contiguous, or if a size exceeds kIndexLimit.
   static std::optional<ImplicitGemm> of(const Step& step, const Problem& problem);
 
-  int64_t m() const { return images * deep.out * down.out * across.out; }
+  int64_t m() const { return images * depth.out * height.out * width.out; }
   int64_t k() const { return taps() * channels; }
-  int64_t taps() const { return deep.taps * down.taps * across.taps; }
+  int64_t taps() const { return depth.taps * height.taps * width.taps; }
   int64_t channel_bytes() const { return channels * size_of(dtype); }
   // The pitch of a tensor's M pixels as the rows of a matrix, if they are evenly spaced.
   std::optional<int64_t> row_pitch(const Pitches& tensor) const;
   // Converts a Request's `live_rows` to a number of leading rows of M.
   kernels::LiveCount live_rows(const int64_t* count) const;
-  bool has_deep_axis() const { return deep.in > 1 || !deep.is_pointwise(); }
+  bool has_depth() const { return depth.in > 1 || !depth.is_pointwise(); }
   bool input_is_matrix() const;
   bool output_is_matrix() const { return row_pitch(out) && row_pitch(residual); }
 
@@ -68,15 +68,15 @@ struct ImplicitGemm {
   int64_t batches = 1;
   int64_t samples = 1;  // A Conv's batch size.
   int64_t images = 1;   // `samples`, times the depth if that axis was merged into the batch.
-  Axis deep;
-  Axis down;
-  Axis across;
+  Axis depth;
+  Axis height;
+  Axis width;
   int64_t channels = 0;      // Of the input, in one group.
   int64_t n = 0;             // In one group.
   int64_t weight_pitch = 0;  // From one output channel's weights to the next one's.
   int64_t weight_batch_pitch = 0;
-  Reading in_reading;
-  Reading weight_reading;
+  KAccess in_access;
+  KAccess weight_access;
   Pitches in;
   Pitches out;  // For a Conv, `batch` is 0 here and in `residual`: groups are ranges of channels.
   Pitches residual;

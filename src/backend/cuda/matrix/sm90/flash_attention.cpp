@@ -111,7 +111,7 @@ bool suits_kernel(const Attention& attention, const Problem& problem) {
          std::ranges::all_of(problem.in, [&](const OperandLayout& operand) {
            const int64_t width = operand.shape[3];
            return has_aligned_rows(operand, 3, problem.dtype) && width % 8 == 0 &&
-                  width <= 2 * kPanelWidth && element_count(operand.shape) / width <= kMostRows;
+                  width <= 2 * kPanelWidth && element_count(operand.shape) / width <= kIndexLimit;
          });
 }
 

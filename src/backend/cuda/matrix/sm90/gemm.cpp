@@ -22,8 +22,8 @@ class GemmKernel {
     const int64_t row_bytes = tiling_.pixels_per_row * tiling_.chunk_bytes;
     const int64_t line_bytes = (has_halo() ? tiling_.box_width : 8) * row_bytes;
     // Without a halo, the producer walks through the taps and the main loop sees only one.
-    const ImplicitGemm::Axis down = has_halo() ? gemm_.down : ImplicitGemm::Axis();
-    const ImplicitGemm::Axis across = has_halo() ? gemm_.across : ImplicitGemm::Axis();
+    const ImplicitGemm::Axis height = has_halo() ? gemm_.height : ImplicitGemm::Axis();
+    const ImplicitGemm::Axis width = has_halo() ? gemm_.width : ImplicitGemm::Axis();
     TemplateConfig config;
     config.add_constants({{"kThreads", tiling_.threads()},
                           {"kBlocksPerSm", tiling_.blocks_per_sm()},
@@ -40,11 +40,11 @@ class GemmKernel {
                           {"kAStageBytes", tiling_.a_stage_bytes()},
                           {"kARowBytes", row_bytes},
                           {"kALineBytes", line_bytes},
-                          {"kStrideDown", down.stride},
-                          {"kTapsDown", down.taps},
-                          {"kTapsAcross", across.taps},
-                          {"kTapDownBytes", down.dilation * line_bytes},
-                          {"kTapAcrossBytes", across.dilation * tiling_.chunk_bytes},
+                          {"kStrideY", height.stride},
+                          {"kTapsY", height.taps},
+                          {"kTapsX", width.taps},
+                          {"kTapYBytes", height.dilation * line_bytes},
+                          {"kTapXBytes", width.dilation * tiling_.chunk_bytes},
                           {"kStageTaps", tiling_.stage_taps},
                           {"kBTapBytes", tiling_.b_tap_bytes()},
                           {"kBStageBytes", tiling_.b_stage_bytes()},
@@ -86,8 +86,8 @@ class GemmKernel {
   }
 
   kernels::GemmParams params(const Device& device) const {
-    const ImplicitGemm::Axis& down = gemm_.down;
-    const ImplicitGemm::Axis& across = gemm_.across;
+    const ImplicitGemm::Axis& height = gemm_.height;
+    const ImplicitGemm::Axis& width = gemm_.width;
     const int64_t pixels_per_row = tiling_.pixels_per_row;
     kernels::GemmParams p{a_map(device), b_map(device)};
     for (size_t i = Epilogue::kBiasInput; i < step_.inputs.size(); ++i)
@@ -95,24 +95,24 @@ class GemmKernel {
     p.out = request_.output();
     p.out_strides = in_vectors(gemm_.out);
     p.residual_strides = in_vectors(gemm_.residual);
-    p.height = has_halo() ? down.out : 1;
-    p.width = has_halo() ? across.out : gemm_.m();
+    p.height = has_halo() ? height.out : 1;
+    p.width = has_halo() ? width.out : gemm_.m();
     p.vectors = gemm_.n / tiling_.vector_width;
     p.tiles = tiling_.tiles();
     p.n_tiles = tiling_.n_tiles;
-    p.patches_across = ceil_div(across.out, 8);
-    p.patches_down = ceil_div(down.out, tiling_.tile_m() / 8);
-    p.windows_across = across.out;
-    p.windows_down = down.out;
-    p.stride_across = across.stride / pixels_per_row;
-    p.stride_down = down.stride;
-    p.pad_left = ceil_div(across.before, pixels_per_row);
-    p.pad_top = down.before;
+    p.patches_x = ceil_div(width.out, 8);
+    p.patches_y = ceil_div(height.out, tiling_.tile_m() / 8);
+    p.windows_x = width.out;
+    p.windows_y = height.out;
+    p.stride_x = width.stride / pixels_per_row;
+    p.stride_y = height.stride;
+    p.pad_left = ceil_div(width.pad_begin, pixels_per_row);
+    p.pad_top = height.pad_begin;
     p.halo_offset =
-        has_halo() ? (p.pad_left * pixels_per_row - across.before) * tiling_.chunk_bytes : 0;
-    p.filter_width = across.taps;
-    p.dilation_across = across.dilation;
-    p.dilation_down = down.dilation;
+        has_halo() ? (p.pad_left * pixels_per_row - width.pad_begin) * tiling_.chunk_bytes : 0;
+    p.filter_width = width.taps;
+    p.dilation_x = width.dilation;
+    p.dilation_y = height.dilation;
     p.channels = gemm_.channels;
     p.k_chunks = tiling_.k_chunks;
     p.k_steps = tiling_.k_steps;
@@ -127,7 +127,7 @@ class GemmKernel {
   kernels::LiveCount live_rows() const {
     if (!has_halo()) return gemm_.live_rows(request_.live_rows);
     const int64_t rows = tiling_.m_tiles * tiling_.tile_m();
-    return live_count(gemm_.is_conv && rows <= kMostRows ? request_.live_rows : nullptr,
+    return live_count(gemm_.is_conv && rows <= kIndexLimit ? request_.live_rows : nullptr,
                       rows / gemm_.samples);
   }
 
@@ -136,16 +136,16 @@ class GemmKernel {
     const ImplicitGemm::Pitches& in = gemm_.in;
     TmaTensor tensor{request_.input(0),
                      gemm_.dtype,
-                     {gemm_.channels * pixels_per_row, gemm_.across.in / pixels_per_row,
-                      gemm_.down.in, gemm_.images},
+                     {gemm_.channels * pixels_per_row, gemm_.width.in / pixels_per_row,
+                      gemm_.height.in, gemm_.images},
                      {1, in.pixel * pixels_per_row, in.line, in.image}};
     if (tiling_.loader == ALoader::Im2col) {
       const auto windows_of = [](const ImplicitGemm::Axis& axis) {
-        return Im2colAxis{static_cast<int>(axis.before), static_cast<int>(axis.beyond()),
+        return Im2colAxis{static_cast<int>(axis.pad_begin), static_cast<int>(axis.last_window()),
                           static_cast<int>(axis.stride)};
       };
-      return im2col_map(device, tensor, chunk(), tiling_.tile_m(), windows_of(gemm_.across),
-                        windows_of(gemm_.down));
+      return im2col_map(device, tensor, chunk(), tiling_.tile_m(), windows_of(gemm_.width),
+                        windows_of(gemm_.height));
     }
     if (tiling_.loader == ALoader::Matrix) {
       tensor.shape = {gemm_.channels, gemm_.m(), 1, 1};
@@ -191,11 +191,10 @@ bool uses_tensor_cores(const Request& request) {
 bool suits_kernel(const ImplicitGemm& gemm, const Problem& problem) {
   const int64_t whole = 16 / size_of(gemm.dtype);
   const size_t rank = problem.in[0].shape.size();
-  return gemm.batches == 1 && !gemm.has_deep_axis() && gemm.widest_vector >= 2 &&
+  return gemm.batches == 1 && !gemm.has_depth() && gemm.widest_vector >= 2 &&
          has_aligned_rows(problem.in[0], gemm.is_conv ? 1 : rank - 1, gemm.dtype) &&
-         gemm.weight_reading.pitch == 1 && gemm.weight_pitch > 0 &&
-         gemm.weight_pitch % whole == 0 && problem.in[1].offset % whole == 0 &&
-         (gemm.taps() == 1 || gemm.channels % whole == 0);
+         gemm.weight_access.pitch == 1 && gemm.weight_pitch > 0 && gemm.weight_pitch % whole == 0 &&
+         problem.in[1].offset % whole == 0 && (gemm.taps() == 1 || gemm.channels % whole == 0);
 }
 
 }  // namespace

@@ -37,18 +37,18 @@ int64_t vector_width_for(const ImplicitGemm& gemm, int64_t tile_n) {
 // if it cannot work.
 bool tile_in_patches(GemmTiling& tiling, const ImplicitGemm& gemm) {
   if (gemm.input_is_matrix() && gemm.output_is_matrix()) return false;
-  const ImplicitGemm::Axis& across = gemm.across;
+  const ImplicitGemm::Axis& width = gemm.width;
   const int64_t lines = tiling.tile_m() / 8;
-  tiling.pixels_per_row = across.stride;
+  tiling.pixels_per_row = width.stride;
   tiling.step_taps = gemm.taps();
   tiling.k_steps = tiling.k_chunks;
-  tiling.box_width = 8 + ceil_div(across.span() - 1, tiling.pixels_per_row);
-  tiling.box_height = (lines - 1) * gemm.down.stride + gemm.down.span();
-  tiling.m_tiles = gemm.images * ceil_div(gemm.down.out, lines) * ceil_div(across.out, 8);
+  tiling.box_width = 8 + ceil_div(width.span() - 1, tiling.pixels_per_row);
+  tiling.box_height = (lines - 1) * gemm.height.stride + gemm.height.span();
+  tiling.m_tiles = gemm.images * ceil_div(gemm.height.out, lines) * ceil_div(width.out, 8);
   const int64_t row_bytes = tiling.pixels_per_row * tiling.chunk_bytes;
   const bool pixels_can_share_rows =
       gemm.channel_bytes() == tiling.chunk_bytes && gemm.in.pixel == gemm.channels &&
-      across.in % tiling.pixels_per_row == 0 && (row_bytes == 64 || row_bytes == 128);
+      width.in % tiling.pixels_per_row == 0 && (row_bytes == 64 || row_bytes == 128);
   return (tiling.pixels_per_row == 1 || pixels_can_share_rows) &&
          tiling.step_taps <= kMostUnrolledTaps &&
          std::max(tiling.box_width, tiling.box_height) <= kLargestTmaBox;
@@ -59,13 +59,13 @@ bool tile_in_rows(GemmTiling& tiling, const ImplicitGemm& gemm) {
   tiling.box_width = tiling.tile_m();
   tiling.m_tiles = ceil_div(gemm.m(), tiling.tile_m());
   const auto is_within_im2col_limits = [](const ImplicitGemm::Axis& axis) {
-    return axis.stride <= 8 && axis.before <= 127 && std::abs(axis.beyond()) <= 127 &&
+    return axis.stride <= 8 && axis.pad_begin <= 127 && std::abs(axis.last_window()) <= 127 &&
            axis.span() <= 128;
   };
   if (!gemm.output_is_matrix()) return false;
   if (tiling.loader == ALoader::Matrix) return gemm.input_is_matrix();
-  return !gemm.input_is_matrix() && is_within_im2col_limits(gemm.down) &&
-         is_within_im2col_limits(gemm.across);
+  return !gemm.input_is_matrix() && is_within_im2col_limits(gemm.height) &&
+         is_within_im2col_limits(gemm.width);
 }
 
 bool allocate_stages(GemmTiling& tiling, const ImplicitGemm& gemm) {
@@ -86,7 +86,7 @@ bool allocate_stages(GemmTiling& tiling, const ImplicitGemm& gemm) {
     tiling.a_stages = std::min(room_beside_all_of_b / a_bytes, kMostAStages);
     return true;
   }
-  if (taps > 1 && gemm.across.taps * tap_bytes <= room / 8) tiling.stage_taps = gemm.across.taps;
+  if (taps > 1 && gemm.width.taps * tap_bytes <= room / 8) tiling.stage_taps = gemm.width.taps;
   tiling.a_stages = std::clamp<int64_t>(room / (a_bytes + taps * tap_bytes), 2, kMostAStages);
   tiling.b_stages = std::min({(room - tiling.a_stages * a_bytes) / tiling.b_stage_bytes(),
                               tiling.a_stages * taps / tiling.stage_taps, kMostBStages});
@@ -132,7 +132,7 @@ std::optional<GemmTiling> GemmTiling::of(const ImplicitGemm& gemm, const GemmTil
       tile.loader == ALoader::Halo ? tile_in_patches(tiling, gemm) : tile_in_rows(tiling, gemm);
   if (!fits || tile.tile_n >= 2 * std::max<int64_t>(gemm.n, 16) ||
       tile.split_k > (card.has_clusters ? tiling.k_steps : 1) ||
-      tiling.tiles() * tile.split_k > kMostRows || !allocate_stages(tiling, gemm))
+      tiling.tiles() * tile.split_k > kIndexLimit || !allocate_stages(tiling, gemm))
     return std::nullopt;
   return tiling;
 }

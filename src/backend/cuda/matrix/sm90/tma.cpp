@@ -52,12 +52,12 @@ kernels::TensorMap tiled_map(const Device& device, const TmaTensor& tensor, cons
 }
 
 kernels::TensorMap im2col_map(const Device& device, const TmaTensor& tensor, int64_t channels,
-                              int64_t windows, const Im2colAxis& across, const Im2colAxis& down) {
+                              int64_t windows, const Im2colAxis& width, const Im2colAxis& height) {
   DriverTensor given(tensor);
-  given.steps[1] = across.stride;
-  given.steps[2] = down.stride;
-  const std::array lower{-across.before, -down.before};
-  const std::array upper{across.beyond, down.beyond};
+  given.steps[1] = width.stride;
+  given.steps[2] = height.stride;
+  const std::array lower{-width.pad_begin, -height.pad_begin};
+  const std::array upper{width.last_window, height.last_window};
   CUtensorMap map{};
   KEEL_CU(device.driver, cuTensorMapEncodeIm2col, &map, given.type, given.rank, given.data,
           given.shape.data(), given.strides.data(), lower.data(), upper.data(), channels, windows,

@@ -23,12 +23,12 @@ kernels::TensorMap tiled_map(const Device& device, const TmaTensor& tensor, cons
 
 // Where the windows start along the width or the height of an image.
 struct Im2colAxis {
-  int before = 0;  // The first window starts this far before the first element.
-  int beyond = 0;  // The last window starts this far past the last element. May be negative.
+  int pad_begin = 0;    // The first window starts this far before the first element.
+  int last_window = 0;  // The last window starts this far past the last element. May be negative.
   int stride = 1;
 };
 // Each load brings `channels` channels of one tap of `windows` consecutive windows.
 kernels::TensorMap im2col_map(const Device& device, const TmaTensor& tensor, int64_t channels,
-                              int64_t windows, const Im2colAxis& across, const Im2colAxis& down);
+                              int64_t windows, const Im2colAxis& width, const Im2colAxis& height);
 
 }  // namespace keel::core::cuda::sm90

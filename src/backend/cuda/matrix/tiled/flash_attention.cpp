@@ -51,18 +51,18 @@ class FlashAttention {
  public:
   FlashAttention(const Math& math, Problem problem, const AttentionTile& tile)
       : math_(math), problem_(std::move(problem)), tile_(tile) {
-    // The widest slice that fits the registers, and then the widest panel that fits beside it.
+    // The widest output tile that fits the registers, and then the widest panel that fits beside
+    // it.
     const bool is_tf32 = math.kind != MathKind::Simt && math.shared_bytes() == 4;
-    divide(width(kV), is_tf32 ? 32 : 16, slice_width_,
+    divide(width(kV), is_tf32 ? 32 : 16, tile_width_,
            [&] { return registers() <= kMostRegisters; });
     divide(width(kK), 16, panel_width_, [&] { return fits_shared_memory(); });
   }
 
   bool fits() const {
-    const int64_t chunks_in_a_row =
-        std::max(panel_width_, slice_width_) * math_.shared_bytes() / 16;
+    const int64_t chunks_in_a_row = std::max(panel_width_, tile_width_) * math_.shared_bytes() / 16;
     return registers() <= kMostRegisters && fits_shared_memory() && chunks_in_a_row <= threads() &&
-           blocks() <= kMostRows;
+           blocks() <= kIndexLimit;
   }
 
   std::string name() const {
@@ -73,13 +73,13 @@ class FlashAttention {
   // In clocks.
   double estimate(int sm_count) const {
     const auto real = [](int64_t count) { return static_cast<double>(count); };
-    const int64_t depth = round_up(width(kK), panel_width_) + slice_width_;
+    const int64_t depth = round_up(width(kK), panel_width_) + tile_width_;
     const double scores = real(tile_.queries() * tile_.keys);
     const double multiplying = scores * real(depth) / math_.rate();
     const double reading = real(tile_.warps * tile_.keys * depth * math_.shared_bytes()) / 128 *
                            (math_.kind == MathKind::Simt ? 4 : 1);
     const double loading = real(tile_.keys * depth * size_of(problem_.dtype)) / 32;
-    const double softmax = (scores + real(tile_.queries() * slice_width_) / 6) / 16;
+    const double softmax = (scores + real(tile_.queries() * tile_width_) / 6) / 16;
     const double tile = std::max(multiplying, reading) +
                         (std::min(multiplying, reading) / 2 + softmax + loading) / 2;
     const double tiles = real(ceil_div(problem_.in[kK].shape[2], tile_.keys));
@@ -98,7 +98,7 @@ class FlashAttention {
     // The bias's alignment depends on the number of keys. If that can change, load either whole
     // chunks or single elements, so that all sizes need at most two kernels.
     int64_t bias_access = has_bias() ? row_alignment(problem_.in[kBias], whole) : 0;
-    if (!request.is_only_size && bias_access < whole)
+    if (!request.has_static_shape && bias_access < whole)
       bias_access = std::min<int64_t>(bias_access, 1);
     const float scale = request.node().as<Attention>()->scale;
     TemplateConfig config;
@@ -111,7 +111,7 @@ class FlashAttention {
          {"kKeyWidth", width(kK)},
          {"kValueWidth", width(kV)},
          {"kPanelWidth", panel_width_},
-         {"kSliceWidth", slice_width_},
+         {"kTileWidth", tile_width_},
          {"kAccess", access},
          {"kBiasAccess", bias_access},
          {"kHasAlignedPairs", row_alignment(problem_.out, 2) == 2},
@@ -159,12 +159,12 @@ class FlashAttention {
   int64_t threads() const { return tile_.warps * 32; }
   int64_t query_tiles() const { return ceil_div(problem_.out.shape[2], tile_.queries()); }
   int64_t blocks() const {
-    return ceil_div(width(kV), slice_width_) * query_tiles() * problem_.out.shape[0] *
+    return ceil_div(width(kV), tile_width_) * query_tiles() * problem_.out.shape[0] *
            problem_.out.shape[1];
   }
   // An estimate, on the high side, of the registers that a thread needs.
   int64_t registers() const {
-    return math_.sum_registers(tile_.warp_rows, tile_.keys + slice_width_) +
+    return math_.sum_registers(tile_.warp_rows, tile_.keys + tile_width_) +
            math_.fragment_registers(tile_.warp_rows, tile_.keys) +
            (math_.kind == MathKind::SplitTf32 ? 112
             : math_.shared_bytes() == 2       ? 56
@@ -174,7 +174,7 @@ class FlashAttention {
     const auto pitch = [&](int64_t elements) {
       return elements * math_.shared_bytes() + kernels::kRowPaddingBytes;
     };
-    return (tile_.queries() + tile_.keys) * pitch(panel_width_) + tile_.keys * pitch(slice_width_) +
+    return (tile_.queries() + tile_.keys) * pitch(panel_width_) + tile_.keys * pitch(tile_width_) +
            (has_bias() ? tile_.queries() * pitch(tile_.keys) : 0);
   }
   bool fits_shared_memory() const { return shared_bytes() <= math_.card->shared_bytes_per_block; }
@@ -186,12 +186,12 @@ class FlashAttention {
   Problem problem_;
   AttentionTile tile_;
   int64_t panel_width_ = 0;  // Of Q and K.
-  int64_t slice_width_ = 0;  // Of V and the output.
+  int64_t tile_width_ = 0;   // Of V and the output.
 };
 
 bool suits_kernel(const Math& math, const Problem& problem) {
   const auto has_rows = [](const OperandLayout& operand) {
-    return (operand.shape[3] == 1 || operand.strides[3] == 1) && operand.shape[2] <= kMostRows;
+    return (operand.shape[3] == 1 || operand.strides[3] == 1) && operand.shape[2] <= kIndexLimit;
   };
   // The online softmax must know which thread holds which score, and wmma leaves that unspecified.
   return math.kind != MathKind::Wmma && has_rows(problem.out) &&

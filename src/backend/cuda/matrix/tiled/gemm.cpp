@@ -25,7 +25,7 @@ bool has_small_offsets(const OperandLayout& operand) {
   int64_t reach = 0;
   for (size_t axis = 0; axis < operand.shape.size(); ++axis)
     reach += (operand.shape[axis] - 1) * std::abs(operand.strides[axis]);
-  return reach <= kMostRows;
+  return reach <= kIndexLimit;
 }
 
 class GemmKernel {
@@ -47,7 +47,7 @@ class GemmKernel {
          {"kWarpN", tile.warp_n},
          {"kRowBytes", tile.row_bytes},
          {"kStages", tile.stages},
-         {"kRun", tiling_.run},
+         {"kThreadChannels", tiling_.run},
          {"kVectorWidth", tiling_.vector_width},
          {"kEpilogueRows", epilogue_rows()},
          {"kOutAxes", out_axes()}});
@@ -91,7 +91,7 @@ class GemmKernel {
     return std::clamp<int64_t>(fitting, 1, tiling_.tile.warp_m / 8);
   }
 
-  std::string operand_type(size_t input, const Loading& loading) const {
+  std::string operand_type(size_t input, const LoaderConfig& loading) const {
     const DType stored = step_.inputs[input].type.dtype;
     return format("keel::kernels::GemmOperand<{}, {}, {}, {}, {}, {}, {}>", stored_type(stored),
                   stored_type(tiling_.math.shared_type(stored)),
@@ -118,17 +118,17 @@ class GemmKernel {
     p.out = request_.output();
     p.partial_sums = request_.launch.workspace;
     p.a_pitches = pitches_of(gemm_.in, tiling_.a.axes, 1);
-    p.a_pitches.channel = gemm_.in_reading.pitch;
-    p.b_pitches = {gemm_.weight_batch_pitch, gemm_.weight_pitch, {}, gemm_.weight_reading.pitch};
+    p.a_pitches.channel = gemm_.in_access.pitch;
+    p.b_pitches = {gemm_.weight_batch_pitch, gemm_.weight_pitch, {}, gemm_.weight_access.pitch};
     p.out_pitches = pitches_of(gemm_.out, out_axes(), width);
     p.residual_pitches = pitches_of(gemm_.residual, out_axes(), width);
-    const std::array innermost_first{gemm_.across, gemm_.down, gemm_.deep};
+    const std::array innermost_first{gemm_.width, gemm_.height, gemm_.depth};
     for (size_t i = 0; i < innermost_first.size(); ++i) {
       const ImplicitGemm::Axis& axis = innermost_first[i];
       p.axes[i] = {static_cast<int>(axis.in),
                    static_cast<int>(axis.stride),
                    static_cast<int>(axis.dilation),
-                   static_cast<int>(axis.before),
+                   static_cast<int>(axis.pad_begin),
                    divisor_of(axis.out),
                    divisor_of(axis.taps)};
     }
@@ -162,7 +162,7 @@ Candidates gemm_candidates(const Math& math, const Request& request) {
   const auto gemm = std::make_shared<const ImplicitGemm>(*found);
   const int64_t sum_bytes = gemm->batches * gemm->m() * gemm->n * 4;
   Candidates all;
-  for (const GemmTiling& each : GemmTiling::all_for(*gemm, math, request.is_only_size)) {
+  for (const GemmTiling& each : GemmTiling::all_for(*gemm, math, request.has_static_shape)) {
     const auto tiling = std::make_shared<const GemmTiling>(each);
     const std::string kernel = each.name();
     // Split K only until there are about four blocks for each SM, and into parts that average at

@@ -29,10 +29,10 @@ constexpr GemmTile kSimtTiles[] = {
     {64, 32, 32, 16, 128, 3},  {32, 32, 16, 16, 128, 3}, {128, 16, 32, 16, 64, 3},
     {128, 8, 32, 8, 64, 3},    {16, 64, 16, 16, 128, 3}};
 
-Loading loading_of(const ImplicitGemm::Reading& reading, int64_t row_pitch, const Math& math,
-                   bool is_only_size) {
+LoaderConfig loader_config_of(const ImplicitGemm::KAccess& reading, int64_t row_pitch,
+                              const Math& math, bool has_static_shape) {
   const int64_t whole = kChunkBytes / math.shared_bytes();
-  const int64_t access = reading.vector >= whole ? whole : is_only_size ? reading.vector : 1;
+  const int64_t access = reading.vector >= whole ? whole : has_static_shape ? reading.vector : 1;
   const int64_t stored_bytes = size_of(math.dtype);
   return {.access = access,
           .is_async = math.card->has_cp_async && stored_bytes == math.shared_bytes() &&
@@ -40,7 +40,7 @@ Loading loading_of(const ImplicitGemm::Reading& reading, int64_t row_pitch, cons
           .is_transposed = reading.pitch != 1 && row_pitch == 1};
 }
 
-int64_t pieces_of(const Loading& loading, const Math& math) {
+int64_t pieces_of(const LoaderConfig& loading, const Math& math) {
   return kChunkBytes / math.shared_bytes() / loading.access;
 }
 
@@ -52,10 +52,11 @@ int64_t passes_of(const GemmTiling& tiling, int64_t rows) {
 }  // namespace
 
 std::vector<GemmTiling> GemmTiling::all_for(const ImplicitGemm& gemm, const Math& math,
-                                            bool is_only_size) {
-  Loading a = loading_of(gemm.in_reading, gemm.in.pixel, math, is_only_size);
-  if (!gemm.input_is_matrix()) a.axes = gemm.has_deep_axis() ? 3 : 2;
-  const Loading b = loading_of(gemm.weight_reading, gemm.weight_pitch, math, is_only_size);
+                                            bool has_static_shape) {
+  LoaderConfig a = loader_config_of(gemm.in_access, gemm.in.pixel, math, has_static_shape);
+  if (!gemm.input_is_matrix()) a.axes = gemm.has_depth() ? 3 : 2;
+  const LoaderConfig b =
+      loader_config_of(gemm.weight_access, gemm.weight_pitch, math, has_static_shape);
 
   std::vector<GemmTiling> all;
   const bool is_simt = math.kind == MathKind::Simt;
@@ -78,7 +79,7 @@ std::vector<GemmTiling> GemmTiling::all_for(const ImplicitGemm& gemm, const Math
         tile.n < 2 * std::max<int64_t>(gemm.n, is_simt ? 8 : 16) &&
         tiling.registers() <= kMostRegisters && staged_chunks <= kMostStagedChunks &&
         tiling.shared_bytes() <= math.card->shared_bytes_per_block &&
-        tiling.m_tiles * tiling.n_tiles * gemm.batches <= kMostRows)
+        tiling.m_tiles * tiling.n_tiles * gemm.batches <= kIndexLimit)
       all.push_back(tiling);
   }
   return all;
@@ -95,7 +96,7 @@ int64_t GemmTiling::shared_bytes() const {
 }
 
 int64_t GemmTiling::registers() const {
-  const auto of_loader = [&](const Loading& loading, int64_t rows) {
+  const auto of_loader = [&](const LoaderConfig& loading, int64_t rows) {
     const int64_t pieces = pieces_of(loading, math);
     const int64_t in_flight = loading.is_async ? 0 : std::max<int64_t>(pieces, 4);
     return passes_of(*this, rows) * (1 + loading.axes + in_flight) + 2 * (pieces - 1);

@@ -18,7 +18,7 @@ struct GemmTile {
 };
 
 // How a TileLoader reads its operand.
-struct Loading {
+struct LoaderConfig {
   int64_t axes = 0;    // That a filter slides along.
   int64_t access = 1;  // In elements.
   bool is_async = false;
@@ -26,11 +26,11 @@ struct Loading {
 };
 
 struct GemmTiling {
-  // One for each tile that suits the problem and the card. Unless `is_only_size`, an operand is
+  // One for each tile that suits the problem and the card. Unless `has_static_shape`, an operand is
   // loaded either in whole chunks or by single elements, with no width between, so that other sizes
   // of the layer are likely to use the same kernels.
   static std::vector<GemmTiling> all_for(const ImplicitGemm& gemm, const Math& math,
-                                         bool is_only_size);
+                                         bool has_static_shape);
 
   // Such as "mma_gemm_128x64x32_4warp_4stage".
   std::string name() const;
@@ -50,7 +50,7 @@ struct GemmTiling {
 
   Math math;
   GemmTile tile;
-  Loading a, b;
+  LoaderConfig a, b;
   int64_t run = 2;           // The length of a thread's runs of consecutive output channels.
   int64_t vector_width = 1;  // The channels of a run that the epilogue takes at once.
   int64_t m_tiles = 1;
