@@ -16,6 +16,7 @@
 #include "platform/piped_process.h"
 #include "platform/process.h"
 #include "platform/stack.h"
+#include "platform/windows/spawn.h"
 #include "platform/windows/win32.h"
 
 // This needs the types of windows.h.
@@ -27,10 +28,13 @@ namespace {
 namespace os = core::os;
 
 constexpr const char* kChildArgument = "--child";
+constexpr const char* kParentArgument = "--parent";
+constexpr const char* kSleeperArgument = "--sleeper";
+constexpr int kSideDescriptor = 3;
+constexpr DWORD kMinute = 60'000;
 
 // Writes each later argument as a line to descriptor 3, and copies its input to its output.
 int act_as_child(const std::vector<std::string>& words) {
-  constexpr int kSideDescriptor = 3;
   _setmode(kSideDescriptor, _O_BINARY);
   for (size_t i = 2; i < words.size(); ++i)
     _write(kSideDescriptor, (words[i] + '\n').c_str(), words[i].size() + 1);
@@ -39,6 +43,16 @@ int act_as_child(const std::vector<std::string>& words) {
     os::write_text(stdout, std::string(1, static_cast<char>(byte)));
   os::write_text(stderr, "done\r\n");
   return 0;
+}
+
+// Starts a process that reads nothing, so that no closed pipe ends it, and writes its number.
+int act_as_parent() {
+  DWORD error = 0;
+  const os::Handle sleeper = os::spawn({"keel_windows_tests", kSleeperArgument},
+                                       {nullptr, nullptr, GetStdHandle(STD_ERROR_HANDLE)}, error);
+  const std::string line = std::to_string(GetProcessId(sleeper.get())) + '\n';
+  _write(kSideDescriptor, line.c_str(), line.size());
+  return std::getchar();
 }
 
 std::string new_folder() {
@@ -161,6 +175,16 @@ TEST(WindowsProcesses, GetTheirArgumentsAsTheyAreAndADescriptorThree) {
   EXPECT_THROW(os::PipedProcess({"nonesuch"}, "it is missing"), core::Error);
 }
 
+TEST(WindowsProcesses, DieWithAParentThatIsKilled) {
+  os::Handle sleeper;
+  {
+    os::PipedProcess parent({"keel_windows_tests", kParentArgument}, "it is missing");
+    sleeper.reset(OpenProcess(SYNCHRONIZE, FALSE, std::stoul(parent.read_side_line())));
+    ASSERT_EQ(WaitForSingleObject(sleeper.get(), 0), WAIT_TIMEOUT);
+  }
+  EXPECT_EQ(WaitForSingleObject(sleeper.get(), kMinute / 2), WAIT_OBJECT_0);
+}
+
 TEST(WindowsStack, ASmallOneIsLeftWithoutStartingAThread) {
   on_a_default_thread([] {
     EXPECT_FALSE(os::has_ample_stack());
@@ -197,6 +221,10 @@ int main(int argc, char** argv) {
   const std::vector<std::string> words = keel::core::os::command_line(argc, argv);
   if (words.size() > 1 && words[1] == keel::support::kChildArgument)
     return keel::support::act_as_child(words);
+  if (words.size() > 1 && words[1] == keel::support::kParentArgument)
+    return keel::support::act_as_parent();
+  if (words.size() > 1 && words[1] == keel::support::kSleeperArgument)
+    return static_cast<int>(SleepEx(keel::support::kMinute, FALSE));
   testing::InitGoogleTest(&argc, argv);
   return RUN_ALL_TESTS();
 }

@@ -58,6 +58,18 @@ Handle inheritable_copy(HANDLE handle) {
   return Handle(copy);
 }
 
+// Windows closes it when this process ends, in whatever way, and that kills all that are in it.
+HANDLE job_of_children() {
+  static const HANDLE kJob = [] {
+    HANDLE job = CreateJobObjectW(nullptr, nullptr);
+    JOBOBJECT_EXTENDED_LIMIT_INFORMATION limits{};
+    limits.BasicLimitInformation.LimitFlags = JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE;
+    SetInformationJobObject(job, JobObjectExtendedLimitInformation, &limits, sizeof limits);
+    return job;
+  }();
+  return kJob;
+}
+
 }  // namespace
 
 Handle spawn(const std::vector<std::string>& command, const std::vector<HANDLE>& descriptors,
@@ -78,8 +90,9 @@ Handle spawn(const std::vector<std::string>& command, const std::vector<HANDLE>&
   std::erase(inherited, nullptr);
   std::vector<BYTE> table = descriptor_table(by_number);
 
+  constexpr DWORD kAttributes = 2;
   SIZE_T list_bytes = 0;
-  InitializeProcThreadAttributeList(nullptr, 1, 0, &list_bytes);
+  InitializeProcThreadAttributeList(nullptr, kAttributes, 0, &list_bytes);
   std::vector<std::byte> list(list_bytes);
   STARTUPINFOEXW startup{{.cb = sizeof startup,
                           .dwFlags = STARTF_USESTDHANDLES,
@@ -89,9 +102,12 @@ Handle spawn(const std::vector<std::string>& command, const std::vector<HANDLE>&
                           .hStdOutput = by_number.at(1),
                           .hStdError = by_number.at(2)},
                          reinterpret_cast<LPPROC_THREAD_ATTRIBUTE_LIST>(list.data())};
-  InitializeProcThreadAttributeList(startup.lpAttributeList, 1, 0, &list_bytes);
+  InitializeProcThreadAttributeList(startup.lpAttributeList, kAttributes, 0, &list_bytes);
   UpdateProcThreadAttribute(startup.lpAttributeList, 0, PROC_THREAD_ATTRIBUTE_HANDLE_LIST,
                             inherited.data(), inherited.size() * sizeof(HANDLE), nullptr, nullptr);
+  HANDLE job = job_of_children();
+  UpdateProcThreadAttribute(startup.lpAttributeList, 0, PROC_THREAD_ATTRIBUTE_JOB_LIST,
+                            static_cast<void*>(&job), sizeof job, nullptr, nullptr);
   // With a hidden console of its own it is spared a Ctrl-C, which the host program may mean to
   // survive, and it opens no window beside a host that has no console.
   PROCESS_INFORMATION started{};

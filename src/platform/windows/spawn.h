@@ -10,7 +10,8 @@ namespace keel::core::os {
 
 // Starts a program, with no shell. It inherits `descriptors` as its 0, 1, 2 and so on, of which any
 // may be null, and no other handle. One whose name has no folder is looked for beside Keel and on
-// PATH, and never in the current folder. Null on failure, with the reason in `error`.
+// PATH, and never in the current folder. It is killed when this process ends. Null on failure, with
+// the reason in `error`.
 Handle spawn(const std::vector<std::string>& command, const std::vector<HANDLE>& descriptors,
              DWORD& error);
 
