@@ -55,10 +55,23 @@ HWY_INLINE Shorts widened(Floats bytes, int which) {
   return hn::BitCast(kShorts, hn::ShiftRight<8>(which == 0 ? hn::ShiftLeft<8>(words) : words));
 }
 
+// Highway 0.16, which Ubuntu 22.04 has, lacks this operation.
 HWY_INLINE Floats add_pair_products(Floats sums, Shorts inputs, Shorts weights) {
+#if HWY_ARCH_ARM_A64
+  const Ints pairs(vpaddq_s32(vmull_s16(vget_low_s16(inputs.raw), vget_low_s16(weights.raw)),
+                              vmull_high_s16(inputs.raw, weights.raw)));
+#elif HWY_TARGET == HWY_AVX3
+  const Ints pairs{_mm512_madd_epi16(inputs.raw, weights.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  const Ints pairs{_mm256_madd_epi16(inputs.raw, weights.raw)};
+#elif HWY_ARCH_X86
+  const Ints pairs{_mm_madd_epi16(inputs.raw, weights.raw)};
+#else
   Ints rest = hn::Zero(kInts);
   const Ints some = hn::ReorderWidenMulAccumulate(kInts, inputs, weights, hn::Zero(kInts), rest);
-  return from_bits(bits_of(sums) + hn::RearrangeToOddPlusEven(some, rest));
+  const Ints pairs = hn::RearrangeToOddPlusEven(some, rest);
+#endif
+  return from_bits(bits_of(sums) + pairs);
 }
 
 // The sums of rows [first, first + kRows) of a tile.

@@ -74,6 +74,7 @@ HWY_INLINE int64_t transpose_four_rows([[maybe_unused]] float* to,
   return lane;
 }
 
+#if HWY_MAJOR >= 1
 // Between kRows rows and their lanes taken in turns, as the colours of an image are. Returns how
 // many lanes it did.
 template <int kRows>
@@ -111,6 +112,10 @@ int64_t shuffle_few_rows(const Grid& to, const Grid& from, int64_t rows, int64_t
     return (rows == 2 ? deinterleave<2> : deinterleave<3>)(to, from.row<float>(0), lanes);
   return 0;
 }
+#else
+// Highway 0.16, which Ubuntu 22.04 has, interleaves only bytes.
+int64_t shuffle_few_rows(const Grid&, const Grid&, int64_t, int64_t) { return 0; }
+#endif
 
 template <typename T>
 void copy(Grid to, Grid from, int64_t rows, int64_t lanes) {

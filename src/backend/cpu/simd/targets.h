@@ -5,17 +5,17 @@
 #include "backend/cpu/simd/isa.h"
 
 #if defined(__x86_64__)
-#define HWY_WANT_SSSE3 1
-#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSSE3 | HWY_EMU128 | HWY_SCALAR))
+#define HWY_BASELINE_TARGETS HWY_SSSE3
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSSE3))
 #else
-// Vectors of unknown size cannot be kept in arrays.
-#define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+// Vectors of unknown size cannot be kept in arrays. The bits below NEON's are the kinds of SVE.
+#define HWY_DISABLED_TARGETS ((HWY_NEON - 1) | HWY_RVV)
 #define HWY_COMPILE_ONLY_STATIC
 #endif
 
 namespace keel::core::cpu {
 
-// A version is null if the compiler's own baseline is better.
+// A version is null if it is another processor's.
 template <typename T>
 const T& version_for(Isa isa, const T* baseline, decltype(baseline) avx2,
                      decltype(baseline) avx512) {

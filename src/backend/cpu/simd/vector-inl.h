@@ -48,7 +48,7 @@ HWY_INLINE Floats load_first(const float* from, int64_t count) {
 
 HWY_INLINE void store_first(Floats x, float* to, int64_t count) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  hn::BlendedStore(x, hn::FirstN(kFloats, count), kFloats, to);
+  _mm512_mask_storeu_ps(to, hn::FirstN(kFloats, count).raw, x.raw);  // Highway 0.16 lacks this.
 #else
   if (count == kLanes) return store_all(x, to);
   float lanes[kLanes];
