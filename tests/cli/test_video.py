@@ -14,7 +14,7 @@ from PIL import Image
 
 from conftest import Keel
 from pictures import blender, boxer, mirror, pixels, saved, scene
-from videos import ffmpeg, frames_of, pan, probe, times, write_video
+from videos import ffmpeg, fps_mode, frames_of, pan, probe, times, write_video
 
 
 def tint(height, width):
@@ -76,7 +76,7 @@ def test_sound_and_rate_are_kept(keel, tmp_path, suffix):
 
 
 def test_a_variable_rate_keeps_each_time(keel, tmp_path):
-    options = "-vf settb=1/1000,setpts=N*N*30+N*20 -fps_mode passthrough -enc_time_base 1/1000"
+    options = f"-vf settb=1/1000,setpts=N*N*30+N*20 {fps_mode()} passthrough -enc_time_base 1/1000"
     clip = write_video(tmp_path / "clip.mp4", pan(5), *options.split())
     keel.text("interpolate", blender(tmp_path, 2), clip, "-o", "result.mp4")
     expected = np.interp(np.arange(9) / 2, np.arange(5), times(clip))

@@ -1,5 +1,6 @@
 """Videos, as FFmpeg writes and reads them."""
 
+import functools
 import json
 import subprocess
 from collections.abc import Sequence
@@ -16,13 +17,21 @@ def ffmpeg(*words: object, data: bytes | None = None) -> bytes:
     return subprocess.run(command, input=data, stdout=subprocess.PIPE, check=True).stdout
 
 
+@functools.cache
+def fps_mode() -> str:
+    """That option's name, which was another before FFmpeg 5.1."""
+    return "-fps_mode" if b"-fps_mode" in ffmpeg("-h", "long") else "-vsync"
+
+
 def probe(path: Path, entries: str, stream: str = "v") -> dict[str, Any]:
     command = ["ffprobe", "-v", "error", "-of", "json", "-select_streams", stream]
     return json.loads(subprocess.check_output([*command, "-show_entries", entries, path]))
 
 
 def times(path: Path) -> np.ndarray:
-    return np.float64([frame["pts_time"] for frame in probe(path, "frame=pts_time")["frames"]])
+    """FFmpeg 4 has the other name."""
+    frames = probe(path, "frame=pts_time,pkt_pts_time")["frames"]
+    return np.float64([frame.get("pts_time") or frame["pkt_pts_time"] for frame in frames])
 
 
 def raw_format(frame: np.ndarray) -> str:
@@ -40,7 +49,7 @@ def write_video(path: Path, frames: Sequence[np.ndarray], *options: object) -> P
 
 
 def frames_of(path: Path, like: np.ndarray, *options: object) -> np.ndarray:
-    words = "-fps_mode passthrough -sws_flags accurate_rnd+full_chroma_int -f rawvideo -pix_fmt"
+    words = f"{fps_mode()} passthrough -sws_flags accurate_rnd+full_chroma_int -f rawvideo -pix_fmt"
     data = ffmpeg(*options, "-i", f"file:{path}", *words.split(), raw_format(like), "-")
     samples = np.frombuffer(data, np.uint16 if like.dtype == np.uint16 else np.uint8)
     return samples.reshape(-1, *like.shape).astype(int)

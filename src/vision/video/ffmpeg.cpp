@@ -22,7 +22,7 @@ std::unique_ptr<Ffmpeg> start_ffmpeg(const std::string& program, const Words& ar
     command.push_back(argument);
   }
   const std::string if_missing =
-      format("video needs FFmpeg 5.1 or later, and `{}` is not on PATH; {}", program,
+      format("video needs FFmpeg 4.2 or later, and `{}` is not on PATH; {}", program,
              os::kIsWindows ? "run `winget install ffmpeg`"
                             : "on Debian or Ubuntu, run `sudo apt install ffmpeg`");
   return call_platform([&] { return std::make_unique<Ffmpeg>(command, if_missing); });

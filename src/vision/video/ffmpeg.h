@@ -1,8 +1,9 @@
-// Video goes through the system's `ffmpeg` and `ffprobe`, as programs: any version from 5.1 on will
+// Video goes through the system's `ffmpeg` and `ffprobe`, as programs: any version from 4.2 on will
 // do, and a codec that crashes takes nothing with it.
 #pragma once
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "platform/piped_process.h"
@@ -29,6 +30,17 @@ class Ffmpeg : private os::PipedProcess {
   bool wait();
   // The start of what it has written to standard error, on one line.
   std::string complaints() const;
+};
+
+// What differs between FFmpeg's releases. They are told apart by libavfilter's version, which a
+// build from between two releases has too.
+struct FfmpegRelease {
+  // The option that says whether frames may be dropped or repeated. 9 has only the name from 5.1.
+  const char* fps_mode() const { return avfilter >= std::pair(8, 44) ? "-fps_mode" : "-vsync"; }
+  // Whether the `metadata` filter can print with no buffer, as it can from 4.3.
+  bool prints_directly() const { return avfilter >= std::pair(7, 85); }
+
+  std::pair<int, int> avfilter;
 };
 
 std::unique_ptr<Ffmpeg> start_ffmpeg(const std::string& program, const Words& arguments);

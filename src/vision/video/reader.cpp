@@ -9,20 +9,37 @@ namespace keel::vision {
 
 VideoReader::VideoReader(const VideoStream& stream, Format format, bool tolerates_damage)
     : stream_(stream), format_(std::move(format)), tolerates_damage_(tolerates_damage) {
-  Words words{"-nostdin"};
-  // FFmpeg's own decoders of these two leave alpha out.
-  if (const std::string codec = stream.tag("codec_name");
-      format_.channels == 4 && is_among(codec, {"vp8", "vp9"}))
-    append(words,
-           {vision::format("-c:{}", stream.index), codec == "vp8" ? "libvpx" : "libvpx-vp9"});
-  append(words, stream.input());
-  append(words, {"-map", vision::format("0:{}", stream.index), "-vf", filters(), "-fps_mode",
-                 "passthrough", "-enc_time_base", stream.tick.text(), "-f", "rawvideo", "pipe:1"});
-  append(words, stream.common_origin(0));
-  decoder_ = start_ffmpeg("ffmpeg", words);
+  // Raw frames have no times, so a filter prints each one's to another pipe before it goes out. It
+  // only speaks of frames that have some metadata.
+  const std::string print =
+      "settb=" + stream.tick.text() +
+      ",metadata=mode=add:key=keel:value=1,metadata=mode=print:key=keel:file='pipe\\:3'";
+  const Words raw{"-f", "rawvideo", "pipe:1"};
+  if (stream.release.prints_directly()) {
+    decoder_ = start(conversion() + ',' + print + ":direct=1", raw);
+    return;
+  }
+  // A time would wait in the buffer for later frames, and those for this one to be read.
+  decoder_ = start(conversion(), raw);
+  times_ = start(print, {"-f", "null", "-"});
 }
 
-std::string VideoReader::filters() const {
+std::unique_ptr<Ffmpeg> VideoReader::start(const std::string& filters, const Words& output) const {
+  Words words{"-nostdin"};
+  // FFmpeg's own decoders of these two leave alpha out.
+  if (const std::string codec = stream_.tag("codec_name");
+      format_.channels == 4 && is_among(codec, {"vp8", "vp9"}))
+    append(words,
+           {vision::format("-c:{}", stream_.index), codec == "vp8" ? "libvpx" : "libvpx-vp9"});
+  append(words, stream_.input());
+  append(words, {"-map", vision::format("0:{}", stream_.index), "-vf", filters,
+                 stream_.release.fps_mode(), "passthrough", "-enc_time_base", stream_.tick.text()});
+  append(words, output);
+  append(words, stream_.common_origin(0));
+  return start_ffmpeg("ffmpeg", words);
+}
+
+std::string VideoReader::conversion() const {
   Words filters;
   if (stream_.has_rotated_fields)
     filters.emplace_back(stream_.is_turned ? "transpose,yadif,transpose" : "yadif");
@@ -37,10 +54,6 @@ std::string VideoReader::filters() const {
     filters.emplace_back(has_alpha ? "format=rgba64le" : "format=rgb48le");
   else
     filters.emplace_back(has_alpha ? "format=rgba" : "format=rgb24");
-  // Raw frames have no times, so a filter prints each one's to another pipe before it goes out. It
-  // only speaks of frames that have some metadata.
-  append(filters, {"settb=" + stream_.tick.text(), "metadata=mode=add:key=keel:value=1",
-                   "metadata=mode=print:key=keel:direct=1:file='pipe\\:3'"});
   return joined(filters, ",");
 }
 
@@ -68,11 +81,12 @@ std::optional<Frame> VideoReader::decode() {
 
   constexpr std::string_view kTicks = "pts:";
   std::string line;
-  while (line = decoder_->read_side_line(), !line.empty() && !line.starts_with("frame:")) continue;
+  Ffmpeg& printer = times_ ? *times_ : *decoder_;
+  while (line = printer.read_side_line(), !line.empty() && !line.starts_with("frame:")) continue;
   const std::string_view number =
       std::string_view(line).substr(std::min(line.find(kTicks) + kTicks.size(), line.size()));
   double ticks = -1;
-  std::from_chars(number.begin(), number.end(), ticks);
+  std::from_chars(number.data(), number.data() + number.size(), ticks);
   const double seconds = ticks * stream_.tick.value();
   return yuv ? Frame{yuv->to_rgb(data), seconds, data} : Frame{data, seconds};
 }

@@ -27,7 +27,8 @@ class VideoReader {
   std::optional<Frame> next();
 
  private:
-  std::string filters() const;
+  std::unique_ptr<Ffmpeg> start(const std::string& filters, const Words& output) const;
+  std::string conversion() const;
   std::optional<Frame> decode();
   void check(bool has_failed) const;
 
@@ -35,6 +36,7 @@ class VideoReader {
   Format format_;
   bool tolerates_damage_;
   std::unique_ptr<Ffmpeg> decoder_;
+  std::unique_ptr<Ffmpeg> times_;  // Prints the frames' times, if the decoder cannot.
   std::optional<double> last_seconds_;
   std::optional<Frame> second_field_;  // With the pixels of its whole frame.
 };

@@ -17,7 +17,7 @@ constexpr const char* kProfile = "its colour profile";
 
 double number_in(std::string_view text) {
   double number = 0;
-  std::from_chars(text.begin(), text.end(), number);
+  std::from_chars(text.data(), text.data() + text.size(), number);
   return number;
 }
 
@@ -190,8 +190,8 @@ VideoStream::VideoStream(std::string its_path)
     : path(std::move(its_path)), contents(contents_of(path)) {
   // Only decoding shows some of it, so the first few packets are read.
   const Words first_frames{"-show_frames", "-read_intervals", "%+#4"};
-  Words all{"-show_streams", "-show_format", "-show_chapters", "-show_pixel_formats",
-            "-count_packets"};
+  Words all{"-show_streams",       "-show_format",           "-show_chapters",
+            "-show_pixel_formats", "-show_library_versions", "-count_packets"};
   append(all, first_frames);
   const Json report = probe(*this, all);
   const Json* const stream = main_stream_of(member(report, "streams"));
@@ -223,6 +223,9 @@ VideoStream::VideoStream(std::string its_path)
   read_geometry(frame, *this);
   read_times(member(report, "format"), *this);
 
+  for (const Json& library : member(report, "library_versions"))
+    if (text_at(library, "name") == "libavfilter")
+      release.avfilter = {library.value("major", 0), library.value("minor", 0)};
   for (const Json& entry : member(report, "pixel_formats"))
     known_formats[text_at(entry, "name")] = pixel_format_of(entry);
   if (known_formats.contains(tag("pix_fmt"))) format = known_formats.at(tag("pix_fmt"));

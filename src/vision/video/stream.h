@@ -73,7 +73,8 @@ struct VideoStream {
   std::vector<Track> others;
   PixelFormat format;
   std::map<std::string, PixelFormat> known_formats;  // All that this FFmpeg has.
-  std::string icc;                                   // For RGB.
+  FfmpegRelease release;
+  std::string icc;  // For RGB.
   Hdr hdr;
   // What it has that a copy may lack, each as a phrase: "its chapters".
   std::set<std::string> properties;

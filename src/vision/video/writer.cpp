@@ -138,7 +138,8 @@ void VideoWriter::start(const Frame& first) {
   Words words{"-nostdin", "-y",       "-itsoffset", format("{:.6f}", first.seconds),
               "-f",       "matroska", "-i",         "pipe:0"};
   append(words, source_.input());
-  append(words, {"-map", "0:v", "-filter:v:0", filters(tags), "-fps_mode", "passthrough"});
+  append(words,
+         {"-map", "0:v", "-filter:v:0", filters(tags), source_.release.fps_mode(), "passthrough"});
   append(words, encoder_.arguments(pixel_format, source_.hdr,
                                    static_cast<double>(size.width * size.height) / frame_seconds,
                                    interlaces_ ? source_.first_field : std::nullopt));
