@@ -41,9 +41,10 @@ Extents parse_shape(std::string_view text) {
   if (!text.starts_with('(')) damaged_header();
   Extents shape;
   for (text = without_leading(text.substr(1), " "); !text.starts_with(')');) {
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), shape.emplace_back());
+    const auto [end, error] =
+        std::from_chars(text.data(), text.data() + text.size(), shape.emplace_back());
     if (error != std::errc()) damaged_header();
-    text = without_leading({end, text.end()}, "L, ");  // Python 2 wrote 3L.
+    text = without_leading(text.substr(end - text.data()), "L, ");  // Python 2 wrote 3L.
   }
   return shape;
 }

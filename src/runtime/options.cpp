@@ -20,8 +20,10 @@ std::string section_of(const char* option) { return format("option/{}", option);
 template <typename Number>
 std::optional<Number> number_in(std::string_view text, Number least, Number most) {
   Number number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end() || !(number >= least && number <= most)) return {};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size() ||
+      !(number >= least && number <= most))
+    return {};
   return number;
 }
 

@@ -31,8 +31,10 @@ std::vector<double> Section::reals(const std::string& key) const {
   for (std::string_view rest = list; !rest.empty();) {
     std::string_view item = take_until(rest, ",");
     if (item.starts_with('+')) item.remove_prefix(1);
-    const auto [end, error] = std::from_chars(item.begin(), item.end(), numbers.emplace_back());
-    if (error != std::errc() || end != item.end() || !(std::fabs(numbers.back()) <= kLargestNumber))
+    const auto [end, error] =
+        std::from_chars(item.data(), item.data() + item.size(), numbers.emplace_back());
+    if (error != std::errc() || end != item.data() + item.size() ||
+        !(std::fabs(numbers.back()) <= kLargestNumber))
       fail(Code::InvalidModel, "{}={} is not a number up to {}, or a list of them", key, list,
            kLargestNumber);
   }

@@ -13,8 +13,8 @@ int64_t external_number(const TensorProto& proto, std::string_view key, int64_t 
   if (entry == proto.external.end()) return otherwise;
   const std::string_view text = entry->second;
   int64_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end() || number < 0)
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size() || number < 0)
     fail(Code::InvalidModel, "\"{}\" is no valid {} of external data", text, key);
   return number;
 }

@@ -12,9 +12,9 @@ namespace {
 template <typename Number>
 std::optional<Number> parse_between(std::string_view text, Number least, Number most) {
   Number value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   const bool is_valid =
-      error == std::errc() && end == text.end() && value >= least && value <= most;
+      error == std::errc() && end == text.data() + text.size() && value >= least && value <= most;
   return is_valid ? std::optional(value) : std::nullopt;
 }
 
