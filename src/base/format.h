@@ -11,8 +11,12 @@ namespace keel::core {
 
 std::string format_packed(std::string_view pattern, fmt::format_args args);
 
-template <typename... Args>
-std::string format(std::string_view pattern, const Args&... args);
+// Takes what fmt does, vectors, and any type with a `to_string` beside it. It is an object, so that
+// an argument from namespace std does not bring std::format into the call.
+inline constexpr struct Formatter {
+  template <typename... Args>
+  std::string operator()(std::string_view pattern, const Args&... args) const;
+} format;  // NOLINT(readability-identifier-naming)
 
 template <typename Range>
 std::string join(const Range& items, std::string_view separator = ", ") {
@@ -51,9 +55,8 @@ std::string format_printable(std::string_view pattern, const Args&... args) {
 
 }  // namespace detail
 
-// Takes what fmt does, vectors, and any type with a `to_string` beside it.
 template <typename... Args>
-std::string format(std::string_view pattern, const Args&... args) {
+std::string Formatter::operator()(std::string_view pattern, const Args&... args) const {
   return detail::format_printable(pattern, detail::printable(args)...);
 }
 
