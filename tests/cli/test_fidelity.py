@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 from conftest import Keel
 from models import value, write_model
 from pictures import blender, boxer, mirror, picture_commands, pixels, saved, scene
-from videos import ffmpeg, frames_of, pan, probe, write_video
+from videos import ffmpeg, frames_of, is_before_5_1, pan, probe, write_video
 
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 PICTURE_COMMANDS = ["classify", "detect", "match", "interpolate", "upscale"]
@@ -208,6 +208,8 @@ def test_colour_that_comes_to_a_grey_video_is_not_dropped(keel: Keel, tmp_path: 
 def test_a_video_keeps_its_profile_from_one_container_to_the_next(
     keel: Keel, tmp_path: Path
 ) -> None:
+    if is_before_5_1():
+        pytest.skip("this FFmpeg does not hand over the profile of an MP4 file")
     first, second = map(Image.fromarray, pan(2))
     saved(first, tmp_path / "a.apng", save_all=True, append_images=[second], icc_profile=SRGB)
     for source, result in itertools.pairwise(["a.apng", "b.mp4", "c.mkv"]):
@@ -220,9 +222,9 @@ def test_hdr_keeps_its_metadata(keel: Keel, tmp_path: Path) -> None:
     display = "G(13250,34500)B(7500,3000)R(34000,16000)WP(15635,16450)L(10000000,50)"
     settings = f"log-level=error:master-display={display}:max-cll=900,300"
     options = f"-pix_fmt yuv420p10le -x265-params {settings}"
-    clip = write_video(tmp_path / "a.mp4", pan(2), "-c", "libx265", *options.split())
+    clip = write_video(tmp_path / "a.mp4", pan(2, 64, 64), "-c", "libx265", *options.split())
     keel.text("upscale", mirror(tmp_path), clip, "-o", "b.mp4")
-    entries = "frame=pix_fmt:frame_side_data=max_content,max_average,green_x,max_luminance"
+    entries = "frame=pix_fmt:side_data=max_content,max_average,green_x,max_luminance"
     before, after = (probe(path, entries)["frames"][0] for path in (clip, tmp_path / "b.mp4"))
     assert after["pix_fmt"] == "yuv420p10le"
     wanted = [data for data in before["side_data_list"] if data]
@@ -248,8 +250,9 @@ def test_a_video_keeps_its_fields(keel: Keel, tmp_path: Path, name: str, order: 
     clip, frames = interlaced(tmp_path / name, order, *options.split())
     keel.text("upscale", mirror(tmp_path), clip, "-o", "out")
     assert field_orders(tmp_path / "out" / name) == {(1, order == "tff")}
-    (stream,) = probe(tmp_path / "out" / name, "stream=field_order")["streams"]
-    assert stream["field_order"] == order[0] * 2
+    if not is_before_5_1():  # An older ffprobe does not say this of MP4.
+        (stream,) = probe(tmp_path / "out" / name, "stream=field_order")["streams"]
+        assert stream["field_order"] == order[0] * 2
     np.testing.assert_allclose(frames_of(tmp_path / "out" / name, frames[0]), frames, atol=3)
 
 

@@ -186,7 +186,8 @@ def environment_with_ffmpeg(folder: Path, script: str) -> dict[str, str]:
 
 @pytest.mark.parametrize("codec", ["h264", "hevc"])
 def test_a_codec_gets_the_quality_of_its_encoder(keel: Keel, tmp_path: Path, codec: str) -> None:
-    clip = write_video(tmp_path / "clip.y4m", pan(2), "-pix_fmt", "yuv420p")
+    # Ubuntu 22.04's x265 crashes on a smaller one.
+    clip = write_video(tmp_path / "clip.y4m", pan(2, 64, 64), "-pix_fmt", "yuv420p")
     keel.text("upscale", mirror(tmp_path), clip, "-o", "result.mp4", "--codec", codec)
     assert b" crf=18.0 " in (tmp_path / "result.mp4").read_bytes()
 

@@ -18,9 +18,12 @@ def ffmpeg(*words: object, data: bytes | None = None) -> bytes:
 
 
 @functools.cache
+def is_before_5_1() -> bool:
+    return b"-fps_mode" not in ffmpeg("-h", "long")
+
+
 def fps_mode() -> str:
-    """That option's name, which was another before FFmpeg 5.1."""
-    return "-fps_mode" if b"-fps_mode" in ffmpeg("-h", "long") else "-vsync"
+    return "-vsync" if is_before_5_1() else "-fps_mode"
 
 
 def probe(path: Path, entries: str, stream: str = "v") -> dict[str, Any]:

@@ -47,6 +47,8 @@ std::string ColourTags::filters(bool is_from_rgb, bool is_interlaced) const {
   if (is_among(matrix, {"bt709", "bt470", "bt2020", "smpte170m", "smpte240m", "fcc"}))
     scale += ":out_color_matrix=" + matrix;
   if (!range_.empty()) scale += ":out_range=" + range_;
+  // FFmpeg 4.4 would stretch samples that have the full range already.
+  if (!range_.empty() && !is_from_rgb) scale += ":in_range=" + range_;
   return joined(is_from_rgb ? Words{scale, tags} : Words{tags, scale, tags}, ",");
 }
 

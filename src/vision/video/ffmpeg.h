@@ -39,6 +39,9 @@ struct FfmpegRelease {
   const char* fps_mode() const { return avfilter >= std::pair(8, 44) ? "-fps_mode" : "-vsync"; }
   // Whether the `metadata` filter can print with no buffer, as it can from 4.3.
   bool prints_directly() const { return avfilter >= std::pair(7, 85); }
+  // Before 4.4, a frame lasts one step of the encoder's time base, or not at all if that is 1 ms or
+  // less. MP4 then hides the last frame.
+  bool knows_durations() const { return avfilter >= std::pair(7, 110); }
 
   std::pair<int, int> avfilter;
 };

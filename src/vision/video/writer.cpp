@@ -102,6 +102,16 @@ std::string VideoWriter::filters(const ColourTags& tags) const {
   return filters;
 }
 
+std::string VideoWriter::time_base(bool is_regular) const {
+  // FFmpeg may give the rate of the fields as that of an interlaced video.
+  const auto step = source_.fields() == 2 ? source_.period : source_.shortest_period;
+  if (is_regular) return step.text(multiple());
+  if (source_.release.knows_durations() || !container_.is(Container::kBoxes))
+    return source_.tick.text(multiple());
+  const bool is_steady = step.value() == source_.period.value();
+  return is_steady ? step.text(multiple()) : "1/999";
+}
+
 void VideoWriter::start(const Frame& first) {
   const Size size = size_of_pixels(first.pixels);
   const double frame_seconds = source_.period.value() / static_cast<double>(multiple());
@@ -152,11 +162,7 @@ void VideoWriter::start(const Frame& first) {
   if (container_.is(Container::kBoxes) && mentions(encoder_.name(), {"265", "hevc"}))
     append(words, {"-tag:v:0", "hvc1"});
   const bool is_regular = container_.is(Container::kRegular) || encoder_.name().starts_with("mpeg");
-  // FFmpeg may give the rate of the fields as that of an interlaced video.
-  const auto step = !is_regular             ? source_.tick
-                    : source_.fields() == 2 ? source_.period
-                                            : source_.shortest_period;
-  append(words, {"-enc_time_base:v:0", step.text(multiple())});
+  append(words, {"-enc_time_base:v:0", time_base(is_regular)});
   if (is_regular) append(words, {"-bf:v:0", "0"});
   append(words, container_.arguments(source_, multiple(), losses_));
   words.push_back(as_url(pending_.path()));
