@@ -79,7 +79,8 @@ def load_network(source: Source, folder: Path, photo: Image.Image) -> tuple[Any,
 def write_onnx(network: Any, pixels: Any, path: Path, open_batch: bool = False) -> None:
     import torch
 
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         torch.onnx.export(
             network,
             (pixels,),

@@ -36,7 +36,7 @@ Description::Description(const Model& model) {
   optional_inputs = ports_of(report.at("optional_inputs"));
   about = report.at("about");
   about["producer"] = report.at("producer");
-  files = report.at("files");
+  report.at("files").get_to(files);
   metadata = report.at("metadata");
   saved_options = report.at("saved_options");
 

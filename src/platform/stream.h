@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace keel::core::os {
 
@@ -42,8 +43,7 @@ class MemoryStream {
   std::string bytes();
 
  private:
-  [[maybe_unused]] char* bytes_ = nullptr;  // These two are for open_memstream.
-  [[maybe_unused]] size_t size_ = 0;
+  std::pair<char*, size_t> buffer_;  // For open_memstream.
   std::FILE* stream_;
 };
 

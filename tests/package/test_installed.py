@@ -65,7 +65,9 @@ def test_the_command_needs_only_the_c_and_cpp_runtimes(prefix, conv):
 
 
 def exported(library):
-    lines = output_of("nm", "--dynamic", "--defined-only", "--demangle", library).splitlines()
+    lines = output_of(
+        "nm", "--dynamic", "--defined-only", "--extern-only", "--demangle", library
+    ).splitlines()
     return {line.split(" ", 2)[2].partition("@")[0] for line in lines if " A " not in line}
 
 

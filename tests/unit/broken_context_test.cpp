@@ -104,7 +104,8 @@ class BrokenContext : public testing::TestWithParam<std::string> {
 };
 
 TEST_P(BrokenContext, IsDeviceLostAndTeardownIsQuiet) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, and not a fork of this one.
+  testing::GTEST_FLAG(death_test_style) =
+      "threadsafe";  // A new process, and not a fork of this one.
   EXPECT_EXIT(lose_the_device_and_exit(), testing::ExitedWithCode(0), "^$");
 }
 

@@ -13,18 +13,18 @@ File open_memory(std::span<char> bytes) {
 
 int next_byte(std::FILE* file) { return getc_unlocked(file); }
 
-MemoryStream::MemoryStream() : stream_(open_memstream(&bytes_, &size_)) {
+MemoryStream::MemoryStream() : stream_(open_memstream(&buffer_.first, &buffer_.second)) {
   if (!stream_) throw std::bad_alloc();
 }
 
 MemoryStream::~MemoryStream() {
   std::fclose(stream_);
-  std::free(bytes_);
+  std::free(buffer_.first);
 }
 
 std::string MemoryStream::bytes() {
   if (std::fflush(stream_) != 0 || std::ferror(stream_) != 0) throw std::bad_alloc();
-  return {bytes_, size_};
+  return {buffer_.first, buffer_.second};
 }
 
 }  // namespace keel::core::os

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class OrtValue:
     @classmethod
     def ortvalue_from_numpy(
         cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0
-    ) -> Self:
+    ) -> "OrtValue":
         gpu = _gpu_of(device_type, device_id)
         if gpu >= 0:
             return cls(_native.DeviceArray(numpy_obj, gpu))
@@ -68,7 +68,7 @@ class OrtValue:
     @classmethod
     def ortvalue_from_shape_and_type(
         cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
-    ) -> Self:
+    ) -> "OrtValue":
         return cls.ortvalue_from_numpy(
             np.zeros(shape, _dtype_name(element_type)), device_type, device_id
         )
