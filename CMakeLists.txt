@@ -1,8 +1,9 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(Keel VERSION 0.1.0 LANGUAGES C CXX)
 
 option(KEEL_TESTS "Build the tests" ON)
 option(KEEL_PYTHON_PACKAGE "Build the Python package" OFF)
+set(KEEL_TARGET_PYTHON "" CACHE STRING "The version of Python that a cross build's package is for")
 set(KEEL_SANITIZERS "" CACHE STRING "What to pass to -fsanitize=")
 option(KEEL_UNITY "Compile each folder as one file: faster from cold, and slower after an edit" OFF)
 option(KEEL_FUZZ "Build the fuzzers, which need clang" OFF)

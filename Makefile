@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 FUZZ_SECONDS ?= 60
 PYTHON := .deps/venv/bin/python
 
-.PHONY: all setup demo test lint lint-windows fuzz wheel clean configure
+.PHONY: all setup demo test lint lint-windows fuzz dist wheel clean configure
 .NOTPARALLEL:
 
 all: setup-build configure
@@ -40,10 +40,16 @@ fuzz: setup-test setup-fuzz all
 	$(PYTHON) scripts/fuzz.py --seconds $(FUZZ_SECONDS) $(FUZZERS)
 
 clean:
-	rm -rf build build-unity build-sanitize build-tsan build-fuzz build-aarch64 build-windows build-wheel
+	rm -rf build build-unity build-sanitize build-tsan build-fuzz build-aarch64 build-windows \
+	  build-manylinux-* build-dist build-wheel
 
-wheel: setup-build
-	scripts/build_wheel.sh
+# make dist PLATFORMS="manylinux-aarch64 windows" PYTHONS=3.12
+dist wheel: setup-dist
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PYTHON) scripts/dist.py --output build-$@ \
+	  $(if $(PLATFORMS),--platforms $(PLATFORMS)) $(if $(PYTHONS),--pythons $(PYTHONS))
+
+wheel: PLATFORMS ?= manylinux-$(shell uname -m)
+wheel: PYTHONS ?= 3.12
 
 configure:
 ifneq ($(filter $(PRESET),aarch64 windows),)

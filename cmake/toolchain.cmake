@@ -15,8 +15,14 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+# It goes before an option of GCC's that clang-cl lacks, or reads as MSVC does.
+set(keel_gnu "")
+if(MSVC)
+  set(keel_gnu /clang:)
+endif()
+
 # GCC 12 reports -Wrestrict falsely inside std::string (GCC bug 105329).
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
+add_compile_options($<IF:$<BOOL:${MSVC}>,/W3,-Wall> -Wextra -Wno-missing-field-initializers
                     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 if(KEEL_WERROR)
   add_compile_options(-Werror)
@@ -44,8 +50,17 @@ endif()
 if(WIN32)
   add_compile_definitions(NOMINMAX WIN32_LEAN_AND_MEAN _WIN32_WINNT=0x0A00)
   set(CMAKE_SHARED_LIBRARY_PREFIX "")
+  set(stack LINKER:--stack,)
+  if(MSVC)
+    set(stack LINKER:/STACK:)
+    add_compile_definitions(_CRT_SECURE_NO_WARNINGS _CRT_NONSTDC_NO_WARNINGS)
+    # __builtin_cpu_supports is in Clang's own runtime, which MSVC's linker is not told of.
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} /clang:--rtlib=compiler-rt /clang:-print-libgcc-file-name
+                    OUTPUT_VARIABLE builtins OUTPUT_STRIP_TRAILING_WHITESPACE)
+    link_libraries(${builtins})
+  endif()
   # A program's threads get this much stack too, so Keel need not switch to its own.
-  add_link_options($<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:LINKER:--stack,8388608>)
+  add_link_options($<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:${stack}8388608>)
   # A unity build has more sections than a plain object file can count.
   add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wa,-mbig-obj>)
   add_compile_options(-Wno-attributes) # Symbols have no visibility there.

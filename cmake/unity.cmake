@@ -28,6 +28,6 @@ endfunction()
 # build, so there it keeps its target's.
 function(keel_compile_cold level)
   if(NOT KEEL_UNITY)
-    set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS ${level})
+    set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS ${keel_gnu}${level})
   endif()
 endfunction()

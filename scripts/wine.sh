@@ -6,7 +6,10 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd -P)
 
 # Without Mono and Gecko, Wine tries to download nothing. The locale decides how it reads file names.
-export WINEPREFIX=$(realpath -m "$root/.deps/wine") WINEDLLOVERRIDES="mscoree=;mshtml=;winedbg.exe=d"
+# Python comes with Microsoft's C and C++ runtimes, without which NumPy and ONNX Runtime crash under
+# Wine 8. Its optional _wmi crashes anyway.
+export WINEPREFIX=$(realpath -m "$root/.deps/wine")
+export WINEDLLOVERRIDES="mscoree=;mshtml=;winedbg.exe=d;ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b;_wmi.pyd=d"
 export WINEDEBUG=${WINEDEBUG:--all} LC_ALL=C.UTF-8
 # Wine's services would hold this command's output open, so they are started apart from it. They
 # stay for a minute after the last program.

@@ -54,10 +54,11 @@ file(RELATIVE_PATH programs ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BI
 set_source_files_properties(runtime/isolation/isolated_engine.cpp PROPERTIES
   COMPILE_DEFINITIONS KEEL_PROGRAMS_FROM_LIBRARY="${programs}")
 # Cold code over libraries that are slow to optimise.
-set_source_files_properties(runtime/reports.cpp backend/cuda/vendor/cudnn.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(runtime/reports.cpp backend/cuda/vendor/cudnn.cpp PROPERTIES
+  COMPILE_OPTIONS ${keel_gnu}-O0)
 # Every weight passes through their loops, which GCC's -O2 does not vectorise.
 set_source_files_properties(graph/tensor.cpp passes/precision.cpp PROPERTIES
-  COMPILE_OPTIONS -ftree-vectorize)
+  COMPILE_OPTIONS ${keel_gnu}-ftree-vectorize)
 # Under the sanitizers this halves the time to compile the parts that no tensor passes through.
 if(KEEL_SANITIZERS MATCHES address)
   foreach(part import passes plan cuda runtime)

@@ -6,6 +6,7 @@ KEEL_BIN names the binary (default: build/bin/keel) and KEEL_DEVICE the device (
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -37,8 +38,9 @@ def missing(reason):
 
 
 def command_for(program):
-    """A Windows program runs under Wine."""
-    return [ROOT / "scripts/wine.sh", program] if Path(program).suffix == ".exe" else [program]
+    """Elsewhere, a Windows program runs under Wine."""
+    needs_wine = Path(program).suffix == ".exe" and sys.platform != "win32"
+    return [ROOT / "scripts/wine.sh", program] if needs_wine else [program]
 
 
 class Keel:

@@ -60,7 +60,9 @@ target_link_libraries(keel_onnxruntime PRIVATE keel_ort_entries keel_inference k
 # Windows programs may import by ordinal, and Microsoft numbers the names in this same order.
 list(TRANSFORM symbols REPLACE ".+" "\\0=keel_\\0" OUTPUT_VARIABLE renamed)
 keel_export_only(keel_onnxruntime ${CMAKE_CURRENT_BINARY_DIR}/exports.map "${renamed}")
-target_link_options(keel_onnxruntime PRIVATE LINKER:--no-undefined)
+if(NOT WIN32) # There it is the rule.
+  target_link_options(keel_onnxruntime PRIVATE LINKER:--no-undefined)
+endif()
 add_dependencies(keel_onnxruntime keel_worker)
 
 file(MAKE_DIRECTORY ${folder})
@@ -69,3 +71,4 @@ foreach(name IN LISTS old_names)
 endforeach()
 # In a folder of its own, so that no program gets it unasked.
 install(DIRECTORY ${folder} TYPE LIB USE_SOURCE_PERMISSIONS)
+install(TARGETS keel_onnxruntime DESTINATION ${CMAKE_INSTALL_LIBDIR}/onnxruntime) # For --strip.

@@ -12,5 +12,5 @@ keel_compile_cold(-O0 doctor.cpp flags.cpp main.cpp pipeline_flags.cpp plan_repo
 keel_compile_cold(-Og answers.cpp side_by_side.cpp)
 keel_unity_build(keel_cli)
 if(KEEL_UNITY)
-  target_compile_options(keel_cli PRIVATE -O0)
+  target_compile_options(keel_cli PRIVATE ${keel_gnu}-O0)
 endif()

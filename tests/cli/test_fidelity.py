@@ -224,10 +224,9 @@ def test_hdr_keeps_its_metadata(keel: Keel, tmp_path: Path) -> None:
     options = f"-pix_fmt yuv420p10le -x265-params {settings}"
     clip = write_video(tmp_path / "a.mp4", pan(2, 64, 64), "-c", "libx265", *options.split())
     keel.text("upscale", mirror(tmp_path), clip, "-o", "b.mp4")
-    entries = "frame=pix_fmt:side_data=max_content,max_average,green_x,max_luminance"
-    before, after = (probe(path, entries)["frames"][0] for path in (clip, tmp_path / "b.mp4"))
+    before, after = (probe(path, "frame")["frames"][0] for path in (clip, tmp_path / "b.mp4"))
     assert after["pix_fmt"] == "yuv420p10le"
-    wanted = [data for data in before["side_data_list"] if data]
+    wanted = [data for data in before["side_data_list"] if {"max_content", "green_x"} & set(data)]
     assert len(wanted) == 2
     assert all(data in after["side_data_list"] for data in wanted)
 

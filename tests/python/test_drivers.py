@@ -3,9 +3,11 @@
 import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import sysconfig
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,14 +22,25 @@ DRIVER_550 = {"FAKE_CUDA_VERSION": "12040", "FAKE_CUDA_ARCHITECTURE": "86"}
 ADVICE = "install NVIDIA's driver 470 or later"
 
 
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork")
+
+
 @pytest.fixture
 def fake(keel, tmp_path):
     """The environment of a machine with that driver. The folder gets a model and its input."""
     nodes = [helper.make_node("Neg", ["x"], ["y"])]
     write_model(tmp_path / "model.onnx", nodes, [value("x", [2])], [value("y", [2])])
     write_npy(tmp_path / "x.npy", np.float32([1, 2]))
-    older_nvrtc = f"{sysconfig.get_path('platlib')}/nvidia/cuda_nvrtc/lib"
-    return {"KEEL_CUDA_LIBRARY_PATH": f"{keel.binary.parents[1]}/fake_driver:{older_nvrtc}"}
+    driver = keel.binary.parents[1] / "fake_driver"
+    nvrtc = Path(sysconfig.get_path("platlib"), "nvidia/cuda_nvrtc")
+    if sys.platform != "win32":
+        yield {"KEEL_CUDA_LIBRARY_PATH": f"{driver}:{nvrtc}/lib"}
+        return
+    if "WINEPREFIX" not in os.environ:
+        pytest.skip("would put a fake driver in the system folder of a real Windows")
+    installed = shutil.copy(driver / "nvcuda.dll", Path(os.environ["SYSTEMROOT"], "system32"))
+    yield {"KEEL_CUDA_LIBRARY_PATH": f"{driver};{nvrtc}/bin"}
+    Path(installed).unlink()
 
 
 @pytest.fixture
@@ -73,6 +86,7 @@ def test_a_command_says_why_it_takes_the_cpu(keel, fake, tmp_path, words, form):
     assert ADVICE in said
 
 
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs FFmpeg")
 @pytest.mark.parametrize("form", [[], ["--json"]])
 def test_the_other_commands_say_so_too(keel, fake, tmp_path, form):
     photo, models = saved(scene(8, 8), tmp_path / "a.png"), picture_commands(tmp_path)
@@ -99,7 +113,8 @@ def test_the_other_commands_say_so_too(keel, fake, tmp_path, form):
 def test_a_pipeline_warns_its_caller_once(python, tmp_path, precision):
     program = f"""
 import warnings, keel.vision
-with warnings.catch_warnings(record=True, action="always") as caught:
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
     upscale = keel.vision.Upscaler({mirror(tmp_path).name!r}, precision={precision!r})
     for _ in range(2):
         upscale(np.ones((4, 4, 3), np.uint8))
@@ -145,7 +160,7 @@ def test_advice_fits_the_driver_and_the_card(keel, fake, machine, advice):
 
 def test_doctor_names_the_nvrtc_that_an_old_driver_needs(keel, fake):
     """No NVRTC 11 knows this card, so the advice is given even if one is found."""
-    only_the_driver = fake["KEEL_CUDA_LIBRARY_PATH"].split(":")[0]
+    only_the_driver = fake["KEEL_CUDA_LIBRARY_PATH"].split(os.pathsep)[0]
     machine = {"FAKE_CUDA_VERSION": "11040", "FAKE_CUDA_ARCHITECTURE": "120"}
     said = keel("doctor", env=machine | {"KEEL_CUDA_LIBRARY_PATH": only_the_driver}).stdout
     assert "pip install nvidia-cuda-nvrtc-cu11" in said
@@ -163,7 +178,7 @@ def layers(tmp_path):
     return "layers.onnx", "--device", "cuda", "--seconds", "0", "--profile"
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the older NVRTCs are not installed")
+@pytest.mark.skipif(platform.machine() == "aarch64", reason="the older NVRTCs are not installed")
 @pytest.mark.parametrize(
     ("cuda", "card", "family"),
     [("11040", 72, "wmma"), ("11070", 86, "mma"), ("12020", 61, "simt"), ("12080", 120, "mma")],
@@ -203,6 +218,7 @@ assert os.wait()[1] == 0
 """
 
 
+@needs_fork
 def test_listing_providers_leaves_the_gpu_to_children(python):
     program = """
 assert ort.get_device() == "GPU" and "CUDAExecutionProvider" in ort.get_available_providers()
@@ -211,6 +227,7 @@ work = lambda: keel.load("model.onnx", device="cuda").engine.device
     assert python(program + IN_A_CHILD).stdout == "cuda:0\n"
 
 
+@needs_fork
 @pytest.mark.parametrize("work", ["session.run(x)", "keel.load('model.onnx', device='cuda')"])
 def test_a_child_is_told_that_the_gpu_is_its_parents(python, work):
     program = f"session = keel.load('model.onnx', device='cuda')\nwork = lambda: {work}"

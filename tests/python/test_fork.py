@@ -1,9 +1,12 @@
 """A forked child gets right answers and can end, whatever its parent's threads were doing."""
 
+import os
 import subprocess
 import sys
 
 import pytest
+
+pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork")
 
 PRELUDE = """
 import os, signal, sys, threading, warnings

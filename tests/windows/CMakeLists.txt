@@ -31,6 +31,7 @@ endfunction()
 keel_wine_test(command tests/windows/test_command.py tests/cli/test_conformance.py
                tests/cli/test_faults.py tests/cli/test_zoo.py tests/cli/test_classify.py)
 keel_wine_test(libraries tests/windows/test_binaries.py tests/windows/test_onnxruntime_dll.py)
+keel_wine_test(python tests/windows/test_python.py)
 keel_wine_test(gpu tests/windows/test_gpu_libraries.py)
 # Other tests would take its fake driver for a GPU.
 set_tests_properties(windows_gpu PROPERTIES RUN_SERIAL ON)

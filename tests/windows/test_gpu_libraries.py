@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 from conftest import ROOT
+from windows_python import WHEELS, install_package, run_python
 
-NVRTC = ROOT / ".deps/windows-wheels/nvidia/cuda_nvrtc"
+NVRTC = WHEELS / "nvidia/cuda_nvrtc"
 
 
 @pytest.fixture
@@ -32,6 +33,21 @@ def test_a_model_builds_and_launches_with_a_toolkits_nvrtc(keel, driver, conv, t
     )
     assert report["device"] == "cuda:0"
     assert list((tmp_path / "cache").iterdir())
+
+
+@pytest.mark.parametrize("folder", ["nvidia/cuda_nvrtc/bin", "torch/lib"])
+def test_python_finds_nvrtc_in_another_wheel(keel, driver, conv, folder):
+    site = install_package(keel)
+    (site / folder).parent.mkdir(parents=True)
+    (site / folder).symlink_to(NVRTC / "bin")
+    program = f"""
+import keel
+for isolate in (False, True):
+    print(keel.load({conv.model.name!r}, device="cuda", isolate=isolate).engine.device)
+"""
+    assert run_python(site, "-c", program).split() == ["cuda:0"] * 2
+    words = "plan", conv.model.name, "-i", conv.input.name, "--device", "cuda"
+    assert "cuda:0" in run_python(site, "-m", "keel", *words)
 
 
 def test_nvrtc_is_not_taken_from_the_current_folder(keel, driver, conv, tmp_path):

@@ -1,0 +1,20 @@
+# Describes to nanobind the Python of the platform that is built for, which scripts/setup.sh has
+# fetched. FindPython would need to run it.
+set(Python_VERSION ${KEEL_TARGET_PYTHON})
+set(Python_INTERPRETER_ID Python)
+add_executable(Python::Interpreter IMPORTED)
+add_library(Python::Module INTERFACE IMPORTED)
+add_library(Python::SABIModule INTERFACE IMPORTED)
+if(WIN32)
+  set(Python_INCLUDE_DIRS ${keel_target_python}/include)
+  set(NB_SUFFIX .pyd)
+  set(NB_SUFFIX_S .pyd)
+  string(REPLACE . "" digits ${Python_VERSION})
+  target_link_libraries(Python::Module INTERFACE ${keel_target_python}/libs/python${digits}.lib)
+  target_link_libraries(Python::SABIModule INTERFACE ${keel_target_python}/libs/python3.lib)
+  add_compile_definitions(MS_WIN64=) # Older headers define it for MSVC alone.
+else()
+  set(Python_INCLUDE_DIRS ${keel_target_python}/include/python${Python_VERSION})
+  set(NB_SUFFIX .so)
+  set(NB_SUFFIX_S .abi3.so)
+endif()
