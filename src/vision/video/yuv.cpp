@@ -12,7 +12,7 @@ struct Subsampling {
   Size step;
   const char* digits;
   const char* code;  // With 8 bits and no alpha.
-  char mark;         // In the codes of the others.
+  int8_t mark;       // In the codes of the others.
 };
 
 constexpr Subsampling kSubsamplings[] = {
@@ -106,7 +106,7 @@ std::string Yuv::code() const {
   if (!has_chroma()) return depth == 8 ? "Y800" : std::string{'Y', '1', 0, depth};
   const Subsampling& subsampling = *subsampling_of(format_);
   if (depth == 8 && !format_.has_alpha) return subsampling.code;
-  return {'Y', format_.has_alpha ? '4' : '3', subsampling.mark, depth};
+  return {'Y', format_.has_alpha ? '4' : '3', static_cast<char>(subsampling.mark), depth};
 }
 
 Size Yuv::chroma_size(Size size) const {
