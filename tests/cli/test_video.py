@@ -83,6 +83,14 @@ def test_a_variable_rate_keeps_each_time(keel, tmp_path):
     np.testing.assert_allclose(times(tmp_path / "result.mp4")[:9], expected, atol=1e-4)
 
 
+def test_a_variable_rate_passes_through_matroska(keel, tmp_path):
+    """Unlike the last, this can be run with FFmpeg 4.2, which cannot write such an MP4 file."""
+    options = f"-vf settb=1/1000,setpts=N*N*30+N*20 {fps_mode()} passthrough -enc_time_base 1/1000"
+    clip = write_video(tmp_path / "clip.mkv", pan(5), *options.split())
+    keel.text("upscale", mirror(tmp_path), clip, "-o", "result.mkv")
+    assert times(tmp_path / "result.mkv").tolist() == [0, 0.05, 0.16, 0.33, 0.56]
+
+
 @pytest.mark.parametrize(
     ("size", "pixel_format", "space", "primaries", "transfer", "levels"),
     [

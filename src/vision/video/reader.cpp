@@ -21,7 +21,8 @@ VideoReader::VideoReader(const VideoStream& stream, Format format, bool tolerate
   }
   // A time would wait in the buffer for later frames, and those for this one to be read.
   decoder_ = start(conversion(), raw);
-  times_ = start(print, {"-f", "null", "-"});
+  // That release adds metadata only to a frame that has some, as signalstats gives it.
+  times_ = start("scale=4:4,signalstats," + print, {"-f", "null", "-"});
 }
 
 std::unique_ptr<Ffmpeg> VideoReader::start(const std::string& filters, const Words& output) const {
