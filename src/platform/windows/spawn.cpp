@@ -60,7 +60,7 @@ Handle inheritable_copy(HANDLE handle) {
 
 // Windows closes it when this process ends, in whatever way, and that kills all that are in it.
 HANDLE job_of_children() {
-  static const HANDLE kJob = [] {
+  static void* const kJob = [] {
     HANDLE job = CreateJobObjectW(nullptr, nullptr);
     JOBOBJECT_EXTENDED_LIMIT_INFORMATION limits{};
     limits.BasicLimitInformation.LimitFlags = JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE;

@@ -102,14 +102,16 @@ std::string VideoWriter::filters(const ColourTags& tags) const {
   return filters;
 }
 
-std::string VideoWriter::time_base(bool is_regular) const {
+Words VideoWriter::timing(bool is_regular) const {
+  constexpr const char* kTimeBase = "-enc_time_base:v:0";
   // FFmpeg may give the rate of the fields as that of an interlaced video.
   const auto step = source_.fields() == 2 ? source_.period : source_.shortest_period;
-  if (is_regular) return step.text(multiple());
+  if (is_regular) return {kTimeBase, step.text(multiple()), "-bf:v:0", "0"};
   if (source_.release.knows_durations() || !container_.is(Container::kBoxes))
-    return source_.tick.text(multiple());
-  const bool is_steady = step.value() == source_.period.value();
-  return is_steady ? step.text(multiple()) : "1/999";
+    return {kTimeBase, source_.tick.text(multiple())};
+  if (step.value() == source_.period.value()) return {kTimeBase, step.text(multiple())};
+  // At a variable rate, reordered frames would be hidden too.
+  return {kTimeBase, "1/999", "-bf:v:0", "0"};
 }
 
 void VideoWriter::start(const Frame& first) {
@@ -162,8 +164,7 @@ void VideoWriter::start(const Frame& first) {
   if (container_.is(Container::kBoxes) && mentions(encoder_.name(), {"265", "hevc"}))
     append(words, {"-tag:v:0", "hvc1"});
   const bool is_regular = container_.is(Container::kRegular) || encoder_.name().starts_with("mpeg");
-  append(words, {"-enc_time_base:v:0", time_base(is_regular)});
-  if (is_regular) append(words, {"-bf:v:0", "0"});
+  append(words, timing(is_regular));
   append(words, container_.arguments(source_, multiple(), losses_));
   words.push_back(as_url(pending_.path()));
   append(words, source_.common_origin(1));

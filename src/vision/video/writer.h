@@ -37,7 +37,7 @@ class VideoWriter {
   std::string filters(const ColourTags& tags) const;
   // How many frames are written for each of the source's.
   int64_t multiple() const;
-  std::string time_base(bool is_regular) const;
+  Words timing(bool is_regular) const;
   void start(const Frame& first);
   void send(const Frame& frame);
   [[noreturn]] void give_up();
