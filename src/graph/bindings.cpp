@@ -68,6 +68,17 @@ std::set<int> symbols_in(const Dim& x) {
   return ids;
 }
 
+bool varies_along(const Dim& x, size_t axis) {
+  for (const Term& term : x.terms())
+    for (const AtomPtr& atom : term.factors) {
+      if (!atom->has_variables) continue;
+      if (atom->is_leaf() ? axis_of(*atom) == axis
+                          : varies_along(atom->a, axis) || varies_along(atom->b, axis))
+        return true;
+    }
+  return false;
+}
+
 Index axis_variables(const Shape& shape) {
   Index at;
   for (size_t axis = 0; axis < shape.size(); ++axis) at.push_back(axis_variable(axis, shape[axis]));

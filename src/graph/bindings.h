@@ -19,6 +19,8 @@ inline Dim axis_variable(size_t axis, const Dim& extent) {
 }
 inline size_t axis_of(const Atom& variable) { return static_cast<size_t>(-1 - variable.id); }
 Index axis_variables(const Shape& shape);
+// Whether `x` holds the variable of that axis.
+bool varies_along(const Dim& x, size_t axis);
 
 inline Shape to_shape(const Extents& extents) { return {extents.begin(), extents.end()}; }
 // Empty unless every size is a number.

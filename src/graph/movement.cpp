@@ -17,7 +17,7 @@ Value add_view(Value x, const View& op) {
   return unchanged ? x : x.builder().add(op, {x});
 }
 
-// The index in `from` of the element at `at` in `to`, counting both in row-major order.
+// Does `reshaped_index` through one flat index.
 Index regroup(std::span<const Dim> at, std::span<const Dim> to, std::span<const Dim> from) {
   Dim flat = 0;
   for (size_t axis = 0; axis < to.size(); ++axis) flat = flat * to[axis] + at[axis];
@@ -29,6 +29,8 @@ Index regroup(std::span<const Dim> at, std::span<const Dim> to, std::span<const 
   }
   return index;
 }
+
+}  // namespace
 
 // Cuts both shapes wherever their leading or trailing sizes have the same product, so that axes
 // that a reshape leaves alone keep their own index.
@@ -47,10 +49,19 @@ Index reshaped_index(std::span<const Dim> at, std::span<const Dim> to, std::span
   return regroup(at, to, from);
 }
 
-}  // namespace
-
 Value view(Value x, const Shape& shape, const std::function<Index(const Index&)>& source) {
   return add_view(x, {shape, source(axis_variables(shape))});
+}
+
+Value broadcastable_view(Value x, Shape shape, Index source) {
+  if (const auto* inner = x.as<View>(); inner && inner->conditions.empty()) {
+    source = Substitution::of_axes(source)(inner->source);
+    x = x.input(0);
+  }
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    if (std::ranges::none_of(source, [&](const Dim& at) { return varies_along(at, axis); }))
+      shape[axis] = 1;
+  return add_view(x, {shape, source});
 }
 
 Value reshape(Value x, const Shape& shape) {

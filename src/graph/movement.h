@@ -11,6 +11,13 @@ namespace keel::core {
 // `source` gives the index into `x` of each output index.
 Value view(Value x, const Shape& shape, const std::function<Index(const Index&)>& source);
 
+// As `view`, for a Map's operand: each axis that `source` does not depend on gets size 1. If `x` is
+// itself a View, its own repetitions count too.
+Value broadcastable_view(Value x, Shape shape, Index source);
+
+// The index into shape `from` of the element at `at` in shape `to`, counting both in row-major
+// order.
+Index reshaped_index(std::span<const Dim> at, std::span<const Dim> to, std::span<const Dim> from);
 Value reshape(Value x, const Shape& shape);
 // Output axis i is input axis `order[i]`.
 Value transpose(Value x, const Axes& order);

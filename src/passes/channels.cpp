@@ -115,10 +115,10 @@ class Aligner {
 
   // The extra channels meet only zero weights, so those of an earlier result serve as well as
   // zeros.
-  Value widened(Value x, size_t axis, int64_t size) const {
+  Value widened(Value x, size_t axis, int64_t size) {
     const auto found = wide_.find({x.id(), axis});
     if (found != wide_.end() && found->second.shape()[axis].is(size)) return found->second;
-    return x.builder().materialized(pad_to(x, axis, size));
+    return wide_[{x.id(), axis}] = x.builder().materialized(pad_to(x, axis, size));
   }
 
   const Target& target_;

@@ -4,6 +4,8 @@
 #include "graph/elementwise.h"
 #include "graph/movement.h"
 #include "graph/primitives/map.h"
+#include "graph/primitives/matmul.h"
+#include "graph/primitives/view.h"
 #include "passes/matrix_node.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -158,6 +160,24 @@ bool fold_activation(MatrixNode& matrix, const Map& map, const Values& inputs, b
   return true;
 }
 
+// Given that a Map's input `slot` is a View, the inputs on which the same formula gives what that
+// View makes the Map's result of. Empty if there are none.
+Values inputs_before_view(const Map& map, Values inputs, size_t slot) {
+  const View view = *inputs[slot].as<View>();
+  const Value source = inputs[slot] = inputs[slot].input(0);
+  if (!map.reads_only_operands() || !view.conditions.empty() ||
+      product(view.shape) != product(source.shape()))
+    return {};
+  if (inputs.size() == 1) return inputs;
+  const std::optional<Index> at = view.inverse(source.shape());
+  if (!at) return {};
+  for (size_t i = 0; i < inputs.size(); ++i)
+    if (i != slot)
+      inputs[i] =
+          broadcastable_view(inputs[i], source.shape(), broadcast_index(*at, inputs[i].shape()));
+  return inputs;
+}
+
 // Whether a matrix primitive is among the things that each value is computed from.
 std::vector<bool> find_activations(const Graph& graph) {
   std::vector<bool> found;
@@ -196,16 +216,30 @@ Graph fold_epilogues(const Graph& graph, const Target& target, std::span<const E
         const bool takes_any =
             target.has_free_epilogues() && !(narrows && stays_wide[rewrite.current()]);
 
+        const auto fold = [&](const Values& operands, size_t slot) -> Value {
+          const Value layer = operands[slot];
+          const Map step(layer.type(), map->formula);
+          MatrixNode matrix = *MatrixNode::of(layer.node(), inputs_of(layer));
+          if (matrix.activation || !(fold_line(matrix, step, operands, slot, in_half) ||
+                                     (can_add && fold_residual(matrix, step, operands, slot)) ||
+                                     fold_activation(matrix, step, operands, takes_any, narrows)))
+            return {};
+          rewrite.builder().absorb_origins(layer);
+          return matrix.build();
+        };
+        const auto is_layer = [&](Value x) {
+          return rewrite.sole<Conv>(x) || rewrite.sole<MatMul>(x);
+        };
+
         for (size_t slot = inputs.size(); slot-- > 0;) {
           const Value input = inputs[slot];
-          if (!rewrite.is_sole(input) || input.type() != node.type) continue;
-          std::optional<MatrixNode> matrix = MatrixNode::of(input.node(), inputs_of(input));
-          if (!matrix || matrix->activation) continue;
-          if (fold_line(*matrix, *map, inputs, slot, in_half) ||
-              (can_add && fold_residual(*matrix, *map, inputs, slot)) ||
-              fold_activation(*matrix, *map, inputs, takes_any, narrows)) {
-            rewrite.builder().absorb_origins(input);
-            return matrix->build();
+          if (input.type() != node.type) continue;
+          if (is_layer(input)) {
+            if (const Value folded = fold(inputs, slot)) return folded;
+          } else if (rewrite.sole<View>(input) && is_layer(input.input(0))) {
+            const Values moved = inputs_before_view(*map, inputs, slot);
+            if (const Value folded = moved.empty() ? Value() : fold(moved, slot))
+              return rewrite.builder().add(input.node().op, {folded});
           }
         }
         return {};

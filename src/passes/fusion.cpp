@@ -83,7 +83,7 @@ class Fusion {
  public:
   Fusion(const Graph& graph, std::vector<bool> stored, const Target& target)
       : graph_(graph),
-        longest_shared_axis_(target.longest_shared_axis()),
+        target_(target),
         is_free_(find_free(graph)),
         stored_(std::move(stored)),
         demands_(stored_.size()),
@@ -126,7 +126,7 @@ class Fusion {
   double sharers(const Node& node, size_t input) const {
     if (!node.as<GridSample>() || input != 1) return 1;
     const std::optional<int64_t> channels = node.type.shape[1].value();
-    return channels && *channels <= longest_shared_axis_
+    return channels && *channels <= target_.longest_shared_axis()
                ? std::max(static_cast<double>(*channels), 1.0)
                : 1;
   }
@@ -136,6 +136,7 @@ class Fusion {
     const Node& input = graph_[value];
     // Views that were too intricate to merge would be as much so in a kernel.
     if (node.as<View>() && input.as<View>()) stored_[value] = true;
+    if (node.as<Concat>() && is_costly_part(graph_, node, value, target_)) stored_[value] = true;
     const double reads = taps(node, which);
     const double spread =
         node.as<Concat>() ? 1 : reads * elements(node) / elements(input) / sharers(node, which);
@@ -147,7 +148,7 @@ class Fusion {
   }
 
   const Graph& graph_;
-  int64_t longest_shared_axis_;
+  const Target& target_;
   std::vector<bool> is_free_;
   std::vector<bool> stored_;
   std::vector<std::vector<Demand>> demands_;
@@ -156,6 +157,17 @@ class Fusion {
 };
 
 }  // namespace
+
+bool is_costly_part(const Graph& graph, const Node& concat, ValueId part, const Target& target) {
+  // A thread takes the whole of a shorter axis, and so knows which part each element is in.
+  constexpr double kShortestAxis = 64;
+  constexpr double kFewestElements = 1 << 17;
+  constexpr double kFewestTaps = 4;
+  const Node& maker = graph[graph[part].as<View>() ? graph[part].inputs[0] : part];
+  return target.evaluates_every_part() && maker.role() == Role::Sampling && !maker.as<Pool>() &&
+         taps(maker, 0) >= kFewestTaps && elements(graph[part]) >= kFewestElements &&
+         typical(concat.type.shape[concat.as<Concat>()->axis]) >= kShortestAxis;
+}
 
 std::vector<bool> fuse(const Graph& graph, std::vector<bool> stored, const Target& target) {
   return Fusion(graph, std::move(stored), target).run();

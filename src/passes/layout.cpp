@@ -80,7 +80,7 @@ bool lie_alike(const Shape& shape, Axes a, Axes b) {
 
 double typical(const Dim& x) { return typical_at(x, 0, 0); }
 
-Boundaries add_boundaries(Graph& graph) {
+Boundaries add_boundaries(Graph& graph, const Target& target) {
   Boundaries boundaries;
   std::vector<Node> nodes;
   std::vector<ValueId> moved_to;
@@ -98,10 +98,10 @@ Boundaries add_boundaries(Graph& graph) {
   };
 
   for (Node& node : graph.nodes) {
-    for (ValueId& input : node.inputs) {
-      input = moved_to[input];
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      ValueId& input = node.inputs[i] = moved_to[node.inputs[i]];
       if (!node.stands_alone() || nodes[input].as<Constant>()) continue;
-      const Axes order = plain_layout(node, nodes[input].type.rank()).order;
+      const Axes order = target.operand_order(node, i, nodes[input].type.rank());
       const auto [copy, is_new] =
           shared.try_emplace({input, order, holds_counts && node.role() == Role::Matrix});
       if (is_new) copy->second = add_copy(input, order);
@@ -145,13 +145,25 @@ std::vector<Axes> choose_orders(const Graph& graph, const Boundaries& boundaries
 
 std::map<ValueId, ValueId> join_in_place(const Graph& graph, const std::vector<Axes>& orders,
                                          const Target& target) {
-  std::map<ValueId, ValueId> joined;
+  std::vector<ValueId> concats;
   for (ValueId value = 0; value < graph.nodes.size(); ++value) {
     const Node& node = graph[value];
-    const auto* concat = node.as<Concat>();
-    if (!concat || concat->axis != 1 ||
-        !lie_alike(node.type.shape, orders[value], Layout::channels_last(node.type.rank()).order))
+    if (node.as<Concat>() && node.as<Concat>()->axis == 1 &&
+        lie_alike(node.type.shape, orders[value], Layout::channels_last(node.type.rank()).order))
+      concats.push_back(value);
+  }
+  std::ranges::stable_sort(concats, std::greater(),
+                           [&](ValueId value) { return graph[value].inputs.size(); });
+  std::map<ValueId, ValueId> joined;
+  for (const ValueId value : concats) {
+    const Node& node = graph[value];
+    if (const auto first = joined.find(node.inputs[0]); first != joined.end()) {
+      const Node& whole = graph[first->second];
+      if (whole.type.dtype == node.type.dtype &&
+          !std::ranges::search(whole.inputs, node.inputs).empty())
+        joined[value] = first->second;
       continue;
+    }
     const auto can_join = [&](ValueId part) {
       const Node& maker = graph[part];
       const bool can_stride = maker.stands_alone()
@@ -161,8 +173,11 @@ std::map<ValueId, ValueId> join_in_place(const Graph& graph, const std::vector<A
              std::ranges::count(node.inputs, part) == 1 &&
              provably_multiple(maker.type.shape[1], target.channel_multiple(node.type.dtype));
     };
-    const auto is_conv = [&](ValueId part) { return graph[part].as<Conv>() != nullptr; };
-    if (std::ranges::all_of(node.inputs, can_join) && std::ranges::any_of(node.inputs, is_conv))
+    const auto has_own_kernel = [&](ValueId part) {
+      return graph[part].as<Conv>() || is_costly_part(graph, node, part, target);
+    };
+    if (std::ranges::all_of(node.inputs, can_join) &&
+        std::ranges::any_of(node.inputs, has_own_kernel))
       for (const ValueId part : node.inputs) joined[part] = value;
   }
   return joined;

@@ -5,6 +5,7 @@
 
 #include "graph/elementwise.h"
 #include "graph/movement.h"
+#include "graph/primitives/map.h"
 #include "graph/primitives/row.h"
 #include "graph/primitives/view.h"
 #include "passes/passes.h"
@@ -14,6 +15,7 @@ namespace keel::core {
 namespace {
 
 constexpr int64_t kShortestSplit = 4096;
+constexpr int64_t kShortestLine = 32;
 
 // The row's axes.
 struct Split {
@@ -27,7 +29,10 @@ std::optional<Split> split_of(Axes axes, const Shape& shape) {
   for (const size_t axis : axes) length = length * shape[axis];
   if (axes.size() < 2 || length.value().value_or(kShortestSplit) < kShortestSplit)
     return std::nullopt;
-  // An image's lines are its last axis but one, whatever else is reduced.
+  // The channels of a group stay apart in the first step, which then reads whole pixels.
+  if (shape[axes.back()].value().value_or(kShortestLine) >= kShortestLine)
+    return Split{{axes.begin(), axes.end() - 1}, {axes.back()}};
+  // Short lines are joined by whatever else is reduced.
   const auto lines = axes.end() - 2;
   Split split{{*lines}, {axes.begin(), lines}};
   split.along.push_back(axes.back());
@@ -47,13 +52,51 @@ Value squared_distance(Value x, Value centre) {
       compute_type(x.dtype()));
 }
 
-// The variance is that within lines plus that between them, so one pass over `x` gives both.
-Value normalised(Value x, const Norm& norm, const Split& split) {
-  const Value zero = scalar(x.builder(), 0, compute_type(x.dtype()));
-  const Value line_mean = norm.centred ? mean(x, split.along) : zero;
-  const Value centre = norm.centred ? mean(line_mean, split.lines) : zero;
-  const Value within = mean(squared_distance(x, line_mean), split.along);
-  const Value variance = mean(within + squared_distance(line_mean, centre), split.lines);
+struct LineMoments {
+  Value mean;
+  Value variance;
+};
+
+// One kernel gives the means of x, of d and of d * d, stacked along a new axis, where d is the
+// distance from the line's first element. That element is within sqrt(length) deviations of the
+// mean, which bounds the cancellation in mean(d * d) - mean(d)^2.
+LineMoments moments_in_one_pass(Value x, const Axes& along) {
+  const Value values = insert_axis(x, 0);
+  View start(values.shape(), axis_variables(values.shape()));
+  Axes axes;
+  for (const size_t axis : along) {
+    axes.push_back(axis + 1);
+    start.shape[axis + 1] = 1;
+    start.source[axis + 1] = 0;
+    start.conditions.push_back(x.shape()[axis] - 1);  // An empty line has no first element.
+  }
+  const Value first = x.builder().add(start, {values});
+  TensorType type{compute_type(x.dtype()), values.shape()};
+  type.shape[0] = 3;
+  const Dim which = axis_variable(0, 3);
+  const Expr value = operand(0, type.dtype);
+  const Expr distance = value - operand(1, type.dtype);
+  const Expr term = select(nonnegative(-which), value,
+                           select(nonnegative(1 - which), distance, distance * distance));
+  const Value means = mean(x.builder().add(Map(type, term), {values, first}), axes);
+  return {pick(means, 0, 0),
+          map([](const Expr& d, const Expr& squares) { return maximum(squares - d * d, 0); },
+              pick(means, 0, 1), pick(means, 0, 2))};
+}
+
+LineMoments moments_of_lines(Value x, const Norm& norm, const Axes& along, const Target& target) {
+  if (norm.centred && target.longest_shared_axis() >= 3 && x.rank() < kMaxRank)
+    return moments_in_one_pass(x, along);
+  const Value centre =
+      norm.centred ? mean(x, along) : scalar(x.builder(), 0, compute_type(x.dtype()));
+  return {centre, mean(squared_distance(x, centre), along)};
+}
+
+// The variance is that within lines plus that between them.
+Value normalised(Value x, const Norm& norm, const Split& split, const Target& target) {
+  const LineMoments lines = moments_of_lines(x, norm, split.along, target);
+  const Value centre = norm.centred ? mean(lines.mean, split.lines) : lines.mean;
+  const Value variance = mean(lines.variance + squared_distance(lines.mean, centre), split.lines);
   const Value scale =
       map([&](const Expr& v) { return 1 / apply(Op::Sqrt, v + norm.epsilon); }, variance);
   return map([](const Expr& v, const Expr& c, const Expr& s) { return (v - c) * s; }, x, centre,
@@ -91,12 +134,12 @@ Value reduced(const Reduce& whole, Value input, const TensorType& result) {
 
 }  // namespace
 
-Graph split_long_rows(const Graph& graph) {
-  return Rewrite::run(graph, [](Rewrite&, const Node& node, const Values& inputs) -> Value {
+Graph split_long_rows(const Graph& graph, const Target& target) {
+  return Rewrite::run(graph, [&](Rewrite&, const Node& node, const Values& inputs) -> Value {
     if (const auto* whole = node.as<Reduce>()) return reduced(*whole, inputs[0], node.type);
     const auto* norm = node.as<Norm>();
     const std::optional<Split> split = norm ? split_of(norm->axes, node.type.shape) : std::nullopt;
-    return split ? normalised(inputs[0], *norm, *split) : Value();
+    return split ? normalised(inputs[0], *norm, *split, target) : Value();
   });
 }
 

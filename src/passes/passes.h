@@ -1,16 +1,18 @@
 // The passes, in the order that `optimise` runs them.
 #pragma once
 
+#include "graph/builder.h"
 #include "passes/program.h"
 
 namespace keel::core {
 
-// Makes a chain of Views one View, and a chain of Maps of one tensor one Map. Recognises GELU.
+// Makes a chain of Views one View, and a chain of Maps of one tensor one Map. Joins slices that
+// a Concat puts back together. Recognises GELU.
 Graph simplify(const Graph& graph);
-// Recognises layer norm, RMS norm and attention in the forms that exporters write.
+// Recognises norms and attention in the forms that exporters write.
 Graph recognise(const Graph& graph, const Target& target);
 // Does a reduction or norm over a large image line by line first.
-Graph split_long_rows(const Graph& graph);
+Graph split_long_rows(const Graph& graph, const Target& target);
 // Moves batch norm, bias, residual and activation into the convolution or product before them,
 // and marks those whose sums must be strict.
 Graph fold_epilogues(const Graph& graph, const Target& target, std::span<const Exactness> outputs);
@@ -36,12 +38,15 @@ struct Boundary {
 };
 using Boundaries = std::map<ValueId, Boundary>;
 
-Boundaries add_boundaries(Graph& graph);
+Boundaries add_boundaries(Graph& graph, const Target& target);
 // The best order of axes for each value.
 std::vector<Axes> choose_orders(const Graph& graph, const Boundaries& boundaries);
-// For each value that is written straight into a Concat, that Concat.
+// For each value that is written straight into a Concat, that Concat. The same for a Concat of some
+// consecutive parts of another, as each of a dense block's is of the last.
 std::map<ValueId, ValueId> join_in_place(const Graph& graph, const std::vector<Axes>& orders,
                                          const Target& target);
+// Whether this input of a Concat is so costly that it needs a kernel of its own.
+bool is_costly_part(const Graph& graph, const Node& concat, ValueId part, const Target& target);
 // Given the values that must be stored, adds those that are better stored than computed in the
 // kernels that use them.
 std::vector<bool> fuse(const Graph& graph, std::vector<bool> stored, const Target& target);
@@ -49,6 +54,8 @@ std::vector<bool> fuse(const Graph& graph, std::vector<bool> stored, const Targe
 // Coordinates need more than float16's eleven bits. They are what reaches a sampling grid, an
 // integer or one of `outputs`, as boxes do, with no matrix primitive on the way.
 std::vector<bool> find_coordinates(const Graph& graph, const std::vector<Port>& outputs);
+// A mask of -1e9 must stay finite in float16, or a row that is all masked has no softmax.
+Value saturated_to_half(Value mask);
 // Infinite if there is a NaN.
 double largest_magnitude(const Tensor& tensor);
 

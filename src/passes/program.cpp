@@ -37,8 +37,9 @@ void store_in_concat(Program& program, ValueId part, ValueId concat) {
     whole.has_kernel = false;
   }
   Placement& place = program.placements[part] = whole;
-  place.has_kernel = true;
-  for (size_t i = 0; node.inputs[i] != part; ++i)
+  place.has_kernel = !program.graph[part].as<Concat>();
+  const ValueId first = place.has_kernel ? part : program.graph[part].inputs[0];
+  for (size_t i = 0; node.inputs[i] != first; ++i)
     place.offset = place.offset + program.graph[node.inputs[i]].type.shape[1];
 }
 
@@ -118,7 +119,7 @@ Shape stored_extents(const Program& program, ValueId value, const Boundaries& bo
 }
 
 Program place(Graph graph, const Target& target) {
-  const Boundaries boundaries = add_boundaries(graph);
+  const Boundaries boundaries = add_boundaries(graph, target);
   const size_t count = graph.nodes.size();
   const HeldCounts held(graph);
   const std::vector<Axes> orders = choose_orders(graph, boundaries);
@@ -158,8 +159,8 @@ Program place(Graph graph, const Target& target) {
   return program;
 }
 
-Program place_unoptimised(Graph graph) {
-  add_boundaries(graph);
+Program place_unoptimised(Graph graph, const Target& target) {
+  add_boundaries(graph, target);
   Program program{std::move(graph), {}, {}};
   for (const Node& node : program.graph.nodes) {
     program.placements.push_back({Layout::row_major(node.type.rank()).order});
@@ -179,12 +180,13 @@ int64_t Buffer::bytes(const Bindings& bindings) const {
 }
 
 Graph form_layers(const Graph& graph, const Target& target, std::span<const Exactness> outputs) {
-  return fold_epilogues(split_long_rows(recognise(simplify(graph), target)), target, outputs);
+  return fold_epilogues(split_long_rows(recognise(simplify(graph), target), target), target,
+                        outputs);
 }
 
 Program optimise(const Graph& graph, const Target& target, const Calibration* calibration,
                  std::span<const Exactness> outputs) {
-  if (!target.optimises()) return place_unoptimised(split_long_rows(graph));
+  if (!target.optimises()) return place_unoptimised(split_long_rows(graph, target), target);
   Graph better = form_layers(graph, target, outputs);
   better = multiply_integers(better, target);
   if (calibration) better = quantise(better, *calibration, target);

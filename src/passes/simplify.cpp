@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "graph/dim_bounds.h"
+#include "graph/movement.h"
 #include "graph/primitives/map.h"
 #include "graph/primitives/pool.h"
 #include "graph/primitives/view.h"
@@ -42,6 +43,51 @@ Value merge_views(const View& outer, Value x) {
     return source;
   x.builder().absorb_origins(x);
   return x.builder().add(both, {source});
+}
+
+// One View, if `b` goes on along the axis where `a` ends. Otherwise null.
+Value merge_slices(Value a, Value b, size_t axis) {
+  const auto* first = a.as<View>();
+  const auto* second = b.as<View>();
+  if (!first || !second || a.input(0) != b.input(0) || !first->conditions.empty() ||
+      !second->conditions.empty())
+    return {};
+  Shape shape = first->shape;
+  shape[axis] = second->shape[axis];
+  Index beyond = axis_variables(shape);
+  beyond[axis] = beyond[axis] + first->shape[axis];
+  if (shape != second->shape || Substitution::of_axes(beyond)(first->source) != second->source)
+    return {};
+  shape[axis] = shape[axis] + first->shape[axis];
+  return view(a.input(0), shape,
+              [&](const Index& at) { return Substitution::of_axes(at)(first->source); });
+}
+
+// Two parts that are one View in the other order are a roll of that. Along the last axis they stay
+// apart, as each is then a run of neighbours.
+Value as_roll(const Values& parts, size_t axis) {
+  if (parts.size() != 2 || axis + 1 == parts[0].rank() || !parts[0].shape()[axis].value() ||
+      !parts[1].shape()[axis].value() || parts[0].shape()[axis].is(0))
+    return {};
+  const Value whole = merge_slices(parts[1], parts[0], axis);
+  if (!whole) return {};
+  View roll(whole.shape(), axis_variables(whole.shape()));
+  roll.source[axis] = mod(roll.source[axis] + parts[1].shape()[axis], roll.shape[axis]);
+  const Value merged = merge_views(roll, whole);
+  return merged ? merged : whole.builder().add(roll, {whole});
+}
+
+Value merge_parts(const Node& node, const Values& inputs) {
+  const size_t axis = node.as<Concat>()->axis;
+  Values parts;
+  for (const Value& input : inputs) {
+    if (const Value both = parts.empty() ? Value() : merge_slices(parts.back(), input, axis))
+      parts.back() = both;
+    else
+      parts.push_back(input);
+  }
+  const Value result = parts.size() < inputs.size() ? concat(parts, axis) : as_roll(parts, axis);
+  return result && result.shape() == node.type.shape ? result : Value();
 }
 
 // A product as a number times the factors that are not numbers.
@@ -134,6 +180,7 @@ Graph simplify(const Graph& graph) {
   return Rewrite::run(graph, [](Rewrite& rewrite, const Node& node, const Values& inputs) -> Value {
     if (const auto* view = node.as<View>()) return merge_views(*view, inputs[0]);
     if (const auto* map = node.as<Map>()) return merge_maps(rewrite, *map, inputs);
+    if (node.as<Concat>()) return merge_parts(node, inputs);
     if (const auto* pool = node.as<Pool>()) return separate(*pool, inputs[0]);
     return {};
   });

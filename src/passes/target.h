@@ -80,6 +80,13 @@ class Target {
   virtual bool holds_channels_last() const { return false; }
   // Along an axis no longer than this, a kernel computes once what the elements have in common.
   virtual int64_t longest_shared_axis() const { return 1; }
+  // Whether a kernel that reads through a Concat pays for all its parts at every element, as
+  // threads that run in lockstep do.
+  virtual bool evaluates_every_part() const { return false; }
+  // The order of axes in which a node that stands alone gets a copy of an input.
+  virtual Axes operand_order(const Node& node, size_t /*input*/, size_t rank) const {
+    return plain_layout(node, rank).order;
+  }
   // For the second input of a Conv or MatMul, where that is a constant.
   virtual Layout weight_layout(const Node& node, const TensorType& weights) const {
     return plain_layout(node, weights.rank());

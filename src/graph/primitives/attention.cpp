@@ -43,10 +43,12 @@ void Attention::reference(const Operands& io) const {
     }
     double total = 0;
     for (double& weight : weights) total += weight = std::exp(weight - top);
+    for (double& weight : weights)
+      weight = zeroes_nan_weights && std::isnan(total) ? 0 : weight / total;
     for (int64_t column = window[3].begin; column < window[3].end; ++column) {
       double sum = 0;
       for (int64_t key = 0; key < keys; ++key)
-        sum += weights[key] / total * v.real({at[0], at[1], key, column});
+        sum += weights[key] * v.real({at[0], at[1], key, column});
       io.out.set_real({at[0], at[1], at[2], column}, sum);
     }
   });
@@ -70,7 +72,9 @@ Expr Attention::element(Scope& scope, const Index& at) const {
   const auto weight = [&](const Expr& score, const Dim&) { return apply(Op::Exp, score - top); };
   const Expr total = over_keys(Op::Add, weight);
   return over_keys(Op::Add, [&](const Expr& score, const Dim& key) {
-    return weight(score, key) / total * scope.read(2, {at[0], at[1], key, at[3]});
+    Expr share = weight(score, key) / total;
+    if (zeroes_nan_weights) share = select(equal(total, total), share, number(0, share->type));
+    return share * scope.read(2, {at[0], at[1], key, at[3]});
   });
 }
 

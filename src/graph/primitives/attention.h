@@ -10,6 +10,8 @@ struct Attention final : Primitive {
   float scale;
   // If set, only this many of the K keys take part. The rest of k and v must be zeros.
   std::optional<Dim> live_keys;
+  // A softmax that is NaN, as that of a row with every key masked is, gives weights of zero.
+  bool zeroes_nan_weights = false;
 
   explicit Attention(float factor) : scale(factor) {}
   KEEL_PRIMITIVE(Attention, Matrix);

@@ -24,6 +24,14 @@ bool Map::can_fault() const {
   return divides;
 }
 
+bool Map::reads_only_operands() const {
+  bool plain = true;
+  for_each_node({formula}, [&](const Expr& part) {
+    plain = plain && part->op != Op::Index && part->op != Op::NonNegative;
+  });
+  return plain;
+}
+
 Box Map::footprint(size_t which, const Box& out, const Sizes& sizes) const {
   return broadcast_footprint(out, sizes.in[which]);
 }

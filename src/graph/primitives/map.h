@@ -14,6 +14,8 @@ struct Map final : Primitive {
   KEEL_PRIMITIVE(Map, Elementwise);
   // Whether some elements would fail the run, as a divisor of zero does.
   bool can_fault() const;
+  // Whether the formula uses neither its index nor a size, so that it means the same in any shape.
+  bool reads_only_operands() const;
   bool depends_on_symbols() const override { return formula->has_symbols; }
 };
 

@@ -1,5 +1,6 @@
 #include "graph/primitives/row.h"
 
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -84,19 +85,26 @@ void Norm::reference(const Operands& io) const {
     const double mean = centred ? sum_over(io.in[0], row, std::identity()) / length : 0;
     const double squares =
         sum_over(io.in[0], row, [&](double x) { return (x - mean) * (x - mean); });
-    map_row(io, row, [&](double x) { return (x - mean) / std::sqrt(squares / length + epsilon); });
+    map_row(io, row, [&](double x) {
+      if (!formula) return (x - mean) / std::sqrt(squares / length + epsilon);
+      const std::array operands{from_real(x - mean, formula->type),
+                                from_real(squares, formula->type)};
+      return evaluate(formula, io.bindings, {}, operands).real();
+    });
   });
 }
 
 Expr Norm::element(Scope& scope, const Index& at) const {
-  const auto mean_of = [&](const Scope::Body& body) {
-    return scope.across(Op::Add, axes, at, body) / row_length(scope);
+  const auto sum_of = [&](const Scope::Body& body) {
+    return scope.across(Op::Add, axes, at, body);
   };
-  const Expr mean = centred ? mean_of([&](const Index& i) { return scope.read(0, i); })
-                            : number(0, scope.input(0).dtype);
+  const Expr mean =
+      centred ? sum_of([&](const Index& i) { return scope.read(0, i); }) / row_length(scope)
+              : number(0, scope.input(0).dtype);
   const auto deviation = [&](const Index& i) { return scope.read(0, i) - mean; };
-  const Expr variance = mean_of([&](const Index& i) { return deviation(i) * deviation(i); });
-  return deviation(at) * (1 / apply(Op::Sqrt, variance + epsilon));
+  const Expr squares = sum_of([&](const Index& i) { return deviation(i) * deviation(i); });
+  if (formula) return with_operands(formula, std::array{deviation(at), squares});
+  return deviation(at) * (1 / apply(Op::Sqrt, squares / row_length(scope) + epsilon));
 }
 
 void Softmax::reference(const Operands& io) const {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/dim_bounds.h"
+
 namespace keel::core {
 
 Shape row_major_strides(const Shape& shape) {
@@ -60,6 +62,30 @@ bool View::is_reshape_of(const Shape& input) const {
   return conditions.empty() && product(shape) == product(input) &&
          dot(source, row_major_strides(input)) ==
              dot(axis_variables(shape), row_major_strides(shape));
+}
+
+bool View::is_broadcast_of(const Shape& input) const {
+  return conditions.empty() && broadcasts_to(input, shape) &&
+         source == broadcast_index(axis_variables(shape), input);
+}
+
+std::optional<Index> View::inverse(const Shape& input) const {
+  if (!conditions.empty() || product(shape) != product(input)) return std::nullopt;
+  const Index from = axis_variables(input);
+  Index at(shape.size());
+  for (size_t i = 0; i < input.size(); ++i) {
+    const std::optional<Affine> digits = as_affine(source[i], axis_variables(shape));
+    if (!digits) return std::nullopt;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      const Dim& stride = digits->strides[axis];
+      if (stride.is(0)) continue;
+      if (!provably_nonnegative(stride)) return std::nullopt;
+      const Dim span = stride * shape[axis];
+      at[axis] = floor_div(from[i], stride);
+      if (span != input[i]) at[axis] = at[axis] - shape[axis] * floor_div(from[i], span);
+    }
+  }
+  return Substitution::of_axes(at)(source) == from ? std::optional(at) : std::nullopt;
 }
 
 TensorType Concat::infer(Inference& given) const {

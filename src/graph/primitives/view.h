@@ -18,6 +18,11 @@ struct View final : Primitive {
 
   // Whether it keeps the elements of an input of this shape in row-major order.
   bool is_reshape_of(const Shape& input) const;
+  // Whether it only repeats such an input along its axes of size 1.
+  bool is_broadcast_of(const Shape& input) const;
+  // The index at which each element of such an input ends up, in the input's axis variables. Empty
+  // unless it only reorders and splits axes.
+  std::optional<Index> inverse(const Shape& input) const;
 };
 
 // Inputs end to end along an axis.

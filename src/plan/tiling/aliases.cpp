@@ -22,7 +22,8 @@ std::optional<Affine> locate(const Program& program, const Bindings& bindings, V
                              ValueId root, const Affine& of_root) {
   const Placement& place = program.placements[value];
   if (value == root) return of_root;
-  if (place.has_kernel) return Affine{of_root.offset + place.offset, of_root.strides};
+  if (place.has_kernel || program.graph[value].as<Concat>())
+    return Affine{of_root.offset + place.offset, of_root.strides};
 
   const ValueId source = program.graph[value].inputs[0];
   const View* view = program.placements[source].buffer ? nullptr : program.graph[source].as<View>();

@@ -83,6 +83,9 @@ void Dataflow::add_buffers() {
       continue;
     const Extents& shape = sizes_[value].out;
     const int64_t element_bytes = size_of(graph[value].type.dtype);
+    // Of the Concats that share a buffer, the widest is its root.
+    if (is_joined && product(graph[value].type.shape) != program.buffers[*place.buffer].elements)
+      continue;
     FlowBuffer& info = buffers[*place.buffer] = {value,
                                                  {shape, std::vector<bool>(shape.size())},
                                                  element_bytes,

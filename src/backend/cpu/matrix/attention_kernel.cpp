@@ -7,7 +7,6 @@
 
 #include "backend/cpu/parts.h"
 #include "base/checked.h"
-#include "graph/primitives/attention.h"
 
 namespace keel::core::cpu {
 namespace {
@@ -36,11 +35,14 @@ std::optional<BlockedAttention> BlockedAttention::of(const Step& step, const Bin
   if (!attention || step.output.type.dtype != DType::F32) return std::nullopt;
   std::optional<Problem> problem = localise(step, bindings);
   if (!problem) return std::nullopt;
-  return BlockedAttention(*std::move(problem), attention->scale, machine);
+  return BlockedAttention(*std::move(problem), *attention, machine);
 }
 
-BlockedAttention::BlockedAttention(Problem problem, float scale, Machine& machine)
-    : machine_(machine), problem_(std::move(problem)), scale_(scale) {
+BlockedAttention::BlockedAttention(Problem problem, const Attention& attention, Machine& machine)
+    : machine_(machine),
+      problem_(std::move(problem)),
+      scale_(attention.scale),
+      zeroes_nan_weights_(attention.zeroes_nan_weights) {
   const Extents& out = problem_.out.shape;
   const Extents& keys = problem_.in[kKeys].shape;
   const MatrixKernels& kernels = machine.kernels.matrix;
@@ -107,6 +109,16 @@ void BlockedAttention::run_task(const Launch& launch, int64_t task, float* memor
     kernels.matrix.softmax(
         {scores, block, sums, key > 0 ? shape[3] : 0, tops, totals, width, key + block == keys});
     multiply(sums, input(kValues, key, 0).transposed(), shape[3], block, scores, key > 0);
+  }
+  // Weights of zero still pass on a NaN or an infinity among the values.
+  for (int64_t lane = 0; zeroes_nan_weights_ && lane < count; ++lane) {
+    if (totals[lane] > 0) continue;
+    for (int64_t column = 0; column < shape[3]; ++column) {
+      const Grid values = input(kValues, 0, column);
+      float sum = 0;
+      for (int64_t key = 0; key < keys; ++key) sum += 0 * *values.row<float>(key);
+      sums[column * width + lane] = sum;
+    }
   }
   copy(matrix_of(launch.output, problem_.out, {batch, head, query, 0}),
        Grid{sums, width, 1}.transposed(), count, shape[3]);

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "backend/cpu/machine.h"
+#include "graph/primitives/attention.h"
 #include "plan/host_backend.h"
 #include "plan/problem.h"
 
@@ -20,13 +21,14 @@ class BlockedAttention {
   HostBackend::Kernel kernel(const Launch& launch) const;
 
  private:
-  BlockedAttention(Problem problem, float scale, Machine& machine);
+  BlockedAttention(Problem problem, const Attention& attention, Machine& machine);
 
   void run_task(const Launch& launch, int64_t task, float* memory) const;
 
   Machine& machine_;
   Problem problem_;
   float scale_;
+  bool zeroes_nan_weights_;
   int64_t block_queries_;
   int64_t block_keys_;
   int64_t query_blocks_;

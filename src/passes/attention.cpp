@@ -1,0 +1,227 @@
+#include "passes/attention.h"
+
+#include "graph/elementwise.h"
+#include "graph/movement.h"
+#include "graph/primitives/map.h"
+#include "graph/primitives/matmul.h"
+#include "graph/primitives/row.h"
+#include "graph/primitives/view.h"
+#include "passes/decomposed_bias.h"
+#include "passes/norms.h"
+#include "passes/passes.h"
+
+namespace keel::core {
+namespace {
+
+// The formula without its roundings to narrower floats.
+Expr without_rounding(const Expr& formula) {
+  return Rewriter([](const Expr& x) {
+    return x->op == Op::Cast && is_half(x->stored) && x[0]->type == x->type ? x[0] : x;
+  })(formula);
+}
+
+// The number that a formula multiplies its one operand by, if that is all it does.
+std::optional<double> factor_of(const Expr& x) {
+  if (x->op == Op::Operand) return 1;
+  if (x->op != Op::Mul && x->op != Op::Div) return std::nullopt;
+  const size_t number = x->op == Op::Mul && x[0].number() ? 0 : 1;
+  const std::optional<double> rest = x[number].number() ? factor_of(x[1 - number]) : std::nullopt;
+  if (!rest) return std::nullopt;
+  return x->op == Op::Mul ? *rest * *x[number].number() : *rest / *x[number].number();
+}
+
+// `x` without a constant factor, which joins `scale`.
+Value unscaled(Value x, double& scale) {
+  if (x.as<View>() && x.input(0).as<Map>()) {
+    const Value source = unscaled(x.input(0), scale);
+    return source == x.input(0) ? x : x.builder().add(x.node().op, {source});
+  }
+  const auto* map = x.as<Map>();
+  if (!map || inputs_of(x).size() != 1 || x.input(0).type() != x.type()) return x;
+  const std::optional<double> factor = factor_of(map->formula);
+  scale *= factor.value_or(1);
+  return factor ? x.input(0) : x;
+}
+
+// With exactly two axes before those of the matrices.
+Value with_heads(Value x) {
+  while (x.rank() < 4) x = insert_axis(x, 0);
+  const Shape shape = x.shape();
+  if (shape.size() == 4) return x;
+  return reshape(
+      x, {product(std::span(shape).first(shape.size() - 3)), x.size(-3), x.size(-2), x.size(-1)});
+}
+
+bool only_reshapes(Value x) {
+  return x.as<View>() && x.as<View>()->is_reshape_of(x.input(0).shape());
+}
+
+// scale * q k^T + bias, with four axes.
+struct Scores {
+  Value product;  // The MatMul that they start from.
+  Value q, k;
+  double scale = 1;
+  Value bias;
+
+  Shape shape() const { return {q.size(0), q.size(1), q.size(2), k.size(2)}; }
+  void add(Value term) { bias = bias ? bias + term : term; }
+
+  // Applies a Map whose input `slot` holds the scores in row-major order. False if the result has
+  // no such form.
+  bool apply_map(Value result, size_t slot) {
+    const Expr formula = without_rounding(result.as<Map>()->formula);
+    const Values inputs = inputs_of(result);
+    if (inputs.size() == 1) {
+      const std::optional<double> factor = factor_of(formula);
+      scale *= factor.value_or(1);
+      if (bias && factor && *factor != 1)
+        bias = map([&](const Expr& b) { return b * *factor; }, bias);
+      return factor.has_value();
+    }
+    if (inputs.size() != 2 || !result.as<Map>()->reads_only_operands()) return false;
+    const Index at = reshaped_index(axis_variables(shape()), shape(), result.shape());
+    const Value given = inputs[1 - slot];
+    const Value other = broadcastable_view(given, shape(), broadcast_index(at, given.shape()));
+    const Expr x = operand(static_cast<int>(slot), inputs[slot].dtype());
+    const Expr y = operand(static_cast<int>(1 - slot), other.dtype());
+    if (y->type == DType::Bool) return apply_mask(formula, x, y, other);
+    if (x->type != y->type) return false;
+    if (formula == x + y || formula == y + x) {
+      add(other);
+    } else if (formula == x - y) {
+      add(apply(Op::Neg, other));
+    } else if ((formula == x * y || formula == y * x || formula == x / y) && other.size(3).is(1)) {
+      q = apply(formula->op, q, other);
+      if (bias) bias = apply(formula->op, bias, other);
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  // Filling the hidden scores is the same as adding to them, if the fill absorbs any score.
+  bool apply_mask(const Expr& formula, const Expr& x, const Expr& condition, Value mask) {
+    constexpr double kHighestFill = -0x1p40;
+    if (formula->op != Op::Select || formula[0] != condition) return false;
+    const bool hides_if_true = formula[2] == x;
+    const Expr& fill = formula[hides_if_true ? 1 : 2];
+    if (formula[hides_if_true ? 2 : 1] != x || !(fill.number().value_or(0) <= kHighestFill))
+      return false;
+    const Expr zero = number(0, x->type);
+    add(map(
+        [&](const Expr& is_set) {
+          return hides_if_true ? select(is_set, fill, zero) : select(is_set, zero, fill);
+        },
+        mask));
+    return true;
+  }
+};
+
+// The scores that `x` holds in row-major order, for these numbers of queries and keys.
+std::optional<Scores> scores_in(Rewrite& rewrite, Value x, std::span<const Dim> sizes, int depth) {
+  constexpr int kLongestChain = 16;
+  if (!rewrite.is_sole(x) || !is_float(x.dtype()) || depth > kLongestChain) return std::nullopt;
+  const Values inputs = inputs_of(x);
+  if (const auto* product = x.as<MatMul>()) {
+    if (inputs.size() != 2 || product->epilogue.activation || inputs[1].rank() != x.rank() ||
+        x.size(-2) != sizes[0] || x.size(-1) != sizes[1])
+      return std::nullopt;
+    Scores scores{x};
+    scores.q = with_heads(unscaled(inputs[0], scores.scale));
+    const Value transposed = unscaled(inputs[1], scores.scale);
+    const Value k = swap_axes(transposed, x.rank() - 1, x.rank() - 2);
+    const Value normalised =
+        k.as<View>() ? view_before_norm(rewrite, *k.as<View>(), transposed) : Value();
+    scores.k = with_heads(normalised ? normalised : k);
+    return scores;
+  }
+  if (only_reshapes(x)) return scores_in(rewrite, inputs[0], sizes, depth + 1);
+  for (size_t slot = 0; x.as<Map>() && slot < inputs.size(); ++slot) {
+    if (inputs[slot].shape() != x.shape() ||
+        compute_type(inputs[slot].dtype()) != compute_type(x.dtype()))
+      continue;
+    std::optional<Scores> scores = scores_in(rewrite, inputs[slot], sizes, depth + 1);
+    if (scores && scores->apply_map(x, slot)) return scores;
+  }
+  return std::nullopt;
+}
+
+// The softmax over the last axis that `weights` are, or null. Sets `is_guarded` if its NaNs are
+// replaced with zeros on the way.
+Value softmax_in(Rewrite& rewrite, Value weights, bool& is_guarded) {
+  for (Value x = weights; rewrite.is_sole(x) && inputs_of(x).size() == 1; x = x.input(0)) {
+    if (const auto* softmax = x.as<Softmax>())
+      return !softmax->logarithm && softmax->axes == Axes{x.rank() - 1} &&
+                     x.size(-1) == weights.size(-1)
+                 ? x
+                 : Value();
+    if (only_reshapes(x)) continue;
+    if (!x.as<Map>() || !is_float(x.input(0).dtype()) || x.input(0).shape() != x.shape()) break;
+    const Expr formula = without_rounding(x.as<Map>()->formula);
+    const Expr p = operand(0, x.input(0).dtype());
+    const bool guards = formula == select(~equal(p, p), number(0, p->type), p) ||
+                        formula == select(equal(p, p), p, number(0, p->type));
+    if (!guards && formula != p) break;
+    is_guarded |= guards;
+  }
+  return {};
+}
+
+// For a target that has no kernel for it.
+Value write_out(const Attention& attention, const Values& inputs) {
+  Builder& builder = inputs[0].builder();
+  const Value q = map([&](const Expr& x) { return x * attention.scale; }, inputs[0]);
+  Value scores = builder.add(MatMul(), {q, swap_axes(inputs[1], 2, 3)});
+  if (inputs.size() > 3) scores = scores + broadcast_to(inputs[3], scores.shape());
+  return builder.add(MatMul(), {builder.add(Softmax({3}), {scores}), inputs[2]});
+}
+
+}  // namespace
+
+Value recognise_attention(Rewrite& rewrite, Value weights, Value v, const Target& target) {
+  bool is_guarded = false;
+  const Value softmax = softmax_in(rewrite, weights, is_guarded);
+  if (!softmax || v.rank() != weights.rank()) return {};
+  const Shape sizes{weights.size(-2), weights.size(-1)};
+  const std::optional<Scores> scores = scores_in(rewrite, softmax.input(0), sizes, 0);
+  if (!scores || scores->k.dtype() != v.dtype() ||
+      !target.has_attention(target.matrix_type(v.dtype()), scores->q.shape(), v.shape()))
+    return {};
+
+  for (const Value& part : {softmax, scores->product}) rewrite.builder().absorb_origins(part);
+  const Shape shape = scores->shape();
+  const bool keeps_batches = weights.shape() == scores->product.shape();
+  Values operands{
+      cast(scores->q, v.dtype()), scores->k,
+      keeps_batches ? with_heads(v) : reshape(v, {shape[0], shape[1], shape[3], v.size(-1)})};
+  if (Value bias = scores->bias) {
+    if (size_of(bias.dtype()) > size_of(v.dtype())) bias = saturated_to_half(bias);
+    operands.push_back(
+        broadcast_to(cast(bias, v.dtype()), {bias.size(0), bias.size(1), shape[2], shape[3]}));
+  }
+  Attention attention(static_cast<float>(scores->scale));
+  attention.zeroes_nan_weights = is_guarded;
+  Value result = fit_attention(attention, operands, target);
+  if (keeps_batches && weights.rank() <= 4) {
+    while (result.rank() > weights.rank()) result = pick(result, 0, 0);
+    return result;
+  }
+  Shape wanted = weights.shape();
+  wanted.back() = v.size(-1);
+  return reshape(result, wanted);
+}
+
+Value fit_attention(Attention attention, Values operands, const Target& target) {
+  const auto has_kernel = [&](const Values& all) {
+    return target.has_attention(target.matrix_type(all[2].dtype()), all[0].shape(), all[2].shape());
+  };
+  if (!has_kernel(operands)) return write_out(attention, operands);
+  if (Values wider = with_bias_in_heads(operands, attention.scale);
+      !wider.empty() && has_kernel(wider)) {
+    attention.scale = 1;
+    operands = std::move(wider);
+  }
+  return operands[0].builder().add(attention, operands);
+}
+
+}  // namespace keel::core
