@@ -101,6 +101,8 @@ std::optional<std::string> compare_outputs(const std::vector<Tensor>& outputs,
 struct Devices {
   std::string last;
   std::set<std::string> warnings;  // Each is printed once.
+  // It keeps the GPU's context from one case to the next. Making one takes longer than most cases.
+  std::optional<Tensor> pinned;
 };
 
 // Runs every data set, and says what is wrong with the first that gives a wrong answer.
@@ -110,6 +112,7 @@ std::optional<std::string> run_case(const std::string& folder, const Arguments& 
   const Model model(*model_in(folder));
   const Engine engine(model, options_of(arguments));
   devices.last = engine.device();
+  if (!devices.pinned) devices.pinned = engine.pinned_zeros(KEEL_UINT8, {1});
   Session session(engine);
   const Json statistics = parse(session.statistics());
   for (const Json& warning : statistics.at("warnings"))
