@@ -113,6 +113,61 @@ Value converting_conv(Maker& m, DType result) {
        m.integers({24, 8, 3, 3}, DType::F16, -4, 4), m.integers({24}, DType::F32, -9, 9)});
 }
 
+Value dense_block(Maker& m, Value x) {
+  Values grown{x};
+  for (int i = 0; i < 3; ++i) grown.push_back(leaky(conv(m, concat(grown, 1), 8, window(3))));
+  return conv(m, concat(grown, 1), 16, window(3)) + x;
+}
+
+Value unit_length(Value x, size_t axis) {
+  const Value length = map([](const Expr& sum) { return maximum(apply(Op::Sqrt, sum), 1e-12); },
+                           reduce(x * x, Op::Add, {axis}));
+  return x / broadcast_to(length, x.shape());
+}
+
+// One image is rolled, and the other padded, before it is cut into windows of 3 x 3.
+Values norm_into_windows(Maker& m) {
+  const auto rolled = [](Value x, size_t axis) {
+    return concat({slice(x, axis, 2, 4), slice(x, axis, 0, 2)}, axis);
+  };
+  const auto projected = [&](Value x) {
+    return linear(m, reshape(swap_axes(reshape(x, {2, 2, 3, 2, 3, 16}), 2, 3), {8, 9, 16}), 8);
+  };
+  return {projected(rolled(rolled(layer_norm(m, m.input({2, 6, 6, 16})), 1), 2)),
+          projected(pad(layer_norm(m, m.input({2, 5, 6, 16})), {0, 0, 0, 0}, {0, 1, 0, 0}))};
+}
+
+// As in Swin V2: cosine scores, a temperature for each head, a bias, and a mask for each window.
+Value shifted_window_attention(Maker& m) {
+  const auto heads = [&] { return m.input({6, 2, 9, 16}); };
+  const Value q = unit_length(heads(), 3);
+  const Value k = unit_length(heads(), 3);
+  const Value scores =
+      matmul(q, swap_axes(k, 2, 3)) * m.weights({2, 1, 1}) + m.weights({1, 2, 9, 9});
+  const Value masked = reshape(scores, {2, 3, 2, 9, 9}) + m.weights({3, 1, 9, 9});
+  return matmul(softmax(reshape(masked, scores.shape()), 3), heads());
+}
+
+// Some rows have every key masked, and the heads are part of the batch around the products.
+Value guarded_attention(Maker& m) {
+  const Value q = m.input({4, 20, 16});
+  const Value scores = reshape(matmul(q, m.input({4, 16, 3})), {2, 2, 20, 3});
+  const Value hidden = cast(m.input({2, 1, 20, 3}, DType::I32, 0, 2), DType::Bool);
+  const Value p = softmax(where(hidden, constant_like(q, -HUGE_VAL), scores), 3);
+  const Value is_nan = map([](const Expr& x) { return ~equal(x, x); }, p);
+  return matmul(reshape(where(is_nan, constant_like(q, 0), p), {4, 20, 3}), m.input({4, 3, 8}));
+}
+
+// As in SAM: one term for each row of keys, and one for each column.
+Value decomposed_bias_attention(Maker& m) {
+  const Value q = m.input({1, 2, 11, 16});
+  const Value rows = insert_axis(matmul(q, m.weights({16, 8}, 16)), 4);
+  const Value columns = insert_axis(matmul(q, m.weights({16, 9}, 16)), 3);
+  const Value scores = matmul(q * constant_like(q, 0.3), m.input({1, 2, 16, 72}));
+  return matmul(softmax(scores + reshape(rows + columns, scores.shape()), 3),
+                m.input({1, 2, 72, 16}));
+}
+
 #define CASE(name, ...) {#name, [](Maker& m) -> Values { __VA_ARGS__; }}
 
 std::vector<Case> convolution_cases() {
@@ -148,6 +203,30 @@ std::vector<Case> convolution_cases() {
              const Value b = leaky(conv(m, a, 16, window(3)));
              const Value c = leaky(conv(m, concat({b, a}, 1), 32, window(1)));
              return {conv(m, pool(concat({x, c}, 1), Pool::Kind::Max, {2, 2}), 9, window(1)), c}),
+        CASE(dense_blocks, return {dense_block(
+                               m, dense_block(m, conv(m, m.input({2, 8, 7, 6}), 16, window(1))))}),
+        CASE(halves_rejoined, const Value x = relu(conv(m, m.input({2, 8, 6, 5}), 32, window(1)));
+             const Value second = slice(x, 1, 16, 16); return {conv(
+                 m, concat({slice(x, 1, 0, 16), second, conv(m, second, 16, window(3))}, 1), 8,
+                 window(1))}),
+        CASE(upsampled_parts, const Value x = conv(m, m.input({1, 8, 24, 24}), 64, window(1));
+             const Value y = conv(m, m.input({1, 8, 12, 12}), 64, window(1)); return {conv(
+                 m, concat({resize(x, Kind::Linear, 2, 1), resize(y, Kind::Linear, 4, 1)}, 1), 8,
+                 window(1))}),
+        CASE(
+            channels_last_block, const Value x = conv(m, m.input({2, 8, 5, 6}), 16, window(3));
+            const Value y = linear(m, transpose(conv(m, x, 16, window(7), 16), {0, 2, 3, 1}), 16);
+            return {conv(m, transpose(y, {0, 3, 1, 2}) * m.weights({16, 1, 1}) + x, 8, window(1))}),
+        CASE(
+            tokens_as_image,
+            const Value x = conv(m, m.dynamic({2, 8, 5, 6}, {0, 2, 3}), 16, window(3));
+            const auto tokens =
+                [](Value image) {
+                  return swap_axes(
+                      reshape(image, {image.size(0), 16, image.size(2) * image.size(3)}), 1, 2);
+                };
+            const Value y = linear(m, gelu(tokens(conv(m, x, 16, window(3), 16))), 16);
+            return {conv(m, reshape(swap_axes(y, 1, 2), x.shape()) + x, 8, window(1))}),
         CASE(squeeze_and_excite, const Value x = conv(m, m.input({2, 8, 9, 9}), 24, window(3));
              const Value gate = conv(m, reduce(x, Op::Add, {2, 3}, true), 24, window(1));
              return {conv(m, x * apply(Op::Sigmoid, gate), 8, window(1))}),
@@ -190,6 +269,14 @@ std::vector<Case> product_cases() {
                      relu(conv(m, x, 8, window(3, 2)))}),
         CASE(attention_masked, return {attention(m, m.input({2, 11, 32}), 2, m.input({11, 11}))}),
         CASE(attention_odd_width, return {attention(m, m.input({1, 5, 15}), 3)}),
+        CASE(attention_shifted_windows, return {shifted_window_attention(m)}),
+        CASE(attention_guarded, return {guarded_attention(m)}),
+        CASE(attention_decomposed_bias, return {decomposed_bias_attention(m)}),
+        CASE(
+            attention_five_axes,
+            const Value scores = matmul(m.input({2, 3, 2, 5, 8}), m.input({2, 3, 2, 8, 7}));
+            return {matmul(softmax(scores - m.input({3, 1, 1, 7}), 4), m.input({2, 3, 2, 7, 16}))}),
+        CASE(matmul_large_untransposed, return {matmul(m.input({256, 16}), m.input({16, 264}))}),
         CASE(transformer, return {transformer(m, m.input({2, 13, 32}))}),
         CASE(transformer_dynamic, return {transformer(m, m.dynamic({2, 9, 32}, {0, 1}))}),
   };
@@ -286,6 +373,15 @@ std::vector<Case> generated_cases() {
              return {conv(m, relu(m.builder.add(Norm({2, 3}, 1e-5), {x})), 8, window(1))}),
         CASE(wide_columns, const Value x = conv(m, m.input({1, 8, 24, 24}), 64, window(1));
              return {conv(m, m.builder.add(Norm({2, 3}, 1e-5), {x}), 8, window(1))}),
+        CASE(norm_into_windows, return norm_into_windows(m)),
+        CASE(unit_vectors, const Value x = m.input({3, 40, 30});
+             return {unit_length(x, 2), unit_length(x, 1)}),
+        CASE(group_norm, const Value x = conv(m, m.dynamic({1, 8, 33, 64}, {2}), 32, window(1));
+             const Value groups = reshape(x, {1, 8, 4, x.size(2), 64});
+             return {conv(m, reshape(m.builder.add(Norm({2, 3, 4}, 1e-5), {groups}), x.shape()), 8,
+                          window(1))}),
+        CASE(image_means, const Value x = conv(m, m.input({2, 8, 40, 41}), 24, window(1));
+             return {reduce(x, Op::Add, {2, 3}, true), softmax(x, 3)}),
         CASE(many_rows, return {softmax(m.input({70000, 2}), 1)}),
   };
 }

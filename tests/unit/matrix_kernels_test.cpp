@@ -6,6 +6,7 @@
 #include "backend/cuda/driver/modules.h"
 #include "backend/cuda/driver/queue.h"
 #include "backend/cuda/driver/transfers.h"
+#include "backend/cuda/matrix/depthwise.h"
 #include "backend/cuda/matrix/sm90/gemm_tiling.h"
 #include "backend/cuda/matrix/sm90/provider.h"
 #include "backend/cuda/matrix/tiled/provider.h"
@@ -68,6 +69,14 @@ std::vector<Case> layers() {
         CASE(one_row, return {linear(m, m.input({1, 1024}), 200)}),
         CASE(grouped, return {relu(conv(m, m.input({2, 64, 9, 11}), 96, window(3), 4))}),
         CASE(narrow_groups, return {conv(m, m.input({1, 18, 9, 11}), 21, window(3, 2), 3)}),
+        CASE(depthwise, const Value x = conv(m, m.input({2, 8, 15, 17}), 24, window(1));
+             return {relu(conv(m, x, 24, window(3), 24) + x)}),
+        CASE(wide_depthwise, return {conv(m, m.input({1, 16, 9, 14}), 16, window(7), 16)}),
+        CASE(strided_depthwise,
+             return {conv(m, m.input({2, 12, 19, 18}), 12, {5, 2, 1, 1, 2}, 12)}),
+        CASE(dilated_depthwise, return {conv(m, m.input({1, 7, 13, 16}), 7, window(3, 1, 3), 7)}),
+        CASE(huge_depthwise, return {conv(m, m.input({1, 8, 20, 9}), 8, window(31), 8)}),
+        CASE(line_depthwise, return {conv(m, m.input({3, 16, 70}), 16, window(9), 16)}),
         CASE(volume, const Value x = m.input({2, 16, 5, 6, 7});
              return {conv(m, x, 16, window(3)) + x}),
         CASE(dilated_volume, return {conv(m, m.input({1, 8, 9, 8, 7}), 72, window(3, 2, 2))}),
@@ -84,6 +93,8 @@ std::vector<Case> layers() {
              return {attend(heads(m, 49, 150, 32, 32), mask(m, {1, 2, 49, 150}))}),
         CASE(biased_attention,
              return {attend(heads(m, 140, 136, 64, 64), m.input({2, 2, 140, 136}))}),
+        CASE(wide_keys_attention, return {attend(heads(m, 70, 150, 200, 64), {}, 0.2F)}),
+        CASE(sharp_attention, return {attend(heads(m, 70, 400, 16, 16), {}, 3)}),
         CASE(odd_attention,
              return {attend(heads(m, 37, 45, 13, 7), m.input({2, 1, 37, 45}), -0.5F)}),
         CASE(widest_attention, return {attend({m.dynamic({1, 1, 40, 512}, {2}),
@@ -99,6 +110,7 @@ std::vector<Case> layers() {
 
 cuda::Providers own_providers(const cuda::Device& device, const cuda::Card& card) {
   cuda::Providers all;
+  all.push_back(cuda::make_depthwise_provider(card));
   if (card.has_wgmma) all.push_back(cuda::sm90::make_provider(device, card));
   cuda::tiled::add_providers(all, card);
   return all;
@@ -285,6 +297,28 @@ TEST_P(OnBackend, HugeScoresGiveAFiniteSoftmax) {
   Trials(tolerance()).run(layer, run_reference(example), "huge");
 }
 
+TEST_P(OnBackend, NanWeightsBecomeZerosIfAsked) {
+  for (const bool has_mask : {false, true}) {
+    const Example example([&](Maker& m) -> Values {
+      Values operands = heads(m, 70, 90, 32, 40);
+      for (const size_t i : {0, 2})
+        operands[i] = map([](const Expr& x) { return select(x < -0.99, number(NAN, x->type), x); },
+                          operands[i]);
+      if (has_mask) operands.push_back(broadcast_to(mask(m, {1, 2, 70, 1}), {1, 2, 70, 90}));
+      Attention attention(0.7F);
+      attention.zeroes_nan_weights = true;
+      return {m.builder.add(attention, operands)};
+    });
+    const std::vector<Tensor> expected = run_reference(example);
+    if (backend().gpu_setup()) {
+      Layer layer(example, backend());
+      Trials(tolerance()).run(layer, expected, has_mask ? "masked" : "plain");
+    } else {
+      EXPECT_EQ(difference(run_guarded(example, backend()), expected, tolerance()), "") << has_mask;
+    }
+  }
+}
+
 TEST_P(OnBackend, KernelsSkipWhatIsBeyondTheLiveRows) {
   if (!backend().gpu_setup()) GTEST_SKIP() << "only a GPU has candidates";
   Trials trials(tolerance());
@@ -405,7 +439,7 @@ TEST(TiledKernels, NoneSpillsOnAnyCard) {
       {11080, 86, Precision::Fp16, {"deep", "masked_attention"}},
       {11080, 87, Precision::Tf32, {"dilated_volume", "wide_attention"}},
       {12090, 89, Precision::Fp16, {"fp8_matmul_gelu"}},
-      {13000, 90, Precision::Fp32, {"rows"}},
+      {13000, 90, Precision::Fp32, {"rows", "wide_depthwise"}},
       {13000, 100, Precision::Fp16, {"batched"}},
       {13000, 120, Precision::Fp16, {"wide", "widest_attention"}}};
   FakeDriver fake;

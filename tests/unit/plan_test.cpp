@@ -9,6 +9,7 @@
 #include "graph/control.h"
 #include "graph/elementwise.h"
 #include "graph/movement.h"
+#include "graph/primitives/attention.h"
 #include "graph/primitives/grid_sample.h"
 #include "graph/primitives/source.h"
 #include "passes/rounding.h"
@@ -50,6 +51,47 @@ TEST_F(HalfOnGpu, LayersOfOneInputThatAreAlikeBecomeOne) {
 
 TEST_F(HalfOnGpu, SlicesAndConcatsOfChannelsCopyNothing) {
   EXPECT_EQ(kernels_of("split_and_join"), "Map Conv Conv Conv Conv Map Conv Map Map");
+}
+
+TEST_F(HalfOnGpu, DenseBlocksAndRejoinedHalvesCopyNothing) {
+  EXPECT_EQ(kernels_of("dense_blocks"), "Map Conv Conv Conv Conv Conv Conv Conv Conv Conv Map");
+  EXPECT_EQ(kernels_of("halves_rejoined"), "Map Conv Conv Conv Map");
+}
+
+TEST_F(HalfOnGpu, LargeUpsamplingsWriteStraightIntoTheirConcat) {
+  EXPECT_EQ(kernels_of("upsampled_parts"), "Map Conv Map Conv Resize Resize Conv Map");
+}
+
+TEST_F(HalfOnGpu, EpiloguesAreFoundBehindTransposes) {
+  EXPECT_EQ(kernels_of("channels_last_block"), "Map Conv Conv MatMul Conv Map");
+  EXPECT_EQ(kernels_of("tokens_as_image"), "Map Conv Conv MatMul Conv Map");
+}
+
+TEST_F(HalfOnGpu, AttentionIsFoundBehindReshapesMasksAndGuards) {
+  for (const char* name : {"attention_shifted_windows", "attention_guarded", "attention_five_axes",
+                           "attention_decomposed_bias"}) {
+    const Graph graph = optimise(example(name).graph, *backend_).graph;
+    EXPECT_EQ(
+        std::ranges::count_if(graph.nodes, [](const Node& node) { return node.as<Attention>(); }),
+        1)
+        << name;
+  }
+}
+
+TEST_F(HalfOnGpu, ADecomposedBiasIsNeverStored) {
+  const Graph graph = optimise(example("attention_decomposed_bias").graph, *backend_).graph;
+  EXPECT_TRUE(std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.as<Attention>() && node.inputs.size() == 3;
+  }));
+}
+
+TEST_F(HalfOnGpu, NormsAreOneKernelWithTheirWindows) {
+  EXPECT_EQ(kernels_of("unit_vectors"), "Map Map");
+  EXPECT_EQ(kernels_of("norm_into_windows"), "Map MatMul Map MatMul Map Map");
+}
+
+TEST_F(HalfOnGpu, AGroupNormReadsItsImageTwice) {
+  EXPECT_EQ(kernels_of("group_norm"), "Map Conv Reduce Reduce Map Map Conv Map");
 }
 
 TEST_F(HalfOnGpu, SamplingGridsStayFloat32) {

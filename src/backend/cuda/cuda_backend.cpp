@@ -11,6 +11,8 @@
 #include "graph/dim_bounds.h"
 #include "graph/primitives/attention.h"
 #include "graph/primitives/conv.h"
+#include "graph/primitives/matmul.h"
+#include "passes/passes.h"
 
 namespace keel::core {
 namespace cuda {
@@ -43,6 +45,15 @@ bool provably_has_aligned_rows(const Strided& operand, size_t inner) {
     if (!provably_multiple(stride, multiple) || !is_apart) return false;
   }
   return operand.strides[inner].is(1) && provably_multiple(operand.offset, multiple);
+}
+
+// Tensor cores load both operands along K. A large product is worth a copy of one that lies the
+// other way, while a small one loads it an element at a time.
+bool needs_k_innermost(const Node& node) {
+  constexpr double kLargeSide = 256;
+  const Shape& shape = node.type.shape;
+  return node.as<MatMul>() && typical(shape.back()) >= kLargeSide &&
+         typical(shape[shape.size() - 2]) >= kLargeSide;
 }
 
 class CudaBackend final : public Backend {
@@ -92,6 +103,7 @@ class CudaBackend final : public Backend {
   bool has_free_epilogues() const override { return true; }
   bool launches_at_capacity() const override { return true; }
   bool favours_wide_layers() const override { return true; }
+  bool evaluates_every_part() const override { return true; }
   int64_t longest_shared_axis() const override { return kLongestSharedAxis; }
 
   int64_t channel_multiple(DType dtype) const override {
@@ -111,6 +123,12 @@ class CudaBackend final : public Backend {
     const Dim scores = product({queries.begin(), queries.end() - 1}) * values[values.size() - 2];
     return width <= kWidestFastHead || (width <= tiled::kWidestHead &&
                                         (!scores.value() || scores.constant() > kMostStoredScores));
+  }
+
+  Axes operand_order(const Node& node, size_t input, size_t rank) const override {
+    Axes order = plain_layout(node, rank).order;
+    if (input == 1 && needs_k_innermost(node)) std::swap(order[rank - 2], order.back());
+    return order;
   }
 
   // K is innermost. A depthwise filter has its channels there instead, which threads load as
@@ -135,8 +153,10 @@ class CudaBackend final : public Backend {
       return input != 1 && provably_has_aligned_rows(operand, inner) && can_merge(operand, outer);
     const size_t rows = outer.back();
     outer.pop_back();
+    const auto [along_k, other] = input == 0 ? std::pair{inner, rows} : std::pair{rows, inner};
     return input < 2 && can_merge(operand, outer) &&
-           (provably_has_aligned_rows(operand, inner) || provably_has_aligned_rows(operand, rows));
+           (provably_has_aligned_rows(operand, along_k) ||
+            (!needs_k_innermost(node) && provably_has_aligned_rows(operand, other)));
   }
 
   // A matrix step gets room for split-K: eight float32 partial sums of a small output. Hopper's

@@ -10,6 +10,7 @@ namespace {
 
 constexpr int64_t kMostNeighbours = 8;
 constexpr int64_t kMostElements = 32;
+constexpr int64_t kMostStackedTotals = 3;
 // Limits on a thread's statements: with neighbours, and with a whole short axis.
 constexpr int64_t kMostStatements = 1600;
 constexpr int64_t kMostSharedStatements = 5000;
@@ -109,7 +110,10 @@ int64_t statements_of(const CoarsenedNest& coarsened) {
 CoarsenedNest CoarsenedNest::of(const LoopNest& nest, DType output) {
   const Factors neighbours = vector_factors(nest, output);
   CoarsenedNest best = coarsen(nest, neighbours);
-  if (!nest.row.empty() || elements_of(nest) < 2 * kFewestBusyThreads) return best;
+  // Elements that are neighbours along a row share one total, so they must be of one row.
+  if ((!nest.row.empty() && (nest.row_is_innermost || !nest.reduces)) ||
+      elements_of(nest) < 2 * kFewestBusyThreads)
+    return best;
 
   Factors whole_axes;
   int64_t taken = 1;
@@ -118,6 +122,8 @@ CoarsenedNest CoarsenedNest::of(const LoopNest& nest, DType output) {
     const int64_t length = extent_of(variable).value().value_or(kMostElements + 1);
     const bool is_innermost = i + 1 == nest.kept.size();
     if (taken * length > kMostElements || (!is_innermost && length > kLongestSharedAxis)) continue;
+    // Each element of a reduction needs a total in shared memory too.
+    if (nest.reduces && (is_innermost || taken * length > kMostStackedTotals)) continue;
     Factors factors = whole_axes;
     factors[id_of(variable)] = length;
     CoarsenedNest trial = coarsen(nest, factors);

@@ -34,18 +34,23 @@ struct BlockLayout {
 
   explicit BlockLayout(const LoopNest& nest) : along_row(nest.row_is_innermost) {
     constexpr double kIterations = 4;
+    constexpr double kFewItems = 512;
     const double length = typical(product(extents_of(nest.row)));
     const Dim kept = product(extents_of(nest.kept));
+    // The threads that a row can have before the card is full.
+    const double useful = kept.value() ? kThreadsToFillCard / typical(kept) : length;
     if (along_row) {
       row_threads = std::max(power_of_two_for(length / kIterations, kMostThreads),
-                             power_of_two_for(length, 32));
+                             power_of_two_for(std::min(length, useful / 2), 32));
       items = std::max<int64_t>(kUsualThreads / 2 / row_threads, 1);
     } else if (!nest.row.empty()) {
+      // Eight items are a cache line. If that leaves most SMs without a block, two, a sector, do.
       const double width = nest.kept.empty() ? 1 : typical(extent_of(nest.kept.back()));
-      const double useful = kept.value() ? kThreadsToFillCard / typical(kept) : length;
-      row_threads = power_of_two_for(std::min(length / kIterations, useful),
-                                     kMostThreads / power_of_two_for(width, 8));
-      items = std::max(kUsualThreads / row_threads, power_of_two_for(width, 8));
+      const int64_t neighbours =
+          power_of_two_for(width, kept.value() && typical(kept) < kFewItems ? 2 : 8);
+      row_threads =
+          power_of_two_for(std::min(length / kIterations, useful), kMostThreads / 2 / neighbours);
+      items = std::max(kUsualThreads / row_threads, neighbours);
     }
   }
   int64_t threads() const { return items * row_threads; }
@@ -123,16 +128,17 @@ class KernelWriter {
       totals.push_back(shares ? totals.front() : out_.start_total(parts.back()));
     }
     for_each_in_row([&] { out_.add_terms(totals, parts); });
-    for (size_t i = 0; i < parts.size(); ++i) {
-      const DType type = parts[i]->type;
-      if (i == 0 || !layout_.along_row)
-        out_.line(format(
-            "{0} = block_reduce<{1}, {2}, {3}>({0}, []({4} a, {4} b) {{ return ({4}){5}; }});",
-            totals[i], layout_.threads(), layout_.row_threads,
-            layout_.along_row ? 1 : layout_.items, value_type(type),
-            spell(parts[i]->combine, type, "a", "b")));
-      out_.bind(parts[i], totals[i]);
-    }
+    const size_t distinct = layout_.along_row ? 1 : totals.size();
+    const std::string all = out_.new_name();
+    const char* type = value_type(parts.front()->type);
+    out_.line(format("{} {}[] = {{{}}};", type, all, join(std::span(totals).first(distinct))));
+    const bool is_for_all = !nest_.reduces || nest_.reductions.size() > 1;
+    out_.line(format(
+        "block_reduce<{0}, {1}, {2}, {3}>({4}, []({5} a, {5} b) {{ return ({5}){6}; }});",
+        layout_.threads(), layout_.row_threads, layout_.along_row ? 1 : layout_.items, is_for_all,
+        all, type, spell(parts.front()->combine, parts.front()->type, "a", "b")));
+    for (size_t i = 0; i < parts.size(); ++i)
+      out_.bind(parts[i], format("{}[{}]", all, i % distinct));
   }
 
   void write_stores(size_t count, const char* condition) {

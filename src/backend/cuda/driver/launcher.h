@@ -45,6 +45,11 @@ struct Invocation {
   bool may_start_early = true;  // On a card with dependent launch.
 };
 
+// Whether to use dependent launch, for Invocation::may_start_early. Blocks that start early are all
+// placed on the SMs that fall idle first. For a long kernel, that imbalance costs more than the
+// early start gains.
+inline bool may_start_early(double estimated_clocks) { return estimated_clocks < 12000; }
+
 // The grid for a kernel with a grid-stride loop, which does all its work with any number of blocks.
 inline int64_t capped_grid(int64_t blocks) { return std::clamp<int64_t>(blocks, 1, 1 << 19); }
 

@@ -17,7 +17,7 @@
 // A panel or a tile is at most 256 wide, so a wider head is always split.
 //
 // matrix/tiled/flash_attention.cpp writes Config.
-#include "backend/cuda/kernels/softmax_exponent.cuh"
+#include "backend/cuda/kernels/online_softmax.cuh"
 #include "backend/cuda/kernels/warp_math.cuh"
 
 namespace keel::kernels {
@@ -39,8 +39,6 @@ class FlashAttentionBlock {
     k_memory = q_memory + kTileQueries * KeyLayout::kPitch;
     v_memory = k_memory + kTileKeys * KeyLayout::kPitch;
     bias_memory = v_memory + kTileKeys * ValueLayout::kPitch;
-#pragma unroll
-    for (int row = 0; row < 2 * kM; ++row) row_max[row] = minus_infinity(), row_sum[row] = 0;
   }
 
   INLINE void run() {
@@ -90,7 +88,8 @@ class FlashAttentionBlock {
   static constexpr bool kHasBias = Config::kBiasAccess > 0;
   static constexpr int kPair = Config::kHasAlignedPairs ? 2 : 1;  // Output elements per store.
   // If set, the scale and any bias are applied to the scores before the softmax. If not, there is
-  // no bias and the scale is positive, so it is folded into the FMA that feeds exp2.
+  // no bias and the scale is positive, so it is folded into the FMA that feeds exp2, which is less
+  // accurate.
   static constexpr bool kScalesFirst = Config::kScalesFirst;
 
   using KeyLayout = PaddedRows<kPanelWidth * sizeof(Shared)>;
@@ -100,8 +99,7 @@ class FlashAttentionBlock {
   using Output = WarpMath<kMath, Shared, float, kM, kTileWidth / 8, ValueLayout>;
 
   INLINE Stored* row_of(const AttentionOperand& operand, int row) const {
-    return (Stored*)operand.data + image * operand.image_pitch + head * operand.head_pitch +
-           row * operand.row_pitch;
+    return operand.row<Stored>(image, head, row);
   }
   // The query of one of the thread's rows, which are numbered from 0 to 2 * kM - 1.
   INLINE int query_of(int row) const { return first_query + warp_row + 8 * row + Scores::quad(); }
@@ -201,33 +199,12 @@ class FlashAttentionBlock {
           scores.sums[row / 2][i / 2][row % 2 * 2 + i % 2] = minus_infinity();
   }
 
-  template <class Combine>
-  static INLINE float over_quad(float x, Combine combine) {
-    x = combine(x, __shfl_xor_sync(~0u, x, 1));
-    return combine(x, __shfl_xor_sync(~0u, x, Scores::kQuadXorMask));
-  }
-
-  // Turns a tile's scores into probabilities that are not yet normalised.
   INLINE void update_softmax(Scores& scores) {
     constexpr float kLog2E = 1.44269504089f;
-    const float factor = kScalesFirst ? kLog2E : kLog2E * p.scale;
-#pragma unroll
-    for (int row = 0; row < 2 * kM; ++row) {
-      const auto score = [&](int i) -> float& {
-        return scores.sums[row / 2][i / 2][row % 2 * 2 + i % 2];
-      };
-      float top = row_max[row];
-#pragma unroll
-      for (int i = 0; i < kTileKeys / 4; ++i) top = fmaxf(top, score(i));
-      top = over_quad(top, [](float a, float b) { return fmaxf(a, b); });
-      const float rescale =
-          exponentiate_row<kTileKeys / 4, !kScalesFirst>(score, top, factor, row_max[row]);
-      output.scale_row(row / 2, row % 2, rescale);
-      float sum = 0;
-#pragma unroll
-      for (int i = 0; i < kTileKeys / 4; ++i) sum += score(i);
-      row_sum[row] = fmaf(row_sum[row], rescale, sum);
-    }
+    softmax.update(
+        [&](int row, int i) -> float& { return scores.sums[row / 2][i / 2][row % 2 * 2 + i % 2]; },
+        kScalesFirst ? kLog2E : kLog2E* p.scale,
+        [&](int row, float by) { output.scale_row(row / 2, row % 2, by); });
   }
 
   static INLINE u32 pack(const float* pair) {
@@ -330,9 +307,15 @@ class FlashAttentionBlock {
   INLINE void store() const {
 #pragma unroll
     for (int row = 0; row < 2 * kM; ++row) {
-      const float total = over_quad(row_sum[row], [](float a, float b) { return a + b; });
-      const float normaliser = keys > 0 ? 1 / total : 0;
+      const float total = softmax.total(row);
+      const float normaliser = normaliser_of<Config::kZeroesNanWeights>(total, keys);
       Stored* to = row_of(p.out, query_of(row));
+      if (Config::kZeroesNanWeights && total != total && query_of(row) < p.queries) {
+        store_unweighted_row(to, row_of(p.v, 0), p.v.row_pitch, keys,
+                             first_value + Scores::lane_in_quad(),
+                             least(first_value + kTileWidth, Config::kValueWidth));
+        continue;
+      }
 #pragma unroll
       for (int i = 0; i < kTileWidth / 8; ++i) {
         float pair[2];
@@ -355,8 +338,7 @@ class FlashAttentionBlock {
   int warp_row;  // Within the tile of queries.
   int keys;      // The live keys, at most p.keys.
   u32 q_memory, k_memory, v_memory, bias_memory;
-  float row_max[2 * kM];
-  float row_sum[2 * kM];  // Of this thread's columns.
+  OnlineSoftmax<2 * kM, kTileKeys / 4, !kScalesFirst, Scores::kQuadXorMask> softmax;
   Output output;
 };
 

@@ -27,6 +27,7 @@ INLINE uint4 load_shared_chunk(u32 address) {
                : "r"(address));
   return x;
 }
+INLINE void load_shared(uint4& x, u32 address) { x = load_shared_chunk(address); }
 INLINE void store_shared_chunk(u32 address, uint4 x) {
   asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(x.x), "r"(x.y),
                "r"(x.z), "r"(x.w));

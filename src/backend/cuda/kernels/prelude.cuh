@@ -205,9 +205,11 @@ union Vector {
 };
 template <int kCount, class T>
 INLINE Vector<T, kCount> load_vector(const T* from, bool valid) {
+  // With the branch on the union itself, the compiler would unpack and repack each element.
+  typename Word<sizeof(T) * kCount>::Type word = {};
+  if (valid) word = *(const decltype(word)*)from;
   Vector<T, kCount> vector;
-  vector.word = {};
-  if (valid) vector.word = *(const decltype(vector.word)*)from;
+  vector.word = word;
   return vector;
 }
 template <class T, class... Words>
@@ -284,29 +286,52 @@ INLINE float gelu(float x) {
   return fmaf(-a, fast_exp2(fmaf(p, a, -1)), greatest(x, 0.f));
 }
 
-template <int kBlock>
+template <int kWords>
 INLINE u64* reduction_scratch() {
-  __shared__ u64 words[kBlock];
+  __shared__ u64 words[kWords];
   return words;
 }
 
-// Reduces x over each group of kCount threads that are kStride apart, and gives all of them the
-// result. All kBlock threads of the block must call this.
-template <int kBlock, int kCount, int kStride, class T, class Combine>
-INLINE T block_reduce(T x, Combine combine) {
+// Reduces each element of x over the lanes of a warp that differ only in bits from kFrom up to kTo.
+template <int kFrom, int kTo, class T, int kValues, class Combine>
+INLINE void warp_reduce(T (&x)[kValues], Combine combine) {
+#pragma unroll
+  for (int step = kFrom; step < kTo && step < 32; step *= 2)
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) x[i] = combine(x[i], (T)__shfl_xor_sync(~0u, +x[i], step));
+}
+
+// Reduces each element of x over each group of kCount threads that are kStride apart. The group's
+// first thread gets the results, and if kIsForAll, so do the others. All kBlock threads of the
+// block must call this.
+template <int kBlock, int kCount, int kStride, bool kIsForAll, class T, int kValues, class Combine>
+INLINE void block_reduce(T (&x)[kValues], Combine combine) {
   constexpr int kSpan = kCount * kStride;
+  warp_reduce<kStride, kSpan>(x, combine);
+  if constexpr (kCount > 1 && kSpan > 32) {
+    // A part is a warp, or the warps that hold one thread of each group. It leaves kStride partial
+    // results, and a group's threads in one part then share the work of combining them.
+    constexpr int kPart = kStride > 32 ? kStride : 32, kParts = kSpan / kPart;
+    constexpr int kReaders = kPart / kStride < kParts ? kPart / kStride : kParts;
+    constexpr int kEntries = kBlock / kPart * kStride;
+    T* partial = (T*)reduction_scratch<(kValues * kEntries * sizeof(T) + 7) / 8>();
+    const int in_part = threadIdx.x % kPart;
 #pragma unroll
-  for (int step = kStride; step < kSpan && step < 32; step *= 2)
-    x = combine(x, (T)__shfl_xor_sync(~0u, +x, step));
-  if (kCount == 1 || kSpan <= 32) return x;
-  constexpr int kApart = kStride > 32 ? kStride : 32;
-  T* parts = (T*)reduction_scratch<kBlock>();
-  parts[threadIdx.x] = x;
-  __syncthreads();
-  const T* first = parts + threadIdx.x / kSpan * kSpan + threadIdx.x % kApart;
-  x = first[0];
+    for (int i = 0; i < kValues; ++i)
+      if (in_part < kStride) partial[i * kEntries + threadIdx.x / kPart * kStride + in_part] = x[i];
+    __syncthreads();
+    if (kIsForAll || threadIdx.x % kSpan < kPart) {
+      const T* first =
+          partial + threadIdx.x / kSpan * kParts * kStride + in_part % (kReaders * kStride);
 #pragma unroll
-  for (int i = kApart; i < kSpan; i += kApart) x = combine(x, first[i]);
-  __syncthreads();
-  return x;
+      for (int i = 0; i < kValues; ++i) {
+        x[i] = first[i * kEntries];
+#pragma unroll
+        for (int part = kReaders; part < kParts; part += kReaders)
+          x[i] = combine(x[i], first[i * kEntries + part * kStride]);
+      }
+      warp_reduce<kStride, kReaders * kStride>(x, combine);
+    }
+    __syncthreads();
+  }
 }

@@ -13,9 +13,22 @@ INLINE u32 dynamic_shared_memory() { return shared_memory_start() + 1023 & ~1023
 INLINE void mbarrier_init(u32 barrier, u32 count) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
 }
-INLINE void publish_mbarriers() {
+// A barrier for all of the cluster's threads that have not exited.
+INLINE void sync_cluster() {
+  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+// After this, the cluster's other blocks are running, and may be written to.
+INLINE void publish_mbarriers(bool has_cluster = false) {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-  __syncthreads();
+  if (has_cluster)
+    sync_cluster();
+  else
+    __syncthreads();
+}
+// The same place in the shared memory of the cluster's block `rank`.
+INLINE u32 address_in_block(u32 address, u32 rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
 }
 // The whole warp calls this, and counts as one arrival.
 INLINE void mbarrier_arrive(u32 barrier) {
@@ -79,12 +92,12 @@ INLINE void tma_load_4d(u32 to, const TensorMap& map, u32 barrier, int a, int b,
       "l"(&map), "r"(barrier), "r"(a), "r"(b), "r"(c), "r"(d)
       : "memory");
 }
-// The three middle coordinates are 0.
-INLINE void tma_load_5d(u32 to, const TensorMap& map, u32 barrier, int first, int last) {
+// The second and fourth coordinates are 0.
+INLINE void tma_load_5d(u32 to, const TensorMap& map, u32 barrier, int first, int third, int last) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %5, %5, %5, %4}], [%2];" ::"r"(to),
-      "l"(&map), "r"(barrier), "r"(first), "r"(last), "r"(0)
+      " [%0], [%1, {%3, %6, %4, %6, %5}], [%2];" ::"r"(to),
+      "l"(&map), "r"(barrier), "r"(first), "r"(third), "r"(last), "r"(0)
       : "memory");
 }
 // Loads the filter tap at offset (tap_x, tap_y) of consecutive windows, from the one at (x, y) on.
@@ -134,23 +147,15 @@ INLINE void increase_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
-// A barrier for all of the cluster's threads that have not exited.
-INLINE void sync_cluster() {
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+// `address` is from address_in_block.
+INLINE void store_to_cluster(u32 address, uint2 x) {
+  asm volatile("st.shared::cluster.v2.b32 [%0], {%1, %2};" ::"r"(address), "r"(x.x), "r"(x.y)
+               : "memory");
 }
-INLINE void store_shared(u32 address, u32 a, u32 b) {
-  asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(address), "r"(a), "r"(b) : "memory");
-}
-// Reads the shared memory of the cluster's block `rank`.
-INLINE uint2 load_from_cluster(u32 rank, u32 address) {
-  uint2 pair;
-  asm volatile(
-      "{ .reg .b32 a; mapa.shared::cluster.u32 a, %2, %3;"
-      "ld.shared::cluster.v2.b32 {%0, %1}, [a]; }"
-      : "=r"(pair.x), "=r"(pair.y)
-      : "r"(address), "r"(rank)
-      : "memory");
-  return pair;
+INLINE void store_to_cluster(u32 address, uint4 x) {
+  asm volatile("st.shared::cluster.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(x.x),
+               "r"(x.y), "r"(x.z), "r"(x.w)
+               : "memory");
 }
 
 INLINE void prefetch_to_l2(const void* line) {

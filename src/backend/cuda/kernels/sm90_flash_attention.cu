@@ -13,44 +13,10 @@
 // the wgmma that multiplies the previous tile's probabilities with V.
 //
 // matrix/sm90/flash_attention.cpp writes Config.
+#include "backend/cuda/kernels/online_softmax.cuh"
 #include "backend/cuda/kernels/sm90.cuh"
-#include "backend/cuda/kernels/softmax_exponent.cuh"
 
 namespace keel::kernels {
-
-// The online softmax of a thread's two rows. Four neighbouring threads share each row.
-template <int kTileKeys>
-struct OnlineSoftmax {
-  float row_max[2] = {minus_infinity(), minus_infinity()};
-  float row_sum[2] = {};  // Of this thread's columns.
-  float rescale[2];       // What the last update requires the output so far to be multiplied by.
-
-  // Turns a tile's scores into probabilities that are not yet normalised.
-  INLINE void update(float (&scores)[kTileKeys / 2], float scale) {
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      const auto score = [&](int i) -> float& { return scores[i / 2 * 4 + row * 2 + i % 2]; };
-      // Two chains, here and for the sum, hide the instructions' latency.
-      float maxima[2] = {row_max[row], row_max[row]};
-#pragma unroll
-      for (int i = 0; i < kTileKeys / 4; ++i) maxima[i % 2] = fmaxf(maxima[i % 2], score(i));
-      float top = fmaxf(maxima[0], maxima[1]);
-      top = fmaxf(top, __shfl_xor_sync(~0u, top, 1));
-      top = fmaxf(top, __shfl_xor_sync(~0u, top, 2));
-      rescale[row] = exponentiate_row<kTileKeys / 4, true>(score, top, scale, row_max[row]);
-      float sums[2] = {row_sum[row] * rescale[row], 0};
-#pragma unroll
-      for (int i = 0; i < kTileKeys / 4; ++i) sums[i % 2] += score(i);
-      row_sum[row] = sums[0] + sums[1];
-    }
-  }
-
-  INLINE float normaliser(int row) const {
-    float sum = row_sum[row] + __shfl_xor_sync(~0u, row_sum[row], 1);
-    sum += __shfl_xor_sync(~0u, sum, 2);
-    return __fdividef(1, sum);
-  }
-};
 
 template <class Config>
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
@@ -108,7 +74,10 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   for (int j = 0; j < kStages; ++j) load_stage(j);
 
   float scores[kTileKeys / 2], output[kVPanels][32] = {};
-  OnlineSoftmax<kTileKeys> softmax;
+  OnlineSoftmax<2, kTileKeys / 4, /*kIsFused=*/true, /*kQuadXorMask=*/2> softmax;
+  // The output is rescaled only once the wgmma that is adding to it has ended.
+  bool must_rescale;
+  float rescale[2];
   u32 probabilities[kTileKeys / 4];  // Pairs of 16-bit floats.
   const auto start_qk = [&] {
     const u64 q =
@@ -138,7 +107,9 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
       for (int i = 0; i < kTileKeys / 2; ++i)
         if (i / 4 * 8 + i % 2 >= keys_left) scores[i] = minus_infinity();
     }
-    softmax.update(scores, p.scale);
+    must_rescale = false;
+    softmax.update([&](int row, int i) -> float& { return scores[i / 2 * 4 + row * 2 + i % 2]; },
+                   p.scale, [&](int row, float by) { must_rescale = true, rescale[row] = by; });
   };
   const auto pack_and_release_stage = [&] {
 #pragma unroll
@@ -169,8 +140,10 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     wgmma_wait<0>();
     fence_registers(output);
     fence_registers(probabilities);
+    if (must_rescale) {
 #pragma unroll
-    for (int i = 0; i < kVPanels * 32; ++i) output[i / 32][i % 32] *= softmax.rescale[i / 2 % 2];
+      for (int i = 0; i < kVPanels * 32; ++i) output[i / 32][i % 32] *= rescale[i / 2 % 2];
+    }
     pack_and_release_stage();
   }
   reader.consumer_wait();
@@ -181,14 +154,20 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
 
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
-    const float normaliser = keys > 0 ? softmax.normaliser(row) : 0;
+    using Stored = typename Config::Stored;
+    const float total = softmax.total(row);
+    const float normaliser = normaliser_of<Config::kZeroesNanWeights>(total, keys);
     const int query = first_query + warp * 16 + row * 8 + lane / 4;
-    u16* to = (u16*)p.out + image * p.out_image_stride + head * p.out_head_stride +
-              query * p.out_query_stride + lane % 4 * 2;
+    Stored* to = p.out.row<Stored>(image, head, query);
+    if (Config::kZeroesNanWeights && total != total && query < p.queries) {
+      store_unweighted_row(to, p.v.row<Stored>(image, head, 0), p.v.row_pitch, keys, lane % 4,
+                           Config::kValueWidth);
+      continue;
+    }
 #pragma unroll
     for (int i = 0; i < Config::kValueWidth / 8; ++i) {
       const float* pair = output[i / 8] + i % 8 * 4 + row * 2;
-      store_if(query < p.queries, to + i * 8,
+      store_if(query < p.queries, to + i * 8 + lane % 4 * 2,
                Config::pack(pair[0] * normaliser, pair[1] * normaliser));
     }
   }

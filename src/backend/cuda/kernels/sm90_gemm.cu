@@ -17,16 +17,13 @@
 //   through distributed shared memory.
 // - The TMA permutes B's columns, so that a thread's accumulators are vectors of kVectorWidth
 //   neighbouring channels. The epilogue then stores them with no exchange between threads.
+// - Operands are not multicast within clusters. Shared memory's bandwidth limits a small tile, and
+//   not the L2 cache's, so that was measured to gain nothing.
 //
 // matrix/sm90/gemm.cpp writes Config, and matrix/sm90/gemm_tiling.h explains its numbers.
 #include "backend/cuda/kernels/sm90.cuh"
 
 namespace keel::kernels {
-
-INLINE u32 bits_of(float x) { return __float_as_uint(x); }
-INLINE u32 bits_of(int x) { return x; }
-INLINE void add_bits(float& sum, u32 bits) { sum += __uint_as_float(bits); }
-INLINE void add_bits(int& sum, u32 bits) { sum += (int)bits; }
 
 struct Pixel {
   int image, y, x;
@@ -49,14 +46,14 @@ class GemmBlock {
     a = {0, start, Config::kAStageBytes, p.a_stages};
     b = {0, start + p.a_stages * Config::kAStageBytes, Config::kBStageBytes, p.b_stages};
     partial_sums = b.memory + p.b_stages * Config::kBStageBytes;
-    order_barriers = partial_sums + (kSplitK > 1 ? kTileM * kTileN * 4 : 0);
+    order_barriers = partial_sums + Config::kPartialSumBytes;
     a.barriers = order_barriers + 16;
     b.barriers = a.barriers + 16 * p.a_stages;
     a.init(kWarpgroups * 4);
     b.init(kWarpgroups * 4);
     if (threadIdx.x < kConsumers) mbarrier_init(order_barriers + 8 * threadIdx.x, kWarpgroups * 4);
     if (warp >= kConsumerWarps && lane == 0) prefetch_tensor_map(warp % 2 ? b_map : a_map);
-    publish_mbarriers();
+    publish_mbarriers(/*has_cluster=*/kSplitK > 1);
 
     split = blockIdx.x % kSplitK;
     first_tile = blockIdx.x / kSplitK;
@@ -151,6 +148,19 @@ class GemmBlock {
     }
   }
 
+  // `column` counts groups of four vectors, unless those are only pairs. See b_map in the host's
+  // code.
+  INLINE void load_b(u32 to, int k, int column) const {
+    if constexpr (Config::kHasPartialGroup) {
+#pragma unroll
+      for (int group = 0; group < kVectors; ++group)
+        tma_load_5d(to + group * (Config::kBTapBytes / kVectors), b_map, b.full(), k,
+                    4 * (column + group), 0);
+    } else {
+      tma_load_5d(to, b_map, b.full(), k, 0, column);
+    }
+  }
+
   INLINE void produce_b() {
     for (int tile = first_tile; tile < tiles; tile += tile_stride) {
       const int column = (u32)tile % p.n_tiles * (kVectorWidth > 2 ? kVectors : kTileN);
@@ -159,8 +169,8 @@ class GemmBlock {
 #pragma unroll 1
         for (int tap = 0; tap < kTaps; ++tap) {
           if (tap % kStageTaps == 0) b.producer_acquire(kStageTaps * Config::kBTapBytes);
-          tma_load_5d(b.data() + tap % kStageTaps * Config::kBTapBytes, b_map, b.full(),
-                      (first_tap + tap) * p.channels + chunk * Config::kChunk, column);
+          load_b(b.data() + tap % kStageTaps * Config::kBTapBytes,
+                 (first_tap + tap) * p.channels + chunk * Config::kChunk, column);
           if ((tap + 1) % kStageTaps == 0) b.advance();
         }
         if (++chunk == p.k_chunks) chunk = 0, ++first_tap;
@@ -279,6 +289,11 @@ class GemmBlock {
     }
   }
 
+  // Where a subtile's accumulators hold one channel of a vector, for one of the thread's two rows.
+  static INLINE int accumulator_of(int vector, int row, int channel) {
+    return (vector * kVectorWidth + channel - channel % 2 + row) * 2 + channel % 2;
+  }
+
   INLINE void apply_epilogue(const Accumulator* sum, const Position& position, Pixel at, int vector,
                              Results& results) const {
     Config::epilogue(p.epilogue_inputs, sum, offset_of(at, p.residual_strides),
@@ -311,7 +326,7 @@ class GemmBlock {
           Accumulator sum[kVectorWidth];
 #pragma unroll
           for (int j = 0; j < kVectorWidth; ++j)
-            sum[j] = sums[subtile][(vector * kVectorWidth + j - j % 2 + row) * 2 + j % 2];
+            sum[j] = sums[subtile][accumulator_of(vector, row, j)];
           apply_epilogue(sum, position, at[row], vector, results[i]);
         }
 #pragma unroll
@@ -321,35 +336,53 @@ class GemmBlock {
     }
   }
 
-  // Every block of the cluster publishes its accumulators, then reduces and stores its share.
+  // A thread's sums are 2 * kVectors shares, each one vector of one of its two rows. They are dealt
+  // out among the cluster's blocks, and each block sends its part of a share to the owner, which
+  // adds the parts up in the order of K.
   INLINE void split_k_epilogue(const Accumulators& sums, const Position& position) const {
     static_assert(kSubtiles == 1 && kConsumers == 1);
-    const auto address_of_pair = [&](int index) {
-      return partial_sums + (index * kWarpgroups * kWarpgroupThreads + threadIdx.x) * 8;
+    constexpr int kShares = 2 * kVectors, kOwned = (kShares + kSplitK - 1) / kSplitK;
+    constexpr int kPieceWidth = kVectorWidth < 4 ? kVectorWidth : 4;
+    constexpr int kPieces = kVectorWidth / kPieceWidth;
+    using Piece = Vector<Accumulator, kPieceWidth>;
+    const auto offset_of_piece = [](int sender, int owned, int piece) -> u32 {
+      return ((sender * kOwned + owned) * kPieces + piece) * kConsumerWarps * 32 * sizeof(Piece);
     };
+    const u32 own = partial_sums + threadIdx.x * sizeof(Piece);
 #pragma unroll
-    for (int i = 0; i < kTileN / 4; ++i)
-      store_shared(address_of_pair(i), bits_of(sums[0][2 * i]), bits_of(sums[0][2 * i + 1]));
+    for (int i = 0; i < kShares * kPieces; ++i) {
+      const int share = i / kPieces, piece = i % kPieces;
+      Piece part;
+#pragma unroll
+      for (int j = 0; j < kPieceWidth; ++j)
+        part.at[j] = sums[0][accumulator_of(share / 2, share % 2, piece * kPieceWidth + j)];
+      store_to_cluster(
+          address_in_block(own, share % kSplitK) + offset_of_piece(split, share / kSplitK, piece),
+          part.word);
+    }
     sync_cluster();
-    for (int share = split; share < 2 * kVectors; share += kSplitK) {
-      const int vector = share / 2, row = share % 2;
+
+    // Shares are dealt in turn, and kSplitK is even, so all of a block's are in the same row.
+    bool in_bounds;
+    const Pixel at = pixel_of(position, 0, split % 2, in_bounds);
+    const auto vector_of_share = [&](int owned) { return (owned * kSplitK + split) / 2; };
+    Results results[kOwned];
+#pragma unroll
+    for (int owned = 0; owned < kOwned; ++owned) {
       Accumulator sum[kVectorWidth] = {};
 #pragma unroll
-      for (int rank = 0; rank < kSplitK; ++rank)
+      for (int i = 0; i < kSplitK * kPieces; ++i) {
+        Piece part;
+        load_shared(part.word, own + offset_of_piece(i / kPieces, owned, i % kPieces));
 #pragma unroll
-        for (int i = 0; i < kVectorWidth; i += 2) {
-          const uint2 pair =
-              load_from_cluster(rank, address_of_pair(vector * kVectorWidth + i + row));
-          add_bits(sum[i], pair.x);
-          add_bits(sum[i + 1], pair.y);
-        }
-      bool in_bounds;
-      const Pixel at = pixel_of(position, 0, row, in_bounds);
-      Results results;
-      apply_epilogue(sum, position, at, vector, results);
-      store(position, at, in_bounds, vector, results);
+        for (int j = 0; j < kPieceWidth; ++j) sum[i % kPieces * kPieceWidth + j] += part.at[j];
+      }
+      apply_epilogue(sum, position, at, vector_of_share(owned), results[owned]);
     }
-    sync_cluster();  // No block may exit while another still reads its shared memory.
+#pragma unroll
+    for (int owned = 0; owned < kOwned; ++owned)
+      store(position, at, in_bounds && vector_of_share(owned) < kVectors, vector_of_share(owned),
+            results[owned]);
   }
 
   // A copy: read through a reference, each field would be loaded again after every barrier, and

@@ -1,6 +1,7 @@
 // The arguments of the Hopper kernels. Both the host compiler and NVRTC read this file.
 #pragma once
 
+#include "backend/cuda/kernels/attention_operand.h"
 #include "backend/cuda/kernels/live_count.h"
 
 namespace keel::kernels {
@@ -57,11 +58,10 @@ constexpr int kPanelRowBytes = 128;
 
 struct AttentionParams {
   TensorMap q_map, k_map, v_map;
-  void* out;
+  AttentionOperand v, out;
   float scale;  // Times log2(e), because the softmax uses powers of two.
   int heads, queries, keys;
   int query_tiles;
-  long long out_image_stride, out_head_stride, out_query_stride;  // In elements.
   LiveCount live_queries, live_keys;
 };
 

@@ -6,14 +6,6 @@
 
 namespace keel::kernels {
 
-// Replaces x with its quotient, and returns the remainder.
-INLINE int divide(int& x, const Divisor& by) {
-  const int quotient = __umulhi(2u * x, by.multiplier) >> by.shift;
-  const int remainder = x - quotient * by.value;
-  x = quotient;
-  return remainder;
-}
-
 // What a TileLoader needs to know of its operand when it is compiled.
 template <class StoredType, class SharedType, class OffsetType, int kAxesOfFilter, int kAccessWidth,
           bool kTransposed, bool kCached>

@@ -2,6 +2,8 @@
 // and NVRTC read this file.
 #pragma once
 
+#include "backend/cuda/kernels/attention_operand.h"
+#include "backend/cuda/kernels/divisor.h"
 #include "backend/cuda/kernels/live_count.h"
 
 namespace keel::kernels {
@@ -19,12 +21,6 @@ constexpr int kRowPaddingBytes = 16;
 // wmma does not specify which thread holds which accumulator, so each warp stores them to a 16 x 16
 // tile of floats in shared memory, and reads them back in a known order.
 constexpr int kWmmaScratchBytes = 1024;
-
-// A divisor, prepared so that a multiplication and a shift divide any number from 0 to 2^31 - 1.
-struct Divisor {
-  int value;
-  unsigned multiplier, shift;
-};
 
 // How the filter slides along one spatial axis.
 struct FilterAxis {
@@ -60,12 +56,6 @@ struct TiledGemmParams {
   int splits;
   int is_reduction;  // Set for split-K's second launch, which adds up the partial sums.
   LiveCount live_rows;
-};
-
-// [image, head, token, element], or for the bias [image, head, query, key].
-struct AttentionOperand {
-  void* data;
-  long long image_pitch, head_pitch, row_pitch;  // In elements.
 };
 
 struct FlashAttentionParams {

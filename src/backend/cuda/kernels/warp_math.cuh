@@ -242,10 +242,11 @@ struct SplitTf32Math : MmaMath<float, float, kM, kN, Layout> {
     const auto minus = [](u32 x, u32 y) {
       return __float_as_uint(__uint_as_float(x) - __uint_as_float(y));
     };
-    // The largest finite values would round to infinity, so they are truncated.
+    // Rounds nearly to nearest, by adding 0.36 to 0.72 of a unit before truncating. A
+    // multiplication that rounds toward zero does that, and cannot take the largest floats to
+    // infinity.
     const auto rounded = [](u32 x) {
-      const u32 nearest = x + kHalfAUnit & kTf32Bits;
-      return fabsf(__uint_as_float(nearest)) == -minus_infinity() ? x & kTf32Bits : nearest;
+      return __float_as_uint(__fmul_rz(__uint_as_float(x), 1 + 0x1.7p-12f)) & kTf32Bits;
     };
     // A is passed whole, and the tensor cores truncate it to its high part; kHalfAUnit makes their
     // truncation of its low part round to nearest. B's high part is rounded, so that its low part

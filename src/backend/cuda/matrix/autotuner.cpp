@@ -25,7 +25,8 @@ Fingerprint layer_key_of(const Step& step, Precision precision) {
   key = key.with(epilogue.bias).with(epilogue.residual).with(epilogue.scale);
   key = key.with(static_cast<uint64_t>(step.output.type.dtype));
   if (const auto* attention = step.node->as<Attention>())
-    key = key.with(std::bit_cast<uint32_t>(attention->scale));
+    key = key.with(std::bit_cast<uint32_t>(attention->scale) |
+                   uint64_t{attention->zeroes_nan_weights} << 32);
   if (const auto* conv = step.node->as<Conv>())
     for (const Window& window : conv->windows) key = key.with(window.stride).with(window.dilation);
   for (const Access& input : step.inputs) {

@@ -126,9 +126,7 @@ bool ImplicitGemm::input_is_matrix() const {
 std::optional<ImplicitGemm> ImplicitGemm::of(const Step& step, const Problem& problem) {
   const Node& node = *step.node;
   const auto* conv = node.as<Conv>();
-  if (conv ? conv->windows.size() > 3 || conv->is_depthwise(step.inputs[1].type.shape)
-           : !node.as<MatMul>())
-    return std::nullopt;
+  if (conv ? conv->windows.size() > 3 : !node.as<MatMul>()) return std::nullopt;
 
   const OperandLayout& x = problem.in[0];
   const OperandLayout& weights = problem.in[1];
@@ -187,7 +185,8 @@ std::optional<ImplicitGemm> ImplicitGemm::of(const Step& step, const Problem& pr
   gemm.weight_access = k_access_of(weights, gemm.dtype, *weight_k, gemm.k(),
                                    {gemm.weight_batch_pitch, gemm.weight_pitch});
   drop_depth(gemm);
-  gemm.widest_vector = widest_vector_of(problem, channel_axis, gemm.n);
+  gemm.widest_vector =
+      widest_vector_of(problem, channel_axis, gemm.is_depthwise() ? groups : gemm.n);
   const int64_t largest = std::max(
       {gemm.m(), element_count(x.shape) / gemm.channels, element_count(weights.shape), gemm.k()});
   if (gemm.widest_vector == 0 || largest > kIndexLimit) return std::nullopt;

@@ -46,7 +46,7 @@ struct ImplicitGemm {
     int64_t vector = 1;  // The widest aligned load, in elements. At most 16 bytes.
   };
 
-  // Empty for an Attention, a depthwise Conv, or a Conv of over three spatial axes. Also empty if a
+  // Empty for an Attention, or a Conv of over three spatial axes. Also empty if a
   // MatMul's leading axes or the weights' K axes cannot be merged, if the channels of the output or
   // of an epilogue input are not contiguous, or if a size exceeds kIndexLimit.
   static std::optional<ImplicitGemm> of(const Step& step, const Problem& problem);
@@ -60,6 +60,7 @@ struct ImplicitGemm {
   // Converts a Request's `live_rows` to a number of leading rows of M.
   kernels::LiveCount live_rows(const int64_t* count) const;
   bool has_depth() const { return depth.in > 1 || !depth.is_pointwise(); }
+  bool is_depthwise() const { return is_conv && batches > 1 && channels == 1 && n == 1; }
   bool input_is_matrix() const;
   bool output_is_matrix() const { return row_pitch(out) && row_pitch(residual); }
 

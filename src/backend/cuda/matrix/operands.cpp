@@ -1,7 +1,9 @@
 #include "backend/cuda/matrix/operands.h"
 
+#include <bit>
 #include <numeric>
 
+#include "base/checked.h"
 #include "graph/primitives/conv.h"
 #include "graph/primitives/matmul.h"
 #include "plan/backend.h"
@@ -17,6 +19,17 @@ std::optional<MergedAxis> merged(const OperandLayout& operand, const Axes& axes)
     all = {all.size * next.size, all.size == 1 ? next.stride : all.stride};
   }
   return all;
+}
+
+kernels::Divisor divisor_of(int64_t value) {
+  const auto shift = static_cast<unsigned>(std::bit_width(static_cast<uint64_t>(value - 1)));
+  const int64_t multiplier = ceil_div(int64_t{1} << (31 + shift), value);
+  return {static_cast<int>(value), static_cast<unsigned>(multiplier), shift};
+}
+
+kernels::AttentionOperand attention_operand(std::byte* data, const OperandLayout& layout) {
+  const auto pitch = [&](size_t axis) { return layout.shape[axis] > 1 ? layout.strides[axis] : 0; };
+  return {data, pitch(0), pitch(1), pitch(2)};
 }
 
 Epilogue epilogue_of(const Node& node) {

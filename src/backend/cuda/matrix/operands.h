@@ -3,6 +3,8 @@
 
 #include <optional>
 
+#include "backend/cuda/kernels/attention_operand.h"
+#include "backend/cuda/kernels/divisor.h"
 #include "backend/cuda/kernels/live_count.h"
 #include "graph/primitives/epilogue.h"
 #include "plan/problem.h"
@@ -26,6 +28,11 @@ bool has_aligned_rows(const OperandLayout& operand, size_t inner, DType dtype);
 inline kernels::LiveCount live_count(const int64_t* count, int64_t multiplier = 1) {
   return {reinterpret_cast<const long long*>(count), static_cast<int>(multiplier)};
 }
+
+kernels::Divisor divisor_of(int64_t value);
+
+// An axis of one element is broadcast.
+kernels::AttentionOperand attention_operand(std::byte* data, const OperandLayout& layout);
 
 // The epilogue of a Conv or a MatMul. Any other node has an empty one.
 Epilogue epilogue_of(const Node& node);

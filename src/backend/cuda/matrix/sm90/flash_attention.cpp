@@ -29,7 +29,7 @@ struct AttentionTile {
   int threads() const { return static_cast<int>(warpgroups * kernels::kWarpgroupThreads); }
 };
 constexpr AttentionTile kTiles[] = {{2, 64, 4, 2},  {1, 128, 2, 3}, {1, 64, 3, 4}, {2, 128, 3, 1},
-                                    {3, 128, 4, 1}, {1, 128, 3, 2}, {2, 80, 4, 2}, {2, 96, 3, 2}};
+                                    {3, 128, 4, 1}, {1, 128, 3, 2}, {2, 80, 4, 2}, {2, 96, 3, 1}};
 
 // Operands are [image, head, token, element].
 class FlashAttention {
@@ -52,7 +52,7 @@ class FlashAttention {
     return static_cast<double>(tiles * tile_clocks * (warpgroups_per_sm + 1));
   }
 
-  KernelSource source() const {
+  KernelSource source(const Attention& attention) const {
     const DType dtype = problem_.dtype;
     TemplateConfig config;
     config.add_constants(
@@ -61,8 +61,10 @@ class FlashAttention {
          {"kWarpgroups", tile_.warpgroups},
          {"kTileKeys", tile_.keys},
          {"kStages", tile_.stages},
+         {"kZeroesNanWeights", attention.zeroes_nan_weights},
          {"kKeyWidth", problem_.in[kK].shape[3]},
          {"kValueWidth", problem_.in[kV].shape[3]}});
+    config.add_type("Stored", stored_type(dtype));
     config.add_function(wgmma_from_shared(dtype, dtype, tile_.keys));
     config.add_function(wgmma_from_registers(dtype, kPanelWidth));
     config.add_function(
@@ -81,15 +83,14 @@ class FlashAttention {
                        {kPanelWidth, tokens, 1, 1});
     };
     kernels::AttentionParams p{map_of(kQ, tile_.queries()), map_of(kK, tile_.keys),
-                               map_of(kV, tile_.keys), request.output()};
+                               map_of(kV, tile_.keys),
+                               attention_operand(request.input(kV), problem_.in[kV]),
+                               attention_operand(request.output(), problem_.out)};
     p.scale = request.node().as<Attention>()->scale * std::numbers::log2e_v<float>;
     p.heads = problem_.out.shape[1];
     p.queries = problem_.out.shape[2];
     p.keys = problem_.in[kK].shape[2];
     p.query_tiles = query_tiles();
-    p.out_image_stride = problem_.out.strides[0];
-    p.out_head_stride = problem_.out.strides[1];
-    p.out_query_stride = problem_.out.strides[2];
     p.live_queries = live_count(request.live_rows);
     p.live_keys = live_count(request.live_keys);
     return {blocks(), tile_.threads(), Arguments(p), shared_bytes()};
@@ -104,14 +105,15 @@ class FlashAttention {
   const AttentionTile& tile_;
 };
 
-// The kernel takes 16-bit floats, heads of up to two panels, and no bias.
+// The kernel takes 16-bit floats, keys of up to four panels, values of up to two, and no bias.
 bool suits_kernel(const Attention& attention, const Problem& problem) {
   return attention.scale > 0 && problem.in.size() == 3 && size_of(problem.dtype) == 2 &&
+         problem.out.shape[3] <= 2 * kPanelWidth &&
          has_aligned_rows(problem.out, 3, problem.dtype) &&
          std::ranges::all_of(problem.in, [&](const OperandLayout& operand) {
            const int64_t width = operand.shape[3];
            return has_aligned_rows(operand, 3, problem.dtype) && width % 8 == 0 &&
-                  width <= 2 * kPanelWidth && element_count(operand.shape) / width <= kIndexLimit;
+                  width <= 4 * kPanelWidth && element_count(operand.shape) / width <= kIndexLimit;
          });
 }
 
@@ -131,7 +133,10 @@ Candidates flash_attention_candidates(const Device& device, const Card& card,
          .kernel = name,
          .estimate = [problem,
                       tile](int sms) { return FlashAttention(*problem, tile).estimate(sms); },
-         .source = [tile](const Request& at) { return FlashAttention(at.problem, tile).source(); },
+         .source =
+             [tile](const Request& at) {
+               return FlashAttention(at.problem, tile).source(*at.node().as<Attention>());
+             },
          .bind =
              [&device, tile](const Request& at, const std::shared_ptr<Function>& function) {
                return launcher_of(function,

@@ -34,6 +34,7 @@ class GemmKernel {
                           {"kSubtiles", tiling_.subtiles},
                           {"kTileN", tiling_.tile_n},
                           {"kSplitK", tiling_.split_k},
+                          {"kPartialSumBytes", tiling_.partial_sum_bytes()},
                           {"kChunk", chunk()},
                           {"kChunkBytes", tiling_.chunk_bytes},
                           {"kABytes", tiling_.a_bytes()},
@@ -46,6 +47,7 @@ class GemmKernel {
                           {"kTapYBytes", height.dilation * line_bytes},
                           {"kTapXBytes", width.dilation * tiling_.chunk_bytes},
                           {"kStageTaps", tiling_.stage_taps},
+                          {"kHasPartialGroup", has_partial_group()},
                           {"kBTapBytes", tiling_.b_tap_bytes()},
                           {"kBStageBytes", tiling_.b_stage_bytes()},
                           {"kVectorWidth", tiling_.vector_width},
@@ -66,6 +68,13 @@ class GemmKernel {
 
  private:
   bool has_halo() const { return tiling_.loader == ALoader::Halo; }
+  bool has_partial_group() const {
+    return tiling_.vector_width > 2 && gemm_.n % (4 * tiling_.vector_width) != 0;
+  }
+  // The TMA loads that bring one tap of B.
+  int64_t b_loads() const {
+    return has_partial_group() ? tiling_.tile_n / (4 * tiling_.vector_width) : 1;
+  }
   int64_t chunk() const { return tiling_.chunk_bytes / size_of(gemm_.dtype); }
 
   // How many vectors the epilogue takes at once: as many as fit, with their residuals, in about 64
@@ -156,17 +165,21 @@ class GemmKernel {
   }
 
   // wgmma gives a thread two of every eight columns of the accumulators. For wider vectors, the
-  // map's three middle axes permute B's columns so that a thread's pairs are neighbouring channels.
+  // map's three middle axes permute each group of four vectors of B's columns, so that a thread's
+  // pairs are neighbouring channels. The last axis counts groups, so it can only end with a whole
+  // one. If N does not, the third axis counts all vectors instead, and each group is one load.
   kernels::TensorMap b_map(const Device& device) const {
     const int64_t width = tiling_.vector_width;
     const int64_t pitch = gemm_.weight_pitch;
-    Extents shape = width > 2 ? Extents{2, 4, width / 2} : Extents{1, 1, 1};
-    const int64_t group = element_count(shape);
-    shape.insert(shape.begin(), gemm_.taps() * gemm_.channels);
-    shape.push_back(gemm_.n / group);
-    Extents box = shape;
-    box.front() = chunk();
-    box.back() = tiling_.tile_n / group;
+    const int64_t group = width > 2 ? 4 * width : 1;
+    Extents box{chunk(), 1, 1, 1, tiling_.tile_n / group / b_loads()};
+    if (width > 2) box[1] = 2, box[2] = 4, box[3] = width / 2;
+    Extents shape = box;
+    shape[0] = gemm_.taps() * gemm_.channels;
+    if (has_partial_group())
+      shape[2] = gemm_.n / width;
+    else
+      shape[4] = gemm_.n / group;
     return tiled_map(device,
                      {request_.input(1),
                       gemm_.dtype,

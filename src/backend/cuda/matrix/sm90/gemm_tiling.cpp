@@ -11,7 +11,7 @@ namespace {
 using kernels::kWarpgroupThreads;
 
 constexpr int64_t kLargestTmaBox = 256;
-constexpr int64_t kMostAStages = 12;
+constexpr int64_t kMostAStages = 16;
 constexpr int64_t kMostBStages = 48;
 constexpr int64_t kMostUnrolledTaps = 25;
 
@@ -26,10 +26,10 @@ int64_t chunk_bytes_for(int64_t channel_bytes) {
   return 32;
 }
 
-// Aims for 16-byte stores. B's columns are permuted in groups of four vectors, which must be whole.
+// Aims for 16-byte stores. A tile holds whole groups of four vectors.
 int64_t vector_width_for(const ImplicitGemm& gemm, int64_t tile_n) {
   int64_t width = std::clamp<int64_t>(16 / gemm.out_bytes, 2, gemm.widest_vector);
-  while (width > 2 && (gemm.n % (4 * width) != 0 || tile_n % (4 * width) != 0)) width /= 2;
+  while (width > 2 && tile_n % (4 * width) != 0) width /= 2;
   return width;
 }
 
@@ -68,11 +68,22 @@ bool tile_in_rows(GemmTiling& tiling, const ImplicitGemm& gemm) {
          is_within_im2col_limits(gemm.width);
 }
 
-bool allocate_stages(GemmTiling& tiling, const ImplicitGemm& gemm) {
+// Blocks that start early go to the SMs that fall idle first, two to each if they fit, and then run
+// at half speed while other SMs stay idle. So the long blocks of a single wave take over half an
+// SM.
+int64_t shared_memory_for(const GemmTiling& tiling) {
+  constexpr int64_t kLongBlockBytes = 160 << 10;  // That it loads.
   const Card& card = *tiling.card;
-  const int64_t room =
-      (tiling.blocks_per_sm() == 2 ? half_of_shared_memory(card) : card.shared_bytes_per_block) -
-      tiling.shared_bytes();
+  if (tiling.blocks_per_sm() == 1) return card.shared_bytes_per_block;
+  const int64_t loaded = ceil_div(tiling.k_steps, tiling.split_k) *
+                         (tiling.a_bytes() + tiling.step_taps * tiling.b_tap_bytes());
+  return tiling.tiles() * tiling.split_k <= card.sm_count && loaded >= kLongBlockBytes
+             ? card.shared_bytes_per_block * 3 / 4
+             : half_of_shared_memory(card);
+}
+
+bool allocate_stages(GemmTiling& tiling, const ImplicitGemm& gemm) {
+  const int64_t room = shared_memory_for(tiling) - tiling.shared_bytes();
   const int64_t a_bytes = tiling.a_stage_bytes();
   const int64_t taps = tiling.step_taps;
   const int64_t tap_bytes = tiling.b_tap_bytes();
@@ -137,11 +148,18 @@ std::optional<GemmTiling> GemmTiling::of(const ImplicitGemm& gemm, const GemmTil
   return tiling;
 }
 
+// Each block has room for every block's part of the shares that it owns: see split_k_epilogue.
+int64_t GemmTiling::partial_sum_bytes() const {
+  const int64_t shares = tile_n / (2 * vector_width);
+  return split_k > 1 ? round_up(shares, split_k) * warpgroups * kWarpgroupThreads * vector_width * 4
+                     : 0;
+}
+
 int64_t GemmTiling::a_stage_bytes() const { return round_up(a_bytes(), 1024); }
 
 int64_t GemmTiling::shared_bytes() const {
   return kSharedOverheadBytes + a_stages * a_stage_bytes() + b_stages * b_stage_bytes() +
-         (split_k > 1 ? tile_m() * tile_n * 4 : 0);
+         partial_sum_bytes();
 }
 
 // A launch divides the SM's registers evenly among the consumer warpgroups and the producers' one,

@@ -39,6 +39,7 @@ struct GemmTiling : GemmTile {
   int64_t b_tap_bytes() const { return tile_n * chunk_bytes; }
   int64_t a_stage_bytes() const;
   int64_t b_stage_bytes() const { return stage_taps * b_tap_bytes(); }
+  int64_t partial_sum_bytes() const;
   int64_t shared_bytes() const;
   // The registers per thread that consumers grow to, at the producers' expense, or 0 if an even
   // share is enough.

@@ -115,6 +115,7 @@ class FlashAttention {
          {"kAccess", access},
          {"kBiasAccess", bias_access},
          {"kHasAlignedPairs", row_alignment(problem_.out, 2) == 2},
+         {"kZeroesNanWeights", request.node().as<Attention>()->zeroes_nan_weights},
          {"kScalesFirst", has_bias() || !(scale > 0) || !is_half(dtype)}});
     config.add_type("Stored", stored_type(dtype));
     config.add_type("Shared", stored_type(math_.shared_type(dtype)));
@@ -125,19 +126,12 @@ class FlashAttention {
   }
 
   Invocation invocation(const Request& request) const {
-    const auto operand_of = [](std::byte* data, const OperandLayout& layout) {
-      // An axis of one element is broadcast.
-      const auto pitch = [&](size_t axis) {
-        return layout.shape[axis] > 1 ? layout.strides[axis] : 0;
-      };
-      return kernels::AttentionOperand{data, pitch(0), pitch(1), pitch(2)};
-    };
     const auto input = [&](size_t which) {
-      return operand_of(request.input(which), problem_.in[which]);
+      return attention_operand(request.input(which), problem_.in[which]);
     };
     kernels::FlashAttentionParams p{input(kQ), input(kK), input(kV)};
     if (has_bias()) p.bias = input(kBias);
-    p.out = operand_of(request.output(), problem_.out);
+    p.out = attention_operand(request.output(), problem_.out);
     p.scale = request.node().as<Attention>()->scale;
     p.heads = problem_.out.shape[1];
     p.queries = problem_.out.shape[2];

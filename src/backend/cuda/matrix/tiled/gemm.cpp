@@ -13,12 +13,6 @@
 namespace keel::core::cuda::tiled {
 namespace {
 
-kernels::Divisor divisor_of(int64_t value) {
-  const auto shift = static_cast<unsigned>(std::bit_width(static_cast<uint64_t>(value - 1)));
-  const int64_t multiplier = ceil_div(int64_t{1} << (31 + shift), value);
-  return {static_cast<int>(value), static_cast<unsigned>(multiplier), shift};
-}
-
 // Whether the kernel can index the operand with an int. The limit of 2^30 leaves room for offsets
 // that reach into the padding.
 bool has_small_offsets(const OperandLayout& operand) {
@@ -154,7 +148,7 @@ class GemmKernel {
 
 Candidates gemm_candidates(const Math& math, const Request& request) {
   const std::optional<ImplicitGemm> found = ImplicitGemm::of(request.step(), request.problem);
-  // Groups this small are nearly depthwise, and the generated loop-nest kernel runs those faster.
+  // Groups this small are depthwise or nearly so, and would leave a tile almost empty.
   constexpr int64_t kLeastGroupWeights = 16;
   if (!found ||
       (found->is_conv && found->batches > 1 && found->channels * found->n < kLeastGroupWeights))

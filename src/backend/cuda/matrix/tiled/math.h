@@ -39,11 +39,6 @@ struct Math {
   const Card* card = nullptr;
 };
 
-// Whether to use dependent launch, for Invocation::may_start_early. Blocks that start early are all
-// placed on the SMs that fall idle first. For a long kernel, that imbalance costs more than the
-// early start gains.
-inline bool may_start_early(double estimated_clocks) { return estimated_clocks < 12000; }
-
 // How many blocks fit on an SM, from 1 to 8.
 int64_t occupancy(const Card& card, int64_t threads, int64_t registers, int64_t shared_bytes);
 
