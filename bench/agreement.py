@@ -167,7 +167,9 @@ def export(models: set[str], definitions: Path, work: Path) -> None:
 
 
 def write_reference(model: Path, inputs: Sequence[Path], result: Path) -> None:
-    """Runs in a worker."""
+    """Does nothing if an earlier run has written it. Runs in a worker."""
+    if result.exists():
+        return
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -178,7 +180,9 @@ def write_reference(model: Path, inputs: Sequence[Path], result: Path) -> None:
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [declared.name for declared in session.get_inputs()]
-    np.savez(result, *session.run(None, dict(zip(names, map(np.load, inputs), strict=True))))
+    partial = inputs[0].with_name(result.name)
+    np.savez(partial, *session.run(None, dict(zip(names, map(np.load, inputs), strict=True))))
+    partial.rename(result)
 
 
 def judge(label: str, limit: Limit, actual: Outputs, expected: Outputs) -> bool:
@@ -197,7 +201,7 @@ def check(name: str, options: argparse.Namespace, workers: ProcessPoolExecutor) 
     model = options.work / f"{case.model}.onnx"
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
         inputs = case.write_inputs(Path(folder))
-        result = Path(folder, "expected.npz")
+        result = options.work / f"{name}.expected.npz"
         reference = workers.submit(write_reference, model, inputs, result)
         fp32 = keel_cli.outputs(options.keel, model, inputs, options.device, "fp32")
         verdicts = []
@@ -244,7 +248,11 @@ def add_folder_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, default, meaning in (
         ("--workloads", shared / "workloads", "the folder that defines the networks"),
         ("--zoo", shared / "zoo", "the folder of pretrained models"),
-        ("--work", keel_cli.ROOT / "build/workloads", "where exports are kept"),
+        (
+            "--work",
+            keel_cli.ROOT / "build/workloads",
+            "where exports and their expected outputs are kept",
+        ),
     ):
         parser.add_argument(
             flag, type=Path, default=default, help=f"{meaning} (default: %(default)s)"

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -42,8 +43,10 @@ def main() -> None:
             model = options.work / f"{case.model}.onnx"
             keel = keel_cli.outputs(options.keel, model, inputs, options.device, "fp32")
             single = torch_outputs(net, inputs, torch.float32)
-            exact = torch_outputs(net, inputs, torch.float64)
-        errors = [f"{agreement.relative_l2(each, exact):.1e}" for each in (keel, single)]
+            # RIFE casts its coordinates to float32, and the reference must not share that rounding.
+            with mock.patch.object(torch.Tensor, "float", torch.Tensor.double):
+                exact = torch_outputs(net, inputs, torch.float64)
+        errors = [f"{agreement.relative_l2(each, exact):.2e}" for each in (keel, single)]
         print(f"| {name} | {' | '.join(errors)} |", flush=True)
 
 

@@ -1,8 +1,8 @@
-"""Times Keel beside PyTorch on one GPU, prints the tables, and then checks Keel's answers.
+"""Times Keel beside its peers on one GPU, prints the tables, and then checks Keel's answers.
 
-In FP16 the peer is the faster of eager PyTorch and torch.compile, each replayed as a CUDA graph. In
-TF32 it is torch.compile, and in FP32 eager PyTorch with TF32 off. KEEL_CUDA_CARD and
-KEEL_CUDA_LIBRARIES apply to Keel alone. Needs torch, torchvision, timm, onnx and onnxruntime.
+Keel runs with no vendor library, unless KEEL_CUDA_LIBRARIES is set and empty. In the tables that
+are named after a card, it runs that card's code, while the peers have all of the real one. Needs
+torch, torchvision, timm, onnx and onnxruntime, which for the fp32 table must be onnxruntime-gpu.
 """
 
 import argparse
@@ -17,9 +17,10 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import agreement
 import keel_cli
@@ -36,28 +37,48 @@ NAMES = [
     "rife-8k",
     "faster-rcnn",
 ]
-FLOAT32_NAMES = {"resnet50-b64", "vit384-b2", "rife-1080p"}
 # PyTorch cannot capture it and is bound by the host, so the lead on it is kept out of the mean.
 UNCAPTURED = "faster-rcnn"
+ORT = "onnxruntime"
+PEER_TITLES = {
+    "graph": "PyTorch graph",
+    "compile": "torch.compile",
+    "tf32": "torch.compile",
+    "fp32": "PyTorch graph",
+    ORT: "ONNX Runtime, in TF32",
+}
 MIB = 2**20
+
+
+@dataclass(frozen=True)
+class Table:
+    precision: str
+    peers: Sequence[str]
+    names: Sequence[str]
+    card: str = ""  # For KEEL_CUDA_CARD.
+
+
+TABLES = {
+    "fp16": Table("fp16", ["graph", "compile"], NAMES),
+    "tf32": Table("tf32", ["tf32"], ["resnet50-b64", "vit384-b2", "rife-1080p"]),
+    "fp32": Table("fp32", [ORT], [name for name in NAMES if name not in {"rife-4k", "rife-8k"}]),
+    "sm_86": Table("fp16", ["compile"], [name for name in NAMES if name != UNCAPTURED], "sm_86"),
+    "sm_61": Table(
+        "fp32", ["fp32"], ["resnet50-b1", "resnet50-b64", "vit384-b2", "rife-1080p"], "sm_61"
+    ),
+}
+STARTS = TABLES["fp16"]  # The table whose rows also time a second start.
+
+PeerReports = dict[tuple[str, str], Any]  # By workload and peer.
 
 
 @dataclass
 class Row:
     name: str
-    precision: str
-    peers: dict[str, Any] = field(default_factory=dict)
-    build: Any = None  # What keel build reports,
-    bench: Any = None  # keel bench for the engine that it saved,
-    cached: Any = None  # and keel bench for the model, with the kernel cache that the build left.
-
-    @property
-    def modes(self) -> list[str]:
-        return ["graph", "compile"] if self.precision == "fp16" else [self.precision]
-
-    @property
-    def lead(self) -> float:
-        return float(min(peer["ms"] for peer in self.peers.values()) / self.bench["median_ms"])
+    table: Table
+    bench: Any = None  # What keel bench reports with empty caches,
+    cached: Any = None  # in a second process,
+    saved: Any = None  # and for a saved engine.
 
 
 def progress(message: str) -> None:
@@ -65,13 +86,14 @@ def progress(message: str) -> None:
 
 
 @contextmanager
-def peers_timed_on_exit(rows: Sequence[Row], definitions: Path) -> Iterator[None]:
+def torch_timed_on_exit(
+    jobs: Sequence[tuple[str, str]], definitions: Path, reports: PeerReports
+) -> Iterator[None]:
     """PyTorch gets ready during the block, and is timed after it on an otherwise idle machine.
 
     A peer waits until its folder has PEERS `ready-*` files, then times under a lock there. All
     modes are given one folder, and the last of those files is withheld until the block ends.
     """
-    jobs = [(row, mode) for row in rows for mode in row.modes]
     with ExitStack() as stack:
         meeting = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         for mode in {mode for _, mode in jobs}:
@@ -82,14 +104,14 @@ def peers_timed_on_exit(rows: Sequence[Row], definitions: Path) -> Iterator[None
             "PYTHONPATH": str(definitions),
         }
         peers = []
-        for row, mode in jobs:
+        for name, mode in jobs:
             script = (
-                [str(Path(__file__).with_name("torch_float32.py")), row.name, mode]
-                if mode == row.precision
-                else [str(definitions / "torch_peer.py"), row.name, mode]
+                Path(__file__).with_name("torch_float32.py")
+                if mode in {"tf32", "fp32"}
+                else definitions / "torch_peer.py"
             )
             peer = subprocess.Popen(
-                [sys.executable, "-B", *script], stdout=subprocess.PIPE, env=environment
+                [sys.executable, "-B", script, name, mode], stdout=subprocess.PIPE, env=environment
             )
             peers.append(stack.enter_context(peer))
             stack.callback(peer.kill)
@@ -101,35 +123,55 @@ def peers_timed_on_exit(rows: Sequence[Row], definitions: Path) -> Iterator[None
                 time.sleep(0.1)
         for pid in [*(peer.pid for peer in peers), os.getpid()]:  # Stands in for any that died.
             (meeting / f"ready-{pid}").touch()
-        for (row, mode), peer in zip(jobs, peers, strict=True):
+        for job, peer in zip(jobs, peers, strict=True):
             printed, _ = peer.communicate()
             if peer.returncode == 0:
-                row.peers[mode] = json.loads(printed.splitlines()[-1])
-            progress(f"{row.name}: PyTorch {mode}: {row.peers.get(mode, 'FAILED')}")
+                reports[job] = json.loads(printed.splitlines()[-1])
+            progress(f"PyTorch {job}: {reports.get(job, 'FAILED')}")
+
+
+def time_onnxruntime(name: str, options: argparse.Namespace, reports: PeerReports) -> None:
+    case = agreement.CASES[name]
+    script, model = options.workloads / "ort_cuda_peer.py", options.work / f"{case.model}.onnx"
+    with tempfile.TemporaryDirectory(dir=options.work) as folder:
+        words = [sys.executable, "-B", script, model, "default", *case.write_inputs(Path(folder))]
+        done = subprocess.run(words, stdout=subprocess.PIPE)
+    if done.returncode == 0:
+        reports[name, ORT] = json.loads(done.stdout.splitlines()[-1])
+    progress(f"ONNX Runtime {name}: {reports.get((name, ORT), 'FAILED')}")
 
 
 def time_keel(row: Row, options: argparse.Namespace) -> None:
     case = agreement.CASES[row.name]
     model = options.work / f"{case.model}.onnx"
-    flags = [f"--device={options.device}", f"--precision={row.precision}"]
+    flags = [f"--device={options.device}", f"--precision={row.table.precision}"]
+    timing = [f"--seconds={options.seconds}"] + ["--profile"] * options.profile
+    label = f"{row.name}.{row.table.card or row.table.precision}"
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
         inputs = case.write_inputs(Path(folder))
-        engine = Path(folder, "engine.keel")
-        os.environ["KEEL_CACHE_DIR"] = str(Path(folder, "cache"))
-        row.build = keel_cli.report(
-            options.keel, "build", model, inputs, *flags, f"--output={engine}"
-        )
-        row.cached = keel_cli.report(options.keel, "bench", model, inputs, *flags, "--seconds=0")
-        os.environ["KEEL_CACHE_DIR"] = "off"
-        timing = [f"--seconds={options.seconds}"] + ["--profile"] * options.profile
-        row.bench = keel_cli.report(options.keel, "bench", engine, inputs, *timing)
-    progress(f"{row.name}: Keel {row.precision}: {row.bench['median_ms']:.3f} ms")
+        settings = {
+            "KEEL_CUDA_CARD": row.table.card,
+            "KEEL_CACHE_DIR": str(Path(folder, "cache")),
+            "CUDA_CACHE_DISABLE": "1",  # NVRTC would otherwise remember earlier builds.
+        }
+        with mock.patch.dict(os.environ, settings):
+            row.bench = keel_cli.report(options.keel, "bench", model, inputs, *flags, *timing)
+            if row.table is STARTS:
+                engine = Path(folder, "engine.keel")
+                row.cached = keel_cli.report(
+                    options.keel, "build", model, inputs, *flags, f"--output={engine}"
+                )
+                os.environ["KEEL_CACHE_DIR"] = "off"
+                row.saved = keel_cli.report(options.keel, "bench", engine, inputs, "--seconds=0")
+    progress(
+        f"Keel {label}: {row.bench['median_ms']:.3f} ms, ready in {row.bench['build_s']:.1f} s"
+    )
     if options.profile:
         lines = [
             f"{kernel['ms']:9.4f} ms  {kernel['kernel']}  {', '.join(kernel['nodes'])}\n"
             for kernel in row.bench["kernels"]
         ]
-        (options.work / f"{row.name}.{row.precision}.profile.txt").write_text("".join(lines))
+        (options.work / f"{label}.profile.txt").write_text("".join(lines))
 
 
 def print_table(title: str, header: str, rows: Sequence[Sequence[str]]) -> None:
@@ -139,39 +181,46 @@ def print_table(title: str, header: str, rows: Sequence[Sequence[str]]) -> None:
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def speeds(row: Row) -> list[str]:
-    times = [row.bench["median_ms"], *(row.peers[mode]["ms"] for mode in row.modes)]
-    return [row.name, *(f"{ms:#.3g}" for ms in times), f"{row.lead:.2f}"]
+def print_speeds(title: str, rows: Sequence[Row], reports: PeerReports) -> None:
+    peers = rows[0].table.peers
+    cells, leads = [], []
+    for row in rows:
+        times = [row.bench["median_ms"], *(reports[row.name, peer]["ms"] for peer in peers)]
+        lead = min(times[1:]) / times[0]
+        ready = f"{row.bench['build_s']:.1f}"
+        cells.append([row.name, *(f"{ms:#.3g}" for ms in times), f"{lead:.2f}", ready])
+        if row.name != UNCAPTURED or ORT in peers:
+            leads.append(lead)
+    print_table(
+        title, "; ".join(["Keel", *map(PEER_TITLES.__getitem__, peers), "Lead", "Cold, s"]), cells
+    )
+    if leads:
+        print(f"\nGeometric mean of {len(leads)}: {statistics.geometric_mean(leads):.2f}")
 
 
-def costs(row: Row) -> list[str]:
+def costs(row: Row, reports: PeerReports) -> list[str]:
     input_bytes = 4 * sum(map(math.prod, agreement.CASES[row.name].shapes))
     return [
         row.name,
-        f"{row.build['build_s']:.1f}",
-        *(f"{run['build_s'] - run['context_s']:.2f}" for run in (row.cached, row.bench)),
-        f"{row.peers['compile']['ready_s']:.0f}",
+        *(f"{run['build_s'] - run['context_s']:.2f}" for run in (row.cached, row.saved)),
+        f"{reports[row.name, 'compile']['ready_s']:.0f}",
         f"{row.bench['peak_bytes'] / MIB:.0f}",
         f"{input_bytes / MIB:.0f}",
-        str(row.peers["graph"]["peak_mib"]),
+        str(reports[row.name, "graph"]["peak_mib"]),
     ]
 
 
-def print_tables(card: str, rows: Sequence[Row]) -> None:
-    half = [row for row in rows if row.precision == "fp16"]
-    title = f"{card}: median milliseconds, with inputs and outputs on the device"
-    print_table(f"FP16, {title}", "Keel; PyTorch graph; torch.compile; Lead", [*map(speeds, half)])
-    if leads := [row.lead for row in half if row.name != UNCAPTURED]:
-        print(f"\nGeometric mean without {UNCAPTURED}: {statistics.geometric_mean(leads):.2f}")
-    for precision, peer in [("tf32", "torch.compile"), ("fp32", "PyTorch graph")]:
-        if wide := [speeds(row) for row in rows if row.precision == precision]:
-            print_table(f"{precision.upper()}, {title}", f"Keel; {peer}; Lead", wide)
-    print_table(
-        "FP16: seconds until the first answer, and memory",
-        "Keel, s; Cached, s; Saved, s; torch.compile, s; Keel, MiB; Of that, inputs; "
-        "Eager PyTorch, MiB",
-        [*map(costs, half)],
-    )
+def print_tables(card: str, rows: Sequence[Row], reports: PeerReports) -> None:
+    for name, table in TABLES.items():
+        if own := [row for row in rows if row.table is table]:
+            title = f"{name}, {card}: median milliseconds, with inputs and outputs on the device"
+            print_speeds(title, own, reports)
+    if starts := [costs(row, reports) for row in rows if row.table is STARTS]:
+        print_table(
+            "fp16: seconds until the first answer, and memory",
+            "Cached, s; Saved, s; torch.compile, s; Keel, MiB; Of that, inputs; Eager PyTorch, MiB",
+            starts,
+        )
 
 
 def card_name() -> str:
@@ -187,19 +236,25 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1, help="to time Keel for (default: 1)")
     parser.add_argument("--profile", action="store_true", help="write each kernel's time in WORK")
     parser.add_argument("--skip-agreement", action="store_true", help="time without checking")
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, help="default: all")
     options = agreement.parse_arguments(parser, NAMES)
+    os.environ.setdefault("KEEL_CUDA_LIBRARIES", "none")
     card = card_name()
-    names = list(dict.fromkeys(options.names or NAMES))
     rows = [
-        Row(name, precision)
-        for precision in options.precisions
-        for name in names
-        if precision == "fp16" or name in FLOAT32_NAMES or options.names
+        Row(name, TABLES[table])
+        for table in options.tables
+        for name in dict.fromkeys(options.names or TABLES[table].names)
     ]
+    names = list(dict.fromkeys(row.name for row in rows))
+    jobs = sorted({(row.name, peer) for row in rows for peer in row.table.peers})
+    reports: PeerReports = {}
 
     progress("exporting, while PyTorch gets ready")
     options.work.mkdir(parents=True, exist_ok=True)
-    with peers_timed_on_exit(rows, options.workloads), ProcessPoolExecutor(len(names)) as workers:
+    with (
+        torch_timed_on_exit([job for job in jobs if job[1] != ORT], options.workloads, reports),
+        ProcessPoolExecutor(len(names)) as workers,
+    ):
         models = {agreement.CASES[name].model for name in names}
         exports = [
             workers.submit(agreement.export, {model}, options.workloads, options.work)
@@ -207,15 +262,19 @@ def main() -> None:
         ]
         for export in exports:
             export.result()
-    os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC would otherwise remember earlier builds.
+    for name, peer in jobs:
+        if peer == ORT:
+            time_onnxruntime(name, options, reports)
+    measured = []
     for row in rows:
         try:
             time_keel(row, options)
         except keel_cli.KeelError as error:
-            progress(f"{row.name}: Keel {row.precision}: FAILED: {error}")
-    del os.environ["CUDA_CACHE_DISABLE"]
-    measured = [row for row in rows if row.bench and len(row.peers) == len(row.modes)]
-    print_tables(card, measured)
+            progress(f"Keel {row.name} in {row.table.precision}: FAILED: {error}")
+            continue
+        if all((row.name, peer) in reports for peer in row.table.peers):
+            measured.append(row)
+    print_tables(card, measured, reports)
     print()
     agrees = options.skip_agreement or agreement.check_all(names, options)
     sys.exit(0 if agrees and measured == rows else 1)
