@@ -21,20 +21,11 @@ std::optional<std::string> model_in(const std::string& folder) {
   return std::nullopt;
 }
 
-// Sorted, and without the slash after a folder's.
-std::vector<std::string> entries_of(const std::string& folder) {
-  std::vector<std::string> names = vision::list_folder(folder);
-  for (std::string& name : names)
-    if (name.ends_with('/')) name.pop_back();
-  std::ranges::sort(names);
-  return names;
-}
-
 std::vector<std::string> cases_in(const std::string& folder) {
   if (!os::is_folder(folder)) throw Error(KEEL_IO, folder + " is not a folder");
   if (model_in(folder)) return {folder};
   std::vector<std::string> cases;
-  for (const std::string& name : entries_of(folder))
+  for (const auto& [name, status] : vision::list_folder(folder))
     if (const std::string path = os::joined_path(folder, name); model_in(path))
       cases.push_back(path);
   if (cases.empty())
@@ -46,7 +37,7 @@ std::vector<std::string> cases_in(const std::string& folder) {
 std::vector<std::string> numbered(const std::string& folder, std::string_view prefix,
                                   std::string_view suffix) {
   std::multimap<size_t, std::string> found;
-  for (const std::string& name : entries_of(folder)) {
+  for (const auto& [name, status] : vision::list_folder(folder)) {
     if (!name.starts_with(prefix)) continue;
     size_t number = 0;
     const auto [rest, error] =

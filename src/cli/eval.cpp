@@ -30,9 +30,9 @@ std::string find_annotations(const std::string& folder, const Arguments& argumen
   if (!os::status_of(folder)) vision::fail(KEEL_IO, "there is no folder \"{}\"", folder);
   std::vector<std::string> found;
   for (const std::string& place : {folder, joined_path(folder, "annotations")})
-    for (const std::string& name : os::list_folder_if_there(place))
-      if (const std::string path = joined_path(place, name);
-          vision::extension_of(name) == ".json" &&
+    for (const os::FolderEntry& entry : os::list_folder_if_there(place))
+      if (const std::string path = joined_path(place, entry.name);
+          !entry.is_folder() && vision::extension_of(entry.name) == ".json" &&
           os::real_path(path) != os::real_path(arguments.model))
         found.push_back(path);
   if (found.size() != 1)

@@ -27,7 +27,7 @@ void add_companions(const std::string& model, std::vector<std::string>& paths) {
   const std::string folder = os::is_folder(model) ? model : os::folder_of(model) + ".";
   const bool is_below = os::real_path(folder).value_or("").ends_with("/onnx");
   for (const std::string& place : {folder, os::joined_path(folder, is_below ? ".." : "onnx")})
-    for (const std::string& name : os::list_folder_if_there(place))
+    for (const auto& [name, status] : os::list_folder_if_there(place))
       if (vision::is_among(name, {"config.json", "preprocessor_config.json",
                                   "processor_config.json", "labels.txt"}) ||
           vision::is_among(extension_of(name), {".onnx", ".cfg", ".weights", ".names"}))
@@ -51,9 +51,10 @@ void add_parts(const std::string& list, std::vector<std::string>& paths) {
 
 // Samples are in a folder, or in the folders of one.
 void add_samples(const std::string& folder, std::vector<std::string>& paths) {
-  for (const std::string& name : os::list_folder_if_there(folder)) {
+  for (const auto& [name, status] : os::list_folder_if_there(folder)) {
     const std::string path = paths.emplace_back(os::joined_path(folder, name));
-    for (const std::string& inner : os::list_folder_if_there(path)) paths.push_back(path + inner);
+    for (const os::FolderEntry& inner : os::list_folder_if_there(path))
+      paths.push_back(os::joined_path(path, inner.name));
   }
 }
 
@@ -174,9 +175,9 @@ TensorFiles::TensorFiles(const Arguments& arguments, const Model& model)
     : folder_(arguments.output) {
   for (size_t i = 0; i < model.output_names().size(); ++i)
     paths_.push_back(os::joined_path(folder_, vision::format("output_{}.npy", i)));
-  for (const std::string& name : os::list_folder_if_there(folder_))
-    if (const std::string path = os::joined_path(folder_, name);
-        is_tensor_name(name) && os::is_file(path) && std::ranges::count(paths_, path) == 0)
+  for (const os::FolderEntry& entry : os::list_folder_if_there(folder_))
+    if (const std::string path = os::joined_path(folder_, entry.name);
+        is_tensor_name(entry.name) && entry.is_file() && std::ranges::count(paths_, path) == 0)
       stale_.push_back(path);
   OutputGuard guard(arguments, {model.path()});
   for (const std::vector<std::string>* paths : {&paths_, &stale_})

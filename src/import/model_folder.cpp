@@ -44,8 +44,9 @@ std::string find_model_file(const std::string& path) {
   const std::string folder = os::joined_path(path, "");
   for (const char* name : {"model.onnx", "onnx/model.onnx", "model.cfg", "model.keel"})
     if (os::is_file(folder + name)) return folder + name;
-  std::vector<std::string> names = os::list_folder(path);
-  std::erase_if(names, [](const std::string& name) { return !has_model_suffix(name); });
+  std::vector<std::string> names;
+  for (const os::FolderEntry& entry : os::list_folder(path))
+    if (!entry.is_folder() && has_model_suffix(entry.name)) names.push_back(entry.name);
   if (names.size() == 1) return folder + names.front();
   if (!names.empty())
     fail(Code::InvalidInput, "\"{}\" has {} models; name one of them", path, names.size());

@@ -76,12 +76,10 @@ void FileCache::evict() const {
     std::string path;
   };
   std::vector<File> files;
-  for (const std::string& name : os::list_folder_if_there(folder_)) {
-    if (name.find(kSuffix) != kHashDigits) continue;
-    std::string path = os::joined_path(folder_, name);
-    if (const std::optional<os::FileStatus> status = os::status_of(path))
-      files.push_back({status->changed, round_up(status->bytes, kDiskBlockBytes), std::move(path)});
-  }
+  for (const auto& [name, status] : os::list_folder_if_there(folder_))
+    if (status && name.find(kSuffix) == kHashDigits)
+      files.push_back({status->changed, round_up(status->bytes, kDiskBlockBytes),
+                       os::joined_path(folder_, name)});
   std::ranges::sort(files, std::greater(), &File::used);
   int64_t room = capacity_ - capacity_ / 8;
   for (const File& file : files)

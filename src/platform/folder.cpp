@@ -18,16 +18,15 @@ bool is_file(const std::string& path) {
   return status && status->kind == FileStatus::Kind::File;
 }
 
-std::vector<std::string> list_folder(const std::string& path) {
-  std::vector<std::string> names = names_in(path);
-  std::erase_if(names, [](const std::string& name) { return name == "." || name == ".."; });
-  for (std::string& name : names)
-    if (is_folder(joined_path(path, name))) name += '/';
-  std::ranges::sort(names);
-  return names;
+std::vector<FolderEntry> list_folder(const std::string& path) {
+  std::vector<FolderEntry> entries;
+  for (const std::string& name : names_in(path))
+    if (name != "." && name != "..") entries.push_back({name, status_of(joined_path(path, name))});
+  std::ranges::sort(entries, {}, &FolderEntry::name);
+  return entries;
 }
 
-std::vector<std::string> list_folder_if_there(const std::string& path) {
+std::vector<FolderEntry> list_folder_if_there(const std::string& path) {
   try {
     return list_folder(path);
   } catch (const Error&) {

@@ -23,10 +23,18 @@ std::optional<FileStatus> status_of(const std::string& path);
 bool is_folder(const std::string& path);
 bool is_file(const std::string& path);
 
-// The names in a folder, sorted. That of a folder ends in a slash. Failures are `io`.
-std::vector<std::string> list_folder(const std::string& path);
+struct FolderEntry {
+  std::string name;
+  std::optional<FileStatus> status;  // A broken link has none.
+
+  bool is_folder() const { return status && status->kind == FileStatus::Kind::Folder; }
+  bool is_file() const { return status && status->kind == FileStatus::Kind::File; }
+};
+
+// Sorted by name. Failures are `io`.
+std::vector<FolderEntry> list_folder(const std::string& path);
 // The same, but empty on failure.
-std::vector<std::string> list_folder_if_there(const std::string& path);
+std::vector<FolderEntry> list_folder_if_there(const std::string& path);
 
 // With those above it that are missing. Failures are `io`.
 enum class Privacy : bool { Usual, OwnerOnly };

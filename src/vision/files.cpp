@@ -10,7 +10,7 @@ size_t file_size(const std::string& path) {
   return call_platform([&] { return os::file_size(path); });
 }
 
-std::vector<std::string> list_folder(const std::string& path) {
+std::vector<os::FolderEntry> list_folder(const std::string& path) {
   return call_platform([&] { return os::list_folder(path); });
 }
 

@@ -15,7 +15,7 @@ namespace os = core::os;
 
 // These are as in src/platform.
 size_t file_size(const std::string& path);
-std::vector<std::string> list_folder(const std::string& path);
+std::vector<os::FolderEntry> list_folder(const std::string& path);
 void create_folders(const std::string& path);
 os::File open_file(const std::string& path);
 std::string read_part(const std::string& path, size_t offset, size_t bytes);

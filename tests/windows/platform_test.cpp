@@ -104,7 +104,10 @@ TEST(WindowsFiles, MayHaveLongNamesInAnyScript) {
   const std::string path = os::joined_path(folder, "модель.bin");
   os::write_file(path, {"a\n", "\x1a b"}, /*is_durable=*/true);
   EXPECT_EQ(text_of(path), "a\n\x1a b");
-  EXPECT_EQ(os::list_folder(folder), std::vector<std::string>{"модель.bin"});
+  const std::vector<os::FolderEntry> entries = os::list_folder(folder);
+  ASSERT_EQ(entries.size(), 1);
+  EXPECT_EQ(entries[0].name, "модель.bin");
+  EXPECT_TRUE(entries[0].is_file());
   EXPECT_TRUE(os::real_path(path).value().ends_with('/' + part + "/модель.bin"));
   EXPECT_TRUE(os::remove_file(path));
 }

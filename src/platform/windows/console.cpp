@@ -62,12 +62,10 @@ void add_expanded(const std::string& word, std::vector<std::string>& words) {
   const std::string pattern = word.substr(folder.size());
   const size_t before = words.size();
   if (pattern.find_first_of("*?") != std::string::npos)
-    for (std::string name : list_folder_if_there(folder.empty() ? "." : folder)) {
-      if (name.ends_with('/')) name.pop_back();
+    for (const auto& [name, status] : list_folder_if_there(folder.empty() ? "." : folder))
       if ((pattern.starts_with('.') || !name.starts_with('.')) &&
           matches(widened(pattern), widened(name)))
         words.push_back(folder + name);
-    }
   if (words.size() == before) words.push_back(word);
 }
 

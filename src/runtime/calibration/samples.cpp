@@ -12,20 +12,21 @@ bool is_tensor_file(std::string_view path) {
 }
 
 // An ONNX test data set keeps its expected results beside its inputs.
-bool is_input_file(std::string_view name) {
-  return is_tensor_file(name) && !name.starts_with('.') && !name.starts_with("output_");
+bool is_input_file(const os::FolderEntry& entry) {
+  return !entry.is_folder() && is_tensor_file(entry.name) && !entry.name.starts_with('.') &&
+         !entry.name.starts_with("output_");
 }
 
 // A file for each input, or none. They are all numbered or all named, as an input may itself be
 // called "input_1".
 std::vector<std::string> files_for(const std::vector<Declaration>& inputs,
-                                   const std::vector<std::string>& files) {
+                                   const std::vector<os::FolderEntry>& entries) {
   for (const bool is_numbered : {false, true}) {
     std::vector<std::string> found;
     for (const Declaration& input : inputs) {
       const std::string stem = is_numbered ? format("input_{}", found.size()) : input.name;
       const std::vector names{stem + ".npy", stem + ".pb"};
-      const auto file = std::ranges::find_first_of(names, files);
+      const auto file = std::ranges::find_first_of(names, entries, {}, {}, &os::FolderEntry::name);
       if (file == names.end()) break;
       found.push_back(*file);
     }
@@ -39,15 +40,15 @@ std::vector<std::string> files_for(const std::vector<Declaration>& inputs,
 Samples::Samples(const Model& model, const std::string& folder, std::vector<Sample> given)
     : model_(model), given_(std::move(given)) {
   if (folder.empty()) return;
-  const std::vector<std::string> names = os::list_folder(folder);
+  const std::vector<os::FolderEntry> entries = os::list_folder(folder);
   const std::vector<Declaration>& inputs = model.summary.inputs;
-  const bool is_one_sample = inputs.size() > 1 && !files_for(inputs, names).empty();
+  const bool is_one_sample = inputs.size() > 1 && !files_for(inputs, entries).empty();
   if (is_one_sample) paths_.push_back(folder + '/');
-  for (const std::string& name : names) {
-    const std::string path = format("{}/{}", folder, name);
-    if (name.ends_with('/')
-            ? !name.starts_with('.') && std::ranges::any_of(os::list_folder(path), is_input_file)
-            : !is_one_sample && is_input_file(name))
+  for (const os::FolderEntry& entry : entries) {
+    const std::string path = format("{}/{}{}", folder, entry.name, entry.is_folder() ? "/" : "");
+    if (entry.is_folder() ? !entry.name.starts_with('.') &&
+                                std::ranges::any_of(os::list_folder(path), is_input_file)
+                          : !is_one_sample && is_input_file(entry))
       paths_.push_back(path);
   }
   if (paths_.empty())

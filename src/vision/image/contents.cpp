@@ -140,10 +140,11 @@ bool has_image_name(const std::string& path) {
 
 std::vector<std::string> images_in(const std::string& folder, bool with_videos) {
   std::vector<std::string> paths;
-  for (const std::string& name : list_folder(folder)) {
+  for (const os::FolderEntry& entry : list_folder(folder)) {
+    const std::string& name = entry.name;
     const bool is_picture =
         has_still_name(name) || has_web_image_name(name) || (with_videos && has_video_name(name));
-    if (is_picture && !name.ends_with('/') && !name.starts_with('.'))
+    if (is_picture && !entry.is_folder() && !name.starts_with('.'))
       paths.push_back(os::joined_path(folder, name));
   }
   return paths;
