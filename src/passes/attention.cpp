@@ -56,6 +56,16 @@ bool only_reshapes(Value x) {
   return x.as<View>() && x.as<View>()->is_reshape_of(x.input(0).shape());
 }
 
+// The keys, from their transpose. If a norm makes that, it makes the keys instead.
+Value untransposed(Rewrite& rewrite, Value x) {
+  const Value keys = swap_axes(x, x.rank() - 1, x.rank() - 2);
+  if (!keys.as<View>()) return keys;
+  const std::vector<OriginPtr> origins = rewrite.builder().origins();
+  const Value normalised = view_before_norm(rewrite, *keys.as<View>(), x);
+  rewrite.builder().set_origins(origins);
+  return normalised ? normalised : keys;
+}
+
 // scale * q k^T + bias, with four axes.
 struct Scores {
   Value product;  // The MatMul that they start from.
@@ -128,11 +138,7 @@ std::optional<Scores> scores_in(Rewrite& rewrite, Value x, std::span<const Dim> 
       return std::nullopt;
     Scores scores{x};
     scores.q = with_heads(unscaled(inputs[0], scores.scale));
-    const Value transposed = unscaled(inputs[1], scores.scale);
-    const Value k = swap_axes(transposed, x.rank() - 1, x.rank() - 2);
-    const Value normalised =
-        k.as<View>() ? view_before_norm(rewrite, *k.as<View>(), transposed) : Value();
-    scores.k = with_heads(normalised ? normalised : k);
+    scores.k = with_heads(untransposed(rewrite, unscaled(inputs[1], scores.scale)));
     return scores;
   }
   if (only_reshapes(x)) return scores_in(rewrite, inputs[0], sizes, depth + 1);
