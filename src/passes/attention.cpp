@@ -8,7 +8,6 @@
 #include "graph/primitives/view.h"
 #include "passes/decomposed_bias.h"
 #include "passes/norms.h"
-#include "passes/passes.h"
 
 namespace keel::core {
 namespace {
@@ -76,9 +75,9 @@ struct Scores {
   Shape shape() const { return {q.size(0), q.size(1), q.size(2), k.size(2)}; }
   void add(Value term) { bias = bias ? bias + term : term; }
 
-  // Applies a Map whose input `slot` holds the scores in row-major order. False if the result has
-  // no such form.
-  bool apply_map(Value result, size_t slot) {
+  // Takes in a Map whose input `slot` holds the scores in row-major order. False if the result has
+  // no such form. A Where on the scores has none: unlike an added mask, it hides a NaN score.
+  bool try_to_absorb(Value result, size_t slot) {
     const Expr formula = without_rounding(result.as<Map>()->formula);
     const Values inputs = inputs_of(result);
     if (inputs.size() == 1) {
@@ -94,8 +93,8 @@ struct Scores {
     const Value other = broadcastable_view(given, shape(), broadcast_index(at, given.shape()));
     const Expr x = operand(static_cast<int>(slot), inputs[slot].dtype());
     const Expr y = operand(static_cast<int>(1 - slot), other.dtype());
-    if (y->type == DType::Bool) return apply_mask(formula, x, y, other);
-    if (x->type != y->type) return false;
+    // A 16-bit model may widen its scores for a mask or a factor that 16 bits cannot hold.
+    if (x->type != y->type || size_of(other.dtype()) > size_of(q.dtype())) return false;
     if (formula == x + y || formula == y + x) {
       add(other);
     } else if (formula == x - y) {
@@ -106,23 +105,6 @@ struct Scores {
     } else {
       return false;
     }
-    return true;
-  }
-
-  // Filling the hidden scores is the same as adding to them, if the fill absorbs any score.
-  bool apply_mask(const Expr& formula, const Expr& x, const Expr& condition, Value mask) {
-    constexpr double kHighestFill = -0x1p40;
-    if (formula->op != Op::Select || formula[0] != condition) return false;
-    const bool hides_if_true = formula[2] == x;
-    const Expr& fill = formula[hides_if_true ? 1 : 2];
-    if (formula[hides_if_true ? 2 : 1] != x || !(fill.number().value_or(0) <= kHighestFill))
-      return false;
-    const Expr zero = number(0, x->type);
-    add(map(
-        [&](const Expr& is_set) {
-          return hides_if_true ? select(is_set, fill, zero) : select(is_set, zero, fill);
-        },
-        mask));
     return true;
   }
 };
@@ -147,7 +129,7 @@ std::optional<Scores> scores_in(Rewrite& rewrite, Value x, std::span<const Dim> 
         compute_type(inputs[slot].dtype()) != compute_type(x.dtype()))
       continue;
     std::optional<Scores> scores = scores_in(rewrite, inputs[slot], sizes, depth + 1);
-    if (scores && scores->apply_map(x, slot)) return scores;
+    if (scores && scores->try_to_absorb(x, slot)) return scores;
   }
   return std::nullopt;
 }
@@ -190,7 +172,7 @@ Value recognise_attention(Rewrite& rewrite, Value weights, Value v, const Target
   if (!softmax || v.rank() != weights.rank()) return {};
   const Shape sizes{weights.size(-2), weights.size(-1)};
   const std::optional<Scores> scores = scores_in(rewrite, softmax.input(0), sizes, 0);
-  if (!scores || scores->k.dtype() != v.dtype() ||
+  if (!scores || scores->q.dtype() != v.dtype() || scores->k.dtype() != v.dtype() ||
       !target.has_attention(target.matrix_type(v.dtype()), scores->q.shape(), v.shape()))
     return {};
 
@@ -198,10 +180,9 @@ Value recognise_attention(Rewrite& rewrite, Value weights, Value v, const Target
   const Shape shape = scores->shape();
   const bool keeps_batches = weights.shape() == scores->product.shape();
   Values operands{
-      cast(scores->q, v.dtype()), scores->k,
+      scores->q, scores->k,
       keeps_batches ? with_heads(v) : reshape(v, {shape[0], shape[1], shape[3], v.size(-1)})};
-  if (Value bias = scores->bias) {
-    if (size_of(bias.dtype()) > size_of(v.dtype())) bias = saturated_to_half(bias);
+  if (const Value bias = scores->bias) {
     operands.push_back(
         broadcast_to(cast(bias, v.dtype()), {bias.size(0), bias.size(1), shape[2], shape[3]}));
   }

@@ -8,7 +8,7 @@
 namespace keel::core {
 
 // The product of `weights` and `v` as an Attention, or null. Between the two products and the
-// softmax there may be reshapes, casts, scales, biases, masks and a guard against NaN.
+// softmax there may be reshapes, casts, scales, added biases and masks, and a guard against NaN.
 Value recognise_attention(Rewrite& rewrite, Value weights, Value v, const Target& target);
 
 // The attention in the form that the target runs best.

@@ -1,6 +1,7 @@
 #include "passes/decomposed_bias.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/checked.h"
 #include "graph/elementwise.h"
@@ -23,7 +24,7 @@ struct BiasTerm {
   size_t axis = 0;
 };
 
-// Only products count as terms. A mask may hold infinities, which a one-hot's zeros would make NaN.
+// Only products count as terms: a mask is too far from the scores in size to be summed with them.
 bool collect_terms(Value x, const Index& at, std::vector<BiasTerm>& terms, int depth = 0) {
   constexpr int kDeepest = 8;
   if (depth > kDeepest) return false;
@@ -42,6 +43,12 @@ bool collect_terms(Value x, const Index& at, std::vector<BiasTerm>& terms, int d
     if (varies_along(at[axis], other)) return false;
   terms.push_back({x, at, axis});
   return x.shape()[axis].value().has_value();
+}
+
+// A one-hot vector's zeros would make it NaN. Its stand-in has no weight either, and fits float16.
+Value without_minus_infinity(Value table) {
+  return map([](const Expr& x) { return select(equal(x, -HUGE_VAL), number(-0x1p15, x->type), x); },
+             table);
 }
 
 }  // namespace
@@ -69,12 +76,12 @@ Values with_bias_in_heads(const Values& operands, float scale) {
   Values keys{k};
   for (const BiasTerm& term : terms) {
     const Dim width = term.table.shape()[term.axis];
-    queries.push_back(
+    queries.push_back(without_minus_infinity(
         view(term.table, {q.size(0), q.size(1), q.size(2), width}, [&](const Index& at) {
           Index from = term.at;
           from[term.axis] = at[3];
           return from;
-        }));
+        })));
     const Value one_hot =
         generate(k.builder(), {k.dtype(), {k.size(2), width}}, [&](const Index& at) {
           const Dim chosen = Substitution::of_axes({0, 0, 0, at[0]})(term.at[term.axis]);

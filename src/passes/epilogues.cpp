@@ -160,8 +160,8 @@ bool fold_activation(MatrixNode& matrix, const Map& map, const Values& inputs, b
   return true;
 }
 
-// Given that a Map's input `slot` is a View, the inputs on which the same formula gives what that
-// View makes the Map's result of. Empty if there are none.
+// Rewrites Map(View(x), others) as View(Map(x, others)), where the View is input `slot`. Returns
+// the inner Map's inputs, or nothing if the two cannot change places.
 Values inputs_before_view(const Map& map, Values inputs, size_t slot) {
   const View view = *inputs[slot].as<View>();
   const Value source = inputs[slot] = inputs[slot].input(0);

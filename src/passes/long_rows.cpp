@@ -32,7 +32,7 @@ std::optional<Split> split_of(Axes axes, const Shape& shape) {
   // The channels of a group stay apart in the first step, which then reads whole pixels.
   if (shape[axes.back()].value().value_or(kShortestLine) >= kShortestLine)
     return Split{{axes.begin(), axes.end() - 1}, {axes.back()}};
-  // Short lines are joined by whatever else is reduced.
+  // With short lines, the first step reduces every axis of the row but the last but one.
   const auto lines = axes.end() - 2;
   Split split{{*lines}, {axes.begin(), lines}};
   split.along.push_back(axes.back());

@@ -121,7 +121,8 @@ std::optional<ViewedNorm> norm_of_view(Rewrite& rewrite, const View& view, Value
   const auto* map = rewrite.sole<Map>(x);
   Values inputs = inputs_of(x);
   const auto first = std::ranges::find(inputs, x.shape(), &Value::shape);
-  if (!map || !map->reads_only_operands() || first == inputs.end() || depth == kMostMaps)
+  if (!map || !map->reads_only_operands() || map->can_fault() || first == inputs.end() ||
+      depth == kMostMaps)
     return std::nullopt;
   const Expr formula = map->formula;
   const auto is_constant = [](Value input) { return input.constant() != nullptr; };

@@ -1,7 +1,6 @@
 // The passes, in the order that `optimise` runs them.
 #pragma once
 
-#include "graph/builder.h"
 #include "passes/program.h"
 
 namespace keel::core {
@@ -54,8 +53,6 @@ std::vector<bool> fuse(const Graph& graph, std::vector<bool> stored, const Targe
 // Coordinates need more than float16's eleven bits. They are what reaches a sampling grid, an
 // integer or one of `outputs`, as boxes do, with no matrix primitive on the way.
 std::vector<bool> find_coordinates(const Graph& graph, const std::vector<Port>& outputs);
-// A mask of -1e9 must stay finite in float16, or a row that is all masked has no softmax.
-Value saturated_to_half(Value mask);
 // Infinite if there is a NaN.
 double largest_magnitude(const Tensor& tensor);
 

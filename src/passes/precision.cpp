@@ -18,6 +18,15 @@ namespace {
 
 constexpr double kLargestHalf = 65504;
 
+// A mask of -1e9 must stay finite, or a row that is all masked has no softmax.
+Value saturated(Value mask) {
+  return map(
+      [](const Expr& x) {
+        return select(x < std::numeric_limits<float>::lowest(), x, maximum(x, -kLargestHalf / 2));
+      },
+      mask);
+}
+
 // Magnitudes are ordered as their bits are, with NaN above infinity.
 float largest_single(const std::byte* singles, int64_t count) {
   int32_t largest = 0;
@@ -70,7 +79,7 @@ class Chooser {
       return layer(*std::move(matrix), node, is_flow_[rewrite.current()]);
     if (node.as<Attention>()) {
       const DType dtype = target_.matrix_type(node.type.dtype);
-      if (inputs.size() > 3 && dtype == DType::F16) inputs[3] = saturated_to_half(inputs[3]);
+      if (inputs.size() > 3 && dtype == DType::F16) inputs[3] = saturated(inputs[3]);
       for (Value& input : inputs) input = converted(input, dtype);
       return builder.add(node.op, inputs);
     }
@@ -134,14 +143,6 @@ class Chooser {
 };
 
 }  // namespace
-
-Value saturated_to_half(Value mask) {
-  return map(
-      [](const Expr& x) {
-        return select(x < std::numeric_limits<float>::lowest(), x, maximum(x, -kLargestHalf / 2));
-      },
-      mask);
-}
 
 double largest_magnitude(const Tensor& tensor) {
   if (tensor.dtype() == DType::F32) return largest_single(tensor.data(), tensor.count());

@@ -153,9 +153,20 @@ Value guarded_attention(Maker& m) {
   const Value q = m.input({4, 20, 16});
   const Value scores = reshape(matmul(q, m.input({4, 16, 3})), {2, 2, 20, 3});
   const Value hidden = cast(m.input({2, 1, 20, 3}, DType::I32, 0, 2), DType::Bool);
-  const Value p = softmax(where(hidden, constant_like(q, -HUGE_VAL), scores), 3);
+  const Value p =
+      softmax(scores + where(hidden, constant_like(q, -HUGE_VAL), constant_like(q, 0)), 3);
   const Value is_nan = map([](const Expr& x) { return ~equal(x, x); }, p);
   return matmul(reshape(where(is_nan, constant_like(q, 0), p), {4, 20, 3}), m.input({4, 3, 8}));
+}
+
+// The mask hides each key that has a NaN.
+Value attention_hiding_nan_keys(Maker& m) {
+  const Value q = m.input({1, 2, 5, 8});
+  const Value is_padding = cast(m.input({1, 1, 1, 12}, DType::I32, 0, 1), DType::Bool);
+  const Value k = where(is_padding, constant_like(q, NAN), m.input({1, 2, 8, 12}));
+  const Value scores = matmul(q, k) + m.input({5, 12});
+  return matmul(softmax(where(is_padding, constant_like(q, -HUGE_VAL), scores), 3),
+                m.input({1, 2, 12, 8}));
 }
 
 // As in SAM: one term for each row of keys, and one for each column.
@@ -276,6 +287,7 @@ std::vector<Case> product_cases() {
             attention_five_axes,
             const Value scores = matmul(m.input({2, 3, 2, 5, 8}), m.input({2, 3, 2, 8, 7}));
             return {matmul(softmax(scores - m.input({3, 1, 1, 7}), 4), m.input({2, 3, 2, 7, 16}))}),
+        CASE(attention_hiding_nan_keys, return {attention_hiding_nan_keys(m)}),
         CASE(matmul_large_untransposed, return {matmul(m.input({256, 16}), m.input({16, 264}))}),
         CASE(transformer, return {transformer(m, m.input({2, 13, 32}))}),
         CASE(transformer_dynamic, return {transformer(m, m.dynamic({2, 9, 32}, {0, 1}))}),
@@ -382,6 +394,9 @@ std::vector<Case> generated_cases() {
                           window(1))}),
         CASE(image_means, const Value x = conv(m, m.input({2, 8, 40, 41}), 24, window(1));
              return {reduce(x, Op::Add, {2, 3}, true), softmax(x, 3)}),
+        CASE(divided_by_a_sum, const Value digits = m.input({4096}, DType::I32, 0, 999);
+             const Value rare = cast(map([](const Expr& x) { return x < 3; }, digits), DType::I32);
+             return {scalar(m.builder, 100, DType::I32) / reduce(rare, Op::Add, {0})}),
         CASE(many_rows, return {softmax(m.input({70000, 2}), 1)}),
   };
 }

@@ -39,8 +39,8 @@ struct Reduce final : RowPrimitive {
 struct Norm final : RowPrimitive {
   double epsilon;
   bool centred;  // Otherwise the mean is taken as zero, as in RMS norm.
-  // If set, the result in place of the above, as for x / max(|x|, epsilon). Operand 0 is x - mean,
-  // and operand 1 the sum of its squares over the row, which has one axis.
+  // If set, the result is this formula instead, such as x / max(|x|, epsilon). Operand 0 is
+  // x - mean, and operand 1 the sum of its squares over the row, which has one axis.
   Expr formula;
 
   Norm(Axes along, double floor, bool subtract_mean = true)

@@ -44,7 +44,8 @@ struct BlockLayout {
                              power_of_two_for(std::min(length, useful / 2), 32));
       items = std::max<int64_t>(kUsualThreads / 2 / row_threads, 1);
     } else if (!nest.row.empty()) {
-      // Eight items are a cache line. If that leaves most SMs without a block, two, a sector, do.
+      // A block takes eight neighbouring items, which fill a cache line. If there are so few items
+      // that most SMs would then have no block, it takes two, which fill a sector.
       const double width = nest.kept.empty() ? 1 : typical(extent_of(nest.kept.back()));
       const int64_t neighbours =
           power_of_two_for(width, kept.value() && typical(kept) < kFewItems ? 2 : 8);
@@ -132,7 +133,8 @@ class KernelWriter {
     const std::string all = out_.new_name();
     const char* type = value_type(parts.front()->type);
     out_.line(format("{} {}[] = {{{}}};", type, all, join(std::span(totals).first(distinct))));
-    const bool is_for_all = !nest_.reduces || nest_.reductions.size() > 1;
+    // Every thread evaluates the checks, so those too need the whole total.
+    const bool is_for_all = !nest_.reduces || nest_.reductions.size() > 1 || !nest_.faults.empty();
     out_.line(format(
         "block_reduce<{0}, {1}, {2}, {3}>({4}, []({5} a, {5} b) {{ return ({5}){6}; }});",
         layout_.threads(), layout_.row_threads, layout_.along_row ? 1 : layout_.items, is_for_all,

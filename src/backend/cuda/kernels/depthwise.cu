@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kDepthwiseThreads) depthwise(const DepthwisePa
   constexpr int kChannels = Config::kChannels, kTileX = Config::kTileX, kTileY = Config::kTileY;
   constexpr int kTapsX = Config::kTapsX, kTapsY = Config::kTapsY;
   constexpr u32 kVectors = Config::kAllChannels / kChannels;
-  // The patch's lines are kDilationY apart, which a tile of several lines needs to be 1. Columns
+  // The patch's lines are kDilationY apart. If that is not 1, the tile has only one line. Columns
   // that no tap reads are never loaded, as nothing uses them.
   constexpr int kLines = (kTileY - 1) * Config::kStrideY + kTapsY;
   constexpr int kColumns = (kTileX - 1) * Config::kStrideX + (kTapsX - 1) * Config::kDilationX + 1;

@@ -148,8 +148,8 @@ class GemmBlock {
     }
   }
 
-  // `column` counts groups of four vectors, unless those are only pairs. See b_map in the host's
-  // code.
+  // `column` is in groups of four vectors, or in channels if kVectorWidth is 2. See b_map in
+  // matrix/sm90/gemm.cpp.
   INLINE void load_b(u32 to, int k, int column) const {
     if constexpr (Config::kHasPartialGroup) {
 #pragma unroll

@@ -16,8 +16,8 @@
 //   loading the next step's first slice overlaps that multiplication.
 // - The instructions that multiply are a parameter: see warp_math.cuh.
 // - B's rows are permuted as they are loaded, so that a thread's accumulators are runs of
-// kThreadChannels
-//   neighbouring channels. The epilogue then stores them with no exchange between threads.
+//   kThreadChannels neighbouring channels. The epilogue then stores them with no exchange between
+//   threads.
 // - With split-K, each block writes partial sums. A second launch of this kernel adds them up, in a
 //   fixed order, and applies the epilogue.
 //
