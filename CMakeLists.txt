@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
+include(cmake/default_compiler.cmake)
 project(Keel VERSION 0.1.0 LANGUAGES C CXX)
 
 option(KEEL_TESTS "Build the tests" ON)

@@ -1,5 +1,12 @@
 # How everything is compiled and linked.
 
+# An older GCC does not destroy an aggregate's members if a later one's initialiser throws (its bug
+# 66139), so a call that fails would leak.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
+  message(FATAL_ERROR "Keel needs GCC 12 or later, and ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_VERSION}. "
+                      "Install g++-12, and delete ${PROJECT_BINARY_DIR}.")
+endif()
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()

@@ -31,9 +31,8 @@ std::string join(const Range& items, std::string_view separator = ", ") {
 
 namespace detail {
 
-// Hides all but the argument's own to_string: a number would otherwise convert to a Dim. If this
-// were deleted, GCC 11 would hide the argument's too.
-void to_string();
+// Hides all but the argument's own to_string: a number would otherwise convert to a Dim.
+void to_string() = delete;
 
 template <typename T>
 decltype(auto) printable(const T& value) {

@@ -11,14 +11,6 @@
 namespace keel::support {
 namespace {
 
-// Before 12, GCC does not destroy an aggregate's members if a later one's initialiser throws (bug
-// 66139).
-#if defined(__clang__) || __GNUC__ >= 12
-constexpr bool kCompilerLeaks = false;
-#else
-constexpr bool kCompilerLeaks = true;
-#endif
-
 // The C API is used, as the C++ layer has allocations of its own.
 class Pipeline {
  public:
@@ -109,7 +101,7 @@ void fail_each_allocation(const std::string& model, const Tensor& x, const Tenso
     const int64_t leaked = live_allocations() - before;
     fail_allocation(-1);
     ASSERT_STREQ(problem, "") << "allocation " << failing;
-    ASSERT_TRUE(leaked == 0 || kCompilerLeaks) << leaked << " leaked at allocation " << failing;
+    ASSERT_EQ(leaked, 0) << "allocation " << failing;
     failing += stride;
   } while (was_reached);
   EXPECT_GT(failing, 100);
