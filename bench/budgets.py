@@ -17,8 +17,10 @@ from typing import Any
 
 import numpy as np
 
+import arguments
+import export
 import keel_cli
-from agreement import FORMS, add_folder_arguments, export, largest_error, psnr
+from measures import largest_error, psnr
 
 MIB = 1 << 20
 # What Keel allows, outside any budget, for the code of NVIDIA's libraries and for graphs.
@@ -123,10 +125,7 @@ def mebibytes(size: int) -> str:
 def model_of(case: Case, options: argparse.Namespace) -> Path:
     if (options.zoo / case.model).is_dir():
         return Path(options.zoo, case.model, "model.onnx")
-    model = Path(options.work, f"{case.model}.onnx")
-    if not model.exists():
-        export(FORMS if case.model in FORMS else {case.model}, options.workloads, options.work)
-    return model
+    return export.ensure(case.model, options.work)
 
 
 def compare(case: Case, options: argparse.Namespace) -> Row:
@@ -145,7 +144,7 @@ def main() -> None:
     listed = f"{', '.join(CPU_CASES)}; or on a GPU {', '.join(GPU_CASES)}"
     parser.add_argument("names", nargs="*", help=f"default: all of {listed}")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    add_folder_arguments(parser)
+    arguments.add_folders(parser)
     keel_cli.add_keel_argument(parser)
     options = parser.parse_args()
     cases = CPU_CASES if options.device == "cpu" else GPU_CASES

@@ -1,4 +1,4 @@
-"""Times Keel and ONNX Runtime in turn on the CPU, in FP32 with equal threads, and prints ratios.
+"""Times Keel and a peer in turn on the CPU, in FP32 with equal threads, and prints ratios.
 
 Each side's figure is its best of the rounds. Its load time is all that a first answer takes beyond
 a warm run, as Keel packs weights and plans only then. The peer's constructor alone is in brackets.
@@ -7,20 +7,18 @@ The workloads are exported first, which needs torch, torchvision and timm; agree
 """
 
 import argparse
-import json
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Any
 
-import agreement
+import arguments
+import cases
+import export
 import keel_cli
+import processes
 
 WORKLOADS = [
     "resnet50-b1",
@@ -30,6 +28,7 @@ WORKLOADS = [
     "faster-rcnn",
     "rife-1080p",
 ]
+PEERS = {"onnxruntime": "ort_cpu_peer", "openvino": "openvino_peer"}
 
 
 @dataclass(frozen=True)
@@ -52,13 +51,9 @@ def time_keel(model: Path, inputs: Sequence[Path], options: argparse.Namespace) 
 
 
 def time_peer(model: Path, inputs: Sequence[Path], options: argparse.Namespace) -> Figures:
-    def printed(script: Path) -> Any:
-        command = [sys.executable, "-B", script, model, str(options.threads), *inputs]
-        environment = os.environ | {"PYTHONPATH": str(options.workloads)}
-        return json.loads(subprocess.check_output(list(map(str, command)), env=environment))
-
-    report = printed(options.workloads / "ort_peer.py")
-    load = printed(Path(__file__).with_name("ort_first_answer.py")) - report["median_ms"] / 1e3
+    script = PEERS[options.peer]
+    report = processes.run_script(script, model, *inputs, f"--threads={options.threads}")
+    load = report["first_answer_s"] - report["median_ms"] / 1e3
     return Figures(
         report["median_ms"], max(load, report["build_s"]), report["max_rss_mib"], report["build_s"]
     )
@@ -87,13 +82,12 @@ def compare_folder(folder: Path, options: argparse.Namespace) -> float:
 
 
 def compare_workload(name: str, options: argparse.Namespace) -> float:
-    case = agreement.CASES[name]
+    case = cases.find(name)
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
         # A process of its own, as a child's peak memory starts from its parent's.
         with ProcessPoolExecutor(1) as worker:
-            worker.submit(agreement.export, {case.model}, options.workloads, options.work).result()
             inputs = worker.submit(case.write_inputs, Path(folder)).result()
-        return compare(name, options.work / f"{case.model}.onnx", inputs, options)
+        return compare(name, export.ensure(case.model, options.work), inputs, options)
 
 
 def main() -> None:
@@ -101,12 +95,13 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="workloads, or folders of the zoo (default: all)")
     parser.add_argument("--threads", type=int, default=2, help="default: %(default)s")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
-    agreement.add_folder_arguments(parser)
+    parser.add_argument("--peer", choices=PEERS, default="onnxruntime", help="default: %(default)s")
+    arguments.add_folders(parser)
     keel_cli.add_keel_argument(parser)
     options = parser.parse_args()
     zoo = sorted(model.parent.name for model in options.zoo.glob("*/model.onnx"))
     names = options.names or [*zoo, *WORKLOADS]
-    if unknown := set(names) - {*zoo, *agreement.CASES}:
+    if unknown := set(names) - {*zoo, *cases.NAMES}:
         parser.error(f"no such model: {', '.join(sorted(unknown))}")
     options.work.mkdir(parents=True, exist_ok=True)
 

@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-import agreement
+import arguments
+import export
 import keel_cli
 from keel_cli import Array
 
@@ -79,12 +80,12 @@ def main() -> None:
     parser.add_argument("--memory", default="1.5GiB", help="default: %(default)s")
     parser.add_argument("--size", type=int, nargs=2, default=[3840, 2160], metavar=("W", "H"))
     parser.add_argument("--frames", type=int, default=6, help="default: %(default)s")
-    agreement.add_folder_arguments(parser)
+    arguments.add_folders(parser)
     keel_cli.add_keel_argument(parser)
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
-    for models in ({"rife-1080p"}, agreement.FORMS):
-        agreement.export(models, options.workloads, options.work)
+    for model in FORMS:
+        export.ensure(model, options.work)
 
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
         clip = Path(folder, "clip.mkv")

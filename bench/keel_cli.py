@@ -5,14 +5,17 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+import processes
+
 ROOT = Path(__file__).resolve().parents[1]
+DEFAULT = str(ROOT / "build/bin/keel")
 
 # A child's peak starts from its parent's, so a small process in between measures it.
 MEASURE = (
@@ -23,18 +26,18 @@ MEASURE = (
 Array = NDArray[Any]
 
 
-class KeelError(Exception):
+class KeelError(processes.ProcessError):
     pass
 
 
-def add_keel_argument(parser: argparse.ArgumentParser) -> None:
-    def program(text: str) -> Path:
-        if not Path(text).is_file():
-            raise argparse.ArgumentTypeError(f"{text} does not exist; `make` builds it")
-        return Path(text).resolve()
+def program(text: str) -> Path:
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"{text} does not exist; `make` builds it")
+    return Path(text).resolve()
 
-    default = str(ROOT / "build/bin/keel")
-    parser.add_argument("--keel", type=program, default=default, help="default: %(default)s")
+
+def add_keel_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--keel", type=program, default=DEFAULT, help="default: %(default)s")
 
 
 def gpu_bytes_in_use() -> int:
@@ -44,27 +47,41 @@ def gpu_bytes_in_use() -> int:
 
 
 def measured_report(
-    keel: Path, command: str, model: Path, inputs: Sequence[Path], *flags: str
+    keel: Path,
+    command: str,
+    model: Path,
+    inputs: Sequence[Path],
+    *flags: str,
+    settings: Mapping[str, str] | None = None,
+    cores: Sequence[int] = (),
+    timeout: float = processes.TIMEOUT,
 ) -> tuple[Any, int]:
-    """What the command prints with --json, and its peak resident bytes."""
-    words = [str(keel), command, str(model), *(f"--input={path}" for path in inputs), *flags]
-    done = subprocess.run(
-        [sys.executable, "-S", "-c", MEASURE, *words, "--json"], capture_output=True, text=True
-    )
-    if done.returncode:
-        raise KeelError(f"keel {command} exited with {done.returncode}: {done.stderr.strip()}")
-    printed, kibibytes = done.stdout.splitlines()
+    """What the command prints with --json, and its peak resident bytes.
+
+    `settings` add to its environment, and `cores`, if any, are all that it may use.
+    """
+    words = [keel, command, model, *(f"--input={path}" for path in inputs), *flags, "--json"]
+    held = ["taskset", "--cpu-list", ",".join(map(str, cores))] if cores else []
+    measured = [*held, sys.executable, "-S", "-c", MEASURE, *words]
+    with processes.Process(measured, settings, timeout) as process:
+        try:
+            process.finish()
+        except processes.ProcessError as error:
+            raise KeelError(f"keel {command} {error}") from None
+        printed, kibibytes = process.printed().splitlines()
     return json.loads(printed), int(kibibytes) * 1024
 
 
-def report(keel: Path, command: str, model: Path, inputs: Sequence[Path], *flags: str) -> Any:
-    return measured_report(keel, command, model, inputs, *flags)[0]
+def report(
+    keel: Path, command: str, model: Path, inputs: Sequence[Path], *flags: str, **how: Any
+) -> Any:
+    return measured_report(keel, command, model, inputs, *flags, **how)[0]
 
 
 def outputs(
-    keel: Path, model: Path, inputs: Sequence[Path], device: str, precision: str
+    keel: Path, model: Path, inputs: Sequence[Path], device: str, precision: str, **how: Any
 ) -> list[Array]:
     with tempfile.TemporaryDirectory() as folder:
         flags = (f"--device={device}", f"--precision={precision}", f"--output={folder}")
-        written = report(keel, "run", model, inputs, *flags)["outputs"]
+        written = report(keel, "run", model, inputs, *flags, **how)["outputs"]
         return [np.load(output["file"]) for output in written]

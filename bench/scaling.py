@@ -5,7 +5,7 @@ Each figure is the best of the rounds, in which the sizes take turns.
 
 import argparse
 
-import agreement
+import arguments
 import keel_cli
 
 CASES = [
@@ -22,7 +22,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2, help="default: %(default)s")
     parser.add_argument("--rounds", type=int, default=5, help="default: %(default)s")
-    agreement.add_folder_arguments(parser)
+    arguments.add_folders(parser)
     keel_cli.add_keel_argument(parser)
     options = parser.parse_args()
     flags = ["--device=cpu", f"--threads={options.threads}", "--seconds=0.5"]
