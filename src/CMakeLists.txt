@@ -57,7 +57,7 @@ set_source_files_properties(runtime/isolation/isolated_engine.cpp PROPERTIES
 set_source_files_properties(runtime/reports.cpp backend/cuda/vendor/cudnn.cpp PROPERTIES
   COMPILE_OPTIONS ${keel_gnu}-O0)
 # Every weight passes through their loops, which GCC's -O2 does not vectorise.
-set_source_files_properties(graph/tensor.cpp passes/precision.cpp PROPERTIES
+set_source_files_properties(graph/tensor.cpp passes/float_weights.cpp passes/precision.cpp PROPERTIES
   COMPILE_OPTIONS ${keel_gnu}-ftree-vectorize)
 # Under the sanitizers this halves the time to compile the parts that no tensor passes through.
 if(KEEL_SANITIZERS MATCHES address)

@@ -6,7 +6,8 @@
 #include "graph/primitives/map.h"
 #include "graph/primitives/matmul.h"
 #include "graph/primitives/view.h"
-#include "passes/matrix_node.h"
+#include "passes/float_weights.h"
+#include "passes/parallel_convolutions.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -71,19 +72,24 @@ bool can_scale(const Tensor& weights, const Tensor& scale, bool in_half) {
 }
 
 // Batch norm, a bias or a layer scale: a line whose scale and shift are constant in each channel.
-bool fold_line(MatrixNode& matrix, const Map& map, const Values& inputs, size_t slot,
-               bool in_half) {
+struct ChannelLine {
+  Line line;
+  Value scale;
+  Value shift;
+  bool rounds_on_purpose = false;  // Before its last step.
+};
+
+std::optional<ChannelLine> as_channel_line(const Map& map, const Values& inputs, size_t slot,
+                                           size_t axis) {
   const DType dtype = map.result.dtype;
-  const size_t axis = matrix.channel_axis();
   const Dim& channels = map.result.shape[axis];
   const std::optional<Line> line = as_line(map.formula, operand(static_cast<int>(slot), dtype));
-  if (!line || !line->scale || matrix.residual || !channels.value()) return false;
-  if (!line->scale.is(1) && !matrix.weights.constant()) return false;
+  if (!line || !line->scale || !channels.value()) return std::nullopt;
   for (size_t i = 0; i < inputs.size(); ++i)
     if (i != slot && !(inputs[i].constant() && is_per_channel(inputs[i], axis, map.result.rank())))
-      return false;
+      return std::nullopt;
 
-  Builder& builder = matrix.x.builder();
+  Builder& builder = inputs[slot].builder();
   Values vectors;
   for (size_t i = 0; i < inputs.size(); ++i)
     vectors.push_back(i == slot ? scalar(builder, 0, dtype)
@@ -91,27 +97,34 @@ bool fold_line(MatrixNode& matrix, const Map& map, const Values& inputs, size_t 
   const auto vector = [&](const Expr& formula) {
     return builder.materialized(builder.add(Map({dtype, {channels}}, formula), vectors));
   };
-  const Value scale = vector(line->scale);
-  const Value shift = vector(line->shift);
-  const bool rounds_alike = line->addends.size() + (matrix.bias ? 1 : 0) <= 1 &&
-                            line->scalings <= 1 && are_powers_of_two(*scale.constant());
-  if (!rounds_alike) {
-    // The sums may be exact, or the model may round on purpose before its last step.
-    const Tensor* weights = matrix.weights.constant();
-    const bool ends_by_adding = map.formula->op == Op::Add || map.formula->op == Op::Sub;
-    const auto rounds = [&](const Expr& addend) { return is_large(vector(addend)); };
-    if (!weights || (matrix.is_strict && has_few_bits(*weights)) || is_large(matrix.bias) ||
-        std::any_of(line->addends.begin(), line->addends.end() - (ends_by_adding ? 1 : 0), rounds))
-      return false;
-  }
-  if (!line->scale.is(1)) {
-    if (!can_scale(*matrix.weights.constant(), *scale.constant(), in_half)) return false;
+  const bool ends_by_adding = map.formula->op == Op::Add || map.formula->op == Op::Sub;
+  const auto rounds = [&](const Expr& addend) { return is_large(vector(addend)); };
+  return ChannelLine{
+      *line, vector(line->scale), vector(line->shift),
+      std::any_of(line->addends.begin(), line->addends.end() - (ends_by_adding ? 1 : 0), rounds)};
+}
+
+bool fold_line(MatrixNode& matrix, const Map& map, const Values& inputs, size_t slot,
+               bool in_half) {
+  if (matrix.residual) return false;
+  const auto found = as_channel_line(map, inputs, slot, matrix.channel_axis());
+  if (!found) return false;
+  const auto& [line, scale, shift, rounds_on_purpose] = *found;
+  const Tensor* weights = matrix.weights.constant();
+  const bool rounds_alike = line.addends.size() + (matrix.bias ? 1 : 0) <= 1 &&
+                            line.scalings <= 1 && are_powers_of_two(*scale.constant());
+  // The sums may be exact, or the model may round on purpose.
+  if (!rounds_alike && (!weights || (matrix.is_strict && has_few_bits(*weights)) ||
+                        is_large(matrix.bias) || rounds_on_purpose))
+    return false;
+  if (!line.scale.is(1)) {
+    if (!weights || !can_scale(*weights, *scale.constant(), in_half)) return false;
     matrix.weights =
         matrix.weights * along_axis(scale, matrix.weights_out_axis(), matrix.weights.rank());
   }
   if (matrix.bias)
     matrix.bias = matrix.bias * scale + shift;
-  else if (!line->shift.is(0))
+  else if (!line.shift.is(0))
     matrix.bias = shift;
   matrix.is_strict |= is_large(matrix.bias);
   return true;
@@ -125,6 +138,30 @@ bool fold_residual(MatrixNode& matrix, const Map& map, const Values& inputs, siz
   if (map.formula != a + b && map.formula != b + a) return false;
   matrix.residual = inputs[1 - slot];
   return true;
+}
+
+// `branch` as a layer, if it is one, or is a batch norm of the input of `like`.
+std::optional<MatrixNode> as_branch(Value branch, const MatrixNode& like) {
+  const Values inputs = inputs_of(branch);
+  const auto* map = branch.as<Map>();
+  if (!map) return MatrixNode::of(branch.node(), inputs);
+  if (inputs.empty() || inputs[0] != like.x || like.x.type() != branch.type()) return std::nullopt;
+  const std::optional<ChannelLine> line = as_channel_line(*map, inputs, 0, 1);
+  if (!line || line->rounds_on_purpose || is_large(line->shift)) return std::nullopt;
+  return scaling_convolution(like, line->scale, line->shift);
+}
+
+// A residual that is a parallel branch of the convolution joins its weights.
+void absorb_parallel_branches(Rewrite& rewrite, MatrixNode& matrix) {
+  while (matrix.conv && matrix.residual && rewrite.is_sole(matrix.residual) &&
+         can_regroup(matrix)) {
+    const std::optional<MatrixNode> branch = as_branch(matrix.residual, matrix);
+    std::optional<MatrixNode> sum = branch ? sum_of_convolutions(matrix, *branch) : std::nullopt;
+    if (!sum) return;
+    rewrite.builder().absorb_origins(matrix.residual);
+    sum->residual = branch->residual;
+    matrix = *sum;
+  }
 }
 
 // Whether it is a short formula of float32, which any kernel can apply.
@@ -178,7 +215,8 @@ Values inputs_before_view(const Map& map, Values inputs, size_t slot) {
   return inputs;
 }
 
-// Whether a matrix primitive is among the things that each value is computed from.
+}  // namespace
+
 std::vector<bool> find_activations(const Graph& graph) {
   std::vector<bool> found;
   found.reserve(graph.nodes.size());
@@ -187,8 +225,6 @@ std::vector<bool> find_activations(const Graph& graph) {
                     std::ranges::any_of(node.inputs, [&](ValueId input) { return found[input]; }));
   return found;
 }
-
-}  // namespace
 
 Graph fold_epilogues(const Graph& graph, const Target& target, std::span<const Exactness> outputs) {
   const std::vector<Exactness> exactness = find_exactness(graph, outputs);
@@ -224,6 +260,7 @@ Graph fold_epilogues(const Graph& graph, const Target& target, std::span<const E
                                      (can_add && fold_residual(matrix, step, operands, slot)) ||
                                      fold_activation(matrix, step, operands, takes_any, narrows)))
             return {};
+          absorb_parallel_branches(rewrite, matrix);
           rewrite.builder().absorb_origins(layer);
           return matrix.build();
         };

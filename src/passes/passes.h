@@ -53,6 +53,8 @@ std::vector<bool> fuse(const Graph& graph, std::vector<bool> stored, const Targe
 // Coordinates need more than float16's eleven bits. They are what reaches a sampling grid, an
 // integer or one of `outputs`, as boxes do, with no matrix primitive on the way.
 std::vector<bool> find_coordinates(const Graph& graph, const std::vector<Port>& outputs);
+// Whether a matrix primitive is among the things that each value is computed from.
+std::vector<bool> find_activations(const Graph& graph);
 // Infinite if there is a NaN.
 double largest_magnitude(const Tensor& tensor);
 

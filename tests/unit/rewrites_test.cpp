@@ -1,0 +1,104 @@
+// The rewrites that remove kernels or arithmetic: that each applies, and keeps the result.
+#include <algorithm>
+#include <cmath>
+
+#include "backend/cpu/cpu_backend.h"
+#include "graph/elementwise.h"
+#include "graph/movement.h"
+#include "graph/primitives/conv.h"
+#include "graph/primitives/gather.h"
+#include "unit/backends.h"
+#include "unit/layers.h"
+
+namespace keel::core::test {
+namespace {
+
+// Makes a GPU's choices, in programs that the CPU backend can run.
+class LikeGpu final : public Target {
+ public:
+  int64_t channel_multiple(DType) const override { return 8; }
+  bool has_attention(DType, const Shape&, const Shape&) const override { return true; }
+  bool has_free_epilogues() const override { return true; }
+  bool favours_wide_layers() const override { return true; }
+  bool evaluates_every_part() const override { return true; }
+  Layout weight_layout(const Node& node, const TensorType& weights) const override {
+    return cpu_->weight_layout(node, weights);
+  }
+  bool reads_in_place(const Node& node, size_t input, const Strided& operand) const override {
+    const auto is_aligned = [](const Dim& stride) {
+      return stride.is(1) || provably_multiple(stride, 8);
+    };
+    return std::ranges::all_of(operand.strides, is_aligned) &&
+           cpu_->reads_in_place(node, input, operand);
+  }
+
+ private:
+  std::unique_ptr<Backend> cpu_ = make_cpu_backend(1);
+};
+
+struct RewriteCase {
+  const char* name;
+  // Each kernel's primitive. That of a layer is followed by the shape of its weights.
+  const char* kernels;
+  std::function<Values(Maker&)> outputs;
+};
+
+std::string kernels_of(const Program& program) {
+  std::vector<std::string> names;
+  for (ValueId value = 0; value < program.graph.nodes.size(); ++value) {
+    if (!program.placements[value].has_kernel) continue;
+    const Node& node = program.graph[value];
+    std::string& name = names.emplace_back(node.op->name());
+    if (name == "Conv" || name == "MatMul")
+      name += format("[{}]", join(program.graph[node.inputs[1]].type.shape, ","));
+  }
+  return join(names, " ");
+}
+
+// Open sizes count as large, so small tensors get the rewrites that only pay on large ones.
+Value open_image(Maker& m, int64_t channels) { return m.dynamic({2, channels, 3, 4}, {0, 2, 3}); }
+
+const std::vector<RewriteCase>& rewrite_cases() {
+  static const std::vector<RewriteCase> cases{
+      {"parallel branches and a batch norm", "Map Conv[8,8,1,1] Conv[8,4,3,3] Map",
+       [](Maker& m) -> Values {
+         const Value x = relu(conv(m, open_image(m, 8), 8, window(1)));
+         const Value wide = batch_norm(m, conv(m, x, 8, window(3), 2));
+         return {relu(wide + conv(m, x, 8, window(1), 2) + batch_norm(m, x))};
+       }},
+      {"parallel branches that only a third contains", "Map Conv[8,8,5,5] Map",
+       [](Maker& m) -> Values {
+         const Value x = open_image(m, 8);
+         return {conv(m, x, 8, window(3, 2)) + conv(m, x, 8, window(3, 2, 2)) +
+                 conv(m, x, 8, window(5, 2))};
+       }},
+      {"parallel branches whose taps differ", "Map Conv[8,8,3,3] Conv[8,8,3,3] Map",
+       [](Maker& m) -> Values {
+         const Value x = open_image(m, 8);
+         return {conv(m, x, 8, window(3)) + conv(m, x, 8, window(3, 1, 2))};
+       }},
+  };
+  return cases;
+}
+
+TEST(Rewrites, LeaveTheseKernels) {
+  for (const RewriteCase& each : rewrite_cases())
+    EXPECT_EQ(kernels_of(optimise(Example(each.outputs).graph, LikeGpu())), each.kernels)
+        << each.name;
+}
+
+TEST_P(OnBackend, RewritesKeepTheResultAndSpreadNoNan) {
+  for (const RewriteCase& each : rewrite_cases()) {
+    const Example example(each.outputs);
+    const Tensor& input = example.inputs.front();
+    input.set(input.count() - 1, Scalar::of_real(NAN));
+    GuardedRun run(example, backend(),
+                   backend().favours_wide_layers() ? optimise(example.graph, backend())
+                                                   : optimise(example.graph, LikeGpu()));
+    run.run(run.launches());
+    EXPECT_EQ(difference(run.outputs(), run_reference(example), tolerance()), "") << each.name;
+  }
+}
+
+}  // namespace
+}  // namespace keel::core::test
