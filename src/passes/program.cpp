@@ -169,6 +169,12 @@ Program place_unoptimised(Graph graph, const Target& target) {
   return program;
 }
 
+// These spend memory on wider layers and on weights, to save kernels and arithmetic.
+Graph regroup_layers(const Graph& graph) {
+  Graph better = convolve_before_upsampling(graph);
+  return merge_siblings(better);
+}
+
 }  // namespace
 
 int64_t Buffer::bytes(const Bindings& bindings) const {
@@ -190,7 +196,7 @@ Program optimise(const Graph& graph, const Target& target, const Calibration* ca
   Graph better = form_layers(graph, target, outputs);
   better = multiply_integers(better, target);
   if (calibration) better = quantise(better, *calibration, target);
-  if (target.favours_wide_layers()) better = merge_siblings(better);
+  if (target.favours_wide_layers()) better = regroup_layers(better);
   better = align_channels(better, target);
   if (target.launches_at_capacity() && !HeldCounts(graph).empty())
     better = pad_sums_to_capacity(better);

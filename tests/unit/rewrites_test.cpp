@@ -55,6 +55,13 @@ std::string kernels_of(const Program& program) {
   return join(names, " ");
 }
 
+Value repeated(Value x, int64_t factor) {
+  return view(x, {x.size(0), x.size(1), x.size(2) * factor, x.size(3) * factor},
+              [&](const Index& at) {
+                return Index{at[0], at[1], floor_div(at[2], factor), floor_div(at[3], factor)};
+              });
+}
+
 // Open sizes count as large, so small tensors get the rewrites that only pay on large ones.
 Value open_image(Maker& m, int64_t channels) { return m.dynamic({2, channels, 3, 4}, {0, 2, 3}); }
 
@@ -76,6 +83,28 @@ const std::vector<RewriteCase>& rewrite_cases() {
        [](Maker& m) -> Values {
          const Value x = open_image(m, 8);
          return {conv(m, x, 8, window(3)) + conv(m, x, 8, window(3, 1, 2))};
+       }},
+      {"sub-pixel convolutions", "Map Conv[32,8,2,2] Conv[24,8,2,2] Map Map",
+       [](Maker& m) -> Values {
+         const Value x = open_image(m, 8);
+         return {leaky(conv(m, repeated(x, 2), 8, window(3))),
+                 conv(m, repeated(x, 3), 2, {.size = 4, .before = 2, .after = 1})};
+       }},
+      {"phases of unequal taps", "Map Conv[8,8,3,3] Map",
+       [](Maker& m) -> Values { return {conv(m, repeated(open_image(m, 8), 3), 8, window(3))}; }},
+      {"pointwise layers of enlarged images", "Map Conv[8,16,1,1] Conv[8,16,1,1] Map Map",
+       [](Maker& m) -> Values {
+         const Value x = open_image(m, 16);
+         return {relu(conv(m, resize(x, Filter::Kind::Linear, 3, 2), 8, window(1))),
+                 relu(conv(m, repeated(x, 2), 8, window(1)))};
+       }},
+      {"a Concat with an enlarged part",
+       "Map Conv[16,8,1,1] Conv[32,16,2,2] Map Map Conv[8,8,3,3] Map",
+       [](Maker& m) -> Values {
+         const Value x = open_image(m, 8);
+         const Value deep = relu(conv(m, x, 16, window(1)));
+         const Value skip = relu(resize(x, Filter::Kind::Linear, 2, 1));
+         return {relu(conv(m, concat({repeated(deep, 2), skip}, 1), 8, window(3)))};
        }},
   };
   return cases;
