@@ -7,6 +7,7 @@
 #include "graph/movement.h"
 #include "graph/primitives/row.h"
 #include "passes/passes.h"
+#include "passes/view_axes.h"
 
 namespace keel::core {
 namespace {
@@ -86,18 +87,6 @@ Value recognise_scaling(const Map& map, const Values& inputs, size_t slot) {
   norm.formula = with_operands(map.formula, operands);
   x.builder().absorb_origins(sum);
   return x.builder().add(norm, {x});
-}
-
-// The View's axis that is the whole of its input's `axis`, if no other index or condition uses it.
-std::optional<size_t> axis_kept_whole(const View& view, const Shape& input, size_t axis) {
-  const Atom* variable = view.source[axis].atom();
-  if (!variable || variable->kind != Atom::Kind::Variable) return std::nullopt;
-  const size_t kept = axis_of(*variable);
-  const auto uses_it = [&](const Dim& x) { return varies_along(x, kept); };
-  if (view.shape[kept] != input[axis] || std::ranges::count_if(view.source, uses_it) > 1 ||
-      std::ranges::any_of(view.conditions, uses_it))
-    return std::nullopt;
-  return kept;
 }
 
 struct ViewedNorm {

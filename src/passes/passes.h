@@ -17,6 +17,8 @@ Graph split_long_rows(const Graph& graph, const Target& target);
 Graph fold_epilogues(const Graph& graph, const Target& target, std::span<const Exactness> outputs);
 // Does a convolution of an enlarged image, or of a Concat with such parts, on the small image.
 Graph convolve_before_upsampling(const Graph& graph);
+// Makes one layer of two that have no activation between them, where that is less work.
+Graph merge_linear_chains(const Graph& graph);
 // Makes one wide layer of those that differ only in their weights, as Q, K and V often do.
 Graph merge_siblings(const Graph& graph);
 // Gives convolutions and products the channel counts that the target is fast on.

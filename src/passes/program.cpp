@@ -172,6 +172,7 @@ Program place_unoptimised(Graph graph, const Target& target) {
 // These spend memory on wider layers and on weights, to save kernels and arithmetic.
 Graph regroup_layers(const Graph& graph) {
   Graph better = convolve_before_upsampling(graph);
+  better = merge_linear_chains(better);
   return merge_siblings(better);
 }
 

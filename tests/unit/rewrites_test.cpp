@@ -62,6 +62,10 @@ Value repeated(Value x, int64_t factor) {
               });
 }
 
+Value tokens_as_image(Value x, int64_t height) {
+  return reshape(swap_axes(x, 1, 2), {x.size(0), x.size(2), height, floor_div(x.size(1), height)});
+}
+
 // Open sizes count as large, so small tensors get the rewrites that only pay on large ones.
 Value open_image(Maker& m, int64_t channels) { return m.dynamic({2, channels, 3, 4}, {0, 2, 3}); }
 
@@ -106,6 +110,27 @@ const std::vector<RewriteCase>& rewrite_cases() {
          const Value skip = relu(resize(x, Filter::Kind::Linear, 2, 1));
          return {relu(conv(m, concat({repeated(deep, 2), skip}, 1), 8, window(3)))};
        }},
+      {"a head that fuses two levels", "Map MatMul[8,8] Map Conv[8,8,1,1] Map",
+       [](Maker& m) -> Values {
+         const Value fine = m.dynamic({1, 256, 8}, {0});
+         const Value coarse = relu(slice(fine, 1, 0, 64));
+         const Value large =
+             resize(tokens_as_image(linear(m, coarse, 64), 8), Filter::Kind::Linear, 2, 1);
+         const Value both = concat({large, tokens_as_image(linear(m, fine, 16), 16)}, 1);
+         return {relu(conv(m, both, 8, window(1)))};
+       }},
+      {"a linear layer after a convolution", "Map Conv[8,8,3,3]",
+       [](Maker& m) -> Values {
+         const Value y = conv(m, m.input({1, 8, 3, 4}), 16, window(3));
+         return {relu(linear(m, swap_axes(reshape(y, {1, 16, 12}), 1, 2), 8))};
+       }},
+      {"a linear layer in a Concat", "Map MatMul[16,16]",
+       [](Maker& m) -> Values {
+         const Value x = m.dynamic({5, 8}, {0});
+         return {linear(m, concat({x, linear(m, relu(x), 8)}, 1), 16)};
+       }},
+      {"a bottleneck", "MatMul[32,8] MatMul[8,32]",
+       [](Maker& m) -> Values { return {linear(m, linear(m, m.input({5, 32}), 8), 32)}; }},
   };
   return cases;
 }

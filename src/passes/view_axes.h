@@ -1,0 +1,16 @@
+// The axes that pass through a View unchanged, so that what acts along them can change places with
+// it.
+#pragma once
+
+#include "graph/builder.h"
+#include "graph/primitives/view.h"
+
+namespace keel::core {
+
+// The View's axis that is the whole of its input's `axis`, if no other index or condition uses it.
+std::optional<size_t> axis_kept_whole(const View& view, const Shape& input, size_t axis);
+
+// The View of `x`, which has another size along `axis`, which the View keeps whole as `kept`.
+Value with_axis_resized(View view, Value x, size_t axis, size_t kept);
+
+}  // namespace keel::core
