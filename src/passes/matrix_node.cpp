@@ -41,4 +41,13 @@ Value MatrixNode::build() const {
               : x.builder().add(MatMul(epilogue), inputs);
 }
 
+Fingerprint fingerprint_of(const Windows& windows) {
+  Fingerprint key;
+  for (const Window& window : windows) {
+    key = key.with(window.size).with(window.stride).with(window.dilation).with(window.ceil);
+    key = key.with(window.before.fingerprint()).with(window.after.fingerprint());
+  }
+  return key;
+}
+
 }  // namespace keel::core

@@ -29,4 +29,6 @@ struct MatrixNode {
   bool is_strict = false;
 };
 
+Fingerprint fingerprint_of(const Windows& windows);
+
 }  // namespace keel::core

@@ -21,6 +21,8 @@ Graph convolve_before_upsampling(const Graph& graph);
 Graph merge_linear_chains(const Graph& graph);
 // Makes one wide layer of those that differ only in their weights, as Q, K and V often do.
 Graph merge_siblings(const Graph& graph);
+// Computes once the share of a Concat's part in the sums of layers that have the same weights.
+Graph share_repeated_sums(const Graph& graph);
 // Gives convolutions and products the channel counts that the target is fast on.
 Graph align_channels(const Graph& graph, const Target& target);
 // Fills each counted axis that a matrix primitive sums over with zeros, up to its capacity.

@@ -173,7 +173,8 @@ Program place_unoptimised(Graph graph, const Target& target) {
 Graph regroup_layers(const Graph& graph) {
   Graph better = convolve_before_upsampling(graph);
   better = merge_linear_chains(better);
-  return merge_siblings(better);
+  better = merge_siblings(better);
+  return share_repeated_sums(better);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "graph/primitives/matmul.h"
 #include "graph/primitives/source.h"
 #include "graph/primitives/view.h"
+#include "passes/matrix_node.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -13,27 +14,27 @@ namespace {
 
 using Family = std::vector<ValueId>;
 
+const Epilogue& sibling_epilogue(const Node& layer) {
+  return layer.as<Conv>() ? layer.as<Conv>()->epilogue : layer.as<MatMul>()->epilogue;
+}
+
 // Layers with the same key differ in nothing but their constants' values and output channels.
 std::optional<Fingerprint> kinship(const Graph& graph, const Node& node) {
   const auto* conv = node.as<Conv>();
   const auto* product = node.as<MatMul>();
   if (conv ? conv->groups != 1 : !product || graph[node.inputs[1]].type.rank() != 2) return {};
-  const Epilogue& epilogue = conv ? conv->epilogue : product->epilogue;
+  const Epilogue& epilogue = sibling_epilogue(node);
   if (epilogue.residual || graph[node.inputs[0]].as<Constant>()) return {};
   Fingerprint key = epilogue.activation ? epilogue.activation->fingerprint : Fingerprint();
-  key = key.with(node.inputs[0]).with(conv != nullptr).with(epilogue.bias).with(epilogue.scale);
+  key = key.with(node.inputs[0]).with(conv != nullptr).with(epilogue.scale);
   key = key.with(static_cast<uint64_t>(node.type.dtype)).with(epilogue.is_plain());
   key = key.with(epilogue.is_strict);
   for (size_t i = 1; i < node.inputs.size(); ++i) {
     const auto* constant = graph[node.inputs[i]].as<Constant>();
     if (!constant || constant->tensor.count() == 0) return {};
-    key = key.with(static_cast<uint64_t>(constant->tensor.dtype()));
+    if (!epilogue.is_plain()) key = key.with(static_cast<uint64_t>(constant->tensor.dtype()));
   }
-  for (const Window& window : conv ? conv->windows : Windows()) {
-    key = key.with(window.size).with(window.stride).with(window.dilation).with(window.ceil);
-    key = key.with(window.before.fingerprint()).with(window.after.fingerprint());
-  }
-  return key;
+  return conv ? key.with(fingerprint_of(conv->windows)) : key;
 }
 
 // By each member.
@@ -54,16 +55,16 @@ std::map<ValueId, Family> find_families(const Graph& graph) {
   return families;
 }
 
-Tensor joined(const std::vector<const Tensor*>& parts, size_t axis) {
-  Extents shape = parts.front()->shape();
+Tensor joined(const std::vector<Tensor>& parts, size_t axis) {
+  Extents shape = parts.front().shape();
   shape[axis] = 0;
-  for (const Tensor* part : parts) shape[axis] += part->shape()[axis];
+  for (const Tensor& part : parts) shape[axis] += part.shape()[axis];
   const int64_t rows = axis == 0 ? 1 : shape[0];
-  Tensor all(parts.front()->dtype(), shape);
+  Tensor all(parts.front().dtype(), shape);
   std::byte* to = all.data();
   for (int64_t row = 0; row < rows; ++row)
-    for (const Tensor* part : parts)
-      to = std::copy_n(part->data() + row * (part->bytes() / rows), part->bytes() / rows, to);
+    for (const Tensor& part : parts)
+      to = std::copy_n(part.data() + row * (part.bytes() / rows), part.bytes() / rows, to);
   return all;
 }
 
@@ -86,31 +87,51 @@ class Merger {
   }
 
  private:
-  Value merge(const Family& family, const Node& first, Values inputs) {
+  Value merge(const Family& family, const Node& first, const Values& inputs) {
     Builder& builder = inputs[0].builder();
     std::vector<OriginPtr> origins;
     for (const ValueId member : family)
       origins.insert(origins.end(), graph_[member].origins.begin(), graph_[member].origins.end());
     builder.set_origins(std::move(origins));
-    for (size_t i = 1; i < inputs.size(); ++i) {
-      Family sources;
-      std::vector<const Tensor*> parts;
-      for (const ValueId member : family) {
-        sources.push_back(graph_[member].inputs[i]);
-        parts.push_back(&graph_[sources.back()].as<Constant>()->tensor);
-      }
-      // Heads that are applied to several levels of a pyramid still share their weights.
-      Value& all = constants_[sources];
-      if (!all) all = builder.add_constant(joined(parts, i == 1 && first.as<MatMul>()));
-      inputs[i] = all;
+    MatrixNode layer = *MatrixNode::of(first, inputs);
+    layer.weights = join_inputs(builder, family, [](const Epilogue&) { return 1; }, !layer.conv);
+    layer.bias = join_inputs(builder, family, [](const Epilogue& epilogue) {
+      return epilogue.bias ? Epilogue::kBiasInput : 0;
+    });
+    layer.scale = join_inputs(builder, family, [](const Epilogue& epilogue) {
+      return epilogue.scale ? epilogue.scale_input() : 0;
+    });
+    return layer.build();
+  }
+
+  // Joins a constant input of each member. `which` gives 0 for one that lacks it, and gets zeros.
+  Value join_inputs(Builder& builder, const Family& family,
+                    const std::function<size_t(const Epilogue&)>& which, size_t axis = 0) {
+    std::vector<std::pair<ValueId, bool>> sources;
+    std::optional<DType> dtype;
+    for (const ValueId member : family) {
+      const size_t input = which(sibling_epilogue(graph_[member]));
+      sources.emplace_back(graph_[member].inputs[std::max<size_t>(input, 1)], input > 0);
+      if (input > 0) dtype = graph_[sources.back().first].type.dtype;
     }
-    return builder.add(first.op, inputs);
+    if (!dtype) return {};
+    // Heads that are applied to several levels of a pyramid still share their weights.
+    Value& all = constants_[sources];
+    if (all) return all;
+    std::vector<Tensor> parts;
+    for (const auto& [source, is_given] : sources) {
+      const Tensor& tensor = graph_[source].as<Constant>()->tensor;
+      const int64_t channels =
+          tensor.shape()[graph_[family[0]].as<Conv>() ? 0 : tensor.shape().size() - 1];
+      parts.push_back(is_given ? tensor : Tensor(*dtype, {channels}));
+    }
+    return all = builder.add_constant(joined(parts, axis));
   }
 
   const Graph& graph_;
   std::map<ValueId, Family> families_;
   std::map<ValueId, Value> merged_;  // By the first member.
-  std::map<Family, Value> constants_;
+  std::map<std::vector<std::pair<ValueId, bool>>, Value> constants_;
 };
 
 }  // namespace

@@ -131,6 +131,22 @@ const std::vector<RewriteCase>& rewrite_cases() {
        }},
       {"a bottleneck", "MatMul[32,8] MatMul[8,32]",
        [](Maker& m) -> Values { return {linear(m, linear(m, m.input({5, 32}), 8), 32)}; }},
+      {"siblings with and without a bias", "MatMul[8,16] Map",
+       [](Maker& m) -> Values {
+         const Value x = m.input({5, 8});
+         return {matmul(x, m.weights({8, 8}, 8)) * linear(m, x, 8)};
+       }},
+      {"a recurrent layer's context",
+       "Map Conv[8,32,3,3] Map Conv[8,8,3,3] Conv[8,8,3,3] Conv[8,8,3,3] Map",
+       [](Maker& m) -> Values {
+         const Value context = open_image(m, 32);
+         const Values constants{m.weights({8, 40, 3, 3}, 360), m.weights({8})};
+         Value state = relu(slice(context, 1, 0, 8));
+         for (int step = 0; step < 3; ++step)
+           state = relu(m.builder.add(Conv(Windows(2, window(3)), 1, {.bias = true}),
+                                      {concat({state, context}, 1), constants[0], constants[1]}));
+         return {state};
+       }},
   };
   return cases;
 }
