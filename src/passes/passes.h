@@ -19,6 +19,8 @@ Graph fold_epilogues(const Graph& graph, const Target& target, std::span<const E
 Graph convolve_before_upsampling(const Graph& graph);
 // Makes one layer of two that have no activation between them, where that is less work.
 Graph merge_linear_chains(const Graph& graph);
+// Pads the heads of attention to the width that the target is fast on.
+Graph pad_heads(const Graph& graph, const Target& target);
 // Makes one wide layer of those that differ only in their weights, as Q, K and V often do.
 Graph merge_siblings(const Graph& graph);
 // Computes once the share of a Concat's part in the sums of layers that have the same weights.

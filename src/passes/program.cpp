@@ -170,9 +170,10 @@ Program place_unoptimised(Graph graph, const Target& target) {
 }
 
 // These spend memory on wider layers and on weights, to save kernels and arithmetic.
-Graph regroup_layers(const Graph& graph) {
+Graph regroup_layers(const Graph& graph, const Target& target) {
   Graph better = convolve_before_upsampling(graph);
   better = merge_linear_chains(better);
+  better = pad_heads(better, target);
   better = merge_siblings(better);
   return share_repeated_sums(better);
 }
@@ -198,7 +199,7 @@ Program optimise(const Graph& graph, const Target& target, const Calibration* ca
   Graph better = form_layers(graph, target, outputs);
   better = multiply_integers(better, target);
   if (calibration) better = quantise(better, *calibration, target);
-  if (target.favours_wide_layers()) better = regroup_layers(better);
+  if (target.favours_wide_layers()) better = regroup_layers(better, target);
   better = align_channels(better, target);
   if (target.launches_at_capacity() && !HeldCounts(graph).empty())
     better = pad_sums_to_capacity(better);

@@ -66,6 +66,20 @@ Value tokens_as_image(Value x, int64_t height) {
   return reshape(swap_axes(x, 1, 2), {x.size(0), x.size(2), height, floor_div(x.size(1), height)});
 }
 
+Value unit_length(Value x) {
+  return x / map([](const Expr& sum) { return maximum(apply(Op::Sqrt, sum), 1e-12); },
+                 reduce(x * x, Op::Add, {x.rank() - 1}));
+}
+
+Value heads_of(Value x, int64_t heads) {
+  return swap_axes(reshape(x, {x.size(0), x.size(1), heads, floor_div(x.size(2), heads)}), 1, 2);
+}
+
+Value joined_attention(Value q, Value k, Value v) {
+  const Value y = matmul(softmax(matmul(q, swap_axes(k, 2, 3)), 3), v);
+  return reshape(swap_axes(y, 1, 2), {y.size(0), y.size(2), y.size(1) * y.size(3)});
+}
+
 // Open sizes count as large, so small tensors get the rewrites that only pay on large ones.
 Value open_image(Maker& m, int64_t channels) { return m.dynamic({2, channels, 3, 4}, {0, 2, 3}); }
 
@@ -146,6 +160,20 @@ const std::vector<RewriteCase>& rewrite_cases() {
            state = relu(m.builder.add(Conv(Windows(2, window(3)), 1, {.bias = true}),
                                       {concat({state, context}, 1), constants[0], constants[1]}));
          return {state};
+       }},
+      {"cosine attention with heads of 6", "MatMul[24,48] Map Map Attention MatMul[16,8]",
+       [](Maker& m) -> Values {
+         const Value x = m.dynamic({2, 5, 24}, {0, 1});
+         const Value q = unit_length(heads_of(linear(m, x, 12), 2)) * m.weights({2, 1, 1});
+         const Value k = unit_length(heads_of(linear(m, x, 12), 2));
+         return {linear(m, joined_attention(q, k, heads_of(linear(m, x, 12), 2)), 8)};
+       }},
+      {"heads of 6 from one layer", "MatMul[8,48] Attention MatMul[16,8]",
+       [](Maker& m) -> Values {
+         const Value all = heads_of(linear(m, m.input({2, 5, 8}), 36), 6);
+         return {linear(
+             m, joined_attention(slice(all, 1, 0, 2), slice(all, 1, 2, 2), slice(all, 1, 4, 2)),
+             8)};
        }},
   };
   return cases;
