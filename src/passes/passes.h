@@ -15,6 +15,8 @@ Graph split_long_rows(const Graph& graph, const Target& target);
 // Moves batch norm, bias, residual and activation into the convolution or product before them,
 // and marks those whose sums must be strict.
 Graph fold_epilogues(const Graph& graph, const Target& target, std::span<const Exactness> outputs);
+// Computes the small tables that depend on constants alone, and that would each need a kernel.
+Graph fold_tables(const Graph& graph);
 // Does a convolution of an enlarged image, or of a Concat with such parts, on the small image.
 Graph convolve_before_upsampling(const Graph& graph);
 // Makes one layer of two that have no activation between them, where that is less work.

@@ -171,7 +171,8 @@ Program place_unoptimised(Graph graph, const Target& target) {
 
 // These spend memory on wider layers and on weights, to save kernels and arithmetic.
 Graph regroup_layers(const Graph& graph, const Target& target) {
-  Graph better = convolve_before_upsampling(graph);
+  Graph better = fold_tables(graph);
+  better = convolve_before_upsampling(better);
   better = merge_linear_chains(better);
   better = pad_heads(better, target);
   better = merge_siblings(better);

@@ -175,6 +175,14 @@ const std::vector<RewriteCase>& rewrite_cases() {
              m, joined_attention(slice(all, 1, 0, 2), slice(all, 1, 2, 2), slice(all, 1, 4, 2)),
              8)};
        }},
+      {"a table gathered from constants", "Map",
+       [](Maker& m) -> Values {
+         const Value x = m.input({32, 64});
+         const Value rows = m.integers({64, 1}, DType::I64, 0, 4);
+         const Value table =
+             m.builder.add(Gather({64, 32}, {{true, 1}, {false, 1}}), {m.weights({5, 32}), rows});
+         return {x + swap_axes(softmax(table, 1), 0, 1)};
+       }},
   };
   return cases;
 }

@@ -1,0 +1,61 @@
+// The builder folds no node that is much larger than its inputs, and so none that follows one. A
+// table that the model gathers or multiplies from constants would then be made again in every run.
+#include <algorithm>
+#include <cmath>
+
+#include "graph/primitives/count.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace keel::core {
+namespace {
+
+class TableFolder {
+ public:
+  Value operator()(Rewrite& rewrite, const Node& node, const Values& inputs) {
+    // Maps and Views cost nothing in the kernel that reads them.
+    const bool needs_kernel = node.role() != Role::Elementwise && node.role() != Role::Movement;
+    const auto is_foldable = [&](Value input) {
+      return input.constant() || foldable_.contains(input.id());
+    };
+    const std::optional<Extents> shape = fixed(node.type.shape);
+    if (!shape || volume(whole(*shape)) > kLargestTable || node.op->depends_on_symbols() ||
+        node.role() == Role::Source || node.as<Count>() ||
+        !std::ranges::all_of(inputs, is_foldable))
+      return {};
+    const Value value = rewrite.builder().add(node.op, inputs);
+    foldable_.insert(value.id());
+    return needs_kernel ? folded(value) : value;
+  }
+
+ private:
+  static constexpr double kLargestTable = 1 << 17;
+
+  Value folded(Value x, int depth = 0) {
+    constexpr int kDeepest = 64;
+    if (const auto found = folded_.find(x.id()); found != folded_.end()) return found->second;
+    if (x.constant() || depth > kDeepest || (allowance_ -= work_of(x)) < 0) return x;
+    Values inputs = inputs_of(x);
+    for (Value& input : inputs) input = folded(input, depth + 1);
+    if (!std::ranges::all_of(inputs, &Value::constant)) return x;
+    return folded_[x.id()] = x.builder().materialized(x.builder().add(x.node().op, inputs));
+  }
+
+  // In elements. The sizes of a product's three matrices multiply to the square of its work.
+  static double work_of(Value x) {
+    constexpr double kTermsPerElement = 16;
+    const auto elements = [](Value each) { return typical(product(each.shape())); };
+    if (x.node().role() != Role::Matrix) return elements(x);
+    return std::sqrt(elements(x) * elements(x.input(0)) * elements(x.input(1))) / kTermsPerElement;
+  }
+
+  std::set<ValueId> foldable_;
+  std::map<ValueId, Value> folded_;
+  double allowance_ = 1 << 22;  // It bounds the time that reference kernels add to loading.
+};
+
+}  // namespace
+
+Graph fold_tables(const Graph& graph) { return Rewrite::run(graph, TableFolder()); }
+
+}  // namespace keel::core
