@@ -29,6 +29,8 @@ Graph merge_siblings(const Graph& graph);
 Graph share_repeated_sums(const Graph& graph);
 // Gives convolutions and products the channel counts that the target is fast on.
 Graph align_channels(const Graph& graph, const Target& target);
+// Has the later readers of a part of a small Concat read it from there.
+Graph read_parts_back(const Graph& graph, const Target& target);
 // Fills each counted axis that a matrix primitive sums over with zeros, up to its capacity.
 Graph pad_sums_to_capacity(const Graph& graph);
 // Chooses the type that each float is stored in.

@@ -202,6 +202,7 @@ Program optimise(const Graph& graph, const Target& target, const Calibration* ca
   if (calibration) better = quantise(better, *calibration, target);
   if (target.favours_wide_layers()) better = regroup_layers(better, target);
   better = align_channels(better, target);
+  if (target.favours_wide_layers()) better = read_parts_back(better, target);
   if (target.launches_at_capacity() && !HeldCounts(graph).empty())
     better = pad_sums_to_capacity(better);
   better = choose_precision(simplify(better), target);

@@ -183,6 +183,14 @@ const std::vector<RewriteCase>& rewrite_cases() {
              m.builder.add(Gather({64, 32}, {{true, 1}, {false, 1}}), {m.weights({5, 32}), rows});
          return {x + swap_axes(softmax(table, 1), 0, 1)};
        }},
+      {"a state that is read back from a Concat",
+       "Map Conv[8,8,1,1] Map Conv[8,16,3,3] Map Conv[8,8,1,1] Map",
+       [](Maker& m) -> Values {
+         const Value x = m.input({1, 8, 3, 4});
+         const Value state = conv(m, x, 8, window(1)) * x;
+         const Value gate = conv(m, concat({state, x}, 1), 8, window(3));
+         return {conv(m, gate * state, 8, window(1))};
+       }},
   };
   return cases;
 }
