@@ -70,6 +70,28 @@ void absorb_strides(MatrixNode& matrix, const Shape& result) {
   matrix.weights = matrix.x.builder().materialized(space_to_depth(matrix.weights, of_weights));
 }
 
+// The same for the last axis of an unstrided convolution, if that halves its padded sums.
+void absorb_row_of_taps(MatrixNode& matrix, const Shape& result, int64_t multiple) {
+  Windows& windows = matrix.conv->windows;
+  if (windows.empty()) return;
+  Window& last = windows.back();
+  const int64_t channels = matrix.x.shape()[1].constant();
+  if (std::ranges::any_of(windows, [](const Window& each) { return each.stride > 1; }) ||
+      last.dilation > 1 || 2 * round_up(channels * last.size, multiple) > last.size * multiple)
+    return;
+  std::vector<Runs> of_image;
+  std::vector<Runs> of_weights;
+  for (size_t i = 0; i + 1 < windows.size(); ++i) {
+    of_image.push_back({matrix.x.shape()[i + 2]});
+    of_weights.push_back({windows[i].size});
+  }
+  of_image.push_back({result.back(), last.size, 1, last.before});
+  of_weights.push_back({1, last.size, last.size});
+  last = {};
+  matrix.x = space_to_depth(matrix.x, of_image);
+  matrix.weights = matrix.x.builder().materialized(space_to_depth(matrix.weights, of_weights));
+}
+
 class Aligner {
  public:
   explicit Aligner(const Target& target) : target_(target) {}
@@ -89,7 +111,10 @@ class Aligner {
     const int64_t results = channels(out_axis);
     if (channels(in_axis) % multiple == 0 && results % out_multiple == 0) return {};
     if (!matrix->x.shape()[axis].value()) return {};
-    if (matrix->conv && channels(in_axis) < multiple) absorb_strides(*matrix, node.type.shape);
+    if (matrix->conv && channels(in_axis) < multiple) {
+      if (target_.favours_wide_layers()) absorb_row_of_taps(*matrix, node.type.shape, multiple);
+      absorb_strides(*matrix, node.type.shape);
+    }
 
     const int64_t in = round_up(channels(in_axis), multiple);
     const int64_t out = round_up(results, out_multiple);

@@ -191,6 +191,8 @@ const std::vector<RewriteCase>& rewrite_cases() {
          const Value gate = conv(m, concat({state, x}, 1), 8, window(3));
          return {conv(m, gate * state, 8, window(1))};
        }},
+      {"a wide filter of two channels", "Map Conv[8,16,5,1] Map",
+       [](Maker& m) -> Values { return {conv(m, open_image(m, 2), 8, window(5))}; }},
   };
   return cases;
 }
