@@ -18,6 +18,7 @@ constexpr double kCheap = 12;
 // How often an element may be computed before it is better stored: any, and a cheap one.
 constexpr double kMostRepeats = 1.5;
 constexpr double kMostCheapRepeats = 4.5;
+constexpr int kLongestCheapChain = 8;
 
 // A kernel's need for a value.
 struct Demand {
@@ -84,6 +85,7 @@ class Fusion {
   Fusion(const Graph& graph, std::vector<bool> stored, const Target& target)
       : graph_(graph),
         target_(target),
+        uses_(graph.use_counts()),
         is_free_(find_free(graph)),
         stored_(std::move(stored)),
         demands_(stored_.size()),
@@ -115,11 +117,50 @@ class Fusion {
     if (node.as<View>() || is_free_[value]) return true;
     if (node.role() == Role::Row)
       return demands.size() == 1 && demands.front().direct && !has_row_[demands.front().kernel];
+    const auto is_indirect = [](const Demand& demand) { return !demand.direct; };
+    if (finishes_row(node) && (demands.size() > 1 || std::ranges::any_of(demands, is_indirect)))
+      return false;
+    if (is_cheaper_than_launch(node)) return true;
     // Several kernels may each need a part of it.
     double repeats = 0;
     for (const Demand& demand : demands) repeats += demand.repeats;
     const bool may_repeat = demands.size() == 1 && is_cheap(graph_, node);
     return repeats <= (may_repeat ? kMostCheapRepeats : kMostRepeats);
+  }
+
+  ValueId tensor_input(const Node& map) const {
+    const auto is_tensor = [&](ValueId input) { return !graph_[input].as<Constant>(); };
+    const auto found = std::ranges::find_if(map.inputs, is_tensor);
+    return found != map.inputs.end() ? *found : map.inputs.front();
+  }
+
+  // A gain or a cast that alone reads a row primitive. One of the two must be stored, and it is the
+  // later that a layer can read in place.
+  bool finishes_row(const Node& node) const {
+    const Node* step = &node;
+    for (int length = 0; length < kLongestCheapChain; ++length) {
+      if (step->inputs.empty() || !is_cheap(graph_, *step)) return false;
+      const ValueId source = tensor_input(*step);
+      step = &graph_[source];
+      if (uses_[source] > 1 || stored_[source] || step->type.shape != node.type.shape) return false;
+      if (step->role() == Role::Row) return true;
+    }
+    return false;
+  }
+
+  // A few operations on a small tensor that is stored in any case, however often they are repeated.
+  bool is_cheaper_than_launch(const Node& node) const {
+    constexpr double kMostElements = 1 << 14;
+    if (!target_.favours_wide_layers() || elements(node) > kMostElements) return false;
+    const Node* step = &node;
+    for (int length = 0; length < kLongestCheapChain; ++length) {
+      if (step->inputs.empty() || !(step->as<View>() || is_cheap(graph_, *step))) return false;
+      const ValueId source = tensor_input(*step);
+      step = &graph_[source];
+      if (stored_[source] || (uses_[source] > 1 && step->as<Map>() && !is_cheap(graph_, *step)))
+        return true;
+    }
+    return false;
   }
 
   // How many of the node's elements are computed together, from one reading of the input.
@@ -149,6 +190,7 @@ class Fusion {
 
   const Graph& graph_;
   const Target& target_;
+  std::vector<int> uses_;
   std::vector<bool> is_free_;
   std::vector<bool> stored_;
   std::vector<std::vector<Demand>> demands_;

@@ -8,6 +8,7 @@
 #include "graph/primitives/conv.h"
 #include "graph/primitives/grid_sample.h"
 #include "graph/primitives/row.h"
+#include "graph/primitives/view.h"
 #include "passes/matrix_node.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -129,8 +130,11 @@ class Chooser {
 
   Value converted(Value x, DType dtype) {
     Value& known = casts_[{x.id(), dtype}];
-    if (!known) known = cast(x, dtype);
-    return known;
+    if (known) return known;
+    // A sum's own kernel can narrow it, if no View lies between the two.
+    if (x.dtype() != dtype && x.as<View>() && x.input(0).as<Reduce>())
+      return known = x.builder().add(x.node().op, {cast(x.input(0), dtype)});
+    return known = cast(x, dtype);
   }
 
   const Graph& graph_;

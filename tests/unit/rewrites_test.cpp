@@ -193,6 +193,17 @@ const std::vector<RewriteCase>& rewrite_cases() {
        }},
       {"a wide filter of two channels", "Map Conv[8,16,5,1] Map",
        [](Maker& m) -> Values { return {conv(m, open_image(m, 2), 8, window(5))}; }},
+      {"a small tensor that is scaled for several kernels", "Map Map",
+       [](Maker& m) -> Values {
+         const Value x = m.input({6, 1});
+         const Value half = x * constant_like(x, 0.5);
+         return {half + m.input({6, 9}), half * m.input({6, 7})};
+       }},
+      {"a norm with two readers", "Map MatMul[8,8] Map",
+       [](Maker& m) -> Values {
+         const Value y = layer_norm(m, m.input({16, 8}));
+         return {linear(m, y, 8), slice(y, 0, 3, 1)};
+       }},
   };
   return cases;
 }
