@@ -43,7 +43,7 @@ struct RewriteCase {
   std::function<Values(Maker&)> outputs;
 };
 
-std::string kernels_of(const Program& program) {
+std::string kinds_of_kernels(const Program& program) {
   std::vector<std::string> names;
   for (ValueId value = 0; value < program.graph.nodes.size(); ++value) {
     if (!program.placements[value].has_kernel) continue;
@@ -210,7 +210,7 @@ const std::vector<RewriteCase>& rewrite_cases() {
 
 TEST(Rewrites, LeaveTheseKernels) {
   for (const RewriteCase& each : rewrite_cases())
-    EXPECT_EQ(kernels_of(optimise(Example(each.outputs).graph, LikeGpu())), each.kernels)
+    EXPECT_EQ(kinds_of_kernels(optimise(Example(each.outputs).graph, LikeGpu())), each.kernels)
         << each.name;
 }
 
