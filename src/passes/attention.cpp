@@ -7,7 +7,7 @@
 #include "graph/primitives/row.h"
 #include "graph/primitives/view.h"
 #include "passes/decomposed_bias.h"
-#include "passes/norms.h"
+#include "passes/view_axes.h"
 
 namespace keel::core {
 namespace {
@@ -42,6 +42,8 @@ Value unscaled(Value x, double& scale) {
   return factor ? x.input(0) : x;
 }
 
+Value transposed(Value x) { return swap_axes(x, x.rank() - 2, x.rank() - 1); }
+
 // With exactly two axes before those of the matrices.
 Value with_heads(Value x) {
   while (x.rank() < 4) x = insert_axis(x, 0);
@@ -55,14 +57,18 @@ bool only_reshapes(Value x) {
   return x.as<View>() && x.as<View>()->is_reshape_of(x.input(0).shape());
 }
 
-// The keys, from their transpose. If a norm makes that, it makes the keys instead.
-Value untransposed(Rewrite& rewrite, Value x) {
-  const Value keys = swap_axes(x, x.rank() - 1, x.rank() - 2);
-  if (!keys.as<View>()) return keys;
-  const std::vector<OriginPtr> origins = rewrite.builder().origins();
-  const Value normalised = view_before_norm(rewrite, *keys.as<View>(), x);
-  rewrite.builder().set_origins(origins);
-  return normalised ? normalised : keys;
+// Whether it swaps the last two axes, and at most reshapes the others.
+bool transposes_matrices(Value x) {
+  const auto* view = x.as<View>();
+  if (!view || only_reshapes(x) || x.rank() < 2 || x.input(0).rank() < 2 ||
+      x.size(-1) != x.input(0).size(-2) || x.size(-2) != x.input(0).size(-1))
+    return false;
+  Shape shape = view->shape;
+  std::swap(shape[x.rank() - 2], shape.back());
+  Index at = axis_variables(shape);
+  std::swap(at[x.rank() - 2], at.back());
+  return View(shape, Substitution::of_axes(at)(view->source), view->conditions)
+      .is_reshape_of(x.input(0).shape());
 }
 
 // scale * q k^T + bias, with four axes.
@@ -109,18 +115,27 @@ struct Scores {
   }
 };
 
+std::optional<Scores> product_in(Value x, const Dim& rows, const Dim& columns) {
+  const Values inputs = inputs_of(x);
+  if (inputs.size() != 2 || x.as<MatMul>()->epilogue.activation || inputs[1].rank() != x.rank() ||
+      x.size(-2) != rows || x.size(-1) != columns)
+    return std::nullopt;
+  Scores scores{x};
+  scores.q = with_heads(unscaled(inputs[0], scores.scale));
+  scores.k = with_heads(transposed(unscaled(inputs[1], scores.scale)));
+  return scores;
+}
+
 // The scores that `x` holds in row-major order, for these numbers of queries and keys.
 std::optional<Scores> scores_in(Rewrite& rewrite, Value x, std::span<const Dim> sizes, int depth) {
   constexpr int kLongestChain = 16;
   if (!rewrite.is_sole(x) || !is_float(x.dtype()) || depth > kLongestChain) return std::nullopt;
   const Values inputs = inputs_of(x);
-  if (const auto* product = x.as<MatMul>()) {
-    if (inputs.size() != 2 || product->epilogue.activation || inputs[1].rank() != x.rank() ||
-        x.size(-2) != sizes[0] || x.size(-1) != sizes[1])
-      return std::nullopt;
-    Scores scores{x};
-    scores.q = with_heads(unscaled(inputs[0], scores.scale));
-    scores.k = with_heads(untransposed(rewrite, unscaled(inputs[1], scores.scale)));
+  if (x.as<MatMul>()) return product_in(x, sizes[0], sizes[1]);
+  // An Einsum may multiply the keys by the queries.
+  if (transposes_matrices(x) && rewrite.sole<MatMul>(inputs[0]) && x.size(-2) == sizes[0]) {
+    std::optional<Scores> scores = product_in(inputs[0], sizes[1], sizes[0]);
+    if (scores) std::swap(scores->q, scores->k);
     return scores;
   }
   if (only_reshapes(x)) return scores_in(rewrite, inputs[0], sizes, depth + 1);
@@ -155,6 +170,31 @@ Value softmax_in(Rewrite& rewrite, Value weights, bool& is_guarded) {
   return {};
 }
 
+// If the queries are a View that merges the batch and the heads into one axis, how many heads.
+std::optional<int64_t> merged_heads(Value q) {
+  if (!q.size(0).is(1)) return std::nullopt;
+  const Dim merged = axis_variable(1, q.size(1));
+  const auto [source, view] = behind_views(q);
+  for (const Dim& index : view.source)
+    for (const Term& term : index.terms())
+      for (const AtomPtr& atom : term.factors)
+        if (atom->kind == Atom::Kind::FloorDiv && atom->a == merged && atom->b.value() &&
+            atom->b.constant() > 1 && provably_multiple(q.size(1), atom->b.constant()))
+          return atom->b.constant();
+  return std::nullopt;
+}
+
+// No strides describe such an axis, so each operand would have to be copied.
+Value with_batch_apart(const Attention& attention, Values operands, const Target& target) {
+  const std::optional<int64_t> heads = merged_heads(operands[0]);
+  if (!heads) return fit_attention(attention, operands, target);
+  const Dim merged = operands[0].size(1);
+  for (Value& x : operands)
+    if (!x.size(1).is(1)) x = reshape(x, {floor_div(merged, *heads), *heads, x.size(2), x.size(3)});
+  const Value result = fit_attention(attention, operands, target);
+  return reshape(result, {1, merged, result.size(2), result.size(3)});
+}
+
 // For a target that has no kernel for it.
 Value write_out(const Attention& attention, const Values& inputs) {
   Builder& builder = inputs[0].builder();
@@ -164,9 +204,7 @@ Value write_out(const Attention& attention, const Values& inputs) {
   return builder.add(MatMul(), {builder.add(Softmax({3}), {scores}), inputs[2]});
 }
 
-}  // namespace
-
-Value recognise_attention(Rewrite& rewrite, Value weights, Value v, const Target& target) {
+Value attention_of(Rewrite& rewrite, Value weights, Value v, const Target& target) {
   bool is_guarded = false;
   const Value softmax = softmax_in(rewrite, weights, is_guarded);
   if (!softmax || v.rank() != weights.rank()) return {};
@@ -188,7 +226,7 @@ Value recognise_attention(Rewrite& rewrite, Value weights, Value v, const Target
   }
   Attention attention(static_cast<float>(scores->scale));
   attention.zeroes_nan_weights = is_guarded;
-  Value result = fit_attention(attention, operands, target);
+  Value result = with_batch_apart(attention, operands, target);
   if (keeps_batches && weights.rank() <= 4) {
     while (result.rank() > weights.rank()) result = pick(result, 0, 0);
     return result;
@@ -196,6 +234,17 @@ Value recognise_attention(Rewrite& rewrite, Value weights, Value v, const Target
   Shape wanted = weights.shape();
   wanted.back() = v.size(-1);
   return reshape(result, wanted);
+}
+
+}  // namespace
+
+Value recognise_attention(Rewrite& rewrite, Value a, Value b, const Target& target) {
+  if (const Value found = attention_of(rewrite, a, b, target)) return found;
+  // A convolutional network keeps its tokens last, and multiplies the transposes.
+  if (!rewrite.is_sole(b) || !transposes_matrices(b) || b.input(0).shape() != transposed(b).shape())
+    return {};
+  const Value found = attention_of(rewrite, b.input(0), transposed(a), target);
+  return found ? transposed(found) : found;
 }
 
 Value fit_attention(Attention attention, Values operands, const Target& target) {

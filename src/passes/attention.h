@@ -7,9 +7,10 @@
 
 namespace keel::core {
 
-// The product of `weights` and `v` as an Attention, or null. Between the two products and the
-// softmax there may be reshapes, casts, scales, added biases and masks, and a guard against NaN.
-Value recognise_attention(Rewrite& rewrite, Value weights, Value v, const Target& target);
+// The product of weights and values, or of their transposes, as an Attention, or null. Between the
+// two products and the softmax there may be reshapes, casts, scales, added biases and masks, and a
+// guard against NaN.
+Value recognise_attention(Rewrite& rewrite, Value a, Value b, const Target& target);
 
 // The attention in the form that the target runs best.
 Value fit_attention(Attention attention, Values operands, const Target& target);

@@ -35,14 +35,6 @@ struct HeadWidth {
   }
 };
 
-// The value that a chain of Views without conditions reads, and the one View that the chain is.
-std::pair<Value, View> behind_views(Value x) {
-  View all(x.shape(), axis_variables(x.shape()));
-  for (; x.as<View>() && x.as<View>()->conditions.empty(); x = x.input(0))
-    all.source = Substitution::of_axes(all.source)(x.as<View>()->source);
-  return {x, all};
-}
-
 // Whether only `view.source[axis]` varies along the View's axis `along`.
 bool varies_alone(const View& view, size_t axis, size_t along) {
   for (size_t other = 0; other < view.source.size(); ++other)

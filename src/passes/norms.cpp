@@ -6,6 +6,7 @@
 #include "graph/elementwise.h"
 #include "graph/movement.h"
 #include "graph/primitives/row.h"
+#include "passes/operands.h"
 #include "passes/passes.h"
 #include "passes/view_axes.h"
 
@@ -14,46 +15,107 @@ namespace {
 
 bool is_operand(const Expr& x) { return x->op == Op::Operand; }
 
-// The two tensors of a Map that is `op` of them and nothing else.
-std::optional<std::pair<Value, Value>> operands_of(Op op, const Map* map, const Values& inputs) {
-  if (!map || map->formula->op != op) return std::nullopt;
-  const Expr& x = map->formula;
-  if (!is_operand(x[0]) || !is_operand(x[1])) return std::nullopt;
-  return std::pair{inputs[x[0]->slot], inputs[x[1]->slot]};
-}
-
-std::optional<std::pair<Value, Value>> operands_of(Op op, Value x) {
-  return operands_of(op, x.as<Map>(), inputs_of(x));
-}
-
 const Reduce* as_mean(Value x) {
   const auto* reduce = x.as<Reduce>();
   return reduce && reduce->mean ? reduce : nullptr;
 }
 
-// d / sqrt(mean(d * d) + epsilon), or d times the reciprocal of that root. d may be x - mean(x).
-Value recognise_standardising(Value deviation, Value scale, bool reciprocal) {
-  const auto* map = scale.as<Map>();
-  if (!map || inputs_of(scale).size() != 1) return {};
-  Expr root = map->formula;
-  if (reciprocal && (root->op != Op::Div || !root[0].is(1))) return {};
-  if (reciprocal) root = Expr(root[1]);
-  if (root->op != Op::Sqrt || root[0]->op != Op::Add) return {};
-  const size_t floor = root[0][0].number() ? 0 : 1;
-  if (!root[0][floor].number() || !is_operand(root[0][1 - floor])) return {};
+// Whether the two are the same mean, which a model may take twice.
+bool is_same_mean(Value a, Value b) {
+  return as_mean(a) && as_mean(b) && as_mean(a)->axes == as_mean(b)->axes &&
+         a.input(0) == b.input(0);
+}
 
-  const Value variance = scale.input(0);
-  if (!as_mean(variance)) return {};
-  const Axes axes = as_mean(variance)->axes;
-  if (operands_of(Op::Mul, variance.input(0)) != std::pair{deviation, deviation}) return {};
-  const auto parts = operands_of(Op::Sub, deviation);
-  const bool centred = parts && as_mean(parts->second) && as_mean(parts->second)->axes == axes &&
-                       parts->second.input(0) == parts->first;
-  Builder& builder = deviation.builder();
-  for (const Value& part : {scale, variance}) builder.absorb_origins(part);
-  if (centred) builder.absorb_origins(parts->second);
-  return builder.add(Norm(axes, *root[0][floor].number(), centred),
-                     {centred ? parts->first : deviation});
+// sqrt(mean(d * d) + epsilon), where d may be x - mean(x).
+struct Deviation {
+  Value root;
+  Value d;
+  Value x;
+  Value centre;  // Null if d is x.
+  double epsilon = 0;
+
+  // `root` is that, or its reciprocal.
+  static std::optional<Deviation> of(Value root, bool reciprocal) {
+    const auto* map = root.as<Map>();
+    if (!map || inputs_of(root).size() != 1) return std::nullopt;
+    Expr f = map->formula;
+    if (reciprocal && (f->op != Op::Div || !f[0].is(1))) return std::nullopt;
+    if (reciprocal) f = Expr(f[1]);
+    if (f->op != Op::Sqrt || f[0]->op != Op::Add) return std::nullopt;
+    const size_t floor = f[0][0].number() ? 0 : 1;
+    const Value variance = root.input(0);
+    if (!f[0][floor].number() || !is_operand(f[0][1 - floor]) || !as_mean(variance))
+      return std::nullopt;
+    const auto squared = operands_of(Op::Mul, variance.input(0));
+    if (!squared || squared->first != squared->second) return std::nullopt;
+    const Value d = squared->first;
+    const auto parts = operands_of(Op::Sub, d);
+    const bool centred = parts && as_mean(parts->second) &&
+                         parts->second.input(0) == parts->first &&
+                         as_mean(parts->second)->axes == as_mean(variance)->axes;
+    return Deviation{root, d, centred ? parts->first : d, centred ? parts->second : Value(),
+                     *f[0][floor].number()};
+  }
+
+  bool is_of(Value difference) const {
+    const auto parts = operands_of(Op::Sub, difference);
+    return difference == d ||
+           (centre && parts && parts->first == x && is_same_mean(parts->second, centre));
+  }
+
+  Value norm() const {
+    for (const Value& part : {root, root.input(0), centre})
+      if (part) x.builder().absorb_origins(part);
+    return x.builder().add(Norm(as_mean(root.input(0))->axes, epsilon, static_cast<bool>(centre)),
+                           {x});
+  }
+};
+
+// d over its deviation, or d times the reciprocal of that.
+Value recognise_standardising(Value d, Value scale, bool reciprocal) {
+  const std::optional<Deviation> deviation = Deviation::of(scale, reciprocal);
+  return deviation && deviation->is_of(d) ? deviation->norm() : Value();
+}
+
+// Whether `x` is minus the mean, times `factor`.
+bool is_negated_mean(Value x, Value centre, Value factor) {
+  const Value negated = other_operand(Op::Mul, x, factor);
+  return negated && negated.as<Map>() &&
+         negated.as<Map>()->formula == -operand(0, negated.dtype()) &&
+         is_same_mean(negated.input(0), centre);
+}
+
+// x * factor + (beta - mean * factor), where the factor is gamma over the deviation. That is how
+// TensorFlow applies the moments of any norm. It may have no gamma or no beta.
+Value recognise_scale_and_shift(Value x, Value factor, Value shift) {
+  std::optional<Deviation> deviation = Deviation::of(factor, true);
+  Value gamma;
+  if (const auto both = operands_of(Op::Mul, factor); both && !deviation) {
+    gamma = both->first.constant() ? both->first : both->second;
+    deviation = Deviation::of(other_operand(Op::Mul, factor, gamma), true);
+  }
+  if (!deviation || deviation->x != x || !deviation->centre) return {};
+  Value beta;
+  if (const auto difference = operands_of(Op::Sub, shift)) {
+    const Value mean = other_operand(Op::Mul, difference->second, factor);
+    if (!mean || !is_same_mean(mean, deviation->centre)) return {};
+    beta = difference->first;
+  } else {
+    if (const auto sum = operands_of(Op::Add, shift)) {
+      beta = sum->first.constant() ? sum->first : sum->second;
+      shift = other_operand(Op::Add, shift, beta);
+    }
+    if (!is_negated_mean(shift, deviation->centre, factor)) return {};
+  }
+  const Value scaled = gamma ? deviation->norm() * gamma : deviation->norm();
+  return beta ? scaled + beta : scaled;
+}
+
+Value recognise_scale_and_shift(Value scaled, Value shift) {
+  const auto factors = operands_of(Op::Mul, scaled);
+  if (!factors) return {};
+  const Value norm = recognise_scale_and_shift(factors->first, factors->second, shift);
+  return norm ? norm : recognise_scale_and_shift(factors->second, factors->first, shift);
 }
 
 // Any formula of x and of the sum or mean of its squares along one short axis, such as
@@ -142,6 +204,10 @@ Value recognise_norm(const Map& map, const Values& inputs) {
   if (const auto factors = operands_of(Op::Mul, &map, inputs)) {
     norm = recognise_standardising(factors->first, factors->second, true);
     if (!norm) norm = recognise_standardising(factors->second, factors->first, true);
+  }
+  if (const auto terms = operands_of(Op::Add, &map, inputs)) {
+    norm = recognise_scale_and_shift(terms->first, terms->second);
+    if (!norm) norm = recognise_scale_and_shift(terms->second, terms->first);
   }
   for (size_t slot = 0; !norm && inputs.size() == 2 && slot < 2; ++slot)
     norm = recognise_scaling(map, inputs, slot);

@@ -6,7 +6,7 @@
 namespace keel::core {
 
 // Makes a chain of Views one View, and a chain of Maps of one tensor one Map. Joins slices that
-// a Concat puts back together. Recognises GELU.
+// a Concat puts back together. Recognises GELU and softmax.
 Graph simplify(const Graph& graph);
 // Recognises norms and attention in the forms that exporters write.
 Graph recognise(const Graph& graph, const Target& target);

@@ -5,7 +5,9 @@
 #include "graph/movement.h"
 #include "graph/primitives/map.h"
 #include "graph/primitives/pool.h"
+#include "graph/primitives/row.h"
 #include "graph/primitives/view.h"
+#include "passes/operands.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -102,6 +104,9 @@ struct Product {
     } else if (x->op == Op::Mul) {
       take(x[0]);
       take(x[1]);
+    } else if (x->op == Op::Neg) {
+      take(x[0]);
+      number = -number;
     } else if (x->op == Op::Div && x[1].number()) {
       take(x[0]);
       number /= *x[1].number();
@@ -114,7 +119,7 @@ struct Product {
 // Exporters write the constants in the tensor's own precision.
 bool is_about(double value, double exact) { return std::fabs(value / exact - 1) < 2e-4; }
 
-// x * (1 + erf(x / sqrt 2)) / 2, with the factors in any order.
+// x * (1 + erf(x / sqrt 2)) / 2, with the factors in any order. Keras has 1 - erf(-x / sqrt 2).
 Expr recognise_gelu(const Expr& whole) {
   if (whole->op != Op::Mul && whole->op != Op::Div) return whole;
   const Product outer(whole);
@@ -122,11 +127,13 @@ Expr recognise_gelu(const Expr& whole) {
   for (const size_t first : {0, 1}) {
     const Expr& x = outer.factors[first];
     const Expr& sum = outer.factors[1 - first];
-    if (sum->op != Op::Add || !(sum[0].is(1) || sum[1].is(1))) continue;
+    const bool adds = sum->op == Op::Add && (sum[0].is(1) || sum[1].is(1));
+    if (!adds && !(sum->op == Op::Sub && sum[0].is(1))) continue;
     const Expr& erf = sum[sum[0].is(1) ? 1 : 0];
     if (erf->op != Op::Erf) continue;
     const Product inner(erf[0]);
-    if (inner.factors == std::vector{x} && is_about(inner.number, 1 / std::numbers::sqrt2))
+    if (inner.factors == std::vector{x} &&
+        is_about(inner.number, (adds ? 1 : -1) / std::numbers::sqrt2))
       return apply(Op::Gelu, x);
   }
   return whole;
@@ -151,6 +158,29 @@ Value merge_maps(Rewrite& rewrite, const Map& map, const Values& inputs) {
   if (formula->size > kLargestFormula) return {};
   for (const Value& input : absorbed) rewrite.builder().absorb_origins(input);
   return rewrite.builder().add(Map(map.result, recognise_gelu(formula)), {source});
+}
+
+// `x` without the subtraction of its maximum along these axes, which a softmax does in any case.
+Value unshifted(Value x, const Axes& axes) {
+  const auto parts = operands_of(Op::Sub, x);
+  const auto* top = parts ? parts->second.as<Reduce>() : nullptr;
+  return top && top->combine == Op::Max && top->axes == axes &&
+                 parts->second.input(0) == parts->first && parts->first.type() == x.type()
+             ? parts->first
+             : Value();
+}
+
+// e / sum(e), where e is exp(x - max(x)).
+Value recognise_softmax(const Map& map, const Values& inputs) {
+  const auto ratio = operands_of(Op::Div, &map, inputs);
+  if (!ratio) return {};
+  const auto [e, total] = *ratio;
+  const auto* sum = total.as<Reduce>();
+  if (!sum || sum->combine != Op::Add || sum->mean || total.input(0) != e || !e.as<Map>() ||
+      !is_float(e.dtype()) || e.as<Map>()->formula != apply(Op::Exp, operand(0, e.dtype())))
+    return {};
+  const Value x = unshifted(e.input(0), sum->axes);
+  return x && x.type() == map.result ? x.builder().add(Softmax(sum->axes), {x}) : Value();
 }
 
 // A large window's maximum is found one axis at a time, if the taps saved outweigh the stores.
@@ -179,7 +209,14 @@ Value separate(const Pool& pool, Value x) {
 Graph simplify(const Graph& graph) {
   return Rewrite::run(graph, [](Rewrite& rewrite, const Node& node, const Values& inputs) -> Value {
     if (const auto* view = node.as<View>()) return merge_views(*view, inputs[0]);
-    if (const auto* map = node.as<Map>()) return merge_maps(rewrite, *map, inputs);
+    if (const auto* map = node.as<Map>()) {
+      const Value softmax = recognise_softmax(*map, inputs);
+      return softmax ? softmax : merge_maps(rewrite, *map, inputs);
+    }
+    if (const auto* softmax = node.as<Softmax>()) {
+      const Value x = unshifted(inputs[0], softmax->axes);
+      return x ? rewrite.builder().add(node.op, {x}) : x;
+    }
     if (node.as<Concat>()) return merge_parts(node, inputs);
     if (const auto* pool = node.as<Pool>()) return separate(*pool, inputs[0]);
     return {};

@@ -4,6 +4,13 @@
 
 namespace keel::core {
 
+std::pair<Value, View> behind_views(Value x) {
+  View all(x.shape(), axis_variables(x.shape()));
+  for (; x.as<View>() && x.as<View>()->conditions.empty(); x = x.input(0))
+    all.source = Substitution::of_axes(all.source)(x.as<View>()->source);
+  return {x, all};
+}
+
 std::optional<size_t> axis_kept_whole(const View& view, const Shape& input, size_t axis) {
   const Atom* variable = view.source[axis].atom();
   if (!variable || variable->kind != Atom::Kind::Variable) return std::nullopt;

@@ -7,6 +7,9 @@
 
 namespace keel::core {
 
+// The value that a chain of Views without conditions reads, and the one View that the chain is.
+std::pair<Value, View> behind_views(Value x);
+
 // The View's axis that is the whole of its input's `axis`, if no other index or condition uses it.
 std::optional<size_t> axis_kept_whole(const View& view, const Shape& input, size_t axis);
 

@@ -104,6 +104,7 @@ class Heads {
 
   // Zeros in place of the rows whose keys are all hidden.
   Value where_any_key(Value rows) const {
+    if (is_never_all_hidden()) return rows;
     const Value best = reduce(fitted_bias(), Op::Max, {3});
     return map([](In x, In top) { return select(equal(top, -HUGE_VAL), number(0, x->type), x); },
                rows, best);
@@ -117,6 +118,14 @@ class Heads {
   Value weigh(Value weights) const { return cast(matmul(weights, widened(v_)), q_.dtype()); }
 
  private:
+  bool is_never_all_hidden() const {
+    if (!bias_.constant() || bias_.rank() == 0) return false;
+    const Tensor* best = reduce(bias_, Op::Max, {bias_.rank() - 1}).constant();
+    for (int64_t row = 0; best && row < best->count(); ++row)
+      if (best->real(row) == -HUGE_VAL) return false;
+    return best != nullptr;
+  }
+
   Value fitted_bias() const {
     expect_rank(bias_, 0, 4);
     const Shape own = Shape(4 - bias_.rank(), 1) + bias_.shape();
