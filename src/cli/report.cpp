@@ -32,7 +32,7 @@ void print_kernels(const Json& report) {
     for (const auto& [ms, kernel] : slowest_first)
       add(fmt::format("{:6.0f}%", 100 * kernel->value("of_peak", 0.0)));
     add("");
-    table.back().push_back(fmt::format("peak: {:.0f} GFLOP/s, or {:.0f} GB/s in cache",
+    table.back().push_back(fmt::format("peak: {:.0f} GFLOP/s, or {:.0f} GB/s",
                                        report.at("peak_operations_per_s").get<double>() / 1e9,
                                        report.at("peak_bytes_per_s").get<double>() / 1e9));
   }

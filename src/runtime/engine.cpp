@@ -20,7 +20,8 @@ Engine::Engine(Model model, std::shared_ptr<Backend> backend, std::shared_ptr<Bu
     : model_(std::move(model)),
       backend_(std::move(backend)),
       calibration_(std::move(calibration)),
-      allocator_(*backend_, std::move(budget)),
+      budget_(std::move(budget)),
+      allocator_(*backend_, budget_),
       weights_(allocator_, backend_->is_discrete(), model_.file != nullptr),
       may_hold_counts_(backend_->optimises()),
       arenas_(allocator_) {

@@ -27,9 +27,14 @@ class Engine final : Budget::Member {
   Backend& backend() const { return *backend_; }
   const Calibration* calibration() const { return calibration_.get(); }
   Allocator& allocator() { return allocator_; }
-  Budget& budget() const { return allocator_.budget(); }
+  Budget& budget() const { return *budget_; }
   WeightStore& weights() { return weights_; }
   ArenaPool& arenas() { return arenas_; }
+
+  // An engine for another model, on the same backend and budget.
+  std::shared_ptr<Engine> sibling(Model model) const {
+    return std::make_shared<Engine>(std::move(model), backend_, budget_);
+  }
 
   // A feed must have passed the model's check.
   std::shared_ptr<Variant> variant_for(const Feed& feed);
@@ -70,6 +75,7 @@ class Engine final : Budget::Member {
   Model model_;
   std::shared_ptr<Backend> backend_;
   std::shared_ptr<const Calibration> calibration_;
+  std::shared_ptr<Budget> budget_;
   Allocator allocator_;
   WeightStore weights_;
   std::atomic<bool> may_hold_counts_;

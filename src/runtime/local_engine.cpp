@@ -2,6 +2,7 @@
 #include "platform/fork.h"
 #include "runtime/calibration/calibrate.h"
 #include "runtime/calibration/record.h"
+#include "runtime/peaks.h"
 #include "runtime/reports.h"
 #include "runtime/service.h"
 
@@ -70,7 +71,7 @@ class LocalSession final : public SessionService {
   std::string profile() override {
     return session_.use([](const auto& session) {
       const std::vector<ProfileEntry> entries = session->profile();
-      return profile_report(entries, session->engine().backend().measure_peaks());
+      return profile_report(entries, measure_peaks(session->engine()));
     });
   }
   std::string statistics() override {
