@@ -24,6 +24,7 @@ std::optional<MatrixNode> MatrixNode::of(const Node& node, const Values& inputs)
 }
 
 Value MatrixNode::build() const {
+  ensure(!conv || !conv->is_pooled, "pooling is the last change to a layer");
   Values inputs{x, weights};
   for (const Value& extra : {bias, scale, residual})
     if (extra) inputs.push_back(extra);

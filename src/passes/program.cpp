@@ -206,6 +206,7 @@ Program optimise(const Graph& graph, const Target& target, const Calibration* ca
   if (target.launches_at_capacity() && !HeldCounts(graph).empty())
     better = pad_sums_to_capacity(better);
   better = choose_precision(simplify(better), target);
+  if (target.pools_in_convolutions()) better = pool_in_convolutions(better);
   return place(std::move(better), target);
 }
 

@@ -69,6 +69,8 @@ class Target {
   }
   // Whether a matrix kernel applies any formula to its sums, and stores them as any type, for free.
   virtual bool has_free_epilogues() const { return false; }
+  // Whether its kernels take a Conv that is pooled.
+  virtual bool pools_in_convolutions() const { return false; }
   // Whether this Pool, from a stored channels-last tensor, is fastest with nothing fused into it.
   virtual bool has_pool_kernel(const Node&) const { return false; }
   // Whether one wide layer, whose parts are read in place, is faster than several narrow ones.

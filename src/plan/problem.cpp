@@ -29,11 +29,12 @@ std::optional<Problem> localise(const Step& step, const Bindings& bindings) {
 
   Problem problem{.dtype = step.output.type.dtype, .out = layout_of(step.output, out, bindings)};
   std::vector<Box> boxes = footprints(step, out, bindings);
+  const Box positions = conv ? conv->sums_of(out) : out;
   for (size_t i = 0; windows && i < windows->size(); ++i) {
     const Window& window = (*windows)[i];
     Interval& read = boxes[0][i + 2];
-    const int64_t first = bindings(window.source(out[i + 2].begin, 0));
-    const int64_t end = bindings(window.source(out[i + 2].end - 1, window.size - 1)) + 1;
+    const int64_t first = bindings(window.source(positions[i + 2].begin, 0));
+    const int64_t end = bindings(window.source(positions[i + 2].end - 1, window.size - 1)) + 1;
     // Libraries are fastest on dense inputs with even padding, so what the last stride skips stays.
     const int64_t slack = end + window.stride - 1;
     read.end = std::min(slack, step.inputs[0].window(bindings)[i + 2].end);

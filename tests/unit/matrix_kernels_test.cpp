@@ -45,6 +45,13 @@ Value factored(Maker& m, const Windows& windows) {
   return m.builder.add(Conv(windows, 1, {}), {m.input({2, 16, 5, 9, 11}), m.weights(filters, 100)});
 }
 
+Value pooled(Maker& m, Value x, int64_t filters, const Window& each) {
+  Conv layer({each, each}, 1, {.bias = true});
+  layer.is_pooled = true;
+  const Extents weights{filters, x.shape()[1].constant(), each.size, each.size};
+  return m.builder.add(layer, {x, m.weights(weights, 300), m.weights({filters}, 1)});
+}
+
 #define CASE(name, ...) {#name, [](Maker& m) -> Values { __VA_ARGS__; }}
 
 // The last matrix step of each is tried.
@@ -60,6 +67,7 @@ std::vector<Case> layers() {
         CASE(uneven, return {conv(m, m.input({2, 24, 15, 13}), 40, {3, 3, 2, 1, 2})}),
         CASE(dilated, return {conv(m, m.input({1, 8, 21, 18}), 8, window(3, 1, 3))}),
         CASE(skipping, return {conv(m, m.input({3, 128, 14, 15}), 256, window(1, 2))}),
+        CASE(pooled, return {pooled(m, m.input({2, 32, 37, 23}), 72, window(3))}),
         CASE(line, return {conv(m, m.input({2, 40, 150}), 16, window(5))}),
         CASE(rows, return {gelu(linear(m, m.input({3, 111, 520}), 384))}),
         CASE(many_rows, return {linear(m, m.input({70001, 16}), 32)}),

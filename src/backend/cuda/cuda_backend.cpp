@@ -101,6 +101,7 @@ class CudaBackend final : public Backend {
 
   bool multiplies(DType dtype) const override { return dtype != DType::F8 || card().has_fp8; }
   bool has_free_epilogues() const override { return true; }
+  bool pools_in_convolutions() const override { return true; }
   bool launches_at_capacity() const override { return true; }
   bool favours_wide_layers() const override { return true; }
   bool evaluates_every_part() const override { return true; }

@@ -5,6 +5,39 @@
 #include "base/cancellation.h"
 
 namespace keel::core::cuda {
+namespace {
+
+// Each launch runs in the opposite direction to the latest one that wrote an input of it.
+std::vector<bool> alternate_directions(const std::vector<Launch>& launches) {
+  std::vector<bool> is_reversed;
+  std::map<BufferId, size_t> writers;
+  for (const Launch& launch : launches) {
+    const Step& step = *launch.step;
+    std::optional<size_t> latest;
+    for (const Access& input : step.inputs)
+      if (const auto writer = writers.find(input.buffer);
+          !input.is_weight && writer != writers.end())
+        latest = std::max(latest.value_or(0), writer->second);
+    writers[step.output.buffer] = is_reversed.size();
+    is_reversed.push_back(latest && !is_reversed[*latest] && step.count_symbols.empty());
+  }
+  return is_reversed;
+}
+
+// The weights of the first layer after launch `current`, or as much of them as should stay cached.
+std::span<const std::byte> next_weights(const std::vector<Launch>& launches, size_t current) {
+  constexpr int64_t kMostBytes = 12 << 20;
+  for (const Launch& launch : std::span(launches).subspan(current + 1)) {
+    const Step& step = *launch.step;
+    if (step.node->role() != Role::Matrix || !step.inputs[1].is_weight) continue;
+    const TensorType& type = step.inputs[1].type;
+    const int64_t bytes = product(type.shape).constant() * size_of(type.dtype);
+    return {launch.inputs[1], static_cast<size_t>(std::min(bytes, kMostBytes))};
+  }
+  return {};
+}
+
+}  // namespace
 
 void with_node_in_errors(const Launch& launch, const Queue& queue,
                          const std::function<void()>& work) {
@@ -39,9 +72,13 @@ std::vector<Kernel> KernelSelector::select(const std::vector<Launch>& launches,
   std::vector<std::optional<Shortlist>> shortlists;
   std::set<KernelSource> sources;
   std::set<KernelSource> for_other_sizes;
+  const std::vector<bool> is_reversed = alternate_directions(launches);
   for (const Launch& launch : launches) {
     check_cancelled();
-    if (const auto& shortlist = shortlists.emplace_back(autotuner_.shortlist(launch, precision_))) {
+    if (auto& shortlist = shortlists.emplace_back(autotuner_.shortlist(launch, precision_))) {
+      shortlist->request.is_reversed =
+          is_reversed[shortlists.size() - 1] && !shortlist->request.live_rows;
+      shortlist->request.next_weights = next_weights(launches, shortlists.size() - 1);
       sources.merge(autotuner_.likely_sources(*shortlist));
       for (const Candidate& candidate : shortlist->for_other_sizes)
         for_other_sizes.insert(candidate.source(shortlist->request));
@@ -71,7 +108,8 @@ std::vector<Kernel> KernelSelector::select(const std::vector<Launch>& launches,
       if (shortlist) kernel = autotuner_.select(*shortlist, queue);
       if (!kernel)
         kernel.emplace(format("generated {}", step.node->op->name()),
-                       generator_.load({step.nest, launch, false, fault_word, faults}));
+                       generator_.load({step.nest, launch, false, fault_word, faults,
+                                        is_reversed[kernels.size()]}));
       kernels.push_back(std::move(*kernel));
     });
     faults += step.nest.faults.size();

@@ -16,7 +16,8 @@ double operations_an_element(const Step& step, const Bindings& bindings) {
     return kFormulaWeight * nodes;
   }
   const Extents second = bindings(step.inputs[1].type.shape);
-  if (step.node->as<Conv>()) return 2 * volume(whole({second.begin() + 1, second.end()}));
+  if (const auto* conv = step.node->as<Conv>())
+    return (conv->is_pooled ? 8 : 2) * volume(whole({second.begin() + 1, second.end()}));
   const auto depth = static_cast<double>(second[second.size() - 2]);
   return (step.node->as<Attention>() ? 4 : 2) * depth;
 }

@@ -95,6 +95,31 @@ void FormulaWriter::close() {
   line(text + '}');
 }
 
+void FormulaWriter::open_main_loop(const std::string& header, const std::string& prologue,
+                                   std::vector<bool> is_weight) {
+  is_weight_ = std::move(is_weight);
+  blocks_.push_back({.has_early_part = true, .early = format("{} {{\n{}\n", header, prologue)});
+}
+
+void FormulaWriter::close_main_loop() {
+  const std::string wait = "wait_for_prior_kernels();\n";
+  const Block loop = std::move(blocks_.back());
+  blocks_.pop_back();
+  std::string& before = blocks_.back().text;
+  if (!before.empty()) before.insert(0, wait);
+  line(loop.early + wait + loop.text + '}');
+}
+
+void FormulaWriter::in_iteration(size_t iteration, const std::function<void()>& body) {
+  blocks_.push_back({.names = std::move(iterations_[iteration]), .has_early_part = true});
+  body();
+  Block written = std::move(blocks_.back());
+  blocks_.pop_back();
+  blocks_.back().early += written.early;
+  blocks_.back().text += written.text;
+  iterations_[iteration] = std::move(written.names);
+}
+
 void FormulaWriter::unflatten(const Index& variables, const std::string& flat) {
   std::string rest = "(U)" + flat;
   for (size_t i = variables.size(); i-- > 0;) {
@@ -106,7 +131,7 @@ void FormulaWriter::unflatten(const Index& variables, const std::string& flat) {
 }
 
 void FormulaWriter::bind(const Expr& leaf, const std::string& name) {
-  blocks_.back().names[leaf->fingerprint] = name;
+  blocks_.back().names[leaf->fingerprint] = {name, blocks_.size() - 1, /*is_late=*/true};
 }
 
 std::string FormulaWriter::new_name() { return format("t{}", names_++); }
@@ -134,7 +159,7 @@ std::string FormulaWriter::start_total(const Expr& combination) {
 }
 
 void FormulaWriter::add_terms(const std::vector<std::string>& totals,
-                              const std::vector<Expr>& combinations) {
+                              const std::vector<Expr>& combinations, const std::string& condition) {
   const auto is_dot = [](const Expr& x) {
     return is_float(x->type) && x->combine == Op::Add && x[0]->op == Op::Mul;
   };
@@ -144,7 +169,7 @@ void FormulaWriter::add_terms(const std::vector<std::string>& totals,
   const std::vector<std::string> names = values(parts);
   for (size_t i = 0; i < totals.size(); ++i) {
     const Expr& x = combinations[i];
-    line(format("{} = {};", totals[i],
+    line(format("if ({}) {} = {};", condition, totals[i],
                 is_dot(x) ? format("fma({}, {}, {})", names[2 * i], names[2 * i + 1], totals[i])
                           : spell(x->combine, x->type, totals[i], names[2 * i])));
   }
@@ -153,16 +178,17 @@ void FormulaWriter::add_terms(const std::vector<std::string>& totals,
 std::optional<FormulaWriter::Name> FormulaWriter::find(const Fingerprint& key) const {
   for (size_t depth = blocks_.size(); depth-- > 0;)
     if (const auto found = blocks_[depth].names.find(key); found != blocks_[depth].names.end())
-      return Name{found->second, depth};
+      return found->second;
   return std::nullopt;
 }
 
 FormulaWriter::Name FormulaWriter::declare(const Fingerprint& key, const char* type,
                                            const Name& value) {
   Block& block = blocks_[value.depth];
-  const std::string name = block.names[key] = new_name();
-  block.text += format("const {} {} = {};\n", type, name, value.text);
-  return {name, value.depth};
+  const Name name = block.names[key] = {new_name(), value.depth, value.is_late};
+  (block.has_early_part && !value.is_late ? block.early : block.text) +=
+      format("const {} {} = {};\n", type, name.text, value.text);
+  return name;
 }
 
 size_t FormulaWriter::depth_of(const std::vector<Expr>& roots) const {
@@ -216,29 +242,36 @@ FormulaWriter::Name FormulaWriter::write(const Dim& x) {
       same->second = same->second + coefficient;
   }
   std::vector<std::string> products;
-  size_t depth = 0;
+  Name sum;
   for (const auto& [varying, coefficient] : groups) {
     if (coefficient.is(0)) continue;
     products.push_back(size(coefficient));
     for (const AtomPtr& factor : varying.factors) {
       const Name name = write(factor);
       products.back() += " * " + name.text;
-      depth = std::max(depth, name.depth);
+      sum.follow(name);
     }
   }
   // With the constant last, the compiler shares the rest between neighbouring elements.
   std::ranges::reverse(products);
-  return declare(x.fingerprint(), "I", {join(products, " + "), depth});
+  sum.text = join(products, " + ");
+  return declare(x.fingerprint(), "I", sum);
 }
 
 FormulaWriter::Name FormulaWriter::write(const AtomPtr& atom) {
   using Kind = Atom::Kind;
   if (const auto known = find(atom->fingerprint)) return *known;
   if (atom->kind == Kind::Symbol)
-    return declare(atom->fingerprint, "I", {count_table_at(held_.at(atom->id))});
+    return declare(atom->fingerprint, "I",
+                   {count_table_at(held_.at(atom->id)), 0, /*is_late=*/true});
   if (atom->kind == Kind::Variable) {
     ensure(computed_.contains(atom->id), "a variable is in scope");
-    return declare(atom->fingerprint, "I", write(computed_.at(atom->id)));
+    const Expr& formula = computed_.at(atom->id);
+    const bool converts =
+        formula->op == Op::Cast && formula->stored == DType::I64 && formula[0]->type == DType::F32;
+    Name index = write(converts ? formula[0] : formula);
+    if (converts) index.text = format("to_index<I>({})", index.text);
+    return declare(atom->fingerprint, "I", index);
   }
   const Name a = write(atom->a);
   const Name b = write(atom->b);
@@ -248,8 +281,9 @@ FormulaWriter::Name FormulaWriter::write(const AtomPtr& atom) {
                         : atom->kind == Kind::Broadcast ? "{0} == 1 ? {1} : {0}"
                         : is_natural                    ? "{1} == 0 ? 0 : (U){0} / (U){1}"
                                                         : "floor_div({0}, {1})";
-  return declare(atom->fingerprint, "I",
-                 {format(pattern, a.text, b.text), std::max(a.depth, b.depth)});
+  return declare(
+      atom->fingerprint, "I",
+      {format(pattern, a.text, b.text), std::max(a.depth, b.depth), a.is_late || b.is_late});
 }
 
 FormulaWriter::Name FormulaWriter::write(const Expr& x) {
@@ -260,6 +294,9 @@ FormulaWriter::Name FormulaWriter::write(const Expr& x) {
     write_folds(std::vector(same_loop_.at(loop_of(x))));
     return *find(x->fingerprint);
   }
+  // A load that is not valid gives zero as it is.
+  if (x->op == Op::Select && x[1]->op == Op::Load && x[1][0] == x[0] && x[2] == number(0, x->type))
+    return write(x[1]);
   Name value;
   if (x->op == Op::Load) {
     value = write_load(x);
@@ -274,7 +311,7 @@ FormulaWriter::Name FormulaWriter::write(const Expr& x) {
     for (const Expr& arg : fuses ? std::vector{x[side][0], x[side][1], x[1 - side]} : x->args) {
       const Name name = write(arg);
       args.push_back(name.text);
-      value.depth = std::max(value.depth, name.depth);
+      value.follow(name);
     }
     if (x->op == Op::Check)
       blocks_[value.depth].text +=
@@ -295,16 +332,17 @@ FormulaWriter::Name FormulaWriter::write_load(const Expr& load) {
   const unsigned apart = std::countr_zero(wanted) ^ (std::bit_width(wanted) - 1);
   const AlignedVector vector(load, int64_t{1} << std::bit_width(apart));
   const Name start = write(vector.start);
-  const size_t depth = std::max(valid.depth, start.depth);
-  if (vector.width == 1)
-    return {format("{} ? widen(in{}[{}]) : 0", valid.text, load->slot, start.text), depth};
   std::optional<Name> loaded = find(vector.key);
-  if (!loaded)
-    loaded = declare(
-        vector.key, "auto",
-        {format("load_vector<{}>(in{} + {}, {})", vector.width, load->slot, start.text, valid.text),
-         depth});
-  return {format("widen({}.at[{}])", loaded->text, vector.position), depth};
+  if (!loaded) {
+    Name loading{
+        format("load_vector<{}>(in{} + {}, {})", vector.width, load->slot, start.text, valid.text),
+        0, load->slot >= std::ssize(is_weight_) || !is_weight_[load->slot]};
+    loading.follow(valid);
+    loading.follow(start);
+    loaded = declare(vector.key, "auto", loading);
+  }
+  // Even a weight is first used after the wait, so that other loads need not queue behind it.
+  return {format("widen({}.at[{}])", loaded->text, vector.position), loaded->depth, true};
 }
 
 void FormulaWriter::write_folds(const std::vector<Expr>& folds) {

@@ -34,6 +34,15 @@ class FormulaWriter {
   void line(const std::string& statement);
   void open(const std::string& header);
   void close();
+  // These two enclose a kernel's outermost loop, and write its waits for prior kernels. Index
+  // arithmetic, and loads from the inputs that `is_weight` marks, come before the wait, and so
+  // overlap those kernels. `prologue` starts the loop's body, and must not read a tensor.
+  void open_main_loop(const std::string& header, const std::string& prologue,
+                      std::vector<bool> is_weight);
+  void close_main_loop();
+  // Calls `body` for one iteration of an unrolled loop, directly in the main loop. What an earlier
+  // call for that iteration computed is still in registers.
+  void in_iteration(size_t iteration, const std::function<void()>& body);
   // Declares the variables as the coordinates of the row-major index `flat`.
   void unflatten(const Index& variables, const std::string& flat);
   // Says that `name`, in the current block, holds the value of an Across or an Operand.
@@ -46,9 +55,10 @@ class FormulaWriter {
   // Declares the accumulator of a Fold or an Across, and returns its name.
   std::string start_total(const Expr& combination);
   // Adds one term of each combination to the accumulator at the same position.
-  void add_terms(const std::vector<std::string>& totals, const std::vector<Expr>& combinations);
+  void add_terms(const std::vector<std::string>& totals, const std::vector<Expr>& combinations,
+                 const std::string& condition = "true");
 
-  std::string text() const { return blocks_.front().text; }
+  std::string text() const { return blocks_.front().early + blocks_.front().text; }
   // The numbers that the text calls p0, p1 and so on. They depend on the host's symbols alone.
   const std::vector<Dim>& parameters() const { return parameters_; }
   // Every integer that the text computes in its index type.
@@ -56,12 +66,22 @@ class FormulaWriter {
 
  private:
   struct Name {
+    // Places it no sooner than a value that it reads.
+    void follow(const Name& operand) {
+      depth = std::max(depth, operand.depth);
+      is_late |= operand.is_late;
+    }
+
     std::string text;
     size_t depth = 0;
+    bool is_late = false;  // It must come after the wait for prior kernels.
   };
+  using Names = std::map<Fingerprint, Name>;
   struct Block {
     std::string text;
-    std::map<Fingerprint, std::string> names;
+    Names names;
+    bool has_early_part = false;
+    std::string early;  // What comes before the wait, and so before `text`.
   };
 
   std::optional<Name> find(const Fingerprint& key) const;
@@ -78,7 +98,9 @@ class FormulaWriter {
   std::map<int, Expr> computed_;
   MultiplyAdd multiply_add_;
   std::map<int, int64_t> held_;
-  std::vector<Block> blocks_{1};
+  std::vector<bool> is_weight_;
+  std::vector<Block> blocks_{{.has_early_part = true}};
+  std::map<size_t, Names> iterations_;
   std::map<Fingerprint, std::vector<Expr>> same_loop_;
   std::map<Fingerprint, uint32_t> wanted_;  // For each 16-byte vector, a bit for each element read.
   std::vector<Dim> parameters_;

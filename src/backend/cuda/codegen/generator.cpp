@@ -7,7 +7,10 @@ namespace keel::core::cuda {
 const NestKernel& Generator::kernel_of(const NestLaunch& work) {
   const Step& step = *work.launch.step;
   Signature signature{{}, step.output.type.dtype, work.is_in_place};
-  for (const Access& input : step.inputs) signature.inputs.push_back(input.type.dtype);
+  for (const Access& input : step.inputs) {
+    signature.inputs.push_back(input.type.dtype);
+    signature.is_weight.push_back(input.is_weight);
+  }
   if (work.is_in_place) signature.inputs.push_back(signature.output);
   for (const int symbol : step.count_symbols)
     signature.count_entries[symbol] = static_cast<int64_t>(step.counts->entry_of(symbol));
@@ -28,13 +31,14 @@ Binder Generator::load(const NestLaunch& work) {
           blocks = grid_for(*work.launch.step, bindings(kernel.blocks), kernel.threads),
           threads = kernel.threads, parameters = bindings(kernel.parameters),
           is_in_place = work.is_in_place, fault_word = work.fault_word,
-          first_fault = work.first_fault] {
+          first_fault = work.first_fault, is_reversed = work.is_reversed] {
     Arguments arguments;
     for (const std::byte* input : launch.inputs) arguments.add(input);
     if (is_in_place) arguments.add(launch.output);
     arguments.add(launch.output);
     arguments.add(fault_word);
     arguments.add(first_fault);
+    arguments.add(is_reversed);
     if (launch.step->reads_counts()) arguments.add(launch.counts);
     for (const int64_t parameter : parameters) arguments.add(parameter);
     return launcher_of(function, {blocks, threads, std::move(arguments)});

@@ -16,6 +16,7 @@ struct NestLaunch {
   // A failed check lowers this word to `first_fault` plus the check's number within the nest.
   std::byte* fault_word = nullptr;
   uint32_t first_fault = 0;
+  bool is_reversed = false;  // See `block_index` in kernels/prelude.cuh.
 };
 
 class Generator {

@@ -59,11 +59,13 @@ struct BlockLayout {
 
 class KernelWriter {
  public:
-  KernelWriter(FormulaWriter& out, std::vector<LoopNest> elements, DType output)
+  KernelWriter(FormulaWriter& out, std::vector<LoopNest> elements, const Signature& signature)
       : out_(out),
         elements_(std::move(elements)),
         nest_(elements_.front()),
-        output_(output),
+        output_(signature.output),
+        // With held counts a kernel may have to stop before it loads anything.
+        is_weight_(signature.reads_counts() ? std::vector<bool>() : signature.is_weight),
         layout_(nest_) {}
 
   const BlockLayout& layout() const { return layout_; }
@@ -73,41 +75,55 @@ class KernelWriter {
     const std::string count = out_.size(items());
     const std::string item = layout_.along_row ? format("threadIdx.x / {}", layout_.row_threads)
                                                : format("threadIdx.x % {}", layout_.items);
-    if (nest_.reductions.empty() && layout_.row_threads == 1) {
-      out_.open(
-          format("for (I item = blockIdx.x * (I){0} + {1}; item < {2}; "
-                 "item += gridDim.x * (I){0})",
-                 layout_.items, item, count));
-      out_.line("constexpr bool in_bounds = true;");
-    } else {
-      // Spare threads repeat the last item, as all must take part in a reduction.
-      out_.open(
-          format("for (I first = blockIdx.x * (I){0}; first < {1}; "
-                 "first += gridDim.x * (I){0})",
-                 layout_.items, count));
-      out_.line(format("const bool in_bounds = first + (I)({}) < {};", item, count));
-      out_.line(format("const I item = in_bounds ? first + (I)({}) : {} - 1;", item, count));
-    }
-    out_.line(
+    const std::string row_thread =
         layout_.along_row ? format("const I row_thread = threadIdx.x % {};", layout_.row_threads)
         : layout_.row_threads > 1 ? format("const I row_thread = threadIdx.x / {};", layout_.items)
-                                  : "constexpr I row_thread = 0;");
+                                  : "constexpr I row_thread = 0;";
+    const std::string blocks = out_.size(ceil_div(items(), layout_.items));
+    const std::string own_item = format("(is_reversed ? {} - 1 - block : block) * {} + (I)({})",
+                                        blocks, layout_.items, item);
+    // Spare threads repeat the last item, if all must take part in a reduction.
+    const bool threads_work_alone = nest_.reductions.empty() && layout_.row_threads == 1;
+    out_.open_main_loop(
+        format("#pragma unroll 1\nfor (I block = blockIdx.x; block < {}; block += gridDim.x)",
+               blocks),
+        format(threads_work_alone ? "const I item = {0};\nif (item >= {1}) continue;\nconstexpr "
+                                    "bool in_bounds = true;\n{2}"
+                                  : "const bool in_bounds = {0} < {1};\nconst I item = in_bounds ? "
+                                    "{0} : {1} - 1;\n{2}",
+               own_item, count, row_thread),
+        is_weight_);
     out_.unflatten(nest_.kept, "item");
     for (size_t i = 0; i < nest_.reductions.size(); ++i) write_reduction(i);
     if (nest_.reduces)
       write_stores(layout_.along_row ? 1 : elements_.size(), "in_bounds && row_thread == 0");
     else
-      for_each_in_row([&] { write_stores(elements_.size(), "in_bounds"); });
-    out_.close();
+      for_each_in_row([&](const std::string& in_row) {
+        write_stores(elements_.size(), "in_bounds && " + in_row);
+      });
+    out_.close_main_loop();
   }
 
  private:
-  void for_each_in_row(const std::function<void()>& body) {
+  // `body` gets a condition, and must have no effect unless that holds.
+  void for_each_in_row(const std::function<void(const std::string&)>& body) {
     constexpr int64_t kMostUnrolled = 4;
     const Dim length = product(extents_of(nest_.row));
     if (length.is(0)) return;
-    // A short row is fully unrolled, so that it stays in registers from one reduction to the next.
+    // A short row stays in registers from one reduction to the next. Spare threads repeat its end.
     const Dim iterations = ceil_div(length, layout_.row_threads);
+    if (length.value() && iterations.constant() <= kMostUnrolled) {
+      for (int64_t first = 0; first < length.constant(); first += layout_.row_threads)
+        out_.in_iteration(first / layout_.row_threads, [&] {
+          const int64_t left = length.constant() - first;
+          const bool is_whole = left >= layout_.row_threads;
+          out_.unflatten(nest_.row,
+                         is_whole ? format("({} + row_thread)", first)
+                                  : format("({} + least<I>(row_thread, {}))", first, left - 1));
+          body(is_whole ? "true" : format("row_thread < {}", left));
+        });
+      return;
+    }
     out_.open(format("#pragma unroll {}\nfor (I iteration = 0; iteration < {}; ++iteration)",
                      kMostUnrolled, out_.size(iterations)));
     out_.line(format("const I along = iteration * {} + row_thread;", layout_.row_threads));
@@ -115,7 +131,7 @@ class KernelWriter {
                   ? ""
                   : format("if (along < {})", out_.size(length)));
     out_.unflatten(nest_.row, "along");
-    body();
+    body("true");
     out_.close();
     out_.close();
   }
@@ -128,7 +144,7 @@ class KernelWriter {
       const bool shares = layout_.along_row && !totals.empty();
       totals.push_back(shares ? totals.front() : out_.start_total(parts.back()));
     }
-    for_each_in_row([&] { out_.add_terms(totals, parts); });
+    for_each_in_row([&](const std::string& in_row) { out_.add_terms(totals, parts, in_row); });
     const size_t distinct = layout_.along_row ? 1 : totals.size();
     const std::string all = out_.new_name();
     const char* type = value_type(parts.front()->type);
@@ -143,7 +159,7 @@ class KernelWriter {
       out_.bind(parts[i], format("{}[{}]", all, i % distinct));
   }
 
-  void write_stores(size_t count, const char* condition) {
+  void write_stores(size_t count, const std::string& condition) {
     std::vector<Expr> roots;
     for (size_t i = 0; i < count; ++i)
       roots.insert(roots.end(), {unrounded(elements_[i].value, output_), elements_[i].stores});
@@ -176,6 +192,7 @@ class KernelWriter {
   std::vector<LoopNest> elements_;
   const LoopNest& nest_;
   DType output_;
+  std::vector<bool> is_weight_;
   BlockLayout layout_;
 };
 
@@ -186,7 +203,6 @@ NestKernel::NestKernel(const LoopNest& nest, const Signature& signature)
   CoarsenedNest coarsened = CoarsenedNest::of(nest, signature.output);
   FormulaWriter body(std::move(coarsened.computed));
   body.read_from_count_table(count_entries);
-  body.line("wait_for_prior_kernels();");
   if (signature.status_entry)
     body.line(format("if ({} != 0) return;", body.count_table_at(*signature.status_entry)));
   // Loads and checks that no loop changes come before the loops, so an empty result must stop here.
@@ -195,7 +211,7 @@ NestKernel::NestKernel(const LoopNest& nest, const Signature& signature)
         product(extents_of(nest.kept)) * (nest.reduces ? 1 : product(extents_of(nest.row)));
     body.line(format("if ({} <= 0) return;", body.size(stored)));
   }
-  KernelWriter writer(body, std::move(coarsened.elements), signature.output);
+  KernelWriter writer(body, std::move(coarsened.elements), signature);
   writer.write();
   parameters = body.parameters();
   indices = body.indices();
@@ -210,8 +226,8 @@ NestKernel::NestKernel(const LoopNest& nest, const Signature& signature)
   arguments.reserve(signature.inputs.size() + 1 + parameters.size());
   for (const DType input : signature.inputs)
     arguments.push_back(format("const {}* in{}", stored_type(input), arguments.size()));
-  arguments.push_back(
-      format("{}{} out, u32* fault, u32 first_fault", stored_type(signature.output), pointer));
+  arguments.push_back(format("{}{} out, u32* fault, u32 first_fault, bool is_reversed",
+                             stored_type(signature.output), pointer));
   if (signature.reads_counts()) arguments.emplace_back("const i64* counts");
   for (size_t i = 0; i < parameters.size(); ++i) arguments.push_back(format("i64 p{}", i));
   function = format("extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n", threads,
@@ -249,6 +265,7 @@ Fingerprint fingerprint_of(const LoopNest& nest, const Signature& signature) {
   }
   for (const auto& [id, formula] : nest.computed) key = key.with(id).with(formula->fingerprint);
   for (const DType input : signature.inputs) key = key.with(static_cast<uint64_t>(input));
+  for (const bool is_weight : signature.is_weight) key = key.with(is_weight);
   for (const auto& [symbol, entry] : signature.count_entries) key = key.with(symbol).with(entry);
   key = key.with(signature.status_entry.value_or(-1));
   return key.with(static_cast<uint64_t>(signature.output)).with(signature.in_place);

@@ -19,13 +19,14 @@ struct Signature {
   bool in_place = false;                 // An input is the output itself.
   std::map<int, int64_t> count_entries;  // In the count table, of each held count by its symbol.
   std::optional<int64_t> status_entry;   // The kernel does nothing unless this entry is 0.
+  std::vector<bool> is_weight;           // By input: whether no kernel writes it.
 
   bool reads_counts() const { return !count_entries.empty() || status_entry; }
 };
 
 // The kernel's arguments are its inputs, its output, the fault word, the number of its first fault,
-// the count table if it reads that, and `parameters` as 64-bit integers. It has a grid-stride loop,
-// so any number of blocks will do.
+// whether it runs in reverse, the count table if it reads that, and `parameters` as 64-bit
+// integers. It has a grid-stride loop, so any number of blocks will do.
 struct NestKernel {
   NestKernel(const LoopNest& nest, const Signature& signature);
 

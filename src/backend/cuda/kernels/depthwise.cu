@@ -5,7 +5,7 @@
 //
 // matrix/depthwise.cpp writes Config.
 #include "backend/cuda/kernels/depthwise_params.h"
-#include "backend/cuda/kernels/memory.cuh"
+#include "backend/cuda/kernels/epilogue.cuh"
 
 namespace keel::kernels {
 
@@ -22,7 +22,7 @@ template <class Config>
 __global__ void __launch_bounds__(kDepthwiseThreads) depthwise(const DepthwiseParams p) {
   using Accumulator = typename Config::Accumulator;
   using Out = typename Config::Out;
-  constexpr int kChannels = Config::kChannels, kTileX = Config::kTileX, kTileY = Config::kTileY;
+  constexpr int kChannels = Config::kVectorWidth, kTileX = Config::kTileX, kTileY = Config::kTileY;
   constexpr int kTapsX = Config::kTapsX, kTapsY = Config::kTapsY;
   constexpr u32 kVectors = Config::kAllChannels / kChannels;
   // The patch's lines are kDilationY apart. If that is not 1, the tile has only one line. Columns
@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(kDepthwiseThreads) depthwise(const DepthwisePa
   constexpr int kColumns = (kTileX - 1) * Config::kStrideX + (kTapsX - 1) * Config::kDilationX + 1;
   constexpr int kUnrolledLines = Config::kUnrollsLines ? kLines : 1;
 
-  const u32 thread = blockIdx.x * kDepthwiseThreads + threadIdx.x;
+  const u32 thread = block_index(p.is_reversed) * kDepthwiseThreads + threadIdx.x;
   const int vector = thread % kVectors;
   int image = thread / kVectors;
   const int x = divide(image, p.tiles_x) * kTileX, y = divide(image, p.tiles_y) * kTileY;
@@ -95,22 +95,22 @@ __global__ void __launch_bounds__(kDepthwiseThreads) depthwise(const DepthwisePa
 
   // A pixel beyond the edge is clamped to it, so that the epilogue can load for it, and is not
   // stored. All loads come before the stores, so that their latencies overlap.
-  Vector<Out, kChannels> results[kTileY * kTileX][1];
+  EpilogueResults<Config> results[kTileY * kTileX];
 #pragma unroll
   for (int i = 0; i < kTileY * kTileX; ++i) {
     const i64 residual = image * p.residual_pitches.image +
                          least(y + i / kTileX, p.out_height - 1) * p.residual_pitches.line +
                          (i64)least(x + i % kTileX, p.out_width - 1) * Config::kResidualPitch;
-    Config::epilogue(p.epilogue_inputs, sums[i / kTileX][i % kTileX], (u64)residual / kChannels,
-                     vector, results[i]);
+    EpilogueOperands<Config> operands;
+    operands.load(p.epilogue_inputs, {(i64)((u64)residual / kChannels)}, vector);
+    results[i] = operands.finish(sums[i / kTileX][i % kTileX]);
   }
   Out* out = (Out*)p.out + image * p.out_pitches.image + y * p.out_pitches.line +
              (i64)x * Config::kOutPitch + vector * kChannels;
 #pragma unroll
   for (int i = 0; i < kTileY * kTileX; ++i)
-    store_if(y + i / kTileX < p.out_height && x + i % kTileX < p.out_width,
-             out + i / kTileX * p.out_pitches.line + i % kTileX * Config::kOutPitch,
-             results[i][0].word);
+    results[i].store(y + i / kTileX < p.out_height && x + i % kTileX < p.out_width,
+                     out + i / kTileX * p.out_pitches.line + i % kTileX * Config::kOutPitch, 0);
 }
 
 }  // namespace keel::kernels

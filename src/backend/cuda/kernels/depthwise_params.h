@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/divisor.h"
+#include "backend/cuda/kernels/epilogue_params.h"
 #include "backend/cuda/kernels/live_count.h"
 
 namespace keel::kernels {
@@ -15,7 +16,7 @@ struct ImagePitches {
 
 struct DepthwiseParams {
   const void *in, *weights;
-  const void* epilogue_inputs[3];  // Those of bias, scale and residual that the layer has.
+  EpilogueInputs epilogue_inputs;
   void* out;
   ImagePitches in_pitches, out_pitches, residual_pitches;
   int images;
@@ -23,6 +24,7 @@ struct DepthwiseParams {
   int pad_top, pad_left;
   Divisor tiles_x, tiles_y;
   LiveCount live_images;
+  bool is_reversed;
 };
 
 }  // namespace keel::kernels

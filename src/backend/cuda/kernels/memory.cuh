@@ -32,6 +32,14 @@ INLINE void store_shared_chunk(u32 address, uint4 x) {
   asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(x.x), "r"(x.y),
                "r"(x.z), "r"(x.w));
 }
+INLINE Vector<float, 4> load_shared_floats(u32 address) {
+  Vector<float, 4> four;
+  four.word = load_shared_chunk(address);
+  return four;
+}
+INLINE void store_shared_floats(u32 address, float a, float b, float c, float d) {
+  store_shared_chunk(address, Vector<float, 4>{{a, b, c, d}}.word);
+}
 
 // cp.async, from Ampere on: copies 4, 8 or 16 bytes to shared memory without passing through
 // registers, or writes zeros if `valid` is false. Only whole chunks can bypass the L1 cache.

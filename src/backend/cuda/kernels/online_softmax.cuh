@@ -74,15 +74,27 @@ class OnlineSoftmax {
     return over_quad(sums[row], [](float a, float b) { return a + b; });
   }
 
+  // Takes in the state of a row over other keys. Returns what the output over these keys, and that
+  // over the others, must be multiplied by before they are added.
+  INLINE float2 merge(int row, float other_shift, float other_sum, float factor) {
+    const float top = fmaxf(shifts[row], other_shift);
+    const float shift = top == minus_infinity() ? 0 : top;
+    const float2 by{fast_exp2((shifts[row] - shift) * factor),
+                    fast_exp2((other_shift - shift) * factor)};
+    shifts[row] = top;
+    sums[row] = sums[row] * by.x + other_sum * by.y;
+    return by;
+  }
+
+  float shifts[kRows];
+  float sums[kRows];  // Of this thread's columns.
+
  private:
   template <class Combine>
   static INLINE float over_quad(float x, Combine combine) {
     x = combine(x, __shfl_xor_sync(~0u, x, 1));
     return combine(x, __shfl_xor_sync(~0u, x, kQuadXorMask));
   }
-
-  float shifts[kRows];
-  float sums[kRows];  // Of this thread's columns.
 };
 
 // What a row's output is multiplied by, given the sum of its weights. That is 0 if every key is

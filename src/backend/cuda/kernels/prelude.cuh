@@ -41,6 +41,12 @@ INLINE void wait_for_prior_kernels() {
 #endif
 }
 
+// A kernel goes through its tensors in the opposite direction to the one that wrote its input. It
+// then starts with the part that is still in the L2 cache.
+INLINE u32 block_index(bool is_reversed) {
+  return is_reversed ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+}
+
 // From the type that a value is stored in to the type that arithmetic is done in.
 template <class T>
 INLINE T widen(T x) {
@@ -98,6 +104,11 @@ INLINE e4m3 to_e4m3(float x) {
 template <class T>
 INLINE i64 to_signed(T x) {
   return x != x ? 0 : (i64)x;
+}
+// For a value that Index can hold, or a NaN. 64-bit conversions are slow.
+template <class Index>
+INLINE Index to_index(float x) {
+  return sizeof(Index) == 4 ? __float2int_rz(x) : to_signed(x);
 }
 template <class T>
 INLINE u64 to_unsigned(T x) {

@@ -10,21 +10,27 @@ namespace keel::kernels {
 // Aligned to 1,024 bytes, as the 128-byte swizzle needs. The host allows for what that skips.
 INLINE u32 dynamic_shared_memory() { return shared_memory_start() + 1023 & ~1023u; }
 
+// The shuffle tells the compiler that this is uniform.
+INLINE int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+// True for one thread of the warp, all of which must call it. TMA and mbarrier instructions take
+// uniform registers. Under any other condition, the compiler puts each in a loop over the lanes.
+INLINE bool elect_one() {
+  u32 is_elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(is_elected));
+  return is_elected;
+}
+
 INLINE void mbarrier_init(u32 barrier, u32 count) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
 }
-// A barrier for all of the cluster's threads that have not exited.
-INLINE void sync_cluster() {
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
-}
-// After this, the cluster's other blocks are running, and may be written to.
 INLINE void publish_mbarriers(bool has_cluster = false) {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-  if (has_cluster)
-    sync_cluster();
-  else
-    __syncthreads();
+  if (has_cluster) asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+  __syncthreads();
 }
+// After this, the cluster's other blocks have published their mbarriers, and may be written to.
+INLINE void await_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 // The same place in the shared memory of the cluster's block `rank`.
 INLINE u32 address_in_block(u32 address, u32 rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
@@ -51,6 +57,18 @@ INLINE void mbarrier_wait(u32 barrier, u32 parity) {
       : "memory");
 }
 
+// Whether `mbarrier_wait` would pass at once. If so, this has the same effect.
+INLINE bool mbarrier_test(u32 barrier, u32 parity) {
+  u32 has_ended;
+  asm volatile(
+      "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, "
+      "p; }"
+      : "=r"(has_ended)
+      : "r"(barrier), "r"(parity)
+      : "memory");
+  return has_ended;
+}
+
 // A circular buffer of stages in shared memory, which one producer thread fills by TMA and consumer
 // warps read. Each stage has a "full" and an "empty" mbarrier. Every thread keeps its own position.
 struct Pipeline {
@@ -58,9 +76,13 @@ struct Pipeline {
   int stages, stage = 0;
   u32 phase = 0;  // Flips each time the position wraps around.
 
-  INLINE void init(u32 consumer_warps) const {
-    for (int i = threadIdx.x; i < 2 * stages; i += blockDim.x)
-      mbarrier_init(barriers + 8 * i, i % 2 ? consumer_warps : 1);
+  // One thread of each of the block's warps calls this.
+  INLINE void init(u32 consumer_warps, int warp) const {
+#pragma unroll 1
+    for (int i = warp; i < stages; i += blockDim.x / 32) {
+      mbarrier_init(barriers + 16 * i, 1);
+      mbarrier_init(barriers + 16 * i + 8, consumer_warps);
+    }
   }
   INLINE u32 full() const { return barriers + 16 * stage; }
   INLINE u32 empty() const { return full() + 8; }
@@ -71,6 +93,7 @@ struct Pipeline {
     mbarrier_expect(full(), bytes);
   }
   INLINE void consumer_wait() const { mbarrier_wait(full(), phase); }
+  INLINE bool is_full() const { return mbarrier_test(full(), phase); }
   INLINE void advance() {
     if (++stage == stages) stage = 0, phase ^= 1;
   }
@@ -117,8 +140,8 @@ INLINE u64 wgmma_descriptor(u32 address, u32 width, u32 pitch) {
   const u64 swizzle = width == 128 ? 1 : width == 64 ? 2 : 3;
   return (address & 0x3ffff) >> 4 | 1 << 16 | (u64)(pitch >> 4) << 32 | swizzle << 62;
 }
-INLINE u64 offset_descriptor(u64 descriptor, u32 bytes) {
-  return descriptor >> 32 << 32 | (u32)descriptor + (bytes >> 4);
+INLINE u64 offset_descriptor(u64 descriptor, u32 bytes, u32 times = 1) {
+  return descriptor >> 32 << 32 | (u32)descriptor + (bytes >> 4) * times;
 }
 INLINE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -130,10 +153,19 @@ INLINE void wgmma_wait() {
 INLINE void fence_registers(float& x) { asm volatile("" : "+f"(x)::"memory"); }
 INLINE void fence_registers(int& x) { asm volatile("" : "+r"(x)::"memory"); }
 INLINE void fence_registers(u32& x) { asm volatile("" : "+r"(x)::"memory"); }
+INLINE void fence_registers(i64& x) { asm volatile("" : "+l"(x)::"memory"); }
 template <class T, int kCount>
 INLINE void fence_registers(T (&all)[kCount]) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i) fence_registers(all[i]);
+}
+
+// Waits for prior kernels. The compiler would compute these values where they are used, after the
+// wait, when each instruction adds to the time of the whole run.
+template <class... T>
+INLINE void wait_once_computed(T&... values) {
+  (fence_registers(values), ...);
+  wait_for_prior_kernels();
 }
 
 // These set the registers per thread of a warpgroup, so that producers can give theirs to
@@ -147,17 +179,27 @@ INLINE void increase_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
-// `address` is from address_in_block.
-INLINE void store_to_cluster(u32 address, uint2 x) {
-  asm volatile("st.shared::cluster.v2.b32 [%0], {%1, %2};" ::"r"(address), "r"(x.x), "r"(x.y)
-               : "memory");
+// Stores to another block of the cluster, and signals an mbarrier there as a TMA load would. Both
+// addresses are from address_in_block.
+INLINE void send(u32 address, u32 barrier, uint2 x) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%2, %3}, [%1];" ::
+          "r"(address),
+      "r"(barrier), "r"(x.x), "r"(x.y)
+      : "memory");
 }
-INLINE void store_to_cluster(u32 address, uint4 x) {
-  asm volatile("st.shared::cluster.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(x.x),
-               "r"(x.y), "r"(x.z), "r"(x.w)
-               : "memory");
+INLINE void send(u32 address, u32 barrier, uint4 x) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, "
+      "[%1];" ::"r"(address),
+      "r"(barrier), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w)
+      : "memory");
 }
 
+// Both arguments are multiples of 16.
+INLINE void prefetch_to_l2(const void* start, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
+}
 INLINE void prefetch_to_l2(const void* line) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
 }

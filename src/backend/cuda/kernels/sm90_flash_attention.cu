@@ -6,11 +6,15 @@
 //   | Q |  | K[0]  | K[1]  | K[2]  |  ...       softmax                  P = exp(S - max)
 //   |   |  |       | V[0]  | V[1]  |                     ----------- time ----------->
 //   +---+  +-------+-------+-------+
-//   once    stages, which thread 0 fills by TMA
+//   once    stages, which one thread fills by TMA
 //
 // A block takes 64 queries of one head for each of its warpgroups, and walks through the keys in
 // tiles. Stage j holds tile j of K and tile j - 1 of V, so that the softmax of one tile overlaps
 // the wgmma that multiplies the previous tile's probabilities with V.
+//
+// One warpgroup alone leaves its SM idle for two thirds of the time. So where there are few
+// queries, kKeySplits sets of warpgroups take the same ones, each with its own part of the keys and
+// its own stages. The first set merges their results.
 //
 // matrix/sm90/flash_attention.cpp writes Config.
 #include "backend/cuda/kernels/online_softmax.cuh"
@@ -22,55 +26,68 @@ template <class Config>
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     sm90_flash_attention(const __grid_constant__ AttentionParams p) {
   constexpr int kWarpgroups = Config::kWarpgroups, kTileKeys = Config::kTileKeys;
-  constexpr int kStages = Config::kStages;
+  constexpr int kStages = Config::kStages, kKeySplits = Config::kKeySplits;
+  constexpr int kSplitThreads = kWarpgroups * kWarpgroupThreads;
   constexpr u32 kQPanelBytes = kWarpgroups * kWgmmaM * kPanelRowBytes;
   constexpr u32 kPanelBytes = kTileKeys * kPanelRowBytes;
   constexpr int kKPanels = (Config::kKeyWidth + kPanelWidth - 1) / kPanelWidth;
   constexpr int kVPanels = (Config::kValueWidth + kPanelWidth - 1) / kPanelWidth;
-  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
-  const int first_query = blockIdx.x % p.query_tiles * kWarpgroups * kWgmmaM;
-  const int head = blockIdx.x / p.query_tiles % p.heads;
-  const int image = blockIdx.x / p.query_tiles / p.heads;
+  constexpr u32 kStageBytes = (kKPanels + kVPanels) * kPanelBytes;
+  const int block_warp = warp_index();
+  const int split = kKeySplits > 1 ? block_warp / (4 * kWarpgroups) : 0;
+  const int warp = block_warp - split * 4 * kWarpgroups;
+  const int thread = threadIdx.x % kSplitThreads, lane = threadIdx.x % 32;
+  const u32 block = block_index(p.is_reversed);
+  int first_query = block % p.query_tiles * kWarpgroups * kWgmmaM;
+  int head = block / p.query_tiles % p.heads;
+  int image = block / p.query_tiles / p.heads;
 
+  static_assert(kStages <= 4 * kWarpgroups, "each warp of a split initialises one stage");
   const u32 q_memory = dynamic_shared_memory();
-  Pipeline reader{0, q_memory + kKPanels * kQPanelBytes, (kKPanels + kVPanels) * kPanelBytes,
-                  kStages};
-  const u32 q_barrier = reader.memory + kStages * reader.stage_bytes;
-  reader.barriers = q_barrier + 16;
-  reader.init(kWarpgroups * 4);
-  if (threadIdx.x == 0) {
-    mbarrier_init(q_barrier, 1);
-    prefetch_tensor_map(p.q_map);
-    prefetch_tensor_map(p.k_map);
-    prefetch_tensor_map(p.v_map);
+  const u32 stages = q_memory + kKPanels * kQPanelBytes;
+  const u32 q_barrier = stages + kKeySplits * kStages * kStageBytes;
+  const auto pipeline_of = [&](int which) {
+    return Pipeline{q_barrier + 16 + which * 16 * kStages, stages + which * kStages * kStageBytes,
+                    kStageBytes, kStages};
+  };
+  if (elect_one()) {
+    if (block_warp == 3) {
+      mbarrier_init(q_barrier, 1);
+      prefetch_tensor_map(p.q_map);
+      prefetch_tensor_map(p.k_map);
+      prefetch_tensor_map(p.v_map);
+    }
+    pipeline_of(split).init(kWarpgroups * 4, warp);
   }
   publish_mbarriers();
-  wait_for_prior_kernels();
+  wait_once_computed(first_query, head, image);
   if (first_query >= p.live_queries.within(p.queries)) return;
   const int keys = p.live_keys.within(p.keys);
-  // With no live key there is still one tile, all of it masked.
-  const int tiles = greatest((keys + kTileKeys - 1) / kTileKeys, 1);
+  // Each split has at least one tile, even if all of that is masked.
+  const int tiles = greatest((keys + kKeySplits * kTileKeys - 1) / (kKeySplits * kTileKeys), 1);
+  const int first_key = split * tiles * kTileKeys;
 
-  Pipeline writer = reader;
+  Pipeline reader = pipeline_of(split), writer = reader;
   const auto load_stage = [&](int j) {
-    if (threadIdx.x == 0 && j <= tiles) {
+    if (warp == 0 && j <= tiles && elect_one()) {
       writer.producer_acquire(((j < tiles) * kKPanels + (j > 0) * kVPanels) * kPanelBytes);
       for (int i = 0; j < tiles && i < kKPanels; ++i)
         tma_load_4d(writer.data() + i * kPanelBytes, p.k_map, writer.full(), i * kPanelWidth,
-                    j * kTileKeys, head, image);
+                    first_key + j * kTileKeys, head, image);
       for (int i = 0; j > 0 && i < kVPanels; ++i)
         tma_load_4d(writer.data() + (kKPanels + i) * kPanelBytes, p.v_map, writer.full(),
-                    i * kPanelWidth, (j - 1) * kTileKeys, head, image);
+                    i * kPanelWidth, first_key + (j - 1) * kTileKeys, head, image);
     }
     writer.advance();
     __syncwarp();
   };
-  if (threadIdx.x == 0) {
+  if (block_warp == 1 && elect_one()) {
     mbarrier_expect(q_barrier, kKPanels * kQPanelBytes);
     for (int i = 0; i < kKPanels; ++i)
       tma_load_4d(q_memory + i * kQPanelBytes, p.q_map, q_barrier, i * kPanelWidth, first_query,
                   head, image);
   }
+#pragma unroll 1
   for (int j = 0; j < kStages; ++j) load_stage(j);
 
   float scores[kTileKeys / 2], output[kVPanels][32] = {};
@@ -101,8 +118,8 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   };
   const auto mask_and_softmax = [&](int j) {
     fence_registers(scores);
-    if ((j + 1) * kTileKeys > keys) {
-      const int keys_left = keys - j * kTileKeys - lane % 4 * 2;
+    if (first_key + (j + 1) * kTileKeys > keys) {
+      const int keys_left = keys - first_key - j * kTileKeys - lane % 4 * 2;
 #pragma unroll
       for (int i = 0; i < kTileKeys / 2; ++i)
         if (i / 4 * 8 + i % 2 >= keys_left) scores[i] = minus_infinity();
@@ -151,6 +168,40 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   start_pv();
   wgmma_wait<0>();
   fence_registers(output);
+
+  if constexpr (kKeySplits > 1) {
+    // The stages are free now. Each thread leaves its softmax's state there, and then its output.
+    const auto slot = [&](int which, int i) {
+      return pipeline_of(which).memory + (i * kSplitThreads + thread) * kChunkBytes;
+    };
+    __syncthreads();
+    if (split > 0) {
+      store_shared_floats(slot(split, 0), softmax.shifts[0], softmax.shifts[1], softmax.sums[0],
+                          softmax.sums[1]);
+#pragma unroll
+      for (int i = 0; i < Config::kValueWidth / 8; ++i) {
+        const float* four = output[i / 8] + i % 8 * 4;
+        store_shared_floats(slot(split, 1 + i), four[0], four[1], four[2], four[3]);
+      }
+    }
+    __syncthreads();
+    if (split > 0) return;
+#pragma unroll 1
+    for (int other = 1; other < kKeySplits; ++other) {
+      const Vector<float, 4> state = load_shared_floats(slot(other, 0));
+      const float2 factors[2] = {softmax.merge(0, state.at[0], state.at[2], p.scale),
+                                 softmax.merge(1, state.at[1], state.at[3], p.scale)};
+#pragma unroll
+      for (int i = 0; i < Config::kValueWidth / 8; ++i) {
+        const Vector<float, 4> four = load_shared_floats(slot(other, 1 + i));
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+          float& sum = output[i / 8][i % 8 * 4 + j];
+          sum = fmaf(four.at[j], factors[j / 2].y, sum * factors[j / 2].x);
+        }
+      }
+    }
+  }
 
 #pragma unroll
   for (int row = 0; row < 2; ++row) {

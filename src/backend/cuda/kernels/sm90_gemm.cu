@@ -17,10 +17,13 @@
 //   through distributed shared memory.
 // - The TMA permutes B's columns, so that a thread's accumulators are vectors of kVectorWidth
 //   neighbouring channels. The epilogue then stores them with no exchange between threads.
+// - As many of the epilogue's operands as there are registers for are loaded before the main loop,
+//   which hides their latency.
 // - Operands are not multicast within clusters. Shared memory's bandwidth limits a small tile, and
 //   not the L2 cache's, so that was measured to gain nothing.
 //
 // matrix/sm90/gemm.cpp writes Config, and matrix/sm90/gemm_tiling.h explains its numbers.
+#include "backend/cuda/kernels/epilogue.cuh"
 #include "backend/cuda/kernels/sm90.cuh"
 
 namespace keel::kernels {
@@ -39,43 +42,48 @@ class GemmBlock {
  public:
   INLINE explicit GemmBlock(const GemmParams& params)
       : p(params), a_map(params.a_map), b_map(params.b_map) {
-    warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // Tells the compiler that it is uniform.
+    warp = warp_index();
     lane = threadIdx.x % 32;
 
     const u32 start = dynamic_shared_memory();
     a = {0, start, Config::kAStageBytes, p.a_stages};
     b = {0, start + p.a_stages * Config::kAStageBytes, Config::kBStageBytes, p.b_stages};
     partial_sums = b.memory + p.b_stages * Config::kBStageBytes;
-    order_barriers = partial_sums + Config::kPartialSumBytes;
-    a.barriers = order_barriers + 16;
+    barriers = partial_sums + Config::kPartialSumBytes;
+    a.barriers = barriers + 16;
     b.barriers = a.barriers + 16 * p.a_stages;
-    a.init(kWarpgroups * 4);
-    b.init(kWarpgroups * 4);
-    if (threadIdx.x < kConsumers) mbarrier_init(order_barriers + 8 * threadIdx.x, kWarpgroups * 4);
-    if (warp >= kConsumerWarps && lane == 0) prefetch_tensor_map(warp % 2 ? b_map : a_map);
+    split = blockIdx.x % kSplitK;
+    if (elect_one()) {
+      if (kSplitK > 1 && warp == 0) expect_partial_sums();
+      if (warp >= kConsumerWarps) prefetch_tensor_map(warp % 2 ? b_map : a_map);
+      a.init(kWarpgroups * 4, warp);
+      b.init(kWarpgroups * 4, warp);
+      if (kConsumers > 1 && warp < kConsumers) mbarrier_init(barriers + 8 * warp, kWarpgroups * 4);
+    }
     publish_mbarriers(/*has_cluster=*/kSplitK > 1);
 
-    split = blockIdx.x % kSplitK;
     first_tile = blockIdx.x / kSplitK;
     first_step = p.k_steps * split / kSplitK;
     steps = p.k_steps * (split + 1) / kSplitK - first_step;
     tile_stride = gridDim.x / kSplitK;
-    tiles = p.tiles;
+    tiles = p.m_tiles * p.n_tiles.value;
+    if (p.live_rows.count) skip_dead_tiles();
   }
 
   INLINE void run() {
     if (warp >= kConsumerWarps) {
       if constexpr (Config::kConsumerRegisters > 0) decrease_registers<kProducerRegisters>();
       const int producer = warp - kConsumerWarps;
-      if (producer == 0 || !p.b_is_constant) wait_for_inputs();
-      if (producer == 0 && lane == 0)
-        produce_a();
-      else if (producer == 1 && lane == 0)
-        produce_b();
+      if (!p.b_is_constant) wait_for_prior_kernels();
+      if (producer == 0) {
+        if (elect_one()) produce_a();
+      } else if (producer == 1) {
+        if (elect_one()) produce_b();
+      }
     } else {
       if constexpr (Config::kConsumerRegisters > 0)
         increase_registers<Config::kConsumerRegisters>();
-      wait_for_inputs();
+      if constexpr (kSplitK > 1) await_cluster();
       consume();
     }
   }
@@ -89,6 +97,7 @@ class GemmBlock {
   static constexpr int kTileM = kWarpgroups * kSubtiles * kWgmmaM;
   static constexpr int kTileN = Config::kTileN;
   static constexpr int kSplitK = Config::kSplitK;
+  static constexpr bool kIsPooled = Config::kIsPooled;  // Only with a halo, and no split-K.
   static constexpr int kTaps = Config::kTapsY * Config::kTapsX;  // Of a k-step.
   static constexpr int kStageTaps = Config::kStageTaps;
   static constexpr int kVectorWidth = Config::kVectorWidth;
@@ -97,53 +106,63 @@ class GemmBlock {
 
   using Accumulator = typename Config::Accumulator;
   using Accumulators = Accumulator[kSubtiles][kTileN / 2];
-  using Out = typename Config::Out;
-  static constexpr int kStoreWidth = kVectorWidth * sizeof(Out) > 16 ? 16 / sizeof(Out)
-                                                                     : kVectorWidth;
-  using Results = Vector<Out, kStoreWidth>[kVectorWidth / kStoreWidth];
 
-  // Where a consumer thread is in the output.
+  // The epilogue goes through items, each one vector of kItemRows rows. Without split-K they are
+  // the vectors of each subtile in turn. With it, see `exchange_partial_sums`.
+  static constexpr int kItemRows = kSplitK > 1 || kIsPooled ? 1 : 2;
+  static constexpr int kItems = kSplitK > 1 ? (2 * kVectors + kSplitK - 1) / kSplitK
+                                            : kSubtiles* kVectors;
+  using Operands = EpilogueOperands<Config, kItemRows>;
+  static constexpr int kOperandRegisters = Operands::kBytes / 4 + 1;
+  static constexpr int kPreloaded = Config::kPreloadRegisters / kOperandRegisters;
+
+  // Where a consumer thread is in the output. It has every eighth row of its warp's part of each
+  // subtile, and every fourth vector.
   struct Position {
-    Pixel origin;      // Of the tile.
-    int warpgroup;     // Within the consumer.
-    int first_vector;  // Its others follow at every fourth.
+    i64 out, residual;  // The offsets of its first row, in vectors.
+    int rows_left;      // Counted in eights from that one, to the edge of the output.
+    int first_vector;
   };
 
-  INLINE void wait_for_inputs() {
+  INLINE void skip_dead_tiles() {
     wait_for_prior_kernels();
-    if (!p.live_rows.count) return;
     const int rows = p.live_rows.within(0x7fffffff);
-    tiles = least<i64>(tiles, ((i64)rows + kTileM - 1) / kTileM * p.n_tiles);
+    tiles = least<i64>(p.m_tiles, ((i64)rows + kTileM - 1) / kTileM) * p.n_tiles.value;
   }
 
-  INLINE Pixel origin_of(u32 tile) const {
-    const u32 m_tile = tile / p.n_tiles;
-    if (kLoader != ALoader::Halo) return {0, 0, (int)m_tile * kTileM};
-    const u32 band = m_tile / p.patches_x;
-    return {(int)(band / p.patches_y), (int)(band % p.patches_y) * (kTileM / 8),
-            (int)(m_tile % p.patches_x) * 8};
+  INLINE int column_of(int tile) const { return divide(tile, p.n_tiles); }
+  INLINE Pixel origin_of(int tile) const {
+    divide(tile, p.n_tiles);
+    if (p.is_reversed) tile = p.m_tiles - 1 - tile;
+    if (kLoader != ALoader::Halo) return {0, 0, tile * kTileM};
+    const int x = divide(tile, p.patches_x) * 8, y = divide(tile, p.patches_y) * (kTileM / 8);
+    return {tile, y, x};
   }
 
   INLINE void produce_a() {
     for (int tile = first_tile; tile < tiles; tile += tile_stride) {
       Pixel at = origin_of(tile);
       if (kLoader == ALoader::Im2col) {
-        const u32 line = (u32)at.x / p.windows_x;
-        at = {(int)(line / p.windows_y), (int)(line % p.windows_y), at.x - (int)line * p.windows_x};
+        at.image = at.x;
+        at.x = divide(at.image, p.windows_x);
+        at.y = divide(at.image, p.windows_y);
       }
       const int x = at.x * p.stride_x - p.pad_left, y = at.y * p.stride_y - p.pad_top;
-      int chunk = first_step % p.k_chunks, tap_x = first_step / p.k_chunks % p.filter_width;
-      int tap_y = first_step / p.k_chunks / p.filter_width;
+      int tap_y = first_step, chunk = divide(tap_y, p.k_chunks);
+      int tap_x = divide(tap_y, p.filter_width);
+#pragma unroll 1
       for (int step = 0; step < steps; ++step, a.advance()) {
         a.producer_acquire(Config::kABytes);
+        // As late as can be: each instruction after it adds to the time of the whole run.
+        if (step == 0) wait_for_prior_kernels();
         if (kLoader == ALoader::Im2col)
           tma_load_im2col(a.data(), a_map, a.full(), chunk * Config::kChunk, x, y, at.image,
                           tap_x * p.dilation_x, tap_y * p.dilation_y);
         else
           tma_load_4d(a.data(), a_map, a.full(), chunk * Config::kChunk, x, y, at.image);
-        if (++chunk < p.k_chunks) continue;
+        if (++chunk < p.k_chunks.value) continue;
         chunk = 0;
-        if (++tap_x == p.filter_width) tap_x = 0, ++tap_y;
+        if (++tap_x == p.filter_width.value) tap_x = 0, ++tap_y;
       }
     }
   }
@@ -163,8 +182,9 @@ class GemmBlock {
 
   INLINE void produce_b() {
     for (int tile = first_tile; tile < tiles; tile += tile_stride) {
-      const int column = (u32)tile % p.n_tiles * (kVectorWidth > 2 ? kVectors : kTileN);
-      int chunk = first_step % p.k_chunks, first_tap = first_step / p.k_chunks;
+      const int column = column_of(tile) * (kVectorWidth > 2 ? kVectors : kTileN);
+      int first_tap = first_step, chunk = divide(first_tap, p.k_chunks);
+#pragma unroll 1
       for (int step = 0; step < steps; ++step) {
 #pragma unroll 1
         for (int tap = 0; tap < kTaps; ++tap) {
@@ -173,10 +193,19 @@ class GemmBlock {
                  (first_tap + tap) * p.channels + chunk * Config::kChunk, column);
           if ((tap + 1) % kStageTaps == 0) b.advance();
         }
-        if (++chunk == p.k_chunks) chunk = 0, ++first_tap;
+        if (++chunk == p.k_chunks.value) chunk = 0, ++first_tap;
       }
       if (p.b_is_resident) break;
     }
+    prefetch_next_weights();
+  }
+
+  // Each block takes its share, once its own loads are all under way.
+  INLINE void prefetch_next_weights() const {
+    const u32 first = blockIdx.x * p.next_weights.block_bytes;
+    if (first < p.next_weights.bytes)
+      prefetch_to_l2((const u8*)p.next_weights.start + first,
+                     least(p.next_weights.block_bytes, p.next_weights.bytes - first));
   }
 
   INLINE void consume() {
@@ -185,22 +214,24 @@ class GemmBlock {
     u32 order_phase = consumer == 0;
     for (int tile = first_tile + consumer * tile_stride; tile < tiles;
          tile += kConsumers * tile_stride, order_phase ^= 1) {
-      const Position position{origin_of(tile), warpgroup,
-                              (int)((u32)tile % p.n_tiles * kVectors * 4 + lane % 4)};
-      if constexpr (Config::kResidualBytes > 0) prefetch_residual(position);
+      Position position = position_in(tile, warpgroup);
+      wait_once_computed(position.out, position.residual, position.rows_left,
+                         position.first_vector);
+      Operands operands[kItems];
+      load_operands(operands, position, 0, kPreloaded);
+      if constexpr (Operands::Residual::kBytes > 0 && kPreloaded < kItems)
+        prefetch_residual(position);
 
       // The consumers' main loops must alternate. A barrier's phase has only one bit, so a consumer
       // that ran far ahead would mistake the other's stages for its own.
-      if (kConsumers > 1) mbarrier_wait(order_barriers + 8 * consumer, order_phase);
+      if (kConsumers > 1) mbarrier_wait(barriers + 8 * consumer, order_phase);
       Accumulators sums;
       main_loop(sums, consumer, warpgroup);
       if (p.b_is_resident) b.phase = 0;
       if (kConsumers > 1) skip_tile();
 
-      if constexpr (kSplitK > 1)
-        split_k_epilogue(sums, position);
-      else
-        epilogue(sums, position);
+      if constexpr (kSplitK > 1) exchange_partial_sums(sums);
+      epilogue(sums, operands, position);
     }
   }
 
@@ -213,22 +244,33 @@ class GemmBlock {
   // One group of wgmmas is always in flight, so each stage is released one group late.
   INLINE void main_loop(Accumulators& sums, int consumer, int warpgroup) {
     constexpr u32 kEightRowsBytes = Config::kALineBytes * Config::kStrideY;
-    constexpr int kRowBytes = Config::kChunkBytes;
-    u32 a_in_use = 0, b_in_use = 0;  // Their "empty" barriers.
+    constexpr int kRowBytes = Config::kChunkBytes,
+                  kStages = kTaps / kStageTaps;  // Of B, in a step.
+    u32 a_in_use = 0, b_in_use = 0;              // Their "empty" barriers.
     const auto release = [&](bool a_too) {
       if (a_too) mbarrier_arrive(a_in_use);
       if (!p.b_is_resident) mbarrier_arrive(b_in_use);
     };
+    const u64 a_first =
+        wgmma_descriptor(a.memory + warpgroup * kSubtiles * 8 * kEightRowsBytes + p.halo_offset,
+                         Config::kARowBytes, kEightRowsBytes);
+    const u64 b_first = wgmma_descriptor(b.memory, kRowBytes, 8 * kRowBytes);
+    bool is_ready = false;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
-      a.consumer_wait();
-      const u64 a_tile =
-          wgmma_descriptor(a.data() + warpgroup * kSubtiles * 8 * kEightRowsBytes + p.halo_offset,
-                           Config::kARowBytes, kEightRowsBytes);
+      const u64 a_tile = offset_descriptor(a_first, Config::kAStageBytes, a.stage);
 #pragma unroll
-      for (int stage = 0; stage < kTaps / kStageTaps; ++stage) {
-        b.consumer_wait();
-        const u64 b_tile = wgmma_descriptor(b.data(), kRowBytes, 8 * kRowBytes);
+      for (int stage = 0; stage < kStages; ++stage) {
+        if (!is_ready) {
+          if (stage == 0) a.consumer_wait();
+          b.consumer_wait();
+        }
+        const u64 b_tile = offset_descriptor(b_first, Config::kBStageBytes, b.stage);
+        const u32 a_current = a.empty(), b_current = b.empty();
+        b.advance();
+        if (stage == kStages - 1) a.advance();
+        // Asking now for the next stages hides the latency of that behind the wgmmas.
+        is_ready = b.is_full() & (stage < kStages - 1 || a.is_full());
         wgmma_fence();
 #pragma unroll
         for (int i = 0; i < kStageTaps; ++i) {
@@ -248,36 +290,49 @@ class GemmBlock {
         wgmma_commit();
         wgmma_wait<1>();
         if (step > 0 || stage > 0) release(stage == 0);
-        b_in_use = b.empty();
-        b.advance();
+        a_in_use = a_current, b_in_use = b_current;
       }
-      a_in_use = a.empty();
-      a.advance();
     }
-    if (kConsumers > 1) mbarrier_arrive(order_barriers + 8 * (1 - consumer));
+    if (kConsumers > 1) mbarrier_arrive(barriers + 8 * (1 - consumer));
     wgmma_wait<0>();
     fence_registers(sums);
     release(true);
   }
 
-  // The pixel of one of the thread's two rows in a subtile. Rows past the edge of the output are
-  // clamped to it, so that the epilogue can load for them, and are not stored.
-  INLINE Pixel pixel_of(const Position& position, int subtile, int row, bool& in_bounds) const {
-    const int eight_rows = (position.warpgroup * kSubtiles + subtile) * 8 + warp % 4 * 2 + row;
-    const int y = kLoader == ALoader::Halo ? position.origin.y + eight_rows : 0;
-    const int x = position.origin.x + lane / 4 + (kLoader == ALoader::Halo ? 0 : eight_rows * 8);
-    in_bounds = y < p.height && x < p.width;
-    return {position.origin.image, least(y, p.height - 1), least(x, p.width - 1)};
+  // A thread that lies past the edge of the output is clamped to it, so that the epilogue can load
+  // for it, and stores nothing.
+  INLINE Position position_in(int tile, int warpgroup) const {
+    constexpr bool kHasHalo = kLoader == ALoader::Halo;
+    const Pixel origin = origin_of(tile);
+    const int eights = warpgroup * kSubtiles * 8 + warp % 4 * 2 + (kSplitK > 1 ? split % 2 : 0);
+    const int y = kHasHalo ? origin.y + eights >> kIsPooled : 0;
+    const int x = origin.x + lane / 4 + (kHasHalo ? 0 : eights * 8) >> kIsPooled;
+    const bool stores = x < p.width && !(kIsPooled && lane / 4 % 2);
+    const Pixel at{origin.image, kHasHalo ? least(y, p.height - 1) : 0, least(x, p.width - 1)};
+    return {offset_of(at, p.out_strides),
+            Operands::Residual::kBytes > 0 ? offset_of(at, p.residual_strides) : 0,
+            !stores    ? 0
+            : kHasHalo ? p.height - y
+                       : (p.width - x + 7) / 8,
+            column_of(tile) * kVectors * 4 + lane % 4};
+  }
+
+  // Of the row that is so many eights after a thread's first.
+  static INLINE i64 offset_of_row(int eights, const PixelStrides& strides) {
+    return eights * (kLoader == ALoader::Halo ? strides.y : 8 * strides.x);
+  }
+  INLINE i64 residual_row(const Position& position, int eights) const {
+    return position.residual +
+           (eights < position.rows_left ? offset_of_row(eights, p.residual_strides) : 0);
   }
 
   INLINE void prefetch_residual(const Position& position) const {
-    constexpr int kVectorBytes = Config::kResidualBytes * kVectorWidth;
+    constexpr int kVectorBytes = Operands::Residual::kBytes;
     constexpr int kVectorsPerLine = 128 / kVectorBytes;  // Of the cache.
-    const u8* residual = (const u8*)p.epilogue_inputs[Config::kEpilogueInputs - 1];
+    const u8* residual = (const u8*)p.epilogue_inputs.residual;
 #pragma unroll
     for (int i = 0; i < 2 * kSubtiles; ++i) {
-      bool in_bounds;
-      const i64 row = offset_of(pixel_of(position, i / 2, i % 2, in_bounds), p.residual_strides);
+      const i64 row = residual_row(position, i / 2 * 8 + i % 2);
 #pragma unroll
       for (int line = 0; line * kVectorsPerLine < kVectors * 4; line += 4) {
         const int vector = (line + lane % 4) * kVectorsPerLine;
@@ -294,95 +349,108 @@ class GemmBlock {
     return (vector * kVectorWidth + channel - channel % 2 + row) * 2 + channel % 2;
   }
 
-  INLINE void apply_epilogue(const Accumulator* sum, const Position& position, Pixel at, int vector,
-                             Results& results) const {
-    Config::epilogue(p.epilogue_inputs, sum, offset_of(at, p.residual_strides),
-                     least(position.first_vector + vector * 4, p.vectors - 1), results);
+  static INLINE int eights_of_item(int item, int row) {
+    return kSplitK > 1 ? 0 : item / kVectors * (kIsPooled ? 4 : 8) + row;
+  }
+  // Among the thread's vectors. With split-K, the last item's may lie beyond them.
+  INLINE int vector_of_item(int item) const {
+    return kSplitK > 1 ? (item * kSplitK + split) / 2 : item % kVectors;
   }
 
-  INLINE void store(const Position& position, Pixel at, bool in_bounds, int vector,
-                    const Results& results) const {
-    Out* to = (Out*)p.out + (offset_of(at, p.out_strides) + position.first_vector) * kVectorWidth;
+  INLINE void load_operands(Operands (&operands)[kItems], const Position& position, int first,
+                            int end) const {
 #pragma unroll
-    for (int i = 0; i < kVectorWidth / kStoreWidth; ++i)
-      store_if(in_bounds && position.first_vector + vector * 4 < p.vectors,
-               to + vector * 4 * kVectorWidth + i * kStoreWidth, results[i].word);
-  }
-
-  // All loads of a batch of vectors come before its stores, so that their latencies overlap.
-  INLINE void epilogue(const Accumulators& sums, const Position& position) const {
-    constexpr int kBatch = Config::kEpilogueBatch;
+    for (int item = 0; item < kItems; ++item) {
+      if (item < first || item >= end) continue;
+      i64 rows[kItemRows];
 #pragma unroll
-    for (int subtile = 0; subtile < kSubtiles; ++subtile) {
-      bool in_bounds[2];
-      const Pixel at[2] = {pixel_of(position, subtile, 0, in_bounds[0]),
-                           pixel_of(position, subtile, 1, in_bounds[1])};
-#pragma unroll
-      for (int first = 0; first < kVectors; first += kBatch) {
-        Results results[2 * kBatch];
-#pragma unroll
-        for (int i = 0; i < 2 * kBatch; ++i) {
-          const int vector = first + i / 2, row = i % 2;
-          Accumulator sum[kVectorWidth];
-#pragma unroll
-          for (int j = 0; j < kVectorWidth; ++j)
-            sum[j] = sums[subtile][accumulator_of(vector, row, j)];
-          apply_epilogue(sum, position, at[row], vector, results[i]);
-        }
-#pragma unroll
-        for (int i = 0; i < 2 * kBatch; ++i)
-          store(position, at[i % 2], in_bounds[i % 2], first + i / 2, results[i]);
-      }
+      for (int row = 0; row < kItemRows; ++row)
+        rows[row] = residual_row(position, eights_of_item(item, row));
+      operands[item].load(p.epilogue_inputs, rows,
+                          least(position.first_vector + vector_of_item(item) * 4, p.vectors - 1));
     }
   }
 
-  // A thread's sums are 2 * kVectors shares, each one vector of one of its two rows. They are dealt
-  // out among the cluster's blocks, and each block sends its part of a share to the owner, which
-  // adds the parts up in the order of K.
-  INLINE void split_k_epilogue(const Accumulators& sums, const Position& position) const {
-    static_assert(kSubtiles == 1 && kConsumers == 1);
-    constexpr int kShares = 2 * kVectors, kOwned = (kShares + kSplitK - 1) / kSplitK;
-    constexpr int kPieceWidth = kVectorWidth < 4 ? kVectorWidth : 4;
-    constexpr int kPieces = kVectorWidth / kPieceWidth;
-    using Piece = Vector<Accumulator, kPieceWidth>;
-    const auto offset_of_piece = [](int sender, int owned, int piece) -> u32 {
-      return ((sender * kOwned + owned) * kPieces + piece) * kConsumerWarps * 32 * sizeof(Piece);
+  // Each finished item frees its sums and its operands, and loads for later ones take their place.
+  INLINE void epilogue(const Accumulators& sums, Operands (&operands)[kItems],
+                       const Position& position) const {
+    constexpr int kFirstLoaded = kPreloaded > 0 ? kPreloaded : 1;
+    const auto loaded_after = [](int finished) {
+      return kFirstLoaded + finished + finished * kItemRows * kVectorWidth / kOperandRegisters;
     };
-    const u32 own = partial_sums + threadIdx.x * sizeof(Piece);
+    load_operands(operands, position, kPreloaded, kFirstLoaded);
 #pragma unroll
-    for (int i = 0; i < kShares * kPieces; ++i) {
+    for (int item = 0; item < kItems; ++item) {
+#pragma unroll
+      for (int row = 0; row < kItemRows; ++row) {
+        Accumulator sum[kVectorWidth];
+        get_sums(sums, item, row, sum);
+        const int eights = eights_of_item(item, row), vector = vector_of_item(item);
+        const i64 first =
+            position.out + position.first_vector + offset_of_row(eights, p.out_strides);
+        operands[item].finish(sum, row).store(eights < position.rows_left && vector < kVectors &&
+                                                  position.first_vector + vector * 4 < p.vectors,
+                                              (typename Config::Out*)p.out + first * kVectorWidth,
+                                              vector * 4);
+      }
+      load_operands(operands, position, loaded_after(item), loaded_after(item + 1));
+    }
+  }
+
+  INLINE void get_sums(const Accumulators& sums, int item, int row, Accumulator* sum) const {
+#pragma unroll
+    for (int i = 0; i < kVectorWidth; ++i)
+      sum[i] = kSplitK > 1 ? 0 : sums[item / kVectors][accumulator_of(item % kVectors, row, i)];
+    // A thread's two rows are one above the other, and the next column is four lanes on.
+#pragma unroll
+    for (int i = 0; kIsPooled && i < kVectorWidth; ++i) {
+      sum[i] = greatest(sum[i], sums[item / kVectors][accumulator_of(item % kVectors, 1, i)]);
+      sum[i] = greatest(sum[i], __shfl_xor_sync(~0u, sum[i], 4));
+    }
+#pragma unroll
+    for (int i = 0; kSplitK > 1 && i < kSplitK * kPieces; ++i) {
+      Piece part;
+      load_shared(part.word, address_of_piece(i / kPieces, item, i % kPieces));
+#pragma unroll
+      for (int j = 0; j < kPieceWidth; ++j) sum[i % kPieces * kPieceWidth + j] += part.at[j];
+    }
+  }
+
+  // Partial sums travel in pieces of at most 16 bytes.
+  static constexpr int kPieceWidth = kVectorWidth < 4 ? kVectorWidth : 4;
+  static constexpr int kPieces = kVectorWidth / kPieceWidth;
+  using Piece = Vector<Accumulator, kPieceWidth>;
+
+  INLINE u32 address_of_piece(int sender, int item, int piece) const {
+    const int index = ((sender * kItems + item) * kPieces + piece) * kConsumerWarps * 32;
+    return partial_sums + (index + threadIdx.x) * sizeof(Piece);
+  }
+
+  // A thread's sums are 2 * kVectors shares, each one vector of one of its two rows. They are dealt
+  // out in turn among the cluster's blocks, and are then those blocks' items. kSplitK is even, so
+  // all of a block's are in one row. Each block sends its part of a share to the owner, which adds
+  // the parts up in the order of K.
+  INLINE void exchange_partial_sums(const Accumulators& sums) const {
+    static_assert(kSubtiles == 1 && kConsumers == 1);
+#pragma unroll
+    for (int i = 0; i < 2 * kVectors * kPieces; ++i) {
       const int share = i / kPieces, piece = i % kPieces;
       Piece part;
 #pragma unroll
       for (int j = 0; j < kPieceWidth; ++j)
         part.at[j] = sums[0][accumulator_of(share / 2, share % 2, piece * kPieceWidth + j)];
-      store_to_cluster(
-          address_in_block(own, share % kSplitK) + offset_of_piece(split, share / kSplitK, piece),
-          part.word);
+      const int owner = share % kSplitK;
+      send(address_in_block(address_of_piece(split, 0, 0), owner) +
+               (address_of_piece(0, share / kSplitK, piece) - address_of_piece(0, 0, 0)),
+           address_in_block(barriers, owner), part.word);
     }
-    sync_cluster();
+    mbarrier_wait(barriers, 0);
+  }
 
-    // Shares are dealt in turn, and kSplitK is even, so all of a block's are in the same row.
-    bool in_bounds;
-    const Pixel at = pixel_of(position, 0, split % 2, in_bounds);
-    const auto vector_of_share = [&](int owned) { return (owned * kSplitK + split) / 2; };
-    Results results[kOwned];
-#pragma unroll
-    for (int owned = 0; owned < kOwned; ++owned) {
-      Accumulator sum[kVectorWidth] = {};
-#pragma unroll
-      for (int i = 0; i < kSplitK * kPieces; ++i) {
-        Piece part;
-        load_shared(part.word, own + offset_of_piece(i / kPieces, owned, i % kPieces));
-#pragma unroll
-        for (int j = 0; j < kPieceWidth; ++j) sum[i % kPieces * kPieceWidth + j] += part.at[j];
-      }
-      apply_epilogue(sum, position, at, vector_of_share(owned), results[owned]);
-    }
-#pragma unroll
-    for (int owned = 0; owned < kOwned; ++owned)
-      store(position, at, in_bounds && vector_of_share(owned) < kVectors, vector_of_share(owned),
-            results[owned]);
+  INLINE void expect_partial_sums() const {
+    const int shares = (2 * kVectors - split + kSplitK - 1) / kSplitK;
+    mbarrier_init(barriers, 1);
+    mbarrier_expect(barriers, shares * kSplitK * kPieces * kConsumerWarps * 32 * sizeof(Piece));
   }
 
   // A copy: read through a reference, each field would be loaded again after every barrier, and
@@ -392,8 +460,10 @@ class GemmBlock {
   const TensorMap& b_map;
   int warp, lane;
   Pipeline a, b;
-  u32 partial_sums, order_barriers;  // Addresses in shared memory.
-  int split;                         // The block's rank in its cluster.
+  u32 partial_sums;  // An address in shared memory.
+  // Two more mbarriers: for the turns of ping-pong, or the first for split-K's partial sums.
+  u32 barriers;
+  int split;  // The block's rank in its cluster.
   int first_tile, tile_stride;
   int tiles;              // Of the whole grid, without those beyond the live rows.
   int first_step, steps;  // The block's part of K.

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "backend/cuda/kernels/attention_operand.h"
+#include "backend/cuda/kernels/divisor.h"
+#include "backend/cuda/kernels/epilogue_params.h"
 #include "backend/cuda/kernels/live_count.h"
 
 namespace keel::kernels {
@@ -29,26 +31,36 @@ struct PixelStrides {
   long long image, y, x;
 };
 
+// What to bring into the L2 cache for a later kernel. The sizes are multiples of 16.
+struct Prefetch {
+  const void* start;
+  unsigned bytes, block_bytes;
+};
+
 struct GemmParams {
   TensorMap a_map, b_map;
-  const void* epilogue_inputs[3];  // Those of bias, scale and residual that the layer has.
+  EpilogueInputs epilogue_inputs;
   void* out;
   PixelStrides out_strides, residual_strides;
   int height, width;  // Of the output. Except with ALoader::Halo, it is one long line.
   int vectors;        // In a pixel of the output.
-  int tiles, n_tiles;
-  int patches_x, patches_y;
-  int windows_x, windows_y;
+  int m_tiles;
+  Divisor n_tiles;
+  Divisor patches_x, patches_y;
+  Divisor windows_x, windows_y;
   int stride_x, stride_y;
   int pad_left, pad_top;
   int halo_offset;  // Bytes from the start of a patch to its first window.
-  int filter_width;
+  Divisor filter_width;
   int dilation_x, dilation_y;
   int channels;  // Of the input.
-  int k_chunks, k_steps;
+  Divisor k_chunks;
+  int k_steps;
   int a_stages, b_stages;
-  int b_is_resident;    // B is loaded once, and serves all of a block's tiles.
-  int b_is_constant;    // Loading B depends on no earlier kernel, and need not wait for them.
+  int b_is_resident;  // B is loaded once, and serves all of a block's tiles.
+  int b_is_constant;  // Loading B depends on no earlier kernel, and need not wait for them.
+  Prefetch next_weights;
+  int is_reversed;      // The rows of tiles are taken from the last to the first.
   LiveCount live_rows;  // With ALoader::Halo, a patch counts as all the rows of its tile.
 };
 
@@ -63,6 +75,7 @@ struct AttentionParams {
   int heads, queries, keys;
   int query_tiles;
   LiveCount live_queries, live_keys;
+  bool is_reversed;
 };
 
 }  // namespace keel::kernels

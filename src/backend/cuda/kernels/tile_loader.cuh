@@ -8,7 +8,7 @@ namespace keel::kernels {
 
 // What a TileLoader needs to know of its operand when it is compiled.
 template <class StoredType, class SharedType, class OffsetType, int kAxesOfFilter, int kAccessWidth,
-          bool kTransposed, bool kCached>
+          bool kTransposed, bool kCached, bool kPooled>
 struct GemmOperand {
   using Stored = StoredType;  // In global memory.
   using Shared = SharedType;
@@ -19,6 +19,7 @@ struct GemmOperand {
   // take consecutive rows, so that their loads coalesce.
   static constexpr bool kIsTransposed = kTransposed;
   static constexpr bool kKeepsInL1 = kCached;  // Other taps will soon read the same pixels.
+  static constexpr bool kIsPooled = kPooled;   // Each four rows are a square of windows.
 };
 
 // In every k-step, a thread loads the same 16-byte chunk of kPasses rows of the tile. It keeps the
@@ -53,11 +54,15 @@ class TileLoader {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       int row = source_row(first_row + pass * kRowsPerPass);
+      const int corner = Operand::kIsPooled ? row % 4 : 0;
+      row >>= 2 * Operand::kIsPooled;
       Position& window = windows[pass];
       window.offset = 0;
 #pragma unroll
       for (int i = 0; i < kAxes; ++i) {
-        window.at[i] = divide(row, p.axes[i].windows) * p.axes[i].stride - p.axes[i].pad_begin;
+        const int index =
+            (divide(row, p.axes[i].windows) << Operand::kIsPooled) + (corner >> i & 1);
+        window.at[i] = index * p.axes[i].stride - p.axes[i].pad_begin;
         window.offset += window.at[i] * (Offset)pitches.spatial[i];
       }
       window.offset += row * (Offset)pitches.image;

@@ -22,6 +22,7 @@
 //   fixed order, and applies the epilogue.
 //
 // matrix/tiled/gemm.cpp writes Config.
+#include "backend/cuda/kernels/epilogue.cuh"
 #include "backend/cuda/kernels/tile_loader.cuh"
 #include "backend/cuda/kernels/warp_math.cuh"
 
@@ -34,8 +35,8 @@ struct GemmOutput {
   static constexpr int kWidth = Config::kVectorWidth;
   using Accumulator = typename Config::Accumulator;
   using Out = typename Config::Out;
-  static constexpr int kStoreWidth = kWidth * sizeof(Out) > 16 ? 16 / sizeof(Out) : kWidth;
-  using Results = Vector<Out, kStoreWidth>[kWidth / kStoreWidth];
+  using Operands = EpilogueOperands<Config>;
+  using Results = EpilogueResults<Config>;
   static constexpr int kPartialWidth = kWidth > 4 ? 4 : kWidth;
   using PartialSums = Vector<Accumulator, kPartialWidth>;
 
@@ -47,17 +48,19 @@ struct GemmOutput {
     return offset + row * pitches.image;
   }
 
-  // Runs the epilogue. A row or vector outside the output is clamped to the last one, so that the
-  // loads of bias, scale and residual stay in bounds without a branch. `store` drops its result.
-  INLINE void compute(const Accumulator* sums, int row, int vector, Results& results) const {
-    Config::epilogue(p.epilogue_inputs, sums, offset_of(least(row, p.m - 1), p.residual_pitches),
-                     batch * p.group_vectors + least(vector, vectors() - 1), results);
+  // A row or vector outside the output is clamped to the last one, so that the loads of bias, scale
+  // and residual stay in bounds without a branch. `store` drops its result.
+  INLINE Operands load(int row, int vector) const {
+    Operands operands;
+    operands.load(p.epilogue_inputs, {offset_of(least(row, p.m - 1), p.residual_pitches)},
+                  batch * p.group_vectors + least(vector, vectors() - 1));
+    return operands;
   }
   INLINE void store(int row, int vector, const Results& results) const {
-    Out* to = (Out*)p.out + (offset_of(row, p.out_pitches) + batch * p.group_vectors) * kWidth;
-#pragma unroll
-    for (int i = 0; i < kWidth / kStoreWidth; ++i)
-      store_if(contains(row, vector), to + vector * kWidth + i * kStoreWidth, results[i].word);
+    constexpr u32 kRowsOfPixel = Config::A::kIsPooled ? 4 : 1;
+    const i64 first = offset_of(row / kRowsOfPixel, p.out_pitches) + batch * p.group_vectors;
+    results.store(contains(row, vector) && row % kRowsOfPixel == 0, (Out*)p.out + first * kWidth,
+                  vector);
   }
 
   INLINE PartialSums* partial_sums(int split, int row, int vector) const {
@@ -92,6 +95,7 @@ INLINE void reduce_partial_sums(const TiledGemmParams& p) {
   const Output output{p, (int)(index / vectors / p.m)};
   wait_for_prior_kernels();
   if (output.batch >= p.batches || row >= p.live_rows.within(p.m)) return;
+  const typename Output::Operands operands = output.load(row, vector);
   typename Config::Accumulator sums[Output::kWidth] = {};
 #pragma unroll 4
   for (int split = 0; split < p.splits; ++split)
@@ -102,9 +106,7 @@ INLINE void reduce_partial_sums(const TiledGemmParams& p) {
 #pragma unroll
       for (int i = 0; i < Output::kPartialWidth; ++i) sums[first + i] += part.at[i];
     }
-  typename Output::Results results;
-  output.compute(sums, row, vector, results);
-  output.store(row, vector, results);
+  output.store(row, vector, operands.finish(sums));
 }
 
 // Computes one tile of the output. Each thread of the block has its own instance.
@@ -115,14 +117,15 @@ class TiledGemmBlock {
   // which run at the same time share both operands in the L2 cache.
   INLINE explicit TiledGemmBlock(const TiledGemmParams& params) : p(params) {
     constexpr u32 kBandTiles = 8;
-    const u32 tiles = p.m_tiles * p.n_tiles, tile = blockIdx.x % tiles;
+    const u32 block = block_index(p.is_reversed);
+    const u32 tiles = p.m_tiles * p.n_tiles, tile = block % tiles;
     const u32 band_start = tile / (kBandTiles * p.n_tiles) * kBandTiles;
     const u32 band_height = least(kBandTiles, p.m_tiles - band_start);
     const u32 in_band = tile - band_start * p.n_tiles;
     first_row = (band_start + in_band % band_height) * kTileM;
     first_column = in_band / band_height * kTileN;
-    split = blockIdx.x / tiles % p.splits;
-    batch = blockIdx.x / tiles / p.splits;
+    split = block / tiles % p.splits;
+    batch = block / tiles / p.splits;
     const int warp =
         __shfl_sync(~0u, threadIdx.x / 32, 0);  // Tells the compiler that it is uniform.
     warp_row = warp / kWarpsN * kWarpM;
@@ -142,6 +145,7 @@ class TiledGemmBlock {
 
     main_loop(a, b, k_begin, k_end);
     math.finish(shared_memory_start());
+    if constexpr (Config::A::kIsPooled) pool();
     if (p.splits > 1)
       store_partial_sums();
     else
@@ -202,6 +206,7 @@ class TiledGemmBlock {
       b.copy(k + ahead, writing + kBOffset);
       complete_stage(k + ahead);
     }
+    if constexpr (Config::kPreloads) preload_operands();
     await_copies_of_block<kStages - 2>();
     typename Math::Fragments fragments[2];
     fragments[0] = load(0);
@@ -251,6 +256,23 @@ class TiledGemmBlock {
     }
   }
 
+  // Where there are registers for them, this hides the latency of the epilogue's loads.
+  INLINE void preload_operands() {
+    const Output output{p, batch};
+    for_each_vector<kWarpM / 8>(0, [&](int i, const Accumulator*, int row, int vector) {
+      preloaded[i] = output.load(row, vector);
+    });
+  }
+
+  INLINE void pool() {
+#pragma unroll
+    for (int i = 0; i < kWarpM / 16 * kWarpN / 2; ++i) {
+      Accumulator& sum = math.sums[i / (kWarpN / 2)][i % (kWarpN / 2) / 4][i % 4];
+      sum = greatest(sum, __shfl_xor_sync(~0u, sum, Math::kRowXorMask));
+      sum = greatest(sum, __shfl_xor_sync(~0u, sum, 8));
+    }
+  }
+
   // Takes the thread's rows kEpilogueRows at a time, and issues all their loads before any of their
   // stores, so that the latencies overlap.
   INLINE void epilogue() const {
@@ -260,7 +282,9 @@ class TiledGemmBlock {
     for (int first = 0; first < kWarpM / 8; first += kBatch) {
       typename Output::Results results[kBatch * kVectors];
       for_each_vector<kBatch>(first, [&](int i, const Accumulator* sums, int row, int vector) {
-        output.compute(sums, row, vector, results[i]);
+        results[i] =
+            (Config::kPreloads ? preloaded[first * kVectors + i] : output.load(row, vector))
+                .finish(sums);
       });
       for_each_vector<kBatch>(first, [&](int i, const Accumulator*, int row, int vector) {
         output.store(row, vector, results[i]);
@@ -280,6 +304,7 @@ class TiledGemmBlock {
   int first_row, first_column;  // Of the tile.
   int warp_row, warp_column;    // Within the tile.
   Math math;
+  typename Output::Operands preloaded[kWarpM / 8 * kVectors];
 };
 
 template <class Config>

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/kernels/attention_operand.h"
 #include "backend/cuda/kernels/divisor.h"
+#include "backend/cuda/kernels/epilogue_params.h"
 #include "backend/cuda/kernels/live_count.h"
 
 namespace keel::kernels {
@@ -42,7 +43,7 @@ struct TensorPitches {
 
 struct TiledGemmParams {
   const void *a, *b;
-  const void* epilogue_inputs[3];  // Those of bias, scale and residual that the layer has.
+  EpilogueInputs epilogue_inputs;
   void* out;
   void* partial_sums;  // For split-K: [split][batch][M][N].
   TensorPitches a_pitches, b_pitches;
@@ -56,6 +57,7 @@ struct TiledGemmParams {
   int splits;
   int is_reduction;  // Set for split-K's second launch, which adds up the partial sums.
   LiveCount live_rows;
+  bool is_reversed;
 };
 
 struct FlashAttentionParams {

@@ -41,6 +41,8 @@ struct WarpSums {
   // A quad is the four lanes that hold the same rows. XOR with 1 and with this mask gives a lane's
   // partners in it.
   static constexpr int kQuadXorMask = 2;
+  // XOR with this mask and with 8 gives the lanes that hold the other rows of an aligned four.
+  static constexpr int kRowXorMask = 4;
   static INLINE int quad() { return lane_id() / 4; }
   static INLINE int lane_in_quad() { return lane_id() % 4; }
 
@@ -79,7 +81,7 @@ struct SimtMath : WarpSums<Accumulator, kM, kN> {
   // A 16-byte load from shared memory takes half the time if the lanes that differ only in bit 0,
   // or only in bit 1, read the same address. So a quad here is the lanes that differ in bits 0 and
   // 2: lanes that differ in bit 0 read the same row of A, and in bit 1 the same row of B.
-  static constexpr int kQuadXorMask = 4;
+  static constexpr int kQuadXorMask = 4, kRowXorMask = 2;
   static INLINE int quad() { return lane_id() / 8 * 2 + lane_id() / 2 % 2; }
   static INLINE int lane_in_quad() { return lane_id() / 4 % 2 * 2 + lane_id() % 2; }
 

@@ -27,8 +27,10 @@ Fingerprint layer_key_of(const Step& step, Precision precision) {
   if (const auto* attention = step.node->as<Attention>())
     key = key.with(std::bit_cast<uint32_t>(attention->scale) |
                    uint64_t{attention->zeroes_nan_weights} << 32);
-  if (const auto* conv = step.node->as<Conv>())
+  if (const auto* conv = step.node->as<Conv>()) {
     for (const Window& window : conv->windows) key = key.with(window.stride).with(window.dilation);
+    if (conv->is_pooled) key = key.with(2);
+  }
   for (const Access& input : step.inputs) {
     key = key.with(input.type.rank()).with(static_cast<uint64_t>(input.type.dtype));
     for (const Dim& size : input.type.shape) key = key.with(size.fingerprint());
@@ -307,6 +309,7 @@ std::optional<Kernel> Autotuner::tune(const Shortlist& shortlist, const Queue& q
   // Time at full capacity, because this run's live counts say nothing about later runs'.
   Request at_capacity = shortlist.request;
   at_capacity.live_rows = at_capacity.live_keys = nullptr;
+  at_capacity.next_weights = {};
   Candidate winner;
   double best_time = std::numeric_limits<double>::infinity();
   const auto time = [&](const Candidate& candidate) {

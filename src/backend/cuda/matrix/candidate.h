@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,8 @@ struct Request {
   const int64_t* live_rows = nullptr;  // A Conv's images, each matrix's rows, or the queries.
   // K and V must be zero beyond this many keys. With 0 keys the output is zeros.
   const int64_t* live_keys = nullptr;
+  std::span<const std::byte> next_weights;  // Those of a layer soon after, worth prefetching.
+  bool is_reversed = false;  // See `block_index` in kernels/prelude.cuh. Never with `live_rows`.
 
   const Step& step() const { return *launch.step; }
   const Node& node() const { return *launch.step->node; }

@@ -70,7 +70,6 @@ class DepthwiseKernel {
         lines() * loaded_columns() * std::max<int64_t>(tile_.channels * size_of(conv_.dtype), 4);
     TemplateConfig config;
     config.add_constants({{"kSkipsPadding", patch_bytes > kLargestSmallPatch},
-                          {"kChannels", tile_.channels},
                           {"kTileX", tile_.width},
                           {"kTileY", tile_.height},
                           {"kUnrollsLines", unrolls_lines()},
@@ -84,18 +83,14 @@ class DepthwiseKernel {
                           {"kInPitch", conv_.in.pixel},
                           {"kOutPitch", conv_.out.pixel},
                           {"kResidualPitch", conv_.residual.pixel}});
-    config.add_type("Accumulator", is_float(conv_.dtype) ? "float" : "int");
     config.add_type("In", stored_type(conv_.dtype));
     config.add_type("Weight", stored_type(step.inputs[1].type.dtype));
-    config.add_type("Out", stored_type(step.output.type.dtype));
-    config.add_function(fused_epilogue(step, tile_.channels));
+    add_epilogue(config, step, tile_.channels);
     return config.instantiate("depthwise");
   }
 
   Invocation invocation(const Request& request) const {
-    kernels::DepthwiseParams p{request.input(0), request.input(1)};
-    for (size_t i = Epilogue::kBiasInput; i < request.step().inputs.size(); ++i)
-      p.epilogue_inputs[i - Epilogue::kBiasInput] = request.input(i);
+    kernels::DepthwiseParams p{request.input(0), request.input(1), epilogue_inputs(request)};
     p.out = request.output();
     p.in_pitches = {conv_.in.image, conv_.in.line};
     p.out_pitches = {conv_.out.image, conv_.out.line};
@@ -109,6 +104,7 @@ class DepthwiseKernel {
     p.pad_left = conv_.width.pad_begin;
     p.tiles_x = divisor_of(tiles_x());
     p.tiles_y = divisor_of(tiles_y());
+    p.is_reversed = request.is_reversed;
     p.live_images = live_count(request.live_rows, conv_.images / conv_.samples);
     return {.blocks = ceil_div(threads(), kDepthwiseThreads),
             .threads = kDepthwiseThreads,
@@ -165,9 +161,7 @@ class DepthwiseProvider final : public Provider {
   Candidates candidates(const Request& request) override {
     const std::optional<ImplicitGemm> conv =
         supports(request.step()) ? ImplicitGemm::of(request.step(), request.problem) : std::nullopt;
-    if (!conv || conv->has_depth() || conv->in.batch != 1 ||
-        conv->k() * conv->batches > kIndexLimit)
-      return {};
+    if (!conv || conv->is_pooled || conv->has_depth() || conv->in.batch != 1) return {};
     const int64_t widest = widest_access_of(*conv, request.problem);
     Candidates all;
     for (DepthwiseTile tile : kDepthwiseTiles) {

@@ -7,58 +7,43 @@
 namespace keel::core::cuda {
 namespace {
 
-// Reads an input at the sum of its indices: a pixel's offset and a channel, or a channel alone.
-class EpilogueScope final : public Scope {
- public:
-  explicit EpilogueScope(const Step& step) : step_(step) {}
-
-  const TensorType& input(size_t which) const override { return step_.inputs[which].type; }
-  size_t input_count() const override { return step_.inputs.size(); }
-  const TensorType& output() const override { return step_.output.type; }
-
-  Expr read_where(const Expr& valid, size_t which, const Index& at) override {
-    const Access dense{
-        .type = input(which), .origin = Index(at.size()), .strides = Shape(at.size(), 1)};
-    return dense.load(which, at, valid);
+// Each is empty if the layer lacks that input.
+struct EpilogueTypes {
+  explicit EpilogueTypes(const Step& step) {
+    const Epilogue epilogue = epilogue_of(*step.node);
+    if (epilogue.bias) bias = step.inputs[Epilogue::kBiasInput].type.dtype;
+    if (epilogue.scale) scale = step.inputs[epilogue.scale_input()].type.dtype;
+    if (epilogue.residual) residual = step.inputs[epilogue.residual_input()].type.dtype;
   }
 
-  Dim index(const Expr&, const Dim&) override { refuse(); }
-  Expr fold(Op, const Shape&, const Body&) override { refuse(); }
-  Expr across(Op, const Axes&, const Index&, const Body&) override { refuse(); }
-  Expr checked(const Expr&, const Expr&, const std::string&) override { refuse(); }
-
- private:
-  [[noreturn]] static void refuse() { fail(Code::Internal, "an epilogue only reads and computes"); }
-
-  const Step& step_;
+  std::optional<DType> bias, scale, residual;
 };
 
-}  // namespace
-
-std::string fused_epilogue(const Step& step, int64_t vector_width) {
+std::string epilogue_function(const Step& step, DType sum_type, int64_t vector_width) {
   const DType output = step.output.type.dtype;
-  const DType sum_type = is_float(step.inputs[0].type.dtype) ? DType::F32 : DType::I32;
-  const Dim row = Dim::variable(0, Dim::kMaxExtent);
-  const Dim vector = Dim::variable(1, Dim::kMaxExtent);
   const Epilogue epilogue = epilogue_of(*step.node);
+  const EpilogueTypes types(step);
   const bool must_round_as_written = epilogue.is_strict && epilogue.is_plain();
   FormulaWriter out({}, must_round_as_written ? FormulaWriter::MultiplyAdd::Separate
                                               : FormulaWriter::MultiplyAdd::Fused);
   out.open(
-      "template <class Results> static INLINE void epilogue(const void* const* inputs, "
-      "const Accumulator* sum, i64 row, int vector, Results& results)");
-  for (size_t i = Epilogue::kBiasInput; i < step.inputs.size(); ++i)
-    out.line(format("const auto* in{} = (const {}*)inputs[{}];", i,
-                    stored_type(step.inputs[i].type.dtype), i - Epilogue::kBiasInput));
-  out.unflatten({row}, "row");
-  out.unflatten({vector}, "vector");
-  EpilogueScope scope(step);
+      "template <class B, class S, class R, class Results> static INLINE void epilogue("
+      "const Accumulator* sum, const B& bias, const S& scale, const R& residual, Results& "
+      "results)");
   std::vector<Expr> values;
+  int slot = 0;
   for (int i = 0; i < vector_width; ++i) {
-    const Expr sum = operand(i, sum_type);
-    out.bind(sum, format("sum[{}]", i));
-    const Index at{row * vector_width, vector * vector_width + i};
-    values.push_back(unrounded(epilogue.finish(sum, scope, at, 1), output));
+    const auto element = [&](const char* array, std::optional<DType> type) {
+      if (!type) return Expr();
+      Expr leaf = operand(slot++, *type);
+      out.bind(leaf, format("{}[{}]", array, i));
+      return leaf;
+    };
+    const Expr sum = element("sum", sum_type);
+    const Expr scale = element("scale", types.scale);
+    const Expr bias = element("bias", types.bias);
+    const Expr residual = element("residual", types.residual);
+    values.push_back(unrounded(epilogue.formula(sum, scale, bias, residual), output));
   }
   const std::vector<std::string> names = out.values(values);
   const int64_t store_width = std::min(vector_width, 16 / size_of(output));
@@ -68,6 +53,28 @@ std::string fused_epilogue(const Step& step, int64_t vector_width) {
                spell_vector({names.begin() + first, names.begin() + first + store_width}, output)));
   out.close();
   return out.text();
+}
+
+}  // namespace
+
+void add_epilogue(TemplateConfig& config, const Step& step, int64_t vector_width) {
+  const DType sum_type = is_float(step.inputs[0].type.dtype) ? DType::F32 : DType::I32;
+  const EpilogueTypes types(step);
+  const auto name = [](std::optional<DType> type) { return type ? stored_type(*type) : "void"; };
+  config.add_constants({{"kVectorWidth", vector_width}});
+  config.add_type("Accumulator", stored_type(sum_type));
+  config.add_type("Bias", name(types.bias));
+  config.add_type("Scale", name(types.scale));
+  config.add_type("Residual", name(types.residual));
+  config.add_type("Out", stored_type(step.output.type.dtype));
+  config.add_function(epilogue_function(step, sum_type, vector_width));
+}
+
+kernels::EpilogueInputs epilogue_inputs(const Request& request) {
+  const Epilogue epilogue = epilogue_of(request.node());
+  return {epilogue.bias ? request.input(Epilogue::kBiasInput) : nullptr,
+          epilogue.scale ? request.input(epilogue.scale_input()) : nullptr,
+          epilogue.residual ? request.input(epilogue.residual_input()) : nullptr};
 }
 
 }  // namespace keel::core::cuda

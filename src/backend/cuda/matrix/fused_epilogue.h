@@ -1,16 +1,17 @@
-// Writes a step's epilogue as CUDA, for a GEMM kernel of Keel's own to apply in registers.
+// The host's side of kernels/epilogue.cuh: a step's epilogue, for a kernel to apply in registers.
 #pragma once
 
-#include <string>
-
-#include "plan/step.h"
+#include "backend/cuda/codegen/template_config.h"
+#include "backend/cuda/kernels/epilogue_params.h"
+#include "backend/cuda/matrix/candidate.h"
 
 namespace keel::core::cuda {
 
-// The Config function `epilogue(inputs, sum, row, vector, results)`, which turns the accumulators
-// of `vector_width` neighbouring channels into Vectors to store. `inputs` are the step's from the
-// bias on. `row` is the pixel's offset in the residual and `vector` the position in that pixel,
-// both counted in vectors. The source holds no size, so that layers can share a kernel.
-std::string fused_epilogue(const Step& step, int64_t vector_width);
+// Adds kVectorWidth, the types of the sums, of the epilogue's inputs and of the output, and the
+// function `epilogue`, which turns the sums of that many neighbouring channels into Vectors to
+// store. The source holds no size, so that layers can share a kernel.
+void add_epilogue(TemplateConfig& config, const Step& step, int64_t vector_width);
+
+kernels::EpilogueInputs epilogue_inputs(const Request& request);
 
 }  // namespace keel::core::cuda

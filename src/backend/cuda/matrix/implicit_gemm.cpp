@@ -154,6 +154,7 @@ std::optional<ImplicitGemm> ImplicitGemm::of(const Step& step, const Problem& pr
   ImplicitGemm gemm{
       .dtype = step.inputs[0].type.dtype,
       .is_conv = conv != nullptr,
+      .is_pooled = conv && conv->is_pooled,
       .batches = groups * weight_batch->size,
       .samples = merged(x, roles.image)->size,
       .images = merged(x, roles.image)->size,
@@ -178,7 +179,9 @@ std::optional<ImplicitGemm> ImplicitGemm::of(const Step& step, const Problem& pr
   for (size_t i = 0; conv && i < conv->windows.size(); ++i) {
     const Window& window = conv->windows[i];
     Axis& axis = *innermost_first[conv->windows.size() - 1 - i];
-    axis = {axis.in, axis.out, window.size, window.stride, window.dilation, problem.before[i]};
+    axis = {axis.in,         axis.out * (gemm.is_pooled ? 2 : 1),
+            window.size,     window.stride,
+            window.dilation, problem.before[i]};
   }
   gemm.in_access = k_access_of(x, gemm.dtype, *merged(x, {channel_axis}), gemm.channels,
                                {gemm.in.batch, in->image, in->plane, in->line, in->pixel});

@@ -62,10 +62,12 @@ struct ImplicitGemm {
   bool has_depth() const { return depth.in > 1 || !depth.is_pointwise(); }
   bool is_depthwise() const { return is_conv && batches > 1 && channels == 1 && n == 1; }
   bool input_is_matrix() const;
-  bool output_is_matrix() const { return row_pitch(out) && row_pitch(residual); }
+  bool output_is_matrix() const { return !is_pooled && row_pitch(out) && row_pitch(residual); }
 
   DType dtype = DType::F16;  // Of the input.
   bool is_conv = false;
+  // As Conv::is_pooled. The axes and M count the pixels before pooling, and `out` those after it.
+  bool is_pooled = false;
   int64_t batches = 1;
   int64_t samples = 1;  // A Conv's batch size.
   int64_t images = 1;   // `samples`, times the depth if that axis was merged into the batch.

@@ -24,12 +24,17 @@ struct AttentionTile {
   int64_t keys;
   int64_t stages;
   int64_t blocks_per_sm;  // The occupancy to compile for, if a head is one panel wide.
+  int64_t key_splits = 1;
 
   int64_t queries() const { return warpgroups * kernels::kWgmmaM; }
-  int threads() const { return static_cast<int>(warpgroups * kernels::kWarpgroupThreads); }
+  int threads() const {
+    return static_cast<int>(key_splits * warpgroups * kernels::kWarpgroupThreads);
+  }
 };
-constexpr AttentionTile kTiles[] = {{2, 64, 4, 2},  {1, 128, 2, 3}, {1, 64, 3, 4}, {2, 128, 3, 1},
-                                    {3, 128, 4, 1}, {1, 128, 3, 2}, {2, 80, 4, 2}, {2, 96, 3, 1}};
+constexpr AttentionTile kTiles[] = {
+    {2, 64, 4, 2},    {1, 128, 2, 3},   {1, 64, 3, 4},   {2, 128, 3, 1},    {3, 128, 4, 1},
+    {1, 128, 3, 2},   {2, 80, 4, 2},    {2, 96, 3, 1},   {1, 128, 3, 1, 2}, {1, 80, 2, 2, 2},
+    {1, 96, 3, 1, 3}, {1, 64, 3, 1, 4}, {2, 80, 4, 1, 2}};
 
 // Operands are [image, head, token, element].
 class FlashAttention {
@@ -38,8 +43,8 @@ class FlashAttention {
       : problem_(problem), tile_(tile) {}
 
   int64_t shared_bytes() const {
-    const int64_t rows =
-        panels(kQ) * tile_.queries() + tile_.stages * (panels(kK) + panels(kV)) * tile_.keys;
+    const int64_t rows = panels(kQ) * tile_.queries() +
+                         tile_.key_splits * tile_.stages * (panels(kK) + panels(kV)) * tile_.keys;
     return kSharedOverheadBytes + rows * kernels::kPanelRowBytes;
   }
 
@@ -47,9 +52,13 @@ class FlashAttention {
   // half busy, which this models by counting one extra warpgroup.
   double estimate(int sm_count) const {
     const int64_t tile_clocks = tile_.keys * 3 * (panels(kK) + panels(kV)) + 100;
-    const int64_t warpgroups_per_sm = ceil_div(blocks(), sm_count) * tile_.warpgroups;
-    const int64_t tiles = ceil_div(problem_.in[kK].shape[2], tile_.keys) + 1;
-    return static_cast<double>(tiles * tile_clocks * (warpgroups_per_sm + 1));
+    const int64_t blocks_on_sm = ceil_div(blocks(), sm_count);
+    const int64_t tiles = ceil_div(problem_.in[kK].shape[2], tile_.keys * tile_.key_splits);
+    const int64_t merging = 250 * (tile_.key_splits - 1) * blocks_on_sm;
+    return static_cast<double>(
+        tile_clocks * (tiles * (blocks_on_sm * tile_.warpgroups * tile_.key_splits + 1) +
+                       blocks_on_sm * tile_.warpgroups + 1) +
+        merging);
   }
 
   KernelSource source(const Attention& attention) const {
@@ -61,6 +70,7 @@ class FlashAttention {
          {"kWarpgroups", tile_.warpgroups},
          {"kTileKeys", tile_.keys},
          {"kStages", tile_.stages},
+         {"kKeySplits", tile_.key_splits},
          {"kZeroesNanWeights", attention.zeroes_nan_weights},
          {"kKeyWidth", problem_.in[kK].shape[3]},
          {"kValueWidth", problem_.in[kV].shape[3]}});
@@ -91,6 +101,7 @@ class FlashAttention {
     p.queries = problem_.out.shape[2];
     p.keys = problem_.in[kK].shape[2];
     p.query_tiles = query_tiles();
+    p.is_reversed = request.is_reversed;
     p.live_queries = live_count(request.live_rows);
     p.live_keys = live_count(request.live_keys);
     return {blocks(), tile_.threads(), Arguments(p), shared_bytes()};
@@ -127,7 +138,8 @@ Candidates flash_attention_candidates(const Device& device, const Card& card,
   for (const AttentionTile& tile : kTiles) {
     if (FlashAttention(*problem, tile).shared_bytes() > card.shared_bytes_per_block) continue;
     const std::string name =
-        format("sm90_flash_attention_{}x{}_{}stage", tile.queries(), tile.keys, tile.stages);
+        format("sm90_flash_attention_{}x{}_{}stage{}", tile.queries(), tile.keys, tile.stages,
+               tile.key_splits > 1 ? format("_split{}", tile.key_splits) : "");
     all.push_back(
         {.name = name,
          .kernel = name,

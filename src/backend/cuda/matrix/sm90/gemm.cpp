@@ -1,6 +1,5 @@
 #include "backend/cuda/matrix/sm90/gemm.h"
 
-#include "backend/cuda/codegen/spelling.h"
 #include "backend/cuda/codegen/template_config.h"
 #include "backend/cuda/matrix/fused_epilogue.h"
 #include "backend/cuda/matrix/operands.h"
@@ -33,6 +32,7 @@ class GemmKernel {
                           {"kWarpgroups", tiling_.warpgroups},
                           {"kSubtiles", tiling_.subtiles},
                           {"kTileN", tiling_.tile_n},
+                          {"kIsPooled", gemm_.is_pooled},
                           {"kSplitK", tiling_.split_k},
                           {"kPartialSumBytes", tiling_.partial_sum_bytes()},
                           {"kChunk", chunk()},
@@ -50,14 +50,9 @@ class GemmKernel {
                           {"kHasPartialGroup", has_partial_group()},
                           {"kBTapBytes", tiling_.b_tap_bytes()},
                           {"kBStageBytes", tiling_.b_stage_bytes()},
-                          {"kVectorWidth", tiling_.vector_width},
-                          {"kEpilogueBatch", epilogue_batch()},
-                          {"kEpilogueInputs", step_.inputs.size() - Epilogue::kBiasInput},
-                          {"kResidualBytes", gemm_.residual_bytes}});
-    config.add_type("Accumulator", is_float(gemm_.dtype) ? "float" : "int");
-    config.add_type("Out", stored_type(step_.output.type.dtype));
+                          {"kPreloadRegisters", tiling_.spare_registers()}});
     config.add_function(wgmma_from_shared(gemm_.dtype, step_.inputs[1].type.dtype, tiling_.tile_n));
-    config.add_function(fused_epilogue(step_, tiling_.vector_width));
+    add_epilogue(config, step_, tiling_.vector_width);
     return config.instantiate("sm90_gemm");
   }
 
@@ -77,17 +72,6 @@ class GemmKernel {
   }
   int64_t chunk() const { return tiling_.chunk_bytes / size_of(gemm_.dtype); }
 
-  // How many vectors the epilogue takes at once: as many as fit, with their residuals, in about 64
-  // registers, or in 32 if there are more than two consumer warpgroups.
-  int64_t epilogue_batch() const {
-    const int64_t vectors = tiling_.tile_n / (4 * tiling_.vector_width);
-    const int64_t bytes = 2 * tiling_.vector_width * (gemm_.residual_bytes + 2);
-    const int64_t room = tiling_.consumer_warpgroups() > 2 ? 128 : 256;
-    int64_t count = std::clamp<int64_t>(room / bytes, 1, vectors);
-    while (vectors % count != 0) --count;
-    return count;
-  }
-
   kernels::PixelStrides in_vectors(const ImplicitGemm::Pitches& pitches) const {
     const int64_t width = tiling_.vector_width;
     if (!has_halo()) return {0, 0, *gemm_.row_pitch(pitches) / width};
@@ -98,36 +82,39 @@ class GemmKernel {
     const ImplicitGemm::Axis& height = gemm_.height;
     const ImplicitGemm::Axis& width = gemm_.width;
     const int64_t pixels_per_row = tiling_.pixels_per_row;
-    kernels::GemmParams p{a_map(device), b_map(device)};
-    for (size_t i = Epilogue::kBiasInput; i < step_.inputs.size(); ++i)
-      p.epilogue_inputs[i - Epilogue::kBiasInput] = request_.input(i);
+    kernels::GemmParams p{a_map(device), b_map(device), epilogue_inputs(request_)};
     p.out = request_.output();
     p.out_strides = in_vectors(gemm_.out);
     p.residual_strides = in_vectors(gemm_.residual);
-    p.height = has_halo() ? height.out : 1;
-    p.width = has_halo() ? width.out : gemm_.m();
+    p.height = has_halo() ? height.out >> int{gemm_.is_pooled} : 1;
+    p.width = has_halo() ? width.out >> int{gemm_.is_pooled} : gemm_.m();
     p.vectors = gemm_.n / tiling_.vector_width;
-    p.tiles = tiling_.tiles();
-    p.n_tiles = tiling_.n_tiles;
-    p.patches_x = ceil_div(width.out, 8);
-    p.patches_y = ceil_div(height.out, tiling_.tile_m() / 8);
-    p.windows_x = width.out;
-    p.windows_y = height.out;
+    p.m_tiles = tiling_.m_tiles;
+    p.n_tiles = divisor_of(tiling_.n_tiles);
+    p.patches_x = divisor_of(ceil_div(width.out, 8));
+    p.patches_y = divisor_of(ceil_div(height.out, tiling_.tile_m() / 8));
+    p.windows_x = divisor_of(width.out);
+    p.windows_y = divisor_of(height.out);
     p.stride_x = width.stride / pixels_per_row;
     p.stride_y = height.stride;
     p.pad_left = ceil_div(width.pad_begin, pixels_per_row);
     p.pad_top = height.pad_begin;
     p.halo_offset =
         has_halo() ? (p.pad_left * pixels_per_row - width.pad_begin) * tiling_.chunk_bytes : 0;
-    p.filter_width = width.taps;
+    p.filter_width = divisor_of(width.taps);
     p.dilation_x = width.dilation;
     p.dilation_y = height.dilation;
     p.channels = gemm_.channels;
-    p.k_chunks = tiling_.k_chunks;
+    p.k_chunks = divisor_of(tiling_.k_chunks);
     p.k_steps = tiling_.k_steps;
     p.a_stages = tiling_.a_stages;
     p.b_stages = tiling_.b_stages;
     p.b_is_resident = tiling_.b_is_resident;
+    const int64_t next_bytes = std::ssize(request_.next_weights) / 16 * 16;
+    p.next_weights = {request_.next_weights.data(), static_cast<unsigned>(next_bytes),
+                      static_cast<unsigned>(round_up(
+                          ceil_div(next_bytes, tiling_.grid(tiling_.card->sm_count)), 128))};
+    p.is_reversed = request_.is_reversed;
     p.live_rows = live_rows();
     p.b_is_constant = step_.inputs[1].is_weight && !p.live_rows.count;
     return p;

@@ -19,11 +19,32 @@ constexpr int64_t kMostUnrolledTaps = 25;
 // the next kernel. The system reserves 1 KiB for each.
 int64_t half_of_shared_memory(const Card& card) { return card.shared_bytes_per_block / 2 - 1024; }
 
-// The widest chunk that pads the channels by at most an eighth more than the narrowest would.
-int64_t chunk_bytes_for(int64_t channel_bytes) {
-  for (const int64_t bytes : {128, 64})
-    if (round_up(channel_bytes, bytes) * 8 <= round_up(channel_bytes, 32) * 9) return bytes;
-  return 32;
+// A launch divides the SM's registers evenly among its warps, in multiples of eight per thread. The
+// producers of all its blocks count as one warpgroup.
+int64_t even_registers(const GemmTiling& tiling) {
+  const int64_t warpgroups = tiling.consumer_warpgroups() * tiling.blocks_per_sm() + 1;
+  return tiling.card->registers_per_sm / kWarpgroupThreads / warpgroups / 8 * 8;
+}
+
+// In clocks, for one k-step's barriers and branches. Another warpgroup's wgmmas can hide them.
+constexpr int64_t kStepOverhead = 100;
+
+int64_t wgmma_clocks(const GemmTile& tile) {
+  return std::max(tile.tile_n / 2, 16 + tile.tile_n / 4);
+}
+
+// A wider chunk pads the channels more, and takes fewer k-steps.
+int64_t chunk_bytes_for(const ImplicitGemm& gemm, const GemmTile& tile) {
+  const int64_t taps = tile.loader == ALoader::Halo ? gemm.taps() : 1;
+  const auto clocks = [&](int64_t bytes) {
+    // The TMA takes as long for a narrow row as for one of 64 bytes.
+    const int64_t loading =
+        (tile.tile_m() + taps * tile.tile_n) * std::max<int64_t>(bytes, 64) / 64;
+    const int64_t multiplying =
+        taps * tile.warpgroups * tile.subtiles * bytes / 32 * wgmma_clocks(tile);
+    return ceil_div(gemm.channel_bytes(), bytes) * (std::max(loading, multiplying) + kStepOverhead);
+  };
+  return std::ranges::min({128, 64, 32}, {}, clocks);
 }
 
 // Aims for 16-byte stores. A tile holds whole groups of four vectors.
@@ -118,10 +139,10 @@ const std::vector<GemmTile>& all_gemm_tiles() {
     struct WarpLayout {
       int64_t consumers, warpgroups, subtiles, widest_n, split_k = 1;
     };
-    constexpr WarpLayout kLayouts[] = {{1, 1, 1, 128},    {1, 2, 1, 256},    {1, 2, 2, 128},
-                                       {2, 1, 1, 256},    {2, 1, 2, 128},    {2, 1, 4, 64},
-                                       {2, 2, 1, 128},    {2, 2, 2, 64},     {1, 3, 1, 192},
-                                       {1, 1, 1, 128, 2}, {1, 1, 1, 128, 4}, {1, 1, 1, 64, 8}};
+    constexpr WarpLayout kLayouts[] = {
+        {1, 1, 1, 128},    {1, 2, 1, 256},   {1, 2, 2, 128},    {2, 1, 1, 256},   {2, 1, 2, 128},
+        {2, 1, 4, 64},     {2, 2, 1, 128},   {2, 2, 2, 64},     {1, 3, 1, 192},   {1, 1, 1, 128, 2},
+        {1, 1, 1, 128, 4}, {1, 1, 1, 64, 8}, {1, 2, 1, 192, 2}, {1, 2, 1, 128, 4}};
     std::vector<GemmTile> tiles;
     for (const ALoader loader : {ALoader::Matrix, ALoader::Im2col, ALoader::Halo})
       for (const auto& [consumers, warpgroups, subtiles, widest_n, split_k] : kLayouts)
@@ -136,19 +157,19 @@ std::optional<GemmTiling> GemmTiling::of(const ImplicitGemm& gemm, const GemmTil
                                          const Card& card) {
   GemmTiling tiling{tile, &card};
   tiling.vector_width = vector_width_for(gemm, tile.tile_n);
-  tiling.chunk_bytes = chunk_bytes_for(gemm.channel_bytes());
+  tiling.chunk_bytes = chunk_bytes_for(gemm, tile);
   tiling.k_chunks = ceil_div(gemm.channel_bytes(), tiling.chunk_bytes);
   tiling.n_tiles = ceil_div(gemm.n, tile.tile_n);
   const bool fits =
       tile.loader == ALoader::Halo ? tile_in_patches(tiling, gemm) : tile_in_rows(tiling, gemm);
   if (!fits || tile.tile_n >= 2 * std::max<int64_t>(gemm.n, 16) ||
-      tile.split_k > (card.has_clusters ? tiling.k_steps : 1) ||
+      tile.split_k > (card.has_clusters && !gemm.is_pooled ? tiling.k_steps : 1) ||
       tiling.tiles() * tile.split_k > kIndexLimit || !allocate_stages(tiling, gemm))
     return std::nullopt;
   return tiling;
 }
 
-// Each block has room for every block's part of the shares that it owns: see split_k_epilogue.
+// Each block has room for every block's part of the shares that it owns: see exchange_partial_sums.
 int64_t GemmTiling::partial_sum_bytes() const {
   const int64_t shares = tile_n / (2 * vector_width);
   return split_k > 1 ? round_up(shares, split_k) * warpgroups * kWarpgroupThreads * vector_width * 4
@@ -162,15 +183,18 @@ int64_t GemmTiling::shared_bytes() const {
          partial_sum_bytes();
 }
 
-// A launch divides the SM's registers evenly among the consumer warpgroups and the producers' one,
-// in multiples of eight per thread.
 int64_t GemmTiling::consumer_registers() const {
   constexpr int64_t kBesideAccumulators = 72;
-  const int64_t accumulators = subtiles * tile_n / 2;
-  const int64_t all_warpgroups = consumer_warpgroups() + 1;
-  const int64_t even = card->registers_per_sm / kWarpgroupThreads / all_warpgroups / 8 * 8;
-  if (consumer_warpgroups() == 1 || accumulators + kBesideAccumulators <= even) return 0;
-  return (even * all_warpgroups - kernels::kProducerRegisters) / consumer_warpgroups() / 8 * 8;
+  const int64_t even = even_registers(*this);
+  if (consumer_warpgroups() == 1 || accumulators() + kBesideAccumulators <= even) return 0;
+  return (even * (consumer_warpgroups() + 1) - kernels::kProducerRegisters) /
+         consumer_warpgroups() / 8 * 8;
+}
+
+int64_t GemmTiling::spare_registers() const {
+  constexpr int64_t kForMainLoop = 48;
+  const int64_t all = std::max(consumer_registers(), even_registers(*this));
+  return std::max<int64_t>(all - accumulators() - kForMainLoop, 0);
 }
 
 // There are two producer warps, but only a whole warpgroup can give up its registers.
@@ -197,13 +221,14 @@ GemmTiling GemmTiling::trimmed(int sm_count) const {
 
 // The constants were fitted to an H100. Every double is in clocks, or is a count.
 double GemmTiling::estimate(const ImplicitGemm& gemm, int sm_count) const {
-  constexpr double kL2BytesPerClock = 40;  // For one SM.
+  constexpr double kL2BytesPerClock = 50;  // For one SM.
   constexpr double kLatency = 900;
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double steps = real(ceil_div(k_steps, split_k));
   const double wgmmas = steps * real(step_taps * warpgroups * subtiles * chunk_bytes / 32);
-  const double waits = steps * real(step_taps / stage_taps) * 60 / real(warpgroups);
-  const double main_loop = wgmmas * real(std::max(tile_n / 2, 16 + tile_n / 4)) + waits;
+  const double waits =
+      steps * real(step_taps / stage_taps) * kStepOverhead / real(warpgroups * warpgroups);
+  const double main_loop = wgmmas * real(wgmma_clocks(*this)) + waits;
 
   // The TMA takes as long for a narrow row as for one of 64 bytes.
   const auto loading = [&](int64_t bytes, int64_t row_bytes) {
@@ -212,12 +237,12 @@ double GemmTiling::estimate(const ImplicitGemm& gemm, int sm_count) const {
   const double b_loads = loading(step_taps * b_tap_bytes(), chunk_bytes);
   const double loads =
       loading(a_bytes(), pixels_per_row * chunk_bytes) + (b_is_resident ? 0 : b_loads);
-  const double elements = real(tile_m() * tile_n) / real(split_k);
+  const double elements = real(tile_m() * tile_n) / real(gemm.is_pooled ? 2 : split_k);
   const double stores = elements * real(gemm.residual_bytes + gemm.out_bytes) / kL2BytesPerClock *
                         std::max(8 / real(vector_width * gemm.out_bytes), 1.0);
   const double epilogue =
       std::max(elements * real(gemm.epilogue_cost) / (warpgroups > 1 ? 110 : 80), stores) +
-      real(subtiles) * (gemm.residual_bytes ? kLatency / 2 : 100) + (split_k > 1 ? kLatency : 0);
+      real(subtiles) * 100 + (split_k > 1 ? 400 + real(tile_m() * tile_n * 4) / 32 : 0);
 
   // An SM's first tile takes its full time. Later ones overlap another consumer's or block's work.
   const int64_t blocks = grid(sm_count);
@@ -230,7 +255,7 @@ double GemmTiling::estimate(const ImplicitGemm& gemm, int sm_count) const {
       trimmed(sm_count).shared_bytes() > half_of_shared_memory(*card) || blocks > sm_count;
   // Clusters cannot use every SM, and those that find no room wait for the others.
   const double cluster_wait =
-      split_k > 1 ? 1200 + 6000 * std::max(real(blocks) / sm_count - 0.75, 0.0) : 0;
+      split_k > 2 ? 6000 * std::max(real(blocks) / sm_count - 0.75, 0.0) : 0;
   const double start = kLatency + (prevents_early_start ? 1500 : 0) + cluster_wait;
   return start + (b_is_resident ? b_loads / 2 : 0) + first_tile +
          (tiles_per_block * blocks_on_sm - 1) * later_tile;

@@ -21,6 +21,7 @@ struct GemmTile {
 
   int64_t tile_m() const { return warpgroups * subtiles * kernels::kWgmmaM; }
   int64_t consumer_warpgroups() const { return consumers * warpgroups; }
+  int64_t accumulators() const { return subtiles * tile_n / 2; }  // Of a thread.
   int64_t blocks_per_sm() const { return consumer_warpgroups() == 1 ? 2 : 1; }
   // Such as "sm90_gemm_im2col_128x64_1wg_pingpong".
   std::string name() const;
@@ -44,6 +45,8 @@ struct GemmTiling : GemmTile {
   // The registers per thread that consumers grow to, at the producers' expense, or 0 if an even
   // share is enough.
   int64_t consumer_registers() const;
+  // What a consumer thread has left in the main loop, for the epilogue's operands.
+  int64_t spare_registers() const;
   int64_t threads() const;
   int64_t grid(int sm_count) const;
   // Without the stages that a block would never fill.

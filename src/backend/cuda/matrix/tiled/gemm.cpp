@@ -41,17 +41,15 @@ class GemmKernel {
          {"kWarpN", tile.warp_n},
          {"kRowBytes", tile.row_bytes},
          {"kStages", tile.stages},
-         {"kThreadChannels", tiling_.run},
-         {"kVectorWidth", tiling_.vector_width},
+         {"kThreadChannels", tiling_.thread_channels},
+         {"kPreloads", preloads()},
          {"kEpilogueRows", epilogue_rows()},
          {"kOutAxes", out_axes()}});
-    config.add_type("Accumulator", is_float(gemm_.dtype) ? "float" : "int");
-    config.add_type("Out", stored_type(step_.output.type.dtype));
     config.add_type("Layout", tiling_.is_swizzled() ? "keel::kernels::SwizzledRows<kRowBytes>"
                                                     : "keel::kernels::PaddedRows<kRowBytes>");
     config.add_type("A", operand_type(0, tiling_.a).c_str());
     config.add_type("B", operand_type(1, tiling_.b).c_str());
-    config.add_function(fused_epilogue(step_, tiling_.vector_width));
+    add_epilogue(config, step_, tiling_.vector_width);
     return config.instantiate("tiled_gemm");
   }
 
@@ -76,6 +74,18 @@ class GemmKernel {
  private:
   int64_t out_axes() const { return gemm_.output_is_matrix() ? 0 : kernels::kMostSpatialAxes; }
 
+  // Whether the epilogue's operands fit beside the main loop's registers, with as many blocks on an
+  // SM.
+  bool preloads() const {
+    const GemmTile& tile = tiling_.tile;
+    const int64_t per_channel = (epilogue_of(*step_.node).is_plain() ? gemm_.out_bytes : 8) +
+                                tile.warp_m / 8 * gemm_.residual_bytes;
+    const int64_t registers = tiling_.registers() + tile.warp_n / 4 * per_channel / 4;
+    return tiling_.vector_width == tiling_.thread_channels && registers <= kMostRegisters &&
+           occupancy(*tiling_.math.card, tiling_.threads(), registers, tiling_.shared_bytes()) ==
+               tiling_.blocks_per_sm();
+  }
+
   // How many of a thread's rows the epilogue takes at once: as many as fit, with their residuals,
   // in 256 bytes, which is 64 registers.
   int64_t epilogue_rows() const {
@@ -85,13 +95,14 @@ class GemmKernel {
     return std::clamp<int64_t>(fitting, 1, tiling_.tile.warp_m / 8);
   }
 
-  std::string operand_type(size_t input, const LoaderConfig& loading) const {
+  std::string operand_type(size_t input, const LoaderConfig& loader) const {
     const DType stored = step_.inputs[input].type.dtype;
-    return format("keel::kernels::GemmOperand<{}, {}, {}, {}, {}, {}, {}>", stored_type(stored),
+    return format("keel::kernels::GemmOperand<{}, {}, {}, {}, {}, {}, {}, {}>", stored_type(stored),
                   stored_type(tiling_.math.shared_type(stored)),
-                  has_small_offsets(request_.problem.in[input]) ? "int" : "i64", loading.axes,
-                  loading.access, loading.is_transposed,
-                  loading.axes > 0 && gemm_.taps() > 1 && tiling_.tile.n <= 64);
+                  has_small_offsets(request_.problem.in[input]) ? "int" : "i64", loader.axes,
+                  loader.access, loader.is_transposed,
+                  loader.axes > 0 && gemm_.taps() > 1 && tiling_.tile.n <= 64,
+                  input == 0 && gemm_.is_pooled);
   }
 
   // A tensor's strides in multiples of `unit` elements, for a kernel that splits a row's index into
@@ -106,9 +117,7 @@ class GemmKernel {
 
   kernels::TiledGemmParams params() const {
     const int64_t width = tiling_.vector_width;
-    kernels::TiledGemmParams p{request_.input(0), request_.input(1)};
-    for (size_t i = Epilogue::kBiasInput; i < step_.inputs.size(); ++i)
-      p.epilogue_inputs[i - Epilogue::kBiasInput] = request_.input(i);
+    kernels::TiledGemmParams p{request_.input(0), request_.input(1), epilogue_inputs(request_)};
     p.out = request_.output();
     p.partial_sums = request_.launch.workspace;
     p.a_pitches = pitches_of(gemm_.in, tiling_.a.axes, 1);
@@ -123,7 +132,7 @@ class GemmKernel {
                    static_cast<int>(axis.stride),
                    static_cast<int>(axis.dilation),
                    static_cast<int>(axis.pad_begin),
-                   divisor_of(axis.out),
+                   divisor_of(gemm_.is_pooled && i < 2 ? axis.out / 2 : axis.out),
                    divisor_of(axis.taps)};
     }
     p.channels = divisor_of(gemm_.channels);
@@ -134,6 +143,7 @@ class GemmKernel {
     p.group_vectors = gemm_.is_conv ? gemm_.n / width : 0;
     p.m_tiles = tiling_.m_tiles;
     p.n_tiles = tiling_.n_tiles;
+    p.is_reversed = request_.is_reversed;
     p.live_rows = gemm_.live_rows(request_.live_rows);
     return p;
   }
@@ -165,7 +175,7 @@ Candidates gemm_candidates(const Math& math, const Request& request) {
     const int64_t most_splits =
         std::min(ceil_div(4 * math.card->sm_count, blocks), ceil_div(gemm->k(), each.step_k()) / 2);
     for (const int64_t splits : {1, 2, 3, 4, 6, 8, 16, 32}) {
-      if (splits > 1 && splits > most_splits) break;
+      if (splits > 1 && (splits > most_splits || gemm->is_pooled)) break;
       all.push_back(
           {.name = splits > 1 ? format("{}_splitk{}", kernel, splits) : kernel,
            .kernel = kernel,

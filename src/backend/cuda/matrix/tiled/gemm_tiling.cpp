@@ -29,19 +29,19 @@ constexpr GemmTile kSimtTiles[] = {
     {64, 32, 32, 16, 128, 3},  {32, 32, 16, 16, 128, 3}, {128, 16, 32, 16, 64, 3},
     {128, 8, 32, 8, 64, 3},    {16, 64, 16, 16, 128, 3}};
 
-LoaderConfig loader_config_of(const ImplicitGemm::KAccess& reading, int64_t row_pitch,
+LoaderConfig loader_config_of(const ImplicitGemm::KAccess& along_k, int64_t row_pitch,
                               const Math& math, bool has_static_shape) {
   const int64_t whole = kChunkBytes / math.shared_bytes();
-  const int64_t access = reading.vector >= whole ? whole : has_static_shape ? reading.vector : 1;
+  const int64_t access = along_k.vector >= whole ? whole : has_static_shape ? along_k.vector : 1;
   const int64_t stored_bytes = size_of(math.dtype);
   return {.access = access,
           .is_async = math.card->has_cp_async && stored_bytes == math.shared_bytes() &&
                       access * stored_bytes >= 4,
-          .is_transposed = reading.pitch != 1 && row_pitch == 1};
+          .is_transposed = along_k.pitch != 1 && row_pitch == 1};
 }
 
-int64_t pieces_of(const LoaderConfig& loading, const Math& math) {
-  return kChunkBytes / math.shared_bytes() / loading.access;
+int64_t pieces_of(const LoaderConfig& loader, const Math& math) {
+  return kChunkBytes / math.shared_bytes() / loader.access;
 }
 
 // How many rows of a tile each thread loads a chunk of: TileLoader's kPasses.
@@ -63,13 +63,14 @@ std::vector<GemmTiling> GemmTiling::all_for(const ImplicitGemm& gemm, const Math
   for (GemmTile tile : is_simt ? std::span<const GemmTile>(kSimtTiles) : kTensorCoreTiles) {
     // Without cp.async, the next step waits in registers, so two stages of shared memory suffice.
     if (!a.is_async && !b.is_async) tile.stages = 2;
-    const int64_t run = std::max<int64_t>(std::gcd(16 / gemm.out_bytes, tile.warp_n / 4), 2);
+    const int64_t thread_channels =
+        std::max<int64_t>(std::gcd(16 / gemm.out_bytes, tile.warp_n / 4), 2);
     const GemmTiling tiling{math,
                             tile,
                             a,
                             b,
-                            run,
-                            std::min(run, gemm.widest_vector),
+                            thread_channels,
+                            std::min(thread_channels, gemm.widest_vector),
                             ceil_div(gemm.m(), tile.m),
                             ceil_div(gemm.n, tile.n)};
     const int64_t staged_chunks =
@@ -96,10 +97,10 @@ int64_t GemmTiling::shared_bytes() const {
 }
 
 int64_t GemmTiling::registers() const {
-  const auto of_loader = [&](const LoaderConfig& loading, int64_t rows) {
-    const int64_t pieces = pieces_of(loading, math);
-    const int64_t in_flight = loading.is_async ? 0 : std::max<int64_t>(pieces, 4);
-    return passes_of(*this, rows) * (1 + loading.axes + in_flight) + 2 * (pieces - 1);
+  const auto of_loader = [&](const LoaderConfig& loader, int64_t rows) {
+    const int64_t pieces = pieces_of(loader, math);
+    const int64_t in_flight = loader.is_async ? 0 : std::max<int64_t>(pieces, 4);
+    return passes_of(*this, rows) * (1 + loader.axes + in_flight) + 2 * (pieces - 1);
   };
   int64_t others = math.kind == MathKind::Simt ? 22 : 28;
   // 3xTF32 needs registers for its high and low parts. A card without dp4a needs them to unpack

@@ -51,8 +51,8 @@ struct GemmTiling {
   Math math;
   GemmTile tile;
   LoaderConfig a, b;
-  int64_t run = 2;           // The length of a thread's runs of consecutive output channels.
-  int64_t vector_width = 1;  // The channels of a run that the epilogue takes at once.
+  int64_t thread_channels = 2;  // The consecutive output channels that a thread holds.
+  int64_t vector_width = 1;     // How many of those the epilogue takes at once.
   int64_t m_tiles = 1;
   int64_t n_tiles = 1;
 };
