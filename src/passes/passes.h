@@ -21,6 +21,8 @@ Graph fold_tables(const Graph& graph);
 Graph convolve_before_upsampling(const Graph& graph);
 // Makes one layer of two that have no activation between them, where that is less work.
 Graph merge_linear_chains(const Graph& graph);
+// Makes one layer of a pointwise convolution and the projection shortcut that it adds.
+Graph join_shortcuts(const Graph& graph, const Target& target);
 // Pads the heads of attention to the width that the target is fast on.
 Graph pad_heads(const Graph& graph, const Target& target);
 // Makes one wide layer of those that differ only in their weights, as Q, K and V often do.

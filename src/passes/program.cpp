@@ -174,6 +174,7 @@ Graph regroup_layers(const Graph& graph, const Target& target) {
   Graph better = fold_tables(graph);
   better = convolve_before_upsampling(better);
   better = merge_linear_chains(better);
+  better = join_shortcuts(better, target);
   better = pad_heads(better, target);
   better = merge_siblings(better);
   return share_repeated_sums(better);

@@ -14,7 +14,7 @@ namespace keel::core::test {
 namespace {
 
 // Makes a GPU's choices, in programs that the CPU backend can run.
-class LikeGpu final : public Target {
+class LikeGpu : public Target {
  public:
   int64_t channel_multiple(DType) const override { return 8; }
   bool has_attention(DType, const Shape&, const Shape&) const override { return true; }
@@ -203,6 +203,15 @@ const std::vector<RewriteCase>& rewrite_cases() {
        [](Maker& m) -> Values {
          const Value y = layer_norm(m, m.input({16, 8}));
          return {linear(m, y, 8), slice(y, 0, 3, 1)};
+       }},
+      {"projection shortcuts",
+       "Map Conv[8,8,1,1] Conv[8,8,3,3] Conv[24,16,1,1] Conv[8,24,3,3] View Conv[40,32,1,1] Map",
+       [](Maker& m) -> Values {
+         const Value x = relu(conv(m, open_image(m, 8), 8, window(1)));
+         const Value y = relu(conv(m, relu(conv(m, x, 8, window(3))), 24, window(1)) +
+                              conv(m, x, 24, window(1)));
+         return {conv(m, relu(conv(m, y, 8, window(3, 2))), 40, window(1)) +
+                 conv(m, y, 40, window(1, 2))};
        }},
   };
   return cases;
