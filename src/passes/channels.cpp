@@ -3,7 +3,7 @@
 #include "base/checked.h"
 #include "graph/movement.h"
 #include "graph/primitives/view.h"
-#include "passes/matrix_node.h"
+#include "passes/float_weights.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -98,7 +98,10 @@ class Aligner {
 
   Value operator()(Rewrite&, const Node& node, const Values& inputs) {
     std::optional<MatrixNode> matrix = MatrixNode::of(node, inputs);
-    if (!matrix || !matrix->weights.constant() || (matrix->conv && matrix->conv->groups != 1))
+    if (!matrix || !matrix->weights.constant()) return {};
+    const bool is_depthwise = matrix->conv && matrix->conv->is_depthwise(matrix->weights.shape());
+    if (matrix->conv && matrix->conv->groups != 1 &&
+        !(is_depthwise && can_regroup(*matrix) && target_.favours_wide_layers()))
       return {};
     const int64_t multiple = multiple_for(matrix->x.dtype());
     const int64_t out_multiple =
@@ -109,16 +112,18 @@ class Aligner {
     const size_t out_axis = matrix->weights_out_axis();
     const size_t axis = matrix->channel_axis();
     const int64_t results = channels(out_axis);
-    if (channels(in_axis) % multiple == 0 && results % out_multiple == 0) return {};
+    if ((is_depthwise || channels(in_axis) % multiple == 0) && results % out_multiple == 0)
+      return {};
     if (!matrix->x.shape()[axis].value()) return {};
-    if (matrix->conv && channels(in_axis) < multiple) {
+    if (matrix->conv && !is_depthwise && channels(in_axis) < multiple) {
       if (target_.favours_wide_layers()) absorb_row_of_taps(*matrix, node.type.shape, multiple);
       absorb_strides(*matrix, node.type.shape);
     }
 
-    const int64_t in = round_up(channels(in_axis), multiple);
+    const int64_t in = is_depthwise ? 1 : round_up(channels(in_axis), multiple);
     const int64_t out = round_up(results, out_multiple);
-    matrix->x = widened(matrix->x, axis, in);
+    if (is_depthwise) matrix->conv->groups = out;
+    matrix->x = widened(matrix->x, axis, is_depthwise ? out : in);
     matrix->weights = widened(widened(matrix->weights, in_axis, in), out_axis, out);
     if (matrix->bias) matrix->bias = widened(matrix->bias, 0, out);
     if (matrix->scale) matrix->scale = widened(matrix->scale, 0, out);

@@ -213,6 +213,11 @@ const std::vector<RewriteCase>& rewrite_cases() {
          return {conv(m, relu(conv(m, y, 8, window(3, 2))), 40, window(1)) +
                  conv(m, y, 40, window(1, 2))};
        }},
+      {"an unaligned depthwise filter", "Map Conv[16,8,1,1] Conv[16,1,3,3] Conv[8,16,1,1] Map",
+       [](Maker& m) -> Values {
+         const Value x = relu(conv(m, open_image(m, 8), 12, window(1)));
+         return {conv(m, relu(conv(m, x, 12, window(3), 12)), 8, window(1))};
+       }},
   };
   return cases;
 }
