@@ -29,7 +29,7 @@ class TableFolder {
   }
 
  private:
-  static constexpr double kLargestTable = 1 << 17;
+  static constexpr double kLargestTable = 1 << 19;
 
   Value folded(Value x, int depth = 0) {
     constexpr int kDeepest = 64;
@@ -51,7 +51,7 @@ class TableFolder {
 
   std::set<ValueId> foldable_;
   std::map<ValueId, Value> folded_;
-  double allowance_ = 1 << 22;  // It bounds the time that reference kernels add to loading.
+  double allowance_ = 1 << 23;  // It bounds the time that reference kernels add to loading.
 };
 
 }  // namespace
