@@ -7,7 +7,7 @@
 #include "graph/primitives/row.h"
 #include "graph/primitives/view.h"
 #include "passes/decomposed_bias.h"
-#include "passes/view_axes.h"
+#include "passes/views.h"
 
 namespace keel::core {
 namespace {

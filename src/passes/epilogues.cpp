@@ -10,6 +10,7 @@
 #include "passes/parallel_convolutions.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
+#include "passes/views.h"
 
 namespace keel::core {
 namespace {
@@ -104,11 +105,24 @@ std::optional<ChannelLine> as_channel_line(const Map& map, const Values& inputs,
       std::any_of(line->addends.begin(), line->addends.end() - (ends_by_adding ? 1 : 0), rounds)};
 }
 
-bool fold_line(MatrixNode& matrix, const Map& map, const Values& inputs, size_t slot,
-               bool in_half) {
-  if (matrix.residual) return false;
-  const auto found = as_channel_line(map, inputs, slot, matrix.channel_axis());
-  if (!found) return false;
+// Adds the identity to the weights in place of a residual that is the convolution's own input.
+bool absorb_identity(MatrixNode& matrix) {
+  if (!matrix.conv || matrix.residual != matrix.x || !can_regroup(matrix)) return false;
+  Builder& builder = matrix.x.builder();
+  const Value ones =
+      builder.materialized(broadcast_to(scalar(builder, 1, matrix.x.dtype()), {matrix.x.size(1)}));
+  const auto sum = sum_of_convolutions(matrix, scaling_convolution(matrix, ones, {}));
+  if (sum) matrix = *sum;
+  return sum.has_value();
+}
+
+// Where the weights cannot take a scale, `may_scale_sums` lets the epilogue apply it.
+bool fold_line(MatrixNode& layer, const Map& map, const Values& inputs, size_t slot, bool in_half,
+               bool may_scale_sums) {
+  if (layer.residual && layer.residual != layer.x) return false;
+  const auto found = as_channel_line(map, inputs, slot, layer.channel_axis());
+  MatrixNode matrix = layer;
+  if (!found || (matrix.residual && !absorb_identity(matrix))) return false;
   const auto& [line, scale, shift, rounds_on_purpose] = *found;
   const Tensor* weights = matrix.weights.constant();
   const bool rounds_alike = line.addends.size() + (matrix.bias ? 1 : 0) <= 1 &&
@@ -118,15 +132,21 @@ bool fold_line(MatrixNode& matrix, const Map& map, const Values& inputs, size_t 
                         is_large(matrix.bias) || rounds_on_purpose))
     return false;
   if (!line.scale.is(1)) {
-    if (!weights || !can_scale(*weights, *scale.constant(), in_half)) return false;
-    matrix.weights =
-        matrix.weights * along_axis(scale, matrix.weights_out_axis(), matrix.weights.rank());
+    if (!weights) return false;
+    if (!matrix.scale && can_scale(*weights, *scale.constant(), in_half))
+      matrix.weights =
+          matrix.weights * along_axis(scale, matrix.weights_out_axis(), matrix.weights.rank());
+    else if (may_scale_sums && largest_magnitude(*scale.constant()) <= 1)
+      matrix.scale = matrix.scale ? matrix.scale * scale : scale;
+    else
+      return false;
   }
   if (matrix.bias)
     matrix.bias = matrix.bias * scale + shift;
   else if (!line.shift.is(0))
     matrix.bias = shift;
   matrix.is_strict |= is_large(matrix.bias);
+  layer = matrix;
   return true;
 }
 
@@ -206,7 +226,7 @@ Values inputs_before_view(const Map& map, Values inputs, size_t slot) {
       product(view.shape) != product(source.shape()))
     return {};
   if (inputs.size() == 1) return inputs;
-  const std::optional<Index> at = view.inverse(source.shape());
+  const std::optional<Index> at = inverse_of(view, source.shape());
   if (!at) return {};
   for (size_t i = 0; i < inputs.size(); ++i)
     if (i != slot)
@@ -238,6 +258,9 @@ Graph fold_epilogues(const Graph& graph, const Target& target, std::span<const E
           layer.is_strict = true;
           return layer.build();
         }
+        // A Map between two Views may have gone.
+        if (node.as<View>() && rewrite.is_sole(inputs[0]))
+          return merge_views(*node.as<View>(), inputs[0]);
         const auto* map = node.as<Map>();
         if (!map || !is_float(node.type.dtype)) return {};
         // An epilogue works in the matrix type, which may be too narrow for a grid, an image or a
@@ -251,14 +274,17 @@ Graph fold_epilogues(const Graph& graph, const Target& target, std::span<const E
         const bool in_half = dtype == DType::F16 || node.type.dtype == DType::F16;
         const bool takes_any =
             target.has_free_epilogues() && !(narrows && stays_wide[rewrite.current()]);
+        // Only a layer without a scale can be quantised.
+        const bool may_scale_sums = takes_any && narrows && !quantises(target.precision());
 
         const auto fold = [&](const Values& operands, size_t slot) -> Value {
           const Value layer = operands[slot];
           const Map step(layer.type(), map->formula);
           MatrixNode matrix = *MatrixNode::of(layer.node(), inputs_of(layer));
-          if (matrix.activation || !(fold_line(matrix, step, operands, slot, in_half) ||
-                                     (can_add && fold_residual(matrix, step, operands, slot)) ||
-                                     fold_activation(matrix, step, operands, takes_any, narrows)))
+          if (matrix.activation ||
+              !(fold_line(matrix, step, operands, slot, in_half, may_scale_sums) ||
+                (can_add && fold_residual(matrix, step, operands, slot)) ||
+                fold_activation(matrix, step, operands, takes_any, narrows)))
             return {};
           absorb_parallel_branches(rewrite, matrix);
           rewrite.builder().absorb_origins(layer);

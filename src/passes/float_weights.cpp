@@ -26,8 +26,8 @@ bool can_regroup(const MatrixNode& layer) {
   const Tensor* weights = layer.weights.constant();
   return weights && weights->count() > 0 && compute_type(weights->dtype()) == DType::F32 &&
          !is_eight_bit(weights->dtype()) && (layer.conv || layer.weights.rank() == 2) &&
-         (!layer.bias || layer.bias.constant()) && !layer.result && !layer.is_strict &&
-         layer.x.shape()[layer.channel_axis()].value();
+         (!layer.bias || layer.bias.constant()) && !layer.scale && !layer.result &&
+         !layer.is_strict && layer.x.shape()[layer.channel_axis()].value();
 }
 
 bool is_pointwise(const MatrixNode& layer) {

@@ -7,7 +7,7 @@
 #include "passes/float_weights.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
-#include "passes/view_axes.h"
+#include "passes/views.h"
 
 namespace keel::core {
 namespace {

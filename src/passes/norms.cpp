@@ -8,7 +8,7 @@
 #include "graph/primitives/row.h"
 #include "passes/operands.h"
 #include "passes/passes.h"
-#include "passes/view_axes.h"
+#include "passes/views.h"
 
 namespace keel::core {
 namespace {

@@ -1,7 +1,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "graph/dim_bounds.h"
 #include "graph/movement.h"
 #include "graph/primitives/map.h"
 #include "graph/primitives/pool.h"
@@ -10,42 +9,12 @@
 #include "passes/operands.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
+#include "passes/views.h"
 
 namespace keel::core {
 namespace {
 
 constexpr int64_t kLargestFormula = 256;
-constexpr int kLargestIndex = 128;
-
-// Takes the nodes of `x`, written out as a tree, from the allowance.
-bool fits(const Dim& x, int& allowance) {
-  for (const Term& term : x.terms())
-    for (const AtomPtr& atom : term.factors) {
-      if (--allowance < 0) return false;
-      if (!atom->has_variables || atom->is_leaf()) continue;
-      if (!fits(atom->a, allowance) || !fits(atom->b, allowance)) return false;
-    }
-  return true;
-}
-
-Value merge_views(const View& outer, Value x) {
-  const auto* inner = x.as<View>();
-  if (!inner) return {};
-  Substitution through = Substitution::of_axes(outer.source);
-  View both(outer.shape, through(inner->source), outer.conditions);
-  for (const Dim& condition : through(inner->conditions))
-    if (!provably_nonnegative(condition)) both.conditions.push_back(condition);
-  int allowance = kLargestIndex;
-  for (const Index* indices : {&both.source, &both.conditions})
-    for (const Dim& index : *indices)
-      if (!fits(index, allowance)) return {};
-  const Value source = x.input(0);
-  if (both.conditions.empty() && both.shape == source.shape() &&
-      both.source == axis_variables(both.shape))
-    return source;
-  x.builder().absorb_origins(x);
-  return x.builder().add(both, {source});
-}
 
 // One View, if `b` goes on along the axis where `a` ends. Otherwise null.
 Value merge_slices(Value a, Value b, size_t axis) {

@@ -213,10 +213,33 @@ const std::vector<RewriteCase>& rewrite_cases() {
          return {conv(m, relu(conv(m, y, 8, window(3, 2))), 40, window(1)) +
                  conv(m, y, 40, window(1, 2))};
        }},
+      {"an epilogue between reshapes", "MatMul[8,8]",
+       [](Maker& m) -> Values {
+         const Value rows = reshape(linear(m, m.input({2, 3, 8}), 8), {6, 8});
+         return {relu(reshape(rows * m.weights({8}), {2, 3, 8}))};
+       }},
+      {"an epilogue of pixels as tokens", "MatMul[8,8] Conv[8,8,3,3]",
+       [](Maker& m) -> Values {
+         const Value tokens = linear(m, m.input({2, 12, 8}), 8);
+         const Value y = conv(m, tokens_as_image(tokens, 3), 8, window(3));
+         return {swap_axes(reshape(y, {2, 8, 12}), 1, 2) * m.weights({8}) + tokens};
+       }},
+      {"an epilogue after an identity branch", "Map Conv[8,8,1,1] Conv[8,1,3,3] Conv[8,8,1,1] Map",
+       [](Maker& m) -> Values {
+         const Value x = conv(m, open_image(m, 8), 8, window(1));
+         const Value y = batch_norm(m, conv(m, x, 8, window(3), 8) + x);
+         return {conv(m, relu(y), 8, window(1))};
+       }},
       {"an unaligned depthwise filter", "Map Conv[16,8,1,1] Conv[16,1,3,3] Conv[8,16,1,1] Map",
        [](Maker& m) -> Values {
          const Value x = relu(conv(m, open_image(m, 8), 12, window(1)));
          return {conv(m, relu(conv(m, x, 12, window(3), 12)), 8, window(1))};
+       }},
+      {"an epilogue with a tiny layer scale", "MatMul[8,8] MatMul[8,8]",
+       [](Maker& m) -> Values {
+         const Value gain = m.weights({8}) * scalar(m.builder, 1e-4, DType::F32);
+         const Value y = linear(m, m.input({5, 8}), 8) * gain;
+         return {matmul(relu(y), m.weights({8, 8}) * constant_like(y, 1e4))};
        }},
   };
   return cases;
@@ -226,6 +249,22 @@ TEST(Rewrites, LeaveTheseKernels) {
   for (const RewriteCase& each : rewrite_cases())
     EXPECT_EQ(kinds_of_kernels(optimise(Example(each.outputs).graph, LikeGpu())), each.kernels)
         << each.name;
+}
+
+class LikeGpuInHalf final : public LikeGpu {
+ public:
+  Precision precision() const override { return Precision::Fp16; }
+  DType matrix_type(DType) const override { return DType::F16; }
+};
+
+TEST(Rewrites, NeitherATinyScaleNorAWideOutputNeedsAKernelInHalf) {
+  const Example example([](Maker& m) -> Values {
+    const Value x = linear(m, m.input({5, 8}), 8);
+    const Value gain = m.weights({8}) * constant_like(x, 1e-5);
+    return {linear(m, linear(m, x, 8) * gain + x, 8)};
+  });
+  const Program program = optimise(example.graph, LikeGpuInHalf());
+  EXPECT_EQ(kinds_of_kernels(program), "Map MatMul[8,8] MatMul[8,8] MatMul[8,8]");
 }
 
 TEST_P(OnBackend, RewritesKeepTheResultAndSpreadNoNan) {
