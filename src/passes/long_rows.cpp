@@ -6,6 +6,7 @@
 #include "graph/elementwise.h"
 #include "graph/movement.h"
 #include "graph/primitives/map.h"
+#include "graph/primitives/pool.h"
 #include "graph/primitives/row.h"
 #include "graph/primitives/view.h"
 #include "passes/passes.h"
@@ -132,11 +133,38 @@ Value reduced(const Reduce& whole, Value input, const TensorType& result) {
   return x == input ? total : reshape(total, result.shape);
 }
 
+// A large window's maximum is found one axis at a time, if the taps saved outweigh the stores.
+Value separate(const Pool& pool, Value x, const Target& target) {
+  constexpr int64_t kMostTaps = 256;
+  // On a GPU, fewer reads than this take less time than another kernel takes to start.
+  constexpr double kFewestReads = 1 << 22;
+  int64_t together = 1;
+  int64_t apart = 0;
+  for (const Window& window : pool.windows) {
+    together = std::min(together * std::min(window.size / window.stride, kMostTaps), kMostTaps);
+    apart += std::min(window.size / window.stride + 1, kMostTaps / 8);
+  }
+  const auto is_wide = [](const Window& window) { return window.size > 1; };
+  if (pool.kind != Pool::Kind::Max || together <= 2 * apart ||
+      std::ranges::count_if(pool.windows, is_wide) < 2)
+    return {};
+  if (target.favours_wide_layers() &&
+      typical(product(x.shape())) * static_cast<double>(together) < kFewestReads)
+    return {};
+  for (size_t axis = 0; axis < pool.windows.size(); ++axis) {
+    Windows one(pool.windows.size());
+    one[axis] = pool.windows[axis];
+    x = x.builder().add(Pool(pool.kind, one), {x});
+  }
+  return x;
+}
+
 }  // namespace
 
 Graph split_long_rows(const Graph& graph, const Target& target) {
   return Rewrite::run(graph, [&](Rewrite&, const Node& node, const Values& inputs) -> Value {
     if (const auto* whole = node.as<Reduce>()) return reduced(*whole, inputs[0], node.type);
+    if (const auto* pool = node.as<Pool>()) return separate(*pool, inputs[0], target);
     const auto* norm = node.as<Norm>();
     const std::optional<Split> split = norm ? split_of(norm->axes, node.type.shape) : std::nullopt;
     return split ? normalised(inputs[0], *norm, *split, target) : Value();

@@ -10,11 +10,13 @@ namespace keel::core {
 Graph simplify(const Graph& graph);
 // Recognises norms and attention in the forms that exporters write.
 Graph recognise(const Graph& graph, const Target& target);
-// Does a reduction or norm over a large image line by line first.
+// Does a reduction or norm over a large image, or a wide max pool, line by line first.
 Graph split_long_rows(const Graph& graph, const Target& target);
 // Moves batch norm, bias, residual and activation into the convolution or product before them,
 // and marks those whose sums must be strict.
 Graph fold_epilogues(const Graph& graph, const Target& target, std::span<const Exactness> outputs);
+// Computes only those rows of a layer that are read, where most are not.
+Graph skip_unread_rows(const Graph& graph);
 // Computes the small tables that depend on constants alone, and that would each need a kernel.
 Graph fold_tables(const Graph& graph);
 // Does a convolution of an enlarged image, or of a Concat with such parts, on the small image.

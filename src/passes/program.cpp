@@ -201,6 +201,7 @@ Program optimise(const Graph& graph, const Target& target, const Calibration* ca
   Graph better = form_layers(graph, target, outputs);
   better = multiply_integers(better, target);
   if (calibration) better = quantise(better, *calibration, target);
+  better = skip_unread_rows(better);
   if (target.favours_wide_layers()) better = regroup_layers(better, target);
   better = align_channels(better, target);
   if (target.favours_wide_layers()) better = read_parts_back(better, target);

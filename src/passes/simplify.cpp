@@ -3,7 +3,6 @@
 
 #include "graph/movement.h"
 #include "graph/primitives/map.h"
-#include "graph/primitives/pool.h"
 #include "graph/primitives/row.h"
 #include "graph/primitives/view.h"
 #include "passes/operands.h"
@@ -152,27 +151,6 @@ Value recognise_softmax(const Map& map, const Values& inputs) {
   return x && x.type() == map.result ? x.builder().add(Softmax(sum->axes), {x}) : Value();
 }
 
-// A large window's maximum is found one axis at a time, if the taps saved outweigh the stores.
-Value separate(const Pool& pool, Value x) {
-  int64_t together = 1;
-  int64_t apart = 0;
-  for (const Window& window : pool.windows) {
-    together = std::min(together * std::min(window.size / window.stride, kLargestFormula),
-                        kLargestFormula);
-    apart += std::min(window.size / window.stride + 1, kLargestFormula / 8);
-  }
-  const auto is_wide = [](const Window& window) { return window.size > 1; };
-  if (pool.kind != Pool::Kind::Max || together <= 2 * apart ||
-      std::ranges::count_if(pool.windows, is_wide) < 2)
-    return {};
-  for (size_t axis = 0; axis < pool.windows.size(); ++axis) {
-    Windows one(pool.windows.size());
-    one[axis] = pool.windows[axis];
-    x = x.builder().add(Pool(pool.kind, one), {x});
-  }
-  return x;
-}
-
 }  // namespace
 
 Graph simplify(const Graph& graph) {
@@ -187,7 +165,6 @@ Graph simplify(const Graph& graph) {
       return x ? rewrite.builder().add(node.op, {x}) : x;
     }
     if (node.as<Concat>()) return merge_parts(node, inputs);
-    if (const auto* pool = node.as<Pool>()) return separate(*pool, inputs[0]);
     return {};
   });
 }

@@ -83,6 +83,13 @@ Value joined_attention(Value q, Value k, Value v) {
 // Open sizes count as large, so small tensors get the rewrites that only pay on large ones.
 Value open_image(Maker& m, int64_t channels) { return m.dynamic({2, channels, 3, 4}, {0, 2, 3}); }
 
+Values two_tokens_of_a_block(Maker& m) {
+  const Value x = m.dynamic({2, 9, 16}, {0});
+  const Value mixed = x + attention(m, layer_norm(m, x), 2, m.weights({9, 9}));
+  const Value y = layer_norm(m, mixed + linear(m, gelu(linear(m, layer_norm(m, mixed), 32)), 16));
+  return {pick(y, 1, 1), pick(y, 1, 2)};
+}
+
 const std::vector<RewriteCase>& rewrite_cases() {
   static const std::vector<RewriteCase> cases{
       {"parallel branches and a batch norm", "Map Conv[8,8,1,1] Conv[8,4,3,3] Map",
@@ -241,6 +248,13 @@ const std::vector<RewriteCase>& rewrite_cases() {
          const Value y = linear(m, m.input({5, 8}), 8) * gain;
          return {matmul(relu(y), m.weights({8, 8}) * constant_like(y, 1e4))};
        }},
+      {"two tokens of a block",
+       "Map MatMul[16,48] Attention MatMul[16,16] Map MatMul[16,32] MatMul[32,16] Map Map Map",
+       two_tokens_of_a_block},
+      {"a wide pool of a small image", "Map",
+       [](Maker& m) -> Values {
+         return {pool(m.input({1, 8, 6, 6}), Pool::Kind::Max, window(5))};
+       }},
   };
   return cases;
 }
@@ -265,6 +279,14 @@ TEST(Rewrites, NeitherATinyScaleNorAWideOutputNeedsAKernelInHalf) {
   });
   const Program program = optimise(example.graph, LikeGpuInHalf());
   EXPECT_EQ(kinds_of_kernels(program), "Map MatMul[8,8] MatMul[8,8] MatMul[8,8]");
+}
+
+TEST(Rewrites, UnreadTokensEndAtTheKeysAndValues) {
+  const Program program = optimise(Example(two_tokens_of_a_block).graph, LikeGpu());
+  Shape rows;
+  for (const Node& node : program.graph.nodes)
+    if (node.role() == Role::Matrix) rows.push_back(node.type.shape[node.type.rank() - 2]);
+  EXPECT_EQ(join(rows), "9, 2, 2, 2, 2");
 }
 
 TEST_P(OnBackend, RewritesKeepTheResultAndSpreadNoNan) {
