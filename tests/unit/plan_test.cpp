@@ -41,11 +41,11 @@ TEST_F(HalfOnGpu, BatchNormResidualAndReluJoinTheConvolution) {
 }
 
 TEST_F(HalfOnGpu, AttentionAndLayerNormAreOneKernelEachAndGeluIsNone) {
-  EXPECT_EQ(kernels_of("transformer"), "Map MatMul Attention MatMul Map Map MatMul MatMul Map");
+  EXPECT_EQ(kernels_of("transformer"), "Map MatMul Attention MatMul Map Map MatMul MatMul");
 }
 
 TEST_F(HalfOnGpu, LayersOfOneInputThatAreAlikeBecomeOne) {
-  EXPECT_EQ(kernels_of("sibling_products"), "Map MatMul Map MatMul MatMul Map Map Map");
+  EXPECT_EQ(kernels_of("sibling_products"), "Map MatMul Map MatMul MatMul Map");
   EXPECT_EQ(kernels_of("sibling_convs"), "Map Conv Map Conv Conv Map Map Map");
 }
 
@@ -87,7 +87,7 @@ TEST_F(HalfOnGpu, ADecomposedBiasIsNeverStored) {
 
 TEST_F(HalfOnGpu, NormsAreOneKernelWithTheirWindows) {
   EXPECT_EQ(kernels_of("unit_vectors"), "Map Map");
-  EXPECT_EQ(kernels_of("norm_into_windows"), "Map MatMul Map MatMul Map Map");
+  EXPECT_EQ(kernels_of("norm_into_windows"), "Map MatMul Map MatMul");
 }
 
 TEST_F(HalfOnGpu, AGroupNormReadsItsImageTwice) {
