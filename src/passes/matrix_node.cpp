@@ -24,7 +24,6 @@ std::optional<MatrixNode> MatrixNode::of(const Node& node, const Values& inputs)
 }
 
 Value MatrixNode::build() const {
-  ensure(!conv || !conv->is_pooled, "pooling is the last change to a layer");
   Values inputs{x, weights};
   for (const Value& extra : {bias, scale, residual})
     if (extra) inputs.push_back(extra);
@@ -38,8 +37,10 @@ Value MatrixNode::build() const {
                           residual_formula,
                           plain ? std::nullopt : std::optional(dtype),
                           is_strict};
-  return conv ? x.builder().add(Conv(conv->windows, conv->groups, epilogue), inputs)
-              : x.builder().add(MatMul(epilogue), inputs);
+  if (!conv) return x.builder().add(MatMul(epilogue), inputs);
+  Conv layer = *conv;
+  layer.epilogue = epilogue;
+  return x.builder().add(layer, inputs);
 }
 
 Fingerprint fingerprint_of(const Windows& windows) {

@@ -37,10 +37,10 @@ Graph align_channels(const Graph& graph, const Target& target);
 Graph read_parts_back(const Graph& graph, const Target& target);
 // Fills each counted axis that a matrix primitive sums over with zeros, up to its capacity.
 Graph pad_sums_to_capacity(const Graph& graph);
-// Chooses the type that each float is stored in.
-Graph choose_precision(const Graph& graph, const Target& target);
 // Moves a 2 x 2 max pool into the large convolution before it.
 Graph pool_in_convolutions(const Graph& graph);
+// Chooses the type that each float is stored in.
+Graph choose_precision(const Graph& graph, const Target& target);
 
 // Where the order of axes is not Keel's to choose: at an operand of a matrix primitive, and at an
 // output. Each is a copy that is only made if the source does not lie as it is needed.

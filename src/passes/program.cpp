@@ -207,9 +207,9 @@ Program optimise(const Graph& graph, const Target& target, const Calibration* ca
   if (target.favours_wide_layers()) better = read_parts_back(better, target);
   if (target.launches_at_capacity() && !HeldCounts(graph).empty())
     better = pad_sums_to_capacity(better);
-  better = choose_precision(simplify(better), target);
+  better = simplify(better);
   if (target.pools_in_convolutions()) better = pool_in_convolutions(better);
-  return place(std::move(better), target);
+  return place(choose_precision(better, target), target);
 }
 
 }  // namespace keel::core

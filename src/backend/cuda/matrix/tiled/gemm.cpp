@@ -77,11 +77,12 @@ class GemmKernel {
   // Whether the epilogue's operands fit beside the main loop's registers, with as many blocks on an
   // SM.
   bool preloads() const {
+    constexpr int64_t kRoomyRegisters = 200;  // The estimate is rough, and a spill costs more.
     const GemmTile& tile = tiling_.tile;
     const int64_t per_channel = (epilogue_of(*step_.node).is_plain() ? gemm_.out_bytes : 8) +
                                 tile.warp_m / 8 * gemm_.residual_bytes;
     const int64_t registers = tiling_.registers() + tile.warp_n / 4 * per_channel / 4;
-    return tiling_.vector_width == tiling_.thread_channels && registers <= kMostRegisters &&
+    return tiling_.vector_width == tiling_.thread_channels && registers <= kRoomyRegisters &&
            occupancy(*tiling_.math.card, tiling_.threads(), registers, tiling_.shared_bytes()) ==
                tiling_.blocks_per_sm();
   }
