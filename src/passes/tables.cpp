@@ -1,14 +1,34 @@
 // The builder folds no node that is much larger than its inputs, and so none that follows one. A
 // table that the model gathers or multiplies from constants would then be made again in every run.
 #include <algorithm>
-#include <cmath>
 
+#include "graph/primitives/attention.h"
+#include "graph/primitives/conv.h"
 #include "graph/primitives/count.h"
+#include "graph/primitives/matmul.h"
+#include "graph/primitives/opaque.h"
+#include "graph/primitives/pool.h"
+#include "graph/primitives/resize.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
 namespace keel::core {
 namespace {
+
+// Roughly, for the primitives whose work is not in proportion to their results.
+double terms_per_element(Value x) {
+  double terms = 1;
+  if (const auto* pool = x.as<Pool>())
+    for (const Window& window : pool->windows) terms *= static_cast<double>(window.size);
+  if (const auto* resize = x.as<Resize>())
+    for (const Resize::Axis& axis : resize->axes) terms *= typical(axis.taps);
+  if (x.as<Conv>() || x.as<Recurrence>())
+    for (size_t axis = 1; axis < x.input(1).rank(); ++axis)
+      terms *= typical(x.input(1).shape()[axis]);
+  if (x.as<MatMul>()) terms = typical(x.input(0).size(-1));
+  if (x.as<Attention>()) terms = 2 * typical(x.input(1).size(2));
+  return terms;
+}
 
 class TableFolder {
  public:
@@ -34,19 +54,18 @@ class TableFolder {
   Value folded(Value x, int depth = 0) {
     constexpr int kDeepest = 64;
     if (const auto found = folded_.find(x.id()); found != folded_.end()) return found->second;
-    if (x.constant() || depth > kDeepest || (allowance_ -= work_of(x)) < 0) return x;
+    if (x.constant() || depth > kDeepest || work_of(x) > allowance_) return x;
+    allowance_ -= work_of(x);
     Values inputs = inputs_of(x);
     for (Value& input : inputs) input = folded(input, depth + 1);
     if (!std::ranges::all_of(inputs, &Value::constant)) return x;
     return folded_[x.id()] = x.builder().materialized(x.builder().add(x.node().op, inputs));
   }
 
-  // In elements. The sizes of a product's three matrices multiply to the square of its work.
+  // In elements.
   static double work_of(Value x) {
     constexpr double kTermsPerElement = 16;
-    const auto elements = [](Value each) { return typical(product(each.shape())); };
-    if (x.node().role() != Role::Matrix) return elements(x);
-    return std::sqrt(elements(x) * elements(x.input(0)) * elements(x.input(1))) / kTermsPerElement;
+    return typical(product(x.shape())) * (1 + terms_per_element(x) / kTermsPerElement);
   }
 
   std::set<ValueId> foldable_;
