@@ -138,14 +138,16 @@ Value unshifted(Value x, const Axes& axes) {
              : Value();
 }
 
-// e / sum(e), where e is exp(x - max(x)).
+// e / sum(e), where e is exp(x - max(x)). Over an image it stays as it is: a tile must hold a
+// Softmax's whole row, but only one line of a reduction.
 Value recognise_softmax(const Map& map, const Values& inputs) {
   const auto ratio = operands_of(Op::Div, &map, inputs);
   if (!ratio) return {};
   const auto [e, total] = *ratio;
   const auto* sum = total.as<Reduce>();
-  if (!sum || sum->combine != Op::Add || sum->mean || total.input(0) != e || !e.as<Map>() ||
-      !is_float(e.dtype()) || e.as<Map>()->formula != apply(Op::Exp, operand(0, e.dtype())))
+  if (!sum || sum->combine != Op::Add || sum->mean || sum->axes.size() != 1 ||
+      total.input(0) != e || !e.as<Map>() || !is_float(e.dtype()) ||
+      e.as<Map>()->formula != apply(Op::Exp, operand(0, e.dtype())))
     return {};
   const Value x = unshifted(e.input(0), sum->axes);
   return x && x.type() == map.result ? x.builder().add(Softmax(sum->axes), {x}) : Value();
