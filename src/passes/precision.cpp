@@ -62,6 +62,9 @@ std::vector<bool> find_flows(const Graph& graph) {
     if (node.as<GridSample>()) is_flow[node.inputs[1]] = true;
     if (is_flow[value] && is_float(node.type.dtype) && !node.stands_alone())
       for (const ValueId input : node.inputs) is_flow[input] = true;
+    // A layer that was split has some of its sums in its residual.
+    if (is_flow[value] && node.as<Conv>() && node.as<Conv>()->epilogue.residual)
+      is_flow[node.inputs.back()] = true;
   }
   return is_flow;
 }
