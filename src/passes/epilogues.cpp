@@ -69,7 +69,7 @@ bool can_scale(const Tensor& weights, const Tensor& scale, bool in_half) {
   const double factor = largest_magnitude(scale);
   if (!in_half) return std::isfinite(factor);
   const double largest = factor * largest_magnitude(weights);
-  return largest >= 0x1p-10 && largest < 0x1p15;
+  return largest >= kSmallestHalfWeights && largest < 0x1p15;
 }
 
 // Batch norm, a bias or a layer scale: a line whose scale and shift are constant in each channel.
@@ -174,7 +174,7 @@ std::optional<MatrixNode> as_branch(Value branch, const MatrixNode& like) {
 // A residual that is a parallel branch of the convolution joins its weights.
 void absorb_parallel_branches(Rewrite& rewrite, MatrixNode& matrix) {
   while (matrix.conv && matrix.residual && rewrite.is_sole(matrix.residual) &&
-         can_regroup(matrix)) {
+         can_reweigh(rewrite, matrix)) {
     const std::optional<MatrixNode> branch = as_branch(matrix.residual, matrix);
     std::optional<MatrixNode> sum = branch ? sum_of_convolutions(matrix, *branch) : std::nullopt;
     if (!sum) return;

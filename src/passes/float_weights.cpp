@@ -30,6 +30,11 @@ bool can_regroup(const MatrixNode& layer) {
          !layer.is_strict && layer.x.shape()[layer.channel_axis()].value();
 }
 
+bool can_reweigh(const Rewrite& rewrite, const MatrixNode& layer) {
+  constexpr int kMostCopies = 8;  // The levels of a pyramid may share a head.
+  return can_regroup(layer) && rewrite.uses(layer.weights) <= kMostCopies;
+}
+
 bool is_pointwise(const MatrixNode& layer) {
   return !layer.conv || (layer.conv->groups == 1 &&
                          std::ranges::all_of(layer.conv->windows, &Window::is_pointwise));
@@ -52,6 +57,7 @@ Tensor weight_matrix(const MatrixNode& layer) {
 }
 
 bool set_weight_matrix(MatrixNode& layer, const Tensor& matrix) {
+  if (largest_magnitude(matrix) < kSmallestHalfWeights) return false;
   Tensor weights = matrix;
   if (layer.conv) {
     Extents shape = layer.weights.constant()->shape();

@@ -23,7 +23,7 @@ struct LinearSource {
     const auto* view = rewrite.sole<View>(x);
     const Value result = view ? x.input(0) : x;
     const std::optional<MatrixNode> layer = MatrixNode::of(result.node(), inputs_of(result));
-    if (!layer || !rewrite.is_sole(result) || !can_regroup(*layer) || layer->residual ||
+    if (!layer || !rewrite.is_sole(result) || !can_reweigh(rewrite, *layer) || layer->residual ||
         layer->activation || (layer->conv && layer->conv->groups != 1))
       return std::nullopt;
     if (!view)
@@ -123,7 +123,7 @@ Value merged_into_reader(Rewrite& rewrite, MatrixNode layer) {
 Graph merge_linear_chains(const Graph& graph) {
   return Rewrite::run(graph, [](Rewrite& rewrite, const Node& node, const Values& inputs) -> Value {
     const std::optional<MatrixNode> layer = MatrixNode::of(node, inputs);
-    if (!layer || !can_regroup(*layer) || !is_pointwise(*layer)) return {};
+    if (!layer || !can_reweigh(rewrite, *layer) || !is_pointwise(*layer)) return {};
     Value merged = merged_into_source(rewrite, *layer);
     if (!merged) merged = merged_into_reader(rewrite, *layer);
     return merged && merged.type() == node.type ? merged : Value();

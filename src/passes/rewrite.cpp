@@ -43,9 +43,9 @@ Graph Rewrite::run(const Graph& graph, const Rule& rule) {
   return builder.finish();
 }
 
-bool Rewrite::is_sole(Value value) const {
+int Rewrite::uses(Value value) const {
   const auto found = uses_.find(value.id());
-  return found == uses_.end() || found->second <= 1;
+  return found == uses_.end() ? 0 : found->second;
 }
 
 Values inputs_of(Value value) {

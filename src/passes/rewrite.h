@@ -21,8 +21,9 @@ class Rewrite {
   Builder& builder() { return builder_; }
   // The position of the node in the old graph.
   ValueId current() const { return current_; }
-  // Whether no more than one node, or one output, uses the value.
-  bool is_sole(Value value) const;
+  // How many nodes and outputs of the old graph use the value. None, if a rule has just made it.
+  int uses(Value value) const;
+  bool is_sole(Value value) const { return uses(value) <= 1; }
   // The primitive of a value that has one user, or null.
   template <typename P>
   const P* sole(Value value) const {

@@ -11,11 +11,11 @@
 namespace keel::core {
 namespace {
 
-bool has_one_tap(const MatrixNode& layer) {
+bool has_one_tap(const Rewrite& rewrite, const MatrixNode& layer) {
   const auto is_one_tap = [](const Window& window) {
     return window.size == 1 && window.before.is(0) && window.after.is(0);
   };
-  return layer.conv && layer.conv->groups == 1 && can_regroup(layer) &&
+  return layer.conv && layer.conv->groups == 1 && can_reweigh(rewrite, layer) &&
          std::ranges::all_of(layer.conv->windows, is_one_tap);
 }
 
@@ -46,12 +46,13 @@ Graph join_shortcuts(const Graph& graph, const Target& target) {
   return Rewrite::run(
       graph, [&](Rewrite& rewrite, const Node& node, const Values& inputs) -> Value {
         std::optional<MatrixNode> layer = MatrixNode::of(node, inputs);
-        if (!layer || !layer->residual || !rewrite.is_sole(layer->residual) || !has_one_tap(*layer))
+        if (!layer || !layer->residual || !rewrite.is_sole(layer->residual) ||
+            !has_one_tap(rewrite, *layer))
           return {};
         const auto other = MatrixNode::of(layer->residual.node(), inputs_of(layer->residual));
         const Shape& result = node.type.shape;
         const int64_t multiple = target.channel_multiple(target.matrix_type(node.type.dtype));
-        if (!other || other->activation || !has_one_tap(*other) ||
+        if (!other || other->activation || !has_one_tap(rewrite, *other) ||
             !is_worth_joining(*layer, *other, result, multiple))
           return {};
         rewrite.builder().absorb_origins(layer->residual);

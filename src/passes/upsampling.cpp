@@ -199,7 +199,8 @@ Value split_off_enlarged_parts(const Rewrite& rewrite, MatrixNode layer, const S
 Graph convolve_before_upsampling(const Graph& graph) {
   return Rewrite::run(graph, [](Rewrite& rewrite, const Node& node, const Values& inputs) -> Value {
     const std::optional<MatrixNode> layer = MatrixNode::of(node, inputs);
-    if (!layer || !layer->conv || layer->conv->groups != 1 || !can_regroup(*layer)) return {};
+    if (!layer || !layer->conv || layer->conv->groups != 1 || !can_reweigh(rewrite, *layer))
+      return {};
     const Shape& result = node.type.shape;
     if (layer->x.as<Concat>()) return split_off_enlarged_parts(rewrite, *layer, result);
     // It is then the result that is enlarged, which takes longer if that has more channels.
