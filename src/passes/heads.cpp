@@ -42,35 +42,69 @@ bool varies_alone(const View& view, size_t axis, size_t along) {
   return true;
 }
 
-// Whether it is a product or quotient that is zero wherever that operand is.
+// At most how many places a View reads along an axis of its input.
+double places_read(const View& view, size_t axis) {
+  double count = 1;
+  for (size_t along = 0; along < view.shape.size(); ++along)
+    if (varies_along(view.source[axis], along)) count *= typical(view.shape[along]);
+  return count;
+}
+
+bool reads_slot(const Expr& x, int slot) {
+  bool found = false;
+  for_each_node({x},
+                [&](const Expr& each) { found |= each->op == Op::Operand && each->slot == slot; });
+  return found;
+}
+
+// Whether it is that operand times factors that do not depend on it. One that does may be infinite
+// at zero, as in x log x.
 bool is_proportional(const Expr& x, int slot) {
   if (x->op == Op::Operand) return x->slot == slot;
-  return (x->op == Op::Mul && is_proportional(x[1], slot)) ||
-         ((x->op == Op::Mul || x->op == Op::Div) && is_proportional(x[0], slot));
+  if (x->op != Op::Mul && x->op != Op::Div) return false;
+  return reads_slot(x[1], slot)
+             ? x->op == Op::Mul && !reads_slot(x[0], slot) && is_proportional(x[1], slot)
+             : is_proportional(x[0], slot);
 }
 
 class HeadPadder {
  public:
   explicit HeadPadder(const Target& target) : target_(target) {}
 
-  Value operator()(Rewrite& rewrite, const Node& node, Values inputs) {
+  Value operator()(Rewrite& rewrite, const Node& node, const Values& inputs) {
     if (const std::optional<MatrixNode> layer = MatrixNode::of(node, inputs))
-      return of_padded_heads(*layer);
+      return of_padded_heads(rewrite, *layer);
     if (!node.as<Attention>()) return {};
-    const int64_t multiple = target_.channel_multiple(target_.matrix_type(node.type.dtype));
-    HeadWidth width;
-    for (size_t i = 0; i < 3; ++i) {
-      width.given = inputs[i].size(kWidthAxis).value().value_or(0);
-      width.padded = round_up(width.given, multiple);
-      if (width.padded > width.given) inputs[i] = padded(rewrite, inputs[i], kWidthAxis, width);
-    }
-    const Value result = rewrite.builder().add(node.op, inputs);
+    shares_.clear();
+    Values operands = padded_operands(rewrite, inputs);
+    // A layer that still has readers of its narrow heads would be computed twice.
+    const size_t known = kept_narrow_.size();
+    for (const auto& [layer, share] : shares_)
+      if (share < kWholeShare) kept_narrow_.insert(layer);
+    if (kept_narrow_.size() > known) operands = padded_operands(rewrite, inputs);
+
+    const Value result = rewrite.builder().add(node.op, operands);
+    const HeadWidth width = width_of(inputs[2]);
     if (width.padded == width.given) return result;
     widths_[result.id()] = width;
     return slice(result, kWidthAxis, 0, width.given);
   }
 
  private:
+  static constexpr double kWholeShare = 0.999;
+
+  HeadWidth width_of(Value x) const {
+    const int64_t given = x.size(kWidthAxis).value().value_or(0);
+    return {given, round_up(given, target_.channel_multiple(target_.matrix_type(x.dtype())))};
+  }
+
+  Values padded_operands(Rewrite& rewrite, Values inputs) {
+    for (Value& x : std::span(inputs).first(3))
+      if (const HeadWidth width = width_of(x); width.padded > width.given)
+        x = padded(rewrite, x, kWidthAxis, width);
+    return inputs;
+  }
+
   Value padded(Rewrite& rewrite, Value x, size_t axis, const HeadWidth& width, int depth = 0) {
     constexpr int kDeepest = 8;
     const std::vector<OriginPtr> origins = rewrite.builder().origins();
@@ -125,12 +159,14 @@ class HeadPadder {
     const Dim start = view.source[channels] - axis_variable(axis, width.given);
     // Keys, queries and values may all come from one layer. Any other reader would need it twice.
     const bool is_shared = typical(product(result.shape())) >= 2 * typical(product(view.shape));
-    if (!can_regroup(layer) || layer.residual || layer.activation ||
-        (layer.conv && layer.conv->groups != 1) || !(rewrite.is_sole(result) || is_shared) ||
-        varies_along(start, axis) || !varies_alone(view, channels, axis) ||
-        !provably_multiple(start, width.given) ||
+    if (!can_reweigh(rewrite, layer) || layer.residual || layer.activation ||
+        kept_narrow_.contains(result.id()) || (layer.conv && layer.conv->groups != 1) ||
+        !(rewrite.is_sole(result) || is_shared) || varies_along(start, axis) ||
+        !varies_alone(view, channels, axis) || !provably_multiple(start, width.given) ||
         !provably_multiple(result.shape()[channels], width.given))
       return {};
+    if (is_shared)
+      shares_[result.id()] += places_read(view, channels) / typical(result.shape()[channels]);
     Builder& builder = result.builder();
     Value& wide = layers_[{result.id(), width.given}];
     if (!wide) {
@@ -146,8 +182,8 @@ class HeadPadder {
   }
 
   // A layer that reads the joined heads reads their padding too, with weights of zero.
-  Value of_padded_heads(MatrixNode layer) {
-    if (widths_.empty() || !can_regroup(layer) || !is_pointwise(layer)) return {};
+  Value of_padded_heads(const Rewrite& rewrite, MatrixNode layer) {
+    if (widths_.empty() || !can_reweigh(rewrite, layer) || !is_pointwise(layer)) return {};
     auto [source, view] = behind_views(layer.x);
     const auto found = widths_.find(source.id());
     if (found == widths_.end()) return {};
@@ -171,6 +207,9 @@ class HeadPadder {
   const Target& target_;
   std::map<ValueId, HeadWidth> widths_;  // Of each padded Attention's result.
   std::map<std::pair<ValueId, int64_t>, Value> layers_;
+  // For each layer that makes several operands, the share of its channels that are read padded.
+  std::map<ValueId, double> shares_;
+  std::set<ValueId> kept_narrow_;
 };
 
 }  // namespace
