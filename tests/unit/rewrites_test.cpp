@@ -7,6 +7,9 @@
 #include "graph/movement.h"
 #include "graph/primitives/conv.h"
 #include "graph/primitives/gather.h"
+#include "graph/primitives/grid_sample.h"
+#include "graph/primitives/row.h"
+#include "graph/primitives/source.h"
 #include "unit/backends.h"
 #include "unit/layers.h"
 
@@ -152,6 +155,13 @@ const std::vector<RewriteCase>& rewrite_cases() {
        }},
       {"a bottleneck", "MatMul[32,8] MatMul[8,32]",
        [](Maker& m) -> Values { return {linear(m, linear(m, m.input({5, 32}), 8), 32)}; }},
+      {"layers whose product is too small for float16", "Map MatMul[8,8] MatMul[8,8]",
+       [](Maker& m) -> Values {
+         Value x = m.input({5, 8}) * scalar(m.builder, 1e3, DType::F32);
+         for (int layer = 0; layer < 2; ++layer)
+           x = matmul(x, m.weights({8, 8}, 8) * constant_like(x, 1e-3));
+         return {x};
+       }},
       {"siblings with and without a bias", "MatMul[8,16] Map",
        [](Maker& m) -> Values {
          const Value x = m.input({5, 8});
@@ -181,6 +191,14 @@ const std::vector<RewriteCase>& rewrite_cases() {
          return {linear(
              m, joined_attention(slice(all, 1, 0, 2), slice(all, 1, 2, 2), slice(all, 1, 4, 2)),
              8)};
+       }},
+      {"heads through a formula that is not finite at zero",
+       "MatMul[8,40] Map Map Map Attention MatMul[16,8]",
+       [](Maker& m) -> Values {
+         const Value all = heads_of(linear(m, m.input({2, 5, 8}), 36), 6);
+         const Value q = map([](const Expr& x) { return x * apply(Op::Log, apply(Op::Abs, x)); },
+                             slice(all, 1, 0, 2));
+         return {linear(m, joined_attention(q, slice(all, 1, 2, 2), slice(all, 1, 4, 2)), 8)};
        }},
       {"a table gathered from constants", "Map",
        [](Maker& m) -> Values {
@@ -279,6 +297,55 @@ TEST(Rewrites, NeitherATinyScaleNorAWideOutputNeedsAKernelInHalf) {
   });
   const Program program = optimise(example.graph, LikeGpuInHalf());
   EXPECT_EQ(kinds_of_kernels(program), "Map MatMul[8,8] MatMul[8,8] MatMul[8,8]");
+}
+
+TEST(Rewrites, NoPartOfAFlowsSumsIsRoundedToHalf) {
+  const Example example([](Maker& m) -> Values {
+    const Value x = open_image(m, 8);
+    const Value image = relu(resize(x, Filter::Kind::Linear, 2, 1));
+    const Value flow = conv(m, concat({repeated(x, 2), image}, 1), 2, window(3));
+    const Value grid = swap_axes(swap_axes(flow, 1, 2), 2, 3);
+    const GridSample warp({Filter::Kind::Linear}, GridSample::Outside::Zeros, false);
+    return {m.builder.add(warp, {image, grid})};
+  });
+  const Program program = optimise(example.graph, LikeGpuInHalf());
+  std::vector<DType> results;
+  for (const Node& node : program.graph.nodes)
+    if (node.as<Conv>()) results.push_back(node.type.dtype);
+  EXPECT_EQ(results, std::vector(2, DType::F32));
+}
+
+TEST(Rewrites, TheStepsOfAnUnrolledLoopStillShareTheirWeights) {
+  const Example example([](Maker& m) -> Values {
+    const Value first = m.weights({8, 8}, 8);
+    const Value second = m.weights({8, 8}, 8);
+    Value x = m.input({5, 8});
+    for (int step = 0; step < 12; ++step) x = relu(matmul(matmul(x, first), second));
+    return {x};
+  });
+  const auto is_constant = [](const Node& node) { return node.as<Constant>() != nullptr; };
+  EXPECT_LE(std::ranges::count_if(optimise(example.graph, LikeGpu()).graph.nodes, is_constant), 2);
+}
+
+TEST(Rewrites, ATableThatIsSlowToMakeIsLeftToTheRun) {
+  const Example example([](Maker& m) -> Values {
+    const Value x = m.input({1, 1, 512, 512});
+    const Value ones = broadcast_to(constant_like(x, 1), x.shape());
+    return {x / conv(m, ones, 1, window(31)), x / pool(ones, Pool::Kind::Mean, window(31))};
+  });
+  const Program program = optimise(example.graph, LikeGpu());
+  for (const Node& node : program.graph.nodes)
+    EXPECT_FALSE(node.as<Constant>() && node.type.shape == Shape({1, 1, 512, 512}));
+}
+
+TEST(Rewrites, ASoftmaxThatIsWrittenOutOverAnImageIsReducedByLines) {
+  const Example example([](Maker& m) -> Values {
+    const Value x = open_image(m, 2);
+    const Value e = apply(Op::Exp, x - reduce(x, Op::Max, {2, 3}));
+    return {e / reduce(e, Op::Add, {2, 3})};
+  });
+  const Program program = optimise(example.graph, LikeGpu());
+  for (const Node& node : program.graph.nodes) EXPECT_FALSE(node.as<Softmax>());
 }
 
 TEST(Rewrites, UnreadTokensEndAtTheKeysAndValues) {
