@@ -41,4 +41,24 @@ int64_t place(std::vector<Block*> blocks, int64_t start) {
   return top;
 }
 
+void spread(const std::vector<Block*>& blocks, const std::vector<size_t>& movable, Interval room,
+            const std::function<bool(size_t, size_t)>& may_share) {
+  for (const size_t i : movable) {
+    check_cancelled();
+    Block& block = *blocks[i];
+    std::vector<const Block*> taken;
+    for (size_t j = 0; j < blocks.size(); ++j) {
+      const Block& other = *blocks[j];
+      if (j == i || other.is_outside) continue;
+      if (coexist(block, other) ||
+          !(other.life.begin < block.life.begin ? may_share(j, i) : may_share(i, j)))
+        taken.push_back(&other);
+    }
+    if (std::ranges::none_of(taken, [&](const Block* other) { return block.overlaps(*other); }))
+      continue;
+    const int64_t offset = lowest_gap(block, std::move(taken), room.begin);
+    if (offset + block.bytes <= room.end) block.offset = offset;
+  }
+}
+
 }  // namespace keel::core

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <vector>
 
 #include "base/box.h"
@@ -26,5 +27,11 @@ struct Block {
 // Largest first, each at the lowest offset from `start` on that is free for its whole life. Returns
 // where the last ends.
 int64_t place(std::vector<Block*> blocks, int64_t start);
+
+// Moves each of the `movable` blocks, which are placed, away from any that it would better not
+// share bytes with, if there is a gap for it within `room`. Blocks are known by their positions,
+// and `may_share` is asked about two whose lives do not meet, the earlier first.
+void spread(const std::vector<Block*>& blocks, const std::vector<size_t>& movable, Interval room,
+            const std::function<bool(size_t, size_t)>& may_share);
 
 }  // namespace keel::core

@@ -89,21 +89,59 @@ std::vector<size_t> awaited_by(size_t time, const Plan& plan, const std::vector<
   return waits;
 }
 
+// For each step, all those that it comes after.
+class Ancestry {
+ public:
+  explicit Ancestry(size_t steps) : bits_(steps) {
+    for (size_t time = 0; time < steps; ++time) bits_[time].resize(time / 64 + 1);
+  }
+
+  bool is_ordered(size_t earlier, size_t later) const {
+    return earlier < later && (bits_[later][earlier / 64] >> earlier % 64 & 1) != 0;
+  }
+  // Steps get their edges in turn. False if other edges imply this one.
+  bool add_edge(size_t earlier, size_t later) {
+    if (is_ordered(earlier, later)) return false;
+    bits_[later][earlier / 64] |= uint64_t{1} << earlier % 64;
+    for (size_t i = 0; i < bits_[earlier].size(); ++i) bits_[later][i] |= bits_[earlier][i];
+    return true;
+  }
+
+ private:
+  std::vector<std::vector<uint64_t>> bits_;
+};
+
+// A step that reuses bytes must wait for their earlier users, which would chain branches that could
+// run side by side. So where the arena has room, only steps that the data order share bytes.
+void keep_branches_apart(const Plan& plan, const std::vector<BlockUse>& uses,
+                         const std::vector<Block*>& blocks, const std::vector<size_t>& movable) {
+  std::vector<std::vector<size_t>> sources(plan.steps.size());
+  for (const BlockUse& use : uses)
+    for (const size_t user : use.users)
+      if (!std::ranges::binary_search(use.writers, user))
+        std::ranges::copy_if(use.writers, std::back_inserter(sources[user]),
+                             [&](size_t writer) { return writer < user; });
+  Ancestry data(plan.steps.size());
+  for (size_t time = 0; time < plan.steps.size(); ++time)
+    for (const size_t source : sources[time]) data.add_edge(source, time);
+
+  spread(blocks, movable, {Plan::kReserved.end(), plan.arena_bytes}, [&](size_t a, size_t b) {
+    return std::ranges::all_of(uses[a].users, [&](size_t user) {
+      return std::ranges::all_of(uses[b].writers,
+                                 [&](size_t writer) { return data.is_ordered(user, writer); });
+    });
+  });
+}
+
 // Only the edges that no others imply are kept.
 void order(Plan& plan, const std::vector<BlockUse>& uses) {
-  std::vector<std::vector<uint64_t>> behind(plan.steps.size());
+  Ancestry ancestry(plan.steps.size());
   for (size_t time = 0; time < plan.steps.size(); ++time) {
     check_cancelled();
-    behind[time].resize(time / 64 + 1);
     std::vector<size_t> waits = awaited_by(time, plan, uses);
     std::ranges::sort(waits, std::greater());
-    for (const size_t earlier : waits) {
-      const uint64_t bit = uint64_t{1} << earlier % 64;
-      if (behind[time][earlier / 64] & bit) continue;
-      plan.steps[time].after.push_back(earlier);
-      behind[time][earlier / 64] |= bit;
-      for (size_t i = 0; i < behind[earlier].size(); ++i) behind[time][i] |= behind[earlier][i];
-    }
+    for (const size_t earlier : waits)
+      if (ancestry.add_edge(earlier, time)) plan.steps[time].after.push_back(earlier);
   }
 }
 
@@ -117,13 +155,16 @@ void complete(Plan& plan, const Schedule& schedule, const Backend& backend) {
   const std::vector<BlockUse> uses = find_uses(plan, schedule.program);
   std::vector<Block*> blocks(uses.size());
   std::ranges::transform(uses, blocks.begin(), &BlockUse::block);
+  std::vector<size_t> movable;
+  for (size_t i = 0; i < blocks.size(); ++i)
+    if (!blocks[i]->is_placed && !blocks[i]->is_outside) movable.push_back(i);
   plan.arena_bytes = Plan::kReserved.end();
   if (!uses.empty()) {
     const auto largest =
         std::ranges::max_element(uses, {}, [](const BlockUse& t) { return t.block->bytes; });
-    plan.arena_bytes =
-        blaming(*largest->origin, [&] { return place(std::move(blocks), plan.arena_bytes); });
+    plan.arena_bytes = blaming(*largest->origin, [&] { return place(blocks, plan.arena_bytes); });
   }
+  if (backend.is_discrete()) keep_branches_apart(plan, uses, blocks, movable);
   plan.peak = find_peak(plan, uses);
   order(plan, uses);
   verify(plan, schedule);
