@@ -1,15 +1,19 @@
 #include "runtime/peaks.h"
 
+#include <algorithm>
+
 #include "graph/elementwise.h"
-#include "graph/movement.h"
 #include "graph/primitives/map.h"
 #include "graph/primitives/matmul.h"
+#include "graph/primitives/row.h"
 #include "runtime/session.h"
 
 namespace keel::core {
 namespace {
 
-// The operands are made on the device, and only one element comes back. Their values vary, as a GPU
+constexpr int64_t kNarrow = 64;
+
+// The operands are made on the device, and only one row comes back. Their values vary, as a GPU
 // multiplies zeros with less power, and so at a faster clock.
 Graph product_of_size(int64_t rows, int64_t width) {
   Builder builder;
@@ -19,20 +23,26 @@ Graph product_of_size(int64_t rows, int64_t width) {
     const Expr angle = cast(index_value(index), DType::F32) + operand(0, DType::F32);
     return builder.add(Map({DType::F32, {height, width}}, apply(Op::Sin, angle)), {phase});
   };
-  const Value product = builder.add(MatMul(), {matrix(rows), matrix(width)});
-  builder.add_output("first", pick(pick(product, 0, 0), 0, 0));
+  // Computed operands of a narrow product would not lie as the fastest kernels need them.
+  const Value weights =
+      width > kNarrow ? matrix(width) : builder.add_constant(Tensor(DType::F32, {width, width}));
+  const Value product = builder.add(MatMul(), {matrix(rows), weights});
+  builder.add_output("largest", builder.add(Reduce(Op::Max, {0}), {product}));
   return builder.finish();
 }
 
-// What the product does in a second.
-tiling::Workload rate_of_product(const Engine& engine, int64_t rows, int64_t width) {
+// The most that any of the product's kernels does in a second.
+Peaks peaks_of_product(const Engine& engine, int64_t rows, int64_t width) {
   Session session(engine.sibling(Model(product_of_size(rows, width))));
   const Tensor phase(DType::F32, {});
   session.run({{"phase", {phase.dtype(), phase.shape(), &phase}}});
-  const ProfileEntry product = std::ranges::max(
-      session.profile(), {}, [](const ProfileEntry& each) { return each.work.operations; });
-  const double seconds = product.time.milliseconds / 1e3;
-  return {product.work.operations / seconds, product.work.bytes / seconds};
+  Peaks peaks;
+  for (const auto& [time, origins, work] : session.profile()) {
+    if (time.milliseconds <= 0) continue;
+    peaks.operations = std::max(peaks.operations, 1e3 * work.operations / time.milliseconds);
+    peaks.bytes = std::max(peaks.bytes, 1e3 * work.bytes / time.milliseconds);
+  }
+  return peaks;
 }
 
 }  // namespace
@@ -40,8 +50,8 @@ tiling::Workload rate_of_product(const Engine& engine, int64_t rows, int64_t wid
 std::optional<Peaks> measure_peaks(const Engine& engine) try {
   if (!engine.backend().is_discrete()) return engine.backend().measure_peaks();
   // The second is too narrow for its arithmetic to matter, and too large for any L2 cache.
-  return Peaks{rate_of_product(engine, 8192, 4096).operations,
-               rate_of_product(engine, 1 << 21, 32).bytes};
+  return Peaks{peaks_of_product(engine, 8192, 4096).operations,
+               peaks_of_product(engine, 1 << 20, kNarrow).bytes};
 } catch (const Error& error) {
   if (error.code() != Code::OutOfMemory) throw;
   return std::nullopt;

@@ -24,6 +24,16 @@ def test_profile_names_the_source_nodes(keel, conv):
     assert "stem" in keel.text(*words)
 
 
+def test_profile_rates_each_kernel_against_the_peaks(keel, conv):
+    report = keel.json("bench", conv.model, "-i", conv.input, "--profile", *BRIEFLY)
+    for kernel in report["kernels"]:
+        seconds = max(
+            kernel["operations"] / report["peak_operations_per_s"],
+            kernel["bytes"] / report["peak_bytes_per_s"],
+        )
+        assert kernel["of_peak"] == pytest.approx(seconds / kernel["ms"] * 1e3)
+
+
 def test_made_up_integers_are_valid_divisors(keel, tmp_path):
     x, divisor, y = (value(name, [1000], np.int32) for name in ("x", "divisor", "y"))
     node = helper.make_node("Div", ["x", "divisor"], ["y"])
