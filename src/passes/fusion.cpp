@@ -112,9 +112,10 @@ class Fusion {
   bool can_inline(ValueId value) const {
     const Node& node = graph_[value];
     const std::vector<Demand>& demands = demands_[value];
+    if (is_free_[value]) return true;
     for (const Demand& demand : demands)
       if (sizes_[demand.kernel] + formula_size(node) * demand.copies > kLargestKernel) return false;
-    if (node.as<View>() || is_free_[value]) return true;
+    if (node.as<View>()) return true;
     if (node.role() == Role::Row)
       return demands.size() == 1 && demands.front().direct && !has_row_[demands.front().kernel];
     const auto is_indirect = [](const Demand& demand) { return !demand.direct; };

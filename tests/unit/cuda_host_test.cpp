@@ -95,6 +95,32 @@ TEST(CudaKernels, IndicesWidenBeforeTheyWouldOverflow) {
   EXPECT_FALSE(source.indices_fit_32_bits({{1 << 28}}));
 }
 
+TEST(CudaKernels, OnlyWeightsAreTouchedBeforeTheWait) {
+  const FakeDriver fake;
+  const auto backend = make_cuda_backend(0, Precision::Fp16, &fake.table);
+  int early_weights = 0;
+  for (const char* name : {"transformer", "residual_blocks", "upsampled_parts"}) {
+    const Schedule schedule(optimise(example(name).graph, *backend), *backend);
+    for (const Step& step : schedule.steps) {
+      cuda::Signature signature{{}, step.output.type.dtype};
+      for (const Access& input : step.inputs) {
+        signature.inputs.push_back(input.type.dtype);
+        signature.is_weight.push_back(input.is_weight);
+      }
+      const std::string text = cuda::NestKernel(step.nest, signature).function;
+      const size_t wait = text.find("wait_for_prior_kernels");
+      ASSERT_NE(wait, text.npos) << text;
+      EXPECT_GT(std::min(text.find("out["), text.find("(out +")), wait) << text;
+      for (size_t i = 0; i < step.inputs.size(); ++i) {
+        const bool is_early = text.find(format("(in{} +", i)) < wait;
+        EXPECT_TRUE(!is_early || signature.is_weight[i]) << text;
+        early_weights += is_early;
+      }
+    }
+  }
+  EXPECT_GT(early_weights, 0);
+}
+
 // A kernel that started early and did not wait would race with the one before it.
 TEST(CudaKernels, TheCardDecidesBothTheEarlyStartAndTheWait) {
   FakeDriver fake;

@@ -1,5 +1,7 @@
 #include "unit/layers.h"
 
+#include "passes/rewrite.h"
+
 #include <numbers>
 
 #include "graph/elementwise.h"
@@ -50,6 +52,12 @@ Value batch_norm(Maker& m, Value x) {
 
 Value pool(Value x, Pool::Kind kind, const Window& each) {
   return x.builder().add(Pool(kind, Windows(x.rank() - 2, each)), {x});
+}
+
+Value with_pool_inside(Value convolution) {
+  Conv layer = *convolution.as<Conv>();
+  layer.is_pooled = true;
+  return convolution.builder().add(layer, inputs_of(convolution));
 }
 
 Value reduce(Value x, Op op, Axes axes, bool mean) {

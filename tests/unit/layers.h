@@ -16,6 +16,8 @@ Value leaky(Value x);
 Value constant_like(Value x, double value);
 Value batch_norm(Maker& m, Value x);
 Value pool(Value x, Pool::Kind kind, const Window& each);
+// The same convolution, with a 2 x 2 max pool inside it. The CPU backend cannot run that.
+Value with_pool_inside(Value convolution);
 Value reduce(Value x, Op op, Axes axes, bool mean = false);
 // Compact's result, with zeros where that is unspecified.
 Value compacted(Value flags, const Dim& most);

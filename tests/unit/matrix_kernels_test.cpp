@@ -14,6 +14,7 @@
 #include "graph/movement.h"
 #include "graph/primitives/attention.h"
 #include "graph/primitives/conv.h"
+#include "graph/quantisation.h"
 #include "platform/os.h"
 #include "unit/backends.h"
 #include "unit/compilers.h"
@@ -45,13 +46,6 @@ Value factored(Maker& m, const Windows& windows) {
   return m.builder.add(Conv(windows, 1, {}), {m.input({2, 16, 5, 9, 11}), m.weights(filters, 100)});
 }
 
-Value pooled(Maker& m, Value x, int64_t filters, const Window& each) {
-  Conv layer({each, each}, 1, {.bias = true});
-  layer.is_pooled = true;
-  const Extents weights{filters, x.shape()[1].constant(), each.size, each.size};
-  return m.builder.add(layer, {x, m.weights(weights, 300), m.weights({filters}, 1)});
-}
-
 #define CASE(name, ...) {#name, [](Maker& m) -> Values { __VA_ARGS__; }}
 
 // The last matrix step of each is tried.
@@ -66,8 +60,9 @@ std::vector<Case> layers() {
         CASE(folded_wide, return {conv(m, m.input({1, 32, 20, 36}), 48, window(5, 2))}),
         CASE(uneven, return {conv(m, m.input({2, 24, 15, 13}), 40, {3, 3, 2, 1, 2})}),
         CASE(dilated, return {conv(m, m.input({1, 8, 21, 18}), 8, window(3, 1, 3))}),
+        CASE(atrous, return {conv(m, m.input({2, 136, 29, 21}), 72, window(3, 1, 12))}),
         CASE(skipping, return {conv(m, m.input({3, 128, 14, 15}), 256, window(1, 2))}),
-        CASE(pooled, return {pooled(m, m.input({2, 32, 37, 23}), 72, window(3))}),
+        CASE(pooled, return {with_pool_inside(conv(m, m.input({2, 32, 37, 23}), 72, window(3)))}),
         CASE(line, return {conv(m, m.input({2, 40, 150}), 16, window(5))}),
         CASE(rows, return {gelu(linear(m, m.input({3, 111, 520}), 384))}),
         CASE(many_rows, return {linear(m, m.input({70001, 16}), 32)}),
@@ -291,6 +286,25 @@ TEST_P(OnBackend, TheLargestFloatsStayFiniteInAProduct) {
   Trials(tolerance()).run(layer, run_reference(example), "largest");
 }
 
+TEST_P(OnBackend, BytesRoundToEvenAndSaturate) {
+  for (const DType dtype : {DType::U8, DType::I8}) {
+    const Example example([&](Maker& m) -> Values {
+      // Every quarter from -300 to 300, and the floats on each side of it.
+      const Value steps = generate(m.builder, {DType::F32, {3, 2400}}, [](const Index& at) {
+        const Expr quarters = cast(index_value(at[1] - 1200), DType::F32) / 4;
+        return quarters * (cast(index_value(at[0] - 1), DType::F32) * 0x1p-23 + 1);
+      });
+      const auto rounded = [&](const Expr& x, const Expr& noise) {
+        return quantised(select(noise < -0.99, x * 1e38, x), dtype);
+      };
+      return {map_all(
+          {steps, m.input({3, 2400})}, [&](std::span<const Expr> v) { return rounded(v[0], v[1]); },
+          dtype)};
+    });
+    EXPECT_EQ(difference(run_guarded(example, backend()), run_reference(example), 0), "");
+  }
+}
+
 TEST_P(OnBackend, HugeScoresGiveAFiniteSoftmax) {
   if (!backend().gpu_setup()) GTEST_SKIP() << "only a GPU has candidates";
   // Powers of two, whose products and sums are exact in every precision, so ties stay ties.
@@ -327,14 +341,24 @@ TEST_P(OnBackend, NanWeightsBecomeZerosIfAsked) {
   }
 }
 
+// Zeros from `live` on. A slice would move ahead of the layer.
+Value masked(Value x, size_t axis, int64_t live) {
+  const Dim index = axis_variable(axis, x.shape()[axis]);
+  return map(
+      [&](const Expr& element) {
+        return select(nonnegative(live - 1 - index), element, number(0, element->type));
+      },
+      x);
+}
+
 TEST_P(OnBackend, KernelsSkipWhatIsBeyondTheLiveRows) {
   if (!backend().gpu_setup()) GTEST_SKIP() << "only a GPU has candidates";
   Trials trials(tolerance());
   const std::vector<std::pair<int64_t, Case>> cases{
-      {3, CASE(images, return {slice(conv(m, m.input({9, 32, 9, 11}), 32, window(3)), 0, 0, 3)})},
-      {130, CASE(rows, return {slice(matmul(m.input({700, 256}), m.weights({256, 64}, 256)), 0, 0,
-                                     130)})},
-      {65, CASE(queries, return {slice(attend(heads(m, 400, 70, 32, 32)), 2, 0, 65)})}};
+      {3, CASE(images, return {masked(conv(m, m.input({9, 32, 9, 11}), 32, window(3)), 0, 3)})},
+      {130,
+       CASE(rows, return {masked(matmul(m.input({700, 256}), m.weights({256, 64}, 256)), 0, 130)})},
+      {65, CASE(queries, return {masked(attend(heads(m, 400, 70, 32, 32)), 2, 65)})}};
   for (const auto& [live, each] : cases) {
     const Example example(each.outputs);
     Layer layer(example, backend());

@@ -10,6 +10,7 @@
 #include "graph/elementwise.h"
 #include "graph/movement.h"
 #include "graph/primitives/attention.h"
+#include "graph/primitives/conv.h"
 #include "graph/primitives/grid_sample.h"
 #include "graph/primitives/source.h"
 #include "passes/rounding.h"
@@ -92,6 +93,45 @@ TEST_F(HalfOnGpu, NormsAreOneKernelWithTheirWindows) {
 
 TEST_F(HalfOnGpu, AGroupNormReadsItsImageTwice) {
   EXPECT_EQ(kernels_of("group_norm"), "Map Conv Reduce Reduce Map Map Conv Map");
+}
+
+TEST_F(HalfOnGpu, AMaxPoolJoinsALargeConvolutionOnlyIfTheLargestSumWins) {
+  const auto is_pooled = [&](Value (*activation)(Value), const Window& each) {
+    const Example given([&](Maker& m) -> Values {
+      const Value x = conv(m, m.input({1, 8, 129, 129}), 64, window(3));
+      return {pool(activation(x), Pool::Kind::Max, each)};
+    });
+    return std::ranges::any_of(optimise(given.graph, *backend_).graph.nodes, [](const Node& node) {
+      return node.as<Conv>() && node.as<Conv>()->is_pooled;
+    });
+  };
+  EXPECT_TRUE(is_pooled(relu, {.size = 2, .stride = 2}));
+  EXPECT_TRUE(is_pooled(leaky, {.size = 2, .stride = 2}));
+  EXPECT_FALSE(is_pooled(gelu, {.size = 2, .stride = 2}));
+  EXPECT_FALSE(is_pooled(relu, {.size = 3, .stride = 2}));
+  EXPECT_FALSE(is_pooled(relu, {.size = 2, .stride = 2, .ceil = true}));
+}
+
+TEST_F(HalfOnGpu, BranchesDoNotWaitForEachOthersMemory) {
+  const Example given([](Maker& m) -> Values {
+    const Value wide = relu(conv(m, m.input({1, 8, 32, 32}), 512, window(1)));
+    const Value x = relu(conv(m, wide, 8, window(1)));
+    const auto branch = [&](int64_t size) {
+      return conv(m, relu(conv(m, relu(conv(m, x, 8, window(size))), 8, window(3))), 8, window(3));
+    };
+    return {branch(3), branch(5)};
+  });
+  const Schedule schedule(optimise(given.graph, *backend_), *backend_);
+  const Plan plan = make_plan(schedule, given.bindings(), *backend_);
+  std::vector<size_t> depths;
+  for (const PlannedStep& step : plan.steps) {
+    size_t depth = 0;
+    for (const size_t earlier : step.after) depth = std::max(depth, depths[earlier]);
+    depths.push_back(depth + 1);
+  }
+  // The trunk and one branch, each with a conversion at its outer end.
+  EXPECT_EQ(plan.steps.size(), 11);
+  EXPECT_EQ(std::ranges::max(depths), 7);
 }
 
 TEST_F(HalfOnGpu, SamplingGridsStayFloat32) {

@@ -126,6 +126,22 @@ TEST_P(OnBackend, AnyDraftGivesTheUntiledAnswer) {
                   });
 }
 
+TEST_P(OnBackend, APooledConvolutionInTilesGivesWhatAPoolDoes) {
+  const auto layer = [](Maker& m) { return conv(m, m.input({2, 8, 23, 15}), 8, window(3)); };
+  const Example fused([&](Maker& m) -> Values { return {with_pool_inside(layer(m))}; });
+  const std::vector<Tensor> expected = run_reference(Example([&](Maker& m) -> Values {
+    return {pool(layer(m), Pool::Kind::Max, {.size = 2, .stride = 2})};
+  }));
+  const std::unique_ptr<Backend> reference = make_reference_backend();
+  for (int seed = 0; seed < 6; ++seed)
+    EXPECT_EQ(
+        difference(run_random_tiling(
+                       fused, backend().pools_in_convolutions() ? backend() : *reference, seed),
+                   expected, tolerance()),
+        "")
+        << seed;
+}
+
 using Opener = std::function<std::unique_ptr<Backend>()>;
 
 std::unique_ptr<Backend> open_cpu() { return make_cpu_backend(1); }

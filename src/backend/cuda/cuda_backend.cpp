@@ -56,6 +56,12 @@ bool needs_k_innermost(const Node& node) {
          typical(shape[shape.size() - 2]) >= kLargeSide;
 }
 
+bool is_dense_half_layer(const Step& step) {
+  const auto* conv = step.node->as<Conv>();
+  return is_half(step.inputs[0].type.dtype) && step.inputs[1].is_weight &&
+         (conv ? conv->groups == 1 && conv->windows.size() <= 2 : step.inputs[1].type.rank() == 2);
+}
+
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const Driver& driver, int ordinal, Precision precision)
@@ -161,13 +167,16 @@ class CudaBackend final : public Backend {
   }
 
   // A matrix step gets room for split-K: eight float32 partial sums of a small output. Hopper's
-  // kernels, which alone take all that the libraries do not, add those up in shared memory.
+  // kernels add those up in shared memory. Room that goes unused would only keep branches from
+  // running side by side, so the layers that they are sure to take get little or none.
   int64_t workspace_bytes(const Step& step, const Bindings& bindings) const override {
     constexpr int64_t kLeast = 64 << 10;
     constexpr int64_t kMost = 8 << 20;
     constexpr int64_t kBytesAnElement = 32;
     if (step.node->role() == Role::Opaque) return OpaqueKernel::of(step, bindings).workspace_bytes;
     if (!suits_libraries(step) && (is_plain(*step.node) || card().has_wgmma)) return 0;
+    if (step.node->as<Attention>() || (card().has_wgmma && is_dense_half_layer(step)))
+      return kLeast;
     const int64_t elements = element_count(bindings(step.output.extent));
     return kLeast + std::min(elements, kMost / kBytesAnElement) * kBytesAnElement;
   }

@@ -337,6 +337,7 @@ FormulaWriter::Name FormulaWriter::write_load(const Expr& load) {
     Name loading{
         format("load_vector<{}>(in{} + {}, {})", vector.width, load->slot, start.text, valid.text),
         0, load->slot >= std::ssize(is_weight_) || !is_weight_[load->slot]};
+    loads_ += loading.is_late;
     loading.follow(valid);
     loading.follow(start);
     loaded = declare(vector.key, "auto", loading);
@@ -368,7 +369,11 @@ void FormulaWriter::write_folds(const std::vector<Expr>& folds) {
                   counter, size(extent)));
       unflatten({variable}, counter);
     }
+    const int64_t loads_before = loads_;
     add_terms(totals, folds);
+    constexpr int64_t kManyTerms = 64;
+    loads_ +=
+        (loads_ - loads_before) * (std::min(terms.value().value_or(kManyTerms), kManyTerms) - 1);
     for (size_t i = 0; i < variables.size(); ++i) close();
   }
   for (size_t i = 0; i < folds.size(); ++i) bind(folds[i], totals[i]);

@@ -61,6 +61,8 @@ class FormulaWriter {
   std::string text() const { return blocks_.front().early + blocks_.front().text; }
   // The numbers that the text calls p0, p1 and so on. They depend on the host's symbols alone.
   const std::vector<Dim>& parameters() const { return parameters_; }
+  // Of tensors that are not weights. A load in a loop counts as if that were unrolled.
+  int64_t loads() const { return loads_; }
   // Every integer that the text computes in its index type.
   const std::vector<Dim>& indices() const { return indices_; }
 
@@ -106,6 +108,7 @@ class FormulaWriter {
   std::vector<Dim> parameters_;
   std::vector<Dim> indices_;
   int names_ = 0;
+  int64_t loads_ = 0;
 };
 
 }  // namespace keel::core::cuda

@@ -29,7 +29,7 @@ Binder Generator::load(const NestLaunch& work) {
   const Bindings& bindings = *work.launch.bindings;
   return [&launch = work.launch, function = modules_.load(kernel.source_for(bindings)),
           blocks = grid_for(*work.launch.step, bindings(kernel.blocks), kernel.threads),
-          threads = kernel.threads, parameters = bindings(kernel.parameters),
+          threads = kernel.threads, loads = kernel.loads, parameters = bindings(kernel.parameters),
           is_in_place = work.is_in_place, fault_word = work.fault_word,
           first_fault = work.first_fault, is_reversed = work.is_reversed] {
     Arguments arguments;
@@ -41,7 +41,14 @@ Binder Generator::load(const NestLaunch& work) {
     arguments.add(is_reversed);
     if (launch.step->reads_counts()) arguments.add(launch.counts);
     for (const int64_t parameter : parameters) arguments.add(parameter);
-    return launcher_of(function, {blocks, threads, std::move(arguments)});
+    // Kernels with many loads mostly gather, and come back to the same lines.
+    constexpr int64_t kFewThreads = 1 << 17;
+    constexpr int64_t kFewLoads = 8;
+    constexpr int64_t kLongKernelLoads = 1 << 22;
+    Invocation call{blocks, threads, std::move(arguments)};
+    call.may_start_early = blocks * threads * loads < kLongKernelLoads;
+    call.needs_l1_cache = blocks * threads > kFewThreads || loads > kFewLoads;
+    return launcher_of(function, std::move(call));
   };
 }
 

@@ -214,6 +214,7 @@ NestKernel::NestKernel(const LoopNest& nest, const Signature& signature)
   KernelWriter writer(body, std::move(coarsened.elements), signature);
   writer.write();
   parameters = body.parameters();
+  loads = body.loads();
   indices = body.indices();
   indices.push_back(product(extents_of(nest.row)));
   threads = static_cast<int>(writer.layout().threads());
@@ -230,8 +231,10 @@ NestKernel::NestKernel(const LoopNest& nest, const Signature& signature)
                              stored_type(signature.output), pointer));
   if (signature.reads_counts()) arguments.emplace_back("const i64* counts");
   for (size_t i = 0; i < parameters.size(); ++i) arguments.push_back(format("i64 p{}", i));
-  function = format("extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n", threads,
-                    kNestKernelName, join(arguments), body.text());
+  function = format(
+      "extern \"C\" __global__ void __launch_bounds__({}) {}({}) "
+      "{{\nlet_next_kernel_start();\n{}}}\n",
+      threads, kNestKernelName, join(arguments), body.text());
 }
 
 bool NestKernel::indices_fit_32_bits(const Bindings& bindings) const {

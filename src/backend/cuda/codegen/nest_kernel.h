@@ -38,8 +38,9 @@ struct NestKernel {
   std::vector<Dim> parameters;
   std::vector<Dim> indices;
   std::map<int, int64_t> count_entries;
-  int threads = 0;  // In a block.
-  Dim blocks;       // With this many, each goes through the grid-stride loop once.
+  int64_t loads = 0;  // Of one thread, roughly.
+  int threads = 0;    // In a block.
+  Dim blocks;         // With this many, each goes through the grid-stride loop once.
 };
 
 // What must come before a NestKernel's `function`.

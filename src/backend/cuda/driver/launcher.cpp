@@ -1,6 +1,7 @@
 #include "backend/cuda/driver/launcher.h"
 
 #include <array>
+#include <utility>
 
 namespace keel::core::cuda {
 namespace {
@@ -55,6 +56,12 @@ Enqueue launcher_of(std::shared_ptr<Function> function, Invocation invocation) {
             static_cast<int>(invocation.shared_bytes));
     function->shared_bytes = invocation.shared_bytes;
   }
+  const int carveout = function->card.has_dependent_launch && !invocation.needs_l1_cache
+                           ? CU_SHAREDMEM_CARVEOUT_MAX_SHARED
+                           : CU_SHAREDMEM_CARVEOUT_DEFAULT;
+  if (std::exchange(function->carveout, carveout) != carveout)
+    KEEL_CU(function->device.driver, cuFuncSetAttribute, function->entry,
+            CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, carveout);
   return [function = std::move(function), call = std::move(invocation)](CUstream stream) mutable {
     launch(*function, call, stream);
   };

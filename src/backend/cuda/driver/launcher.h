@@ -43,11 +43,14 @@ struct Invocation {
   int64_t shared_bytes = 0;
   int64_t cluster_blocks = 1;
   bool may_start_early = true;  // On a card with dependent launch.
+  // Otherwise it leaves its SMs all their shared memory. An SM must drain before it can divide its
+  // memory differently, so only then can the kernels before and after overlap this one.
+  bool needs_l1_cache = false;
 };
 
 // Whether to use dependent launch, for Invocation::may_start_early. Blocks that start early are all
 // placed on the SMs that fall idle first. For a long kernel, that imbalance costs more than the
-// early start gains.
+// early start gains, as does keeping the small L1 cache that the kernel before it left.
 inline bool may_start_early(double estimated_clocks) { return estimated_clocks < 12000; }
 
 // The grid for a kernel with a grid-stride loop, which does all its work with any number of blocks.
@@ -60,6 +63,7 @@ struct Function {
   Owned<CUmodule> module;
   CUfunction entry = nullptr;
   int64_t shared_bytes = 0;  // The dynamic shared memory that it has opted in to so far.
+  int carveout = CU_SHAREDMEM_CARVEOUT_DEFAULT;
 };
 
 // The result keeps the function loaded.

@@ -41,6 +41,14 @@ INLINE void wait_for_prior_kernels() {
 #endif
 }
 
+// For a kernel that may be over before the next could be launched. That one's wait still holds, as
+// this kernel cannot end before those that it waits for.
+INLINE void let_next_kernel_start() {
+#if KEEL_DEPENDENT_LAUNCH
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // A kernel goes through its tensors in the opposite direction to the one that wrote its input. It
 // then starts with the part that is still in the L2 cache.
 INLINE u32 block_index(bool is_reversed) {

@@ -57,18 +57,6 @@ INLINE void mbarrier_wait(u32 barrier, u32 parity) {
       : "memory");
 }
 
-// Whether `mbarrier_wait` would pass at once. If so, this has the same effect.
-INLINE bool mbarrier_test(u32 barrier, u32 parity) {
-  u32 has_ended;
-  asm volatile(
-      "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, "
-      "p; }"
-      : "=r"(has_ended)
-      : "r"(barrier), "r"(parity)
-      : "memory");
-  return has_ended;
-}
-
 // A circular buffer of stages in shared memory, which one producer thread fills by TMA and consumer
 // warps read. Each stage has a "full" and an "empty" mbarrier. Every thread keeps its own position.
 struct Pipeline {
@@ -93,7 +81,6 @@ struct Pipeline {
     mbarrier_expect(full(), bytes);
   }
   INLINE void consumer_wait() const { mbarrier_wait(full(), phase); }
-  INLINE bool is_full() const { return mbarrier_test(full(), phase); }
   INLINE void advance() {
     if (++stage == stages) stage = 0, phase ^= 1;
   }
@@ -103,6 +90,12 @@ struct Pipeline {
     stage %= stages;
   }
 };
+
+// The TMA is slow to fill in the rows beyond a tensor's end. So a last tile that would overhang
+// moves back, and repeats some of the one before.
+INLINE int start_within(int start, int tile, int size) {
+  return greatest(least(start, size - tile), 0);
+}
 
 INLINE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");

@@ -38,7 +38,8 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   const int warp = block_warp - split * 4 * kWarpgroups;
   const int thread = threadIdx.x % kSplitThreads, lane = threadIdx.x % 32;
   const u32 block = block_index(p.is_reversed);
-  int first_query = block % p.query_tiles * kWarpgroups * kWgmmaM;
+  const int first_new_query = block % p.query_tiles * kWarpgroups * kWgmmaM;
+  int first_query = start_within(first_new_query, kWarpgroups * kWgmmaM, p.queries);
   int head = block / p.query_tiles % p.heads;
   int image = block / p.query_tiles / p.heads;
 
@@ -61,11 +62,12 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   }
   publish_mbarriers();
   wait_once_computed(first_query, head, image);
-  if (first_query >= p.live_queries.within(p.queries)) return;
+  if (first_new_query >= p.live_queries.within(p.queries)) return;
   const int keys = p.live_keys.within(p.keys);
   // Each split has at least one tile, even if all of that is masked.
   const int tiles = greatest((keys + kKeySplits * kTileKeys - 1) / (kKeySplits * kTileKeys), 1);
-  const int first_key = split * tiles * kTileKeys;
+  const auto first_new_key = [&](int j) { return (split * tiles + j) * kTileKeys; };
+  const auto first_key = [&](int j) { return start_within(first_new_key(j), kTileKeys, keys); };
 
   Pipeline reader = pipeline_of(split), writer = reader;
   const auto load_stage = [&](int j) {
@@ -73,10 +75,10 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
       writer.producer_acquire(((j < tiles) * kKPanels + (j > 0) * kVPanels) * kPanelBytes);
       for (int i = 0; j < tiles && i < kKPanels; ++i)
         tma_load_4d(writer.data() + i * kPanelBytes, p.k_map, writer.full(), i * kPanelWidth,
-                    first_key + j * kTileKeys, head, image);
+                    first_key(j), head, image);
       for (int i = 0; j > 0 && i < kVPanels; ++i)
         tma_load_4d(writer.data() + (kKPanels + i) * kPanelBytes, p.v_map, writer.full(),
-                    i * kPanelWidth, first_key + (j - 1) * kTileKeys, head, image);
+                    i * kPanelWidth, first_key(j - 1), head, image);
     }
     writer.advance();
     __syncwarp();
@@ -118,11 +120,12 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   };
   const auto mask_and_softmax = [&](int j) {
     fence_registers(scores);
-    if (first_key + (j + 1) * kTileKeys > keys) {
-      const int keys_left = keys - first_key - j * kTileKeys - lane % 4 * 2;
+    if (first_new_key(j + 1) > keys) {
+      const int repeated = first_new_key(j) - first_key(j) - lane % 4 * 2;
+      const u32 new_keys = greatest(keys - first_new_key(j), 0);
 #pragma unroll
       for (int i = 0; i < kTileKeys / 2; ++i)
-        if (i / 4 * 8 + i % 2 >= keys_left) scores[i] = minus_infinity();
+        if ((u32)(i / 4 * 8 + i % 2 - repeated) >= new_keys) scores[i] = minus_infinity();
     }
     must_rescale = false;
     softmax.update([&](int row, int i) -> float& { return scores[i / 2 * 4 + row * 2 + i % 2]; },
@@ -210,7 +213,8 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     const float normaliser = normaliser_of<Config::kZeroesNanWeights>(total, keys);
     const int query = first_query + warp * 16 + row * 8 + lane / 4;
     Stored* to = p.out.row<Stored>(image, head, query);
-    if (Config::kZeroesNanWeights && total != total && query < p.queries) {
+    const bool is_new = query >= first_new_query && query < p.queries;
+    if (Config::kZeroesNanWeights && total != total && is_new) {
       store_unweighted_row(to, p.v.row<Stored>(image, head, 0), p.v.row_pitch, keys, lane % 4,
                            Config::kValueWidth);
       continue;
@@ -218,7 +222,7 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
 #pragma unroll
     for (int i = 0; i < Config::kValueWidth / 8; ++i) {
       const float* pair = output[i / 8] + i % 8 * 4 + row * 2;
-      store_if(query < p.queries, to + i * 8 + lane % 4 * 2,
+      store_if(is_new, to + i * 8 + lane % 4 * 2,
                Config::pack(pair[0] * normaliser, pair[1] * normaliser));
     }
   }

@@ -19,8 +19,8 @@
 //   neighbouring channels. The epilogue then stores them with no exchange between threads.
 // - As many of the epilogue's operands as there are registers for are loaded before the main loop,
 //   which hides their latency.
-// - Operands are not multicast within clusters. Shared memory's bandwidth limits a small tile, and
-//   not the L2 cache's, so that was measured to gain nothing.
+// - Operands are not multicast within clusters. The 64 bytes a clock that an SM can take in limit a
+//   small tile, and not the L2 cache's bandwidth, so that was measured to gain nothing.
 //
 // matrix/sm90/gemm.cpp writes Config, and matrix/sm90/gemm_tiling.h explains its numbers.
 #include "backend/cuda/kernels/epilogue.cuh"
@@ -63,8 +63,6 @@ class GemmBlock {
     publish_mbarriers(/*has_cluster=*/kSplitK > 1);
 
     first_tile = blockIdx.x / kSplitK;
-    first_step = p.k_steps * split / kSplitK;
-    steps = p.k_steps * (split + 1) / kSplitK - first_step;
     tile_stride = gridDim.x / kSplitK;
     tiles = p.m_tiles * p.n_tiles.value;
     if (p.live_rows.count) skip_dead_tiles();
@@ -134,35 +132,52 @@ class GemmBlock {
   INLINE Pixel origin_of(int tile) const {
     divide(tile, p.n_tiles);
     if (p.is_reversed) tile = p.m_tiles - 1 - tile;
-    if (kLoader != ALoader::Halo) return {0, 0, tile * kTileM};
+    if (kLoader != ALoader::Halo) return {0, 0, start_within(tile * kTileM, kTileM, p.width)};
     const int x = divide(tile, p.patches_x) * 8, y = divide(tile, p.patches_y) * (kTileM / 8);
-    return {tile, y, x};
+    return {tile, start_within(y, kTileM / 8, p.height << kIsPooled),
+            start_within(x, 8, p.width << kIsPooled)};
+  }
+
+  // The block's part of K.
+  struct Steps {
+    int first, count;
+  };
+  INLINE Steps steps_of(int tile) const {
+    Steps all{0, p.k_steps};
+    if constexpr (Config::kSkipsTaps) {
+      const int first = origin_of(tile).x, row_steps = p.x.taps.value * p.k_chunks.value;
+      const int2 rows = rows_inside(p.x, p.y, first, least(first + kTileM, p.width) - 1);
+      all = {rows.x * row_steps, (rows.y - rows.x) * row_steps};
+    }
+    const int before = all.count * split / kSplitK;
+    return {all.first + before, all.count * (split + 1) / kSplitK - before};
   }
 
   INLINE void produce_a() {
     for (int tile = first_tile; tile < tiles; tile += tile_stride) {
+      const auto [first_step, steps] = steps_of(tile);
       Pixel at = origin_of(tile);
       if (kLoader == ALoader::Im2col) {
         at.image = at.x;
-        at.x = divide(at.image, p.windows_x);
-        at.y = divide(at.image, p.windows_y);
+        at.x = divide(at.image, p.x.windows);
+        at.y = divide(at.image, p.y.windows);
       }
-      const int x = at.x * p.stride_x - p.pad_left, y = at.y * p.stride_y - p.pad_top;
+      const int x = at.x * p.x.stride - p.x.pad_begin, y = at.y * p.y.stride - p.y.pad_begin;
       int tap_y = first_step, chunk = divide(tap_y, p.k_chunks);
-      int tap_x = divide(tap_y, p.filter_width);
+      int tap_x = divide(tap_y, p.x.taps);
 #pragma unroll 1
       for (int step = 0; step < steps; ++step, a.advance()) {
-        a.producer_acquire(Config::kABytes);
+        a.producer_acquire(p.a_bytes);
         // As late as can be: each instruction after it adds to the time of the whole run.
         if (step == 0) wait_for_prior_kernels();
         if (kLoader == ALoader::Im2col)
           tma_load_im2col(a.data(), a_map, a.full(), chunk * Config::kChunk, x, y, at.image,
-                          tap_x * p.dilation_x, tap_y * p.dilation_y);
+                          tap_x * p.x.dilation, tap_y * p.y.dilation);
         else
           tma_load_4d(a.data(), a_map, a.full(), chunk * Config::kChunk, x, y, at.image);
         if (++chunk < p.k_chunks.value) continue;
         chunk = 0;
-        if (++tap_x == p.filter_width.value) tap_x = 0, ++tap_y;
+        if (++tap_x == p.x.taps.value) tap_x = 0, ++tap_y;
       }
     }
   }
@@ -182,6 +197,7 @@ class GemmBlock {
 
   INLINE void produce_b() {
     for (int tile = first_tile; tile < tiles; tile += tile_stride) {
+      const auto [first_step, steps] = steps_of(tile);
       const int column = column_of(tile) * (kVectorWidth > 2 ? kVectors : kTileN);
       int first_tap = first_step, chunk = divide(first_tap, p.k_chunks);
 #pragma unroll 1
@@ -210,7 +226,7 @@ class GemmBlock {
 
   INLINE void consume() {
     const int consumer = warp / 4 / kWarpgroups, warpgroup = warp / 4 % kWarpgroups;
-    if (consumer > 0) skip_tile();
+    if (consumer > 0) skip_tile(first_tile);
     u32 order_phase = consumer == 0;
     for (int tile = first_tile + consumer * tile_stride; tile < tiles;
          tile += kConsumers * tile_stride, order_phase ^= 1) {
@@ -226,9 +242,9 @@ class GemmBlock {
       // that ran far ahead would mistake the other's stages for its own.
       if (kConsumers > 1) mbarrier_wait(barriers + 8 * consumer, order_phase);
       Accumulators sums;
-      main_loop(sums, consumer, warpgroup);
+      main_loop(sums, steps_of(tile).count, consumer, warpgroup);
       if (p.b_is_resident) b.phase = 0;
-      if (kConsumers > 1) skip_tile();
+      if (kConsumers > 1) skip_tile(tile + tile_stride);
 
       if constexpr (kSplitK > 1) exchange_partial_sums(sums);
       epilogue(sums, operands, position);
@@ -236,16 +252,17 @@ class GemmBlock {
   }
 
   // Passes over the stages that the other consumer reads.
-  INLINE void skip_tile() {
+  INLINE void skip_tile(int tile) {
+    const int steps = steps_of(Config::kSkipsTaps ? least(tile, tiles - 1) : tile).count;
     a.skip(steps);
     if (!p.b_is_resident) b.skip(steps * (kTaps / kStageTaps));
   }
 
   // One group of wgmmas is always in flight, so each stage is released one group late.
-  INLINE void main_loop(Accumulators& sums, int consumer, int warpgroup) {
+  INLINE void main_loop(Accumulators& sums, int steps, int consumer, int warpgroup) {
     constexpr u32 kEightRowsBytes = Config::kALineBytes * Config::kStrideY;
-    constexpr int kRowBytes = Config::kChunkBytes,
-                  kStages = kTaps / kStageTaps;  // Of B, in a step.
+    constexpr int kRowBytes = Config::kChunkBytes;
+    constexpr int kStages = kTaps / kStageTaps;  // Of B, in a step.
     u32 a_in_use = 0, b_in_use = 0;              // Their "empty" barriers.
     const auto release = [&](bool a_too) {
       if (a_too) mbarrier_arrive(a_in_use);
@@ -255,22 +272,17 @@ class GemmBlock {
         wgmma_descriptor(a.memory + warpgroup * kSubtiles * 8 * kEightRowsBytes + p.halo_offset,
                          Config::kARowBytes, kEightRowsBytes);
     const u64 b_first = wgmma_descriptor(b.memory, kRowBytes, 8 * kRowBytes);
-    bool is_ready = false;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
       const u64 a_tile = offset_descriptor(a_first, Config::kAStageBytes, a.stage);
 #pragma unroll
       for (int stage = 0; stage < kStages; ++stage) {
-        if (!is_ready) {
-          if (stage == 0) a.consumer_wait();
-          b.consumer_wait();
-        }
+        if (stage == 0) a.consumer_wait();
+        b.consumer_wait();
         const u64 b_tile = offset_descriptor(b_first, Config::kBStageBytes, b.stage);
         const u32 a_current = a.empty(), b_current = b.empty();
         b.advance();
         if (stage == kStages - 1) a.advance();
-        // Asking now for the next stages hides the latency of that behind the wgmmas.
-        is_ready = b.is_full() & (stage < kStages - 1 || a.is_full());
         wgmma_fence();
 #pragma unroll
         for (int i = 0; i < kStageTaps; ++i) {
@@ -305,16 +317,14 @@ class GemmBlock {
     constexpr bool kHasHalo = kLoader == ALoader::Halo;
     const Pixel origin = origin_of(tile);
     const int eights = warpgroup * kSubtiles * 8 + warp % 4 * 2 + (kSplitK > 1 ? split % 2 : 0);
-    const int y = kHasHalo ? origin.y + eights >> kIsPooled : 0;
-    const int x = origin.x + lane / 4 + (kHasHalo ? 0 : eights * 8) >> kIsPooled;
+    const int y = kHasHalo ? (origin.y + eights) >> kIsPooled : 0;
+    const int x = (origin.x + lane / 4 + (kHasHalo ? 0 : eights * 8)) >> kIsPooled;
     const bool stores = x < p.width && !(kIsPooled && lane / 4 % 2);
     const Pixel at{origin.image, kHasHalo ? least(y, p.height - 1) : 0, least(x, p.width - 1)};
+    const int rows_left = kHasHalo ? p.height - y : (p.width - x + 7) / 8;
     return {offset_of(at, p.out_strides),
             Operands::Residual::kBytes > 0 ? offset_of(at, p.residual_strides) : 0,
-            !stores    ? 0
-            : kHasHalo ? p.height - y
-                       : (p.width - x + 7) / 8,
-            column_of(tile) * kVectors * 4 + lane % 4};
+            stores ? rows_left : 0, column_of(tile) * kVectors * 4 + lane % 4};
   }
 
   // Of the row that is so many eights after a thread's first.
@@ -465,8 +475,7 @@ class GemmBlock {
   u32 barriers;
   int split;  // The block's rank in its cluster.
   int first_tile, tile_stride;
-  int tiles;              // Of the whole grid, without those beyond the live rows.
-  int first_step, steps;  // The block's part of K.
+  int tiles;  // Of the whole grid, without those beyond the live rows.
 };
 
 template <class Config>

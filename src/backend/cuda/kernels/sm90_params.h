@@ -4,6 +4,7 @@
 #include "backend/cuda/kernels/attention_operand.h"
 #include "backend/cuda/kernels/divisor.h"
 #include "backend/cuda/kernels/epilogue_params.h"
+#include "backend/cuda/kernels/filter_axis.h"
 #include "backend/cuda/kernels/live_count.h"
 
 namespace keel::kernels {
@@ -47,15 +48,13 @@ struct GemmParams {
   int m_tiles;
   Divisor n_tiles;
   Divisor patches_x, patches_y;
-  Divisor windows_x, windows_y;
-  int stride_x, stride_y;
-  int pad_left, pad_top;
+  // With ALoader::Halo, the stride and the padding of `x` count rows of shared memory.
+  FilterAxis x, y;
   int halo_offset;  // Bytes from the start of a patch to its first window.
-  Divisor filter_width;
-  int dilation_x, dilation_y;
-  int channels;  // Of the input.
+  int channels;     // Of the input.
   Divisor k_chunks;
   int k_steps;
+  int a_bytes;  // Of one load. It leaves out the rows of a stage that are beyond the whole output.
   int a_stages, b_stages;
   int b_is_resident;  // B is loaded once, and serves all of a block's tiles.
   int b_is_constant;  // Loading B depends on no earlier kernel, and need not wait for them.

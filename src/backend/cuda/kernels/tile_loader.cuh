@@ -38,11 +38,12 @@ class TileLoader {
   static_assert(kRowsPerPass % 8 == 0, "a thread's rows must all have the same swizzle");
 
  public:
-  // `source_row` maps a row of the tile to a row of the operand. It must clamp rows past the end,
-  // because the loader does not check them.
+  // `source_row` maps a row of the tile to a row of the operand. Those from `rows` on are zeros:
+  // were they all to repeat the last one, their loads would queue at one slice of the L2 cache.
   template <class SourceRow>
   INLINE TileLoader(const TiledGemmParams& params, const void* operand,
-                    const TensorPitches& its_pitches, int batch, int end_of_k, SourceRow source_row)
+                    const TensorPitches& its_pitches, int batch, int end_of_k, int rows,
+                    SourceRow source_row)
       : p(params),
         pitches(its_pitches),
         data((const Stored*)operand + batch * its_pitches.batch),
@@ -54,6 +55,8 @@ class TileLoader {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       int row = source_row(first_row + pass * kRowsPerPass);
+      has_source |= (row < rows) << pass;
+      row = least(row, rows - 1);
       const int corner = Operand::kIsPooled ? row % 4 : 0;
       row >>= 2 * Operand::kIsPooled;
       Position& window = windows[pass];
@@ -127,9 +130,10 @@ class TileLoader {
     for (int piece = 0; piece < Chunk::kPieces; ++piece) {
       const int k = k_of_step + k_in_step + piece * Operand::kAccess;
       const Position tap = tap_of(k);
+      const u32 valid_passes = k < k_end ? has_source : 0;
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
-        bool valid = k < k_end;
+        bool valid = valid_passes >> pass & 1;
 #pragma unroll
         for (int i = 0; i < kAxes; ++i)
           valid &= (u32)(windows[pass].at[i] + tap.at[i]) < (u32)p.axes[i].size;
@@ -143,7 +147,8 @@ class TileLoader {
   const Stored* data;
   int k_end;
   int first_row, k_in_step;
-  u32 destination;  // Within a stage.
+  u32 has_source = 0;  // A bit for each pass.
+  u32 destination;     // Within a stage.
   Position windows[kPasses];
   Chunk fetched[kPasses];
 };

@@ -133,13 +133,19 @@ class TiledGemmBlock {
   }
 
   INLINE void run() {
-    const u32 steps_per_split = ((p.k + kStepK - 1u) / kStepK + p.splits - 1) / p.splits;
-    const int k_begin = split * steps_per_split * kStepK;
+    u32 first_step = 0, end_step = (p.k + kStepK - 1u) / kStepK;
+    if constexpr (Config::kSkipsTaps) {
+      const int2 rows =
+          rows_inside(p.axes[0], p.axes[1], first_row, least(first_row + kTileM, p.m) - 1);
+      const u32 row_k = p.axes[0].taps.value * p.channels.value;
+      first_step = rows.x * row_k / kStepK, end_step = (rows.y * row_k + kStepK - 1) / kStepK;
+    }
+    const u32 steps_per_split = (end_step - first_step + p.splits - 1) / p.splits;
+    const int k_begin = (first_step + split * steps_per_split) * kStepK;
     const int k_end = least<int>(k_begin + steps_per_split * kStepK, p.k);
-    ALoader a(p, p.a, p.a_pitches, batch, k_end,
-              [&](int row) { return least(first_row + row, p.m - 1); });
-    BLoader b(p, p.b, p.b_pitches, batch, k_end,
-              [&](int row) { return least(first_column + channel_of(row), p.n - 1); });
+    ALoader a(p, p.a, p.a_pitches, batch, k_end, p.m, [&](int row) { return first_row + row; });
+    BLoader b(p, p.b, p.b_pitches, batch, k_end, p.n,
+              [&](int row) { return first_column + channel_of(row); });
     wait_for_prior_kernels();
     if (first_row >= p.live_rows.within(p.m)) return;
 

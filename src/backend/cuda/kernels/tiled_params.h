@@ -5,6 +5,7 @@
 #include "backend/cuda/kernels/attention_operand.h"
 #include "backend/cuda/kernels/divisor.h"
 #include "backend/cuda/kernels/epilogue_params.h"
+#include "backend/cuda/kernels/filter_axis.h"
 #include "backend/cuda/kernels/live_count.h"
 
 namespace keel::kernels {
@@ -22,13 +23,6 @@ constexpr int kRowPaddingBytes = 16;
 // wmma does not specify which thread holds which accumulator, so each warp stores them to a 16 x 16
 // tile of floats in shared memory, and reads them back in a known order.
 constexpr int kWmmaScratchBytes = 1024;
-
-// How the filter slides along one spatial axis.
-struct FilterAxis {
-  int size;  // Of the input.
-  int stride, dilation, pad_begin;
-  Divisor windows, taps;  // The output's size, and the filter's.
-};
 
 constexpr int kMostSpatialAxes = 3;
 

@@ -106,10 +106,12 @@ class DepthwiseKernel {
     p.tiles_y = divisor_of(tiles_y());
     p.is_reversed = request.is_reversed;
     p.live_images = live_count(request.live_rows, conv_.images / conv_.samples);
+    const bool is_short = may_start_early(estimate(card_.sm_count));
     return {.blocks = ceil_div(threads(), kDepthwiseThreads),
             .threads = kDepthwiseThreads,
             .arguments = Arguments(p),
-            .may_start_early = may_start_early(estimate(card_.sm_count))};
+            .may_start_early = is_short,
+            .needs_l1_cache = !is_short};
   }
 
  private:
@@ -149,13 +151,11 @@ class DepthwiseProvider final : public Provider {
   explicit DepthwiseProvider(const Card& card) : card_(card) {}
 
   std::string name() const override { return "depthwise"; }
-  // Weights that are constant have their channels innermost. The sums are float or int32.
+  // Weights that are constant have their channels innermost.
   bool supports(const Step& step) const override {
     const auto* conv = step.node->as<Conv>();
-    if (!conv || !conv->is_depthwise(step.inputs[1].type.shape) || !step.inputs[1].is_weight)
-      return false;
-    const DType dtype = step.inputs[0].type.dtype;
-    return is_float(dtype) ? compute_type(dtype) == DType::F32 : !conv->epilogue.is_plain();
+    return conv && conv->is_depthwise(step.inputs[1].type.shape) && step.inputs[1].is_weight &&
+           accumulates_in_32_bits(step);
   }
 
   Candidates candidates(const Request& request) override {

@@ -6,6 +6,7 @@
 
 #include <optional>
 
+#include "backend/cuda/kernels/filter_axis.h"
 #include "backend/cuda/kernels/live_count.h"
 #include "plan/backend.h"
 #include "plan/problem.h"
@@ -29,6 +30,7 @@ struct ImplicitGemm {
     int64_t span() const { return (taps - 1) * dilation + 1; }
     // The last window's start, relative to the input's last element. Negative if it is before it.
     int64_t last_window() const { return (out - 1) * stride - pad_begin - (in - 1); }
+    kernels::FilterAxis for_kernel() const;
     bool is_pointwise() const { return taps == 1 && stride == 1 && pad_begin == 0 && in == out; }
   };
   // Strides in elements: between the GEMMs of a batch, between images, and along depth (`plane`),
@@ -60,6 +62,11 @@ struct ImplicitGemm {
   // Converts a Request's `live_rows` to a number of leading rows of M.
   kernels::LiveCount live_rows(const int64_t* count) const;
   bool has_depth() const { return depth.in > 1 || !depth.is_pointwise(); }
+  // As with a wide dilation, many tiles have whole rows of the filter in the padding, and skip
+  // them.
+  bool skips_taps() const {
+    return !has_depth() && !is_pooled && height.dilation >= 4 && 16 * height.pad_begin >= height.in;
+  }
   bool is_depthwise() const { return is_conv && batches > 1 && channels == 1 && n == 1; }
   bool input_is_matrix() const;
   bool output_is_matrix() const { return !is_pooled && row_pitch(out) && row_pitch(residual); }

@@ -32,6 +32,11 @@ kernels::AttentionOperand attention_operand(std::byte* data, const OperandLayout
   return {data, pitch(0), pitch(1), pitch(2)};
 }
 
+bool accumulates_in_32_bits(const Step& step) {
+  const DType dtype = step.inputs[0].type.dtype;
+  return is_float(dtype) ? compute_type(dtype) == DType::F32 : !is_plain(*step.node);
+}
+
 Epilogue epilogue_of(const Node& node) {
   if (const auto* conv = node.as<Conv>()) return conv->epilogue;
   return node.as<MatMul>() ? node.as<MatMul>()->epilogue : Epilogue();

@@ -34,6 +34,10 @@ kernels::Divisor divisor_of(int64_t value);
 // An axis of one element is broadcast.
 kernels::AttentionOperand attention_operand(std::byte* data, const OperandLayout& layout);
 
+// Keel's kernels accumulate in float or int32. That rules out doubles, and integer nodes that are
+// not quantised layers, whose sums wrap around in the operands' own type.
+bool accumulates_in_32_bits(const Step& step);
+
 // The epilogue of a Conv or a MatMul. Any other node has an empty one.
 Epilogue epilogue_of(const Node& node);
 

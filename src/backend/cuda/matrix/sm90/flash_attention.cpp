@@ -31,10 +31,10 @@ struct AttentionTile {
     return static_cast<int>(key_splits * warpgroups * kernels::kWarpgroupThreads);
   }
 };
-constexpr AttentionTile kTiles[] = {
-    {2, 64, 4, 2},    {1, 128, 2, 3},   {1, 64, 3, 4},   {2, 128, 3, 1},    {3, 128, 4, 1},
-    {1, 128, 3, 2},   {2, 80, 4, 2},    {2, 96, 3, 1},   {1, 128, 3, 1, 2}, {1, 80, 2, 2, 2},
-    {1, 96, 3, 1, 3}, {1, 64, 3, 1, 4}, {2, 80, 4, 1, 2}};
+constexpr AttentionTile kTiles[] = {{2, 64, 4, 2},    {1, 128, 2, 3},   {1, 64, 3, 4},
+                                    {2, 128, 3, 1},   {3, 128, 4, 1},   {1, 128, 3, 2},
+                                    {2, 80, 4, 2},    {2, 96, 3, 1},    {1, 128, 3, 1, 2},
+                                    {1, 80, 2, 2, 2}, {1, 96, 3, 1, 3}, {1, 64, 3, 1, 4}};
 
 // Operands are [image, head, token, element].
 class FlashAttention {

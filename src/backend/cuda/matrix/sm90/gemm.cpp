@@ -33,11 +33,11 @@ class GemmKernel {
                           {"kSubtiles", tiling_.subtiles},
                           {"kTileN", tiling_.tile_n},
                           {"kIsPooled", gemm_.is_pooled},
+                          {"kSkipsTaps", tiling_.skips_taps},
                           {"kSplitK", tiling_.split_k},
                           {"kPartialSumBytes", tiling_.partial_sum_bytes()},
                           {"kChunk", chunk()},
                           {"kChunkBytes", tiling_.chunk_bytes},
-                          {"kABytes", tiling_.a_bytes()},
                           {"kAStageBytes", tiling_.a_stage_bytes()},
                           {"kARowBytes", row_bytes},
                           {"kALineBytes", line_bytes},
@@ -93,20 +93,16 @@ class GemmKernel {
     p.n_tiles = divisor_of(tiling_.n_tiles);
     p.patches_x = divisor_of(ceil_div(width.out, 8));
     p.patches_y = divisor_of(ceil_div(height.out, tiling_.tile_m() / 8));
-    p.windows_x = divisor_of(width.out);
-    p.windows_y = divisor_of(height.out);
-    p.stride_x = width.stride / pixels_per_row;
-    p.stride_y = height.stride;
-    p.pad_left = ceil_div(width.pad_begin, pixels_per_row);
-    p.pad_top = height.pad_begin;
+    p.x = width.for_kernel();
+    p.y = height.for_kernel();
+    p.x.stride = width.stride / pixels_per_row;
+    p.x.pad_begin = ceil_div(width.pad_begin, pixels_per_row);
     p.halo_offset =
-        has_halo() ? (p.pad_left * pixels_per_row - width.pad_begin) * tiling_.chunk_bytes : 0;
-    p.filter_width = divisor_of(width.taps);
-    p.dilation_x = width.dilation;
-    p.dilation_y = height.dilation;
+        has_halo() ? (p.x.pad_begin * pixels_per_row - width.pad_begin) * tiling_.chunk_bytes : 0;
     p.channels = gemm_.channels;
     p.k_chunks = divisor_of(tiling_.k_chunks);
     p.k_steps = tiling_.k_steps;
+    p.a_bytes = tiling_.a_bytes();
     p.a_stages = tiling_.a_stages;
     p.b_stages = tiling_.b_stages;
     p.b_is_resident = tiling_.b_is_resident;
@@ -140,7 +136,7 @@ class GemmKernel {
         return Im2colAxis{static_cast<int>(axis.pad_begin), static_cast<int>(axis.last_window()),
                           static_cast<int>(axis.stride)};
       };
-      return im2col_map(device, tensor, chunk(), tiling_.tile_m(), windows_of(gemm_.width),
+      return im2col_map(device, tensor, chunk(), tiling_.box_width, windows_of(gemm_.width),
                         windows_of(gemm_.height));
     }
     if (tiling_.loader == ALoader::Matrix) {

@@ -47,9 +47,11 @@ int64_t chunk_bytes_for(const ImplicitGemm& gemm, const GemmTile& tile) {
   return std::ranges::min({128, 64, 32}, {}, clocks);
 }
 
-// Aims for 16-byte stores. A tile holds whole groups of four vectors.
+// Aims for 16-byte stores, but the scales and biases of 16 channels would take too many registers.
+// A tile holds whole groups of four vectors.
 int64_t vector_width_for(const ImplicitGemm& gemm, int64_t tile_n) {
-  int64_t width = std::clamp<int64_t>(16 / gemm.out_bytes, 2, gemm.widest_vector);
+  int64_t width =
+      std::clamp<int64_t>(16 / gemm.out_bytes, 2, std::min<int64_t>(gemm.widest_vector, 8));
   while (width > 2 && tile_n % (4 * width) != 0) width /= 2;
   return width;
 }
@@ -64,7 +66,9 @@ bool tile_in_patches(GemmTiling& tiling, const ImplicitGemm& gemm) {
   tiling.step_taps = gemm.taps();
   tiling.k_steps = tiling.k_chunks;
   tiling.box_width = 8 + ceil_div(width.span() - 1, tiling.pixels_per_row);
-  tiling.box_height = (lines - 1) * gemm.height.stride + gemm.height.span();
+  tiling.box_height =
+      (std::min(lines, gemm.height.out) - 1) * gemm.height.stride + gemm.height.span();
+  tiling.stage_rows = tiling.box_width * ((lines - 1) * gemm.height.stride + gemm.height.span());
   tiling.m_tiles = gemm.images * ceil_div(gemm.height.out, lines) * ceil_div(width.out, 8);
   const int64_t row_bytes = tiling.pixels_per_row * tiling.chunk_bytes;
   const bool pixels_can_share_rows =
@@ -72,12 +76,15 @@ bool tile_in_patches(GemmTiling& tiling, const ImplicitGemm& gemm) {
       width.in % tiling.pixels_per_row == 0 && (row_bytes == 64 || row_bytes == 128);
   return (tiling.pixels_per_row == 1 || pixels_can_share_rows) &&
          tiling.step_taps <= kMostUnrolledTaps &&
-         std::max(tiling.box_width, tiling.box_height) <= kLargestTmaBox;
+         std::max(tiling.box_width, tiling.stage_rows / tiling.box_width) <= kLargestTmaBox;
 }
 
 bool tile_in_rows(GemmTiling& tiling, const ImplicitGemm& gemm) {
   tiling.k_steps = tiling.k_chunks * gemm.taps();
-  tiling.box_width = tiling.tile_m();
+  tiling.box_width = std::min(tiling.tile_m(), gemm.m());
+  tiling.stage_rows = tiling.tile_m();
+  // Each block of a cluster must have a step, even if only one row of the filter is left.
+  tiling.skips_taps = gemm.skips_taps() && gemm.width.taps * tiling.k_chunks >= tiling.split_k;
   tiling.m_tiles = ceil_div(gemm.m(), tiling.tile_m());
   const auto is_within_im2col_limits = [](const ImplicitGemm::Axis& axis) {
     return axis.stride <= 8 && axis.pad_begin <= 127 && std::abs(axis.last_window()) <= 127 &&
@@ -110,7 +117,8 @@ bool allocate_stages(GemmTiling& tiling, const ImplicitGemm& gemm) {
   const int64_t tap_bytes = tiling.b_tap_bytes();
   const int64_t room_beside_all_of_b = room - tiling.k_steps * taps * tap_bytes;
   const int64_t fewest_a_stages = taps > 1 ? 2 : 4;
-  tiling.b_is_resident = tiling.split_k == 1 && tiling.k_steps <= kMostBStages &&
+  tiling.b_is_resident = tiling.split_k == 1 && !tiling.skips_taps &&
+                         tiling.k_steps <= kMostBStages &&
                          room_beside_all_of_b >= std::max(fewest_a_stages * a_bytes, room / 6);
   if (tiling.b_is_resident) {
     tiling.stage_taps = taps;
@@ -176,7 +184,9 @@ int64_t GemmTiling::partial_sum_bytes() const {
                      : 0;
 }
 
-int64_t GemmTiling::a_stage_bytes() const { return round_up(a_bytes(), 1024); }
+int64_t GemmTiling::a_stage_bytes() const {
+  return round_up(stage_rows * pixels_per_row * chunk_bytes, 1024);
+}
 
 int64_t GemmTiling::shared_bytes() const {
   return kSharedOverheadBytes + a_stages * a_stage_bytes() + b_stages * b_stage_bytes() +

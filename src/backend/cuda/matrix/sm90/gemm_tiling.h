@@ -65,11 +65,13 @@ struct GemmTiling : GemmTile {
   int64_t pixels_per_row = 1;
   int64_t box_width = 0;  // Of what one TMA load brings of A, in such rows.
   int64_t box_height = 1;
+  int64_t stage_rows = 0;  // More than the box has, if the whole output is smaller than a tile.
   int64_t m_tiles = 1;
   int64_t n_tiles = 1;
   int64_t stage_taps = 1;  // The filter taps in one stage of B.
   int64_t a_stages = 0;
   int64_t b_stages = 0;
+  bool skips_taps = false;     // As ImplicitGemm::skips_taps.
   bool b_is_resident = false;  // A block loads B once, for all its tiles.
 };
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <numeric>
 
 #include "backend/cuda/codegen/spelling.h"
 #include "backend/cuda/codegen/template_config.h"
@@ -42,6 +43,7 @@ class GemmKernel {
          {"kRowBytes", tile.row_bytes},
          {"kStages", tile.stages},
          {"kThreadChannels", tiling_.thread_channels},
+         {"kSkipsTaps", gemm_.skips_taps()},
          {"kPreloads", preloads()},
          {"kEpilogueRows", epilogue_rows()},
          {"kOutAxes", out_axes()}});
@@ -58,17 +60,25 @@ class GemmKernel {
     kernels::TiledGemmParams p = params();
     p.splits = static_cast<int>(splits);
     const int64_t blocks = tiling_.m_tiles * tiling_.n_tiles * gemm_.batches * splits;
-    Enqueue multiply = launcher_of(
-        function, {blocks, threads, Arguments(p), tiling_.shared_bytes(), 1,
-                   may_start_early(tiling_.estimate(gemm_, splits, tiling_.math.card->sm_count))});
+    const bool is_short =
+        may_start_early(tiling_.estimate(gemm_, splits, tiling_.math.card->sm_count));
+    Enqueue multiply = launcher_of(function, {.blocks = blocks,
+                                              .threads = threads,
+                                              .arguments = Arguments(p),
+                                              .shared_bytes = tiling_.shared_bytes(),
+                                              .may_start_early = is_short,
+                                              .needs_l1_cache = !is_short});
     if (splits == 1) return multiply;
     p.is_reduction = 1;
     const int64_t vectors = gemm_.batches * gemm_.m() * gemm_.n / tiling_.vector_width;
-    return [multiply, reduce = launcher_of(function, {ceil_div(vectors, threads), threads,
-                                                      Arguments(p)})](CUstream stream) {
-      multiply(stream);
-      reduce(stream);
-    };
+    return
+        [multiply, reduce = launcher_of(function, {.blocks = ceil_div(vectors, threads),
+                                                   .threads = threads,
+                                                   .arguments = Arguments(p),
+                                                   .needs_l1_cache = !is_short})](CUstream stream) {
+          multiply(stream);
+          reduce(stream);
+        };
   }
 
  private:
@@ -93,7 +103,7 @@ class GemmKernel {
     const int64_t row_bytes = tiling_.tile.warp_n / 4 * (gemm_.residual_bytes + gemm_.out_bytes);
     const auto fitting =
         static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(256 / row_bytes)));
-    return std::clamp<int64_t>(fitting, 1, tiling_.tile.warp_m / 8);
+    return std::gcd(std::max<int64_t>(fitting, 1), tiling_.tile.warp_m / 8);
   }
 
   std::string operand_type(size_t input, const LoaderConfig& loader) const {
@@ -128,13 +138,8 @@ class GemmKernel {
     p.residual_pitches = pitches_of(gemm_.residual, out_axes(), width);
     const std::array innermost_first{gemm_.width, gemm_.height, gemm_.depth};
     for (size_t i = 0; i < innermost_first.size(); ++i) {
-      const ImplicitGemm::Axis& axis = innermost_first[i];
-      p.axes[i] = {static_cast<int>(axis.in),
-                   static_cast<int>(axis.stride),
-                   static_cast<int>(axis.dilation),
-                   static_cast<int>(axis.pad_begin),
-                   divisor_of(gemm_.is_pooled && i < 2 ? axis.out / 2 : axis.out),
-                   divisor_of(axis.taps)};
+      p.axes[i] = innermost_first[i].for_kernel();
+      if (gemm_.is_pooled && i < 2) p.axes[i].windows = divisor_of(innermost_first[i].out / 2);
     }
     p.channels = divisor_of(gemm_.channels);
     p.m = gemm_.m();

@@ -34,11 +34,7 @@ const char* name_of(MathKind kind) {
 std::optional<Math> Math::of(MathKind kind, const Card& card, const Request& request) {
   const DType dtype = request.step().inputs[0].type.dtype;
   const Epilogue epilogue = epilogue_of(request.node());
-  // The kernels accumulate in float or int32. That rules out doubles, and integer nodes that are
-  // not quantised layers, whose sums wrap around in the operands' own type.
-  const bool has_kernel =
-      is_float(dtype) ? compute_type(dtype) == DType::F32 : !epilogue.is_plain();
-  if (!has_kernel ||
+  if (!accumulates_in_32_bits(request.step()) ||
       !can_multiply(kind, card, dtype, request.precision != Precision::Fp32, epilogue.is_strict))
     return std::nullopt;
   return Math{kind, dtype, &card};
