@@ -46,16 +46,19 @@ void spread(const std::vector<Block*>& blocks, const std::vector<size_t>& movabl
   for (const size_t i : movable) {
     check_cancelled();
     Block& block = *blocks[i];
-    std::vector<const Block*> taken;
-    for (size_t j = 0; j < blocks.size(); ++j) {
+    const auto must_avoid = [&](size_t j) {
       const Block& other = *blocks[j];
-      if (j == i || other.is_outside) continue;
-      if (coexist(block, other) ||
-          !(other.life.begin < block.life.begin ? may_share(j, i) : may_share(i, j)))
-        taken.push_back(&other);
-    }
-    if (std::ranges::none_of(taken, [&](const Block* other) { return block.overlaps(*other); }))
-      continue;
+      return j != i && !other.is_outside &&
+             (coexist(block, other) ||
+              !(other.life.begin < block.life.begin ? may_share(j, i) : may_share(i, j)));
+    };
+    bool is_in_the_way = false;
+    for (size_t j = 0; j < blocks.size() && !is_in_the_way; ++j)
+      is_in_the_way = block.overlaps(*blocks[j]) && must_avoid(j);
+    if (!is_in_the_way) continue;
+    std::vector<const Block*> taken;
+    for (size_t j = 0; j < blocks.size(); ++j)
+      if (must_avoid(j)) taken.push_back(blocks[j]);
     const int64_t offset = lowest_gap(block, std::move(taken), room.begin);
     if (offset + block.bytes <= room.end) block.offset = offset;
   }
