@@ -65,7 +65,9 @@ class TableFolder {
   // In elements.
   static double work_of(Value x) {
     constexpr double kTermsPerElement = 16;
-    return typical(product(x.shape())) * (1 + terms_per_element(x) / kTermsPerElement);
+    // Finding each of a filter's taps costs as much as an element, however few channels it has.
+    const double taps = x.as<Conv>() ? typical(product(tap_counts(x.as<Conv>()->windows))) : 1;
+    return typical(product(x.shape())) * (taps + terms_per_element(x) / kTermsPerElement);
   }
 
   std::set<ValueId> foldable_;

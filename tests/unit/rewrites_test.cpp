@@ -331,7 +331,8 @@ TEST(Rewrites, ATableThatIsSlowToMakeIsLeftToTheRun) {
   const Example example([](Maker& m) -> Values {
     const Value x = m.input({1, 1, 512, 512});
     const Value ones = broadcast_to(constant_like(x, 1), x.shape());
-    return {x / conv(m, ones, 1, window(31)), x / pool(ones, Pool::Kind::Mean, window(31))};
+    return {x / conv(m, ones, 1, window(31)), x / conv(m, ones, 1, window(7)),
+            x / pool(ones, Pool::Kind::Mean, window(31))};
   });
   const Program program = optimise(example.graph, LikeGpu());
   for (const Node& node : program.graph.nodes)
