@@ -356,6 +356,10 @@ std::vector<Case> generated_cases() {
                           window(1))}),
         CASE(gather, return {m.builder.add(Gather({5, 8}, {{true, 1}, {false, 1}}),
                                            {m.input({7, 8}), m.input({5, 1}, DType::I64, -7, 6)})}),
+        CASE(byte_pools,
+             return {
+                 pool(m.input({1, 19, 7, 18}, DType::U8, 0, 255), Pool::Kind::Max, window(3, 2)),
+                 pool(m.input({1, 19, 7, 18}, DType::I8, -128, 127), Pool::Kind::Max, window(3))}),
         CASE(pools, const Value x = m.input({1, 4, 9, 10});
              return {pool(x, Pool::Kind::Max, window(3, 2)), pool(x, Pool::Kind::Mean, window(3)),
                      pool(x, Pool::Kind::MeanWithPadding, {3, 2, 1, 1, 1, true})}),

@@ -335,6 +335,9 @@ MapKernel find(Meaning meaning) {
                                Tanh, Erf, Gelu, Sin, Cos, Add, Sub, Mul, Div, Min, Max, Equal, Less,
                                LessEqual>(op);
   if (type == F64 && op == Add) return map_elements<2, double, double, double, add_doubles>;
+  // A quantised max pool.
+  if (type == U8) return among_integer_kernels<uint8_t, Min, Max>(op);
+  if (type == I8) return among_integer_kernels<int8_t, Min, Max>(op);
   if (type == I32) return find_for_integers<int32_t>(op);
   return type == I64 ? find_for_integers<int64_t>(op) : nullptr;
 }
