@@ -45,8 +45,8 @@ function(keel_pytest name suite)
   add_test(NAME ${name}
     COMMAND ${KEEL_PYTHON} -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${suite} ${ARGN}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES
-    ENVIRONMENT "KEEL_BIN=$<TARGET_FILE:keel_cli>;PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+  set_property(TEST ${name} PROPERTY ENVIRONMENT KEEL_BIN=$<TARGET_FILE:keel_cli>
+               KEEL_SANITIZERS=${KEEL_SANITIZERS} PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 endfunction()
 
 foreach(suite IN LISTS suites)

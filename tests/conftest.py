@@ -1,6 +1,7 @@
 """Fixtures for tests that drive the `keel` binary.
 
 KEEL_BIN names the binary (default: build/bin/keel) and KEEL_DEVICE the device (default: cpu).
+KEEL_SANITIZERS lists those that the binary was built with.
 """
 
 import json
@@ -18,6 +19,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 ROOT = Path(__file__).resolve().parents[1]
 os.environ.setdefault("KEEL_CACHE_DIR", str(ROOT / "build/kernel_cache"))  # Not the user's.
+# The CPU's kernels are then tens of times slower.
+SANITIZED = bool(os.environ.get("KEEL_SANITIZERS"))
 PIPELINES = "classify", "detect", "match", "interpolate", "upscale", "eval"
 ENGINE_COMMANDS = "run", "bench", "plan", "build", "check", *PIPELINES
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
+from conftest import SANITIZED
 from models import value, write_model, write_npy
 
 
@@ -126,9 +127,19 @@ def test_a_tensor_of_more_than_2_to_the_31_elements(keel, tmp_path, flags):
         helper.make_node("Concat", ["least", "most"], ["both"], axis=1),
         helper.make_node("Cast", ["both"], ["y"], to=TensorProto.INT32),
     ]
-    inputs = [value("column", [rows, 1], np.float16), value("row", [1, columns], np.float16)]
-    model = write_model(tmp_path / "m.onnx", nodes, inputs, [value("y", [rows, 2], np.int32)])
+
+    def model_of(rows, columns):
+        inputs = [value("column", [rows, 1], np.float16), value("row", [1, columns], np.float16)]
+        return write_model(tmp_path / "m.onnx", nodes, inputs, [value("y", [rows, 2], np.int32)])
+
+    model = model_of(rows, columns)
     assert keel.json("plan", model)["untiled_arena_bytes"] > 2 << 31
+    if SANITIZED:
+        # The whole is only planned, as more elements repeat the same kernels. An index that wrapped
+        # would give a wrong answer without the sanitizers.
+        keel.json("plan", model, *flags)
+        rows, columns, flags = (rows, 512, ["--memory", "8MiB"]) if flags else (264, columns, [])
+        model = model_of(rows, columns)
     random = np.random.default_rng(0)
     column = random.integers(0, 900, (rows, 1)).astype(np.float16)
     row = random.integers(7, 100, (1, columns)).astype(np.float16)

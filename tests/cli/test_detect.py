@@ -5,6 +5,7 @@ import pytest
 from onnx import helper
 from PIL import Image
 
+from conftest import SANITIZED
 from models import value, write_model
 from pictures import constant_outputs, pixels, saved, scene, with_metadata
 
@@ -353,6 +354,8 @@ def test_deim_finds_the_cup(keel, shared, flags):
 def test_int8_is_calibrated_on_images(keel, shared, samples):
     zoo = shared / "zoo"
     flags = ["--precision", "int8", *(["--calibration", zoo / "photos"] if samples else [])]
+    if SANITIZED:  # A larger image only gives the same kernels more rows.
+        flags += ["--size", 96]
     answer = keel.json("detect", zoo / "yolo-fastest-1.1", zoo / "photos/astronaut.png", *flags)
     assert answer["detections"][0]["label"] == "person"
 
