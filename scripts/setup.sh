@@ -67,7 +67,11 @@ for group in "$@"; do
       ;;
     demo) lists+=(demo photo) ;;
     test) lists+=(test) packages+=(ffmpeg pkg-config) ;;
-    lint) lists+=(lint) packages+=(clang-19 clang-format-19 clang-tidy-19) ;;
+    lint)
+      tidy=clang-tidy-19 # Ubuntu lacks the quicker one.
+      ! grep -qsx VERSION_CODENAME=bookworm /etc/os-release || tidy=clang-tidy-22
+      lists+=(lint) packages+=(clang-19 clang-format-19 "$tidy")
+      ;;
     fuzz) packages+=(clang-19 libclang-rt-19-dev) ;;
     *)
       echo "setup: no group is named '$group'; the groups are build, demo, test, lint, fuzz, aarch64," \

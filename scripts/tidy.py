@@ -7,6 +7,7 @@ its files joined, and does not include them, as some checks look only at the mai
 import bisect
 import itertools
 import re
+import shutil
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,8 @@ from pathlib import Path
 
 from compile_commands import ROOT, run_linter
 
+# The newer one does not search system headers for what it would not report, which is far quicker.
+CLANG_TIDY = "clang-tidy-22" if shutil.which("clang-tidy-22") else "clang-tidy-19"
 LARGEST_BATCH = 48
 NAMESPACE = re.compile(r"^(?:using )?namespace ([\w:]+)(?: \{|;)$", re.MULTILINE)
 # A macro ahead of an include changes what that header means.
@@ -92,7 +95,7 @@ def split_until_it_parses(batch: list[Source]) -> list[list[Source]]:
 
 
 def problems(flags: dict[Path, list[str]], jobs: int = 1) -> str:
-    command = ["clang-tidy-19", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", "{}", "--"]
+    command = [CLANG_TIDY, "--quiet", f"--config-file={ROOT / '.clang-tidy'}", "{}", "--"]
     batches = batches_of([Source(*item) for item in flags.items()])
     with ThreadPoolExecutor(jobs) as pool:
         parsed = itertools.chain.from_iterable(pool.map(split_until_it_parses, batches))

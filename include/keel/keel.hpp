@@ -367,8 +367,10 @@ class Session {
 
     std::vector<Tensor> outputs;
     outputs.reserve(given.size());
-    for (std::size_t i = 0; i < given.size(); ++i)
-      outputs.push_back(given[i] ? *given[i] : Tensor(std::move(made[i])));
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      Tensor output = given[i] ? Tensor(*given[i]) : Tensor(std::move(made[i]));
+      outputs.push_back(std::move(output));
+    }
     return outputs;
   }
 

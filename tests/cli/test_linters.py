@@ -13,7 +13,7 @@ from conftest import missing
 @pytest.fixture
 def sources(tmp_path):
     """Writes files, and gives the flags of the sources among them."""
-    if not (shutil.which("clang-tidy-19") and shutil.which("clang++-19")):
+    if not (shutil.which(tidy.CLANG_TIDY) and shutil.which("clang++-19")):
         missing("needs the linters, which `make setup` installs")
     folder = tmp_path / "src"
     folder.mkdir()
