@@ -52,7 +52,7 @@ endfunction()
 foreach(suite IN LISTS suites)
   keel_pytest(${suite} ${suite})
 endforeach()
-# The longest suite goes first, and in parts, so that every core has work to the end.
+# The tests with the highest COST go first, and this suite in parts, so that every core has work to the end.
 foreach(shard 1 2 3)
   keel_pytest(cli_${shard} cli --shard=${shard}/3)
   set_tests_properties(cli_${shard} PROPERTIES COST 1000)

@@ -26,3 +26,4 @@ target_link_options(keel_allocation_tests PRIVATE
   LINKER:--wrap=calloc,--wrap=free,--wrap=mmap,--wrap=munmap)
 add_dependencies(keel_allocation_tests keel_worker)
 add_test(NAME allocation COMMAND keel_allocation_tests --gtest_brief=1)
+set_tests_properties(allocation PROPERTIES COST 500)
