@@ -132,6 +132,9 @@ class GemmBlock {
   INLINE Pixel origin_of(int tile) const {
     divide(tile, p.n_tiles);
     if (p.is_reversed) tile = p.m_tiles - 1 - tile;
+    // Tiles that overlap must store the same bits, which they would not if they split K
+    // differently.
+    if (Config::kSkipsTaps && kSplitK > 1) return {0, 0, tile * kTileM};
     if (kLoader != ALoader::Halo) return {0, 0, start_within(tile * kTileM, kTileM, p.width)};
     const int x = divide(tile, p.patches_x) * 8, y = divide(tile, p.patches_y) * (kTileM / 8);
     return {tile, start_within(y, kTileM / 8, p.height << kIsPooled),
