@@ -37,59 +37,64 @@ Value space_to_depth(Value x, const std::vector<Runs>& axes) {
   return x.builder().add(view, {x});
 }
 
+// Moves runs of this many taps along each axis into the channels. A length of 0 leaves its axis.
+void absorb_taps(MatrixNode& matrix, const Shape& result, const Extents& lengths) {
+  std::vector<Runs> of_image;
+  std::vector<Runs> of_weights;
+  for (size_t i = 0; i < lengths.size(); ++i) {
+    Window& window = matrix.conv->windows[i];
+    const int64_t length = lengths[i];
+    if (length == 0) {
+      of_image.push_back({matrix.x.shape()[i + 2]});
+      of_weights.push_back({window.size});
+      continue;
+    }
+    const int64_t taps = window.size / length;
+    of_image.push_back({result[i + 2] + taps - 1, length, window.stride, window.before});
+    of_weights.push_back({taps, length, length});
+    window = {.size = taps};
+  }
+  matrix.x = space_to_depth(matrix.x, of_image);
+  matrix.weights = matrix.x.builder().materialized(space_to_depth(matrix.weights, of_weights));
+}
+
 // A strided convolution of few channels, as a network's first is, would mostly multiply padding.
 // With taps moved into the channels it has none to speak of, and a patch embedding becomes a plain
 // matrix product. No tap may be added: a weight of zero would spread a NaN beyond its windows.
 void absorb_strides(MatrixNode& matrix, const Shape& result) {
-  Windows& windows = matrix.conv->windows;
+  const Windows& windows = matrix.conv->windows;
   const auto is_strided = [](const Window& window) { return window.stride > 1; };
   const auto is_dense = [](const Window& window) {
     return window.dilation == 1 && window.stride <= window.size;
   };
   if (std::ranges::none_of(windows, is_strided) || !std::ranges::all_of(windows, is_dense)) return;
   constexpr int64_t kEnoughChannels = 32;
-  std::vector<Runs> of_image(windows.size());
-  std::vector<Runs> of_weights(windows.size());
+  Extents lengths(windows.size());
   int64_t channels = matrix.x.shape()[1].constant();
   for (size_t i = windows.size(); i-- > 0;) {
-    Window& window = windows[i];
+    const Window& window = windows[i];
     // Runs of a whole window overlap, and so make the image larger.
     const int64_t length = window.size % window.stride == 0 ? window.stride : window.size;
-    if (length != window.stride && i + 1 < windows.size() && channels * length > kEnoughChannels) {
-      of_image[i] = {matrix.x.shape()[i + 2]};
-      of_weights[i] = {window.size};
+    if (length != window.stride && i + 1 < windows.size() && channels * length > kEnoughChannels)
       continue;
-    }
-    const int64_t taps = window.size / length;
-    of_image[i] = {result[i + 2] + taps - 1, length, window.stride, window.before};
-    of_weights[i] = {taps, length, length};
-    window = {.size = taps};
+    lengths[i] = length;
     channels *= length;
   }
-  matrix.x = space_to_depth(matrix.x, of_image);
-  matrix.weights = matrix.x.builder().materialized(space_to_depth(matrix.weights, of_weights));
+  absorb_taps(matrix, result, lengths);
 }
 
 // The same for the last axis of an unstrided convolution, if that halves its padded sums.
 void absorb_row_of_taps(MatrixNode& matrix, const Shape& result, int64_t multiple) {
-  Windows& windows = matrix.conv->windows;
+  const Windows& windows = matrix.conv->windows;
   if (windows.empty()) return;
-  Window& last = windows.back();
+  const Window& last = windows.back();
   const int64_t channels = matrix.x.shape()[1].constant();
   if (std::ranges::any_of(windows, [](const Window& each) { return each.stride > 1; }) ||
       last.dilation > 1 || 2 * round_up(channels * last.size, multiple) > last.size * multiple)
     return;
-  std::vector<Runs> of_image;
-  std::vector<Runs> of_weights;
-  for (size_t i = 0; i + 1 < windows.size(); ++i) {
-    of_image.push_back({matrix.x.shape()[i + 2]});
-    of_weights.push_back({windows[i].size});
-  }
-  of_image.push_back({result.back(), last.size, 1, last.before});
-  of_weights.push_back({1, last.size, last.size});
-  last = {};
-  matrix.x = space_to_depth(matrix.x, of_image);
-  matrix.weights = matrix.x.builder().materialized(space_to_depth(matrix.weights, of_weights));
+  Extents lengths(windows.size());
+  lengths.back() = last.size;
+  absorb_taps(matrix, result, lengths);
 }
 
 class Aligner {
