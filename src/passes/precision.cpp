@@ -45,11 +45,15 @@ bool fits(Value operand, DType dtype) {
          largest_magnitude(*operand.constant()) <= kLargestHalf;
 }
 
-// Tensor cores cut off what TF32 cannot hold, which would shrink every weight alike.
+// Tensor cores cut off what TF32 cannot hold, which would shrink every weight alike. A filter's
+// errors are made to cancel. So are those of a narrow pointwise layer, whose channels may be the
+// taps of a network's first filter.
 Value rounded(const Node& node, Value weights, DType dtype) {
   const Tensor& exact = *weights.constant();
   const Extents& shape = exact.shape();
-  const int64_t taps = node.as<Conv>() ? element_count({shape.begin() + 2, shape.end()}) : 1;
+  constexpr int64_t kNarrow = 64;
+  int64_t taps = node.as<Conv>() ? element_count({shape.begin() + 2, shape.end()}) : 1;
+  if (node.as<Conv>() && taps == 1 && shape[1] <= kNarrow) taps = std::max<int64_t>(shape[1], 1);
   if (taps == 1 && dtype == DType::F16) return weights;
   return weights.builder().add_constant(rounded_for_tensor_cores(exact, dtype, taps));
 }
