@@ -10,6 +10,8 @@
 namespace keel::core {
 namespace {
 
+constexpr int64_t kEnoughChannels = 32;
+
 // Runs of `length` along a spatial axis, which start `step` apart from `-before` on.
 struct Runs {
   Dim count;
@@ -38,6 +40,7 @@ Value space_to_depth(Value x, const std::vector<Runs>& axes) {
 }
 
 // Moves runs of this many taps along each axis into the channels. A length of 0 leaves its axis.
+// Any other is the window's size or a multiple of its stride, and zero weights fill the last run.
 void absorb_taps(MatrixNode& matrix, const Shape& result, const Extents& lengths) {
   std::vector<Runs> of_image;
   std::vector<Runs> of_weights;
@@ -49,13 +52,23 @@ void absorb_taps(MatrixNode& matrix, const Shape& result, const Extents& lengths
       of_weights.push_back({window.size});
       continue;
     }
-    const int64_t taps = window.size / length;
-    of_image.push_back({result[i + 2] + taps - 1, length, window.stride, window.before});
+    const int64_t taps = ceil_div(window.size, length);
+    const int64_t dilation = taps > 1 ? length / window.stride : 1;
+    of_image.push_back(
+        {result[i + 2] + (taps - 1) * dilation, length, window.stride, window.before});
     of_weights.push_back({taps, length, length});
-    window = {.size = taps};
+    window = {.size = taps, .dilation = dilation};
   }
   matrix.x = space_to_depth(matrix.x, of_image);
   matrix.weights = matrix.x.builder().materialized(space_to_depth(matrix.weights, of_weights));
+}
+
+bool suits_absorbing(const Windows& windows) {
+  const auto is_strided = [](const Window& window) { return window.stride > 1; };
+  const auto is_dense = [](const Window& window) {
+    return window.dilation == 1 && window.stride <= window.size;
+  };
+  return std::ranges::any_of(windows, is_strided) && std::ranges::all_of(windows, is_dense);
 }
 
 // A strided convolution of few channels, as a network's first is, would mostly multiply padding.
@@ -63,12 +76,7 @@ void absorb_taps(MatrixNode& matrix, const Shape& result, const Extents& lengths
 // matrix product. No tap may be added: a weight of zero would spread a NaN beyond its windows.
 void absorb_strides(MatrixNode& matrix, const Shape& result) {
   const Windows& windows = matrix.conv->windows;
-  const auto is_strided = [](const Window& window) { return window.stride > 1; };
-  const auto is_dense = [](const Window& window) {
-    return window.dilation == 1 && window.stride <= window.size;
-  };
-  if (std::ranges::none_of(windows, is_strided) || !std::ranges::all_of(windows, is_dense)) return;
-  constexpr int64_t kEnoughChannels = 32;
+  if (!suits_absorbing(windows)) return;
   Extents lengths(windows.size());
   int64_t channels = matrix.x.shape()[1].constant();
   for (size_t i = windows.size(); i-- > 0;) {
@@ -80,6 +88,22 @@ void absorb_strides(MatrixNode& matrix, const Shape& result) {
     lengths[i] = length;
     channels *= length;
   }
+  absorb_taps(matrix, result, lengths);
+}
+
+// Integers have no NaN, so their taps may be padded to whole strides. The image then grows only as
+// far as is needed to fill a tensor core's operand.
+void absorb_padded_strides(MatrixNode& matrix, const Shape& result) {
+  const Windows& windows = matrix.conv->windows;
+  const int64_t channels = matrix.x.shape()[1].constant();
+  Extents lengths;
+  for (const Window& window : windows) lengths.push_back(window.stride);
+  const auto absorbed = [&] { return channels * element_count(lengths); };
+  if (!suits_absorbing(windows) || absorbed() > kEnoughChannels ||
+      channels * product(tap_counts(windows)).constant() <= kEnoughChannels)
+    return;
+  while (2 * absorbed() <= kEnoughChannels && lengths.back() < windows.back().size)
+    lengths.back() *= 2;
   absorb_taps(matrix, result, lengths);
 }
 
@@ -122,6 +146,8 @@ class Aligner {
     if (!matrix->x.shape()[axis].value()) return {};
     if (matrix->conv && !is_depthwise && channels(in_axis) < multiple) {
       if (target_.favours_wide_layers()) absorb_row_of_taps(*matrix, node.type.shape, multiple);
+      if (target_.favours_wide_layers() && !is_float(matrix->x.dtype()))
+        absorb_padded_strides(*matrix, node.type.shape);
       absorb_strides(*matrix, node.type.shape);
     }
 

@@ -14,16 +14,12 @@ namespace {
 
 using Family = std::vector<ValueId>;
 
-const Epilogue& sibling_epilogue(const Node& layer) {
-  return layer.as<Conv>() ? layer.as<Conv>()->epilogue : layer.as<MatMul>()->epilogue;
-}
-
 // Layers with the same key differ in nothing but their constants' values and output channels.
 std::optional<Fingerprint> kinship(const Graph& graph, const Node& node) {
   const auto* conv = node.as<Conv>();
   const auto* product = node.as<MatMul>();
   if (conv ? conv->groups != 1 : !product || graph[node.inputs[1]].type.rank() != 2) return {};
-  const Epilogue& epilogue = sibling_epilogue(node);
+  const Epilogue epilogue = epilogue_of(node);
   if (epilogue.residual || graph[node.inputs[0]].as<Constant>()) return {};
   Fingerprint key = epilogue.activation ? epilogue.activation->fingerprint : Fingerprint();
   key = key.with(node.inputs[0]).with(conv != nullptr).with(epilogue.scale);
@@ -110,7 +106,7 @@ class Merger {
     std::vector<std::pair<ValueId, bool>> sources;
     std::optional<DType> dtype;
     for (const ValueId member : family) {
-      const size_t input = which(sibling_epilogue(graph_[member]));
+      const size_t input = which(epilogue_of(graph_[member]));
       sources.emplace_back(graph_[member].inputs[std::max<size_t>(input, 1)], input > 0);
       if (input > 0) dtype = graph_[sources.back().first].type.dtype;
     }

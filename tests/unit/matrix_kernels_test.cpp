@@ -64,6 +64,8 @@ std::vector<Case> layers() {
         CASE(skipping, return {conv(m, m.input({3, 128, 14, 15}), 256, window(1, 2))}),
         CASE(pooled, return {with_pool_inside(conv(m, m.input({2, 32, 37, 23}), 72, window(3)))}),
         CASE(line, return {conv(m, m.input({2, 40, 150}), 16, window(5))}),
+        CASE(long_filter, return {conv(m, m.input({2, 16, 90}), 24, window(41))}),
+        CASE(large_filter, return {conv(m, m.input({1, 8, 19, 12}), 24, window(15))}),
         CASE(rows, return {gelu(linear(m, m.input({3, 111, 520}), 384))}),
         CASE(many_rows, return {linear(m, m.input({70001, 16}), 32)}),
         CASE(some_rows,
@@ -256,6 +258,20 @@ TEST_P(OnBackend, EveryFlashAttentionGivesTheReferenceAnswer) {
   try_layers(backend(), tolerance(), true);
 }
 
+// Each block takes enough tiles to reuse its output's stages.
+TEST_P(OnBackend, StagedOutputsSurviveManyTiles) {
+  if (!backend().gpu_setup()) GTEST_SKIP() << "only a GPU has candidates";
+  const Example example([](Maker& m) -> Values {
+    return {relu(linear(m, m.input({200001, 8}), 40) + m.input({200001, 40}))};
+  });
+  Layer layer(example, backend());
+  Trials trials(tolerance());
+  cuda::Candidates staged = trials.untried(layer);
+  std::erase_if(staged, [](const cuda::Candidate& each) { return !each.name.ends_with("staged"); });
+  if (staged.empty()) GTEST_SKIP() << "only Hopper's kernels stage their outputs";
+  trials.run(layer, staged, run_reference(example), "many tiles");
+}
+
 TEST_P(OnBackend, BfloatKernelsGiveTheReferenceAnswer) {
   if (!backend().gpu_setup() || backend().precision() != Precision::Fp32)
     GTEST_SKIP() << "once is enough";
@@ -433,6 +449,7 @@ TEST(HopperKernels, ACandidateOfEachKindCompiles) {
   FakeDriver fake;
   const std::set<std::string> names{"sm90_gemm_halo_128x64_1wg_pingpong",
                                     "sm90_gemm_im2col_64x32_1wg_splitk4", "sm90_gemm_128x32_2wg",
+                                    "sm90_gemm_halo_128x64_2wg_pingpong_staged",
                                     "sm90_flash_attention_128x64_4stage"};
   std::set<std::string> compiled;
   for_each_layer(

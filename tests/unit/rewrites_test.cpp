@@ -1,6 +1,7 @@
 // The rewrites that remove kernels or arithmetic: that each applies, and keeps the result.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "backend/cpu/cpu_backend.h"
 #include "graph/elementwise.h"
@@ -11,6 +12,7 @@
 #include "graph/primitives/row.h"
 #include "graph/primitives/source.h"
 #include "unit/backends.h"
+#include "unit/cases.h"
 #include "unit/layers.h"
 
 namespace keel::core::test {
@@ -355,6 +357,45 @@ TEST(Rewrites, UnreadTokensEndAtTheKeysAndValues) {
   for (const Node& node : program.graph.nodes)
     if (node.role() == Role::Matrix) rows.push_back(node.type.shape[node.type.rank() - 2]);
   EXPECT_EQ(join(rows), "9, 2, 2, 2, 2");
+}
+
+TEST(Rewrites, AnIntegerStemPadsItsTapsToWholeStrides) {
+  const auto cpu = make_cpu_backend(1);
+  std::vector<std::string> layers;
+  for (const Case& each : all_cases()) {
+    if (!each.name.starts_with("int8_conv") || !each.name.ends_with("stem")) continue;
+    const Example example(each.outputs);
+    Program program = optimise(example.graph, LikeGpu());
+    const std::string kernels = kinds_of_kernels(program);
+    layers.push_back(
+        kernels.substr(kernels.find("Conv"), kernels.find(']') + 1 - kernels.find("Conv")));
+    GuardedRun run(example, *cpu, std::move(program));
+    run.run(run.launches());
+    EXPECT_EQ(difference(run.outputs(), run_reference(example), 1e-5), "") << each.name;
+  }
+  EXPECT_EQ(join(layers, " "), "Conv[32,24,4,2] Conv[16,16,4,1] Conv[16,32,4,4]");
+}
+
+TEST(Rewrites, TheRoundingErrorsOfAFirstFilterCancel) {
+  struct InHalf : LikeGpu {
+    Precision precision() const override { return Precision::Fp16; }
+  };
+  const Example example(
+      [](Maker& m) -> Values { return {conv(m, m.input({1, 3, 16, 16}), 64, window(3, 2))}; });
+  const auto weights_of = [](const Graph& graph) {
+    const auto layer =
+        std::ranges::find_if(graph.nodes, [](const Node& node) { return node.as<Conv>(); });
+    return graph[layer->inputs[1]].as<Constant>()->tensor;
+  };
+  const Tensor exact = weights_of(optimise(example.graph, LikeGpu()).graph);
+  const auto error_of_sums = [&](const Tensor& rounded) {
+    std::vector<double> sums(64);
+    for (int64_t i = 0; i < exact.count(); ++i)
+      sums[i / (exact.count() / 64)] += rounded.real(i) - exact.real(i);
+    return std::sqrt(std::inner_product(sums.begin(), sums.end(), sums.begin(), 0.0));
+  };
+  EXPECT_LT(error_of_sums(weights_of(optimise(example.graph, InHalf()).graph)),
+            error_of_sums(exact.converted(DType::F16)) / 3);
 }
 
 TEST_P(OnBackend, RewritesKeepTheResultAndSpreadNoNan) {

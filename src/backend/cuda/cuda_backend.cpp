@@ -56,6 +56,13 @@ bool needs_k_innermost(const Node& node) {
          typical(shape[shape.size() - 2]) >= kLargeSide;
 }
 
+// Splitting these pays even for an output with about as many tiles as the card has SMs.
+bool has_long_sums(const Step& step) {
+  constexpr double kLong = 8192;
+  const Shape& weights = step.inputs[1].type.shape;
+  return step.node->as<Conv>() && typical(product({weights.begin() + 1, weights.end()})) >= kLong;
+}
+
 bool is_dense_half_layer(const Step& step) {
   const auto* conv = step.node->as<Conv>();
   return is_half(step.inputs[0].type.dtype) && step.inputs[1].is_weight &&
@@ -178,7 +185,8 @@ class CudaBackend final : public Backend {
     if (step.node->as<Attention>() || (card().has_wgmma && is_dense_half_layer(step)))
       return kLeast;
     const int64_t elements = element_count(bindings(step.output.extent));
-    return kLeast + std::min(elements, kMost / kBytesAnElement) * kBytesAnElement;
+    const int64_t most = has_long_sums(step) ? 4 * kMost : kMost;
+    return kLeast + std::min(elements, most / kBytesAnElement) * kBytesAnElement;
   }
 
   std::string export_cache() override {

@@ -25,14 +25,14 @@ std::vector<bool> alternate_directions(const std::vector<Launch>& launches) {
 }
 
 // The weights of the first layer after launch `current`, or as much of them as should stay cached.
-std::span<const std::byte> next_weights(const std::vector<Launch>& launches, size_t current) {
-  constexpr int64_t kMostBytes = 12 << 20;
+std::span<const std::byte> next_weights(const std::vector<Launch>& launches, size_t current,
+                                        const Card& card) {
   for (const Launch& launch : std::span(launches).subspan(current + 1)) {
     const Step& step = *launch.step;
     if (step.node->role() != Role::Matrix || !step.inputs[1].is_weight) continue;
     const TensorType& type = step.inputs[1].type;
     const int64_t bytes = product(type.shape).constant() * size_of(type.dtype);
-    return {launch.inputs[1], static_cast<size_t>(std::min(bytes, kMostBytes))};
+    return {launch.inputs[1], static_cast<size_t>(std::min(bytes, card.l2_bytes / 4))};
   }
   return {};
 }
@@ -78,7 +78,7 @@ std::vector<Kernel> KernelSelector::select(const std::vector<Launch>& launches,
     if (auto& shortlist = shortlists.emplace_back(autotuner_.shortlist(launch, precision_))) {
       shortlist->request.is_reversed =
           is_reversed[shortlists.size() - 1] && !shortlist->request.live_rows;
-      shortlist->request.next_weights = next_weights(launches, shortlists.size() - 1);
+      shortlist->request.next_weights = next_weights(launches, shortlists.size() - 1, card());
       sources.merge(autotuner_.likely_sources(*shortlist));
       for (const Candidate& candidate : shortlist->for_other_sizes)
         for_other_sizes.insert(candidate.source(shortlist->request));

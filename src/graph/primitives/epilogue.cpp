@@ -73,10 +73,11 @@ Expr Epilogue::formula(Expr sum, const Expr& factor, const Expr& offset, const E
   return activation ? with_operands(activation, {&sum, 1}) : sum;
 }
 
-bool is_plain(const Node& node) {
-  if (const auto* conv = node.as<Conv>()) return conv->epilogue.is_plain();
-  const auto* product = node.as<MatMul>();
-  return !product || product->epilogue.is_plain();
+bool is_plain(const Node& node) { return epilogue_of(node).is_plain(); }
+
+Epilogue epilogue_of(const Node& node) {
+  if (const auto* conv = node.as<Conv>()) return conv->epilogue;
+  return node.as<MatMul>() ? node.as<MatMul>()->epilogue : Epilogue();
 }
 
 std::optional<Ramp> Ramp::from(const Expr& activation) {

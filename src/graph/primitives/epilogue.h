@@ -46,6 +46,8 @@ struct Epilogue {
 struct Node;
 // False for a Conv or MatMul whose epilogue is not plain, and true for any other node.
 bool is_plain(const Node& node);
+// The epilogue of a Conv or a MatMul. Any other node has an empty one.
+Epilogue epilogue_of(const Node& node);
 
 // clamp(x < 0 ? slope * x : x, low, high): the activations that libraries and hand-written kernels
 // apply in registers. ReLU, leaky ReLU and ReLU6 have this form.

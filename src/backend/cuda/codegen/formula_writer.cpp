@@ -53,6 +53,24 @@ struct AlignedVector {
   Fingerprint key;
 };
 
+// A float that gives `value` when it is rounded and saturated. Null if it is not quantised.
+Expr saturated_steps(const Expr& value) {
+  if (value->op == Op::Select && is_eight_bit(value->type)) {
+    const Expr a = saturated_steps(value[1]);
+    const Expr b = saturated_steps(value[2]);
+    if (!a && !b) return {};
+    return select(value[0], a ? a : cast(value[1], DType::F32), b ? b : cast(value[2], DType::F32));
+  }
+  Expr steps = steps_of(value);
+  if (!steps || value->type != DType::U8) return steps;
+  // Saturation does the work of a ReLU.
+  const auto is_relu = [](const Expr& x) { return x->op == Op::Max && x[1].number() == 0; };
+  if (is_relu(steps)) return steps[0];
+  const bool scales =
+      (steps->op == Op::Mul || steps->op == Op::Div) && steps[1].number().value_or(0) > 0;
+  return scales && is_relu(steps[0]) ? apply(steps->op, steps[0][0], steps[1]) : steps;
+}
+
 }  // namespace
 
 void walk(const std::vector<Expr>& roots, const std::map<int, Expr>& computed,
@@ -71,7 +89,7 @@ void walk(const std::vector<Expr>& roots, const std::map<int, Expr>& computed,
 }
 
 Expr unrounded(const Expr& value, DType stored) {
-  if (Expr steps = steps_of(value)) return steps;
+  if (Expr steps = saturated_steps(value)) return steps;
   const bool rounds =
       value->op == Op::Cast && value->stored == stored && value[0]->type == value->type;
   return rounds ? value[0] : value;

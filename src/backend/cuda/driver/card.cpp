@@ -84,6 +84,7 @@ Card Card::of(const Device& device) {
   // The rest describe the GPU that is there, as they only serve to guess what is fast on it.
   card.shared_bytes_per_sm =
       device.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
+  card.l2_bytes = device.attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
   card.fp32_rate = generation_of(device.architecture).fp32_rate;
   card.tensor_rate =
       card.has_wmma ? generation_of(device.architecture).tensor_rate : card.fp32_rate;

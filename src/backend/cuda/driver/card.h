@@ -34,6 +34,7 @@ struct Card {
   int64_t registers_per_sm = 0;
   int64_t shared_bytes_per_block = 0;  // The most that a kernel can opt in to.
   int64_t shared_bytes_per_sm = 0;
+  int64_t l2_bytes = 0;
 
   // The multiply-adds of one SM in one clock.
   double fp32_rate = 0;

@@ -26,6 +26,19 @@ struct Channels {
       store_if(condition, (T*)tensor + index * kCount + i * kWidth, parts[i].word);
   }
   INLINE auto operator[](int i) const { return widen(parts[i / kWidth].at[i % kWidth]); }
+  // Of bytes. Unpacking and converting them would take the ALU, which bounds an 8-bit epilogue.
+  // dp4a adds one to the mantissa of a float whose unit is 1.
+  INLINE float as_float(int i) const {
+    if constexpr (KEEL_ARCH < 610 || kWidth < 4) {
+      return (*this)[i];
+    } else {
+      constexpr float kOffset = 0x1.8p23f;
+      const u32 word = ((const u32*)&parts[i / kWidth].word)[i % kWidth / 4];
+      int bits = __float_as_int(kOffset);
+      multiply_words<T>(bits, word, 1 << i % 4 * 8);
+      return __int_as_float(bits) - kOffset;
+    }
+  }
 
   Vector<T, kWidth> parts[kParts];
 };
@@ -50,10 +63,13 @@ struct EpilogueOperands {
 
   // `rows` are the pixels' offsets in the residual. Like `vector`, they count vectors.
   INLINE void load(const EpilogueInputs& inputs, const i64 (&rows)[kRows], int vector) {
-    bias.load(inputs.bias, vector);
-    scale.load(inputs.scale, vector);
+    load_constants(inputs, vector);
 #pragma unroll
     for (int row = 0; row < kRows; ++row) residuals[row].load(inputs.residual, rows[row] + vector);
+  }
+  INLINE void load_constants(const EpilogueInputs& inputs, int vector) {
+    bias.load(inputs.bias, vector);
+    scale.load(inputs.scale, vector);
   }
   INLINE EpilogueResults<Config> finish(const typename Config::Accumulator* sums,
                                         int row = 0) const {

@@ -7,18 +7,23 @@
 //   +---+  +------+  +------+                      ----------------- time ------------------>
 //
 // A block takes a tile of one head's queries, kWarpRows for each warp, and loops over tiles of
-// keys. A bias tile is loaded together with V. A wide head is split in two ways:
+// keys. A bias tile is loaded together with V. With two stages, the whole of iteration j + 1 is
+// loaded during iteration j, which hides the latency even if the block is alone on its SM. A wide
+// head is split in two ways:
 //
 // - If Q and K do not fit shared memory, their columns are loaded in panels of kPanelWidth, and S
 //   is accumulated over the panels. Q is then loaded again for each tile of keys.
 // - If O does not fit the registers, each block computes a tile of kTileWidth of its columns.
 //   The blocks of all those tiles compute the same S.
 //
+// Where there are few queries, kKeySplits groups of warps take the same ones, each with its own
+// part of every tile of keys. The first group merges their results.
+//
 // A panel or a tile is at most 256 wide, so a wider head is always split.
 //
 // matrix/tiled/flash_attention.cpp writes Config.
 #include "backend/cuda/kernels/online_softmax.cuh"
-#include "backend/cuda/kernels/warp_math.cuh"
+#include "backend/cuda/kernels/row_loader.cuh"
 
 namespace keel::kernels {
 
@@ -27,33 +32,44 @@ template <class Config>
 class FlashAttentionBlock {
  public:
   INLINE explicit FlashAttentionBlock(const FlashAttentionParams& params) : p(params) {
-    u32 block = blockIdx.x;
-    first_value = block % kColumnTiles * kTileWidth;
-    block /= kColumnTiles;
-    first_query = block % p.query_tiles * kTileQueries;
-    block /= p.query_tiles;
-    head = block % p.heads;
-    image = block / p.heads;
-    warp_row = __shfl_sync(~0u, threadIdx.x / 32, 0) * kWarpRows;
+    first_value = blockIdx.x % kColumnTiles * kTileWidth;
+    image = blockIdx.x / kColumnTiles;
+    first_query = divide(image, p.query_tiles) * kTileQueries;
+    head = divide(image, p.heads);
+    const u32 warp = warp_index();
+    group = kKeySplits > 1 ? warp / kGroupWarps : 0;
+    warp_row = (warp - group * kGroupWarps) * kWarpRows;
     q_memory = shared_memory_start();
     k_memory = q_memory + kTileQueries * KeyLayout::kPitch;
     v_memory = k_memory + kTileKeys * KeyLayout::kPitch;
     bias_memory = v_memory + kTileKeys * ValueLayout::kPitch;
+    q_loader.start(p.q, image, head);
+    k_loader.start(p.k, image, head);
+    v_loader.start(p.v, image, head);
+    if constexpr (kHasBias) bias_loader.start(p.bias, image, head);
   }
 
   INLINE void run() {
     wait_for_prior_kernels();
     if (first_query >= p.live_queries.within(p.queries)) return;
     keys = p.live_keys.within(p.keys);
-    if (keys > 0) load_panel(0, 0, /*with_queries=*/true);
+    if (keys > 0) {
+      load_panel(0, 0, /*with_queries=*/true);
+      if constexpr (kStages == 2) load_values(0);
+    }
 #pragma unroll 1
     for (int first_key = 0; first_key < keys; first_key += kTileKeys) {
+      const int next_key = first_key + kTileKeys;
       await_copies_of_block<0>();
-      if constexpr (kHasBias)
-        load_tile<kTileQueries, kTileKeys, Config::kBiasAccess>(bias_memory, p.bias, first_query,
-                                                                p.queries, first_key, p.keys);
-      load_tile<kTileKeys, kTileWidth>(v_memory, p.v, first_key, keys, first_value,
-                                       end_of<Config::kValueWidth, kTileWidth>());
+      if constexpr (kStages == 1) {
+        load_values(first_key);
+      } else {
+        reading = writing, writing = kStageBytes - writing;
+        if (next_key < keys) {
+          load_panel(next_key, 0, /*with_queries=*/false);
+          load_values(next_key);
+        }
+      }
       Scores scores;
       multiply_panel(scores);
 #pragma unroll 1
@@ -64,14 +80,17 @@ class FlashAttentionBlock {
         multiply_panel(scores);
       }
       scores.finish(0);
-      await_copies_of_block<0>();
-      if (first_key + kTileKeys < keys) load_panel(first_key + kTileKeys, 0, kPanels > 1);
-      bias_and_mask(scores, first_key);
+      if constexpr (kStages == 1) {
+        await_copies_of_block<0>();
+        if (next_key < keys) load_panel(next_key, 0, kPanels > 1);
+      }
+      bias_and_mask(scores, first_key + warp_key());
       update_softmax(scores);
       multiply_values(scores);
     }
     output.finish(0);
-    store();
+    if constexpr (kKeySplits > 1) merge_groups();
+    if (group == 0) store();
   }
 
  private:
@@ -79,12 +98,13 @@ class FlashAttentionBlock {
   using Shared = typename Config::Shared;
   static constexpr MathKind kMath = MathKind(Config::kMath);
   static constexpr int kWarpRows = Config::kWarpRows, kM = kWarpRows / 16;
-  static constexpr int kTileQueries = Config::kThreads / 32 * kWarpRows;
-  static constexpr int kTileKeys = Config::kTileKeys;
+  static constexpr int kKeySplits = Config::kKeySplits;
+  static constexpr int kGroupWarps = Config::kThreads / 32 / kKeySplits;
+  static constexpr int kTileQueries = kGroupWarps * kWarpRows;
+  static constexpr int kTileKeys = Config::kTileKeys, kWarpKeys = kTileKeys / kKeySplits;
   static constexpr int kPanelWidth = Config::kPanelWidth, kTileWidth = Config::kTileWidth;
   static constexpr int kPanels = (Config::kKeyWidth + kPanelWidth - 1) / kPanelWidth;
   static constexpr int kColumnTiles = (Config::kValueWidth + kTileWidth - 1) / kTileWidth;
-  static constexpr int kNoEnd = -1;
   static constexpr bool kHasBias = Config::kBiasAccess > 0;
   static constexpr int kPair = Config::kHasAlignedPairs ? 2 : 1;  // Output elements per store.
   // If set, the scale and any bias are applied to the scores before the softmax. If not, there is
@@ -92,10 +112,14 @@ class FlashAttentionBlock {
   // accurate.
   static constexpr bool kScalesFirst = Config::kScalesFirst;
 
-  using KeyLayout = PaddedRows<kPanelWidth * sizeof(Shared)>;
-  using ValueLayout = PaddedRows<kTileWidth * sizeof(Shared)>;
-  using BiasLayout = PaddedRows<kTileKeys * sizeof(Shared)>;
-  using Scores = WarpMath<kMath, Shared, float, kM, kTileKeys / 8, KeyLayout>;
+  using KeyLayout = typename Config::template Layout<kPanelWidth * sizeof(Shared)>;
+  using ValueLayout = typename Config::template Layout<kTileWidth * sizeof(Shared)>;
+  using BiasLayout = typename Config::template Layout<kTileKeys * sizeof(Shared)>;
+  static constexpr int kStages = Config::kStages;
+  static constexpr u32 kStageBytes = kTileKeys * (KeyLayout::kPitch + ValueLayout::kPitch) +
+                                     (kHasBias ? kTileQueries * BiasLayout::kPitch : 0);
+  static_assert(kStages == 1 || kPanels == 1);
+  using Scores = WarpMath<kMath, Shared, float, kM, kWarpKeys / 8, KeyLayout>;
   using Output = WarpMath<kMath, Shared, float, kM, kTileWidth / 8, ValueLayout>;
 
   INLINE Stored* row_of(const AttentionOperand& operand, int row) const {
@@ -104,64 +128,26 @@ class FlashAttentionBlock {
   // The query of one of the thread's rows, which are numbered from 0 to 2 * kM - 1.
   INLINE int query_of(int row) const { return first_query + warp_row + 8 * row + Scores::quad(); }
 
-  // The `columns` argument of load_tile, for kWidth columns that are loaded kPart at a time. It is
-  // kNoEnd if the parts divide the width evenly, which lets the compiler drop the bounds check.
+  // The warp's first key within a tile.
+  INLINE int warp_key() const { return group * kWarpKeys; }
+
+  // The `columns` argument of a RowLoader, for kWidth columns that are loaded kPart at a time.
   template <int kWidth, int kPart>
   static INLINE int end_of() {
     return kWidth % kPart == 0 ? kNoEnd : kWidth;
   }
 
-  // What lies beyond the operand's `rows` or `columns` is loaded as zeros.
-  template <int kRows, int kWidth, int kAccess = Config::kAccess>
-  INLINE void load_tile(u32 memory, const AttentionOperand& operand, int first_row, int rows,
-                        int first_column, int columns) const {
-    using Chunk = StagedChunk<Stored, Shared, kAccess>;
-    constexpr int kChunks = kWidth / Chunk::kElements;
-    constexpr int kRowsPerPass = Config::kThreads / kChunks;
-    constexpr int kPasses = (kRows + kRowsPerPass - 1) / kRowsPerPass;
-    // Loads through registers are issued in batches, so that their latencies overlap.
-    constexpr int kBatch = Chunk::kCanBeAsync || Chunk::kPieces > 1 ? 1 : 4;
-    using Layout = PaddedRows<kWidth * sizeof(Shared)>;
-    const int row = threadIdx.x / kChunks, chunk = threadIdx.x % kChunks;
-    if (Config::kThreads % kChunks != 0 && row >= kRowsPerPass) return;
-    const int column = first_column + chunk * Chunk::kElements;
-    const Stored* from = row_of(operand, first_row + row) + column;
-    const auto has_row = [&](int pass) {
-      return (pass + 1) * kRowsPerPass <= kRows || row + pass * kRowsPerPass < kRows;
-    };
-    const auto address_of = [&](int pass) {
-      return memory + Layout::offset(row + pass * kRowsPerPass, chunk);
-    };
-#pragma unroll
-    for (int first = 0; first < kPasses; first += kBatch) {
-      Chunk chunks[kBatch];
-#pragma unroll
-      for (int i = 0; i < kBatch * Chunk::kPieces; ++i) {
-        const int pass = first + i / Chunk::kPieces, piece = i % Chunk::kPieces;
-        if (pass >= kPasses || !has_row(pass)) continue;
-        const Stored* source = from + pass * kRowsPerPass * operand.row_pitch + piece * kAccess;
-        const bool valid = row + pass * kRowsPerPass < rows - first_row &&
-                           (columns == kNoEnd || column + piece * kAccess < columns);
-        if constexpr (Chunk::kCanBeAsync)
-          copy_async<Chunk::kPieceBytes>(address_of(pass) + piece * Chunk::kPieceBytes, source,
-                                         valid);
-        else
-          chunks[pass - first].load(piece, source, valid);
-      }
-      if constexpr (!Chunk::kCanBeAsync) {
-#pragma unroll
-        for (int pass = first; pass < first + kBatch; ++pass)
-          if (pass < kPasses && has_row(pass)) chunks[pass - first].store(address_of(pass));
-      }
-    }
-    commit_async_copies();
-  }
-
   INLINE void load_panel(int first_key, int panel, bool with_queries) const {
     const int column = panel * kPanelWidth, columns = end_of<Config::kKeyWidth, kPanelWidth>();
-    if (with_queries)
-      load_tile<kTileQueries, kPanelWidth>(q_memory, p.q, first_query, p.queries, column, columns);
-    load_tile<kTileKeys, kPanelWidth>(k_memory, p.k, first_key, keys, column, columns);
+    if (with_queries) q_loader.load(q_memory, first_query, p.queries, column, columns);
+    k_loader.load(k_memory + writing, first_key, keys, column, columns);
+  }
+
+  INLINE void load_values(int first_key) const {
+    v_loader.load(v_memory + writing, first_key, keys, first_value,
+                  end_of<Config::kValueWidth, kTileWidth>());
+    if constexpr (kHasBias)
+      bias_loader.load(bias_memory + writing, first_query, p.queries, first_key, p.keys);
   }
 
   INLINE void multiply_panel(Scores& scores) const {
@@ -170,45 +156,58 @@ class FlashAttentionBlock {
     constexpr int kUnrolled = sizeof(Shared) == 2 ? kCount : 2;
 #pragma unroll kUnrolled
     for (int slice = 0; slice < kCount; ++slice)
-      scores.multiply(Scores::load(q_memory + warp_row * KeyLayout::kPitch, k_memory, slice));
+      scores.multiply(Scores::load(q_memory + warp_row * KeyLayout::kPitch,
+                                   k_memory + reading + warp_key() * KeyLayout::kPitch, slice));
   }
 
   INLINE void bias_and_mask(Scores& scores, int first_key) const {
     const int key = first_key + 2 * Scores::lane_in_quad();
-    const u32 bias = bias_memory + BiasLayout::offset(warp_row + Scores::quad(), 0) +
-                     2 * Scores::lane_in_quad() * sizeof(Shared);
 #pragma unroll
     for (int row = 0; kScalesFirst && row < 2 * kM; ++row)
 #pragma unroll
-      for (int n = 0; n < kTileKeys / 8; ++n) {
+      for (int n = 0; n < kWarpKeys / 8; ++n) {
         Vector<Shared, 2> added;
+        const u32 byte = (warp_key() + 8 * n + 2 * Scores::lane_in_quad()) * sizeof(Shared);
         if constexpr (kHasBias)
-          load_shared(added.word, bias + 8 * row * BiasLayout::kPitch + 8 * n * sizeof(Shared));
+          load_shared(added.word, bias_memory + reading +
+                                      (warp_row + 8 * row) * BiasLayout::kPitch +
+                                      BiasLayout::offset(Scores::quad(), byte / kChunkBytes) +
+                                      byte % kChunkBytes);
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
           float& score = scores.sums[row / 2][n][row % 2 * 2 + i];
           score = kHasBias ? fmaf(score, p.scale, widen(added.at[i])) : score * p.scale;
         }
       }
-    if (first_key + kTileKeys <= keys) return;
+    if (first_key + kWarpKeys <= keys) return;
 #pragma unroll
-    for (int i = 0; i < kTileKeys / 4; ++i)
+    for (int i = 0; i < kWarpKeys / 4; ++i)
 #pragma unroll
       for (int row = 0; row < 2 * kM; ++row)
         if (key + i / 2 * 8 + i % 2 >= keys)
           scores.sums[row / 2][i / 2][row % 2 * 2 + i % 2] = minus_infinity();
   }
 
-  INLINE void update_softmax(Scores& scores) {
+  // What turns the scores into powers of two.
+  INLINE float exponent_factor() const {
     constexpr float kLog2E = 1.44269504089f;
+    return kScalesFirst ? kLog2E : kLog2E * p.scale;
+  }
+
+  INLINE void update_softmax(Scores& scores) {
     softmax.update(
         [&](int row, int i) -> float& { return scores.sums[row / 2][i / 2][row % 2 * 2 + i % 2]; },
-        kScalesFirst ? kLog2E : kLog2E* p.scale,
-        [&](int row, float by) { output.scale_row(row / 2, row % 2, by); });
+        exponent_factor(), [&](int row, float by) { output.scale_row(row / 2, row % 2, by); });
   }
 
   static INLINE u32 pack(const float* pair) {
     return kIsSame<Shared, half> ? half_word(pair[0], pair[1]) : bfloat_word(pair[0], pair[1]);
+  }
+
+  // The address of a chunk of the warp's key `first + key`. `first` is a multiple of 8.
+  INLINE u32 value_at(u32 first, u32 key, u32 chunk) const {
+    return v_memory + reading + (warp_key() + first) * ValueLayout::kPitch +
+           ValueLayout::offset(key, chunk);
   }
 
   // O += P V, with P in registers. V's rows in shared memory are keys, so V is [K, N], where
@@ -225,17 +224,17 @@ class FlashAttentionBlock {
   // Two adjacent 16 x 8 accumulator blocks have the layout of one 16 x 16 fragment of A, so P only
   // needs packing to 16 bits. ldmatrix transposes V.
   INLINE void multiply_16_bit_values(const Scores& weights) {
-    const u32 v = v_memory + ValueLayout::offset(lane_id() % 16, lane_id() / 16);
 #pragma unroll
-    for (int block = 0; block < kTileKeys / 8; block += 2) {
+    for (int block = 0; block < kWarpKeys / 8; block += 2) {
       typename Output::Fragments f;
 #pragma unroll
       for (int i = 0; i < 4 * kM; ++i)
         f.a[i / 4][i % 4] = pack(weights.sums[i / 4][block + i / 2 % 2] + i % 2 * 2);
 #pragma unroll
       for (int n = 0; n < kTileWidth / 8; n += 2)
-        load_matrices</*kTransposes=*/true>(f.b[n][0], f.b[n][1], f.b[n + 1][0], f.b[n + 1][1],
-                                            v + ValueLayout::offset(8 * block, n));
+        load_matrices</*kTransposes=*/true>(
+            f.b[n][0], f.b[n][1], f.b[n + 1][0], f.b[n + 1][1],
+            value_at(8 * block, lane_id() % 16, n + lane_id() / 16));
       output.multiply(f);
     }
   }
@@ -245,9 +244,8 @@ class FlashAttentionBlock {
   // columns are permuted too, so that one 16-byte load gives a column to each of four 16 x 8
   // blocks. output_pair undoes that.
   INLINE void multiply_tf32_values(const Scores& weights) {
-    const u32 v = v_memory + ValueLayout::offset(2 * Scores::lane_in_quad(), Scores::quad());
 #pragma unroll
-    for (int block = 0; block < kTileKeys / 8; ++block) {
+    for (int block = 0; block < kWarpKeys / 8; ++block) {
       typename Output::Fragments f;
 #pragma unroll
       for (int i = 0; i < 4 * kM; ++i)
@@ -255,7 +253,8 @@ class FlashAttentionBlock {
 #pragma unroll
       for (int i = 0; i < kTileWidth / 16; ++i) {
         const int n = i / 2 * 4, key = i % 2;
-        const uint4 x = load_shared_chunk(v + ValueLayout::offset(8 * block + key, 2 * n));
+        const uint4 x = load_shared_chunk(
+            value_at(8 * block, 2 * Scores::lane_in_quad() + key, 2 * n + Scores::quad()));
         f.b[n][key] = x.x, f.b[n + 1][key] = x.y, f.b[n + 2][key] = x.z, f.b[n + 3][key] = x.w;
       }
       output.multiply(f);
@@ -269,9 +268,8 @@ class FlashAttentionBlock {
 #pragma unroll 1
     for (int owner = 0; owner < 4; ++owner) {
       const int lane = lane_id() & ~(1 | kMask) | owner % 2 | owner / 2 * kMask;
-      const u32 v = v_memory + ValueLayout::offset(2 * owner, Scores::lane_in_quad());
 #pragma unroll
-      for (int i = 0; i < kTileKeys / 4; ++i) {
+      for (int i = 0; i < kWarpKeys / 4; ++i) {
         float weight[2 * kM];
 #pragma unroll
         for (int row = 0; row < 2 * kM; ++row)
@@ -279,7 +277,8 @@ class FlashAttentionBlock {
 #pragma unroll
         for (int n = 0; n < kTileWidth / 8; n += 2) {
           Vector<float, 4> x;
-          x.word = load_shared_chunk(v + ValueLayout::offset(i / 2 * 8 + i % 2, 2 * n));
+          x.word = load_shared_chunk(
+              value_at(i / 2 * 8, 2 * owner + i % 2, 2 * n + Scores::lane_in_quad()));
 #pragma unroll
           for (int j = 0; j < 8 * kM; ++j) {
             float& sum = output.sums[j / 8][n + j / 2 % 2][j / 4 % 2 * 2 + j % 2];
@@ -288,6 +287,14 @@ class FlashAttentionBlock {
         }
       }
     }
+  }
+
+  INLINE void merge_groups() {
+#pragma unroll
+    for (int m = 0; m < kM; ++m)
+      merge_key_splits<kKeySplits, 32 * kGroupWarps, kTileWidth / 8>(
+          softmax, 2 * m, [&](int i) { return output.sums[m][i]; }, exponent_factor(), group,
+          q_memory);
   }
 
   // Sets `pair` to the thread's i-th pair of adjacent output elements in `row`, and returns its
@@ -335,10 +342,19 @@ class FlashAttentionBlock {
 
   const FlashAttentionParams& p;
   int image, head, first_query, first_value;
-  int warp_row;  // Within the tile of queries.
-  int keys;      // The live keys, at most p.keys.
-  u32 q_memory, k_memory, v_memory, bias_memory;
-  OnlineSoftmax<2 * kM, kTileKeys / 4, !kScalesFirst, Scores::kQuadXorMask> softmax;
+  int group;
+  int warp_row;                                   // Within the tile of queries.
+  int keys;                                       // The live keys, at most p.keys.
+  u32 q_memory, k_memory, v_memory, bias_memory;  // The last three are of the first stage.
+  u32 reading = 0, writing = 0;                   // The offsets of stages.
+  RowLoader<Config, kTileQueries, kPanelWidth, Config::kAccess> q_loader;
+  RowLoader<Config, kTileKeys, kPanelWidth, Config::kAccess> k_loader;
+  RowLoader<Config, kTileKeys, kTileWidth, Config::kAccess> v_loader;
+  // It can use the registers of the scores, which do not exist yet.
+  RowLoader<Config, kTileQueries, kTileKeys, kHasBias ? Config::kBiasAccess : 1,
+            Config::kBiasAccess == 1 ? kM * kWarpKeys / 2 : 4>
+      bias_loader;
+  OnlineSoftmax<2 * kM, kWarpKeys / 4, !kScalesFirst, Scores::kQuadXorMask> softmax;
   Output output;
 };
 

@@ -14,6 +14,24 @@ INLINE u32 shared_memory_start() {
   return (u32)__cvta_generic_to_shared(shared_memory);
 }
 
+// Hides how a value was computed, so that the compiler does not compute it again inside a loop.
+template <class T>
+INLINE void keep_in_register(T& x) {
+  if constexpr (sizeof(T) == 8)
+    asm("" : "+l"(x));
+  else
+    asm("" : "+r"(x));
+}
+
+// The same for a pointer to global memory. NVRTC fails on one to a struct.
+template <class T>
+INLINE void keep_in_register(const T*& pointer) {
+  auto* bytes = (const u8*)pointer;
+  asm("" : "+l"(bytes));
+  __builtin_assume(__isGlobal(bytes));
+  pointer = (const T*)bytes;
+}
+
 INLINE void load_shared(u32& x, u32 address) {
   asm volatile("ld.shared.b32 %0, [%1];" : "=r"(x) : "r"(address));
 }
@@ -28,7 +46,13 @@ INLINE uint4 load_shared_chunk(u32 address) {
   return x;
 }
 INLINE void load_shared(uint4& x, u32 address) { x = load_shared_chunk(address); }
-INLINE void store_shared_chunk(u32 address, uint4 x) {
+INLINE void store_shared(u32 address, u32 x) {
+  asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(x));
+}
+INLINE void store_shared(u32 address, uint2 x) {
+  asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(address), "r"(x.x), "r"(x.y));
+}
+INLINE void store_shared(u32 address, uint4 x) {
   asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(x.x), "r"(x.y),
                "r"(x.z), "r"(x.w));
 }
@@ -38,7 +62,7 @@ INLINE Vector<float, 4> load_shared_floats(u32 address) {
   return four;
 }
 INLINE void store_shared_floats(u32 address, float a, float b, float c, float d) {
-  store_shared_chunk(address, Vector<float, 4>{{a, b, c, d}}.word);
+  store_shared(address, Vector<float, 4>{{a, b, c, d}}.word);
 }
 
 // cp.async, from Ampere on: copies 4, 8 or 16 bytes to shared memory without passing through
@@ -46,11 +70,15 @@ INLINE void store_shared_floats(u32 address, float a, float b, float c, float d)
 template <int kBytes, bool kKeepsInL1 = false>
 INLINE void copy_async(u32 to, const void* from, bool valid) {
   if constexpr (kBytes == kChunkBytes && !kKeepsInL1)
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-                 "r"(valid ? 16 : 0));
+    asm volatile(
+        "{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::
+            "r"(to),
+        "l"(from), "r"((u32)valid));
   else
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(kBytes),
-                 "r"(valid ? kBytes : 0));
+    asm volatile(
+        "{ .reg .pred p; setp.eq.u32 p, %3, 0; cp.async.ca.shared.global [%0], [%1], %2, p; }" ::
+            "r"(to),
+        "l"(from), "n"(kBytes), "r"((u32)valid));
 }
 INLINE void commit_async_copies() {
 #if KEEL_ARCH >= 800
@@ -68,6 +96,10 @@ template <int kPending>
 INLINE void await_copies_of_block() {
   await_copies<kPending>();
   __syncthreads();
+}
+
+INLINE void prefetch_to_l2(const void* line) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
 }
 
 // Stages one 16-byte chunk of shared memory in registers. It is read from global memory in kPieces
@@ -97,7 +129,7 @@ struct StagedChunk {
           chunk.at[i] = pieces[i / kAccess].at[i % kAccess];
       }
     }
-    store_shared_chunk(address, chunk.word);
+    store_shared(address, chunk.word);
   }
 
   Vector<Stored, kAccess> pieces[kPieces];

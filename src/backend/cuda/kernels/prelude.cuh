@@ -55,6 +55,9 @@ INLINE u32 block_index(bool is_reversed) {
   return is_reversed ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
 }
 
+// The shuffle tells the compiler that this is uniform.
+INLINE int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+
 // From the type that a value is stored in to the type that arithmetic is done in.
 template <class T>
 INLINE T widen(T x) {
@@ -266,6 +269,25 @@ INLINE float greatest(float a, float b) {
   return a;
 }
 #endif
+
+// Adds the product of one 32-bit word of A and one of B: a float each, or the dot product of four
+// bytes each.
+template <class A>
+INLINE void multiply_words(float& sum, u32 a, u32 b) {
+  sum = fmaf(__uint_as_float(a), __uint_as_float(b), sum);
+}
+template <class A>
+INLINE void multiply_words(int& sum, u32 a, u32 b) {
+#if KEEL_ARCH >= 610
+  if constexpr (kIsSame<A, u8>)
+    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+  else
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+#else
+#pragma unroll
+  for (int bit = 0; bit < 32; bit += 8) sum += (A)(a >> bit) * (i8)(b >> bit);
+#endif
+}
 
 // Integer division that is defined for a zero divisor, and wraps on overflow.
 template <class T>

@@ -10,8 +10,6 @@ namespace keel::kernels {
 // Aligned to 1,024 bytes, as the 128-byte swizzle needs. The host allows for what that skips.
 INLINE u32 dynamic_shared_memory() { return shared_memory_start() + 1023 & ~1023u; }
 
-// The shuffle tells the compiler that this is uniform.
-INLINE int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 // True for one thread of the warp, all of which must call it. TMA and mbarrier instructions take
 // uniform registers. Under any other condition, the compiler puts each in a loop over the lanes.
 INLINE bool elect_one() {
@@ -85,9 +83,8 @@ struct Pipeline {
     if (++stage == stages) stage = 0, phase ^= 1;
   }
   INLINE void skip(int count) {
-    stage += count;
-    phase ^= stage / stages & 1;
-    stage %= stages;
+#pragma unroll 1
+    for (stage += count; stage >= stages; stage -= stages) phase ^= 1;
   }
 };
 
@@ -124,6 +121,24 @@ INLINE void tma_load_im2col(u32 to, const TensorMap& map, u32 barrier, int chann
       " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
       "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(tap_x), "h"(tap_y)
       : "memory");
+}
+
+// Lets the TMA read what the warp has written to shared memory. The whole warp calls this.
+INLINE void publish_to_tma() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  __syncwarp();
+}
+// What lies outside the tensor is not stored.
+INLINE void tma_store_4d(const TensorMap& map, u32 from, int a, int b, int c, int d) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];" ::"l"(
+          &map),
+      "r"(from), "r"(a), "r"(b), "r"(c), "r"(d)
+      : "memory");
+}
+// Waits until the thread's TMA stores no longer need their shared memory.
+INLINE void await_tma_store_reads() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 // Describes a wgmma operand in shared memory: swizzled rows of `width` bytes, in groups of eight
@@ -192,9 +207,6 @@ INLINE void send(u32 address, u32 barrier, uint4 x) {
 // Both arguments are multiples of 16.
 INLINE void prefetch_to_l2(const void* start, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
-}
-INLINE void prefetch_to_l2(const void* line) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
 }
 
 }  // namespace keel::kernels

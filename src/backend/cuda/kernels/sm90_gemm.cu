@@ -19,12 +19,12 @@
 //   neighbouring channels. The epilogue then stores them with no exchange between threads.
 // - As many of the epilogue's operands as there are registers for are loaded before the main loop,
 //   which hides their latency.
+// - Where the epilogue sets the time, the output is staged: see sm90_staged_output.cuh.
 // - Operands are not multicast within clusters. The 64 bytes a clock that an SM can take in limit a
 //   small tile, and not the L2 cache's bandwidth, so that was measured to gain nothing.
 //
 // matrix/sm90/gemm.cpp writes Config, and matrix/sm90/gemm_tiling.h explains its numbers.
-#include "backend/cuda/kernels/epilogue.cuh"
-#include "backend/cuda/kernels/sm90.cuh"
+#include "backend/cuda/kernels/sm90_staged_output.cuh"
 
 namespace keel::kernels {
 
@@ -40,24 +40,33 @@ INLINE i64 offset_of(Pixel at, const PixelStrides& strides) {
 template <class Config>
 class GemmBlock {
  public:
-  INLINE explicit GemmBlock(const GemmParams& params)
-      : p(params), a_map(params.a_map), b_map(params.b_map) {
+  INLINE explicit GemmBlock(const GemmParams& params) : p(params), maps(params.maps) {
     warp = warp_index();
     lane = threadIdx.x % 32;
 
-    const u32 start = dynamic_shared_memory();
+    const u32 out_memory = dynamic_shared_memory();
+    const u32 start =
+        out_memory + (kIsStaged ? kConsumers * p.out_stages * Staged::kStageBytes : 0);
     a = {0, start, Config::kAStageBytes, p.a_stages};
     b = {0, start + p.a_stages * Config::kAStageBytes, Config::kBStageBytes, p.b_stages};
     partial_sums = b.memory + p.b_stages * Config::kBStageBytes;
     barriers = partial_sums + Config::kPartialSumBytes;
     a.barriers = barriers + 16;
     b.barriers = a.barriers + 16 * p.a_stages;
+    const auto output_of = [&](int consumer) {
+      const int first = consumer * p.out_stages;
+      return Pipeline{b.barriers + 16 * (p.b_stages + first),
+                      out_memory + first * Staged::kStageBytes, Staged::kStageBytes, p.out_stages};
+    };
+    staged.pipeline = output_of(warp < kConsumerWarps ? warp / 4 / kWarpgroups : warp % 2);
     split = blockIdx.x % kSplitK;
     if (elect_one()) {
       if (kSplitK > 1 && warp == 0) expect_partial_sums();
-      if (warp >= kConsumerWarps) prefetch_tensor_map(warp % 2 ? b_map : a_map);
+      if (warp >= kConsumerWarps) prefetch_tensor_map(warp % 2 ? maps.b : maps.a);
       a.init(kWarpgroups * 4, warp);
       b.init(kWarpgroups * 4, warp);
+#pragma unroll
+      for (int i = 0; kIsStaged && i < kConsumers; ++i) output_of(i).init(kWarpgroups * 4, warp);
       if (kConsumers > 1 && warp < kConsumers) mbarrier_init(barriers + 8 * warp, kWarpgroups * 4);
     }
     publish_mbarriers(/*has_cluster=*/kSplitK > 1);
@@ -77,6 +86,8 @@ class GemmBlock {
         if (elect_one()) produce_a();
       } else if (producer == 1) {
         if (elect_one()) produce_b();
+      } else if constexpr (kIsStaged) {
+        if (producer - 2 < kConsumers && elect_one()) produce_output(producer - 2);
       }
     } else {
       if constexpr (Config::kConsumerRegisters > 0)
@@ -96,6 +107,7 @@ class GemmBlock {
   static constexpr int kTileN = Config::kTileN;
   static constexpr int kSplitK = Config::kSplitK;
   static constexpr bool kIsPooled = Config::kIsPooled;  // Only with a halo, and no split-K.
+  static constexpr bool kIsStaged = Config::kOutPanelBytes > 0;  // Neither pooled nor split.
   static constexpr int kTaps = Config::kTapsY * Config::kTapsX;  // Of a k-step.
   static constexpr int kStageTaps = Config::kStageTaps;
   static constexpr int kVectorWidth = Config::kVectorWidth;
@@ -105,13 +117,19 @@ class GemmBlock {
   using Accumulator = typename Config::Accumulator;
   using Accumulators = Accumulator[kSubtiles][kTileN / 2];
 
+  using Staged = StagedOutput<Config, kTileM>;
+
   // The epilogue goes through items, each one vector of kItemRows rows. Without split-K they are
-  // the vectors of each subtile in turn. With it, see `exchange_partial_sums`.
-  static constexpr int kItemRows = kSplitK > 1 || kIsPooled ? 1 : 2;
+  // the vectors of each subtile in turn, or of all at once if the output is staged. With it, see
+  // `exchange_partial_sums`.
+  static constexpr int kItemSubtiles = kIsStaged ? kSubtiles : 1;
+  static constexpr int kItemRows = kSplitK > 1 || kIsPooled ? 1 : 2 * kItemSubtiles;
   static constexpr int kItems = kSplitK > 1 ? (2 * kVectors + kSplitK - 1) / kSplitK
-                                            : kSubtiles* kVectors;
+                                            : kSubtiles / kItemSubtiles* kVectors;
   using Operands = EpilogueOperands<Config, kItemRows>;
-  static constexpr int kOperandRegisters = Operands::kBytes / 4 + 1;
+  // For what an item loads from global memory.
+  static constexpr int kOperandRegisters =
+      (kIsStaged ? Operands::Bias::kBytes + Operands::Scale::kBytes : Operands::kBytes) / 4 + 1;
   static constexpr int kPreloaded = Config::kPreloadRegisters / kOperandRegisters;
 
   // Where a consumer thread is in the output. It has every eighth row of its warp's part of each
@@ -174,10 +192,10 @@ class GemmBlock {
         // As late as can be: each instruction after it adds to the time of the whole run.
         if (step == 0) wait_for_prior_kernels();
         if (kLoader == ALoader::Im2col)
-          tma_load_im2col(a.data(), a_map, a.full(), chunk * Config::kChunk, x, y, at.image,
-                          tap_x * p.x.dilation, tap_y * p.y.dilation);
+          tma_load_im2col(a.data(), maps.a, a.full(), chunk * Config::kChunk, x, y, at.image,
+                          tap_x * p.x.dilation.value, tap_y * p.y.dilation.value);
         else
-          tma_load_4d(a.data(), a_map, a.full(), chunk * Config::kChunk, x, y, at.image);
+          tma_load_4d(a.data(), maps.a, a.full(), chunk * Config::kChunk, x, y, at.image);
         if (++chunk < p.k_chunks.value) continue;
         chunk = 0;
         if (++tap_x == p.x.taps.value) tap_x = 0, ++tap_y;
@@ -191,10 +209,10 @@ class GemmBlock {
     if constexpr (Config::kHasPartialGroup) {
 #pragma unroll
       for (int group = 0; group < kVectors; ++group)
-        tma_load_5d(to + group * (Config::kBTapBytes / kVectors), b_map, b.full(), k,
+        tma_load_5d(to + group * (Config::kBTapBytes / kVectors), maps.b, b.full(), k,
                     4 * (column + group), 0);
     } else {
-      tma_load_5d(to, b_map, b.full(), k, 0, column);
+      tma_load_5d(to, maps.b, b.full(), k, 0, column);
     }
   }
 
@@ -227,6 +245,15 @@ class GemmBlock {
                      least(p.next_weights.block_bytes, p.next_weights.bytes - first));
   }
 
+  INLINE void produce_output(int consumer) {
+    wait_for_prior_kernels();
+    staged.produce(maps, first_tile + consumer * tile_stride, tiles, kConsumers * tile_stride,
+                   [&](int tile) {
+                     const Pixel at = origin_of(tile);
+                     return TileCorner{column_of(tile) * Staged::kRowBytes, at.x, at.y, at.image};
+                   });
+  }
+
   INLINE void consume() {
     const int consumer = warp / 4 / kWarpgroups, warpgroup = warp / 4 % kWarpgroups;
     if (consumer > 0) skip_tile(first_tile);
@@ -234,11 +261,14 @@ class GemmBlock {
     for (int tile = first_tile + consumer * tile_stride; tile < tiles;
          tile += kConsumers * tile_stride, order_phase ^= 1) {
       Position position = position_in(tile, warpgroup);
-      wait_once_computed(position.out, position.residual, position.rows_left,
-                         position.first_vector);
+      if constexpr (kIsStaged)
+        wait_for_prior_kernels();
+      else
+        wait_once_computed(position.out, position.residual, position.rows_left,
+                           position.first_vector);
       Operands operands[kItems];
       load_operands(operands, position, 0, kPreloaded);
-      if constexpr (Operands::Residual::kBytes > 0 && kPreloaded < kItems)
+      if constexpr (!kIsStaged && Operands::Residual::kBytes > 0 && kPreloaded < kItems)
         prefetch_residual(position);
 
       // The consumers' main loops must alternate. A barrier's phase has only one bit, so a consumer
@@ -250,7 +280,9 @@ class GemmBlock {
       if (kConsumers > 1) skip_tile(tile + tile_stride);
 
       if constexpr (kSplitK > 1) exchange_partial_sums(sums);
+      if constexpr (kIsStaged) staged.acquire(first_eights(warpgroup) * 8 + lane / 4);
       epilogue(sums, operands, position);
+      if constexpr (kIsStaged) staged.release();
     }
   }
 
@@ -314,12 +346,17 @@ class GemmBlock {
     release(true);
   }
 
+  // The thread's first row within a tile, in eights.
+  INLINE int first_eights(int warpgroup) const {
+    return warpgroup * kSubtiles * 8 + warp % 4 * 2 + (kSplitK > 1 ? split % 2 : 0);
+  }
+
   // A thread that lies past the edge of the output is clamped to it, so that the epilogue can load
   // for it, and stores nothing.
   INLINE Position position_in(int tile, int warpgroup) const {
     constexpr bool kHasHalo = kLoader == ALoader::Halo;
     const Pixel origin = origin_of(tile);
-    const int eights = warpgroup * kSubtiles * 8 + warp % 4 * 2 + (kSplitK > 1 ? split % 2 : 0);
+    const int eights = first_eights(warpgroup);
     const int y = kHasHalo ? (origin.y + eights) >> kIsPooled : 0;
     const int x = (origin.x + lane / 4 + (kHasHalo ? 0 : eights * 8)) >> kIsPooled;
     const bool stores = x < p.width && !(kIsPooled && lane / 4 % 2);
@@ -362,8 +399,9 @@ class GemmBlock {
     return (vector * kVectorWidth + channel - channel % 2 + row) * 2 + channel % 2;
   }
 
+  static INLINE int subtile_of_item(int item, int row) { return item / kVectors + row / 2; }
   static INLINE int eights_of_item(int item, int row) {
-    return kSplitK > 1 ? 0 : item / kVectors * (kIsPooled ? 4 : 8) + row;
+    return kSplitK > 1 ? 0 : subtile_of_item(item, row) * (kIsPooled ? 4 : 8) + row % 2;
   }
   // Among the thread's vectors. With split-K, the last item's may lie beyond them.
   INLINE int vector_of_item(int item) const {
@@ -379,8 +417,31 @@ class GemmBlock {
 #pragma unroll
       for (int row = 0; row < kItemRows; ++row)
         rows[row] = residual_row(position, eights_of_item(item, row));
-      operands[item].load(p.epilogue_inputs, rows,
-                          least(position.first_vector + vector_of_item(item) * 4, p.vectors - 1));
+      const int vector = least(position.first_vector + vector_of_item(item) * 4, p.vectors - 1);
+      if constexpr (kIsStaged)
+        operands[item].load_constants(p.epilogue_inputs, vector);
+      else
+        operands[item].load(p.epilogue_inputs, rows, vector);
+    }
+  }
+
+  INLINE void load_staged_residual(Operands (&operands)[kItems], int item) const {
+    if constexpr (kIsStaged) {
+#pragma unroll
+      for (int row = 0; item < kItems && row < kItemRows; ++row)
+        staged.load(operands[item].residuals[row], eights_of_item(item, row), item);
+    }
+  }
+
+  INLINE void store(const EpilogueResults<Config>& results, const Position& position, int eights,
+                    int vector) const {
+    if constexpr (kIsStaged) {
+      staged.store(results, eights, vector);
+    } else {
+      const i64 first = position.out + position.first_vector + offset_of_row(eights, p.out_strides);
+      results.store(eights < position.rows_left && vector < kVectors &&
+                        position.first_vector + vector * 4 < p.vectors,
+                    (typename Config::Out*)p.out + first * kVectorWidth, vector * 4);
     }
   }
 
@@ -392,19 +453,16 @@ class GemmBlock {
       return kFirstLoaded + finished + finished * kItemRows * kVectorWidth / kOperandRegisters;
     };
     load_operands(operands, position, kPreloaded, kFirstLoaded);
+    load_staged_residual(operands, 0);
 #pragma unroll
     for (int item = 0; item < kItems; ++item) {
+      load_staged_residual(operands, item + 1);
 #pragma unroll
       for (int row = 0; row < kItemRows; ++row) {
         Accumulator sum[kVectorWidth];
         get_sums(sums, item, row, sum);
-        const int eights = eights_of_item(item, row), vector = vector_of_item(item);
-        const i64 first =
-            position.out + position.first_vector + offset_of_row(eights, p.out_strides);
-        operands[item].finish(sum, row).store(eights < position.rows_left && vector < kVectors &&
-                                                  position.first_vector + vector * 4 < p.vectors,
-                                              (typename Config::Out*)p.out + first * kVectorWidth,
-                                              vector * 4);
+        store(operands[item].finish(sum, row), position, eights_of_item(item, row),
+              vector_of_item(item));
       }
       load_operands(operands, position, loaded_after(item), loaded_after(item + 1));
     }
@@ -413,7 +471,9 @@ class GemmBlock {
   INLINE void get_sums(const Accumulators& sums, int item, int row, Accumulator* sum) const {
 #pragma unroll
     for (int i = 0; i < kVectorWidth; ++i)
-      sum[i] = kSplitK > 1 ? 0 : sums[item / kVectors][accumulator_of(item % kVectors, row, i)];
+      sum[i] = kSplitK > 1
+                   ? 0
+                   : sums[subtile_of_item(item, row)][accumulator_of(item % kVectors, row % 2, i)];
     // A thread's two rows are one above the other, and the next column is four lanes on.
 #pragma unroll
     for (int i = 0; kIsPooled && i < kVectorWidth; ++i) {
@@ -469,10 +529,10 @@ class GemmBlock {
   // A copy: read through a reference, each field would be loaded again after every barrier, and
   // nothing computed from it could be reused. The TMA needs the maps where the launch put them.
   const GemmParams p;
-  const TensorMap& a_map;
-  const TensorMap& b_map;
+  const GemmMaps& maps;
   int warp, lane;
   Pipeline a, b;
+  Staged staged;
   u32 partial_sums;  // An address in shared memory.
   // Two more mbarriers: for the turns of ping-pong, or the first for split-K's partial sums.
   u32 barriers;

@@ -6,6 +6,7 @@
 #include "backend/cuda/kernels/epilogue_params.h"
 #include "backend/cuda/kernels/filter_axis.h"
 #include "backend/cuda/kernels/live_count.h"
+#include "backend/cuda/kernels/prefetch.h"
 
 namespace keel::kernels {
 
@@ -32,14 +33,13 @@ struct PixelStrides {
   long long image, y, x;
 };
 
-// What to bring into the L2 cache for a later kernel. The sizes are multiples of 16.
-struct Prefetch {
-  const void* start;
-  unsigned bytes, block_bytes;
+struct GemmMaps {
+  TensorMap a, b;
+  TensorMap out, residual;  // Only if the output is staged. They count channels in bytes.
 };
 
 struct GemmParams {
-  TensorMap a_map, b_map;
+  GemmMaps maps;
   EpilogueInputs epilogue_inputs;
   void* out;
   PixelStrides out_strides, residual_strides;
@@ -56,6 +56,7 @@ struct GemmParams {
   int k_steps;
   int a_bytes;  // Of one load. It leaves out the rows of a stage that are beyond the whole output.
   int a_stages, b_stages;
+  int out_stages;     // Of each consumer, if the output is staged.
   int b_is_resident;  // B is loaded once, and serves all of a block's tiles.
   int b_is_constant;  // Loading B depends on no earlier kernel, and need not wait for them.
   Prefetch next_weights;

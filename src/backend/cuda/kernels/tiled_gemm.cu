@@ -18,11 +18,13 @@
 // - B's rows are permuted as they are loaded, so that a thread's accumulators are runs of
 //   kThreadChannels neighbouring channels. The epilogue then stores them with no exchange between
 //   threads.
+// - Several warps may share one part of the tile: see sliced_k.cuh.
 // - With split-K, each block writes partial sums. A second launch of this kernel adds them up, in a
 //   fixed order, and applies the epilogue.
 //
 // matrix/tiled/gemm.cpp writes Config.
 #include "backend/cuda/kernels/epilogue.cuh"
+#include "backend/cuda/kernels/sliced_k.cuh"
 #include "backend/cuda/kernels/tile_loader.cuh"
 #include "backend/cuda/kernels/warp_math.cuh"
 
@@ -52,7 +54,7 @@ struct GemmOutput {
   // and residual stay in bounds without a branch. `store` drops its result.
   INLINE Operands load(int row, int vector) const {
     Operands operands;
-    operands.load(p.epilogue_inputs, {offset_of(least(row, p.m - 1), p.residual_pitches)},
+    operands.load(p.epilogue_inputs, {offset_of(least(row, p.m.value - 1), p.residual_pitches)},
                   batch * p.group_vectors + least(vector, vectors() - 1));
     return operands;
   }
@@ -64,7 +66,7 @@ struct GemmOutput {
   }
 
   INLINE PartialSums* partial_sums(int split, int row, int vector) const {
-    const i64 index = ((i64)(split * p.batches + batch) * p.m + row) * vectors() + vector;
+    const i64 index = ((i64)(split * p.batches + batch) * p.m.value + row) * vectors() + vector;
     return (PartialSums*)p.partial_sums + index * (kWidth / kPartialWidth);
   }
   INLINE void store_partial(const Accumulator* sums, int split, int row, int vector) const {
@@ -78,8 +80,8 @@ struct GemmOutput {
     }
   }
 
-  INLINE int vectors() const { return (u32)p.n / kWidth; }
-  INLINE bool contains(int row, int vector) const { return row < p.m && vector < vectors(); }
+  INLINE int vectors() const { return p.vectors.value; }
+  INLINE bool contains(int row, int vector) const { return row < p.m.value && vector < vectors(); }
 
   const TiledGemmParams& p;
   int batch;
@@ -89,16 +91,15 @@ struct GemmOutput {
 template <class Config>
 INLINE void reduce_partial_sums(const TiledGemmParams& p) {
   using Output = GemmOutput<Config>;
-  const u32 index = blockIdx.x * Config::kThreads + threadIdx.x;
-  const u32 vectors = (u32)p.n / Output::kWidth;
-  const int vector = index % vectors, row = index / vectors % p.m;
-  const Output output{p, (int)(index / vectors / p.m)};
+  int batch = blockIdx.x * Config::kThreads + threadIdx.x;
+  const int vector = divide(batch, p.vectors), row = divide(batch, p.m);
+  const Output output{p, batch};
   wait_for_prior_kernels();
-  if (output.batch >= p.batches || row >= p.live_rows.within(p.m)) return;
+  if (output.batch >= p.batches || row >= p.live_rows.within(p.m.value)) return;
   const typename Output::Operands operands = output.load(row, vector);
   typename Config::Accumulator sums[Output::kWidth] = {};
 #pragma unroll 4
-  for (int split = 0; split < p.splits; ++split)
+  for (int split = 0; split < p.splits.value; ++split)
 #pragma unroll
     for (int first = 0; first < Output::kWidth; first += Output::kPartialWidth) {
       typename Output::PartialSums part;
@@ -113,22 +114,21 @@ INLINE void reduce_partial_sums(const TiledGemmParams& p) {
 template <class Config>
 class TiledGemmBlock {
  public:
-  // Tiles are numbered column by column within bands of kBandTiles rows of tiles, so that blocks
-  // which run at the same time share both operands in the L2 cache.
   INLINE explicit TiledGemmBlock(const TiledGemmParams& params) : p(params) {
-    constexpr u32 kBandTiles = 8;
-    const u32 block = block_index(p.is_reversed);
-    const u32 tiles = p.m_tiles * p.n_tiles, tile = block % tiles;
-    const u32 band_start = tile / (kBandTiles * p.n_tiles) * kBandTiles;
-    const u32 band_height = least(kBandTiles, p.m_tiles - band_start);
-    const u32 in_band = tile - band_start * p.n_tiles;
-    first_row = (band_start + in_band % band_height) * kTileM;
-    first_column = in_band / band_height * kTileN;
-    split = block / tiles % p.splits;
-    batch = block / tiles / p.splits;
-    const int warp =
-        __shfl_sync(~0u, threadIdx.x / 32, 0);  // Tells the compiler that it is uniform.
-    warp_row = warp / kWarpsN * kWarpM;
+    batch = block_index(p.is_reversed);
+    int band = divide(batch, p.tiles);
+    split = divide(batch, p.splits);
+    int column = divide(band, p.band_tiles);
+    int row = column % (u32)kBandHeight;
+    if ((band + 1) * kBandHeight > p.m_tiles)
+      row = divide(column, p.last_band_height);
+    else
+      column /= (u32)kBandHeight;
+    first_row = (band * kBandHeight + row) * kTileM;
+    first_column = column * kTileN;
+    const u32 warp = warp_index();
+    group = kWarpsK > 1 ? warp / kGroupWarps : 0;
+    warp_row = (warp - group * kGroupWarps) / kWarpsN * kWarpM;
     warp_column = warp % kWarpsN * kWarpN;
   }
 
@@ -136,23 +136,29 @@ class TiledGemmBlock {
     u32 first_step = 0, end_step = (p.k + kStepK - 1u) / kStepK;
     if constexpr (Config::kSkipsTaps) {
       const int2 rows =
-          rows_inside(p.axes[0], p.axes[1], first_row, least(first_row + kTileM, p.m) - 1);
+          rows_inside(p.axes[0], p.axes[1], first_row, least(first_row + kTileM, p.m.value) - 1);
       const u32 row_k = p.axes[0].taps.value * p.channels.value;
       first_step = rows.x * row_k / kStepK, end_step = (rows.y * row_k + kStepK - 1) / kStepK;
     }
-    const u32 steps_per_split = (end_step - first_step + p.splits - 1) / p.splits;
+    int steps_per_split = end_step - first_step + p.splits.value - 1;
+    divide(steps_per_split, p.splits);
     const int k_begin = (first_step + split * steps_per_split) * kStepK;
     const int k_end = least<int>(k_begin + steps_per_split * kStepK, p.k);
-    ALoader a(p, p.a, p.a_pitches, batch, k_end, p.m, [&](int row) { return first_row + row; });
+    ALoader a(p, p.a, p.a_pitches, batch, k_end, p.m.value,
+              [&](int row) { return first_row + row; });
     BLoader b(p, p.b, p.b_pitches, batch, k_end, p.n,
               [&](int row) { return first_column + channel_of(row); });
     wait_for_prior_kernels();
-    if (first_row >= p.live_rows.within(p.m)) return;
+    if (first_row >= p.live_rows.within(p.m.value)) return;
 
     main_loop(a, b, k_begin, k_end);
     math.finish(shared_memory_start());
+    if constexpr (kWarpsK > 1) {
+      Sliced::reduce(math.sums, group, shared_memory_start());
+      if (group >= Sliced::kOwners) return;
+    }
     if constexpr (Config::A::kIsPooled) pool();
-    if (p.splits > 1)
+    if (p.splits.value > 1)
       store_partial_sums();
     else
       epilogue();
@@ -161,7 +167,8 @@ class TiledGemmBlock {
  private:
   static constexpr int kTileM = Config::kTileM, kTileN = Config::kTileN;
   static constexpr int kWarpM = Config::kWarpM, kWarpN = Config::kWarpN;
-  static constexpr int kWarpsN = kTileN / kWarpN;
+  static constexpr int kWarpsN = kTileN / kWarpN, kWarpsK = Config::kWarpsK;
+  static constexpr int kGroupWarps = kTileM / kWarpM * kWarpsN;
   static constexpr int kStages = Config::kStages, kRowBytes = Config::kRowBytes;
   static constexpr int kThreadChannels = Config::kThreadChannels, kWidth = Config::kVectorWidth;
   static constexpr int kStepK = kRowBytes / sizeof(typename Config::A::Shared);
@@ -174,6 +181,8 @@ class TiledGemmBlock {
   using ALoader = TileLoader<typename Config::A, kTileM, kRowBytes, Config::kThreads, Layout>;
   using BLoader = TileLoader<typename Config::B, kTileN, kRowBytes, Config::kThreads, Layout>;
   using Output = GemmOutput<Config>;
+  using Sliced = SlicedK<kWarpsK, kWarpM / 16, kWarpN / 8, 32 * kGroupWarps>;
+  static constexpr int kRows = Sliced::kOwnRows;  // Of a thread's epilogue.
   static constexpr u32 kBOffset = kTileM * Layout::kPitch;
   static constexpr u32 kStageBytes = (kTileM + kTileN) * Layout::kPitch;
 
@@ -186,13 +195,19 @@ class TiledGemmBlock {
   }
 
   INLINE void main_loop(ALoader& a, BLoader& b, int k, int k_end) {
-    constexpr int kSlices = kRowBytes / Math::kSliceBytes;
+    constexpr int kSlices = kRowBytes / Math::kSliceBytes / kWarpsK;  // Of a warp.
     constexpr int kAhead = (kStages - 1) * kStepK;
     const u32 first_stage = shared_memory_start();
     u32 writing = first_stage, reading = first_stage;
     const auto load = [&](int slice) {
-      return Math::load(reading + warp_row * Layout::kPitch,
-                        reading + kBOffset + warp_column * Layout::kPitch, slice);
+      return Math::load(warp_row * Layout::kPitch, kBOffset + warp_column * Layout::kPitch,
+                        group * kSlices + slice, reading);
+    };
+    const auto start_step = [&](int k_of_step) {
+      a.seek(k_of_step);
+      b.seek(k_of_step);
+      a.fetch();
+      b.fetch();
     };
     // Commits the cp.async copies of the k-step that starts at `k_loaded`. An operand that is
     // loaded through registers stores that step to shared memory, and fetches the next.
@@ -200,19 +215,20 @@ class TiledGemmBlock {
       commit_async_copies();
       a.store_fetched(writing);
       b.store_fetched(writing + kBOffset);
-      a.fetch(k_loaded + kStepK);
-      b.fetch(k_loaded + kStepK);
+      start_step(k_loaded + kStepK);
     };
 
-    a.fetch(k);
-    b.fetch(k);
-#pragma unroll
+    start_step(k);
+#pragma unroll 1
     for (int ahead = 0; ahead < kAhead; ahead += kStepK, writing += kStageBytes) {
-      a.copy(k + ahead, writing);
-      b.copy(k + ahead, writing + kBOffset);
+      if (k + ahead < k_end) {
+        a.copy(writing);
+        b.copy(writing + kBOffset);
+      }
       complete_stage(k + ahead);
     }
     if constexpr (Config::kPreloads) preload_operands();
+    prefetch_next_weights();
     await_copies_of_block<kStages - 2>();
     typename Math::Fragments fragments[2];
     fragments[0] = load(0);
@@ -233,8 +249,8 @@ class TiledGemmBlock {
         }
         fragments[(slice + 1) % 2] = load((slice + 1) % kSlices);
         if (slice < kCopyParts) {
-          a.copy(k + kAhead, writing, slice, kCopyParts);
-          b.copy(k + kAhead, writing + kBOffset, slice, kCopyParts);
+          a.copy(writing, slice, kCopyParts);
+          b.copy(writing + kBOffset, slice, kCopyParts);
         }
         math.multiply(fragments[slice % 2]);
       }
@@ -242,11 +258,21 @@ class TiledGemmBlock {
     await_copies<0>();  // Drains the prefetches past the end of K, which only write zeros.
   }
 
+  INLINE void prefetch_next_weights() const {
+    constexpr u32 kFetchBytes = 64;  // What the L2 cache reads from memory at once.
+    const Prefetch& next = p.next_weights;
+    const u32 first = blockIdx.x * next.block_bytes,
+              end = least(first + next.block_bytes, next.bytes);
+#pragma unroll 1
+    for (u32 at = first + threadIdx.x * kFetchBytes; at < end; at += Config::kThreads * kFetchBytes)
+      prefetch_to_l2((const u8*)next.start + at);
+  }
+
   // Calls visit(index, sums, row, vector) for each of the thread's vectors in kCount of its rows,
   // from its row number `first` on. A thread's rows are 8 apart in the output.
   template <int kCount, class Visit>
   INLINE void for_each_vector(int first, Visit visit) const {
-    const int row = first_row + warp_row + Math::quad();
+    const int row = first_row + warp_row + group * kRows * 8 + Math::quad();
     const int vector =
         (u32)(first_column + warp_column + Math::lane_in_quad() * kThreadChannels) / kWidth;
 #pragma unroll
@@ -265,15 +291,16 @@ class TiledGemmBlock {
   // Where there are registers for them, this hides the latency of the epilogue's loads.
   INLINE void preload_operands() {
     const Output output{p, batch};
-    for_each_vector<kWarpM / 8>(0, [&](int i, const Accumulator*, int row, int vector) {
+    for_each_vector<kRows>(0, [&](int i, const Accumulator*, int row, int vector) {
       preloaded[i] = output.load(row, vector);
     });
   }
 
   INLINE void pool() {
 #pragma unroll
-    for (int i = 0; i < kWarpM / 16 * kWarpN / 2; ++i) {
-      Accumulator& sum = math.sums[i / (kWarpN / 2)][i % (kWarpN / 2) / 4][i % 4];
+    for (int i = 0; i < kRows * kWarpN / 4; ++i) {
+      const int row = i / (kWarpN / 4), channel = i % (kWarpN / 4);
+      Accumulator& sum = math.sums[row / 2][channel / 2][row % 2 * 2 + channel % 2];
       sum = greatest(sum, __shfl_xor_sync(~0u, sum, Math::kRowXorMask));
       sum = greatest(sum, __shfl_xor_sync(~0u, sum, 8));
     }
@@ -285,7 +312,7 @@ class TiledGemmBlock {
     constexpr int kBatch = Config::kEpilogueRows;
     const Output output{p, batch};
 #pragma unroll
-    for (int first = 0; first < kWarpM / 8; first += kBatch) {
+    for (int first = 0; first < kRows; first += kBatch) {
       typename Output::Results results[kBatch * kVectors];
       for_each_vector<kBatch>(first, [&](int i, const Accumulator* sums, int row, int vector) {
         results[i] =
@@ -300,17 +327,18 @@ class TiledGemmBlock {
 
   INLINE void store_partial_sums() const {
     const Output output{p, batch};
-    for_each_vector<kWarpM / 8>(0, [&](int, const Accumulator* sums, int row, int vector) {
+    for_each_vector<kRows>(0, [&](int, const Accumulator* sums, int row, int vector) {
       output.store_partial(sums, split, row, vector);
     });
   }
 
   const TiledGemmParams& p;
   int batch, split;
+  int group;                    // Of sliced-K.
   int first_row, first_column;  // Of the tile.
   int warp_row, warp_column;    // Within the tile.
   Math math;
-  typename Output::Operands preloaded[kWarpM / 8 * kVectors];
+  typename Output::Operands preloaded[kRows * kVectors];
 };
 
 template <class Config>

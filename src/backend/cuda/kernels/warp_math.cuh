@@ -1,9 +1,9 @@
 // How one warp multiplies tiles that lie in shared memory: sums[M, N] += A[M, K] B[N, K]^T, with K
 // contiguous in both. There is a class for each MathKind, and all have one interface:
 //
-//   load(a, b, slice)    reads kSliceBytes of K into Fragments; `a` and `b` address the first rows
-//   multiply(fragments)  adds their product to the sums
-//   finish(scratch)      leaves the totals in `sums`
+//   load(a, b, slice, stage)  reads kSliceBytes of K, from the rows at `stage + a` and `stage + b`
+//   multiply(fragments)       adds the product of what that gave to the sums
+//   finish(scratch)           leaves the totals in `sums`
 //
 // All keep their sums as mma.sync does, so that one epilogue and one softmax serve them. The warp's
 // tile is kM x kN blocks of 16 x 8, and of each block a thread has four elements:
@@ -21,7 +21,8 @@ namespace keel::kernels {
 INLINE int lane_id() { return threadIdx.x % 32; }
 
 // Two layouts of a tile in shared memory. In both, the same 16-byte chunk of eight consecutive rows
-// falls in 32 different banks, so ldmatrix and 16-byte loads have no bank conflicts.
+// falls in 32 different banks, so ldmatrix and 16-byte loads have no bank conflicts. cp.async
+// fills padded rows at less than half its speed, as they straddle the banks' 128-byte lines.
 template <int kRowBytes>
 struct PaddedRows {
   static constexpr int kPitch = kRowBytes + kRowPaddingBytes;
@@ -29,10 +30,10 @@ struct PaddedRows {
 };
 template <int kRowBytes>
 struct SwizzledRows {
-  static_assert(kRowBytes == 64 || kRowBytes == 128);
-  static constexpr int kPitch = kRowBytes;
+  static constexpr int kPitch = swizzled_pitch(kRowBytes);
   static INLINE u32 offset(u32 row, u32 chunk) {
-    return row * kPitch + (chunk ^ row % 8 / (128 / kRowBytes)) * kChunkBytes;
+    return row * kPitch +
+           (chunk / 8 * 8 + (chunk % 8 ^ row % 8 / (kPitch == 64 ? 2 : 1))) * kChunkBytes;
   }
 };
 
@@ -55,25 +56,6 @@ struct WarpSums {
   Accumulator sums[kM][kN][4] = {};
 };
 
-// Adds the product of one 32-bit word of A and one of B: a float each, or the dot product of four
-// bytes each.
-template <class A>
-INLINE void multiply_words(float& sum, u32 a, u32 b) {
-  sum = fmaf(__uint_as_float(a), __uint_as_float(b), sum);
-}
-template <class A>
-INLINE void multiply_words(int& sum, u32 a, u32 b) {
-#if KEEL_ARCH >= 610
-  if constexpr (kIsSame<A, u8>)
-    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
-  else
-    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
-#else
-#pragma unroll
-  for (int bit = 0; bit < 32; bit += 8) sum += (A)(a >> bit) * (i8)(b >> bit);
-#endif
-}
-
 // No tensor cores. A is float, or i8 or u8 with a B of i8.
 template <class A, class Accumulator, int kM, int kN, class Layout>
 struct SimtMath : WarpSums<Accumulator, kM, kN> {
@@ -89,15 +71,15 @@ struct SimtMath : WarpSums<Accumulator, kM, kN> {
     Vector<u32, 4> a[2 * kM], b[2 * kN];
   };
 
-  static INLINE Fragments load(u32 a, u32 b, int slice) {
+  static INLINE Fragments load(u32 a, u32 b, int slice, u32 stage = 0) {
     Fragments f;
 #pragma unroll
     for (int i = 0; i < 2 * kM; ++i)
-      f.a[i].word = load_shared_chunk(a + Layout::offset(quad() + 8 * i, slice));
+      f.a[i].word = load_shared_chunk(stage + a + Layout::offset(quad() + 8 * i, slice));
 #pragma unroll
     for (int i = 0; i < 2 * kN; ++i)
-      f.b[i].word =
-          load_shared_chunk(b + Layout::offset(2 * lane_in_quad() + i / 2 * 8 + i % 2, slice));
+      f.b[i].word = load_shared_chunk(
+          stage + b + Layout::offset(2 * lane_in_quad() + i / 2 * 8 + i % 2, slice));
     return f;
   }
 
@@ -189,10 +171,14 @@ struct MmaMath : WarpSums<Accumulator, kM, kN> {
     u32 a[kM][4], b[kN][2];
   };
 
-  static INLINE Fragments load(u32 a, u32 b, int slice) {
+  static INLINE Fragments load(u32 a, u32 b, int slice, u32 stage = 0) {
     const int lane = lane_id();
-    a += Layout::offset(lane % 16, 2 * slice + lane / 16);
-    b += Layout::offset(lane / 16 * 8 + lane % 8, 2 * slice + lane / 8 % 2);
+    // A layout repeats every four slices. The rest of an address is uniform, and costs nothing.
+    a += Layout::offset(lane % 16, slice % 4u * 2 + lane / 16);
+    b += Layout::offset(lane / 16 * 8 + lane % 8, slice % 4u * 2 + lane / 8 % 2);
+    keep_in_register(a), keep_in_register(b);
+    stage += slice / 4u * 4 * kSliceBytes;
+    a += stage, b += stage;
     Fragments f;
 #pragma unroll
     for (int m = 0; m < kM; ++m)
@@ -303,7 +289,7 @@ struct WmmaMath : WarpSums<float, kM, kN> {
     u32 a[kM][8], b[kN / 2][8];
   };
 
-  static INLINE Fragments load(u32 a, u32 b, int slice) {
+  static INLINE Fragments load(u32 a, u32 b, int slice, u32 stage = 0) {
     Fragments f;
 #pragma unroll
     for (int m = 0; m < kM; ++m)
@@ -311,14 +297,14 @@ struct WmmaMath : WarpSums<float, kM, kN> {
           "wmma.load.a.sync.aligned.row.m16n16k16.shared.f16"
           " {%0, %1, %2, %3, %4, %5, %6, %7}, [%8], %9;"
           : EIGHT("=r", f.a[m])
-          : "r"(a + Layout::offset(16 * m, 2 * slice)), "r"(Layout::kPitch / 2));
+          : "r"(stage + a + Layout::offset(16 * m, 2 * slice)), "r"(Layout::kPitch / 2));
 #pragma unroll
     for (int n = 0; n < kN / 2; ++n)
       asm volatile(
           "wmma.load.b.sync.aligned.col.m16n16k16.shared.f16"
           " {%0, %1, %2, %3, %4, %5, %6, %7}, [%8], %9;"
           : EIGHT("=r", f.b[n])
-          : "r"(b + Layout::offset(16 * n, 2 * slice)), "r"(Layout::kPitch / 2));
+          : "r"(stage + b + Layout::offset(16 * n, 2 * slice)), "r"(Layout::kPitch / 2));
     return f;
   }
 

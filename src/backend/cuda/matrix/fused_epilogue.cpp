@@ -37,6 +37,8 @@ std::string epilogue_function(const Step& step, DType sum_type, int64_t vector_w
       if (!type) return Expr();
       Expr leaf = operand(slot++, *type);
       out.bind(leaf, format("{}[{}]", array, i));
+      if (is_eight_bit(*type) && !is_float(*type))
+        out.bind(cast(leaf, DType::F32), format("{}.as_float({})", array, i));
       return leaf;
     };
     const Expr sum = element("sum", sum_type);

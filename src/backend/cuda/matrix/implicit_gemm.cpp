@@ -107,8 +107,8 @@ int64_t cost_of(const Epilogue& epilogue) {
 }  // namespace
 
 kernels::FilterAxis ImplicitGemm::Axis::for_kernel() const {
-  return {static_cast<int>(in),        static_cast<int>(stride), static_cast<int>(dilation),
-          static_cast<int>(pad_begin), divisor_of(out),          divisor_of(taps)};
+  return {static_cast<int>(in), static_cast<int>(stride), static_cast<int>(pad_begin),
+          divisor_of(dilation), divisor_of(out),          divisor_of(taps)};
 }
 
 std::optional<int64_t> ImplicitGemm::row_pitch(const Pitches& tensor) const {

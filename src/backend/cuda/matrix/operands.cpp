@@ -4,8 +4,6 @@
 #include <numeric>
 
 #include "base/checked.h"
-#include "graph/primitives/conv.h"
-#include "graph/primitives/matmul.h"
 #include "plan/backend.h"
 
 namespace keel::core::cuda {
@@ -27,6 +25,12 @@ kernels::Divisor divisor_of(int64_t value) {
   return {static_cast<int>(value), static_cast<unsigned>(multiplier), shift};
 }
 
+kernels::Prefetch prefetch_of(std::span<const std::byte> bytes, int64_t blocks) {
+  const int64_t whole = std::ssize(bytes) / 16 * 16;
+  return {bytes.data(), static_cast<unsigned>(whole),
+          static_cast<unsigned>(round_up(ceil_div(whole, blocks), 128))};
+}
+
 kernels::AttentionOperand attention_operand(std::byte* data, const OperandLayout& layout) {
   const auto pitch = [&](size_t axis) { return layout.shape[axis] > 1 ? layout.strides[axis] : 0; };
   return {data, pitch(0), pitch(1), pitch(2)};
@@ -35,11 +39,6 @@ kernels::AttentionOperand attention_operand(std::byte* data, const OperandLayout
 bool accumulates_in_32_bits(const Step& step) {
   const DType dtype = step.inputs[0].type.dtype;
   return is_float(dtype) ? compute_type(dtype) == DType::F32 : !is_plain(*step.node);
-}
-
-Epilogue epilogue_of(const Node& node) {
-  if (const auto* conv = node.as<Conv>()) return conv->epilogue;
-  return node.as<MatMul>() ? node.as<MatMul>()->epilogue : Epilogue();
 }
 
 int64_t alignment_of(const OperandLayout& operand, DType dtype) {

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "backend/cuda/kernels/attention_operand.h"
 #include "backend/cuda/kernels/divisor.h"
 #include "backend/cuda/kernels/live_count.h"
+#include "backend/cuda/kernels/prefetch.h"
 #include "graph/primitives/epilogue.h"
 #include "plan/problem.h"
 
@@ -30,6 +32,8 @@ inline kernels::LiveCount live_count(const int64_t* count, int64_t multiplier = 
 }
 
 kernels::Divisor divisor_of(int64_t value);
+// Shares the bytes among a grid's blocks.
+kernels::Prefetch prefetch_of(std::span<const std::byte> bytes, int64_t blocks);
 
 // An axis of one element is broadcast.
 kernels::AttentionOperand attention_operand(std::byte* data, const OperandLayout& layout);
@@ -37,8 +41,5 @@ kernels::AttentionOperand attention_operand(std::byte* data, const OperandLayout
 // Keel's kernels accumulate in float or int32. That rules out doubles, and integer nodes that are
 // not quantised layers, whose sums wrap around in the operands' own type.
 bool accumulates_in_32_bits(const Step& step);
-
-// The epilogue of a Conv or a MatMul. Any other node has an empty one.
-Epilogue epilogue_of(const Node& node);
 
 }  // namespace keel::core::cuda

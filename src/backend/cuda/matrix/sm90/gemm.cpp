@@ -36,6 +36,7 @@ class GemmKernel {
                           {"kSkipsTaps", tiling_.skips_taps},
                           {"kSplitK", tiling_.split_k},
                           {"kPartialSumBytes", tiling_.partial_sum_bytes()},
+                          {"kOutPanelBytes", tiling_.out_panel_bytes()},
                           {"kChunk", chunk()},
                           {"kChunkBytes", tiling_.chunk_bytes},
                           {"kAStageBytes", tiling_.a_stage_bytes()},
@@ -82,8 +83,13 @@ class GemmKernel {
     const ImplicitGemm::Axis& height = gemm_.height;
     const ImplicitGemm::Axis& width = gemm_.width;
     const int64_t pixels_per_row = tiling_.pixels_per_row;
-    kernels::GemmParams p{a_map(device), b_map(device), epilogue_inputs(request_)};
+    kernels::GemmParams p{{a_map(device), b_map(device)}, epilogue_inputs(request_)};
     p.out = request_.output();
+    if (tiling_.is_staged) {
+      p.maps.out = staged_map(device, p.out, gemm_.out);
+      if (const void* residual = p.epilogue_inputs.residual)
+        p.maps.residual = staged_map(device, residual, gemm_.residual);
+    }
     p.out_strides = in_vectors(gemm_.out);
     p.residual_strides = in_vectors(gemm_.residual);
     p.height = has_halo() ? height.out >> int{gemm_.is_pooled} : 1;
@@ -105,11 +111,9 @@ class GemmKernel {
     p.a_bytes = tiling_.a_bytes();
     p.a_stages = tiling_.a_stages;
     p.b_stages = tiling_.b_stages;
+    p.out_stages = tiling_.out_stages;
     p.b_is_resident = tiling_.b_is_resident;
-    const int64_t next_bytes = std::ssize(request_.next_weights) / 16 * 16;
-    p.next_weights = {request_.next_weights.data(), static_cast<unsigned>(next_bytes),
-                      static_cast<unsigned>(round_up(
-                          ceil_div(next_bytes, tiling_.grid(tiling_.card->sm_count)), 128))};
+    p.next_weights = prefetch_of(request_.next_weights, tiling_.grid(tiling_.card->sm_count));
     p.is_reversed = request_.is_reversed;
     p.live_rows = live_rows();
     p.b_is_constant = step_.inputs[1].is_weight && !p.live_rows.count;
@@ -169,6 +173,23 @@ class GemmKernel {
                       shape,
                       {1, pitch, width * pitch, 2 * pitch, group * pitch}},
                      box);
+  }
+
+  // The output or the residual, as bytes. A box is one panel of a tile.
+  kernels::TensorMap staged_map(const Device& device, const void* data,
+                                const ImplicitGemm::Pitches& pitches) const {
+    const int64_t size = gemm_.out_bytes;
+    const int64_t width = has_halo() ? 8 : tiling_.tile_m();
+    TmaTensor tensor{static_cast<const std::byte*>(data),
+                     DType::U8,
+                     {gemm_.n * size, gemm_.width.out, gemm_.height.out, gemm_.images},
+                     {1, pitches.pixel * size, pitches.line * size, pitches.image * size}};
+    if (!has_halo()) {
+      tensor.shape = {gemm_.n * size, gemm_.m(), 1, 1};
+      tensor.strides[1] = *gemm_.row_pitch(pitches) * size;
+    }
+    return tiled_map(device, tensor,
+                     {tiling_.out_panel_bytes(), width, tiling_.tile_m() / width, 1});
   }
 
   const Request& request_;

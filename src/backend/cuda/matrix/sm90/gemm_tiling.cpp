@@ -1,6 +1,7 @@
 #include "backend/cuda/matrix/sm90/gemm_tiling.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "backend/cuda/matrix/sm90/tma.h"
 #include "base/checked.h"
@@ -29,6 +30,9 @@ int64_t even_registers(const GemmTiling& tiling) {
 // In clocks, for one k-step's barriers and branches. Another warpgroup's wgmmas can hide them.
 constexpr int64_t kStepOverhead = 100;
 
+// In bytes. The TMA takes as long for a narrow row as for one of 64.
+int64_t tma_cost(int64_t row_bytes) { return std::max<int64_t>(row_bytes, 64); }
+
 int64_t wgmma_clocks(const GemmTile& tile) {
   return std::max(tile.tile_n / 2, 16 + tile.tile_n / 4);
 }
@@ -37,9 +41,7 @@ int64_t wgmma_clocks(const GemmTile& tile) {
 int64_t chunk_bytes_for(const ImplicitGemm& gemm, const GemmTile& tile) {
   const int64_t taps = tile.loader == ALoader::Halo ? gemm.taps() : 1;
   const auto clocks = [&](int64_t bytes) {
-    // The TMA takes as long for a narrow row as for one of 64 bytes.
-    const int64_t loading =
-        (tile.tile_m() + taps * tile.tile_n) * std::max<int64_t>(bytes, 64) / 64;
+    const int64_t loading = (tile.tile_m() + taps * tile.tile_n) * tma_cost(bytes) / 64;
     const int64_t multiplying =
         taps * tile.warpgroups * tile.subtiles * bytes / 32 * wgmma_clocks(tile);
     return ceil_div(gemm.channel_bytes(), bytes) * (std::max(loading, multiplying) + kStepOverhead);
@@ -96,6 +98,20 @@ bool tile_in_rows(GemmTiling& tiling, const ImplicitGemm& gemm) {
          is_within_im2col_limits(gemm.width);
 }
 
+// A second stage lets a residual arrive while the tile before is finished. It takes room from the
+// main loop, which a short one can spare.
+bool stage_output(GemmTiling& tiling, const ImplicitGemm& gemm) {
+  constexpr int64_t kShortLoop = 4;  // In k-steps.
+  const int64_t room = tiling.card->shared_bytes_per_block;
+  const int64_t bytes = tiling.consumers * tiling.out_stage_bytes();
+  const bool can_spare = gemm.residual_bytes > 0 && tiling.k_steps * tiling.step_taps <= kShortLoop;
+  tiling.out_stages = 2 * bytes <= room * (can_spare ? 6 : 2) / 10 ? 2 : 1;
+  // Results take the place of the residual, and the TMA needs rows that are aligned to 16 bytes.
+  return !gemm.is_pooled && (gemm.residual_bytes == 0 || gemm.residual_bytes == gemm.out_bytes) &&
+         gemm.widest_vector * gemm.out_bytes >= 16 && tiling.out_panel_bytes() >= 32 &&
+         bytes <= room / 2 && gemm.n * gemm.out_bytes <= kIndexLimit;
+}
+
 // Blocks that start early go to the SMs that fall idle first, two to each if they fit, and then run
 // at half speed while other SMs stay idle. So the long blocks of a single wave take over half an
 // SM.
@@ -137,9 +153,9 @@ bool allocate_stages(GemmTiling& tiling, const ImplicitGemm& gemm) {
 
 std::string GemmTile::name() const {
   constexpr const char* kLoaders[] = {"", "_im2col", "_halo"};
-  return format("sm90_gemm{}_{}x{}_{}wg{}{}", kLoaders[static_cast<size_t>(loader)], tile_m(),
+  return format("sm90_gemm{}_{}x{}_{}wg{}{}{}", kLoaders[static_cast<size_t>(loader)], tile_m(),
                 tile_n, warpgroups, consumers > 1 ? "_pingpong" : "",
-                split_k > 1 ? format("_splitk{}", split_k) : "");
+                split_k > 1 ? format("_splitk{}", split_k) : "", is_staged ? "_staged" : "");
 }
 
 const std::vector<GemmTile>& all_gemm_tiles() {
@@ -154,8 +170,16 @@ const std::vector<GemmTile>& all_gemm_tiles() {
     std::vector<GemmTile> tiles;
     for (const ALoader loader : {ALoader::Matrix, ALoader::Im2col, ALoader::Halo})
       for (const auto& [consumers, warpgroups, subtiles, widest_n, split_k] : kLayouts)
-        for (const int64_t n : {16, 32, 48, 64, 96, 128, 192, 256})
-          if (n <= widest_n) tiles.push_back({loader, consumers, warpgroups, subtiles, n, split_k});
+        for (const int64_t n : {16, 32, 48, 64, 96, 128, 192, 256}) {
+          if (n > widest_n) break;
+          GemmTile tile{loader, consumers, warpgroups, subtiles, n, split_k};
+          tiles.push_back(tile);
+          // Staging pays where a block has many tiles, and those are then large.
+          tile.is_staged = true;
+          if (split_k == 1 && tile.blocks_per_sm() == 1 && 4 * n >= widest_n &&
+              tile.tile_m() * n >= 8192)
+            tiles.push_back(tile);
+        }
     return tiles;
   }();
   return all;
@@ -168,11 +192,13 @@ std::optional<GemmTiling> GemmTiling::of(const ImplicitGemm& gemm, const GemmTil
   tiling.chunk_bytes = chunk_bytes_for(gemm, tile);
   tiling.k_chunks = ceil_div(gemm.channel_bytes(), tiling.chunk_bytes);
   tiling.n_tiles = ceil_div(gemm.n, tile.tile_n);
+  tiling.out_row_bytes = tile.tile_n * gemm.out_bytes;
   const bool fits =
       tile.loader == ALoader::Halo ? tile_in_patches(tiling, gemm) : tile_in_rows(tiling, gemm);
   if (!fits || tile.tile_n >= 2 * std::max<int64_t>(gemm.n, 16) ||
       tile.split_k > (card.has_clusters && !gemm.is_pooled ? tiling.k_steps : 1) ||
-      tiling.tiles() * tile.split_k > kIndexLimit || !allocate_stages(tiling, gemm))
+      tiling.tiles() * tile.split_k > kIndexLimit ||
+      (tile.is_staged && !stage_output(tiling, gemm)) || !allocate_stages(tiling, gemm))
     return std::nullopt;
   return tiling;
 }
@@ -184,13 +210,15 @@ int64_t GemmTiling::partial_sum_bytes() const {
                      : 0;
 }
 
+int64_t GemmTiling::out_panel_bytes() const { return is_staged ? std::gcd(out_row_bytes, 128) : 0; }
+
 int64_t GemmTiling::a_stage_bytes() const {
   return round_up(stage_rows * pixels_per_row * chunk_bytes, 1024);
 }
 
 int64_t GemmTiling::shared_bytes() const {
   return kSharedOverheadBytes + a_stages * a_stage_bytes() + b_stages * b_stage_bytes() +
-         partial_sum_bytes();
+         consumers * out_stages * out_stage_bytes() + partial_sum_bytes();
 }
 
 int64_t GemmTiling::consumer_registers() const {
@@ -207,10 +235,11 @@ int64_t GemmTiling::spare_registers() const {
   return std::max<int64_t>(all - accumulators() - kForMainLoop, 0);
 }
 
-// There are two producer warps, but only a whole warpgroup can give up its registers.
+// There are two producer warps, and two more for a staged output. Only a whole warpgroup can give
+// up its registers.
 int64_t GemmTiling::threads() const {
   return consumer_warpgroups() * kWarpgroupThreads +
-         (consumer_registers() ? kWarpgroupThreads : 64);
+         (consumer_registers() || is_staged ? kWarpgroupThreads : 64);
 }
 
 int64_t GemmTiling::grid(int sm_count) const {
@@ -240,18 +269,25 @@ double GemmTiling::estimate(const ImplicitGemm& gemm, int sm_count) const {
       steps * real(step_taps / stage_taps) * kStepOverhead / real(warpgroups * warpgroups);
   const double main_loop = wgmmas * real(wgmma_clocks(*this)) + waits;
 
-  // The TMA takes as long for a narrow row as for one of 64 bytes.
   const auto loading = [&](int64_t bytes, int64_t row_bytes) {
-    return steps * real(bytes) / kL2BytesPerClock * std::max(64 / real(row_bytes), 1.0);
+    return steps * real(bytes) / real(row_bytes) * real(tma_cost(row_bytes)) / kL2BytesPerClock;
   };
   const double b_loads = loading(step_taps * b_tap_bytes(), chunk_bytes);
   const double loads =
       loading(a_bytes(), pixels_per_row * chunk_bytes) + (b_is_resident ? 0 : b_loads);
   const double elements = real(tile_m() * tile_n) / real(gemm.is_pooled ? 2 : split_k);
-  const double stores = elements * real(gemm.residual_bytes + gemm.out_bytes) / kL2BytesPerClock *
-                        std::max(8 / real(vector_width * gemm.out_bytes), 1.0);
+  const double moving = elements * real(gemm.residual_bytes + gemm.out_bytes) / kL2BytesPerClock;
+  // A stream of stores is slower if each covers less of a cache line.
+  const double store_bytes =
+      real(is_staged ? out_panel_bytes() : 4 * vector_width * gemm.out_bytes);
+  const double stores = moving * std::max((is_staged ? 64 : 84) / store_bytes, 1.0);
+  const double arithmetic = elements * real(gemm.epilogue_cost) / (warpgroups > 1 ? 110 : 80);
+  // Four warpgroups with that many sums have no registers left to hide the latency of loads.
+  const bool is_cramped = consumer_warpgroups() == 4 && accumulators() >= 48;
   const double epilogue =
-      std::max(elements * real(gemm.epilogue_cost) / (warpgroups > 1 ? 110 : 80), stores) +
+      (is_staged ? arithmetic / 1.35
+                 : std::max(arithmetic, moving * std::max(32 / store_bytes, 1.0))) *
+          (is_cramped ? 1.5 : 1) +
       real(subtiles) * 100 + (split_k > 1 ? 400 + real(tile_m() * tile_n * 4) / 32 : 0);
 
   // An SM's first tile takes its full time. Later ones overlap another consumer's or block's work.
@@ -259,14 +295,16 @@ double GemmTiling::estimate(const ImplicitGemm& gemm, int sm_count) const {
   const double blocks_on_sm = real(ceil_div(blocks, sm_count));
   const double tiles_per_block = real(ceil_div(tiles() * split_k, blocks));
   const double first_tile = std::max(main_loop, loads) + epilogue;
-  const double later_tile = std::max(
-      {main_loop, loads + stores, first_tile / std::min(real(consumers) * blocks_on_sm, 2.0)});
+  const double later_tile = std::max({main_loop, loads + stores,
+                                      first_tile / std::min(real(consumers) * blocks_on_sm, 2.0)}) +
+                            100 * real(warpgroups);
   const bool prevents_early_start =
       trimmed(sm_count).shared_bytes() > half_of_shared_memory(*card) || blocks > sm_count;
   // Clusters cannot use every SM, and those that find no room wait for the others.
   const double cluster_wait =
       split_k > 2 ? 6000 * std::max(real(blocks) / sm_count - 0.75, 0.0) : 0;
-  const double start = kLatency + (prevents_early_start ? 1500 : 0) + cluster_wait;
+  const double start =
+      kLatency + (prevents_early_start ? 1500 : 0) + cluster_wait + (is_staged ? 700 + stores : 0);
   return start + (b_is_resident ? b_loads / 2 : 0) + first_tile +
          (tiles_per_block * blocks_on_sm - 1) * later_tile;
 }

@@ -17,7 +17,8 @@ struct GemmTile {
   int64_t warpgroups = 1;  // In a consumer.
   int64_t subtiles = 1;    // Of 64 rows, for each warpgroup.
   int64_t tile_n = 0;
-  int64_t split_k = 1;  // The blocks of a cluster, which share one tile's K.
+  int64_t split_k = 1;     // The blocks of a cluster, which share one tile's K.
+  bool is_staged = false;  // The output and the residual go through shared memory, by TMA.
 
   int64_t tile_m() const { return warpgroups * subtiles * kernels::kWgmmaM; }
   int64_t consumer_warpgroups() const { return consumers * warpgroups; }
@@ -40,6 +41,9 @@ struct GemmTiling : GemmTile {
   int64_t b_tap_bytes() const { return tile_n * chunk_bytes; }
   int64_t a_stage_bytes() const;
   int64_t b_stage_bytes() const { return stage_taps * b_tap_bytes(); }
+  int64_t out_stage_bytes() const { return tile_m() * out_row_bytes; }
+  // The widest of the TMA's swizzles that divides a row of a staged tile, or else 0.
+  int64_t out_panel_bytes() const;
   int64_t partial_sum_bytes() const;
   int64_t shared_bytes() const;
   // The registers per thread that consumers grow to, at the producers' expense, or 0 if an even
@@ -71,6 +75,8 @@ struct GemmTiling : GemmTile {
   int64_t stage_taps = 1;  // The filter taps in one stage of B.
   int64_t a_stages = 0;
   int64_t b_stages = 0;
+  int64_t out_stages = 0;      // Of each consumer.
+  int64_t out_row_bytes = 0;   // Of a tile.
   bool skips_taps = false;     // As ImplicitGemm::skips_taps.
   bool b_is_resident = false;  // A block loads B once, for all its tiles.
 };

@@ -40,6 +40,7 @@ class GemmKernel {
          {"kTileN", tile.n},
          {"kWarpM", tile.warp_m},
          {"kWarpN", tile.warp_n},
+         {"kWarpsK", tile.warps_k},
          {"kRowBytes", tile.row_bytes},
          {"kStages", tile.stages},
          {"kThreadChannels", tiling_.thread_channels},
@@ -47,8 +48,7 @@ class GemmKernel {
          {"kPreloads", preloads()},
          {"kEpilogueRows", epilogue_rows()},
          {"kOutAxes", out_axes()}});
-    config.add_type("Layout", tiling_.is_swizzled() ? "keel::kernels::SwizzledRows<kRowBytes>"
-                                                    : "keel::kernels::PaddedRows<kRowBytes>");
+    config.add_type("Layout", format("{}<kRowBytes>", tiling_.math.layout()).c_str());
     config.add_type("A", operand_type(0, tiling_.a).c_str());
     config.add_type("B", operand_type(1, tiling_.b).c_str());
     add_epilogue(config, step_, tiling_.vector_width);
@@ -58,8 +58,9 @@ class GemmKernel {
   Enqueue launcher(const std::shared_ptr<Function>& function, int64_t splits) const {
     const auto threads = static_cast<int>(tiling_.threads());
     kernels::TiledGemmParams p = params();
-    p.splits = static_cast<int>(splits);
+    p.splits = divisor_of(splits);
     const int64_t blocks = tiling_.m_tiles * tiling_.n_tiles * gemm_.batches * splits;
+    p.next_weights = prefetch_of(request_.next_weights, blocks);
     const bool is_short =
         may_start_early(tiling_.estimate(gemm_, splits, tiling_.math.card->sm_count));
     Enqueue multiply = launcher_of(function, {.blocks = blocks,
@@ -90,7 +91,7 @@ class GemmKernel {
     constexpr int64_t kRoomyRegisters = 200;  // The estimate is rough, and a spill costs more.
     const GemmTile& tile = tiling_.tile;
     const int64_t per_channel = (epilogue_of(*step_.node).is_plain() ? gemm_.out_bytes : 8) +
-                                tile.warp_m / 8 * gemm_.residual_bytes;
+                                tiling_.thread_rows() * gemm_.residual_bytes;
     const int64_t registers = tiling_.registers() + tile.warp_n / 4 * per_channel / 4;
     return tiling_.vector_width == tiling_.thread_channels && registers <= kRoomyRegisters &&
            occupancy(*tiling_.math.card, tiling_.threads(), registers, tiling_.shared_bytes()) ==
@@ -103,17 +104,18 @@ class GemmKernel {
     const int64_t row_bytes = tiling_.tile.warp_n / 4 * (gemm_.residual_bytes + gemm_.out_bytes);
     const auto fitting =
         static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(256 / row_bytes)));
-    return std::gcd(std::max<int64_t>(fitting, 1), tiling_.tile.warp_m / 8);
+    return std::gcd(std::max<int64_t>(fitting, 1), tiling_.thread_rows());
   }
 
   std::string operand_type(size_t input, const LoaderConfig& loader) const {
     const DType stored = step_.inputs[input].type.dtype;
-    return format("keel::kernels::GemmOperand<{}, {}, {}, {}, {}, {}, {}, {}>", stored_type(stored),
-                  stored_type(tiling_.math.shared_type(stored)),
-                  has_small_offsets(request_.problem.in[input]) ? "int" : "i64", loader.axes,
-                  loader.access, loader.is_transposed,
-                  loader.axes > 0 && gemm_.taps() > 1 && tiling_.tile.n <= 64,
-                  input == 0 && gemm_.is_pooled);
+    return format(
+        "keel::kernels::GemmOperand<{}, {}, {}, {}, {}, {}, {}, {}, {}>", stored_type(stored),
+        stored_type(tiling_.math.shared_type(stored)),
+        has_small_offsets(request_.problem.in[input]) ? "int" : "i64", loader.axes, loader.access,
+        loader.is_transposed, loader.axes > 0 && gemm_.taps() > 1 && tiling_.tile.n <= 64,
+        input == 0 && gemm_.is_pooled,
+        gemm_.width.taps + gemm_.height.taps + gemm_.depth.taps <= kernels::kMostMaskedTaps);
   }
 
   // A tensor's strides in multiples of `unit` elements, for a kernel that splits a row's index into
@@ -142,13 +144,17 @@ class GemmKernel {
       if (gemm_.is_pooled && i < 2) p.axes[i].windows = divisor_of(innermost_first[i].out / 2);
     }
     p.channels = divisor_of(gemm_.channels);
-    p.m = gemm_.m();
+    p.m = divisor_of(gemm_.m());
+    p.vectors = divisor_of(gemm_.n / width);
     p.n = gemm_.n;
     p.k = gemm_.k();
     p.batches = gemm_.batches;
     p.group_vectors = gemm_.is_conv ? gemm_.n / width : 0;
     p.m_tiles = tiling_.m_tiles;
-    p.n_tiles = tiling_.n_tiles;
+    p.tiles = divisor_of(tiling_.m_tiles * tiling_.n_tiles);
+    p.band_tiles =
+        divisor_of(std::min<int64_t>(tiling_.m_tiles, kernels::kBandHeight) * tiling_.n_tiles);
+    p.last_band_height = divisor_of((tiling_.m_tiles - 1) % kernels::kBandHeight + 1);
     p.is_reversed = request_.is_reversed;
     p.live_rows = gemm_.live_rows(request_.live_rows);
     return p;
@@ -180,7 +186,7 @@ Candidates gemm_candidates(const Math& math, const Request& request) {
     const int64_t blocks = each.m_tiles * each.n_tiles * gemm->batches;
     const int64_t most_splits =
         std::min(ceil_div(4 * math.card->sm_count, blocks), ceil_div(gemm->k(), each.step_k()) / 2);
-    for (const int64_t splits : {1, 2, 3, 4, 6, 8, 16, 32}) {
+    for (const int64_t splits : {1, 2, 3, 4, 5, 6, 7, 8, 16, 32}) {
       if (splits > 1 && (splits > most_splits || gemm->is_pooled)) break;
       all.push_back(
           {.name = splits > 1 ? format("{}_splitk{}", kernel, splits) : kernel,

@@ -15,16 +15,18 @@ constexpr int kWithoutDp4a = 60;
 
 // A tile that does not fit a card's shared memory or a thread's registers is left out.
 constexpr GemmTile kTensorCoreTiles[] = {
-    {128, 256, 64, 64, 128, 3}, {128, 256, 64, 64, 128, 2}, {128, 256, 64, 64, 64, 4},
-    {128, 192, 64, 48, 64, 4},  {128, 128, 64, 64, 128, 3}, {128, 128, 64, 64, 64, 3},
-    {128, 128, 64, 32, 128, 3}, {128, 128, 64, 32, 64, 3},  {256, 64, 64, 64, 64, 3},
-    {128, 96, 64, 48, 64, 3},   {128, 64, 64, 32, 128, 3},  {128, 64, 32, 32, 128, 4},
-    {64, 128, 32, 64, 128, 4},  {128, 64, 64, 32, 64, 4},   {64, 96, 32, 48, 128, 3},
-    {128, 48, 32, 48, 64, 4},   {64, 64, 32, 32, 128, 4},   {64, 64, 32, 32, 64, 4},
-    {128, 32, 32, 32, 64, 4},   {64, 32, 32, 16, 128, 4},   {32, 32, 16, 16, 128, 6},
-    {128, 16, 32, 16, 64, 4},   {16, 64, 16, 16, 128, 4},   {192, 128, 48, 64, 64, 4},
-    {160, 128, 80, 32, 64, 4},  {96, 128, 48, 32, 128, 3},  {96, 96, 48, 48, 128, 4},
-    {96, 64, 48, 32, 128, 4},   {64, 128, 32, 32, 128, 4},  {64, 64, 32, 16, 128, 4}};
+    {128, 256, 64, 64, 128, 2},  {128, 256, 64, 64, 64, 4},   {256, 128, 64, 64, 64, 4},
+    {192, 128, 48, 64, 64, 4},   {160, 128, 80, 32, 64, 4},   {128, 128, 64, 64, 128, 3},
+    {128, 128, 64, 64, 64, 3},   {128, 128, 64, 32, 64, 3},   {256, 64, 64, 64, 64, 3},
+    {96, 160, 48, 80, 64, 4},    {128, 96, 64, 48, 128, 3},   {128, 96, 64, 48, 64, 3},
+    {96, 128, 48, 64, 128, 3},   {256, 48, 64, 48, 64, 3},    {80, 128, 80, 32, 128, 3},
+    {96, 96, 48, 48, 128, 4},    {128, 64, 64, 32, 64, 4},    {64, 128, 32, 64, 128, 4},
+    {256, 32, 64, 32, 64, 3},    {96, 64, 48, 32, 128, 4},    {64, 96, 32, 48, 128, 3},
+    {128, 48, 32, 48, 64, 4},    {64, 64, 32, 32, 128, 4},    {64, 64, 32, 32, 64, 4},
+    {128, 32, 32, 32, 64, 4},    {64, 32, 32, 16, 128, 4},    {128, 16, 32, 16, 64, 4},
+    {32, 32, 16, 16, 128, 6},    {16, 64, 16, 16, 128, 4},    {48, 64, 48, 32, 256, 3, 4},
+    {48, 48, 48, 48, 256, 4, 4}, {32, 32, 32, 16, 256, 4, 4}, {32, 16, 16, 16, 256, 5, 4},
+    {16, 32, 16, 16, 256, 5, 4}, {16, 16, 16, 16, 512, 4, 8}};
 constexpr GemmTile kSimtTiles[] = {
     {128, 128, 64, 32, 64, 3}, {128, 64, 64, 32, 64, 3}, {64, 96, 32, 48, 64, 3},
     {64, 64, 32, 32, 64, 3},   {128, 48, 64, 24, 64, 3}, {128, 32, 32, 32, 64, 3},
@@ -89,13 +91,17 @@ std::vector<GemmTiling> GemmTiling::all_for(const ImplicitGemm& gemm, const Math
 }
 
 std::string GemmTiling::name() const {
-  return format("{}_gemm_{}x{}x{}_{}warp_{}stage", name_of(math.kind), tile.m, tile.n, step_k(),
-                threads() / 32, tile.stages);
+  return format("{}_gemm_{}x{}x{}_{}warp_{}stage{}", name_of(math.kind), tile.m, tile.n, step_k(),
+                threads() / 32, tile.stages,
+                tile.warps_k > 1 ? format("_slicedk{}", tile.warps_k) : "");
 }
 
+int64_t GemmTiling::thread_rows() const { return ceil_div(tile.warp_m / 8, tile.warps_k); }
+
 int64_t GemmTiling::shared_bytes() const {
-  const int64_t pitch = tile.row_bytes + (is_swizzled() ? 0 : kernels::kRowPaddingBytes);
-  return tile.stages * (tile.m + tile.n) * pitch;
+  const int64_t pitch = math.row_pitch(tile.row_bytes);
+  return std::max(tile.stages * (tile.m + tile.n) * pitch,
+                  (tile.warps_k - 1) * tile.m * tile.n * 4);
 }
 
 int64_t GemmTiling::registers() const {
@@ -115,50 +121,54 @@ int64_t GemmTiling::registers() const {
 }
 
 // A rough model over the card's rates, which only has to put the best tile among the few that are
-// timed. Every double is in clocks of one SM, or is a count.
+// timed. Its constants were fitted to an H200. Every double is in clocks of one SM, or is a count.
 double GemmTiling::estimate(const ImplicitGemm& gemm, int64_t splits, int sm_count) const {
-  constexpr double kL2BytesPerClock = 32;
+  constexpr double kL2BytesPerClock = 48;
   constexpr double kSharedBytesPerClock = 128;
   constexpr double kSchedulers = 4;
+  constexpr double kStoredBytesPerClock = 22;
   constexpr double kLatency = 700;
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double warps = real(threads() / 32);
+  const double group_warps = warps / real(tile.warps_k);
 
   // The clocks that one k-step of one block spends on arithmetic, addressing and moving data. For
   // 3xTF32, splitting the operands also takes issue slots, in proportion to the fragments' size.
   const double splitting = math.kind == MathKind::SplitTf32
-                               ? warps * real((tile.warp_m + tile.warp_n) * step_k()) / 40
+                               ? group_warps * real((tile.warp_m + tile.warp_n) * step_k()) / 40
                                : 0;
   const double multiplying = real(tile.m * tile.n * step_k()) / math.rate() + splitting;
   const double loaded = real((tile.m + tile.n) * tile.row_bytes);
-  const double read = warps * real((tile.warp_m + tile.warp_n) * tile.row_bytes) *
+  const double read = group_warps * real((tile.warp_m + tile.warp_n) * tile.row_bytes) *
                       (math.kind == MathKind::Simt ? 3 : 1);
-  const double pieces = real(passes_of(*this, tile.m) * pieces_of(a, math) * (3 + 2 * a.axes) +
-                             passes_of(*this, tile.n) * pieces_of(b, math) * 3);
-  const double addressing = (pieces + 30) * warps / kSchedulers;
+  const double instructions =
+      real((3 * passes_of(*this, tile.m) + 8 * a.axes) * pieces_of(a, math) +
+           3 * passes_of(*this, tile.n) * pieces_of(b, math));
+  const double addressing = (instructions + 30) * warps / kSchedulers;
   const double moving = std::max(loaded / kL2BytesPerClock, (loaded + read) / kSharedBytesPerClock);
   // Arithmetic and data movement overlap, but never perfectly.
   const double step =
-      std::max(multiplying, moving) + std::min(multiplying, moving) / 4 + addressing / 2;
+      std::max(multiplying, moving) + std::min(multiplying, moving) / 10 + 0.7 * addressing;
+  const double steps =
+      real(ceil_div(ceil_div(gemm.k(), step_k()), splits)) * (gemm.skips_taps() ? 0.7 : 1);
 
-  const double steps = real(ceil_div(ceil_div(gemm.k(), step_k()), splits));
   const double outputs = real(tile.m * tile.n);
   const double stored_bytes = splits > 1 ? 4 : real(gemm.out_bytes + gemm.residual_bytes);
+  const double prologue = 3 * (instructions + 12) * warps / kSchedulers;
+  const double exchange = outputs * real(tile.warps_k - 1) * 16 / kSharedBytesPerClock;
   const double epilogue =
-      std::max(outputs * stored_bytes / kL2BytesPerClock, outputs * real(gemm.epilogue_cost) / 100);
+      outputs * std::max(stored_bytes / kStoredBytesPerClock, real(gemm.epilogue_cost) / 100);
+  const double outside_loop = prologue + exchange + epilogue;
 
   // Blocks that share an SM hide each other's latencies.
   const int64_t blocks_on_sm = ceil_div(m_tiles * n_tiles * gemm.batches * splits, sm_count);
-  const double busy = real(blocks_on_sm) * (steps * step + epilogue);
-  // A scheduler with only one warp idles whenever that warp waits.
-  const double own_step = step * (warps > kSchedulers ? 1 : 1.15) + 60;
-  const double alone =
-      2 * kLatency + epilogue + steps * std::max(own_step, kLatency / real(tile.stages - 1));
+  const double busy = real(blocks_on_sm) * (steps * step + outside_loop);
+  const double alone = outside_loop + steps * std::max(step + 25, kLatency / real(tile.stages - 1));
   const double waves = real(ceil_div(blocks_on_sm, blocks_per_sm()));
-  const double main = std::max(busy, waves * alone) + waves * kLatency / 2;
+  const double main = std::max(busy, waves * alone) + waves * 1200;
   if (splits == 1) return main;
   const double partial_bytes = real(gemm.m() * gemm.n * gemm.batches * splits * 4);
-  return main + 5 * kLatency + partial_bytes / kL2BytesPerClock / sm_count;
+  return main + 3000 + 2 * partial_bytes / kStoredBytesPerClock / sm_count;
 }
 
 }  // namespace keel::core::cuda::tiled

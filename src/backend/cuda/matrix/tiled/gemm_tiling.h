@@ -13,6 +13,7 @@ struct GemmTile {
   int64_t warp_m, warp_n;
   int64_t row_bytes;  // Of K, in one stage.
   int64_t stages;
+  int64_t warps_k = 1;  // Those that share one part of the tile: see kernels/sliced_k.cuh.
 
   bool operator==(const GemmTile&) const = default;
 };
@@ -34,11 +35,12 @@ struct GemmTiling {
 
   // Such as "mma_gemm_128x64x32_4warp_4stage".
   std::string name() const;
-  int64_t threads() const { return tile.m / tile.warp_m * tile.n / tile.warp_n * 32; }
-  int64_t step_k() const { return tile.row_bytes / math.shared_bytes(); }
-  bool is_swizzled() const {
-    return math.kind == MathKind::Mma || math.kind == MathKind::SplitTf32;
+  int64_t threads() const {
+    return tile.m / tile.warp_m * tile.n / tile.warp_n * tile.warps_k * 32;
   }
+  // The rows of the output that a thread finishes.
+  int64_t thread_rows() const;
+  int64_t step_k() const { return tile.row_bytes / math.shared_bytes(); }
   int64_t shared_bytes() const;
   // An estimate, on the high side, of the registers that a thread needs in the main loop.
   int64_t registers() const;

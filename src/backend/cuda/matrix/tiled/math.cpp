@@ -24,6 +24,8 @@ bool can_multiply(MathKind kind, const Card& card, DType dtype, bool allows_tf32
   return dtype == DType::F8 ? card.has_fp8 : card.has_mma;
 }
 
+bool is_swizzled(MathKind kind) { return kind == MathKind::Mma || kind == MathKind::SplitTf32; }
+
 }  // namespace
 
 const char* name_of(MathKind kind) {
@@ -47,6 +49,15 @@ int64_t Math::sum_registers(int64_t rows, int64_t columns) const {
 int64_t Math::fragment_registers(int64_t rows, int64_t columns) const {
   if (kind == MathKind::Simt) return rows / 2 + columns;
   return (rows + columns) / (kind == MathKind::Wmma ? 2 : 4);
+}
+
+const char* Math::layout() const {
+  return is_swizzled(kind) ? "keel::kernels::SwizzledRows" : "keel::kernels::PaddedRows";
+}
+
+int64_t Math::row_pitch(int64_t row_bytes) const {
+  return is_swizzled(kind) ? kernels::swizzled_pitch(static_cast<int>(row_bytes))
+                           : row_bytes + kernels::kRowPaddingBytes;
 }
 
 double Math::rate() const {

@@ -25,6 +25,9 @@ struct Math {
     return kind == MathKind::Simt && is_float(stored) ? DType::F32 : stored;
   }
   int64_t shared_bytes() const { return size_of(shared_type(dtype)); }
+  // The template in kernels/warp_math.cuh that lays out rows in shared memory, and its pitch.
+  const char* layout() const;
+  int64_t row_pitch(int64_t row_bytes) const;
   // The registers of a thread for a warp's tile of sums, and for one slice of its operands.
   int64_t sum_registers(int64_t rows, int64_t columns) const;
   int64_t fragment_registers(int64_t rows, int64_t columns) const;
