@@ -7,19 +7,16 @@
 //   +---+  +------+  +------+                      ----------------- time ------------------>
 //
 // A block takes a tile of one head's queries, kWarpRows for each warp, and loops over tiles of
-// keys. A bias tile is loaded together with V. With two stages, the whole of iteration j + 1 is
-// loaded during iteration j, which hides the latency even if the block is alone on its SM. A wide
-// head is split in two ways:
+// keys. A bias tile is loaded together with V. A wide head is split in two ways:
 //
 // - If Q and K do not fit shared memory, their columns are loaded in panels of kPanelWidth, and S
 //   is accumulated over the panels. Q is then loaded again for each tile of keys.
 // - If O does not fit the registers, each block computes a tile of kTileWidth of its columns.
 //   The blocks of all those tiles compute the same S.
 //
-// Where there are few queries, kKeySplits groups of warps take the same ones, each with its own
-// part of every tile of keys. The first group merges their results.
-//
 // A panel or a tile is at most 256 wide, so a wider head is always split.
+//
+// A second stage, and splitting the keys among warps, were both measured to gain nothing.
 //
 // matrix/tiled/flash_attention.cpp writes Config.
 #include "backend/cuda/kernels/online_softmax.cuh"
@@ -36,9 +33,7 @@ class FlashAttentionBlock {
     image = blockIdx.x / kColumnTiles;
     first_query = divide(image, p.query_tiles) * kTileQueries;
     head = divide(image, p.heads);
-    const u32 warp = warp_index();
-    group = kKeySplits > 1 ? warp / kGroupWarps : 0;
-    warp_row = (warp - group * kGroupWarps) * kWarpRows;
+    warp_row = warp_index() * kWarpRows;
     q_memory = shared_memory_start();
     k_memory = q_memory + kTileQueries * KeyLayout::kPitch;
     v_memory = k_memory + kTileKeys * KeyLayout::kPitch;
@@ -53,23 +48,14 @@ class FlashAttentionBlock {
     wait_for_prior_kernels();
     if (first_query >= p.live_queries.within(p.queries)) return;
     keys = p.live_keys.within(p.keys);
-    if (keys > 0) {
-      load_panel(0, 0, /*with_queries=*/true);
-      if constexpr (kStages == 2) load_values(0);
-    }
+    if (keys > 0) load_panel(0, 0, /*with_queries=*/true);
 #pragma unroll 1
     for (int first_key = 0; first_key < keys; first_key += kTileKeys) {
-      const int next_key = first_key + kTileKeys;
       await_copies_of_block<0>();
-      if constexpr (kStages == 1) {
-        load_values(first_key);
-      } else {
-        reading = writing, writing = kStageBytes - writing;
-        if (next_key < keys) {
-          load_panel(next_key, 0, /*with_queries=*/false);
-          load_values(next_key);
-        }
-      }
+      v_loader.load(v_memory, first_key, keys, first_value,
+                    end_of<Config::kValueWidth, kTileWidth>());
+      if constexpr (kHasBias)
+        bias_loader.load(bias_memory, first_query, p.queries, first_key, p.keys);
       Scores scores;
       multiply_panel(scores);
 #pragma unroll 1
@@ -80,17 +66,14 @@ class FlashAttentionBlock {
         multiply_panel(scores);
       }
       scores.finish(0);
-      if constexpr (kStages == 1) {
-        await_copies_of_block<0>();
-        if (next_key < keys) load_panel(next_key, 0, kPanels > 1);
-      }
-      bias_and_mask(scores, first_key + warp_key());
+      await_copies_of_block<0>();
+      if (first_key + kTileKeys < keys) load_panel(first_key + kTileKeys, 0, kPanels > 1);
+      bias_and_mask(scores, first_key);
       update_softmax(scores);
       multiply_values(scores);
     }
     output.finish(0);
-    if constexpr (kKeySplits > 1) merge_groups();
-    if (group == 0) store();
+    store();
   }
 
  private:
@@ -98,10 +81,8 @@ class FlashAttentionBlock {
   using Shared = typename Config::Shared;
   static constexpr MathKind kMath = MathKind(Config::kMath);
   static constexpr int kWarpRows = Config::kWarpRows, kM = kWarpRows / 16;
-  static constexpr int kKeySplits = Config::kKeySplits;
-  static constexpr int kGroupWarps = Config::kThreads / 32 / kKeySplits;
-  static constexpr int kTileQueries = kGroupWarps * kWarpRows;
-  static constexpr int kTileKeys = Config::kTileKeys, kWarpKeys = kTileKeys / kKeySplits;
+  static constexpr int kTileQueries = Config::kThreads / 32 * kWarpRows;
+  static constexpr int kTileKeys = Config::kTileKeys;
   static constexpr int kPanelWidth = Config::kPanelWidth, kTileWidth = Config::kTileWidth;
   static constexpr int kPanels = (Config::kKeyWidth + kPanelWidth - 1) / kPanelWidth;
   static constexpr int kColumnTiles = (Config::kValueWidth + kTileWidth - 1) / kTileWidth;
@@ -115,11 +96,7 @@ class FlashAttentionBlock {
   using KeyLayout = typename Config::template Layout<kPanelWidth * sizeof(Shared)>;
   using ValueLayout = typename Config::template Layout<kTileWidth * sizeof(Shared)>;
   using BiasLayout = typename Config::template Layout<kTileKeys * sizeof(Shared)>;
-  static constexpr int kStages = Config::kStages;
-  static constexpr u32 kStageBytes = kTileKeys * (KeyLayout::kPitch + ValueLayout::kPitch) +
-                                     (kHasBias ? kTileQueries * BiasLayout::kPitch : 0);
-  static_assert(kStages == 1 || kPanels == 1);
-  using Scores = WarpMath<kMath, Shared, float, kM, kWarpKeys / 8, KeyLayout>;
+  using Scores = WarpMath<kMath, Shared, float, kM, kTileKeys / 8, KeyLayout>;
   using Output = WarpMath<kMath, Shared, float, kM, kTileWidth / 8, ValueLayout>;
 
   INLINE Stored* row_of(const AttentionOperand& operand, int row) const {
@@ -127,9 +104,6 @@ class FlashAttentionBlock {
   }
   // The query of one of the thread's rows, which are numbered from 0 to 2 * kM - 1.
   INLINE int query_of(int row) const { return first_query + warp_row + 8 * row + Scores::quad(); }
-
-  // The warp's first key within a tile.
-  INLINE int warp_key() const { return group * kWarpKeys; }
 
   // The `columns` argument of a RowLoader, for kWidth columns that are loaded kPart at a time.
   template <int kWidth, int kPart>
@@ -140,14 +114,7 @@ class FlashAttentionBlock {
   INLINE void load_panel(int first_key, int panel, bool with_queries) const {
     const int column = panel * kPanelWidth, columns = end_of<Config::kKeyWidth, kPanelWidth>();
     if (with_queries) q_loader.load(q_memory, first_query, p.queries, column, columns);
-    k_loader.load(k_memory + writing, first_key, keys, column, columns);
-  }
-
-  INLINE void load_values(int first_key) const {
-    v_loader.load(v_memory + writing, first_key, keys, first_value,
-                  end_of<Config::kValueWidth, kTileWidth>());
-    if constexpr (kHasBias)
-      bias_loader.load(bias_memory + writing, first_query, p.queries, first_key, p.keys);
+    k_loader.load(k_memory, first_key, keys, column, columns);
   }
 
   INLINE void multiply_panel(Scores& scores) const {
@@ -156,8 +123,7 @@ class FlashAttentionBlock {
     constexpr int kUnrolled = sizeof(Shared) == 2 ? kCount : 2;
 #pragma unroll kUnrolled
     for (int slice = 0; slice < kCount; ++slice)
-      scores.multiply(Scores::load(q_memory + warp_row * KeyLayout::kPitch,
-                                   k_memory + reading + warp_key() * KeyLayout::kPitch, slice));
+      scores.multiply(Scores::load(q_memory + warp_row * KeyLayout::kPitch, k_memory, slice));
   }
 
   INLINE void bias_and_mask(Scores& scores, int first_key) const {
@@ -165,12 +131,11 @@ class FlashAttentionBlock {
 #pragma unroll
     for (int row = 0; kScalesFirst && row < 2 * kM; ++row)
 #pragma unroll
-      for (int n = 0; n < kWarpKeys / 8; ++n) {
+      for (int n = 0; n < kTileKeys / 8; ++n) {
         Vector<Shared, 2> added;
-        const u32 byte = (warp_key() + 8 * n + 2 * Scores::lane_in_quad()) * sizeof(Shared);
+        const u32 byte = (8 * n + 2 * Scores::lane_in_quad()) * sizeof(Shared);
         if constexpr (kHasBias)
-          load_shared(added.word, bias_memory + reading +
-                                      (warp_row + 8 * row) * BiasLayout::kPitch +
+          load_shared(added.word, bias_memory + (warp_row + 8 * row) * BiasLayout::kPitch +
                                       BiasLayout::offset(Scores::quad(), byte / kChunkBytes) +
                                       byte % kChunkBytes);
 #pragma unroll
@@ -179,35 +144,30 @@ class FlashAttentionBlock {
           score = kHasBias ? fmaf(score, p.scale, widen(added.at[i])) : score * p.scale;
         }
       }
-    if (first_key + kWarpKeys <= keys) return;
+    if (first_key + kTileKeys <= keys) return;
 #pragma unroll
-    for (int i = 0; i < kWarpKeys / 4; ++i)
+    for (int i = 0; i < kTileKeys / 4; ++i)
 #pragma unroll
       for (int row = 0; row < 2 * kM; ++row)
         if (key + i / 2 * 8 + i % 2 >= keys)
           scores.sums[row / 2][i / 2][row % 2 * 2 + i % 2] = minus_infinity();
   }
 
-  // What turns the scores into powers of two.
-  INLINE float exponent_factor() const {
-    constexpr float kLog2E = 1.44269504089f;
-    return kScalesFirst ? kLog2E : kLog2E * p.scale;
-  }
-
   INLINE void update_softmax(Scores& scores) {
+    constexpr float kLog2E = 1.44269504089f;
     softmax.update(
         [&](int row, int i) -> float& { return scores.sums[row / 2][i / 2][row % 2 * 2 + i % 2]; },
-        exponent_factor(), [&](int row, float by) { output.scale_row(row / 2, row % 2, by); });
+        kScalesFirst ? kLog2E : kLog2E* p.scale,
+        [&](int row, float by) { output.scale_row(row / 2, row % 2, by); });
   }
 
   static INLINE u32 pack(const float* pair) {
     return kIsSame<Shared, half> ? half_word(pair[0], pair[1]) : bfloat_word(pair[0], pair[1]);
   }
 
-  // The address of a chunk of the warp's key `first + key`. `first` is a multiple of 8.
+  // The address of a chunk of key `first + key`. `first` is a multiple of 8.
   INLINE u32 value_at(u32 first, u32 key, u32 chunk) const {
-    return v_memory + reading + (warp_key() + first) * ValueLayout::kPitch +
-           ValueLayout::offset(key, chunk);
+    return v_memory + first * ValueLayout::kPitch + ValueLayout::offset(key, chunk);
   }
 
   // O += P V, with P in registers. V's rows in shared memory are keys, so V is [K, N], where
@@ -225,7 +185,7 @@ class FlashAttentionBlock {
   // needs packing to 16 bits. ldmatrix transposes V.
   INLINE void multiply_16_bit_values(const Scores& weights) {
 #pragma unroll
-    for (int block = 0; block < kWarpKeys / 8; block += 2) {
+    for (int block = 0; block < kTileKeys / 8; block += 2) {
       typename Output::Fragments f;
 #pragma unroll
       for (int i = 0; i < 4 * kM; ++i)
@@ -245,7 +205,7 @@ class FlashAttentionBlock {
   // blocks. output_pair undoes that.
   INLINE void multiply_tf32_values(const Scores& weights) {
 #pragma unroll
-    for (int block = 0; block < kWarpKeys / 8; ++block) {
+    for (int block = 0; block < kTileKeys / 8; ++block) {
       typename Output::Fragments f;
 #pragma unroll
       for (int i = 0; i < 4 * kM; ++i)
@@ -269,7 +229,7 @@ class FlashAttentionBlock {
     for (int owner = 0; owner < 4; ++owner) {
       const int lane = lane_id() & ~(1 | kMask) | owner % 2 | owner / 2 * kMask;
 #pragma unroll
-      for (int i = 0; i < kWarpKeys / 4; ++i) {
+      for (int i = 0; i < kTileKeys / 4; ++i) {
         float weight[2 * kM];
 #pragma unroll
         for (int row = 0; row < 2 * kM; ++row)
@@ -287,14 +247,6 @@ class FlashAttentionBlock {
         }
       }
     }
-  }
-
-  INLINE void merge_groups() {
-#pragma unroll
-    for (int m = 0; m < kM; ++m)
-      merge_key_splits<kKeySplits, 32 * kGroupWarps, kTileWidth / 8>(
-          softmax, 2 * m, [&](int i) { return output.sums[m][i]; }, exponent_factor(), group,
-          q_memory);
   }
 
   // Sets `pair` to the thread's i-th pair of adjacent output elements in `row`, and returns its
@@ -342,19 +294,17 @@ class FlashAttentionBlock {
 
   const FlashAttentionParams& p;
   int image, head, first_query, first_value;
-  int group;
-  int warp_row;                                   // Within the tile of queries.
-  int keys;                                       // The live keys, at most p.keys.
-  u32 q_memory, k_memory, v_memory, bias_memory;  // The last three are of the first stage.
-  u32 reading = 0, writing = 0;                   // The offsets of stages.
+  int warp_row;  // Within the tile of queries.
+  int keys;      // The live keys, at most p.keys.
+  u32 q_memory, k_memory, v_memory, bias_memory;
   RowLoader<Config, kTileQueries, kPanelWidth, Config::kAccess> q_loader;
   RowLoader<Config, kTileKeys, kPanelWidth, Config::kAccess> k_loader;
   RowLoader<Config, kTileKeys, kTileWidth, Config::kAccess> v_loader;
   // It can use the registers of the scores, which do not exist yet.
   RowLoader<Config, kTileQueries, kTileKeys, kHasBias ? Config::kBiasAccess : 1,
-            Config::kBiasAccess == 1 ? kM * kWarpKeys / 2 : 4>
+            Config::kBiasAccess == 1 ? kM * kTileKeys / 2 : 4>
       bias_loader;
-  OnlineSoftmax<2 * kM, kWarpKeys / 4, !kScalesFirst, Scores::kQuadXorMask> softmax;
+  OnlineSoftmax<2 * kM, kTileKeys / 4, !kScalesFirst, Scores::kQuadXorMask> softmax;
   Output output;
 };
 

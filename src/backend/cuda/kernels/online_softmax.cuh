@@ -1,7 +1,7 @@
 // The online softmax of the flash attention kernels.
 #pragma once
 
-#include "backend/cuda/kernels/memory.cuh"
+#include "backend/cuda/kernels/prelude.cuh"
 
 namespace keel::kernels {
 
@@ -96,44 +96,6 @@ class OnlineSoftmax {
     return combine(x, __shfl_xor_sync(~0u, x, kQuadXorMask));
   }
 };
-
-// kSplits groups of kThreads threads have attended to different keys with the same queries. This
-// gives the first group the result over all of them, for the thread's rows `row` and `row + 1`.
-// `block(i)` is the four sums of one 16 x 8 block of the output. `memory` has room for kBlocks + 1
-// chunks for each thread of the other groups. The whole block must call this.
-template <int kSplits, int kThreads, int kBlocks, class Softmax, class Block>
-INLINE void merge_key_splits(Softmax& softmax, int row, Block block, float factor, int split,
-                             u32 memory) {
-  const auto slot = [&](int which, int i) {
-    return memory +
-           (((which - 1) * (kBlocks + 1) + i) * kThreads + threadIdx.x % kThreads) * kChunkBytes;
-  };
-  __syncthreads();
-  if (split > 0) {
-    store_shared_floats(slot(split, 0), softmax.shifts[row], softmax.shifts[row + 1],
-                        softmax.sums[row], softmax.sums[row + 1]);
-#pragma unroll
-    for (int i = 0; i < kBlocks; ++i) {
-      const float* four = block(i);
-      store_shared_floats(slot(split, 1 + i), four[0], four[1], four[2], four[3]);
-    }
-  }
-  __syncthreads();
-  if (split > 0) return;
-#pragma unroll 1
-  for (int other = 1; other < kSplits; ++other) {
-    const Vector<float, 4> state = load_shared_floats(slot(other, 0));
-    const float2 by[2] = {softmax.merge(row, state.at[0], state.at[2], factor),
-                          softmax.merge(row + 1, state.at[1], state.at[3], factor)};
-#pragma unroll
-    for (int i = 0; i < kBlocks; ++i) {
-      const Vector<float, 4> four = load_shared_floats(slot(other, 1 + i));
-#pragma unroll
-      for (int j = 0; j < 4; ++j)
-        block(i)[j] = fmaf(block(i)[j], by[j / 2].x, four.at[j] * by[j / 2].y);
-    }
-  }
-}
 
 // What a row's output is multiplied by, given the sum of its weights. That is 0 if every key is
 // masked, and the softmax is then NaN. Without any key there is no softmax, and the output is

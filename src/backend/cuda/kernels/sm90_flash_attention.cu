@@ -173,9 +173,37 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   fence_registers(output);
 
   if constexpr (kKeySplits > 1) {
-    merge_key_splits<kKeySplits, kSplitThreads, Config::kValueWidth / 8>(
-        softmax, 0, [&](int i) { return output[i / 8] + i % 8 * 4; }, p.scale, split, stages);
+    // The stages are free now. Each thread leaves its softmax's state there, and then its output.
+    const auto slot = [&](int which, int i) {
+      return pipeline_of(which).memory + (i * kSplitThreads + thread) * kChunkBytes;
+    };
+    __syncthreads();
+    if (split > 0) {
+      store_shared_floats(slot(split, 0), softmax.shifts[0], softmax.shifts[1], softmax.sums[0],
+                          softmax.sums[1]);
+#pragma unroll
+      for (int i = 0; i < Config::kValueWidth / 8; ++i) {
+        const float* four = output[i / 8] + i % 8 * 4;
+        store_shared_floats(slot(split, 1 + i), four[0], four[1], four[2], four[3]);
+      }
+    }
+    __syncthreads();
     if (split > 0) return;
+#pragma unroll 1
+    for (int other = 1; other < kKeySplits; ++other) {
+      const Vector<float, 4> state = load_shared_floats(slot(other, 0));
+      const float2 factors[2] = {softmax.merge(0, state.at[0], state.at[2], p.scale),
+                                 softmax.merge(1, state.at[1], state.at[3], p.scale)};
+#pragma unroll
+      for (int i = 0; i < Config::kValueWidth / 8; ++i) {
+        const Vector<float, 4> four = load_shared_floats(slot(other, 1 + i));
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+          float& sum = output[i / 8][i % 8 * 4 + j];
+          sum = fmaf(four.at[j], factors[j / 2].y, sum * factors[j / 2].x);
+        }
+      }
+    }
   }
 
 #pragma unroll

@@ -22,7 +22,7 @@ INLINE int lane_id() { return threadIdx.x % 32; }
 
 // Two layouts of a tile in shared memory. In both, the same 16-byte chunk of eight consecutive rows
 // falls in 32 different banks, so ldmatrix and 16-byte loads have no bank conflicts. cp.async
-// fills padded rows at less than half its speed, as they straddle the banks' 128-byte lines.
+// fills padded rows more slowly, as they are not aligned to 128 bytes.
 template <int kRowBytes>
 struct PaddedRows {
   static constexpr int kPitch = kRowBytes + kRowPaddingBytes;

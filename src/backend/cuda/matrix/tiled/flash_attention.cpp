@@ -19,19 +19,11 @@ struct AttentionTile {
   int64_t warps;
   int64_t warp_rows;
   int64_t keys;
-  int64_t stages = 1;
-  int64_t key_splits = 1;  // Groups of warps, which share the keys of a tile.
 
-  int64_t queries() const { return warps / key_splits * warp_rows; }
-  int64_t warp_keys() const { return keys / key_splits; }
+  int64_t queries() const { return warps * warp_rows; }
 };
-constexpr AttentionTile kTiles[] = {{4, 32, 64},        {4, 32, 32},        {8, 16, 64},
-                                    {4, 16, 128},       {4, 16, 64},        {4, 16, 32},
-                                    {2, 16, 64},        {2, 16, 16},        {4, 32, 64, 2},
-                                    {4, 32, 32, 2},     {8, 32, 32, 2},     {8, 32, 64, 2},
-                                    {8, 16, 64, 2},     {4, 16, 128, 2},    {4, 16, 64, 2},
-                                    {8, 16, 128, 2, 2}, {8, 32, 128, 2, 4}, {8, 32, 128, 2, 2},
-                                    {8, 16, 128, 2, 4}, {4, 32, 128, 2, 2}, {6, 16, 128, 2, 2}};
+constexpr AttentionTile kTiles[] = {{4, 32, 64}, {4, 32, 32}, {8, 16, 64}, {4, 16, 128},
+                                    {4, 16, 64}, {4, 16, 32}, {2, 16, 64}, {2, 16, 16}};
 
 // The widest vector, in elements, that divides `most` and the rows' length, and to which every row
 // of the operand is aligned.
@@ -69,15 +61,13 @@ class FlashAttention {
 
   bool fits() const {
     const int64_t chunks_in_a_row = std::max(panel_width_, tile_width_) * math_.shared_bytes() / 16;
-    return registers() <= std::min(kMostRegisters, math_.card->registers_per_sm / threads()) &&
-           fits_shared_memory() && chunks_in_a_row <= threads() && blocks() <= kIndexLimit &&
-           (tile_.stages == 1 || panel_width_ >= width(kK));
+    return registers() <= kMostRegisters && fits_shared_memory() && chunks_in_a_row <= threads() &&
+           blocks() <= kIndexLimit;
   }
 
   std::string name() const {
-    return format("{}_flash_attention_{}x{}_{}warp_{}stage{}", name_of(math_.kind), tile_.queries(),
-                  tile_.keys, tile_.warps, tile_.stages,
-                  tile_.key_splits > 1 ? format("_split{}", tile_.key_splits) : "");
+    return format("{}_flash_attention_{}x{}_{}warp", name_of(math_.kind), tile_.queries(),
+                  tile_.keys, tile_.warps);
   }
 
   // In clocks.
@@ -86,18 +76,16 @@ class FlashAttention {
     const int64_t depth = round_up(width(kK), panel_width_) + tile_width_;
     const double scores = real(tile_.queries() * tile_.keys);
     const double multiplying = scores * real(depth) / math_.rate();
-    const double reading = real(tile_.warps * tile_.warp_keys() * depth * math_.shared_bytes()) /
-                           128 * (math_.kind == MathKind::Simt ? 4 : 1);
+    const double reading = real(tile_.warps * tile_.keys * depth * math_.shared_bytes()) / 128 *
+                           (math_.kind == MathKind::Simt ? 4 : 1);
     const double loading = real(tile_.keys * depth * size_of(problem_.dtype)) / 32;
-    const double softmax = (scores + real(tile_.warps * tile_.warp_rows * tile_width_) / 6) / 16;
+    const double softmax = (scores + real(tile_.queries() * tile_width_) / 6) / 16;
     const double tile = std::max(multiplying, reading) +
                         (std::min(multiplying, reading) / 2 + softmax + loading) / 2;
     const double tiles = real(ceil_div(problem_.in[kK].shape[2], tile_.keys));
     const int64_t blocks_on_sm = ceil_div(blocks(), sm_count);
-    const double waits = tile_.stages > 1 ? 100 : 600 * real(ceil_div(width(kK), panel_width_));
-    const double alone =
-        1500 + real(tile_.key_splits - 1) * 200 +
-        tiles * (tile * std::max(4 / real(tile_.warps), 1.0) * (tile_.warps > 4 ? 1 : 1.3) + waits);
+    const double waits = 600 * real(ceil_div(width(kK), panel_width_));
+    const double alone = 1500 + tiles * (tile * std::max(4 / real(tile_.warps), 1.0) + waits);
     return std::max(real(blocks_on_sm) * tiles * tile,
                     real(ceil_div(blocks_on_sm, blocks_per_sm())) * alone);
   }
@@ -120,8 +108,6 @@ class FlashAttention {
          {"kBlocksPerSm", math_.least_blocks_per_sm(threads(), registers(), shared_bytes())},
          {"kWarpRows", tile_.warp_rows},
          {"kTileKeys", tile_.keys},
-         {"kStages", tile_.stages},
-         {"kKeySplits", tile_.key_splits},
          {"kKeyWidth", width(kK)},
          {"kValueWidth", width(kV)},
          {"kPanelWidth", panel_width_},
@@ -173,8 +159,8 @@ class FlashAttention {
   }
   // An estimate, on the high side, of the registers that a thread needs.
   int64_t registers() const {
-    return math_.sum_registers(tile_.warp_rows, tile_.warp_keys() + tile_width_) +
-           math_.fragment_registers(tile_.warp_rows, tile_.warp_keys()) +
+    return math_.sum_registers(tile_.warp_rows, tile_.keys + tile_width_) +
+           math_.fragment_registers(tile_.warp_rows, tile_.keys) +
            (math_.kind == MathKind::SplitTf32 ? 112
             : math_.shared_bytes() == 2       ? 56
                                               : 72);
@@ -183,11 +169,8 @@ class FlashAttention {
     const auto pitch = [&](int64_t elements) {
       return math_.row_pitch(elements * math_.shared_bytes());
     };
-    const int64_t stage = tile_.keys * (pitch(panel_width_) + pitch(tile_width_)) +
-                          (has_bias() ? tile_.queries() * pitch(tile_.keys) : 0);
-    const int64_t tiles = tile_.queries() * pitch(panel_width_) + tile_.stages * stage;
-    // See merge_key_splits.
-    return std::max(tiles, (threads() - threads() / tile_.key_splits) * (tile_width_ / 8 + 1) * 16);
+    return (tile_.queries() + tile_.keys) * pitch(panel_width_) + tile_.keys * pitch(tile_width_) +
+           (has_bias() ? tile_.queries() * pitch(tile_.keys) : 0);
   }
   bool fits_shared_memory() const { return shared_bytes() <= math_.card->shared_bytes_per_block; }
   int64_t blocks_per_sm() const {
