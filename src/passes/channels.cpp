@@ -107,7 +107,7 @@ void absorb_padded_strides(MatrixNode& matrix, const Shape& result) {
   absorb_taps(matrix, result, lengths);
 }
 
-// The same for the last axis of an unstrided convolution, if that halves its padded sums.
+// An unstrided convolution moves the taps of its last axis, if that halves its padded sums.
 void absorb_row_of_taps(MatrixNode& matrix, const Shape& result, int64_t multiple) {
   const Windows& windows = matrix.conv->windows;
   if (windows.empty()) return;

@@ -6,7 +6,6 @@
 
 #include "graph/elementwise.h"
 #include "graph/primitives/attention.h"
-#include "graph/primitives/matmul.h"
 #include "graph/primitives/row.h"
 #include "graph/primitives/view.h"
 #include "passes/passes.h"
@@ -103,11 +102,6 @@ void widen(Spread& spread, const Tensor& lows, const Tensor& highs) {
   }
 }
 
-bool has_residual(const Node& layer) {
-  const auto* conv = layer.as<Conv>();
-  return (conv ? conv->epilogue : layer.as<MatMul>()->epilogue).residual;
-}
-
 }  // namespace
 
 Survey::Survey(const Graph& model, const Target& target, Precision precision)
@@ -154,7 +148,7 @@ void Survey::record(std::span<const Tensor> outputs) {
     CalibratedLayer& layer = calibration_.layers[i];
     if (layer.verdict != Verdict::Quantised) continue;
     const Node& node = graph_[layers_[i]];
-    const std::span own = outputs.first(has_residual(node) ? 5 : 3);
+    const std::span own = outputs.first(epilogue_of(node).residual ? 5 : 3);
     outputs = outputs.subspan(own.size());
     if (!std::isfinite(largest_magnitude(own[0])))
       fail(Code::InvalidInput, "what {} reads is empty or not finite", node.blame());
@@ -163,7 +157,7 @@ void Survey::record(std::span<const Tensor> outputs) {
       layer.means[channel] +=
           static_cast<float>((own[0].real(channel) - layer.means[channel]) / count);
     widen(layer.input, own[1], own[2]);
-    if (has_residual(node)) widen(layer.residual, own[3], own[4]);
+    if (epilogue_of(node).residual) widen(layer.residual, own[3], own[4]);
   }
 }
 

@@ -46,6 +46,13 @@ Value factored(Maker& m, const Windows& windows) {
   return m.builder.add(Conv(windows, 1, {}), {m.input({2, 16, 5, 9, 11}), m.weights(filters, 100)});
 }
 
+// A filter of its own along each axis, over lines of 2^16 elements.
+Value factored_image(Maker& m, const Windows& windows) {
+  return m.builder.add(
+      Conv(windows, 1, {}),
+      {m.input({1, 64, 2, 1024}), m.weights({16, 64, windows[0].size, windows[1].size}, 192)});
+}
+
 #define CASE(name, ...) {#name, [](Maker& m) -> Values { __VA_ARGS__; }}
 
 // The last matrix step of each is tried.
@@ -66,6 +73,8 @@ std::vector<Case> layers() {
         CASE(line, return {conv(m, m.input({2, 40, 150}), 16, window(5))}),
         CASE(long_filter, return {conv(m, m.input({2, 16, 90}), 24, window(41))}),
         CASE(large_filter, return {conv(m, m.input({1, 8, 19, 12}), 24, window(15))}),
+        CASE(far_taps, return {factored_image(m, {window(3, 1, 1 << 15), window(1)})}),
+        CASE(one_far_tap, return {factored_image(m, {{1, 1, (int64_t{1} << 31) - 1}, window(3)})}),
         CASE(rows, return {gelu(linear(m, m.input({3, 111, 520}), 384))}),
         CASE(many_rows, return {linear(m, m.input({70001, 16}), 32)}),
         CASE(some_rows,

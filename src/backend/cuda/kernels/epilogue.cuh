@@ -27,7 +27,7 @@ struct Channels {
   }
   INLINE auto operator[](int i) const { return widen(parts[i / kWidth].at[i % kWidth]); }
   // Of bytes. Unpacking and converting them would take the ALU, which bounds an 8-bit epilogue.
-  // dp4a adds one to the mantissa of a float whose unit is 1.
+  // dp4a adds the byte to the mantissa of a float whose unit is 1.
   INLINE float as_float(int i) const {
     if constexpr (KEEL_ARCH < 610 || kWidth < 4) {
       return (*this)[i];

@@ -69,16 +69,21 @@ INLINE void store_shared_floats(u32 address, float a, float b, float c, float d)
 // registers, or writes zeros if `valid` is false. Only whole chunks can bypass the L1 cache.
 template <int kBytes, bool kKeepsInL1 = false>
 INLINE void copy_async(u32 to, const void* from, bool valid) {
+// A predicate takes two instructions fewer than a size, but NVRTC knows it only from CUDA 11.5 on.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1105
+#define COPY_ASYNC(cache)                                              \
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %3, 0; cp.async." cache \
+               ".shared.global [%0], [%1], %2, p; }" ::"r"(to),        \
+               "l"(from), "n"(kBytes), "r"((u32)valid))
+#else
+#define COPY_ASYNC(cache)                                                                   \
+  asm volatile("cp.async." cache ".shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), \
+               "n"(kBytes), "r"(valid ? kBytes : 0))
+#endif
   if constexpr (kBytes == kChunkBytes && !kKeepsInL1)
-    asm volatile(
-        "{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::
-            "r"(to),
-        "l"(from), "r"((u32)valid));
+    COPY_ASYNC("cg");
   else
-    asm volatile(
-        "{ .reg .pred p; setp.eq.u32 p, %3, 0; cp.async.ca.shared.global [%0], [%1], %2, p; }" ::
-            "r"(to),
-        "l"(from), "n"(kBytes), "r"((u32)valid));
+    COPY_ASYNC("ca");
 }
 INLINE void commit_async_copies() {
 #if KEEL_ARCH >= 800

@@ -30,8 +30,9 @@ struct GemmOperand {
 // `end_of_k`, are loaded as zeros.
 //
 // Every instruction here delays the warp's next multiplication, so a load takes only three: two for
-// its address, and one that tests its row's mask of the taps which lie outside the image.
-template <class Operand, int kRows, int kRowBytes, int kThreads, class Layout>
+// its address, and one that tests its row's mask of the taps which lie outside the image. That
+// needs a whole pointer for each pass. Without kKeepsPointers, an offset takes its place.
+template <class Operand, int kRows, int kRowBytes, int kThreads, class Layout, bool kKeepsPointers>
 class TileLoader {
   using Stored = typename Operand::Stored;
   using Offset = typename Operand::Offset;
@@ -132,9 +133,10 @@ class TileLoader {
 
   struct Position {
     Offset offset;
-    // A bit for each tap of each axis in turn, and kBeyondK. A window has those that give zeros.
-    // Without masks, a tap instead has the number of passes that may load it.
+    // With kHasMasks, a bit for each tap of each axis in turn, and kBeyondK. A window has the bits
+    // of its taps outside the image, and a load is valid if its window and its tap share none.
     u32 taps;
+    u32 valid_passes;  // Of a tap, without kHasMasks.
     int at[kAxes > 0 ? kAxes : 1];
   };
 
@@ -148,7 +150,8 @@ class TileLoader {
   // Where element k of a row is, relative to the start of its window.
   INLINE Position tap_of(int k) const {
     Position tap;
-    tap.taps = kHasMasks ? (k < k_end ? 0 : kBeyondK) : (k < k_end ? source_passes : 0);
+    tap.taps = k < k_end ? 0 : kBeyondK;
+    tap.valid_passes = k < k_end ? source_passes : 0;
     const int channel = kAxes > 0 ? divide(k, p.channels) : k;
     tap.offset = Operand::kAccess > 1 ? channel : channel * (Offset)pitches.channel;
 #pragma unroll
@@ -176,11 +179,13 @@ class TileLoader {
           piece == 0 ? first_tap : tap_of(k_of_step + k_in_step + piece * Operand::kAccess);
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
-        bool valid = kHasMasks ? (windows[pass].taps & tap.taps) == 0 : pass < tap.taps;
+        bool valid = kHasMasks ? (windows[pass].taps & tap.taps) == 0 : pass < tap.valid_passes;
 #pragma unroll
         for (int i = 0; !kHasMasks && i < kAxes; ++i)
           valid &= (u32)(windows[pass].at[i] + tap.at[i]) < (u32)p.axes[i].size;
-        if (has_row(pass)) visit(pass, piece, data + (windows[pass].offset + tap.offset), valid);
+        Offset offset = windows[pass].offset + tap.offset;
+        if constexpr (!kKeepsPointers) keep_in_register(offset);
+        if (has_row(pass)) visit(pass, piece, data + offset, valid);
       }
     }
   }

@@ -178,8 +178,10 @@ class TiledGemmBlock {
   using Layout = typename Config::Layout;
   using Math = WarpMath<MathKind(Config::kMath), typename Config::A::Shared, Accumulator,
                         kWarpM / 16, kWarpN / 8, Layout>;
-  using ALoader = TileLoader<typename Config::A, kTileM, kRowBytes, Config::kThreads, Layout>;
-  using BLoader = TileLoader<typename Config::B, kTileN, kRowBytes, Config::kThreads, Layout>;
+  using ALoader = TileLoader<typename Config::A, kTileM, kRowBytes, Config::kThreads, Layout,
+                             Config::kKeepsPointers>;
+  using BLoader = TileLoader<typename Config::B, kTileN, kRowBytes, Config::kThreads, Layout,
+                             Config::kKeepsPointers>;
   using Output = GemmOutput<Config>;
   using Sliced = SlicedK<kWarpsK, kWarpM / 16, kWarpN / 8, 32 * kGroupWarps>;
   static constexpr int kRows = Sliced::kOwnRows;  // Of a thread's epilogue.

@@ -184,9 +184,8 @@ std::optional<ImplicitGemm> ImplicitGemm::of(const Step& step, const Problem& pr
   for (size_t i = 0; conv && i < conv->windows.size(); ++i) {
     const Window& window = conv->windows[i];
     Axis& axis = *innermost_first[conv->windows.size() - 1 - i];
-    axis = {axis.in,         axis.out * (gemm.is_pooled ? 2 : 1),
-            window.size,     window.stride,
-            window.dilation, problem.before[i]};
+    axis = {axis.in,       axis.out * (gemm.is_pooled ? 2 : 1),   window.size,
+            window.stride, window.size > 1 ? window.dilation : 1, problem.before[i]};
   }
   gemm.in_access = k_access_of(x, gemm.dtype, *merged(x, {channel_axis}), gemm.channels,
                                {gemm.in.batch, in->image, in->plane, in->line, in->pixel});
@@ -197,7 +196,10 @@ std::optional<ImplicitGemm> ImplicitGemm::of(const Step& step, const Problem& pr
       widest_vector_of(problem, channel_axis, gemm.is_depthwise() ? groups : gemm.n);
   const int64_t largest = std::max(
       {gemm.m(), element_count(x.shape) / gemm.channels, element_count(weights.shape), gemm.k()});
-  if (gemm.widest_vector == 0 || largest > kIndexLimit) return std::nullopt;
+  const auto is_too_long = [](const Axis& axis) { return axis.in + axis.overhang() > kIndexLimit; };
+  if (gemm.widest_vector == 0 || largest > kIndexLimit ||
+      std::ranges::any_of(std::array{gemm.depth, gemm.height, gemm.width}, is_too_long))
+    return std::nullopt;
   return gemm;
 }
 

@@ -4,6 +4,8 @@
 // GEMMs.
 #pragma once
 
+#include <algorithm>
+#include <cstdlib>
 #include <optional>
 
 #include "backend/cuda/kernels/filter_axis.h"
@@ -30,6 +32,10 @@ struct ImplicitGemm {
     int64_t span() const { return (taps - 1) * dilation + 1; }
     // The last window's start, relative to the input's last element. Negative if it is before it.
     int64_t last_window() const { return (out - 1) * stride - pad_begin - (in - 1); }
+    // Bounds how far a window or a tap can lie beyond the input.
+    int64_t overhang() const {
+      return std::abs(pad_begin) + std::max<int64_t>(last_window(), 0) + span() - 1;
+    }
     kernels::FilterAxis for_kernel() const;
     bool is_pointwise() const { return taps == 1 && stride == 1 && pad_begin == 0 && in == out; }
   };
@@ -73,7 +79,8 @@ struct ImplicitGemm {
 
   DType dtype = DType::F16;  // Of the input.
   bool is_conv = false;
-  // As Conv::is_pooled. The axes and M count the pixels before pooling, and `out` those after it.
+  // As Conv::is_pooled. The axes and M count the pixels before pooling, and the pitches of `out`
+  // those after it.
   bool is_pooled = false;
   int64_t batches = 1;
   int64_t samples = 1;  // A Conv's batch size.

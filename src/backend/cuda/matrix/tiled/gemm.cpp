@@ -14,13 +14,21 @@
 namespace keel::core::cuda::tiled {
 namespace {
 
-// Whether the kernel can index the operand with an int. The limit of 2^30 leaves room for offsets
-// that reach into the padding.
-bool has_small_offsets(const OperandLayout& operand) {
+// How far a window or a tap can reach beyond the input, in elements.
+double overhang_of(const ImplicitGemm& gemm) {
+  const auto along = [](const ImplicitGemm::Axis& axis, int64_t pitch) {
+    return static_cast<double>(axis.overhang()) * static_cast<double>(std::abs(pitch));
+  };
+  return along(gemm.depth, gemm.in.plane) + along(gemm.height, gemm.in.line) +
+         along(gemm.width, gemm.in.pixel);
+}
+
+// Whether an int holds the distance between any two places that the kernel computes.
+bool has_small_offsets(const OperandLayout& operand, double overhang) {
   int64_t reach = 0;
   for (size_t axis = 0; axis < operand.shape.size(); ++axis)
     reach += (operand.shape[axis] - 1) * std::abs(operand.strides[axis]);
-  return reach <= kIndexLimit;
+  return static_cast<double>(reach) + overhang <= kIndexLimit;
 }
 
 class GemmKernel {
@@ -45,6 +53,7 @@ class GemmKernel {
          {"kStages", tile.stages},
          {"kThreadChannels", tiling_.thread_channels},
          {"kSkipsTaps", gemm_.skips_taps()},
+         {"kKeepsPointers", tiling_.keeps_pointers()},
          {"kPreloads", preloads()},
          {"kEpilogueRows", epilogue_rows()},
          {"kOutAxes", out_axes()}});
@@ -112,9 +121,10 @@ class GemmKernel {
     return format(
         "keel::kernels::GemmOperand<{}, {}, {}, {}, {}, {}, {}, {}, {}>", stored_type(stored),
         stored_type(tiling_.math.shared_type(stored)),
-        has_small_offsets(request_.problem.in[input]) ? "int" : "i64", loader.axes, loader.access,
-        loader.is_transposed, loader.axes > 0 && gemm_.taps() > 1 && tiling_.tile.n <= 64,
-        input == 0 && gemm_.is_pooled,
+        has_small_offsets(request_.problem.in[input], input == 0 ? overhang_of(gemm_) : 0) ? "int"
+                                                                                           : "i64",
+        loader.axes, loader.access, loader.is_transposed,
+        loader.axes > 0 && gemm_.taps() > 1 && tiling_.tile.n <= 64, input == 0 && gemm_.is_pooled,
         gemm_.width.taps + gemm_.height.taps + gemm_.depth.taps <= kernels::kMostMaskedTaps);
   }
 

@@ -120,6 +120,16 @@ int64_t GemmTiling::registers() const {
          of_loader(b, tile.n) + others;
 }
 
+bool GemmTiling::keeps_pointers() const {
+  constexpr int64_t kMargin = 8;
+  const int64_t needed =
+      registers() + passes_of(*this, tile.m) + passes_of(*this, tile.n) + kMargin;
+  const int64_t blocks = math.least_blocks_per_sm(threads(), registers(), shared_bytes());
+  return a.is_async && b.is_async &&
+         needed <=
+             std::min(kMostRegisters - kMargin, math.card->registers_per_sm / threads() / blocks);
+}
+
 // A rough model over the card's rates, which only has to put the best tile among the few that are
 // timed. Its constants were fitted to an H200. Every double is in clocks of one SM, or is a count.
 double GemmTiling::estimate(const ImplicitGemm& gemm, int64_t splits, int sm_count) const {

@@ -44,6 +44,8 @@ struct GemmTiling {
   int64_t shared_bytes() const;
   // An estimate, on the high side, of the registers that a thread needs in the main loop.
   int64_t registers() const;
+  // Whether there are also registers for the loaders' pointers: see kernels/tile_loader.cuh.
+  bool keeps_pointers() const;
   int64_t blocks_per_sm() const {
     return occupancy(*math.card, threads(), registers(), shared_bytes());
   }

@@ -72,7 +72,7 @@ double Math::rate() const {
 int64_t Math::least_blocks_per_sm(int64_t threads, int64_t registers, int64_t shared_bytes) const {
   // The compiler interleaves FMAs with loads more freely than it does mma, so the estimate of
   // registers is less reliable for SIMT kernels, and gets a margin.
-  const int64_t margin = kind == MathKind::Simt ? 32 : 0;
+  const int64_t margin = kind == MathKind::Simt ? 44 : 0;
   return std::min<int64_t>(occupancy(*card, threads, registers + margin, shared_bytes), 4);
 }
 
