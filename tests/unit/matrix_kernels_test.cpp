@@ -6,6 +6,7 @@
 #include "backend/cuda/driver/modules.h"
 #include "backend/cuda/driver/queue.h"
 #include "backend/cuda/driver/transfers.h"
+#include "backend/cuda/matrix/compile_budget.h"
 #include "backend/cuda/matrix/depthwise.h"
 #include "backend/cuda/matrix/sm90/gemm_tiling.h"
 #include "backend/cuda/matrix/sm90/provider.h"
@@ -441,6 +442,35 @@ TEST(MatrixKernels, EveryLayerHasCandidatesWithNamesOfTheirOwn) {
           EXPECT_TRUE(names.insert(each.name).second) << each.name;
       });
   }
+}
+
+TEST(MatrixKernels, ACompileBudgetKeepsWhatPromisesMost) {
+  FakeDriver fake;
+  for_each_layer(fake, Precision::Fp16, {"rows"}, [](const Layer& layer, const cuda::Candidates&) {
+    const auto list_of = [&](const std::vector<std::pair<std::string, double>>& estimates) {
+      cuda::Shortlist list{layer.request};
+      for (const auto& [name, clocks] : estimates)
+        list.likeliest.push_back(
+            {.name = name,
+             .estimate = [clocks = clocks](int) { return clocks; },
+             .source =
+                 [name = name](const cuda::Request&) { return cuda::KernelSource{name, name}; }});
+      return list;
+    };
+    const auto kept_with = [&](size_t most_sources) {
+      cuda::Shortlist brief = list_of({{"a", 10}, {"b", 10}, {"c", 11}});
+      cuda::Shortlist lengthy = list_of({{"c", 1000}, {"d", 1100}, {"e", 1900}});
+      cuda::fit_compile_budget(std::array{&brief, &lengthy}, most_sources, 132);
+      std::string names;
+      for (const cuda::Shortlist* list : {&brief, &lengthy})
+        for (const cuda::Candidate& each : list->likeliest) names += each.name;
+      return names;
+    };
+    EXPECT_EQ(kept_with(5), "abccde");
+    EXPECT_EQ(kept_with(4), "abccd");
+    EXPECT_EQ(kept_with(3), "accd");
+    EXPECT_EQ(kept_with(0), "acc");
+  });
 }
 
 TEST(HopperKernels, SomeLayerHasEachTile) {

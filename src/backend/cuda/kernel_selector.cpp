@@ -1,8 +1,10 @@
 #include "backend/cuda/kernel_selector.h"
 
 #include "backend/cuda/codegen/opaque.h"
+#include "backend/cuda/matrix/compile_budget.h"
 #include "backend/cuda/providers.h"
 #include "base/cancellation.h"
+#include "platform/os.h"
 
 namespace keel::core::cuda {
 namespace {
@@ -35,6 +37,12 @@ std::span<const std::byte> next_weights(const std::vector<Launch>& launches, siz
     return {launch.inputs[1], static_cast<size_t>(std::min(bytes, card.l2_bytes / 4))};
   }
   return {};
+}
+
+// About five seconds of compiling on 16 cores. Any other kernel takes a quarter as long as these.
+size_t most_matrix_sources(size_t other_sources) {
+  const size_t most = 64 + 2 * static_cast<size_t>(os::available_cores());
+  return most - std::min(other_sources / 4, most / 4);
 }
 
 }  // namespace
@@ -70,8 +78,9 @@ std::vector<std::string> KernelSelector::libraries() const {
 std::vector<Kernel> KernelSelector::select(const std::vector<Launch>& launches,
                                            std::byte* fault_word, const Queue& queue) {
   std::vector<std::optional<Shortlist>> shortlists;
+  shortlists.reserve(launches.size());
+  std::vector<Shortlist*> of_matrix_steps;
   std::set<KernelSource> sources;
-  std::set<KernelSource> for_other_sizes;
   const std::vector<bool> is_reversed = alternate_directions(launches);
   for (const Launch& launch : launches) {
     check_cancelled();
@@ -79,14 +88,19 @@ std::vector<Kernel> KernelSelector::select(const std::vector<Launch>& launches,
       shortlist->request.is_reversed =
           is_reversed[shortlists.size() - 1] && !shortlist->request.live_rows;
       shortlist->request.next_weights = next_weights(launches, shortlists.size() - 1, card());
-      sources.merge(autotuner_.likely_sources(*shortlist));
-      for (const Candidate& candidate : shortlist->for_other_sizes)
-        for_other_sizes.insert(candidate.source(shortlist->request));
+      of_matrix_steps.push_back(&*shortlist);
     } else if (launch.step->node->role() == Role::Opaque) {
       sources.insert(OpaqueKernel::of(launch).source);
     } else {
       sources.insert(generator_.source_of({launch.step->nest, launch}));
     }
+  }
+  fit_compile_budget(of_matrix_steps, most_matrix_sources(sources.size()), card().sm_count);
+  std::set<KernelSource> for_other_sizes;
+  for (const Shortlist* shortlist : of_matrix_steps) {
+    sources.merge(autotuner_.likely_sources(*shortlist));
+    for (const Candidate& candidate : shortlist->for_other_sizes)
+      for_other_sizes.insert(candidate.source(shortlist->request));
   }
   sources.insert(for_other_sizes.begin(), for_other_sizes.end());
   modules_.precompile(sources);
