@@ -44,6 +44,28 @@ TEST(ThreadPool, ServesSeveralCallersAtOnce) {
     });
 }
 
+TEST(ThreadPool, LeavesACoreToEachOtherCallerUntilThatIsDone) {
+  ThreadPool pool(2);
+  std::atomic<int> stage = 0;
+  std::jthread other([&] {
+    pool.run(1, [&](int64_t, int) {
+      stage = 1;
+      while (stage != 2) std::this_thread::yield();
+    });
+  });
+  while (stage != 1) std::this_thread::yield();
+  std::atomic<bool> worker_came = false;
+  const auto task = [&](int64_t, int thread_index) {
+    if (thread_index > 0) worker_came = true;
+    std::this_thread::yield();
+  };
+  for (int round = 0; round < 20; ++round) pool.run(10, task);
+  EXPECT_FALSE(worker_came);
+  stage = 2;
+  other.join();
+  while (!worker_came) pool.run(10, task);
+}
+
 TEST(ThreadPool, HandsAWorkersErrorToTheCallerAndStaysUsable) {
   ThreadPool pool(2);
   const std::thread::id caller = std::this_thread::get_id();
@@ -51,7 +73,7 @@ TEST(ThreadPool, HandsAWorkersErrorToTheCallerAndStaysUsable) {
   const auto task = [&](int64_t, int) {
     if (std::this_thread::get_id() != caller) {
       worker_came = true;
-      fail(Code::InvalidInput, "from a worker");
+      fail(core::Code::InvalidInput, "from a worker");
     }
     while (!worker_came) std::this_thread::yield();
   };

@@ -23,7 +23,7 @@ class ThreadPool {
   // Calls body(task, thread_index) for each task in [0, tasks), and allocates nothing. Calls that
   // overlap have different indices, all below min(tasks, threads()). If one throws, or the call is
   // cancelled, tasks not yet begun are dropped and the caller gets the exception. Whoever finds the
-  // workers taken works alone.
+  // workers taken works alone, and for each such caller one worker rests.
   //
   // Each thread starts on the same stretch of the tasks every time, so a kernel finds in its cache
   // what the one before left there. It then takes what others have left, from their far ends.
