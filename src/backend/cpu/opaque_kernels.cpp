@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 #include <optional>
+#include <utility>
 
 #include "backend/cpu/matrix/recurrence_kernel.h"
 #include "base/checked.h"
@@ -71,6 +72,7 @@ class Selection {
 
  private:
   static constexpr int64_t kLeastSpareRoom = 32;
+  static constexpr int64_t kMostInserted = 8;
 
   uint64_t entry(const float* row, int64_t position) const {
     constexpr uint32_t kSign = 1U << 31;
@@ -81,14 +83,27 @@ class Selection {
     return uint64_t{key ^ flip_} << 32 | static_cast<uint64_t>(position);
   }
 
+  // The first few stay in order as they are found. Most elements lose to the last of them at a
+  // glance.
+  void insert_each(const float* row, int64_t* out) const {
+    uint64_t first[kMostInserted];
+    std::fill_n(first, count_, ~uint64_t{0});
+    const float sign = flip_ != 0 ? -1 : 1;
+    float last = std::numeric_limits<float>::quiet_NaN();
+    for (int64_t i = 0; i < length_; ++i) {
+      if (row[i] * sign >= last) continue;
+      uint64_t next = entry(row, i);
+      for (int64_t place = 0; place < count_; ++place)
+        next = std::max(next, std::exchange(first[place], std::min(first[place], next)));
+      if (i + 1 >= count_) last = row[static_cast<uint32_t>(first[count_ - 1])] * sign;
+    }
+    for (int64_t i = 0; i < count_; ++i) out[i] = static_cast<uint32_t>(first[i]);
+  }
+
   // Whenever the room is full, all but the first are dropped, and later ones must beat the last.
   void select(const float* row, int64_t* out, uint64_t* kept) const {
+    if (count_ <= kMostInserted) return insert_each(row, out);
     uint64_t bar = ~uint64_t{0};
-    if (count_ == 1) {
-      for (int64_t i = 0; i < length_; ++i) bar = std::min(bar, entry(row, i));
-      *out = static_cast<uint32_t>(bar);
-      return;
-    }
     int64_t size = 0;
     for (int64_t i = 0; i < length_; ++i) {
       const uint64_t next = entry(row, i);
@@ -150,11 +165,18 @@ Work true_positions(const Launch& launch) {
   auto* out = first_of<int64_t>(step.output, launch.output, bindings);
   return [=, length = bindings(step.inputs[0].type.shape[0]),
           most = bindings(step.output.type.shape[0]) - 1] {
+    constexpr int64_t kWord = sizeof(uint64_t);
     int64_t count = 0;
-    // Without a branch on the flag: a position that is not wanted is overwritten by the next.
-    for (int64_t i = 0; i < length && count < most; ++i) {
-      out[1 + count] = i;
-      count += flags[i] != 0;
+    for (int64_t start = 0; start < length && count < most; start += kWord) {
+      const int64_t end = std::min(start + kWord, length);
+      uint64_t word = 1;
+      if (end - start == kWord) std::memcpy(&word, flags + start, kWord);
+      if (word == 0) continue;
+      // Without a branch on the flag: a position that is not wanted is overwritten by the next.
+      for (int64_t i = start; i < end && count < most; ++i) {
+        out[1 + count] = i;
+        count += flags[i] != 0;
+      }
     }
     out[0] = count;
   };
