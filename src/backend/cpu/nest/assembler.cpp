@@ -6,6 +6,7 @@
 
 #include "backend/cpu/nest/registers.h"
 #include "backend/cpu/nest/scalar_kernels.h"
+#include "base/error.h"
 
 namespace keel::core::cpu {
 namespace {
@@ -27,10 +28,17 @@ Instruction moving(Kind kind, const Place& place, DType type) {
           .lane_stride = place.lane_stride};
 }
 
+Assembler::Operands operands_of(const Place& place, const Value& value) {
+  return {place.base,     place.row_offsets, place.lane_offsets,
+          place.row_mask, place.lane_mask,   value};
+}
+
 }  // namespace
 
-Assembler::Assembler(const MapKernels& kernels, Blocking blocking)
+Assembler::Assembler(const MapKernels& kernels, Blocking blocking, DType index_type)
     : kernels_(kernels), blocking_(std::move(blocking)), scopes_(1) {
+  ensure(blocking_.lanes.size <= kMostLanes, "a block is small");
+  code_.index_type = index_type;
   code_.rows = blocking_.rows.size;
   code_.lanes = blocking_.lanes.size;
 }
@@ -43,40 +51,62 @@ Value Assembler::constant(Scalar value, DType type) {
   return {entry->second, type};
 }
 
-Value Assembler::apply(Op op, std::initializer_list<Value> operands) {
-  const DType type = std::rbegin(operands)->type;
+Value Assembler::apply(Op op, const Operands& operands) {
+  const DType type = operands.back().type;
   const Meaning meaning{op, type, result_of(op, type)};
   return map(kernel_for(meaning), meaning, operands);
 }
 
 Value Assembler::convert(const Value& x, DType to) {
   if (x.type == to) return x;
+  // The low half of one int64 lies where the whole does.
+  static_assert(std::endian::native == std::endian::little);
+  if (x.type == DType::I64 && to == DType::I32 && x.span == kUniform)
+    return {x.source, to, x.span, x.depth};
   const Meaning meaning{Op::Cast, x.type, to};
   return map(kernel_for(meaning), meaning, {x});
 }
 
-Value Assembler::multiply_add(const Value& a, const Value& b, const Value& c) {
-  return map(c.type == DType::F32 ? kernels_.multiply_add_f32 : kernels_.multiply_add_i64,
-             {.to = c.type}, {a, b, c});
+Value Assembler::compound(Compound kind, DType type, const Operands& operands) {
+  return map(kernels_.compound(kind), {.to = type}, operands);
 }
 
-Value Assembler::clamp(const Value& x, const Value& low, const Value& high) {
-  return map(kernels_.clamp_f32, {.to = DType::F32}, {x, low, high});
+Value Assembler::apply_to_indices(Op op, const Value& a, const Value& b) {
+  return apply(op, in_one_type({a, b}));
+}
+
+Value Assembler::multiply_add(const Value& a, const Value& b, const Value& c) {
+  const Operands operands = in_one_type({a, b, c});
+  return map(kernels_.multiply_add(operands[0].type), {.to = operands[0].type}, operands);
 }
 
 Value Assembler::floor_div(const Value& a, const Value& b) {
-  if (b.source < kAbsent)
-    if (const uint64_t n = code_.constants[constant_index(b.source)];
-        std::has_single_bit(n) && n >> 63 == 0)
-      return map(kernels_.shift_down_i64, {.to = DType::I64}, {a, integer(std::countr_zero(n))});
-  return map(floor_divide, {.to = DType::I64}, {a, b});
+  const uint64_t n = b.source < kAbsent ? code_.constants[constant_index(b.source)] : 0;
+  const bool shifts = std::has_single_bit(n) && n >> 63 == 0;
+  const Operands operands = in_one_type({a, shifts ? integer(std::countr_zero(n)) : b});
+  const DType type = operands[0].type;
+  return map((shifts ? kernels_.shift_down : kernels_.floor_divide)(type), {.to = type}, operands);
 }
 
 Value Assembler::load(int input, const Place& place, const Value& fill) {
   Instruction instruction = moving(Kind::Load, place, fill.type);
   instruction.slot = input;
-  return emit(instruction,
-              {place.row_offsets, place.lane_offsets, place.row_mask, place.lane_mask, fill});
+  return emit(instruction, operands_of(place, fill));
+}
+
+Value Assembler::blend_rows(std::span<const Tap> taps) {
+  Operands operands;
+  for (const auto& [weight, input, place] : taps) {
+    operands.push_back(weight.span == kAlongRows
+                           ? weight
+                           : emit({.kind = Kind::Spread, .span = kAlongRows}, {weight}));
+    operands.push_back(emit({.kind = Kind::Locate,
+                             .meaning = {.to = DType::I64},
+                             .slot = input,
+                             .row_stride = place.row_stride},
+                            operands_of(place, {})));
+  }
+  return emit({.kind = Kind::Blend, .span = kAlongRows | kAlongLanes}, operands);
 }
 
 void Assembler::check(const Value& ok, int fault) {
@@ -85,19 +115,20 @@ void Assembler::check(const Value& ok, int fault) {
 
 void Assembler::store(const Place& place, const Value& value) {
   std::vector<Instruction>& innermost = scopes_.back().instructions;
-  const bool is_plain = place.lane_stride == 1 && place.row_offsets.span == kUniform &&
+  const bool is_plain = place.lane_stride == 1 && place.row_offsets.source == kAbsent &&
                         place.lane_offsets.source == kAbsent && place.row_mask.source == kAbsent &&
                         place.lane_mask.source == kAbsent;
   if (is_plain && !innermost.empty() && value.span == span_of_strides(place)) {
     Instruction& last = innermost.back();
-    if (last.out == value.source && (last.kind == Kind::Map || last.kind == Kind::Load)) {
-      last.in[Instruction::kOutputOffset] = place.row_offsets.source;
+    const bool can_store =
+        last.kind == Kind::Map || last.kind == Kind::Load || last.kind == Kind::Blend;
+    if (last.out == value.source && last.meaning.to == value.type && can_store) {
+      last.in[Instruction::kOutputOffset] = place.base.source;
       code_.output_row_stride = place.row_stride;
       return;
     }
   }
-  emit(moving(Kind::Store, place, value.type),
-       {place.row_offsets, place.lane_offsets, place.row_mask, place.lane_mask, value});
+  emit(moving(Kind::Store, place, value.type), operands_of(place, value));
 }
 
 Span Assembler::axis_of(const Atom& variable) const {
@@ -110,11 +141,21 @@ Span Assembler::axis_of(const Atom& variable) const {
 Value Assembler::index(const Atom& variable) {
   const Span axis = axis_of(variable);
   if (axis == kUniform) return first_index(variable);
-  return emit({.kind = Kind::Count, .span = axis, .meaning = {.to = DType::I64}},
+  return emit({.kind = Kind::Count, .span = axis, .meaning = {.to = index_type()}},
               {first_index(variable)});
 }
 
-void Assembler::open_outer_loops(const Index& variables) { open(variables); }
+Value Assembler::lane_numbers() {
+  return emit({.kind = Kind::Count, .span = kAlongLanes, .meaning = {.to = index_type()}},
+              {integer(0)});
+}
+
+void Assembler::open_outer_loops(Index variables) {
+  if (blocking_.is_outermost)
+    std::ranges::stable_partition(variables,
+                                  [&](const Dim& x) { return axis_of(*x.atom()) != kUniform; });
+  open(variables);
+}
 
 void Assembler::loop(const Index& variables, const std::function<void()>& body) {
   const size_t outside = depth();
@@ -124,16 +165,17 @@ void Assembler::loop(const Index& variables, const std::function<void()>& body) 
 }
 
 Value Assembler::fold(Op combine, DType type, const Index& variables,
-                      const std::function<Value()>& body) {
+                      const std::function<FoldTerm()>& body) {
   if (std::ranges::count(extents_of(variables), Dim(0)) > 0)
     return constant(identity_of(combine, type), type);
   const size_t outside = depth();
   open(variables);
-  Value term = body();
+  FoldTerm terms = body();
   // Rows go first, as combining them takes no shuffles.
   for (const Span axis : {kAlongRows, kAlongLanes})
     for (const Dim& variable : variables)
-      if (axis_of(*variable.atom()) == axis) term = combine_along(axis, combine, term);
+      if (axis_of(*variable.atom()) == axis) terms = {combine_along(axis, combine, terms)};
+  Value term = written_out(terms);
   if (depth() == outside) return term;
 
   double iterations = 1;
@@ -147,6 +189,7 @@ Value Assembler::fold(Op combine, DType type, const Index& variables,
   Instruction add{.span = term.span, .meaning = meaning, .out = total.source};
   Instruction start = add;
   add.kernel = kernel_for(meaning);
+  add.operands = 2;
   add.in[0] = total.source;
   add.in[1] = term.source;
   scopes_.back().instructions.push_back(add);
@@ -198,9 +241,10 @@ Value Assembler::new_value(DType type, Span span, size_t at_depth) {
   return {static_cast<Source>(depths_.size() - 1), type, span, at_depth};
 }
 
-Value Assembler::emit(Instruction instruction, std::initializer_list<Value> operands) {
+Value Assembler::emit(Instruction instruction, const Operands& operands) {
   size_t at_depth = 0;
   auto source = instruction.in.begin();
+  instruction.operands = static_cast<int>(operands.size());
   for (const Value& operand : operands) {
     *source++ = operand.source;
     instruction.span |= operand.span;
@@ -216,12 +260,12 @@ Value Assembler::emit(Instruction instruction, std::initializer_list<Value> oper
   return result;
 }
 
-Value Assembler::map(MapKernel kernel, Meaning meaning, std::initializer_list<Value> operands) {
+Value Assembler::map(MapKernel kernel, Meaning meaning, const Operands& operands) {
   Fingerprint key{reinterpret_cast<uintptr_t>(kernel), static_cast<uint64_t>(meaning.op)};
   key = key.with(static_cast<uint64_t>(meaning.from)).with(static_cast<uint64_t>(meaning.to));
   for (const Value& operand : operands) key = key.with(operand.source);
   const bool is_offset =
-      kernel == kernels_.multiply_add_i64 &&
+      kernel == kernels_.multiply_add(DType::I64) &&
       std::ranges::all_of(operands, [](const Value& x) { return x.span == kUniform; });
   return remembered(key, [&] {
     return emit(
@@ -235,13 +279,28 @@ MapKernel Assembler::kernel_for(Meaning meaning) const {
   return vectorised ? vectorised : map_by_definition;
 }
 
-Value Assembler::combine_along(Span axis, Op combine, const Value& x) {
-  const Meaning meaning{combine, x.type, x.type};
-  Value result = emit({.kind = axis == kAlongRows ? Kind::CombineRows : Kind::CombineLanes,
-                       .span = axis,
-                       .meaning = meaning,
-                       .kernel = kernel_for(meaning)},
-                      {x});
+Assembler::Operands Assembler::in_one_type(Operands indices) {
+  if (std::ranges::any_of(indices, [](const Value& x) { return x.span != kUniform; }))
+    for (Value& x : indices) x = convert(x, index_type());
+  return indices;
+}
+
+Value Assembler::written_out(const FoldTerm& term) {
+  if (term.centre.source == kAbsent) return term.value;
+  const Value distance = apply(Op::Sub, {term.value, term.centre});
+  return apply(Op::Mul, {distance, distance});
+}
+
+Value Assembler::combine_along(Span axis, Op combine, const FoldTerm& term) {
+  const bool squares_in_passing = term.centre.source != kAbsent && !(term.centre.span & axis) &&
+                                  (term.value.span & kAlongLanes);
+  const Meaning meaning{combine, term.value.type, term.value.type};
+  Value result =
+      emit({.kind = axis == kAlongRows ? Kind::CombineRows : Kind::CombineLanes,
+            .span = axis,
+            .meaning = meaning,
+            .kernel = kernel_for(meaning)},
+           squares_in_passing ? Operands{term.value, term.centre} : Operands{written_out(term)});
   result.span &= ~axis;
   return result;
 }

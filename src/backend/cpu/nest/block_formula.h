@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/cpu/nest/code.h"
+#include "backend/cpu/simd/kernels.h"
 #include "graph/expr.h"
 
 namespace keel::core::cpu {

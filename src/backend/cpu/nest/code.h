@@ -5,7 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "backend/cpu/simd/kernels.h"
+#include "backend/cpu/simd/block_kernels.h"
+#include "base/checked.h"
 
 namespace keel::core::cpu {
 
@@ -21,6 +22,9 @@ constexpr Source kAbsent = -1;
 constexpr Source constant_source(size_t index) { return -2 - static_cast<int>(index); }
 constexpr size_t constant_index(Source source) { return -2 - source; }
 
+// No block has more.
+constexpr int64_t kMostLanes = 4096;
+
 struct Instruction {
   enum class Kind : uint8_t {
     Map,           // out = kernel(in...)
@@ -28,22 +32,41 @@ struct Instruction {
     Spread,        // out = in[0], repeated over the span
     Count,         // out = in[0] + the position along the span's one axis
     Load,          // out = input `slot` at the place, or in[kValue] where it is masked off
+    Locate,        // out = the address of each row of that
+    Blend,         // out = a sum of such rows: `in` has a weight and then an address for each
     Store,         // The output at the place = in[kValue]
-    CombineRows,   // out = kernel over the rows of in[0]
-    CombineLanes,  // out = kernel over the lanes of in[0]
+    CombineRows,   // out = kernel over the rows of in[0], or of (in[0] - in[1])^2
+    CombineLanes,  // The same over the lanes
     Check,         // Raises fault `slot` unless all of in[0] is true.
     Enter,         // Starts inner loop `slot`, whose counter is `out`.
     Repeat,        // Ends it. The counter is in[0].
   };
-  // A place is given as for Scattered. With an output offset, `out` lies in the output itself.
-  enum Role : uint8_t { kRowOffsets, kLaneOffsets, kRowMask, kLaneMask, kValue, kOutputOffset };
+  // A place is given as for Scattered, from a uniform int64 base. With an output offset, `out` lies
+  // in the output itself.
+  enum Role : uint8_t {
+    kBase,
+    kRowOffsets,
+    kLaneOffsets,
+    kRowMask,
+    kLaneMask,
+    kValue,
+    kOutputOffset = 2 * BlendCall::kMostTaps
+  };
+  using Sources = std::array<Source, kOutputOffset + 1>;
+
+  static constexpr Sources no_sources() {
+    Sources none;
+    none.fill(kAbsent);
+    return none;
+  }
 
   Kind kind = Kind::Map;
   Span span = kUniform;
   Meaning meaning;  // `to` is the type of what is made or moved.
   MapKernel kernel = nullptr;
   Source out = kAbsent;
-  std::array<Source, 6> in{kAbsent, kAbsent, kAbsent, kAbsent, kAbsent, kAbsent};
+  Sources in = no_sources();
+  int operands = 0;  // How many of those a Map or a Blend has.
   int slot = 0;
   int64_t row_stride = 0;
   int64_t lane_stride = 0;
@@ -68,6 +91,7 @@ struct Code {
   int64_t rows = 1;
   int64_t lanes = 1;
   int64_t output_row_stride = 0;
+  DType index_type = DType::I64;  // Of counts and offsets that vary within a block.
   // Scratch memory starts with a Grid for each register.
   std::vector<int64_t> register_offsets;
   int64_t scratch_bytes = 0;
@@ -78,6 +102,13 @@ struct Code {
       if (loop.variable == variable) loop.extent = extent;
     for (const Loop& loop : single_loops)
       if (loop.variable == variable) (loop.axis == kAlongRows ? rows : lanes) = extent;
+  }
+  // Of the outer loops together.
+  int64_t iterations() const {
+    int64_t count = 1;
+    for (const Loop& loop : outer_loops)
+      count = checked_mul(count, ceil_div(loop.extent, loop.step));
+    return count;
   }
   int64_t elements(Span span) const {
     return (span & kAlongRows ? rows : 1) * (span & kAlongLanes ? lanes : 1);

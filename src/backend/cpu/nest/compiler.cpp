@@ -9,33 +9,64 @@
 #include <utility>
 
 #include "backend/cpu/nest/assembler.h"
+#include "backend/cpu/nest/compounds.h"
+#include "backend/cpu/nest/cost.h"
+#include "backend/cpu/nest/index_range.h"
 #include "base/error.h"
 
 namespace keel::core::cpu {
 namespace {
 
 // Large enough to hide the cost of interpreting; a few registers of it fit in the L1 cache.
-constexpr int64_t kLargestBlock = 2048;
+constexpr int64_t kLargestBlock = kMostLanes / 2;
 constexpr int64_t kSmallestBlock = 16;
+// The search for a blocking takes about as long as the code does to run once.
+constexpr double kCyclesToCompile = 2000;  // For each instruction.
+// Estimates are rough, and the earlier proposals walk memory in order.
+constexpr double kLeastGain = 1.1;
 
 // Bools lie in memory as bytes.
 DType type_in_memory(DType type) { return type == DType::Bool ? DType::U8 : type; }
 
-bool is_bound(const Expr& x) { return x.number() && !std::isnan(*x.number()); }
+bool sums_squares(const Expr& x) {
+  return (x->op == Op::Fold || x->op == Op::Across) && x->combine == Op::Add &&
+         x->type == DType::F32 && x[0]->op == Op::Mul && x[0][0] == x[0][1];
+}
 
-bool has_exact_inverse(const Expr& x) {
-  int exponent = 0;
-  return x.number() && std::frexp(*x.number(), &exponent) == 0.5 && std::abs(exponent) < 100;
+// What is the same for every blocking of a nest.
+struct Analysis {
+  const LoopNest& nest;
+  DType index_type;
+  UseCounts uses;
+  std::map<Fingerprint, std::optional<CompoundMatch>> compounds;  // Those looked for so far.
+
+  explicit Analysis(const LoopNest& given) : nest(given), index_type(index_type_of(given)) {
+    nest.for_each_node([&](const Expr& x) {
+      for (const Expr& arg : x->args) ++uses[arg->fingerprint];
+      // Such a sum takes the differences in passing.
+      if (sums_squares(x) && x[0][0]->op == Op::Sub) uses[x[0][0]->fingerprint] -= 2;
+    });
+  }
+
+  const std::optional<CompoundMatch>& compound_at(const Expr& x) {
+    const auto [entry, is_new] = compounds.try_emplace(x->fingerprint);
+    if (is_new) entry->second = match_compound(x, uses);
+    return entry->second;
+  }
+};
+
+// Padding with a constant is a load that fills with it.
+bool is_padded_load(const Expr& x) {
+  return x->op == Op::Select && x[1]->op == Op::Load && x[1][0] == x[0] &&
+         x[2]->op == Op::Constant && !is_narrow_float(x[1]->stored);
 }
 
 class Compiler {
  public:
-  Compiler(const LoopNest& nest, const MapKernels& kernels, Blocking blocking)
-      : nest_(nest), code_(kernels, std::move(blocking)) {
-    nest.for_each_node([&](const Expr& x) {
-      for (const Expr& arg : x->args) ++uses_[arg->fingerprint];
-    });
-  }
+  Compiler(Analysis& analysis, const MapKernels& kernels, Blocking blocking)
+      : analysis_(analysis),
+        nest_(analysis.nest),
+        code_(kernels, std::move(blocking), analysis.index_type) {}
 
   Code run(DType output_type) && {
     code_.open_outer_loops(nest_.kept);
@@ -60,29 +91,36 @@ class Compiler {
   }
 
   Value translate(const Expr& x) {
+    if (const std::optional<CompoundMatch>& match = analysis_.compound_at(x))
+      return compound(*match, x->type);
     switch (x->op) {
       case Op::Constant: return code_.constant(x->constant, x->type);
-      case Op::Index: return size(x->dim);
-      case Op::NonNegative: return code_.apply(Op::LessEqual, {code_.integer(0), size(x->dim)});
-      case Op::Cast: return code_.convert(code_.convert(value(x[0]), x->stored), x->type);
-      case Op::Select: return selection(x);
+      case Op::Index: return code_.convert(size(x->dim), DType::I64);
+      case Op::NonNegative:
+        return code_.apply_to_indices(Op::LessEqual, code_.integer(0), size(x->dim));
+      case Op::Cast: {
+        const Value from = x[0]->op == Op::Index ? size(x[0]->dim) : value(x[0]);
+        return code_.convert(code_.convert(from, x->stored), x->type);
+      }
+      case Op::Select:
+        if (is_padded_load(x)) return load(x[1], x[2]->constant);
+        return code_.apply(Op::Select, {value(x[0]), value(x[1]), value(x[2])});
       case Op::Load: return load(x, Scalar());
       case Op::Check: code_.check(value(x[0]), x->slot); return value(x[1]);
       case Op::Fold:
       case Op::Across:
         return code_.fold(x->combine, x->type, x->op == Op::Fold ? x->variables : nest_.row,
-                          [&] { return value(x[0]); });
+                          [&] { return term_of(x); });
       default: return arithmetic(x);
     }
   }
 
-  // Padding with a constant is a load that fills with it.
-  Value selection(const Expr& x) {
-    const Expr& yes = x[1];
-    if (yes->op == Op::Load && yes[0] == x[0] && x[2]->op == Op::Constant &&
-        !is_narrow_float(yes->stored))
-      return load(yes, x[2]->constant);
-    return code_.apply(Op::Select, {value(x[0]), value(yes), value(x[2])});
+  FoldTerm term_of(const Expr& fold) {
+    if (!sums_squares(fold)) return {value(fold[0])};
+    const Expr& distance = fold[0][0];
+    const bool is_centred = distance->op == Op::Sub;
+    const Value from = value(is_centred ? distance[0] : distance);
+    return {from, value(is_centred ? distance[1] : number(0, DType::F32))};
   }
 
   Value arithmetic(const Expr& x) {
@@ -90,27 +128,53 @@ class Compiler {
     if (x->op == Op::Not && x->type == DType::Bool)
       return code_.apply(Op::Xor, {value(x[0]), value(truth(true))});
     if (is_unary(x->op)) return code_.apply(x->op, {value(x[0])});
-    if (x->type == DType::F32)
-      if (const std::optional<Value> shorter = in_fewer_passes(x)) return *shorter;
     const Value first = value(x[0]);
+    if (x->op == Op::Div && x->type == DType::F32 && exact_inverse(x[1]))
+      return code_.apply(Op::Mul, {first, value(1 / x[1])});
     return code_.apply(x->op, {first, value(x[1])});
   }
 
-  bool is_sole_use_of(Op op, const Expr& x) { return x->op == op && uses_[x->fingerprint] == 1; }
+  Value compound(const CompoundMatch& match, DType type) {
+    if (match.kind == Compound::SumOfProducts)
+      if (const std::vector<Tap> taps = taps_of(match.operands); !taps.empty())
+        return code_.blend_rows(taps);
+    // The longest first, while the others hold no register.
+    std::vector<Expr> longest_first = match.operands;
+    std::ranges::stable_sort(longest_first, std::greater(), [](const Expr& x) { return x->size; });
+    for (const Expr& operand : longest_first) value(operand);
+    Assembler::Operands operands;
+    for (const Expr& operand : match.operands) operands.push_back(value(operand));
+    return code_.compound(match.kind, type, operands);
+  }
 
-  // Cheaper instructions that give the same float32 values.
-  std::optional<Value> in_fewer_passes(const Expr& x) {
-    for (const size_t side : {1, 0}) {
-      if (x->op != Op::Add || !is_sole_use_of(Op::Mul, x[side])) continue;
-      const Value addend = value(x[1 - side]);
-      const Value factor = value(x[side][0]);
-      return code_.multiply_add(factor, value(x[side][1]), addend);
+  // Interpolation weighs rows that are looked up, along one axis or two. They are read where they
+  // lie, without a copy. Empty unless the factors of a SumOfProducts have that form.
+  std::vector<Tap> taps_of(const std::vector<Expr>& factors) {
+    std::vector<std::pair<Expr, Expr>> terms;  // Weights and samples.
+    for (const size_t i : {0, 2}) {
+      const std::optional<CompoundMatch>& inner = analysis_.compound_at(factors[i + 1]);
+      if (!inner || inner->kind != Compound::SumOfProducts)
+        terms.emplace_back(factors[i], factors[i + 1]);
+      else
+        for (const size_t j : {0, 2})
+          terms.emplace_back(factors[i] * inner->operands[j], inner->operands[j + 1]);
     }
-    if (x->op == Op::Min && is_bound(x[1]) && is_sole_use_of(Op::Max, x[0]) && is_bound(x[0][1]))
-      return code_.clamp(value(x[0][0]), value(x[0][1]), value(x[1]));
-    if (x->op == Op::Div && has_exact_inverse(x[1]))
-      return code_.apply(Op::Mul, {value(x[0]), value(1 / x[1])});
-    return std::nullopt;
+    if (terms.size() % 2 != 0 || code_.index_type() != DType::I32) return {};
+    std::vector<Tap> taps;
+    for (const auto& [weight, sample] : terms) {
+      const Expr& read = is_padded_load(sample) && sample[2].is(0) ? sample[1] : sample;
+      if (read->op != Op::Load || read->stored != DType::F32) return {};
+      const Place from = place(read->dim, read[0]);
+      if (from.lane_stride != 1 || from.row_offsets.source == kAbsent ||
+          from.lane_mask.source != kAbsent)
+        return {};
+      taps.push_back({.input = read->slot, .place = from});
+    }
+    for (size_t i = 0; i < taps.size(); ++i) {
+      taps[i].weight = value(terms[i].first);
+      if (taps[i].weight.span & kAlongLanes) return {};
+    }
+    return taps;
   }
 
   Value load(const Expr& x, Scalar fill) {
@@ -120,6 +184,7 @@ class Compiler {
 
   Place place(const Dim& address, const Expr& valid) {
     Place result;
+    std::vector<Addend> uniform;
     std::vector<Addend> by_row;
     std::vector<Addend> by_lane;
     for (const Term& term : address.terms()) {
@@ -130,9 +195,16 @@ class Compiler {
         (code_.axis_of(first) == kAlongRows ? result.row_stride : result.lane_stride) =
             term.coefficient;
       const Value part = is_stride ? code_.first_index(first) : product(term);
-      (part.span & kAlongLanes ? by_lane : by_row).push_back({part, term.coefficient});
+      (part.span & kAlongLanes   ? by_lane
+       : part.span == kAlongRows ? by_row
+                                 : uniform)
+          .push_back({part, term.coefficient});
     }
-    result.row_offsets = sum(address.constant(), std::move(by_row));
+    // A gather takes offsets or a stride for the lanes, and is slow with both.
+    if (!by_lane.empty() && result.lane_stride != 0)
+      by_lane.push_back({code_.lane_numbers(), std::exchange(result.lane_stride, 0)});
+    result.base = sum(address.constant(), std::move(uniform));
+    if (!by_row.empty()) result.row_offsets = sum(0, std::move(by_row));
     if (!by_lane.empty()) result.lane_offsets = sum(0, std::move(by_lane));
     add_masks(valid, result);
     return result;
@@ -147,7 +219,7 @@ class Compiler {
       const Expr part = pending.back();
       pending.pop_back();
       if (part.is(1) || !seen.insert(part->fingerprint).second) continue;
-      if (part->op == Op::And)
+      if (part->op == Op::And && !analysis_.compound_at(part))
         pending.insert(pending.end(), part->args.begin(), part->args.end());
       else
         conditions.push_back(value(part));
@@ -186,7 +258,7 @@ class Compiler {
     Value result;
     for (const AtomPtr& atom : term.factors) {
       const Value factor = code_.remembered(atom->fingerprint, [&] { return translate(*atom); });
-      result = result.source == kAbsent ? factor : code_.apply(Op::Mul, {result, factor});
+      result = result.source == kAbsent ? factor : code_.apply_to_indices(Op::Mul, result, factor);
     }
     return result;
   }
@@ -196,33 +268,98 @@ class Compiler {
     ensure(atom.kind != Symbol, "a specialised nest has no symbols");
     if (atom.kind == Variable) {
       const auto computed = nest_.computed.find(atom.id);
-      return computed == nest_.computed.end() ? code_.index(atom) : value(computed->second);
+      return computed == nest_.computed.end() ? code_.index(atom)
+                                              : code_.as_index(index(computed->second));
     }
     const Value a = size(atom.a);
     const Value b = size(atom.b);
     if (atom.kind == FloorDiv) return code_.floor_div(a, b);
-    if (atom.kind == Broadcast)
-      return code_.apply(Op::Select, {code_.apply(Op::Equal, {a, code_.integer(1)}), b, a});
-    return code_.apply(atom.kind == Min ? Op::Min : Op::Max, {a, b});
+    if (atom.kind != Broadcast)
+      return code_.apply_to_indices(atom.kind == Min ? Op::Min : Op::Max, a, b);
+    const Value is_one = code_.apply_to_indices(Op::Equal, a, code_.integer(1));
+    const DType type = (a.span | b.span) == kUniform ? DType::I64 : code_.index_type();
+    return code_.apply(Op::Select, {is_one, code_.convert(b, type), code_.convert(a, type)});
   }
 
+  // An int64 expression in the index type, for where its value is in that range.
+  Value index(const Expr& x) {
+    if (code_.index_type() == DType::I64) return value(x);
+    if (x->op == Op::Cast && (x[0]->type == DType::F32 || x[0]->type == DType::I32))
+      return value(cast(x[0], DType::I32));
+    if ((x->op == Op::Min || x->op == Op::Max) && fits_int32(x))
+      return code_.apply(x->op, {index(x[0]), index(x[1])});
+    return code_.convert(value(x), DType::I32);
+  }
+
+  Analysis& analysis_;
   const LoopNest& nest_;
   Assembler code_;
-  std::map<Fingerprint, int> uses_;
+};
+
+// Compiles a nest for one blocking after another, and keeps the fastest.
+class BlockingSearch {
+ public:
+  BlockingSearch(const LoopNest& nest, DType output_type, const Machine& machine)
+      : analysis_(nest), output_type_(output_type), machine_(machine) {}
+
+  Code run() && {
+    search_block_loops(
+        analysis_.nest, kLargestBlock, [&](const BlockLoops& loops) { return is_better(loops); },
+        [&] { return compiled_ * kCyclesToCompile < cycles_; });
+    // A reduction down a few channels would otherwise be one block, and have one thread.
+    const int64_t tasks = std::min<int64_t>(machine_.tasks_for(cycles_), machine_.pool.threads());
+    const int64_t parts = tasks / std::max<int64_t>(best_.iterations(), 1);
+    if (const auto narrower = with_lanes_divided(analysis_.nest, blocking_, parts))
+      return compiled(*narrower);
+    return std::move(best_);
+  }
+
+ private:
+  Code compiled(const Blocking& blocking) {
+    Code code = Compiler(analysis_, machine_.kernels.map, blocking).run(output_type_);
+    compiled_ += std::ssize(code.instructions);
+    return code;
+  }
+
+  // With the largest blocks that let its scratch fit on the stack, or else the smallest.
+  bool is_better(const BlockLoops& loops) {
+    Blocking blocking;
+    Code code;
+    for (int64_t elements = kLargestBlock;;) {
+      blocking = blocks_along(analysis_.nest, loops, elements);
+      code = compiled(blocking);
+      if (code.scratch_bytes <= kStackScratchBytes || elements == kSmallestBlock) break;
+      const int64_t fitting =
+          std::min(elements, code.rows * code.lanes) * kStackScratchBytes / code.scratch_bytes;
+      elements = std::max(fitting * 7 / 8, kSmallestBlock);
+    }
+    const double cycles = cycles_of(code, machine_.kernels.map.vector_lanes);
+    if (cycles * kLeastGain >= cycles_) return false;
+    best_ = std::move(code);
+    blocking_ = std::move(blocking);
+    cycles_ = cycles;
+    return true;
+  }
+
+  Analysis analysis_;
+  DType output_type_;
+  const Machine& machine_;
+  int64_t compiled_ = 0;  // Instructions, in all.
+  Code best_;
+  Blocking blocking_;
+  double cycles_ = HUGE_VAL;
 };
 
 }  // namespace
 
 Code compile(const LoopNest& nest, Blocking blocking, DType output_type,
              const MapKernels& kernels) {
-  return Compiler(nest, kernels, std::move(blocking)).run(output_type);
+  Analysis analysis(nest);
+  return Compiler(analysis, kernels, std::move(blocking)).run(output_type);
 }
 
-Code compile(const LoopNest& nest, DType output_type, const MapKernels& kernels) {
-  for (int64_t elements = kLargestBlock;; elements /= 2) {
-    Code code = compile(nest, choose_blocking(nest, elements), output_type, kernels);
-    if (code.scratch_bytes <= kStackScratchBytes || elements == kSmallestBlock) return code;
-  }
+Code compile(const LoopNest& nest, DType output_type, const Machine& machine) {
+  return BlockingSearch(nest, output_type, machine).run();
 }
 
 }  // namespace keel::core::cpu

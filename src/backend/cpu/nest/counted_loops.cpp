@@ -39,7 +39,7 @@ std::optional<CountedNest> CountedNest::of(const Step& step, const Bindings& bin
   }
   nest = nest.rewritten(Substitution::of_variables(std::move(longer)));
   if (has_symbols(nest)) return std::nullopt;
-  counted.parts = split_loops(nest);
+  counted.parts = split_loops(nest, {.cuts_borders = false}).parts;
   for (const LoopNest& part : counted.parts)
     for (const CountedLoop& loop : counted.loops)
       if (std::ranges::count(part.kept, loop.variable) == 0) return std::nullopt;

@@ -1,7 +1,6 @@
 #include "backend/cpu/nest/interpreter.h"
 
 #include <algorithm>
-#include <optional>
 #include <ranges>
 #include <utility>
 
@@ -15,40 +14,32 @@ using Kind = Instruction::Kind;
 using enum Instruction::Role;
 
 // Kernels are fastest on long rows, so rows that follow one another in every operand become one.
-void call_flattened(MapKernel kernel, MapCall& call) {
+inline void flatten(MapCall& call, int operands) {
+  if (call.rows == 1) return;
+  const std::span in(call.in.data(), operands);
   const auto is_flat = [&](const Grid& grid) {
     return call.lanes == 1 ? grid.row_stride == 0 || grid.row_stride == 1
                            : grid.row_stride == call.lanes * grid.lane_stride;
   };
-  if (call.rows > 1 && is_flat(call.out) && std::ranges::all_of(call.in, is_flat)) {
-    if (call.lanes == 1)
-      for (Grid& grid : call.in) grid.lane_stride = grid.row_stride;
-    call.lanes *= std::exchange(call.rows, 1);
-  }
-  kernel(call);
+  if (!is_flat(call.out)) return;
+  for (const Grid& grid : in)
+    if (!is_flat(grid)) return;
+  if (call.lanes == 1)
+    for (Grid& grid : in) grid.lane_stride = grid.row_stride;
+  call.lanes *= std::exchange(call.rows, 1);
 }
 
-bool is_all_true(const Grid& mask, int64_t rows, int64_t lanes) {
-  if (!mask.data) return true;
-  for (int64_t row = 0; row < (mask.row_stride != 0 ? rows : 1); ++row) {
-    const auto* first = mask.row<int32_t>(row);
-    const int32_t* end = first + (mask.lane_stride != 0 ? lanes : 1);
-    if (std::find(first, end, 0) != end) return false;
-  }
-  return true;
-}
-
+// The address of an element that is masked off may be anything, so this wraps.
 inline Grid shifted(Grid grid, int64_t elements, DType type) {
-  grid.data = static_cast<std::byte*>(grid.data) + elements * size_of(lane_type(type));
+  const uint64_t bytes = static_cast<uint64_t>(elements) * size_of(lane_type(type));
+  grid.data = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(grid.data) + bytes);
   return grid;
 }
 
-// The place as a grid, if its strides say all there is to say.
-std::optional<Grid> as_grid(const Scattered& place, int64_t rows, int64_t lanes, DType type) {
-  if (place.lane_offsets.data || place.row_offsets.row_stride != 0 ||
-      !is_all_true(place.row_mask, rows, 1) || !is_all_true(place.lane_mask, rows, lanes))
-    return std::nullopt;
-  return shifted(place.memory, *place.row_offsets.row<int64_t>(0), type);
+// Whether its strides say all there is to say.
+bool is_grid(const Scattered& place) {
+  return !place.row_offsets.data && !place.lane_offsets.data && !place.row_mask.data &&
+         !place.lane_mask.data;
 }
 
 }  // namespace
@@ -95,9 +86,11 @@ void Interpreter::execute(size_t first) {
     const Instruction& instruction = code_.instructions[next++];
     switch (instruction.kind) {
       case Kind::Map: map(instruction); break;
+      case Kind::Blend: blend(instruction); break;
       case Kind::Offset: offset(instruction); break;
       case Kind::Count: count(instruction); break;
       case Kind::Load: load(instruction); break;
+      case Kind::Locate: locate(instruction); break;
       case Kind::Store: store(instruction); break;
       case Kind::CombineRows:
       case Kind::CombineLanes: combine(instruction); break;
@@ -109,7 +102,7 @@ void Interpreter::execute(size_t first) {
         break;
       }
       case Kind::Check:
-        if (!is_all_true(operand(instruction.in[0]), block_.rows, block_.lanes))
+        if (!kernels_.move.is_all_true(operand(instruction.in[0]), block_.rows, block_.lanes))
           faults_[instruction.slot].raise();
         break;
       case Kind::Enter: set_counter(code_.inner_loops[instruction.slot], 0); break;
@@ -160,29 +153,60 @@ inline Grid Interpreter::operand(Source source) const {
   return grid;
 }
 
-inline Scattered Interpreter::place(const Instruction& instruction, std::byte* memory) const {
-  return {{memory, instruction.row_stride, instruction.lane_stride},
+inline Scattered Interpreter::place(const Instruction& instruction, std::byte* memory,
+                                    Size size) const {
+  const auto mask = [&](Instruction::Role role) {
+    const Grid grid = operand(instruction.in[role]);
+    return grid.data && !kernels_.move.is_all_true(grid, size.rows, size.lanes) ? grid : Grid{};
+  };
+  const DType type = instruction.kind == Kind::Locate ? DType::F32 : instruction.meaning.to;
+  return {shifted({memory, instruction.row_stride, instruction.lane_stride},
+                  *operand(instruction.in[kBase]).row<int64_t>(0), type),
           operand(instruction.in[kRowOffsets]),
           operand(instruction.in[kLaneOffsets]),
-          operand(instruction.in[kRowMask]),
-          operand(instruction.in[kLaneMask])};
+          mask(kRowMask),
+          mask(kLaneMask),
+          code_.index_type == DType::I64};
 }
 
 inline void Interpreter::map(const Instruction& instruction) {
   const Size size = size_of_block(instruction.span);
-  MapCall call{
-      .in = {operand(instruction.in[0]), operand(instruction.in[1]), operand(instruction.in[2])},
-      .rows = size.rows,
-      .lanes = size.lanes,
-      .meaning = instruction.meaning};
+  MapCall call;
+  for (int i = 0; i < instruction.operands; ++i) call.in[i] = operand(instruction.in[i]);
   call.out = destination(instruction, size);
-  call_flattened(instruction.kernel, call);
+  call.rows = size.rows;
+  call.lanes = size.lanes;
+  call.meaning = instruction.meaning;
+  flatten(call, instruction.operands);
+  instruction.kernel(call);
+}
+
+void Interpreter::blend(const Instruction& instruction) {
+  BlendCall call{.rows = block_.rows, .lanes = block_.lanes, .taps = instruction.operands / 2};
+  for (size_t tap = 0; std::cmp_less(tap, call.taps); ++tap) {
+    call.weights[tap] = operand(instruction.in[2 * tap]).row<float>(0);
+    call.addresses[tap] = operand(instruction.in[2 * tap + 1]).row<const float*>(0);
+  }
+  call.out = destination(instruction, block_);
+  kernels_.map.blend_rows(call);
 }
 
 void Interpreter::count(const Instruction& instruction) {
   const Size size = size_of_block(instruction.span);
   const int64_t first = *operand(instruction.in[0]).row<int64_t>(0);
-  kernels_.move.count(destination(instruction, size).data, first, 1, size.rows * size.lanes);
+  void* out = destination(instruction, size).data;
+  if (instruction.meaning.to == DType::I32)
+    kernels_.move.count_int32(out, first, size.rows * size.lanes);
+  else
+    kernels_.move.count(out, first, 1, size.rows * size.lanes);
+}
+
+void Interpreter::locate(const Instruction& instruction) {
+  static std::array<float, kMostLanes> zeros{};  // As a constant, it would take room in the file.
+  const Size size = size_of_block(instruction.span);
+  const Scattered from = place(instruction, memory_.inputs[instruction.slot], size);
+  kernels_.move.locate(destination(instruction, size).row<const float*>(0), from, size.rows,
+                       zeros.data());
 }
 
 inline void Interpreter::offset(const Instruction& instruction) {
@@ -194,19 +218,18 @@ inline void Interpreter::offset(const Instruction& instruction) {
 void Interpreter::load(const Instruction& instruction) {
   const Size size = size_of_block(instruction.span);
   const DType type = instruction.meaning.to;
-  const Scattered from = place(instruction, memory_.inputs[instruction.slot]);
-  const std::optional<Grid> grid = as_grid(from, size.rows, size.lanes, type);
+  const Scattered from = place(instruction, memory_.inputs[instruction.slot], size);
   const int64_t inner_stride =
       instruction.span & kAlongLanes ? instruction.lane_stride : instruction.row_stride;
   // Rows shorter than a vector are worth gathering into one long row.
   const bool is_sparse = size.rows > 1 && size.lanes > 1 &&
-                         size.lanes < kernels_.matrix.vector_lanes &&
+                         size.lanes < kernels_.map.vector_lanes &&
                          instruction.row_stride != size.lanes;
   const bool is_usable = instruction.span == kUniform || (inner_stride == 1 && !is_sparse);
-  if (grid && is_usable && instruction.in[kOutputOffset] == kAbsent)
-    registers_[instruction.out] = *grid;
-  else if (grid)
-    kernels_.move.of(type).copy(destination(instruction, size), *grid, size.rows, size.lanes);
+  if (is_grid(from) && is_usable && instruction.in[kOutputOffset] == kAbsent)
+    registers_[instruction.out] = from.memory;
+  else if (is_grid(from))
+    kernels_.move.of(type).copy(destination(instruction, size), from.memory, size.rows, size.lanes);
   else
     kernels_.move.of(type).gather(destination(instruction, size), from, size.rows, size.lanes,
                                   operand(instruction.in[kValue]).data);
@@ -215,10 +238,10 @@ void Interpreter::load(const Instruction& instruction) {
 void Interpreter::store(const Instruction& instruction) {
   const Size size = size_of_block(instruction.span);
   const DType type = instruction.meaning.to;
-  const Scattered to = place(instruction, memory_.output);
+  const Scattered to = place(instruction, memory_.output, size);
   const Grid value = operand(instruction.in[kValue]);
-  if (const std::optional<Grid> grid = as_grid(to, size.rows, size.lanes, type))
-    kernels_.move.of(type).copy(*grid, value, size.rows, size.lanes);
+  if (is_grid(to))
+    kernels_.move.of(type).copy(to.memory, value, size.rows, size.lanes);
   else
     kernels_.move.of(type).scatter(to, value, size.rows, size.lanes);
 }
@@ -229,12 +252,14 @@ void Interpreter::combine(const Instruction& instruction) {
   const auto copy = kernels_.move.of(type).copy;
   Grid in = operand(instruction.in[0]);
   Grid out{memory_.scratch + code_.register_offsets[instruction.out], lanes, 1};
+  const CombineCall whole{op, out.row<float>(0), in, operand(instruction.in[1]), rows, lanes};
+  const bool has_kernel = type == DType::F32 && op != Op::Mul && in.lane_stride == 1;
   if (instruction.kind == Kind::CombineRows) {
     registers_[instruction.out] = {out.data, 0, instruction.span & kAlongLanes ? 1 : 0};
+    if (has_kernel) return kernels_.map.combine_rows(whole);
   } else {
     registers_[instruction.out] = {out.data, instruction.span & kAlongRows ? 1 : 0, 0};
-    if (type == DType::F32 && op != Op::Mul && in.lane_stride == 1)
-      return kernels_.map.combine_lanes(op, in, rows, lanes, out.row<float>(0));
+    if (has_kernel) return kernels_.map.combine_lanes(whole);
     std::swap(rows, lanes);
     out.row_stride = lanes;
     copy(out, in.transposed(), rows, lanes);
@@ -249,7 +274,8 @@ void Interpreter::combine(const Instruction& instruction) {
     copy(from_row(out, rows / 2), from_row(in, rows / 2), 1, lanes);
   for (; rows > 1; rows -= rows / 2, in = out) {
     MapCall call{out, {in, from_row(in, rows - rows / 2)}, rows / 2, lanes, instruction.meaning};
-    call_flattened(instruction.kernel, call);
+    flatten(call, 2);
+    instruction.kernel(call);
   }
 }
 

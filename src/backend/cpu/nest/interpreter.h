@@ -4,6 +4,7 @@
 #include <span>
 
 #include "backend/cpu/nest/code.h"
+#include "backend/cpu/simd/kernels.h"
 #include "plan/loop_nest.h"
 
 namespace keel::core::cpu {
@@ -40,11 +41,14 @@ class Interpreter {
   Size size_of_block(Span span) const;
   Grid operand(Source source) const;
   Grid destination(const Instruction& instruction, Size size);
-  Scattered place(const Instruction& instruction, std::byte* memory) const;
+  // A mask that allows everything is left out.
+  Scattered place(const Instruction& instruction, std::byte* memory, Size size) const;
 
   void map(const Instruction& instruction);
+  void blend(const Instruction& instruction);
   void offset(const Instruction& instruction);
   void count(const Instruction& instruction);
+  void locate(const Instruction& instruction);
   void load(const Instruction& instruction);
   void store(const Instruction& instruction);
   void combine(const Instruction& instruction);

@@ -1,7 +1,5 @@
 #include "backend/cpu/nest/scalar_kernels.h"
 
-#include "base/checked.h"
-
 namespace keel::core::cpu {
 
 void map_by_definition(const MapCall& call) {
@@ -20,17 +18,6 @@ void map_by_definition(const MapCall& call) {
       else
         result = compute(op, type, operand(0, type), is_binary(op) ? operand(1, type) : Scalar());
       store(call.out.data, lane_type(result_type), row * call.out.row_stride + lane, result);
-    }
-  }
-}
-
-void floor_divide(const MapCall& call) {
-  for (int64_t row = 0; row < call.rows; ++row) {
-    for (int64_t lane = 0; lane < call.lanes; ++lane) {
-      const int64_t a = call.in[0].row<int64_t>(row)[lane * call.in[0].lane_stride];
-      const int64_t b = call.in[1].row<int64_t>(row)[lane * call.in[1].lane_stride];
-      call.out.row<int64_t>(row)[lane] =
-          b == -1 ? static_cast<int64_t>(-static_cast<uint64_t>(a)) : floor_div(a, b);
     }
   }
 }

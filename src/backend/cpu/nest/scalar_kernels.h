@@ -1,4 +1,4 @@
-// Map kernels that take one element at a time.
+// The Map kernel that takes one element at a time.
 #pragma once
 
 #include "backend/cpu/simd/kernels.h"
@@ -7,8 +7,5 @@ namespace keel::core::cpu {
 
 // Any operation on any type, by the definitions that the reference uses.
 void map_by_definition(const MapCall& call);
-
-// Of int64, as sizes are divided. Nothing fails, since an index that is masked off may be anything.
-void floor_divide(const MapCall& call);
 
 }  // namespace keel::core::cpu

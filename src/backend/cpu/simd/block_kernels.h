@@ -35,33 +35,90 @@ struct Meaning {
 
 // out = f(in...), element by element. Lane strides are 1, or 0 for an input. `out` may be an input.
 struct MapCall {
+  static constexpr size_t kMostOperands = 5;
+
   Grid out;
-  std::array<Grid, 3> in;
+  std::array<Grid, kMostOperands> in;
   int64_t rows;
   int64_t lanes;
   Meaning meaning;
 };
 using MapKernel = void (*)(const MapCall&);
 
+// Common formulas that take one pass over a block. Those in capitals are the same all over it, and
+// not NaN. Products are rounded before they are added.
+enum class Compound : uint8_t {
+  MultiplyAdd,       // a * b + c
+  SumOfProducts,     // a * b + c * d
+  SubtractMultiply,  // (a - b) * c
+  Normalise,         // (a - b) * c * d + e
+  ExpOfDifference,   // exp(a - b)
+  Leak,              // a < 0 ? a * b : a
+  Clamp,             // clamp(a * B + C, D, E)
+  HardSwish,         // a * clamp(a * B + C, D, E)
+  Silu,              // a * sigmoid(a)
+  Swish,             // a * sigmoid(a * B)
+  Mish,              // a * tanh(softplus(a))
+  TanhGelu,          // a * B * (tanh((a + a * a * a * C) * D) + 1)
+  Rescale,           // float(a) * b + c, of an int32 `a`
+  Quantise,          // The byte clamp(round(a * B) + C, D, E), where C, D and E are small integers.
+  QuantiseQuotient,  // The same of a / B.
+  DequantiseU8,      // (float(a) - B) * C
+  DequantiseI8,      // The same of a signed byte.
+  Unnormalise,       // ((a + B) * C - D) * E, as a sampling grid becomes positions
+  Within,            // B <= a && a < C
+  IntegerOrZero,     // int32(a ? b : 0)
+};
+
+// Each row of `out` is a weighted sum of two or four rows of float32, which lie anywhere.
+struct BlendCall {
+  static constexpr int kMostTaps = 4;
+
+  Grid out;
+  int64_t rows;
+  int64_t lanes;
+  int taps;
+  // By tap, and then by row.
+  std::array<const float*, kMostTaps> weights;
+  std::array<const float* const*, kMostTaps> addresses;
+};
+
+// Sums, minima or maxima of float32 whose lanes lie side by side.
+struct CombineCall {
+  Op op;
+  float* out;
+  Grid in;
+  // Unless this is null, the terms are squared distances from it. It has no more elements than
+  // `out`.
+  Grid centres;
+  int64_t rows;
+  int64_t lanes;
+};
+
 struct MapKernels {
   // For Select, Cast and the arithmetic. Null for those that are too rare to be vectorised.
   MapKernel (*find)(Meaning);
-  MapKernel multiply_add_f32;  // Rounds twice.
-  MapKernel multiply_add_i64;
-  MapKernel shift_down_i64;  // Keeps the sign.
-  MapKernel clamp_f32;
-  // out[row] = the sum, least or greatest of a row of float32 that lie side by side.
-  void (*combine_lanes)(Op combine, const Grid& in, int64_t rows, int64_t lanes, float* out);
+  MapKernel (*compound)(Compound);
+  // Of int32 or int64.
+  MapKernel (*multiply_add)(DType);
+  MapKernel (*shift_down)(DType);  // Keeps the sign.
+  // As sizes are divided. Nothing fails, since an index that is masked off may be anything.
+  MapKernel (*floor_divide)(DType);
+  void (*blend_rows)(const BlendCall&);
+  void (*combine_lanes)(const CombineCall&);  // Has a result for each row.
+  void (*combine_rows)(const CombineCall&);   // Has one for each lane.
+  int64_t vector_lanes;
 };
 
 // The elements of a block that lie anywhere in a buffer, or nowhere. Element (row, lane) is at
 // row_offsets + lane_offsets + row * row_stride + lane * lane_stride, if both masks allow it.
 struct Scattered {
   Grid memory;
-  Grid row_offsets;   // int64, the same for all lanes.
-  Grid lane_offsets;  // int64; null for 0.
+  Grid row_offsets;   // One for each row; null for 0.
+  Grid lane_offsets;  // Null for 0.
   Grid row_mask;      // int32, the same for all lanes; null for true.
   Grid lane_mask;     // int32; null for true.
+  bool is_wide;  // Whether offsets are int64. If not, they and the lanes' strides sum in int32.
 };
 
 struct MoveKernels {
@@ -76,6 +133,12 @@ struct MoveKernels {
   std::array<OfSize, 4> sizes;
   // Writes first, first + step, ... as 64-bit words: indices, or addresses.
   void (*count)(void* to, int64_t first, int64_t step, int64_t length);
+  // The same in 32-bit words, by steps of 1.
+  void (*count_int32)(void* to, int64_t first, int64_t length);
+  // The address of each row of float32, or `instead` if it is masked off. Rows have int32 offsets,
+  // and lanes no offsets or mask.
+  void (*locate)(const float** to, const Scattered& from, int64_t rows, const float* instead);
+  bool (*is_all_true)(const Grid& mask, int64_t rows, int64_t lanes);
 
   const OfSize& of(DType type) const {
     return sizes[std::countr_zero(static_cast<uint64_t>(size_of(lane_type(type))))];

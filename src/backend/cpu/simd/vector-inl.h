@@ -49,6 +49,19 @@ HWY_INLINE Floats load_first(const float* from, int64_t count) {
 HWY_INLINE void store_first(Floats x, float* to, int64_t count) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   _mm512_mask_storeu_ps(to, hn::FirstN(kFloats, count).raw, x.raw);  // Highway 0.16 lacks this.
+#elif HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
+  // AVX2's masked store is microcoded on AMD's processors.
+  if (count == kLanes) return store_all(x, to);
+  __m128 part = _mm256_castps256_ps128(x.raw);
+  if (count & 4) {
+    _mm_storeu_ps(to, part);
+    part = _mm256_extractf128_ps(x.raw, 1);
+  }
+  if (count & 2) {
+    _mm_storeu_si64(to + (count & 4), _mm_castps_si128(part));
+    part = _mm_movehl_ps(part, part);
+  }
+  if (count & 1) _mm_store_ss(to + (count & 6), part);
 #else
   if (count == kLanes) return store_all(x, to);
   float lanes[kLanes];
@@ -65,6 +78,10 @@ HWY_INLINE Floats at_most(Floats x, Floats high) { return hn::Min(high, x); }
 HWY_INLINE Floats at_least(Floats x, Floats low) { return hn::IfThenElse(x < low, low, x); }
 HWY_INLINE Floats at_most(Floats x, Floats high) { return hn::IfThenElse(x > high, high, x); }
 #endif
+
+// NaN if either is.
+HWY_INLINE Floats lesser(Floats a, Floats b) { return hn::IfThenElse(a == a, at_most(b, a), a); }
+HWY_INLINE Floats greater(Floats a, Floats b) { return hn::IfThenElse(a == a, at_least(b, a), a); }
 
 HWY_INLINE Floats leaked(Floats x, Floats slope) {
   return hn::IfThenElse(x < splat(0), x * slope, x);

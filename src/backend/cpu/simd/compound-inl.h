@@ -1,0 +1,143 @@
+// Kernels that do several operations in one pass. Included once for each Highway target.
+#if defined(KEEL_SIMD_COMPOUND_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KEEL_SIMD_COMPOUND_INL_H
+#undef KEEL_SIMD_COMPOUND_INL_H
+#else
+#define KEEL_SIMD_COMPOUND_INL_H
+#endif
+
+#include "backend/cpu/simd/math-inl.h"
+#include "backend/cpu/simd/sweep-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace keel::core::cpu::HWY_NAMESPACE {
+
+namespace formulas {
+
+HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+HWY_INLINE Floats sum_of_products(Floats a, Floats b, Floats c, Floats d) { return a * b + c * d; }
+HWY_INLINE Floats subtract_multiply(Floats a, Floats b, Floats c) { return (a - b) * c; }
+HWY_INLINE Floats normalise(Floats x, Floats mean, Floats scale, Floats gain, Floats bias) {
+  return (x - mean) * scale * gain + bias;
+}
+HWY_INLINE Floats exp_of_difference(Floats a, Floats b) { return exp(a - b); }
+
+HWY_INLINE Floats clamp(Floats x, Floats scale, Floats shift, Floats low, Floats high) {
+  return at_most(at_least(x * scale + shift, low), high);
+}
+
+HWY_INLINE Floats hard_swish(Floats x, Floats scale, Floats shift, Floats low, Floats high) {
+  return x * clamp(x, scale, shift, low, high);
+}
+
+HWY_INLINE Floats silu(Floats x) { return gated(x, x); }
+HWY_INLINE Floats swish(Floats x, Floats scale) { return gated(x, x * scale); }
+HWY_INLINE Floats mish(Floats x) { return x * tanh_of_softplus(x); }
+
+// tanh(y) + 1 = 2 sigmoid(2 y)
+HWY_INLINE Floats tanh_gelu(Floats x, Floats half, Floats cubic, Floats scale) {
+  return gated(x * (half + half), (x + x * x * x * cubic) * (scale + scale));
+}
+
+HWY_INLINE Floats rescale(Floats sum, Floats scale, Floats bias) {
+  return int_to_float(sum) * scale + bias;
+}
+
+// A NaN becomes 0, as in a cast.
+HWY_INLINE Floats saturated(Floats steps, Floats zero, Floats low, Floats high) {
+  // This addend rounds a small number, and leaves it in the low bits.
+  const Floats shifter = splat(0x1.8p23F);
+  const Floats whole = at_most(at_least(steps, low - zero), high - zero) + shifter;
+  return hn::IfThenElseZero(steps == steps, from_bits(bits_of(whole) + bits_of(zero + shifter)));
+}
+
+HWY_INLINE Floats quantise(Floats x, Floats scale, Floats zero, Floats low, Floats high) {
+  return saturated(x * scale, zero, low, high);
+}
+
+HWY_INLINE Floats quantise_quotient(Floats x, Floats step, Floats zero, Floats low, Floats high) {
+  return saturated(x / step, zero, low, high);
+}
+
+HWY_INLINE Floats dequantise(Floats steps, Floats zero, Floats step) {
+  return (int_to_float(steps) - zero) * step;
+}
+
+HWY_INLINE Floats unnormalise(Floats x, Floats shift, Floats size, Floats offset, Floats scale) {
+  return ((x + shift) * size - offset) * scale;
+}
+
+HWY_INLINE Floats within(Floats x, Floats begin, Floats end) {
+  return as_bools(hn::And(begin <= x, x < end));
+}
+
+HWY_INLINE Floats integer_or_zero(Floats condition, Floats x) {
+  return float_to_int(selected(condition, x, splat(0)));
+}
+
+}  // namespace formulas
+
+template <int kTaps>
+void blend_taps(const BlendCall& given) {
+  const BlendCall call = given;
+  auto* out = call.out.row<float>(0);
+  for (int64_t row = 0; row < call.rows; ++row, out += call.out.row_stride) {
+    Floats weights[kTaps];
+    const float* from[kTaps];
+    KEEL_UNROLLED for (int tap = 0; tap < kTaps; ++tap) {
+      weights[tap] = splat(call.weights[tap][row]);
+      from[tap] = call.addresses[tap][row];
+    }
+    int64_t lane = 0;
+    for (; lane + kLanes <= call.lanes; lane += kLanes) {
+      Floats sum = weights[0] * load_all(from[0] + lane);
+      KEEL_UNROLLED for (int tap = 1; tap < kTaps; ++tap) sum =
+          hn::MulAdd(weights[tap], load_all(from[tap] + lane), sum);
+      store_all(sum, out + lane);
+    }
+    const int64_t left = call.lanes - lane;
+    if (left == 0) continue;
+    Floats sum = weights[0] * load_first(from[0] + lane, left);
+    KEEL_UNROLLED for (int tap = 1; tap < kTaps; ++tap) sum =
+        hn::MulAdd(weights[tap], load_first(from[tap] + lane, left), sum);
+    store_first(sum, out + lane, left);
+  }
+}
+
+inline void blend_rows(const BlendCall& call) {
+  (call.taps == 2 ? blend_taps<2> : blend_taps<BlendCall::kMostTaps>)(call);
+}
+
+inline MapKernel compound(Compound which) {
+  using namespace formulas;
+  using enum Compound;
+  switch (which) {
+    case MultiplyAdd: return Sweep<multiply_add>::run;
+    case SumOfProducts: return Sweep<sum_of_products, {.batch = 2}>::run;
+    case SubtractMultiply: return Sweep<subtract_multiply>::run;
+    case Normalise: return Sweep<normalise, {.batch = 2}>::run;
+    case ExpOfDifference: return Sweep<exp_of_difference, {.batch = 2}>::run;
+    case Leak: return Sweep<leaked>::run;
+    case Clamp: return Sweep<clamp, {.constants = 4}>::run;
+    case HardSwish: return Sweep<hard_swish, {.constants = 4}>::run;
+    case Silu: return Sweep<silu, {.batch = 2}>::run;
+    case Swish: return Sweep<swish, {.constants = 1, .batch = 2}>::run;
+    case Mish: return Sweep<mish, {.batch = 2}>::run;
+    case TanhGelu: return Sweep<tanh_gelu, {.constants = 3, .batch = 2}>::run;
+    case Rescale: return Sweep<rescale>::run;
+    case Quantise: return Sweep<quantise, {.constants = 4, .batch = 2}, uint8_t>::run;
+    case QuantiseQuotient:
+      return Sweep<quantise_quotient, {.constants = 4, .batch = 2}, uint8_t>::run;
+    case DequantiseU8: return Sweep<dequantise, {.constants = 2}, float, uint8_t>::run;
+    case DequantiseI8: return Sweep<dequantise, {.constants = 2}, float, int8_t>::run;
+    case Unnormalise: return Sweep<unnormalise, {.constants = 4}>::run;
+    case Within: return Sweep<within, {.constants = 2}>::run;
+    case IntegerOrZero: return Sweep<integer_or_zero, {.batch = 2}>::run;
+  }
+  return nullptr;
+}
+
+}  // namespace keel::core::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
