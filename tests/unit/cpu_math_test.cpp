@@ -53,7 +53,8 @@ void expect_as_defined(MapKernel kernel, Meaning meaning, std::vector<float> a,
   kernel(call);
   call.out.data = expected.data();
   map_by_definition(call);
-  const bool approximates = meaning.op >= Op::Exp && meaning.op < Op::Add;
+  const bool approximates =
+      (meaning.op >= Op::Exp && meaning.op < Op::Add) || meaning.op == Op::Pow;
   for (int64_t i = 0; i < std::ssize(a); ++i) {
     const DType type = lane_type(meaning.to);
     const double x = to_real(load(got.data(), type, i), type);
@@ -76,6 +77,9 @@ TEST(CpuMath, FloatOperationsMatchTheirDefinitions) {
   for (const DType to : {DType::U8, DType::I8, DType::I32, DType::I64, DType::F16, DType::F64})
     meanings.push_back({Op::Cast, DType::F32, to});
 
+  for (const Meaning& meaning : meanings)
+    if (const MapKernel kernel = scalar_kernel(meaning); kernel != map_by_definition)
+      expect_as_defined(kernel, meaning, values, reversed);
   for (const Isa isa : {Isa::Baseline, Isa::Avx2, Isa::Avx512}) {
     if (isa > choose_isa()) break;
     SCOPED_TRACE(static_cast<int>(isa));

@@ -113,12 +113,35 @@ TEST(CpuNest, CutsOffTheBordersOfALargeImage) {
   });
 }
 
+TEST(CpuNest, PoolsWindowsThatNeedNoMask) {
+  for (const int64_t width : {11, 19, 39, 70})
+    expect_reference_answer_on_each_isa([&](Maker& m) -> Values {
+      const Value x = m.input({1, 2, 6, width});
+      spoil(m, 2 * width - 1, NAN);
+      spoil(m, 4 * width, HUGE_VAL);
+      const Windows windows{{2, 2, 1, 0, 0}, {3, 1, 1, 0, 0}};
+      return {m.builder.add(Pool(Pool::Kind::Max, windows), {x}),
+              m.builder.add(Pool(Pool::Kind::Mean, windows), {x})};
+    });
+}
+
+TEST(CpuNest, TransposesElementsOfEachSize) {
+  expect_reference_answer_on_each_isa([](Maker& m) {
+    Values transposed;
+    for (const DType type : {DType::U8, DType::F16, DType::F32, DType::I64})
+      for (const Extents& shape :
+           std::vector<Extents>{{4, 75}, {75, 4}, {5, 7}, {19, 150}, {150, 35}})
+        transposed.push_back(swap_axes(m.input(shape, type), 0, 1));
+    return transposed;
+  });
+}
+
 TEST(CpuNest, ShufflesPixelsWithOrWithoutDividingTheInnermostLoop) {
   expect_reference_answer_on_each_isa([](Maker& m) {
     Values shuffled;
-    for (const int64_t factor : {2, 3}) {
-      const Value x = transpose(m.input({50, 110, factor, factor}), {0, 2, 1, 3});
-      shuffled.push_back(reshape(x, {50 * factor, 110 * factor}));
+    for (const int64_t factor : {2, 3, 4}) {
+      const Value x = transpose(m.input({90, 110, factor, factor}), {0, 2, 1, 3});
+      shuffled.push_back(reshape(x, {90 * factor, 110 * factor}));
     }
     return shuffled;
   });

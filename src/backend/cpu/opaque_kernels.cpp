@@ -73,6 +73,7 @@ class Selection {
  private:
   static constexpr int64_t kLeastSpareRoom = 32;
   static constexpr int64_t kMostInserted = 8;
+  static constexpr float kNoBar = std::numeric_limits<float>::quiet_NaN();
 
   uint64_t entry(const float* row, int64_t position) const {
     constexpr uint32_t kSign = 1U << 31;
@@ -83,19 +84,20 @@ class Selection {
     return uint64_t{key ^ flip_} << 32 | static_cast<uint64_t>(position);
   }
 
-  // The first few stay in order as they are found. Most elements lose to the last of them at a
-  // glance.
+  // Most elements lose at a glance to an earlier one that is kept. None loses to a NaN this way.
+  bool loses(float later, float kept) const { return flip_ != 0 ? later <= kept : later >= kept; }
+
+  // The first few stay in order as they are found.
   void insert_each(const float* row, int64_t* out) const {
     uint64_t first[kMostInserted];
     std::fill_n(first, count_, ~uint64_t{0});
-    const float sign = flip_ != 0 ? -1 : 1;
-    float last = std::numeric_limits<float>::quiet_NaN();
+    float last = kNoBar;
     for (int64_t i = 0; i < length_; ++i) {
-      if (row[i] * sign >= last) continue;
+      if (loses(row[i], last)) continue;
       uint64_t next = entry(row, i);
       for (int64_t place = 0; place < count_; ++place)
         next = std::max(next, std::exchange(first[place], std::min(first[place], next)));
-      if (i + 1 >= count_) last = row[static_cast<uint32_t>(first[count_ - 1])] * sign;
+      if (i + 1 >= count_) last = row[static_cast<uint32_t>(first[count_ - 1])];
     }
     for (int64_t i = 0; i < count_; ++i) out[i] = static_cast<uint32_t>(first[i]);
   }
@@ -104,8 +106,10 @@ class Selection {
   void select(const float* row, int64_t* out, uint64_t* kept) const {
     if (count_ <= kMostInserted) return insert_each(row, out);
     uint64_t bar = ~uint64_t{0};
+    float last = kNoBar;
     int64_t size = 0;
     for (int64_t i = 0; i < length_; ++i) {
+      if (loses(row[i], last)) continue;
       const uint64_t next = entry(row, i);
       if (next > bar) continue;
       kept[size++] = next;
@@ -114,6 +118,7 @@ class Selection {
       std::nth_element(kept, kept + count_ - 1, kept + size);
       size = count_;
       bar = kept[count_ - 1];
+      last = row[static_cast<uint32_t>(bar)];
     }
     std::nth_element(kept, kept + count_ - 1, kept + size);
     std::sort(kept, kept + count_);

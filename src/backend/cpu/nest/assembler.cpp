@@ -109,6 +109,15 @@ Value Assembler::blend_rows(std::span<const Tap> taps) {
   return emit({.kind = Kind::Blend, .span = kAlongRows | kAlongLanes}, operands);
 }
 
+Value Assembler::window(Op combine, int input, const Place& place, std::vector<int64_t> offsets) {
+  Instruction instruction = moving(Kind::Window, place, DType::F32);
+  instruction.meaning.op = combine;
+  instruction.slot = input;
+  instruction.window = static_cast<int>(code_.windows.size());
+  code_.windows.push_back(std::move(offsets));
+  return emit(instruction, {place.base});
+}
+
 void Assembler::check(const Value& ok, int fault) {
   emit({.kind = Kind::Check, .slot = fault}, {ok});
 }
@@ -120,8 +129,8 @@ void Assembler::store(const Place& place, const Value& value) {
                         place.lane_mask.source == kAbsent;
   if (is_plain && !innermost.empty() && value.span == span_of_strides(place)) {
     Instruction& last = innermost.back();
-    const bool can_store =
-        last.kind == Kind::Map || last.kind == Kind::Load || last.kind == Kind::Blend;
+    const bool can_store = last.kind == Kind::Map || last.kind == Kind::Load ||
+                           last.kind == Kind::Blend || last.kind == Kind::Window;
     if (last.out == value.source && last.meaning.to == value.type && can_store) {
       last.in[Instruction::kOutputOffset] = place.base.source;
       code_.output_row_stride = place.row_stride;
@@ -151,6 +160,9 @@ Value Assembler::lane_numbers() {
 }
 
 void Assembler::open_outer_loops(Index variables) {
+  if (blocking_.has_rows_innermost)
+    std::ranges::stable_partition(variables,
+                                  [&](const Dim& x) { return axis_of(*x.atom()) != kAlongRows; });
   if (blocking_.is_outermost)
     std::ranges::stable_partition(variables,
                                   [&](const Dim& x) { return axis_of(*x.atom()) != kUniform; });
@@ -276,7 +288,7 @@ Value Assembler::map(MapKernel kernel, Meaning meaning, const Operands& operands
 
 MapKernel Assembler::kernel_for(Meaning meaning) const {
   const MapKernel vectorised = kernels_.find(meaning);
-  return vectorised ? vectorised : map_by_definition;
+  return vectorised ? vectorised : scalar_kernel(meaning);
 }
 
 Assembler::Operands Assembler::in_one_type(Operands indices) {

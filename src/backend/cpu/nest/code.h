@@ -34,6 +34,7 @@ struct Instruction {
     Load,          // out = input `slot` at the place, or in[kValue] where it is masked off
     Locate,        // out = the address of each row of that
     Blend,         // out = a sum of such rows: `in` has a weight and then an address for each
+    Window,        // out = the elements at offsets `window` from such a place, combined
     Store,         // The output at the place = in[kValue]
     CombineRows,   // out = kernel over the rows of in[0], or of (in[0] - in[1])^2
     CombineLanes,  // The same over the lanes
@@ -68,6 +69,7 @@ struct Instruction {
   Sources in = no_sources();
   int operands = 0;  // How many of those a Map or a Blend has.
   int slot = 0;
+  int window = 0;
   int64_t row_stride = 0;
   int64_t lane_stride = 0;
 };
@@ -84,6 +86,7 @@ struct Loop {
 struct Code {
   std::vector<Instruction> instructions;
   std::vector<uint64_t> constants;
+  std::vector<std::vector<int64_t>> windows;
   // Their iterations are independent, and they all end where the code does. Outermost first.
   std::vector<Loop> outer_loops;
   std::vector<Loop> inner_loops;

@@ -12,6 +12,7 @@
 #include "backend/cpu/nest/compounds.h"
 #include "backend/cpu/nest/cost.h"
 #include "backend/cpu/nest/index_range.h"
+#include "backend/cpu/nest/splitting.h"
 #include "base/error.h"
 
 namespace keel::core::cpu {
@@ -20,6 +21,7 @@ namespace {
 // Large enough to hide the cost of interpreting; a few registers of it fit in the L1 cache.
 constexpr int64_t kLargestBlock = kMostLanes / 2;
 constexpr int64_t kSmallestBlock = 16;
+constexpr double kMostTaps = 256;
 // The search for a blocking takes about as long as the code does to run once.
 constexpr double kCyclesToCompile = 2000;  // For each instruction.
 // Estimates are rough, and the earlier proposals walk memory in order.
@@ -108,11 +110,40 @@ class Compiler {
       case Op::Load: return load(x, Scalar());
       case Op::Check: code_.check(value(x[0]), x->slot); return value(x[1]);
       case Op::Fold:
+        if (const std::optional<Value> pooled = window(x)) return *pooled;
+        [[fallthrough]];
       case Op::Across:
         return code_.fold(x->combine, x->type, x->op == Op::Fold ? x->variables : nest_.row,
                           [&] { return term_of(x); });
       default: return arithmetic(x);
     }
+  }
+
+  // A pool that needs no masks combines its taps in registers.
+  std::optional<Value> window(const Expr& fold) {
+    const Expr& read = fold[0];
+    double taps = 1;
+    for (const Dim& variable : fold->variables) taps *= static_cast<double>(length_of(variable));
+    if (read->op != Op::Load || read->stored != DType::F32 || !read[0].is(1) ||
+        fold->combine == Op::Mul || taps < 1 || taps > kMostTaps)
+      return std::nullopt;
+    Index loops = fold->variables;
+    for (const Index* outer : {&nest_.kept, &nest_.row})
+      loops.insert(loops.end(), outer->begin(), outer->end());
+    const std::optional<Affine> address = as_affine(read->dim, loops);
+    if (!address) return std::nullopt;
+    Dim corner = read->dim;
+    std::vector<int64_t> offsets{0};
+    for (size_t i = 0; i < fold->variables.size(); ++i) {
+      const int64_t stride = address->strides[i].constant();
+      corner = corner - loops[i] * stride;
+      for (const int64_t start : std::exchange(offsets, {}))
+        for (int64_t tap = 0; tap < length_of(loops[i]); ++tap)
+          offsets.push_back(start + tap * stride);
+    }
+    const Place from = place(corner, read[0]);
+    if (from.lane_stride != 1) return std::nullopt;
+    return code_.window(fold->combine, read->slot, from, std::move(offsets));
   }
 
   FoldTerm term_of(const Expr& fold) {

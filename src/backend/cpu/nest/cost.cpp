@@ -17,20 +17,22 @@ constexpr double kPerRow = 4;
 constexpr double kPerVector = 2;
 constexpr double kPerSumOfLanes = 8;
 constexpr double kPerLine = 5;  // From beyond the first cache.
-constexpr double kPerTransposedElement = 0.4;
+constexpr double kPerRun = 8;   // Of lines, as the prefetcher misses the first.
+constexpr double kPerShuffledElement = 0.4;
 constexpr double kPerStridedElement = 1.2;
 constexpr double kPerMaskedElement = 2;
 
 constexpr double kLineBytes = 64;
+constexpr double kTileBytes = 16;  // The side of the smallest transposition.
 
-// The cache lines under `rows` by `lanes` elements whose strides are in bytes.
-double lines_under(double rows, double row_stride, double lanes, double lane_stride) {
+// To fetch `rows` by `lanes` elements whose strides are in bytes.
+double traffic_of(double rows, double row_stride, double lanes, double lane_stride) {
   const auto lines = [](double count, double stride) {
-    return std::min(count, std::ceil(count * stride / kLineBytes));
+    return std::clamp(std::ceil(count * stride / kLineBytes), 1.0, count);
   };
-  return std::min({rows * std::max(lines(lanes, lane_stride), 1.0),
-                   lanes * std::max(lines(rows, row_stride), 1.0),
-                   1 + ((rows - 1) * row_stride + (lanes - 1) * lane_stride) / kLineBytes});
+  const double spanned = 1 + ((rows - 1) * row_stride + (lanes - 1) * lane_stride) / kLineBytes;
+  return std::min({rows * (kPerRun + kPerLine * lines(lanes, lane_stride)),
+                   lanes * (kPerRun + kPerLine * lines(rows, row_stride)), kPerLine * spanned});
 }
 
 class CostModel {
@@ -85,9 +87,14 @@ class CostModel {
         cycles += is_flat(instruction) ? pass(1, rows * lanes) : pass(rows, lanes);
         break;
       case Kind::Locate: cycles += pass(1, 2 * rows); break;
+      // Neighbouring elements share most of what these read.
       case Kind::Blend:
-        cycles += pass(rows, lanes) * instruction.operands / 4 +
-                  2 * rows * lanes * 4 / kLineBytes * kPerLine;
+        cycles +=
+            pass(rows, lanes) * instruction.operands / 4 + kPerLine * rows * lanes * 4 / kLineBytes;
+        break;
+      case Kind::Window:
+        cycles += pass(rows, lanes) * std::ssize(code_.windows[instruction.window]) / 2 +
+                  kPerLine * rows * lanes * 4 / kLineBytes;
         break;
       case Kind::Load:
       case Kind::Store: cycles += moving(instruction, rows, lanes, result); break;
@@ -100,7 +107,7 @@ class CostModel {
     }
     if (instruction.in[kOutputOffset] != kAbsent) {
       const double bytes = size_of(instruction.meaning.to);
-      cycles += kPerLine * lines_under(rows, code_.output_row_stride * bytes, lanes, bytes);
+      cycles += traffic_of(rows, code_.output_row_stride * bytes, lanes, bytes);
     }
     if (instruction.out >= 0) held_[instruction.out] = result;
     return cycles;
@@ -122,8 +129,7 @@ class CostModel {
     // Rows that are looked up are taken to lie apart, and lanes close together.
     const double row_stride = has(kRowOffsets) ? 1e9 : std::abs(move.row_stride);
     const double lane_stride = has(kLaneOffsets) ? 1 : std::abs(move.lane_stride);
-    const double traffic =
-        kPerLine * lines_under(rows, row_stride * bytes, lanes, lane_stride * bytes);
+    const double traffic = traffic_of(rows, row_stride * bytes, lanes, lane_stride * bytes);
     if (has(kLaneOffsets) || (has(kLaneMask) && move.kind == Kind::Store))
       return traffic +
              rows * (kPerRow + lanes * (has(kLaneMask) ? kPerMaskedElement : kPerStridedElement));
@@ -134,9 +140,12 @@ class CostModel {
       result.has_gaps = !is_copied && row_stride != lanes;
       return traffic + (is_copied ? pass(rows, lanes) : 0);
     }
-    const bool transposes = row_stride == 1 && bytes == 4 && !is_masked;
-    return traffic + rows * lanes * (transposes ? kPerTransposedElement : kPerStridedElement) +
-           (is_masked ? rows * kPerRow : 0);
+    const bool transposes = row_stride == 1 && !is_masked && !has(kRowOffsets) &&
+                            (bytes == 4 || std::min(rows, lanes) * bytes >= kTileBytes);
+    const bool is_picked = bytes == 4 && move.kind == Kind::Load && lanes > vector_lanes_ &&
+                           (lane_stride == 2 || lane_stride == 4);
+    return traffic + (transposes ? 0 : rows * kPerRow) +
+           rows * lanes * (transposes || is_picked ? kPerShuffledElement : kPerStridedElement);
   }
 
   const Code& code_;

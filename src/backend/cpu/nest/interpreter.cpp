@@ -85,7 +85,10 @@ void Interpreter::execute(size_t first) {
   for (size_t next = first; next < end;) {
     const Instruction& instruction = code_.instructions[next++];
     switch (instruction.kind) {
-      case Kind::Map: map(instruction); break;
+      [[likely]] case Kind::Map:
+        map(instruction);
+        break;
+      case Kind::Window: window(instruction); break;
       case Kind::Blend: blend(instruction); break;
       case Kind::Offset: offset(instruction); break;
       case Kind::Count: count(instruction); break;
@@ -213,6 +216,13 @@ inline void Interpreter::offset(const Instruction& instruction) {
   const auto word = [&](size_t which) { return *operand(instruction.in[which]).row<uint64_t>(0); };
   const uint64_t result = word(0) * word(1) + word(2);
   *destination(instruction, {1, 1}).row<uint64_t>(0) = result;
+}
+
+void Interpreter::window(const Instruction& instruction) {
+  const Size size = size_of_block(instruction.span);
+  const Grid in = place(instruction, memory_.inputs[instruction.slot], size).memory;
+  kernels_.map.combine_windows({instruction.meaning.op, destination(instruction, size), in,
+                                code_.windows[instruction.window], size.rows, size.lanes});
 }
 
 void Interpreter::load(const Instruction& instruction) {

@@ -49,6 +49,7 @@ class Interpreter {
   void offset(const Instruction& instruction);
   void count(const Instruction& instruction);
   void locate(const Instruction& instruction);
+  void window(const Instruction& instruction);
   void load(const Instruction& instruction);
   void store(const Instruction& instruction);
   void combine(const Instruction& instruction);

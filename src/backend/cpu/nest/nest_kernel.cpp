@@ -38,7 +38,7 @@ class Parts {
 
 Parts fastest_parts(const Launch& launch, const Machine& machine) {
   // A second try repays its time only for a long kernel that is slower than a gather.
-  constexpr double kFewestCycles = 1e5;
+  constexpr double kFewestCycles = 3e5;
   constexpr double kFewestCyclesPerElement = 1.5;
   const LoopNest nest = launch.step->nest.specialised(*launch.bindings);
   const SplitNest split = split_loops(nest);

@@ -1,6 +1,44 @@
 #include "backend/cpu/nest/scalar_kernels.h"
 
+#include <cmath>
+
 namespace keel::core::cpu {
+namespace {
+
+template <Op kOp>
+float by_library(float a, [[maybe_unused]] float b) {
+  if constexpr (kOp == Op::Tan) return std::tan(a);
+  if constexpr (kOp == Op::Asin) return std::asin(a);
+  if constexpr (kOp == Op::Acos) return std::acos(a);
+  if constexpr (kOp == Op::Atan) return std::atan(a);
+  if constexpr (kOp == Op::Rem) return std::fmod(a, b);
+  if constexpr (kOp == Op::Pow) return std::pow(a, b);
+}
+
+template <Op kOp>
+void map_by_library(const MapCall& call) {
+  const Grid& a = call.in[0];
+  const Grid& b = call.in[is_binary(kOp)];
+  for (int64_t row = 0; row < call.rows; ++row)
+    for (int64_t lane = 0; lane < call.lanes; ++lane)
+      call.out.row<float>(row)[lane] = by_library<kOp>(a.row<float>(row)[lane * a.lane_stride],
+                                                       b.row<float>(row)[lane * b.lane_stride]);
+}
+
+}  // namespace
+
+MapKernel scalar_kernel(Meaning meaning) {
+  if (meaning.from != DType::F32) return map_by_definition;
+  switch (meaning.op) {
+    case Op::Tan: return map_by_library<Op::Tan>;
+    case Op::Asin: return map_by_library<Op::Asin>;
+    case Op::Acos: return map_by_library<Op::Acos>;
+    case Op::Atan: return map_by_library<Op::Atan>;
+    case Op::Rem: return map_by_library<Op::Rem>;
+    case Op::Pow: return map_by_library<Op::Pow>;
+    default: return map_by_definition;
+  }
+}
 
 void map_by_definition(const MapCall& call) {
   const auto [op, type, result_type] = call.meaning;

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <span>
 
 #include "backend/cpu/simd/isa.h"
 #include "graph/scalar_op.h"
@@ -95,6 +96,17 @@ struct CombineCall {
   int64_t lanes;
 };
 
+// Each element of `out` combines those of `in` at some offsets from its own place. Both are
+// float32, with lanes side by side.
+struct WindowCall {
+  Op op;
+  Grid out;
+  Grid in;
+  std::span<const int64_t> offsets;
+  int64_t rows;
+  int64_t lanes;
+};
+
 struct MapKernels {
   // For Select, Cast and the arithmetic. Null for those that are too rare to be vectorised.
   MapKernel (*find)(Meaning);
@@ -107,6 +119,7 @@ struct MapKernels {
   void (*blend_rows)(const BlendCall&);
   void (*combine_lanes)(const CombineCall&);  // Has a result for each row.
   void (*combine_rows)(const CombineCall&);   // Has one for each lane.
+  void (*combine_windows)(const WindowCall&);
   int64_t vector_lanes;
 };
 

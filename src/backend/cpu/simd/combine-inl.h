@@ -1,4 +1,5 @@
-// Sums, minima and maxima along either axis of a block. Included once for each Highway target.
+// Sums, minima and maxima along either axis of a block, or over windows.
+// Included once for each Highway target.
 #if defined(KEEL_SIMD_COMBINE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KEEL_SIMD_COMBINE_INL_H
 #undef KEEL_SIMD_COMBINE_INL_H
@@ -52,7 +53,45 @@ class Combiner {
     }
   }
 
+  static void each_window(const WindowCall& given) {
+    const WindowCall call = given;
+    for (int64_t row = 0; row < call.rows; ++row) {
+      const auto* x = call.in.row<const float>(row);
+      auto* out = call.out.row<float>(row);
+      if (call.lanes >= 4 * kLanes) {
+        of_windows<4>(x, call.offsets, call.lanes, out);
+      } else if (call.lanes >= 2 * kLanes) {
+        of_windows<2>(x, call.offsets, call.lanes, out);
+      } else {
+        for (int64_t lane = 0; lane < call.lanes; lane += kLanes) {
+          const int64_t count = std::min(call.lanes - lane, kLanes);
+          Floats total = identity();
+          for (const int64_t offset : call.offsets)
+            total = of_two(total, load_first(x + lane + offset, count));
+          store_first(total, out + lane, count);
+        }
+      }
+    }
+  }
+
  private:
+  // For kCount vectors or more. The last ones overlap those before.
+  template <int kCount>
+  static HWY_INLINE void of_windows(const float* x, std::span<const int64_t> offsets, int64_t lanes,
+                                    float* out) {
+    for (int64_t next = 0; next < lanes; next += kCount * kLanes) {
+      const int64_t lane = std::min(next, lanes - kCount * kLanes);
+      Floats totals[kCount];
+      KEEL_UNROLLED for (int i = 0; i < kCount; ++i) totals[i] =
+          load_all(x + lane + offsets[0] + i * kLanes);
+      for (const int64_t offset : offsets.subspan(1)) {
+        KEEL_UNROLLED for (int i = 0; i < kCount; ++i) totals[i] =
+            of_two(totals[i], load_all(x + lane + offset + i * kLanes));
+      }
+      KEEL_UNROLLED for (int i = 0; i < kCount; ++i) store_all(totals[i], out + lane + i * kLanes);
+    }
+  }
+
   static HWY_INLINE Floats identity() {
     return splat(kOp == Op::Add ? 0 : kOp == Op::Min ? kInfinity : -kInfinity);
   }
@@ -98,6 +137,11 @@ inline void combine_rows(const CombineCall& call) {
   if (call.centres.data) return Combiner<Op::Add, true>::each_lane(call);
   if (call.op == Op::Add) return Combiner<Op::Add>::each_lane(call);
   (call.op == Op::Max ? Combiner<Op::Max>::each_lane : Combiner<Op::Min>::each_lane)(call);
+}
+
+inline void combine_windows(const WindowCall& call) {
+  if (call.op == Op::Add) return Combiner<Op::Add>::each_window(call);
+  (call.op == Op::Max ? Combiner<Op::Max>::each_window : Combiner<Op::Min>::each_window)(call);
 }
 
 }  // namespace keel::core::cpu::HWY_NAMESPACE

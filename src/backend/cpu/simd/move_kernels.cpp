@@ -1,7 +1,5 @@
 #include <algorithm>
-#include <cstdlib>
-#include <type_traits>
-#include <utility>
+#include <cstring>
 
 #include "backend/cpu/simd/block_kernels.h"
 #include "backend/cpu/simd/targets.h"
@@ -10,178 +8,12 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/move_kernels.cpp"
 #include <hwy/foreach_target.h>
 
+#include "backend/cpu/simd/copy-inl.h"
 #include "backend/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace keel::core::cpu::HWY_NAMESPACE {
 namespace {
-
-// Whether a load can leave some lanes' memory alone.
-#define KEEL_HAS_MASKS (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)
-
-// Elements of four bytes are moved as floats, whatever they are.
-template <typename T>
-constexpr bool kInVectors = std::is_same_v<T, float>;
-
-template <typename T>
-HWY_INLINE void fill_row(T* to, T value, int64_t count) {
-  if constexpr (kInVectors<T>) {
-    for (; count >= kLanes; count -= kLanes, to += kLanes) store_all(splat(value), to);
-    if (count > 0) store_first(splat(value), to, count);
-  } else {
-    std::fill_n(to, count, value);
-  }
-}
-
-#if HWY_MAJOR >= 1
-// Every kStride-th element of kStride vectors: the first of each group, or the last.
-template <int kStride, bool kLast>
-HWY_INLINE Floats load_strided(const float* from) {
-  if constexpr (kStride == 1) {
-    return load_all(from);
-  } else {
-    const Floats low = load_strided<kStride / 2, kLast>(from);
-    const Floats high = load_strided<kStride / 2, kLast>(from + kStride / 2 * kLanes);
-    return kLast ? hn::ConcatOdd(kFloats, high, low) : hn::ConcatEven(kFloats, high, low);
-  }
-}
-
-// For more than a vector of elements. Nothing is read before the first, or after the last.
-template <int kStride>
-HWY_INLINE void copy_strided(float* to, const float* from, int64_t count) {
-  const int64_t last = count - kLanes;
-  for (int64_t i = 0; i < last; i += kLanes)
-    store_all(load_strided<kStride, false>(from + i * kStride), to + i);
-  store_all(load_strided<kStride, true>(from + last * kStride - (kStride - 1)), to + last);
-}
-#endif
-
-template <typename T>
-HWY_INLINE void copy_row(T* to, int64_t to_stride, const T* from, int64_t from_stride,
-                         int64_t count) {
-  if (to_stride == 1 && from_stride == 0) return fill_row(to, *from, count);
-#if HWY_MAJOR >= 1
-  if constexpr (kInVectors<T>) {
-    if (to_stride == 1 && from_stride == 2 && count > kLanes)
-      return copy_strided<2>(to, from, count);
-    if (to_stride == 1 && from_stride == 4 && count > kLanes)
-      return copy_strided<4>(to, from, count);
-  }
-#endif
-  if (to_stride != 1 || from_stride != 1) {
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < count; ++i) to[i * to_stride] = from[i * from_stride];
-  } else if constexpr (kInVectors<T>) {
-    for (; count >= kLanes; count -= kLanes, to += kLanes, from += kLanes)
-      store_all(load_all(from), to);
-    if (count > 0) store_first(load_first(from, count), to, count);
-  } else {
-    std::copy_n(from, count, to);
-  }
-}
-
-// to[row][lane] = from[lane][row], for four rows. Returns how many lanes it did.
-HWY_INLINE int64_t transpose_four_rows([[maybe_unused]] float* to,
-                                       [[maybe_unused]] int64_t to_pitch,
-                                       [[maybe_unused]] const float* from,
-                                       [[maybe_unused]] int64_t from_pitch,
-                                       [[maybe_unused]] int64_t lanes) {
-  int64_t lane = 0;
-#if HWY_TARGET != HWY_SCALAR
-  const hn::Full128<float> four;
-  for (; lane + 4 <= lanes; lane += 4) {
-    const float* corner = from + lane * from_pitch;
-    const auto a = hn::LoadU(four, corner);
-    const auto b = hn::LoadU(four, corner + from_pitch);
-    const auto c = hn::LoadU(four, corner + 2 * from_pitch);
-    const auto d = hn::LoadU(four, corner + 3 * from_pitch);
-    const auto low_ac = hn::InterleaveLower(four, a, c);
-    const auto low_bd = hn::InterleaveLower(four, b, d);
-    const auto high_ac = hn::InterleaveUpper(four, a, c);
-    const auto high_bd = hn::InterleaveUpper(four, b, d);
-    hn::StoreU(hn::InterleaveLower(four, low_ac, low_bd), four, to + lane);
-    hn::StoreU(hn::InterleaveUpper(four, low_ac, low_bd), four, to + to_pitch + lane);
-    hn::StoreU(hn::InterleaveLower(four, high_ac, high_bd), four, to + 2 * to_pitch + lane);
-    hn::StoreU(hn::InterleaveUpper(four, high_ac, high_bd), four, to + 3 * to_pitch + lane);
-  }
-#endif
-  return lane;
-}
-
-#if HWY_MAJOR >= 1
-// Between kRows rows and their lanes taken in turns, as the colours of an image are. Returns how
-// many lanes it did.
-template <int kRows>
-int64_t interleave(float* to, const Grid& from, int64_t lanes) {
-  int64_t lane = 0;
-  for (; lane + kLanes <= lanes; lane += kLanes, to += kRows * kLanes) {
-    Floats x[kRows];
-#pragma GCC unroll 4
-    for (int row = 0; row < kRows; ++row) x[row] = load_all(from.row<float>(row) + lane);
-    if constexpr (kRows == 2) hn::StoreInterleaved2(x[0], x[1], kFloats, to);
-    if constexpr (kRows == 3) hn::StoreInterleaved3(x[0], x[1], x[2], kFloats, to);
-  }
-  return lane;
-}
-
-template <int kRows>
-int64_t deinterleave(const Grid& to, const float* from, int64_t lanes) {
-  int64_t lane = 0;
-  for (; lane + kLanes <= lanes; lane += kLanes, from += kRows * kLanes) {
-    Floats x[kRows];
-    if constexpr (kRows == 2) hn::LoadInterleaved2(kFloats, from, x[0], x[1]);
-    if constexpr (kRows == 3) hn::LoadInterleaved3(kFloats, from, x[0], x[1], x[2]);
-#pragma GCC unroll 4
-    for (int row = 0; row < kRows; ++row) store_all(x[row], to.row<float>(row) + lane);
-  }
-  return lane;
-}
-
-// For too few rows to transpose in fours.
-int64_t shuffle_few_rows(const Grid& to, const Grid& from, int64_t rows, int64_t lanes) {
-  if (rows != 2 && rows != 3) return 0;
-  if (from.lane_stride == 1 && to.row_stride == 1 && to.lane_stride == rows)
-    return (rows == 2 ? interleave<2> : interleave<3>)(to.row<float>(0), from, lanes);
-  if (to.lane_stride == 1 && from.row_stride == 1 && from.lane_stride == rows)
-    return (rows == 2 ? deinterleave<2> : deinterleave<3>)(to, from.row<float>(0), lanes);
-  return 0;
-}
-#else
-// Highway 0.16, which Ubuntu 22.04 has, interleaves only bytes.
-int64_t shuffle_few_rows(const Grid&, const Grid&, int64_t, int64_t) { return 0; }
-#endif
-
-template <typename T>
-void copy(Grid to, Grid from, int64_t rows, int64_t lanes) {
-  // The inner loop writes neighbours, unless that makes it very short.
-  const bool rows_are_inner =
-      std::min(rows, lanes) < 4 ? rows > lanes : std::abs(to.row_stride) < std::abs(to.lane_stride);
-  if (rows_are_inner) {
-    std::swap(rows, lanes);
-    to = to.transposed();
-    from = from.transposed();
-  }
-  if (to.row_stride == lanes * to.lane_stride && from.row_stride == lanes * from.lane_stride)
-    lanes *= std::exchange(rows, 1);
-  int64_t row = 0;
-  if constexpr (kInVectors<T>) {
-    const int64_t shuffled = shuffle_few_rows(to, from, rows, lanes);
-    lanes -= shuffled;
-    if (lanes == 0) return;
-    to.data = to.row<T>(0) + shuffled * to.lane_stride;
-    from.data = from.row<T>(0) + shuffled * from.lane_stride;
-    const bool transposes = to.lane_stride == 1 && from.row_stride == 1 && from.lane_stride > 1;
-    for (; transposes && row + 4 <= rows; row += 4) {
-      const int64_t done = transpose_four_rows(to.row<T>(row), to.row_stride, from.row<T>(row),
-                                               from.lane_stride, lanes);
-      for (int64_t lane = done; lane < lanes; ++lane)
-        for (int64_t i = row; i < row + 4; ++i)
-          to.row<T>(i)[lane] = from.row<T>(i)[lane * from.lane_stride];
-    }
-  }
-  for (; row < rows; ++row)
-    copy_row(to.row<T>(row), to.lane_stride, from.row<T>(row), from.lane_stride, lanes);
-}
 
 // The address of an element that is masked off may be anything, so these wrap.
 HWY_INLINE uint64_t offset_in(const Grid& offsets, bool is_wide, int64_t row, int64_t lane = 0) {
@@ -241,50 +73,57 @@ HWY_INLINE void gather_lanes(const Grid& to, const Scattered& from, int64_t row,
   }
 }
 
-#if KEEL_HAS_MASKS
-// For rows that share their lanes' offsets, and so long as those of a vector lie within a vector of
-// each other, as in an enlargement. Returns how many lanes it did.
-int64_t gather_neighbours(Grid to, Scattered from, int64_t rows, int64_t lanes) {
-  constexpr int64_t kRowsAtOnce = 16;
+// For rows that share their lanes' offsets, and so long as those of a vector lie within two
+// vectors, as in a resize to half or more. Returns how many lanes it did. Nothing is read before a
+// row's first element, or after its last.
+HWY_NOINLINE int64_t gather_neighbours(Grid to, Scattered from, int64_t rows, int64_t lanes) {
+  constexpr int64_t kRowsAtOnce = 8;
   const int32_t* offsets = from.lane_offsets.row<int32_t>(0);
-  for (int64_t first_row = 0; first_row < rows && lanes >= kLanes; first_row += kRowsAtOnce) {
-    const int64_t count = std::min(kRowsAtOnce, rows - first_row);
+  const int64_t least = offsets[0];
+  const int64_t end = int64_t{offsets[lanes - 1]} + 1;
+  for (int64_t top = 0; top < rows && lanes >= kLanes; top += kRowsAtOnce) {
+    const int64_t count = std::min(kRowsAtOnce, rows - top);
     uint64_t starts[kRowsAtOnce];
-    for (int64_t i = 0; i < count; ++i) starts[i] = row_start(from, first_row + i);
+    for (int64_t i = 0; i < count; ++i) starts[i] = row_start(from, top + i);
     for (int64_t lane = 0; lane + kLanes <= lanes; lane += kLanes) {
-      const int32_t first = offsets[lane];
-      const int64_t span = int64_t{offsets[lane + kLanes - 1]} - first + 1;
-      const Ints within = hn::LoadU(kInts, offsets + lane) - hn::Set(kInts, first);
-      if (span < 1 || span > kLanes ||
-          !hn::AllFalse(kInts, hn::Or(within<hn::Zero(kInts), within> hn::Set(
-                                   kInts, static_cast<int32_t>(span - 1))))) {
+      const int32_t span =
+          int64_t{offsets[lane + kLanes - 1]} - offsets[lane] < kLanes ? kLanes : 2 * kLanes;
+      const int64_t first = std::min<int64_t>(offsets[lane], end - span);
+      const Ints within =
+          hn::LoadU(kInts, offsets + lane) - hn::Set(kInts, static_cast<int32_t>(first));
+      if (first < least ||
+          !hn::AllTrue(kInts, (within & hn::Set(kInts, -span)) == hn::Zero(kInts))) {
         lanes = lane;
         break;
       }
-      const auto order = hn::IndicesFromVec(kFloats, within);
-      for (int64_t i = 0; i < count; ++i)
-        store_all(hn::TableLookupLanes(load_first(element_at<float>(from, starts[i] + first), span),
-                                       order),
-                  to.row<float>(first_row + i) + lane);
+      const auto order = hn::IndicesFromVec(kFloats, within & hn::Set(kInts, kLanes - 1));
+      const auto is_second = hn::RebindMask(kFloats, hn::TestBit(within, hn::Set(kInts, kLanes)));
+      float* out = to.row<float>(top) + lane;
+      for (int64_t i = 0; span == kLanes && i < count; ++i, out += to.row_stride)
+        store_all(hn::TableLookupLanes(load_all(element_at<float>(from, starts[i] + first)), order),
+                  out);
+      for (int64_t i = 0; span > kLanes && i < count; ++i, out += to.row_stride) {
+        const float* x = element_at<float>(from, starts[i] + first);
+        store_all(hn::IfThenElse(is_second, hn::TableLookupLanes(load_all(x + kLanes), order),
+                                 hn::TableLookupLanes(load_all(x), order)),
+                  out);
+      }
     }
   }
   return lanes - lanes % kLanes;
 }
-#endif
 
 // With int32 offsets for each lane, and no mask.
 template <typename T>
-void gather_everywhere(Grid to, Scattered from, int64_t rows, int64_t lanes) {
+HWY_NOINLINE void gather_everywhere(Grid to, Scattered from, int64_t rows, int64_t lanes) {
   int64_t row = 0;
   if (from.lane_offsets.row_stride == 0) {
-#if KEEL_HAS_MASKS
     if constexpr (kInVectors<T>) {
       const int64_t done = gather_neighbours(to, from, rows, lanes);
       lanes -= done;
       to.data = to.row<T>(0) + done;
       from.lane_offsets.data = from.lane_offsets.row<int32_t>(0) + done;
     }
-#endif
     for (; rows - row >= 4; row += 4) gather_lanes<4, T>(to, from, row, lanes);
     for (; rows - row >= 3; row += 3) gather_lanes<3, T>(to, from, row, lanes);
   }
@@ -308,7 +147,7 @@ HWY_INLINE int64_t gather_masked([[maybe_unused]] float* to, [[maybe_unused]] co
                                  [[maybe_unused]] const int32_t* mask,
                                  [[maybe_unused]] int64_t lanes, [[maybe_unused]] float fill) {
   int64_t lane = 0;
-#if KEEL_HAS_MASKS
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   for (; lane + kLanes <= lanes; lane += kLanes) {
     const auto allowed = hn::RebindMask(kFloats, hn::LoadU(kInts, mask + lane) != hn::Zero(kInts));
     const Ints at = hn::LoadU(kInts, offsets + lane);
