@@ -94,18 +94,21 @@ Value Assembler::load(int input, const Place& place, const Value& fill) {
   return emit(instruction, operands_of(place, fill));
 }
 
-Value Assembler::blend_rows(std::span<const Tap> taps) {
+Value Assembler::blend_rows(std::span<const Tap> taps, const Operands& pair_weights) {
+  const auto for_each_row = [&](const Value& weight) {
+    return weight.span == kAlongRows ? weight
+                                     : emit({.kind = Kind::Spread, .span = kAlongRows}, {weight});
+  };
   Operands operands;
   for (const auto& [weight, input, place] : taps) {
-    operands.push_back(weight.span == kAlongRows
-                           ? weight
-                           : emit({.kind = Kind::Spread, .span = kAlongRows}, {weight}));
+    operands.push_back(for_each_row(weight));
     operands.push_back(emit({.kind = Kind::Locate,
                              .meaning = {.to = DType::I64},
                              .slot = input,
                              .row_stride = place.row_stride},
                             operands_of(place, {})));
   }
+  for (const Value& weight : pair_weights) operands.push_back(for_each_row(weight));
   return emit({.kind = Kind::Blend, .span = kAlongRows | kAlongLanes}, operands);
 }
 

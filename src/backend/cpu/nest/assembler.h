@@ -68,8 +68,8 @@ class Assembler {
   }
 
   Value load(int input, const Place& place, const Value& fill);
-  // The weighted sum of two or four taps.
-  Value blend_rows(std::span<const Tap> taps);
+  // As a BlendCall. No weight varies along the lanes.
+  Value blend_rows(std::span<const Tap> taps, const Operands& pair_weights);
   // Combines the float32 at these offsets from a place that has only strides, of which the lanes'
   // is 1.
   Value window(Op combine, int input, const Place& place, std::vector<int64_t> offsets);

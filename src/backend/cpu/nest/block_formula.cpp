@@ -38,7 +38,9 @@ BlockFormula::BlockFormula(const Expr& formula, std::vector<Operand> inputs, Ope
                   .address = row * output.stride + column,
                   .stores = truth(true)};
     std::erase(nest.kept, Dim(0));
-    code_ = compile(nest, {{row, elements / lanes}, {column, lanes}}, output.dtype, kernels.map);
+    NestAnalysis analysis(nest);
+    code_ =
+        compile(analysis, {{row, elements / lanes}, {column, lanes}}, output.dtype, kernels.map);
     if (code_.scratch_bytes <= kStackScratchBytes) return;
     ensure(elements > 2, "a kernel's formula is small");
   }

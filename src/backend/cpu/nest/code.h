@@ -33,7 +33,7 @@ struct Instruction {
     Count,         // out = in[0] + the position along the span's one axis
     Load,          // out = input `slot` at the place, or in[kValue] where it is masked off
     Locate,        // out = the address of each row of that
-    Blend,         // out = a sum of such rows: `in` has a weight and then an address for each
+    Blend,         // out = a weighted sum of such rows
     Window,        // out = the elements at offsets `window` from such a place, combined
     Store,         // The output at the place = in[kValue]
     CombineRows,   // out = kernel over the rows of in[0], or of (in[0] - in[1])^2
@@ -51,7 +51,9 @@ struct Instruction {
     kRowMask,
     kLaneMask,
     kValue,
-    kOutputOffset = 2 * BlendCall::kMostTaps
+    // A Blend has a weight and an address for each tap, and may have a weight for each pair.
+    kPairWeights = 2 * BlendCall::kMostTaps,
+    kOutputOffset = kPairWeights + 2
   };
   using Sources = std::array<Source, kOutputOffset + 1>;
 

@@ -1,16 +1,11 @@
 #include "backend/cpu/nest/compiler.h"
 
 #include <algorithm>
-#include <cmath>
-#include <map>
-#include <optional>
 #include <set>
 #include <tuple>
 #include <utility>
 
 #include "backend/cpu/nest/assembler.h"
-#include "backend/cpu/nest/compounds.h"
-#include "backend/cpu/nest/cost.h"
 #include "backend/cpu/nest/index_range.h"
 #include "backend/cpu/nest/splitting.h"
 #include "base/error.h"
@@ -18,14 +13,8 @@
 namespace keel::core::cpu {
 namespace {
 
-// Large enough to hide the cost of interpreting; a few registers of it fit in the L1 cache.
-constexpr int64_t kLargestBlock = kMostLanes / 2;
-constexpr int64_t kSmallestBlock = 16;
-constexpr double kMostTaps = 256;
-// The search for a blocking takes about as long as the code does to run once.
-constexpr double kCyclesToCompile = 2000;  // For each instruction.
-// Estimates are rough, and the earlier proposals walk memory in order.
-constexpr double kLeastGain = 1.1;
+// A window's offsets are listed, and its sum is one chain.
+constexpr double kMostWindowTaps = 256;
 
 // Bools lie in memory as bytes.
 DType type_in_memory(DType type) { return type == DType::Bool ? DType::U8 : type; }
@@ -35,28 +24,6 @@ bool sums_squares(const Expr& x) {
          x->type == DType::F32 && x[0]->op == Op::Mul && x[0][0] == x[0][1];
 }
 
-// What is the same for every blocking of a nest.
-struct Analysis {
-  const LoopNest& nest;
-  DType index_type;
-  UseCounts uses;
-  std::map<Fingerprint, std::optional<CompoundMatch>> compounds;  // Those looked for so far.
-
-  explicit Analysis(const LoopNest& given) : nest(given), index_type(index_type_of(given)) {
-    nest.for_each_node([&](const Expr& x) {
-      for (const Expr& arg : x->args) ++uses[arg->fingerprint];
-      // Such a sum takes the differences in passing.
-      if (sums_squares(x) && x[0][0]->op == Op::Sub) uses[x[0][0]->fingerprint] -= 2;
-    });
-  }
-
-  const std::optional<CompoundMatch>& compound_at(const Expr& x) {
-    const auto [entry, is_new] = compounds.try_emplace(x->fingerprint);
-    if (is_new) entry->second = match_compound(x, uses);
-    return entry->second;
-  }
-};
-
 // Padding with a constant is a load that fills with it.
 bool is_padded_load(const Expr& x) {
   return x->op == Op::Select && x[1]->op == Op::Load && x[1][0] == x[0] &&
@@ -65,7 +32,7 @@ bool is_padded_load(const Expr& x) {
 
 class Compiler {
  public:
-  Compiler(Analysis& analysis, const MapKernels& kernels, Blocking blocking)
+  Compiler(NestAnalysis& analysis, const MapKernels& kernels, Blocking blocking)
       : analysis_(analysis),
         nest_(analysis.nest),
         code_(kernels, std::move(blocking), analysis.index_type) {}
@@ -125,7 +92,7 @@ class Compiler {
     double taps = 1;
     for (const Dim& variable : fold->variables) taps *= static_cast<double>(length_of(variable));
     if (read->op != Op::Load || read->stored != DType::F32 || !read[0].is(1) ||
-        fold->combine == Op::Mul || taps < 1 || taps > kMostTaps)
+        fold->combine == Op::Mul || taps < 1 || taps > kMostWindowTaps)
       return std::nullopt;
     Index loops = fold->variables;
     for (const Index* outer : {&nest_.kept, &nest_.row})
@@ -167,8 +134,7 @@ class Compiler {
 
   Value compound(const CompoundMatch& match, DType type) {
     if (match.kind == Compound::SumOfProducts)
-      if (const std::vector<Tap> taps = taps_of(match.operands); !taps.empty())
-        return code_.blend_rows(taps);
+      if (const std::optional<Value> blended = blend(match.operands)) return *blended;
     // The longest first, while the others hold no register.
     std::vector<Expr> longest_first = match.operands;
     std::ranges::stable_sort(longest_first, std::greater(), [](const Expr& x) { return x->size; });
@@ -180,32 +146,35 @@ class Compiler {
 
   // Interpolation weighs rows that are looked up, along one axis or two. They are read where they
   // lie, without a copy. Empty unless the factors of a SumOfProducts have that form.
-  std::vector<Tap> taps_of(const std::vector<Expr>& factors) {
-    std::vector<std::pair<Expr, Expr>> terms;  // Weights and samples.
-    for (const size_t i : {0, 2}) {
-      const std::optional<CompoundMatch>& inner = analysis_.compound_at(factors[i + 1]);
-      if (!inner || inner->kind != Compound::SumOfProducts)
-        terms.emplace_back(factors[i], factors[i + 1]);
-      else
-        for (const size_t j : {0, 2})
-          terms.emplace_back(factors[i] * inner->operands[j], inner->operands[j + 1]);
-    }
-    if (terms.size() % 2 != 0 || code_.index_type() != DType::I32) return {};
+  std::optional<Value> blend(const std::vector<Expr>& outer) {
+    std::vector<Expr> factors;  // A weight and then a sample, for each tap.
+    for (const Expr& sample : {outer[1], outer[3]})
+      if (const auto& pair = analysis_.compound_at(sample);
+          pair && pair->kind == Compound::SumOfProducts)
+        factors.insert(factors.end(), pair->operands.begin(), pair->operands.end());
+    const bool has_two_pairs = factors.size() == 2 * outer.size();
+    if (!has_two_pairs) factors = outer;
     std::vector<Tap> taps;
-    for (const auto& [weight, sample] : terms) {
-      const Expr& read = is_padded_load(sample) && sample[2].is(0) ? sample[1] : sample;
-      if (read->op != Op::Load || read->stored != DType::F32) return {};
-      const Place from = place(read->dim, read[0]);
-      if (from.lane_stride != 1 || from.row_offsets.source == kAbsent ||
-          from.lane_mask.source != kAbsent)
-        return {};
-      taps.push_back({.input = read->slot, .place = from});
+    for (size_t i = 0; i < factors.size(); i += 2) {
+      const std::optional<Tap> tap = tap_of(factors[i], factors[i + 1]);
+      if (!tap) return std::nullopt;
+      taps.push_back(*tap);
     }
-    for (size_t i = 0; i < taps.size(); ++i) {
-      taps[i].weight = value(terms[i].first);
-      if (taps[i].weight.span & kAlongLanes) return {};
-    }
-    return taps;
+    if (!has_two_pairs) return code_.blend_rows(taps, {});
+    const Assembler::Operands weights{value(outer[0]), value(outer[2])};
+    if ((weights[0].span | weights[1].span) & kAlongLanes) return std::nullopt;
+    return code_.blend_rows(taps, weights);
+  }
+
+  std::optional<Tap> tap_of(const Expr& weight, const Expr& sample) {
+    const Expr& read = is_padded_load(sample) && sample[2].is(0) ? sample[1] : sample;
+    if (read->op != Op::Load || read->stored != DType::F32 || code_.index_type() != DType::I32)
+      return std::nullopt;
+    const Place from = place(read->dim, read[0]);
+    if (from.lane_stride != 1 || from.row_offsets.source == kAbsent ||
+        from.lane_mask.source != kAbsent || value(weight).span & kAlongLanes)
+      return std::nullopt;
+    return Tap{value(weight), read->slot, from};
   }
 
   Value load(const Expr& x, Scalar fill) {
@@ -322,75 +291,30 @@ class Compiler {
     return code_.convert(value(x), DType::I32);
   }
 
-  Analysis& analysis_;
+  NestAnalysis& analysis_;
   const LoopNest& nest_;
   Assembler code_;
 };
 
-// Compiles a nest for one blocking after another, and keeps the fastest.
-class BlockingSearch {
- public:
-  BlockingSearch(const LoopNest& nest, DType output_type, const Machine& machine)
-      : analysis_(nest), output_type_(output_type), machine_(machine) {}
-
-  Code run() && {
-    search_block_loops(
-        analysis_.nest, kLargestBlock, [&](const BlockLoops& loops) { return is_better(loops); },
-        [&] { return compiled_ * kCyclesToCompile < cycles_; });
-    // A reduction down a few channels would otherwise be one block, and have one thread.
-    const int64_t tasks = std::min<int64_t>(machine_.tasks_for(cycles_), machine_.pool.threads());
-    const int64_t parts = tasks / std::max<int64_t>(best_.iterations(), 1);
-    if (const auto narrower = with_lanes_divided(analysis_.nest, blocking_, parts))
-      return compiled(*narrower);
-    return std::move(best_);
-  }
-
- private:
-  Code compiled(const Blocking& blocking) {
-    Code code = Compiler(analysis_, machine_.kernels.map, blocking).run(output_type_);
-    compiled_ += std::ssize(code.instructions);
-    return code;
-  }
-
-  // With the largest blocks that let its scratch fit on the stack, or else the smallest.
-  bool is_better(const BlockLoops& loops) {
-    Blocking blocking;
-    Code code;
-    for (int64_t elements = kLargestBlock;;) {
-      blocking = blocks_along(analysis_.nest, loops, elements);
-      code = compiled(blocking);
-      if (code.scratch_bytes <= kStackScratchBytes || elements == kSmallestBlock) break;
-      const int64_t fitting =
-          std::min(elements, code.rows * code.lanes) * kStackScratchBytes / code.scratch_bytes;
-      elements = std::max(fitting * 7 / 8, kSmallestBlock);
-    }
-    const double cycles = cycles_of(code, machine_.kernels.map.vector_lanes);
-    if (cycles * kLeastGain >= cycles_) return false;
-    best_ = std::move(code);
-    blocking_ = std::move(blocking);
-    cycles_ = cycles;
-    return true;
-  }
-
-  Analysis analysis_;
-  DType output_type_;
-  const Machine& machine_;
-  int64_t compiled_ = 0;  // Instructions, in all.
-  Code best_;
-  Blocking blocking_;
-  double cycles_ = HUGE_VAL;
-};
-
 }  // namespace
 
-Code compile(const LoopNest& nest, Blocking blocking, DType output_type,
-             const MapKernels& kernels) {
-  Analysis analysis(nest);
-  return Compiler(analysis, kernels, std::move(blocking)).run(output_type);
+NestAnalysis::NestAnalysis(const LoopNest& given) : nest(given), index_type(index_type_of(given)) {
+  nest.for_each_node([&](const Expr& x) {
+    for (const Expr& arg : x->args) ++uses_[arg->fingerprint];
+    // Such a sum takes the differences in passing.
+    if (sums_squares(x) && x[0][0]->op == Op::Sub) uses_[x[0][0]->fingerprint] -= 2;
+  });
 }
 
-Code compile(const LoopNest& nest, DType output_type, const Machine& machine) {
-  return BlockingSearch(nest, output_type, machine).run();
+const std::optional<CompoundMatch>& NestAnalysis::compound_at(const Expr& x) {
+  const auto [entry, is_new] = compounds_.try_emplace(x->fingerprint);
+  if (is_new) entry->second = match_compound(x, uses_);
+  return entry->second;
+}
+
+Code compile(NestAnalysis& analysis, Blocking blocking, DType output_type,
+             const MapKernels& kernels) {
+  return Compiler(analysis, kernels, std::move(blocking)).run(output_type);
 }
 
 }  // namespace keel::core::cpu

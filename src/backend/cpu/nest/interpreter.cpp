@@ -185,9 +185,13 @@ inline void Interpreter::map(const Instruction& instruction) {
 }
 
 void Interpreter::blend(const Instruction& instruction) {
-  BlendCall call{.rows = block_.rows, .lanes = block_.lanes, .taps = instruction.operands / 2};
+  const auto weights = [&](size_t which) { return operand(instruction.in[which]).row<float>(0); };
+  BlendCall call{.rows = block_.rows,
+                 .lanes = block_.lanes,
+                 .taps = std::min(instruction.operands / 2, BlendCall::kMostTaps),
+                 .pair_weights = {weights(kPairWeights), weights(kPairWeights + 1)}};
   for (size_t tap = 0; std::cmp_less(tap, call.taps); ++tap) {
-    call.weights[tap] = operand(instruction.in[2 * tap]).row<float>(0);
+    call.weights[tap] = weights(2 * tap);
     call.addresses[tap] = operand(instruction.in[2 * tap + 1]).row<const float*>(0);
   }
   call.out = destination(instruction, block_);

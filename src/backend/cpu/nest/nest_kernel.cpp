@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/cpu/nest/blocking_search.h"
 #include "backend/cpu/nest/compiler.h"
 #include "backend/cpu/nest/cost.h"
 #include "backend/cpu/nest/counted_loops.h"
@@ -19,9 +20,8 @@ class Parts {
   Parts(const std::vector<LoopNest>& nests, const Launch& launch, const Machine& machine)
       : vector_lanes_(machine.kernels.map.vector_lanes) {
     codes.reserve(nests.size());
-    for (const LoopNest& nest : nests) {
-      codes.push_back(compile(nest, launch.step->output.type.dtype, machine));
-    }
+    for (const LoopNest& nest : nests)
+      codes.push_back(fastest_code(nest, launch.step->output.type.dtype, machine));
   }
 
   double cycles() const {

@@ -71,7 +71,8 @@ enum class Compound : uint8_t {
   IntegerOrZero,     // int32(a ? b : 0)
 };
 
-// Each row of `out` is a weighted sum of two or four rows of float32, which lie anywhere.
+// Each row of `out` is a weighted sum of a pair of rows of float32, which lie anywhere, or of two
+// such sums. It rounds as SumOfProducts does.
 struct BlendCall {
   static constexpr int kMostTaps = 4;
 
@@ -82,6 +83,7 @@ struct BlendCall {
   // By tap, and then by row.
   std::array<const float*, kMostTaps> weights;
   std::array<const float* const*, kMostTaps> addresses;
+  std::array<const float*, 2> pair_weights;  // If there are two pairs.
 };
 
 // Sums, minima or maxima of float32 whose lanes lie side by side.

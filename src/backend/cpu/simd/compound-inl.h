@@ -78,29 +78,46 @@ HWY_INLINE Floats integer_or_zero(Floats condition, Floats x) {
 }  // namespace formulas
 
 template <int kTaps>
+class BlendedRow {
+ public:
+  HWY_INLINE BlendedRow(const BlendCall& call, int64_t row) {
+    KEEL_UNROLLED for (int tap = 0; tap < kTaps; ++tap) {
+      weights_[tap] = splat(call.weights[tap][row]);
+      from_[tap] = call.addresses[tap][row];
+    }
+    KEEL_UNROLLED for (int pair = 0; pair < 2; ++pair) pair_weights_[pair] =
+        splat(kTaps > 2 ? call.pair_weights[pair][row] : 1);
+  }
+
+  template <bool kWhole>
+  HWY_INLINE Floats at(int64_t lane, int64_t count) const {
+    Floats terms[kTaps];
+    KEEL_UNROLLED for (int tap = 0; tap < kTaps; ++tap) terms[tap] =
+        weights_[tap] *
+        (kWhole ? load_all(from_[tap] + lane) : load_first(from_[tap] + lane, count));
+    if constexpr (kTaps == 2)
+      return terms[0] + terms[1];
+    else
+      return pair_weights_[0] * (terms[0] + terms[1]) + pair_weights_[1] * (terms[2] + terms[3]);
+  }
+
+ private:
+  Floats weights_[kTaps];
+  Floats pair_weights_[2];
+  const float* from_[kTaps];
+};
+
+template <int kTaps>
 void blend_taps(const BlendCall& given) {
   const BlendCall call = given;
   auto* out = call.out.row<float>(0);
   for (int64_t row = 0; row < call.rows; ++row, out += call.out.row_stride) {
-    Floats weights[kTaps];
-    const float* from[kTaps];
-    KEEL_UNROLLED for (int tap = 0; tap < kTaps; ++tap) {
-      weights[tap] = splat(call.weights[tap][row]);
-      from[tap] = call.addresses[tap][row];
-    }
+    const BlendedRow<kTaps> blend(call, row);
     int64_t lane = 0;
-    for (; lane + kLanes <= call.lanes; lane += kLanes) {
-      Floats sum = weights[0] * load_all(from[0] + lane);
-      KEEL_UNROLLED for (int tap = 1; tap < kTaps; ++tap) sum =
-          hn::MulAdd(weights[tap], load_all(from[tap] + lane), sum);
-      store_all(sum, out + lane);
-    }
-    const int64_t left = call.lanes - lane;
-    if (left == 0) continue;
-    Floats sum = weights[0] * load_first(from[0] + lane, left);
-    KEEL_UNROLLED for (int tap = 1; tap < kTaps; ++tap) sum =
-        hn::MulAdd(weights[tap], load_first(from[tap] + lane, left), sum);
-    store_first(sum, out + lane, left);
+    for (; lane + kLanes <= call.lanes; lane += kLanes)
+      store_all(blend.template at<true>(lane, kLanes), out + lane);
+    if (const int64_t left = call.lanes - lane; left > 0)
+      store_first(blend.template at<false>(lane, left), out + lane, left);
   }
 }
 

@@ -30,7 +30,7 @@ HWY_INLINE void fill_row(T* to, T value, int64_t count) {
   }
 }
 
-#if HWY_MAJOR >= 1
+#if HWY_MAJOR >= 1 && HWY_TARGET != HWY_SCALAR
 // Every kStride-th element of kStride vectors: the first of each group, or the last.
 template <int kStride, bool kLast>
 HWY_INLINE Floats load_strided(const float* from) {
@@ -57,7 +57,7 @@ template <typename T>
 HWY_INLINE void copy_row(T* to, int64_t to_stride, const T* from, int64_t from_stride,
                          int64_t count) {
   if (to_stride == 1 && from_stride == 0) return fill_row(to, *from, count);
-#if HWY_MAJOR >= 1
+#if HWY_MAJOR >= 1 && HWY_TARGET != HWY_SCALAR
   if constexpr (kInVectors<T>) {
     if (to_stride == 1 && from_stride == 2 && count > kLanes)
       return copy_strided<2>(to, from, count);
