@@ -163,9 +163,6 @@ Value Assembler::lane_numbers() {
 }
 
 void Assembler::open_outer_loops(Index variables) {
-  if (blocking_.has_rows_innermost)
-    std::ranges::stable_partition(variables,
-                                  [&](const Dim& x) { return axis_of(*x.atom()) != kAlongRows; });
   if (blocking_.is_outermost)
     std::ranges::stable_partition(variables,
                                   [&](const Dim& x) { return axis_of(*x.atom()) != kUniform; });

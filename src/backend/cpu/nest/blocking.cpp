@@ -83,9 +83,7 @@ Blocking blocks_along(const LoopNest& nest, const BlockLoops& loops, int64_t ele
   const bool reduces_lanes = std::ranges::count(nest.row, lanes) > 0 && !is_transposing;
   const BlockAxis lane_axis = cut(lanes, reduces_lanes ? 2 * elements : elements / fewest_rows);
   const int64_t most_rows = std::max(elements / lane_axis.size, reduces_lanes ? 1 : fewest_rows);
-  // A transposition finishes the short rows of its source while their lines are in the cache.
-  const bool has_rows_innermost = is_transposing && length_of(rows) < length_of(lanes);
-  return {cut(rows, most_rows), lane_axis, is_outermost, has_rows_innermost};
+  return {cut(rows, most_rows), lane_axis, is_outermost};
 }
 
 std::optional<Blocking> with_lanes_divided(const LoopNest& nest, Blocking blocking, int64_t parts) {

@@ -19,8 +19,6 @@ struct Blocking {
   // Whether the loops over blocks go outside the nest's others. What depends only on the place in
   // a block is then computed once.
   bool is_outermost = false;
-  // Otherwise the loops keep the order of the output.
-  bool has_rows_innermost = false;
 };
 
 // The loops that a block runs along, and where they go.

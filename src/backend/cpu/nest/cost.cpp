@@ -18,6 +18,7 @@ constexpr double kPerVector = 2;
 constexpr double kPerSumOfLanes = 8;
 constexpr double kPerLine = 5;  // From beyond the first cache.
 constexpr double kPerRun = 8;   // Of lines, as the prefetcher misses the first.
+constexpr double kPerWrittenRun = 32;
 constexpr double kPerShuffledElement = 0.4;
 constexpr double kPerStridedElement = 1.2;
 constexpr double kPerMaskedElement = 2;
@@ -25,14 +26,15 @@ constexpr double kPerMaskedElement = 2;
 constexpr double kLineBytes = 64;
 constexpr double kTileBytes = 16;  // The side of the smallest transposition.
 
-// To fetch `rows` by `lanes` elements whose strides are in bytes.
-double traffic_of(double rows, double row_stride, double lanes, double lane_stride) {
+// To read or write `rows` by `lanes` elements whose strides are in bytes.
+double traffic_of(double rows, double row_stride, double lanes, double lane_stride, bool writes) {
+  const double per_run = writes ? kPerWrittenRun : kPerRun;
   const auto lines = [](double count, double stride) {
     return std::clamp(std::ceil(count * stride / kLineBytes), 1.0, count);
   };
   const double spanned = 1 + ((rows - 1) * row_stride + (lanes - 1) * lane_stride) / kLineBytes;
-  return std::min({rows * (kPerRun + kPerLine * lines(lanes, lane_stride)),
-                   lanes * (kPerRun + kPerLine * lines(rows, row_stride)), kPerLine * spanned});
+  return std::min({rows * (per_run + kPerLine * lines(lanes, lane_stride)),
+                   lanes * (per_run + kPerLine * lines(rows, row_stride)), kPerLine * spanned});
 }
 
 class CostModel {
@@ -107,7 +109,7 @@ class CostModel {
     }
     if (instruction.in[kOutputOffset] != kAbsent) {
       const double bytes = size_of(instruction.meaning.to);
-      cycles += traffic_of(rows, code_.output_row_stride * bytes, lanes, bytes);
+      cycles += traffic_of(rows, code_.output_row_stride * bytes, lanes, bytes, true);
     }
     if (instruction.out >= 0) held_[instruction.out] = result;
     return cycles;
@@ -129,7 +131,8 @@ class CostModel {
     // Rows that are looked up are taken to lie apart, and lanes close together.
     const double row_stride = has(kRowOffsets) ? 1e9 : std::abs(move.row_stride);
     const double lane_stride = has(kLaneOffsets) ? 1 : std::abs(move.lane_stride);
-    const double traffic = traffic_of(rows, row_stride * bytes, lanes, lane_stride * bytes);
+    const double traffic =
+        traffic_of(rows, row_stride * bytes, lanes, lane_stride * bytes, move.kind == Kind::Store);
     if (has(kLaneOffsets) || (has(kLaneMask) && move.kind == Kind::Store))
       return traffic +
              rows * (kPerRow + lanes * (has(kLaneMask) ? kPerMaskedElement : kPerStridedElement));

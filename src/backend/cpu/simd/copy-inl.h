@@ -136,7 +136,7 @@ void transpose(T* to, int64_t to_pitch, const T* from, int64_t from_pitch, int64
 // Between kRows rows and their lanes taken in turns, as the colours of an image are. Returns how
 // many lanes it did.
 template <int kRows>
-int64_t interleave(float* to, const Grid& from, int64_t lanes) {
+int64_t interleave(float* to, Grid from, int64_t lanes) {
   int64_t lane = 0;
   for (; lane + kLanes <= lanes; lane += kLanes, to += kRows * kLanes) {
     Floats x[kRows];
@@ -150,7 +150,7 @@ int64_t interleave(float* to, const Grid& from, int64_t lanes) {
 }
 
 template <int kRows>
-int64_t deinterleave(const Grid& to, const float* from, int64_t lanes) {
+int64_t deinterleave(Grid to, const float* from, int64_t lanes) {
   int64_t lane = 0;
   for (; lane + kLanes <= lanes; lane += kLanes, from += kRows * kLanes) {
     Floats x[kRows];
