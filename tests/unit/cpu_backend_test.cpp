@@ -113,7 +113,7 @@ TEST_F(CpuBackend, ComputesRandomConvolutions) {
 TEST_F(CpuBackend, ComputesRandomDepthwiseFiltersAndPoolsOfTheirResults) {
   expect_on_random_graphs(40, [&](Maker& m) -> Values {
     Windows windows(one_of({1, 2, 2, 2, 3}));
-    const int64_t channels = windows.size() == 3 ? 9 : one_of({8, 24, 270});
+    const int64_t channels = windows.size() == 3 ? 9 : one_of({3, 8, 20, 270});
     Extents weights{channels, 1};
     Extents input{1 + below(2), channels};
     for (Window& window : windows) {
@@ -140,6 +140,23 @@ TEST_F(CpuBackend, ComputesConvolutionsByWinogradsMethod) {
   });
 }
 
+TEST_F(CpuBackend, ComputesFiltersAlongOneAxisByWinogradsMethod) {
+  expect_on_random_graphs(16, [&](Maker& m) -> Values {
+    Windows windows(one_of({1, 2, 2, 3}));
+    Window& filter = windows[below(std::ssize(windows))];
+    filter = {one_of({3, 5}), 1, one_of({1, 1, 2}), below(3), below(3)};
+    Extents weights{one_of({48, 70}), one_of({44, 64})};
+    Extents input{1 + below(2), weights[1]};
+    for (const Window& window : windows) {
+      weights.push_back(window.size);
+      input.push_back(&window == &filter ? 29 + below(4) : 2 + below(2));
+    }
+    const Values operands{m.input(input), m.weights(weights, filter.size * weights[1]),
+                          m.weights({weights[0]})};
+    return {with_random_epilogue(m, m.builder.add(Conv(windows, 1, {.bias = true}), operands))};
+  });
+}
+
 TEST_F(CpuBackend, KeepsAnInfinityOrNaNToTheWindowsThatHoldIt) {
   for (const double odd : {HUGE_VAL, std::nan("")})
     expect_reference_answer([&](Maker& m) -> Values {
@@ -147,7 +164,9 @@ TEST_F(CpuBackend, KeepsAnInfinityOrNaNToTheWindowsThatHoldIt) {
       m.inputs.back().set(7 * 20 + 9, Scalar::of_real(odd));
       const Windows windows(2, {3, 1, 1, 1, 1});
       const Value y = m.builder.add(Conv(windows, 1, {}), {x, m.weights({32, 32, 3, 3}, 288)});
-      return {y, m.builder.add(Pool(Pool::Kind::Max, Windows(2, {3, 2, 1, 1, 1})), {y})};
+      const Windows along_lines{{}, {5, 1, 1, 2, 2}};
+      return {y, m.builder.add(Conv(along_lines, 1, {}), {x, m.weights({32, 32, 1, 5}, 160)}),
+              m.builder.add(Pool(Pool::Kind::Max, Windows(2, {3, 2, 1, 1, 1})), {y})};
     });
 }
 
@@ -173,6 +192,38 @@ TEST_F(CpuBackend, ComputesRandomMatrixProducts) {
                     : kind == 1 ? m.weights({2, depth, columns}, depth)
                                 : m.weights({depth, columns}, depth);
     return {with_random_epilogue(m, m.builder.add(MatMul(), {a, b}))};
+  });
+}
+
+TEST_F(CpuBackend, CoversEveryCountOfRowsWithTiles) {
+  for (int64_t rows = 1; rows <= 19; ++rows)
+    expect_reference_answer([&](Maker& m) -> Values {
+      const Value a = m.input({rows, 7});
+      Values products;
+      for (const int64_t columns : {5, 24, 37, 64})
+        products.push_back(
+            with_random_epilogue(m, m.builder.add(MatMul(), {a, m.weights({7, columns}, 7)})));
+      return products;
+    });
+}
+
+TEST_F(CpuBackend, SkipsTapsThatLieInThePaddingForAWholeTile) {
+  expect_reference_answer([&](Maker& m) -> Values {
+    const Windows windows(2, {3, 1, 12, 12, 12});
+    return {m.builder.add(Conv(windows, 1, {}),
+                          {m.input({1, 16, 13, 19}), m.weights({20, 16, 3, 3}, 144)})};
+  });
+}
+
+TEST_F(CpuBackend, ComputesAttentionWhosePanelsOfQueriesShareTheirKeys) {
+  expect_on_random_graphs(4, [&](Maker& m) -> Values {
+    const int64_t queries = one_of({49, 135, 280});
+    const auto heads_of = [&](int64_t tokens, int64_t depth) {
+      return swap_axes(m.input({2, tokens, 6, depth}), 1, 2);
+    };
+    Values operands{heads_of(queries, 3), heads_of(101, 3), heads_of(101, 2)};
+    if (below(2)) operands.push_back(m.input({1, 1, queries, 101}));
+    return {m.builder.add(Attention(2), operands)};
   });
 }
 

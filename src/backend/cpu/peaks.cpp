@@ -40,8 +40,16 @@ Peaks measure_peaks(Machine& machine) {
   const int64_t columns = machine.kernels.matrix.panel_columns;
   const double products = best_rate(machine.pool, [&](float* memory) {
     float* b = memory + kRows * kDepth;
-    machine.kernels.matrix.multiply_dense(
-        {{memory, kDepth, 1}, b, b + kDepth * columns, columns, kRows, kDepth, columns, false});
+    machine.kernels.matrix.multiply_dense({{memory, kDepth, 1},
+                                           b,
+                                           columns,
+                                           b + kDepth * columns,
+                                           columns,
+                                           kRows,
+                                           kDepth,
+                                           columns,
+                                           false,
+                                           {reinterpret_cast<uintptr_t>(b)}});
   });
   const double copies = best_rate(machine.pool, [&](float* memory) {
     constexpr int64_t kHalf = kThreadElements / 2;

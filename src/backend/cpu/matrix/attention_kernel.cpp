@@ -18,6 +18,10 @@ constexpr size_t kBias = 3;
 
 // Their scores stay in the L1 cache.
 constexpr int64_t kMostBlockKeys = 96;
+// A task's queries and their sums stay in the L2 cache.
+constexpr int64_t kMostTaskQueries = 256;
+constexpr int64_t kTaskElements = 32 << 10;
+constexpr int64_t kFewestQueriesToPack = 96;
 
 // The last two axes of an operand, from `row` and `column` on. An axis of size 1 is broadcast.
 Grid matrix_of(std::byte* buffer, const OperandLayout& piece, std::array<int64_t, 4> corner) {
@@ -46,12 +50,166 @@ BlockedAttention::BlockedAttention(Problem problem, const Attention& attention, 
   const Extents& out = problem_.out.shape;
   const Extents& keys = problem_.in[kKeys].shape;
   const MatrixKernels& kernels = machine.kernels.matrix;
-  block_queries_ = round_up(even_part(out[2], kernels.panel_columns), kernels.vector_lanes);
+  const int64_t heads = out[0] * out[1];
+  const int64_t depths = checked_add(keys[3], out[3]);
+  panel_queries_ = round_up(even_part(out[2], kernels.panel_columns), kernels.vector_lanes);
+  const int64_t panels = ceil_div(out[2], panel_queries_);
+  const double cost = static_cast<double>(heads * out[2]) * keys[2] * depths / kernels.vector_lanes;
+  const int64_t task_panels = even_part(
+      panels, std::min(ceil_div(panels, ceil_div(machine.tasks_for(cost), heads)),
+                       std::min(kMostTaskQueries, kTaskElements / std::max<int64_t>(depths, 1)) /
+                           panel_queries_));
+  task_queries_ = task_panels * panel_queries_;
+  tasks_per_head_ = ceil_div(out[2], task_queries_);
+  tasks_ = heads * tasks_per_head_;
   block_keys_ = round_up(even_part(keys[2], kMostBlockKeys), kTileRows);
-  query_blocks_ = ceil_div(out[2], block_queries_);
-  tasks_ = out[0] * out[1] * query_blocks_;
-  thread_elements_ = checked_mul(block_queries_, keys[3] + block_keys_ + out[3] + 2);
+  const int64_t packed =
+      task_queries_ >= kFewestQueriesToPack ? staggered(keys[3]) + staggered(out[3]) : 0;
+  thread_elements_ = checked_mul(task_queries_, depths + 2) +
+                     checked_mul(block_keys_, packed + kernels.widest_panel_columns);
+  thread_elements_ = round_up(thread_elements_, kLineElements);
 }
+
+// Some queries of one head. Each block of keys and values serves all their panels in turn.
+class BlockedAttention::Task {
+ public:
+  Task(const BlockedAttention& plan, const Launch& launch, int64_t index, float* memory)
+      : plan_(plan),
+        launch_(launch),
+        kernels_(plan.machine_.kernels),
+        keys_(plan.problem_.in[kKeys].shape[2]),
+        depth_(plan.problem_.in[kKeys].shape[3]),
+        value_depth_(plan.problem_.out.shape[3]),
+        batch_(index / plan.tasks_per_head_ / plan.problem_.out.shape[1]),
+        head_(index / plan.tasks_per_head_ % plan.problem_.out.shape[1]),
+        first_query_(index % plan.tasks_per_head_ * plan.task_queries_),
+        queries_(std::min(plan.task_queries_, plan.problem_.out.shape[2] - first_query_)),
+        panels_(memory),
+        scores_(panels_ + plan.task_queries_ * (depth_ + value_depth_ + 2)),
+        packed_(scores_ + plan.block_keys_ * kernels_.matrix.widest_panel_columns) {}
+
+  void run() const {
+    for_each_panel([&](const Panel& panel) { start(panel); });
+    for (int64_t key = 0; key < keys_; key += plan_.block_keys_) {
+      const Interval block = Interval{key, key + plan_.block_keys_}.clip(keys_);
+      const Grid keys = rows_of(kKeys, block, packed_);
+      const Grid values = rows_of(kValues, block, packed_ + block.size() * staggered(depth_));
+      for_each_panel([&](const Panel& panel) { attend(panel, block, keys, values); });
+    }
+    for_each_panel([&](const Panel& panel) { finish(panel); });
+  }
+
+ private:
+  // Its matrices have a column for each query.
+  struct Panel {
+    int64_t first_query;
+    int64_t count;
+    int64_t width;
+    float* queries;
+    float* sums;
+    float* tops;
+    float* totals;
+  };
+
+  template <typename Visit>
+  void for_each_panel(const Visit& visit) const {
+    for (int64_t done = 0, count = 0; done < queries_; done += count) {
+      const int64_t left = queries_ - done;
+      count = left <= kernels_.matrix.widest_panel_columns ? left : plan_.panel_queries_;
+      const int64_t width = round_up(count, kernels_.matrix.vector_lanes);
+      float* queries = panels_ + done * (depth_ + value_depth_ + 2);
+      float* sums = queries + depth_ * width;
+      float* tops = sums + value_depth_ * width;
+      visit(Panel{first_query_ + done, count, width, queries, sums, tops, tops + width});
+    }
+  }
+
+  Grid input(size_t which, int64_t row, int64_t column) const {
+    return matrix_of(launch_.inputs[which], plan_.problem_.in[which], {batch_, head_, row, column});
+  }
+
+  void copy(const Grid& to, const Grid& from, int64_t rows, int64_t lanes) const {
+    kernels_.move.of(DType::F32).copy(to, from, rows, lanes);
+  }
+
+  // Rows that lie far apart would evict each other, so those that are read often are packed.
+  Grid rows_of(size_t which, Interval block, float* room) const {
+    const Grid rows = input(which, block.begin, 0);
+    if (plan_.task_queries_ < kFewestQueriesToPack) return rows;
+    const int64_t depth = which == kKeys ? depth_ : value_depth_;
+    const Grid packed{room, staggered(depth), 1};
+    copy(packed, rows, block.size(), depth);
+    return packed;
+  }
+
+  // The columns beyond the panel's queries are zeros.
+  void transpose(float* to, const Panel& panel, const Grid& from, int64_t rows) const {
+    if (panel.count < panel.width) std::fill_n(to, rows * panel.width, 0.0F);
+    copy({to, panel.width, 1}, from.transposed(), rows, panel.count);
+  }
+
+  void start(const Panel& panel) const {
+    std::fill_n(panel.tops, panel.width, -std::numeric_limits<float>::infinity());
+    std::fill_n(panel.totals, panel.width, 0.0F);
+    transpose(panel.queries, panel, input(kQueries, panel.first_query, 0), depth_);
+    float scale = plan_.scale_;
+    const Grid all{panel.queries, 0, 1};
+    kernels_.map.find({Op::Mul})({all, {all, {&scale, 0, 0}}, 1, depth_ * panel.width});
+  }
+
+  void attend(const Panel& panel, Interval block, const Grid& keys, const Grid& values) const {
+    const auto multiply = [&](float* out, const Grid& a, int64_t rows, int64_t terms,
+                              const float* b, bool resumes) {
+      kernels_.matrix.multiply_dense({a,
+                                      b,
+                                      panel.width,
+                                      out,
+                                      panel.width,
+                                      rows,
+                                      terms,
+                                      panel.width,
+                                      resumes,
+                                      {reinterpret_cast<uintptr_t>(b)}});
+    };
+    const bool has_bias = plan_.problem_.in.size() > kBias;
+    const bool resumes = block.begin > 0;
+    if (has_bias)
+      transpose(scores_, panel, input(kBias, panel.first_query, block.begin), block.size());
+    multiply(scores_, keys, block.size(), depth_, panel.queries, has_bias);
+    kernels_.attention.softmax({scores_, block.size(), panel.sums, resumes ? value_depth_ : 0,
+                                panel.tops, panel.totals, panel.width, block.end == keys_});
+    multiply(panel.sums, values.transposed(), value_depth_, block.size(), scores_, resumes);
+  }
+
+  void finish(const Panel& panel) const {
+    // Weights of zero still pass on a NaN or an infinity among the values.
+    for (int64_t lane = 0; plan_.zeroes_nan_weights_ && lane < panel.count; ++lane) {
+      if (panel.totals[lane] > 0) continue;
+      for (int64_t column = 0; column < value_depth_; ++column) {
+        const Grid values = input(kValues, 0, column);
+        float sum = 0;
+        for (int64_t key = 0; key < keys_; ++key) sum += 0 * *values.row<float>(key);
+        panel.sums[column * panel.width + lane] = sum;
+      }
+    }
+    copy(matrix_of(launch_.output, plan_.problem_.out, {batch_, head_, panel.first_query, 0}),
+         Grid{panel.sums, panel.width, 1}.transposed(), panel.count, value_depth_);
+  }
+
+  const BlockedAttention& plan_;
+  const Launch& launch_;
+  const Kernels& kernels_;
+  int64_t keys_;
+  int64_t depth_;
+  int64_t value_depth_;
+  int64_t batch_;
+  int64_t head_;
+  int64_t first_query_;
+  int64_t queries_;
+  float* panels_;
+  float* scores_;
+  float* packed_;
+};
 
 int64_t BlockedAttention::workspace_bytes() const {
   return checked_mul(thread_elements_,
@@ -62,66 +220,10 @@ HostBackend::Kernel BlockedAttention::kernel(const Launch& launch) const {
   ensure(launch.workspace_bytes >= workspace_bytes(), "an attention has its workspace");
   return {"attention", [*this, launch] {
             machine_.pool.run(tasks_, [&](int64_t task, int thread_index) {
-              run_task(
-                  launch, task,
-                  reinterpret_cast<float*>(launch.workspace) + thread_index * thread_elements_);
+              float* memory = reinterpret_cast<float*>(launch.workspace);
+              Task(*this, launch, task, memory + thread_index * thread_elements_).run();
             });
           }};
-}
-
-void BlockedAttention::run_task(const Launch& launch, int64_t task, float* memory) const {
-  const Kernels& kernels = machine_.kernels;
-  const auto copy = kernels.move.of(DType::F32).copy;
-  const Extents& shape = problem_.out.shape;
-  const int64_t keys = problem_.in[kKeys].shape[2];
-  const int64_t depth = problem_.in[kKeys].shape[3];
-  const int64_t batch = task / query_blocks_ / shape[1];
-  const int64_t head = task / query_blocks_ % shape[1];
-  const int64_t query = task % query_blocks_ * block_queries_;
-  const int64_t count = std::min(block_queries_, shape[2] - query);
-  const int64_t width = round_up(count, kernels.matrix.vector_lanes);
-  const auto input = [&](size_t which, int64_t row, int64_t column) {
-    return matrix_of(launch.inputs[which], problem_.in[which], {batch, head, row, column});
-  };
-
-  float* queries = memory;
-  float* scores = queries + depth * width;
-  float* sums = scores + block_keys_ * width;
-  float* tops = sums + shape[3] * width;
-  float* totals = tops + width;
-  if (count < width) std::fill(queries, sums, 0.0F);
-  std::fill_n(tops, width, -std::numeric_limits<float>::infinity());
-  std::fill_n(totals, width, 0.0F);
-  copy({queries, width, 1}, input(kQueries, query, 0).transposed(), depth, count);
-  float scale = scale_;
-  const Grid all_queries{queries, 0, 1};
-  kernels.map.find({Op::Mul})({all_queries, {all_queries, {&scale, 0, 0}}, 1, depth * width});
-
-  const auto multiply = [&](float* out, const Grid& a, int64_t rows, int64_t terms, const float* b,
-                            bool resumes) {
-    kernels.matrix.multiply_dense({a, b, out, width, rows, terms, width, resumes});
-  };
-  const bool has_bias = problem_.in.size() > kBias;
-  for (int64_t key = 0; key < keys; key += block_keys_) {
-    const int64_t block = std::min(block_keys_, keys - key);
-    if (has_bias) copy({scores, width, 1}, input(kBias, query, key).transposed(), block, count);
-    multiply(scores, input(kKeys, key, 0), block, depth, queries, has_bias);
-    kernels.matrix.softmax(
-        {scores, block, sums, key > 0 ? shape[3] : 0, tops, totals, width, key + block == keys});
-    multiply(sums, input(kValues, key, 0).transposed(), shape[3], block, scores, key > 0);
-  }
-  // Weights of zero still pass on a NaN or an infinity among the values.
-  for (int64_t lane = 0; zeroes_nan_weights_ && lane < count; ++lane) {
-    if (totals[lane] > 0) continue;
-    for (int64_t column = 0; column < shape[3]; ++column) {
-      const Grid values = input(kValues, 0, column);
-      float sum = 0;
-      for (int64_t key = 0; key < keys; ++key) sum += 0 * *values.row<float>(key);
-      sums[column * width + lane] = sum;
-    }
-  }
-  copy(matrix_of(launch.output, problem_.out, {batch, head, query, 0}),
-       Grid{sums, width, 1}.transposed(), count, shape[3]);
 }
 
 }  // namespace keel::core::cpu

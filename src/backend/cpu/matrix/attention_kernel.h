@@ -1,5 +1,5 @@
 // Attention a block of keys at a time, with a running softmax. It works on transposes, with a query
-// in each lane: keys and values are then read where they lie, and no vector is summed across.
+// in each lane: keys and values then need no transposing, and no vector is summed across.
 #pragma once
 
 #include <optional>
@@ -23,15 +23,16 @@ class BlockedAttention {
  private:
   BlockedAttention(Problem problem, const Attention& attention, Machine& machine);
 
-  void run_task(const Launch& launch, int64_t task, float* memory) const;
+  class Task;
 
   Machine& machine_;
   Problem problem_;
   float scale_;
   bool zeroes_nan_weights_;
-  int64_t block_queries_;
+  int64_t panel_queries_;
+  int64_t task_queries_;
   int64_t block_keys_;
-  int64_t query_blocks_;
+  int64_t tasks_per_head_;
   int64_t tasks_;
   int64_t thread_elements_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/cpu/parts.h"
 #include "base/checked.h"
 #include "graph/primitives/conv.h"
 #include "graph/primitives/matmul.h"
@@ -13,11 +14,18 @@ namespace {
 using Axis = Product::Axis;
 
 // Panels of about equal width, in whole vectors. They fill a group exactly, if any can.
-int64_t panel_width_for(int64_t columns, int64_t groups, bool is_depthwise,
+int64_t panel_width_for(int64_t columns, int64_t groups, bool is_depthwise, bool is_integer,
                         const MatrixKernels& kernels) {
   const int64_t lanes = kernels.vector_lanes;
-  const int64_t most = is_depthwise ? columns : kernels.panel_columns;
-  int64_t width = round_up(ceil_div(columns, ceil_div(columns, most)), lanes);
+  const auto width_up_to = [&](int64_t most) { return round_up(even_part(columns, most), lanes); };
+  // A panel of one vector loads more than it multiplies.
+  const auto leaves_one_vector = [&](int64_t width) {
+    return round_up(columns, lanes) % width == lanes;
+  };
+  int64_t width = width_up_to(is_depthwise ? columns : kernels.panel_columns);
+  if (const int64_t wider = width_up_to(kernels.widest_panel_columns);
+      !is_integer && leaves_one_vector(width) && !leaves_one_vector(wider))
+    width = wider;
   if (groups > 1 && columns % lanes == 0)
     while (columns % width != 0) width -= lanes;
   return width;
@@ -116,7 +124,8 @@ bool group_bytes(Product& product) {
 }
 
 RampSteps steps_of(const Ramp& ramp) {
-  return {ramp.slope != 1, ramp != Ramp{.slope = ramp.slope}, ramp.slope, ramp.low, ramp.high};
+  return {ramp.slope != 1, ramp != Ramp{.slope = ramp.slope}, ramp.slope, ramp.low,
+          ramp.high,       ramp.high != Ramp().high};
 }
 
 }  // namespace
@@ -199,8 +208,8 @@ std::optional<Product> Product::of(const Step& step, const Bindings& bindings,
     product.rows *= axis.size;
     if (axis.b_stride != 0) product.matrices *= std::exchange(product.rows, 1);
   }
-  product.panel_width =
-      panel_width_for(product.columns, product.groups, product.is_depthwise, kernels.matrix);
+  product.panel_width = panel_width_for(product.columns, product.groups, product.is_depthwise,
+                                        is_integer, kernels.matrix);
   const std::optional<Panels>& panels = step.inputs[is_pool ? 0 : 1].panels;
   product.is_packed = panels.has_value();
   ensure(!panels || panels->width == product.panel_width, "weights are packed for this backend");
@@ -219,7 +228,8 @@ Layout packed_layout(const Node& node, const TensorType& weights, const MatrixKe
   const int64_t groups = conv && !is_depthwise ? conv->groups : 1;
   const size_t axis = conv ? 0 : rank - 1;
   const int64_t columns = (*shape)[axis] / groups;
-  const int64_t width = panel_width_for(columns, groups, is_depthwise, kernels);
+  const int64_t width =
+      panel_width_for(columns, groups, is_depthwise, weights.dtype == DType::I8, kernels);
   if (groups > 1 && columns % width != 0) return layout;
   if (!conv) std::swap(layout.order[rank - 2], layout.order[rank - 1]);
   layout.panels = Panels{axis, width};

@@ -6,19 +6,18 @@
 #include "backend/cpu/matrix/finisher.h"
 #include "backend/cpu/matrix/row_table.h"
 #include "backend/cpu/matrix/schedule.h"
+#include "backend/cpu/parts.h"
 #include "base/checked.h"
 #include "graph/primitives/conv.h"
 
 namespace keel::core::cpu {
 namespace {
 
-constexpr int64_t kWord = sizeof(float);
-
 // So many that a call costs little, while their inputs and their sums stay in the first cache.
 int64_t rows_for_a_call(int64_t depth, int64_t columns, bool has_one_panel) {
   const int64_t fitting =
       Finisher::kBlockElements / std::max(depth, columns) / kEvenRows * kEvenRows;
-  return std::max(fitting, has_one_panel ? kEvenRows : kTileRows);
+  return std::max(fitting, has_one_panel ? kEvenRows : kEvenRows / 2);
 }
 
 class ProductKernel {
@@ -122,69 +121,76 @@ class ProductKernel {
     const int64_t width = product_.panel_width;
     const auto* bytes = reinterpret_cast<const int8_t*>(operands_.b) + 4 * depth.begin * width;
     slab.b = room;
-    slab.panel_pitch = depth.size() * width;
+    const bool widens = machine_.kernels.bytes.widens;
+    slab.panel_pitch = (widens ? 2 : 1) * depth.size() * width;
     float* start = room + slab.panels.size() * slab.panel_pitch;
-    if (is_flipped()) slab.start = start;
+    if (is_flipped() && !widens) slab.start = start;
     for (int64_t i = 0; i < slab.panels.size(); ++i)
       machine_.kernels.bytes.interleave(room + i * slab.panel_pitch,
                                         bytes + (slab.panels.begin + i) * product_.b_column_stride,
                                         depth.size(), width, start + i * width);
   }
 
-  TileKernel tile_kernel() const {
+  BlockKernel block_kernel() const {
     const Kernels& kernels = machine_.kernels;
     if (!product_.is_integer) return kernels.matrix.multiply;
     return is_flipped() ? kernels.bytes.multiply_flipped : kernels.bytes.multiply;
   }
 
   void multiply(const RowTable& rows, int64_t first_row, const Slab& slab) const {
-    const TileKernel kernel = tile_kernel();
+    const BlockKernel kernel = block_kernel();
     const bool finishes = product_.finishes_in_registers;
     const bool is_first = slab.segments.begin == 0 && slab.depth.begin == 0;
     const bool is_last =
         slab.segments.end == schedule_.segments.count && slab.depth.end == schedule_.segments.depth;
-    ProductTile tile{.a_pitch = rows.count,
-                     .a_stride = product_.a_channel_stride,
-                     .segments = slab.segments.size(),
-                     .depth = slab.depth.size(),
-                     .b_pitch = product_.panel_width,
-                     .resumes = !is_first,
-                     .ramp = is_last ? product_.ramp : RampSteps()};
+    const int64_t width = product_.panel_width;
+    ProductBlock block{.a_pitch = rows.count,
+                       .a_stride = product_.a_channel_stride,
+                       .segments = slab.segments.size(),
+                       .depth = slab.depth.size(),
+                       .padding = product_.is_integer ? nullptr : locator_.padding(),
+                       .b_pitch = width,
+                       .panel_pitch = slab.panel_pitch,
+                       .resumes = !is_first,
+                       .ramp = is_last ? product_.ramp : RampSteps()};
+    const int64_t depth = block.segments * block.depth;
+    const int64_t call_rows =
+        rows_for_a_call(depth, slab.panels.size() * width, slab.panels.size() == 1);
 
     // The next slab is prefetched evenly while this one is used.
-    const int64_t depth = tile.segments * tile.depth;
-    const int64_t panel_elements = depth * product_.panel_width;
-    const int64_t to_next_slab =
-        is_last ? (slab.panels.size() - 1) * slab.panel_pitch + panel_elements : panel_elements;
-    if (schedule_.slab_bytes == 0)
-      tile.upcoming_step = ceil_div(product_.panel_width * kWord, ceil_div(rows.count, kTileRows));
-    const int64_t call_rows =
-        rows_for_a_call(depth, slab.panels.size() * product_.panel_width, slab.panels.size() == 1);
+    Prefetch upcoming{reinterpret_cast<uintptr_t>(slab.b)};
+    if (schedule_.slab_bytes == 0) {
+      upcoming.address += slab.panels.size() * depth * width * kWord;
+      upcoming.step = ceil_div(width * kWord, std::max<int64_t>(rows.count / kTileRows, 4));
+    }
 
     const Interval columns{first_column_of(slab.panels.begin), first_column_of(slab.panels.end)};
     const int64_t first_group = slab.panels.begin / schedule_.panels_per_group;
     int64_t finished = 0;
-    for (int64_t row = 0; row < rows.count; row += call_rows) {
-      tile.rows = std::min(call_rows, rows.count - row);
-      tile.a = rows.a + slab.segments.begin * rows.count + row;
-      tile.out = (finishes ? rows.out : rows.sums) + row;
-      tile.residual = is_last && finishes && operands_.residual ? rows.residual + row : nullptr;
-      const int64_t ahead = to_next_slab * kWord + row / kTileRows * depth * tile.upcoming_step;
-      for (int64_t panel = 0, group = first_group, column = columns.begin;
-           panel < slab.panels.size(); ++panel) {
+    for (int64_t row = 0; row < rows.count; row += block.rows) {
+      // A few rows that are left over make better tiles together with those before them.
+      block.rows = rows.count - row < call_rows + kTileRows ? rows.count - row : call_rows;
+      block.a = rows.a + slab.segments.begin * rows.count + row;
+      block.out = (finishes ? rows.out : rows.sums) + row;
+      block.residual = is_last && finishes && operands_.residual ? rows.residual + row : nullptr;
+      for (int64_t panel = 0, group = first_group, column = columns.begin; column < columns.end;) {
         const int64_t group_end = (group + 1) * product_.columns;
-        tile.columns = std::min(product_.panel_width, group_end - column);
-        tile.first_column = finishes ? column : column - columns.begin;
-        tile.bias = slab.start ? slab.start + (column - columns.begin) : nullptr;
-        tile.a_shift = (group * product_.channels + slab.depth.begin) * tile.a_stride;
-        tile.b = slab.b + panel * slab.panel_pitch;
-        tile.upcoming = reinterpret_cast<uintptr_t>(tile.b) + ahead;
-        kernel(tile);
-        column += tile.columns;
+        const int64_t left = std::min(group_end, columns.end) - column;
+        block.columns = std::min(width, left);
+        block.panels = left / block.columns;
+        block.first_column = finishes ? column : column - columns.begin;
+        block.bias = slab.start ? slab.start + (column - columns.begin) : nullptr;
+        block.a_shift = (group * product_.channels + slab.depth.begin) * block.a_stride;
+        block.b = slab.b + panel * slab.panel_pitch;
+        block.upcoming = upcoming;
+        kernel(block);
+        upcoming.address += block.rows / kTileRows * block.panels * depth * upcoming.step;
+        panel += block.panels;
+        column += block.panels * block.columns;
         group += column == group_end;
       }
       if (!is_last || !finisher_) continue;
-      const int64_t done = row + tile.rows;
+      const int64_t done = row + block.rows;
       if (done == rows.count ||
           (done + call_rows - finished) * columns.size() > Finisher::kBlockElements)
         finish(rows, first_row, {std::exchange(finished, done), done}, columns);

@@ -80,16 +80,16 @@ class BlockedRecurrence::Kernel {
       in[row] = states + row * pitch();
       out[row] = gates + row * plan_.padded_width_;
     }
-    ProductTile tile{.rows = rows,
-                     .a = in.data(),
-                     .depth = plan_.size_,
-                     .b_pitch = plan_.panel_width_,
-                     .out = out.data()};
-    for (; tile.first_column < width(); tile.first_column += plan_.panel_width_) {
-      tile.columns = columns_from(tile.first_column);
-      tile.b = panels + tile.first_column * plan_.size_;
-      tile.upcoming = reinterpret_cast<uintptr_t>(tile.b);
-      machine_.kernels.matrix.multiply(tile);
+    ProductBlock block{.rows = rows,
+                       .a = in.data(),
+                       .depth = plan_.size_,
+                       .b_pitch = plan_.panel_width_,
+                       .out = out.data()};
+    for (; block.first_column < width(); block.first_column += plan_.panel_width_) {
+      block.columns = columns_from(block.first_column);
+      block.b = panels + block.first_column * plan_.size_;
+      block.upcoming.address = reinterpret_cast<uintptr_t>(block.b);
+      machine_.kernels.matrix.multiply(block);
     }
   }
 

@@ -37,6 +37,7 @@ class RowLocator {
   // each.
   RowTable locate(const ProductOperands& operands, int64_t first, int64_t count,
                   std::byte* memory) const;
+  const float* padding() const { return zeros_.data(); }
   // Writes the addresses of `count` rows.
   void point(void* pointers, const void* first, int64_t stride_bytes, int64_t count) const;
 

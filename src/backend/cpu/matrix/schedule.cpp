@@ -22,9 +22,10 @@ constexpr int64_t kTableBytes = 64 << 10;
 Schedule::Schedule(const Product& product, const Machine& machine) : segments(product) {
   panels_per_group = ceil_div(product.columns, product.panel_width);
   panels = panels_per_group * product.groups;
-  slab_depth = even_part(segments.depth, kDeepestSlab);
-  slab_segments =
-      slab_depth < segments.depth ? 1 : even_part(segments.count, kDeepestSlab / slab_depth);
+  const bool widens = product.is_integer && machine.kernels.bytes.widens;
+  const int64_t deepest = widens ? kDeepestWidenedBlock : kDeepestSlab;
+  slab_depth = even_part(segments.depth, deepest);
+  slab_segments = slab_depth < segments.depth ? 1 : even_part(segments.count, deepest / slab_depth);
 
   const int64_t vectors = panels * product.panel_width / machine.kernels.matrix.vector_lanes;
   const int64_t depth = segments.count * segments.depth;
@@ -45,10 +46,10 @@ Schedule::Schedule(const Product& product, const Machine& machine) : segments(pr
   panel_tasks = ceil_div(panels, task_panels);
   tasks = product.matrices * row_tasks * panel_tasks;
 
-  const int64_t panel_elements = slab_segments * slab_depth * product.panel_width;
+  const int64_t panel_elements =
+      (widens ? 2 : 1) * slab_segments * slab_depth * product.panel_width;
   const int64_t panel_sums = product.finishes_in_registers ? 0 : task_rows * product.panel_width;
   slab_panels = even_part(task_panels, kSlabElements / (panel_elements + panel_sums));
-  constexpr int64_t kWord = sizeof(float);
   // Each panel of bytes also has a row to start from.
   if (product.is_integer) slab_bytes = slab_panels * (panel_elements + product.panel_width) * kWord;
   if (!product.is_packed) slab_bytes = slab_panels * panel_elements * kWord;

@@ -12,10 +12,20 @@ namespace {
 
 using Axis = Product::Axis;
 
-// A block is some channels of a stretch of one line. Its inputs are still in the first cache for
-// the block below it.
-constexpr int64_t kBlockElements = Finisher::kBlockElements;
-constexpr int64_t kBlockChannels = kBlockElements / kSlidingPositions;
+// A block is some channels of a stretch of one line. Its inputs are still in the cache for the
+// block below it. Sums that wait for a Finisher lie on the stack, so their blocks are smaller.
+constexpr int64_t kMostSums = 2 * Finisher::kBlockElements;
+constexpr int64_t kFewestBlockPositions = 16;
+
+int64_t block_elements(const Product& product) {
+  return product.finishes_in_registers ? 4 * kMostSums : kMostSums;
+}
+
+// Whole cache lines, unless that is all of them.
+int64_t block_channels(const Product& product) {
+  const int64_t most = block_elements(product) / kFewestBlockPositions;
+  return std::min(product.columns, round_up(even_part(product.columns, most), kLineElements));
+}
 
 class SlidingKernel {
  public:
@@ -24,8 +34,9 @@ class SlidingKernel {
         product_(product),
         operands_(product, launch),
         lines_(product.rows / product.axes.back().size),
-        block_channels_(std::min(product.columns, kBlockChannels)),
-        block_positions_(kBlockChannels / block_channels_ * kSlidingPositions),
+        block_channels_(block_channels(product)),
+        block_positions_(
+            even_part(product.axes.back().size, block_elements(product) / block_channels_)),
         finisher_(Finisher::of(product, operands_, block_channels_, 1, machine.kernels)),
         workspace_(reinterpret_cast<float*>(launch.workspace)) {
     ensure(launch.workspace_bytes >= sliding_workspace_bytes(product),
@@ -35,7 +46,8 @@ class SlidingKernel {
     const int64_t wanted = machine.tasks_for(cost);
     const int64_t length = product.axes.back().size;
     task_lines_ = ceil_div(lines_, wanted);
-    task_positions_ = round_up(ceil_div(length, ceil_div(wanted, lines_)), kSlidingPositions);
+    task_positions_ =
+        std::max(ceil_div(length, ceil_div(wanted, lines_)), kFewestBlockPositions / 2);
     stretches_ = ceil_div(length, task_positions_);
   }
 
@@ -113,7 +125,7 @@ class SlidingKernel {
       taps *= axis->taps;
     }
 
-    alignas(64) float sums[kBlockElements];
+    alignas(64) float sums[kMostSums];
     const Finisher::Rows rows{
         sums,
         operands_.residual ? operands_.residual + residual * size_of(product_.input_types.back())

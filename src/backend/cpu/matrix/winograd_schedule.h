@@ -7,13 +7,21 @@
 
 namespace keel::core::cpu {
 
-// How a 3x3 convolution is cut up for Winograd's method. A task has a block of 4x4 tiles and some
-// panels. It transforms the block's inputs, then takes one panel at a time.
+// How a convolution is cut up for Winograd's method. A task has a block of tiles and some panels.
+// It transforms the block's inputs, then takes a few panels at a time.
 //
-// Weights are transformed in every run: that costs less than fetching four times their bytes would,
-// and one packing serves every size. Either all are done first and shared, or, where they would
-// not stay in cache, each task does its own a chunk of channels at a time.
+// Weights are transformed in every run: that costs less than fetching up to four times their bytes
+// would, and one packing serves every size. Either all are done first and shared, or, where they
+// would not stay in cache, each task does its own a chunk of channels at a time.
 struct WinogradSchedule {
+  static constexpr int64_t kMostBlockTiles = 27 * kTileRows;
+
+  Product::Axis images;
+  Product::Axis down;
+  Product::Axis across;
+  const WinogradTransforms* transforms = nullptr;
+  int64_t points = 1;
+
   int64_t tiles_down = 1;
   int64_t tiles_across = 1;
   int64_t tiles = 1;
@@ -21,14 +29,15 @@ struct WinogradSchedule {
 
   int64_t block_tiles = 1;
   int64_t task_panels = 1;
+  int64_t collected_panels = 1;  // Those whose sums are transformed together.
   bool shares_weights = false;
   bool prefetches = false;  // A block's outputs and the next one's inputs, while multiplying.
   int64_t chunk_channels = 1;
   int64_t panel_tasks = 1;
   int64_t tasks = 1;
 
-  // In elements, as are the rest: from one tile's inputs to the next, then between two of the 36
-  // matrices of each kind.
+  // In elements, as are the rest: from one tile's inputs to the next, then between two of the
+  // points' matrices of each kind.
   int64_t padded_channels = 1;
   int64_t inputs_pitch = 0;
   int64_t weights_pitch = 0;

@@ -2,6 +2,7 @@
 // elements that it is given.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -19,16 +20,25 @@ struct RampSteps {
   float slope = 1;
   float low = 0;
   float high = 0;
+  bool has_ceiling = false;
 };
 
-// Some rows of a matrix product, by one panel of columns:
+// Memory that a product fetches into the cache as it goes, for a later one. The address moves on
+// by the step for each row of `b` that each tile of kTileRows reads.
+struct Prefetch {
+  uintptr_t address = 0;
+  int64_t step = 0;
+};
+
+// Some rows of a matrix product, by some panels of columns:
 //   out = ramp(start + a * b + residual)
 // A row of `a` comes in segments, which for a convolution are the taps of its window.
 constexpr int64_t kTileRows = 6;
 constexpr int64_t kEvenRows = 24;  // Tiles of every width fill this many.
-struct ProductTile {
+struct ProductBlock {
   int64_t rows = 0;
-  int64_t columns = 0;
+  int64_t panels = 1;
+  int64_t columns = 0;  // Of each panel.
 
   const float* const* a = nullptr;  // a[segment * a_pitch + row]
   int64_t a_pitch = 0;
@@ -36,11 +46,13 @@ struct ProductTile {
   int64_t a_stride = 1;  // Along a segment.
   int64_t segments = 1;
   int64_t depth = 0;  // Of each segment.
+  const float* padding =
+      nullptr;  // A segment of zeros, which a tile skips if all its rows have it.
 
   const float* b = nullptr;  // Rows padded to whole vectors.
   int64_t b_pitch = 0;
-  uintptr_t upcoming = 0;     // An address to prefetch from. It moves on by the step
-  int64_t upcoming_step = 0;  // for each row of `b` and each kTileRows of `a`.
+  int64_t panel_pitch = 0;
+  Prefetch upcoming;
 
   int64_t first_column = 0;  // Added to the rows of `out` and `residual`.
   float* const* out = nullptr;
@@ -49,27 +61,38 @@ struct ProductTile {
   const float* const* residual = nullptr;
   RampSteps ramp;
 };
-using TileKernel = void (*)(const ProductTile&);
+using BlockKernel = void (*)(const ProductBlock&);
 
-// out (+)= a * b, with any number of rows. `b` and `out` have rows of one pitch, in whole vectors.
+// out (+)= a * b, with any number of rows. The rows of `b` and `out` are whole vectors.
 struct DenseProduct {
   Grid a;
   const float* b;
+  int64_t b_pitch;
   float* out;
-  int64_t pitch;
+  int64_t out_pitch;
   int64_t rows;
   int64_t depth;
   int64_t columns;  // No more than a panel has.
   bool resumes;
-  int64_t prefetch_distance = 0;  // From `b` to the next one.
+  Prefetch upcoming;
+
+  // It may be the first of several, whose operands lie this far apart.
+  int64_t count = 1;
+  int64_t a_step = 0;
+  int64_t b_step = 0;
+  int64_t out_step = 0;
 };
 
 // For 8-bit operands, of which every "float" of `a` and `b` holds four that follow one another in
 // depth. Those of the start and of `out` are int32. Sums are exact on every processor.
+constexpr int64_t kDeepestWidenedBlock = 256;
 struct ByteKernels {
+  // Then `b` has two rows of 16-bit pairs in place of each row of bytes, and a block's segments are
+  // no deeper than kDeepestWidenedBlock in all.
+  bool widens = false;
   DType flipped = DType::I8;  // The type of `a` that `multiply` does not take.
-  TileKernel multiply = nullptr;
-  TileKernel multiply_flipped = nullptr;  // Must start from what `interleave` gives.
+  BlockKernel multiply = nullptr;
+  BlockKernel multiply_flipped = nullptr;  // Unless it widens, from `flipped_start`.
   // Makes `depth` rows of such a `b` from four times as many rows of bytes.
   void (*interleave)(float* to, const int8_t* from, int64_t depth, int64_t width,
                      float* flipped_start) = nullptr;
@@ -90,14 +113,17 @@ struct SoftmaxStep {
 
 struct MatrixKernels {
   int64_t vector_lanes;
-  int64_t panel_columns;  // The most that a tile may have.
-  TileKernel multiply;
+  int64_t panel_columns;         // The fastest width, and the most for bytes.
+  int64_t widest_panel_columns;  // The most for floats.
+  BlockKernel multiply;
   void (*multiply_dense)(const DenseProduct&);
+};
+
+struct AttentionKernels {
   void (*softmax)(const SoftmaxStep&);
 };
 
 // A stretch of one line of a depthwise convolution or a pool. Channels lie side by side.
-constexpr int64_t kSlidingPositions = 8;  // How many are computed together.
 struct SlidingLine {
   // A line of the input that is under the window, and the weights of the first tap along it.
   struct Source {
@@ -129,48 +155,60 @@ struct SlidingKernels {
   void (*find_largest)(const SlidingLine&);  // Has no weights, bias, residual or ramp.
 };
 
-// Winograd's method makes 4x4 outputs of a 3x3 convolution from 6x6 inputs, in 36 products.
-constexpr int kWinogradInputs = 6;
-constexpr int kWinogradOutputs = 4;
-constexpr int64_t kWinogradPoints = int64_t{kWinogradInputs} * kWinogradInputs;
+// Along one axis, Winograd's method makes four outputs of a filter from a product at each of
+// `taps + 3` points. An axis of one tap is left as it is.
+constexpr int winograd_outputs(int64_t taps) { return taps == 1 ? 1 : 4; }
+constexpr int winograd_points(int64_t taps) {
+  return winograd_outputs(taps) + static_cast<int>(taps) - 1;
+}
 
-// The 36 transforms of something, each padded to whole vectors.
+// The transforms of some rows: a matrix for each point, whose rows are padded to whole vectors.
 struct Transformed {
   float* data;
-  int64_t pitch;
+  int64_t pitch;  // From point to point.
+  int64_t row_pitch = 0;
 };
 
-// A square of pixels, of which only some may lie inside the image.
+// The offsets of a tile's first pixels, and a bit `8 * y + x` for each that lies inside the image.
 struct WinogradTile {
-  float* image;
-  int64_t corner = 0;
-  int64_t y_stride;
-  int64_t x_stride;
-  Interval ys;
-  Interval xs;
-  int64_t channels;
+  int64_t input;
+  int64_t out;
+  int64_t residual;
+  uint64_t inputs_inside;
+  uint64_t outputs_inside;
+};
 
-  bool has(int64_t y, int64_t x) const { return ys.contains(y) && xs.contains(x); }
+// The strides are between the pixels of a tile.
+struct WinogradImage {
+  float* data = nullptr;
+  int64_t y_stride = 0;
+  int64_t x_stride = 0;
 };
 
 struct WinogradResult {
-  WinogradTile tile;
+  WinogradImage out;
+  int64_t channels;
   const float* bias = nullptr;
-  const float* residual = nullptr;  // At the tile's corner.
-  int64_t residual_y_stride = 0;
-  int64_t residual_x_stride = 0;
+  WinogradImage residual;
   RampSteps ramp;
 };
 
-struct WinogradKernels {
-  void (*spread_inputs)(const WinogradTile& from, Transformed to);
+// For filters of one shape. Each tile has a row of what is Transformed.
+struct WinogradTransforms {
+  int64_t taps_down;
+  int64_t taps_across;
+  void (*spread_inputs)(std::span<const WinogradTile>, WinogradImage from, int64_t channels,
+                        Transformed to);
   // For `count` filters, in whole vectors.
   void (*spread_weights)(const float* taps, int64_t tap_pitch, int64_t count, Transformed to);
   // Says whether the sums were all finite.
-  bool (*collect_outputs)(Transformed sums, const WinogradResult& to);
+  bool (*collect_outputs)(std::span<const WinogradTile>, Transformed sums,
+                          const WinogradResult& to);
 };
+using WinogradKernels = std::array<WinogradTransforms, 5>;
 
 const MatrixKernels& matrix_kernels(Isa isa);
+const AttentionKernels& attention_kernels(Isa isa);
 const SlidingKernels& sliding_kernels(Isa isa);
 const WinogradKernels& winograd_kernels(Isa isa);
 ByteKernels byte_kernels(Isa isa);
@@ -179,6 +217,7 @@ struct Kernels {
   const MapKernels& map;
   const MoveKernels& move;
   const MatrixKernels& matrix;
+  const AttentionKernels& attention;
   const SlidingKernels& sliding;
   const WinogradKernels& winograd;
   ByteKernels bytes;
@@ -187,6 +226,7 @@ struct Kernels {
       : map(map_kernels(isa)),
         move(move_kernels(isa)),
         matrix(matrix_kernels(isa)),
+        attention(attention_kernels(isa)),
         sliding(sliding_kernels(isa)),
         winograd(winograd_kernels(isa)),
         bytes(byte_kernels(isa)) {}
