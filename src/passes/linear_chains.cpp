@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "graph/movement.h"
+#include "graph/primitives/matmul.h"
 #include "graph/primitives/view.h"
 #include "passes/concat_parts.h"
 #include "passes/float_weights.h"
@@ -118,16 +119,41 @@ Value merged_into_reader(Rewrite& rewrite, MatrixNode layer) {
   return layer.build();
 }
 
+// A quick test, which spares most graphs a rewrite.
+bool may_have_chain(const Graph& graph) {
+  const std::vector<int> uses = graph.use_counts();
+  std::vector<bool> is_linear(graph.nodes.size());
+  for (ValueId value = 0; value < graph.nodes.size(); ++value) {
+    const Node& node = graph[value];
+    const auto* conv = node.as<Conv>();
+    const auto* product = node.as<MatMul>();
+    if ((conv && conv->groups == 1) || product) {
+      if (is_linear[node.inputs[0]]) return true;
+      const Epilogue& epilogue = conv ? conv->epilogue : product->epilogue;
+      is_linear[value] = !epilogue.activation && !epilogue.residual && uses[value] == 1;
+    } else if (node.role() == Role::Movement) {
+      is_linear[value] =
+          std::ranges::any_of(node.inputs, [&](ValueId input) { return is_linear[input]; });
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
-Graph merge_linear_chains(const Graph& graph) {
-  return Rewrite::run(graph, [](Rewrite& rewrite, const Node& node, const Values& inputs) -> Value {
-    const std::optional<MatrixNode> layer = MatrixNode::of(node, inputs);
-    if (!layer || !can_reweigh(rewrite, *layer) || !is_pointwise(*layer)) return {};
-    Value merged = merged_into_source(rewrite, *layer);
-    if (!merged) merged = merged_into_reader(rewrite, *layer);
-    return merged && merged.type() == node.type ? merged : Value();
-  });
+Graph merge_linear_chains(const Graph& graph, const Target& target) {
+  if (!may_have_chain(graph)) return graph;
+  return Rewrite::run(graph,
+                      [&](Rewrite& rewrite, const Node& node, const Values& inputs) -> Value {
+                        const std::optional<MatrixNode> layer = MatrixNode::of(node, inputs);
+                        if (!layer || !can_reweigh(rewrite, *layer) || !is_pointwise(*layer))
+                          return {};
+                        if (!target.favours_wide_layers() && !rewrite.is_sole(layer->weights))
+                          return {};
+                        Value merged = merged_into_source(rewrite, *layer);
+                        if (!merged) merged = merged_into_reader(rewrite, *layer);
+                        return merged && merged.type() == node.type ? merged : Value();
+                      });
 }
 
 }  // namespace keel::core

@@ -20,9 +20,9 @@ Graph skip_unread_rows(const Graph& graph);
 // Computes the small tables that depend on constants alone, and that would each need a kernel.
 Graph fold_tables(const Graph& graph);
 // Does a convolution of an enlarged image, or of a Concat with such parts, on the small image.
-Graph convolve_before_upsampling(const Graph& graph);
+Graph convolve_before_upsampling(const Graph& graph, const Target& target);
 // Makes one layer of two that have no activation between them, where that is less work.
-Graph merge_linear_chains(const Graph& graph);
+Graph merge_linear_chains(const Graph& graph, const Target& target);
 // Makes one layer of a pointwise convolution and the projection shortcut that it adds.
 Graph join_shortcuts(const Graph& graph, const Target& target);
 // Pads the heads of attention to the width that the target is fast on.

@@ -169,14 +169,13 @@ Program place_unoptimised(Graph graph, const Target& target) {
   return program;
 }
 
-// These spend memory on wider layers and on weights, to save kernels and arithmetic.
+// These save arithmetic. Where a kernel is costly to start, others spend memory on wider layers and
+// on weights, to save kernels.
 Graph regroup_layers(const Graph& graph, const Target& target) {
-  Graph better = fold_tables(graph);
-  better = convolve_before_upsampling(better);
-  better = merge_linear_chains(better);
-  better = join_shortcuts(better, target);
-  better = pad_heads(better, target);
-  better = merge_siblings(better);
+  const bool widens = target.favours_wide_layers();
+  Graph better = convolve_before_upsampling(widens ? fold_tables(graph) : graph, target);
+  better = merge_linear_chains(better, target);
+  if (widens) better = merge_siblings(pad_heads(join_shortcuts(better, target), target));
   return share_repeated_sums(better);
 }
 
@@ -202,7 +201,7 @@ Program optimise(const Graph& graph, const Target& target, const Calibration* ca
   better = multiply_integers(better, target);
   if (calibration) better = quantise(better, *calibration, target);
   better = skip_unread_rows(better);
-  if (target.favours_wide_layers()) better = regroup_layers(better, target);
+  better = regroup_layers(better, target);
   better = align_channels(better, target);
   if (target.favours_wide_layers()) better = read_parts_back(better, target);
   if (target.launches_at_capacity() && !HeldCounts(graph).empty())

@@ -1,5 +1,7 @@
 // An unrolled recurrent layer convolves a Concat of its state and a context that never changes.
 // The context's share of the sums is the same at every step.
+#include <algorithm>
+
 #include "graph/elementwise.h"
 #include "passes/concat_parts.h"
 #include "passes/passes.h"
@@ -7,6 +9,8 @@
 
 namespace keel::core {
 namespace {
+
+constexpr int kFewestUses = 3;
 
 std::vector<ConcatPart> nested_parts(const MatrixNode& layer) {
   constexpr int kDepth = 2;
@@ -19,7 +23,6 @@ using RepeatedSums = std::map<ValueId, std::vector<std::optional<Fingerprint>>>;
 
 RepeatedSums find_repeated_sums(const Graph& graph) {
   constexpr int64_t kFewestTerms = 256;  // A shorter sum is computed as fast as it is read.
-  constexpr int kFewestUses = 3;
   RepeatedSums found;
   std::map<Fingerprint, int> uses;
   Rewrite::run(graph, [&](Rewrite& rewrite, const Node& node, const Values& inputs) -> Value {
@@ -44,6 +47,11 @@ RepeatedSums find_repeated_sums(const Graph& graph) {
 }  // namespace
 
 Graph share_repeated_sums(const Graph& graph) {
+  const std::vector<int> uses = graph.use_counts();
+  const auto shares_weights = [&](const Node& node) {
+    return node.role() == Role::Matrix && uses[node.inputs[1]] >= kFewestUses;
+  };
+  if (std::ranges::none_of(graph.nodes, shares_weights)) return graph;
   const RepeatedSums repeated = find_repeated_sums(graph);
   std::map<Fingerprint, Value> sums;
   std::map<Fingerprint, Value> other_weights;

@@ -15,9 +15,15 @@
 namespace keel::core {
 namespace {
 
-// In multiplications: what it costs to store an element and load it again, and to start a kernel.
-constexpr double kElementCost = 400;
-constexpr double kKernelCost = 1e9;
+struct Costs {
+  // In multiplications: to store an element and load it again, and to start a kernel.
+  double element;
+  double kernel;
+  // A CPU saves more by Winograd's method on the large image.
+  bool has_sub_pixel_layers;
+};
+constexpr Costs kGpuCosts{400, 1e9, true};
+constexpr Costs kCpuCosts{32, 1e6, false};
 
 double pixels_of(Shape shape) {
   shape[1] = 1;
@@ -154,10 +160,11 @@ Value pointwise_before_enlargement(MatrixNode layer, const Shape& result) {
 }
 
 // The share of its multiplications that a convolution of `layer.x` saves on the small image.
-double saved_share(const Rewrite& rewrite, const MatrixNode& layer) {
+double saved_share(const Rewrite& rewrite, const MatrixNode& layer, const Costs& costs) {
   if (!rewrite.is_sole(layer.x) || !is_enlargement(layer.x)) return 0;
   if (is_pointwise(layer))
     return 1 - pixels_of(layer.x.input(0).shape()) / pixels_of(layer.x.shape());
+  if (!costs.has_sub_pixel_layers) return 0;
   double kept = 1;
   for (const SubPixelAxis& axis : sub_pixel_axes(layer))
     kept *= static_cast<double>(axis.small().size) / static_cast<double>(axis.window.size);
@@ -170,20 +177,21 @@ Value on_small_image(const MatrixNode& layer, const Shape& result) {
 }
 
 // The enlarged parts of a Concat are convolved apart, and their sum is the residual of the rest.
-Value split_off_enlarged_parts(const Rewrite& rewrite, MatrixNode layer, const Shape& result) {
+Value split_off_enlarged_parts(const Rewrite& rewrite, MatrixNode layer, const Shape& result,
+                               const Costs& costs) {
   if (!rewrite.is_sole(layer.x)) return {};
   const double pixels = pixels_of(result);
   const double per_channel = typical(product(layer.weights.shape())) / typical(layer.x.size(1));
-  double saved = -pixels * typical(result[1]) * kElementCost;
+  double saved = -pixels * typical(result[1]) * costs.element;
   std::vector<ConcatPart> enlarged;
   std::vector<ConcatPart> others;
   for (const ConcatPart& part : input_parts(layer)) {
-    const double share = saved_share(rewrite, {.conv = layer.conv, .x = part.value});
+    const double share = saved_share(rewrite, {.conv = layer.conv, .x = part.value}, costs);
     (share > 0 ? enlarged : others).push_back(part);
     if (share > 0)
       saved += pixels * static_cast<double>(part.channels.size()) *
-                   (share * per_channel + kElementCost) -
-               kKernelCost;
+                   (share * per_channel + costs.element) -
+               costs.kernel;
   }
   if (enlarged.empty() || others.empty() || saved <= 0) return {};
   for (const ConcatPart& part : enlarged) {
@@ -196,20 +204,32 @@ Value split_off_enlarged_parts(const Rewrite& rewrite, MatrixNode layer, const S
 
 }  // namespace
 
-Graph convolve_before_upsampling(const Graph& graph) {
-  return Rewrite::run(graph, [](Rewrite& rewrite, const Node& node, const Values& inputs) -> Value {
-    const std::optional<MatrixNode> layer = MatrixNode::of(node, inputs);
-    if (!layer || !layer->conv || layer->conv->groups != 1 || !can_reweigh(rewrite, *layer))
-      return {};
-    const Shape& result = node.type.shape;
-    if (layer->x.as<Concat>()) return split_off_enlarged_parts(rewrite, *layer, result);
-    // It is then the result that is enlarged, which takes longer if that has more channels.
-    const double growth = typical(result[1]) - typical(layer->x.size(1));
-    const double saved = saved_share(rewrite, *layer) * typical(product(layer->weights.shape()));
-    return !layer->residual && saved > std::max(growth, 0.0) * kElementCost
-               ? on_small_image(*layer, result)
-               : Value();
-  });
+Graph convolve_before_upsampling(const Graph& graph, const Target& target) {
+  const auto may_enlarge = [&](const Node& node) {
+    return node.as<Resize>() ||
+           (node.as<View>() && node.as<View>()->conditions.empty() &&
+            product(node.type.shape) != product(graph[node.inputs[0]].type.shape));
+  };
+  const auto convolves = [](const Node& node) { return node.as<Conv>() != nullptr; };
+  if (std::ranges::none_of(graph.nodes, convolves) ||
+      std::ranges::none_of(graph.nodes, may_enlarge))
+    return graph;
+  const Costs& costs = target.favours_wide_layers() ? kGpuCosts : kCpuCosts;
+  return Rewrite::run(
+      graph, [&](Rewrite& rewrite, const Node& node, const Values& inputs) -> Value {
+        const std::optional<MatrixNode> layer = MatrixNode::of(node, inputs);
+        if (!layer || !layer->conv || layer->conv->groups != 1 || !can_reweigh(rewrite, *layer))
+          return {};
+        const Shape& result = node.type.shape;
+        if (layer->x.as<Concat>()) return split_off_enlarged_parts(rewrite, *layer, result, costs);
+        // It is then the result that is enlarged, which takes longer if that has more channels.
+        const double growth = typical(result[1]) - typical(layer->x.size(1));
+        const double saved =
+            saved_share(rewrite, *layer, costs) * typical(product(layer->weights.shape()));
+        return !layer->residual && saved > std::max(growth, 0.0) * costs.element
+                   ? on_small_image(*layer, result)
+                   : Value();
+      });
 }
 
 }  // namespace keel::core

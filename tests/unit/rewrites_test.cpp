@@ -285,6 +285,20 @@ TEST(Rewrites, LeaveTheseKernels) {
         << each.name;
 }
 
+TEST(Rewrites, ACpuTakesThoseThatSaveArithmetic) {
+  const Example example([](Maker& m) -> Values {
+    const Value x = open_image(m, 16);
+    const Value deep = resize(conv(m, x, 32, window(1)), Filter::Kind::Linear, 2, 1);
+    const Value skip = relu(resize(x, Filter::Kind::Linear, 2, 1));
+    return {relu(conv(m, concat({deep, skip}, 1), 24, window(1))),
+            conv(m, repeated(x, 2), 8, window(3))};
+  });
+  const std::unique_ptr<Backend> cpu = make_cpu_backend(2);
+  EXPECT_EQ(kinds_of_kernels(optimise(example.graph, *cpu)),
+            "Map Conv[24,16,1,1] Map Map Conv[24,16,1,1] Map Conv[8,16,3,3] Map Map");
+  EXPECT_EQ(difference(run_guarded(example, *cpu), run_reference(example), 2e-5), "");
+}
+
 class LikeGpuInHalf final : public LikeGpu {
  public:
   Precision precision() const override { return Precision::Fp16; }
