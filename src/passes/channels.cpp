@@ -144,7 +144,9 @@ class Aligner {
     if ((is_depthwise || channels(in_axis) % multiple == 0) && results % out_multiple == 0)
       return {};
     if (!matrix->x.shape()[axis].value()) return {};
-    if (matrix->conv && !is_depthwise && channels(in_axis) < multiple) {
+    // Padding a pixel's bytes to one word costs less than moving its taps.
+    const bool pads_to_a_word = is_eight_bit(matrix->x.dtype()) && multiple <= 4;
+    if (matrix->conv && !is_depthwise && channels(in_axis) < multiple && !pads_to_a_word) {
       if (target_.favours_wide_layers()) absorb_row_of_taps(*matrix, node.type.shape, multiple);
       if (target_.favours_wide_layers() && !is_float(matrix->x.dtype()))
         absorb_padded_strides(*matrix, node.type.shape);
