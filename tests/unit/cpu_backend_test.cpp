@@ -157,6 +157,33 @@ TEST_F(CpuBackend, ComputesFiltersAlongOneAxisByWinogradsMethod) {
   });
 }
 
+TEST_F(CpuBackend, ComputesGroupsByWinogradsMethod) {
+  expect_on_random_graphs(4, [&](Maker& m) -> Values {
+    const int64_t groups = one_of({2, 3});
+    const Extents weights{groups * one_of({16, 32, 48}), one_of({20, 24}), 3, 3};
+    const Window window{3, 1, one_of({1, 2}), 1, 1};
+    const Values operands{m.input({1, groups * weights[1], 17, 25}),
+                          m.weights(weights, 9 * weights[1]), m.weights({weights[0]})};
+    return {with_random_epilogue(
+        m, m.builder.add(Conv({window, window}, groups, {.bias = true}), operands))};
+  });
+}
+
+TEST_F(CpuBackend, SlidesLongAndDilatedWindowsOverANaN) {
+  expect_on_random_graphs(30, [&](Maker& m) -> Values {
+    const int64_t channels = one_of({3, 8, 19});
+    const Window window{one_of({1, 4, 5, 7, 11}), one_of({1, 1, 2, 3}), one_of({1, 1, 2, 3}),
+                        below(9), below(9)};
+    const Value x = m.input({1, channels, 40 + below(30)});
+    m.inputs.back().set(below(31), Scalar::of_real(std::nan("")));
+    const Value y =
+        m.builder.add(Conv({window}, channels, {}), {x, m.weights({channels, 1, window.size})});
+    const Window pooled{one_of({2, 3, 5}), 1 + below(2), one_of({1, 2}), below(2), below(2)};
+    const Value z = with_random_epilogue(m, y);
+    return {z, m.builder.add(Pool(Pool::Kind::Max, {pooled}), {z})};
+  });
+}
+
 TEST_F(CpuBackend, KeepsAnInfinityOrNaNToTheWindowsThatHoldIt) {
   for (const double odd : {HUGE_VAL, std::nan("")})
     expect_reference_answer([&](Maker& m) -> Values {
@@ -200,7 +227,7 @@ TEST_F(CpuBackend, CoversEveryCountOfRowsWithTiles) {
     expect_reference_answer([&](Maker& m) -> Values {
       const Value a = m.input({rows, 7});
       Values products;
-      for (const int64_t columns : {5, 24, 37, 64})
+      for (const int64_t columns : {5, 24, 37, 64, 210})
         products.push_back(
             with_random_epilogue(m, m.builder.add(MatMul(), {a, m.weights({7, columns}, 7)})));
       return products;

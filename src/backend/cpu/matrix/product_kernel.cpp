@@ -14,10 +14,10 @@ namespace keel::core::cpu {
 namespace {
 
 // So many that a call costs little, while their inputs and their sums stay in the first cache.
-int64_t rows_for_a_call(int64_t depth, int64_t columns, bool has_one_panel) {
+int64_t rows_for_a_call(int64_t depth, int64_t columns, bool takes_one_panel) {
   const int64_t fitting =
       Finisher::kBlockElements / std::max(depth, columns) / kEvenRows * kEvenRows;
-  return std::max(fitting, has_one_panel ? kEvenRows : kEvenRows / 2);
+  return std::max(fitting, takes_one_panel ? kEvenRows : kEvenRows / 2);
 }
 
 class ProductKernel {
@@ -155,7 +155,8 @@ class ProductKernel {
                        .ramp = is_last ? product_.ramp : RampSteps()};
     const int64_t depth = block.segments * block.depth;
     const int64_t call_rows =
-        rows_for_a_call(depth, slab.panels.size() * width, slab.panels.size() == 1);
+        rows_for_a_call(depth, slab.panels.size() * width,
+                        std::min(slab.panels.size(), schedule_.panels_per_group) == 1);
 
     // The next slab is prefetched evenly while this one is used.
     Prefetch upcoming{reinterpret_cast<uintptr_t>(slab.b)};

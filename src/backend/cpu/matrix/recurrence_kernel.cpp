@@ -80,17 +80,17 @@ class BlockedRecurrence::Kernel {
       in[row] = states + row * pitch();
       out[row] = gates + row * plan_.padded_width_;
     }
-    ProductBlock block{.rows = rows,
-                       .a = in.data(),
-                       .depth = plan_.size_,
-                       .b_pitch = plan_.panel_width_,
-                       .out = out.data()};
-    for (; block.first_column < width(); block.first_column += plan_.panel_width_) {
-      block.columns = columns_from(block.first_column);
-      block.b = panels + block.first_column * plan_.size_;
-      block.upcoming.address = reinterpret_cast<uintptr_t>(block.b);
-      machine_.kernels.matrix.multiply(block);
-    }
+    // The last panel is filled up with zeros, and the gates have room for its sums.
+    machine_.kernels.matrix.multiply({.rows = rows,
+                                      .panels = plan_.padded_width_ / plan_.panel_width_,
+                                      .columns = plan_.panel_width_,
+                                      .a = in.data(),
+                                      .depth = plan_.size_,
+                                      .b = panels,
+                                      .b_pitch = plan_.panel_width_,
+                                      .panel_pitch = plan_.size_ * plan_.panel_width_,
+                                      .upcoming = {reinterpret_cast<uintptr_t>(panels)},
+                                      .out = out.data()});
   }
 
   void advance(const float* states, const float* gates, const float* terms, int64_t rows,

@@ -31,9 +31,10 @@ Schedule::Schedule(const Product& product, const Machine& machine) : segments(pr
   const int64_t depth = segments.count * segments.depth;
   const double cost = static_cast<double>(product.matrices * product.rows) * depth * vectors;
   const int64_t wanted = ceil_div(machine.tasks_for(cost), product.matrices);
-  const int64_t most_rows = std::min(kMostTaskRows, kTableBytes / segments.table_bytes_per_row);
   // Threads share out the larger of the two operands, and each reads all of the smaller.
   const bool weights_are_larger = panels * product.panel_width * product.taps > product.rows;
+  const int64_t most_rows = std::min(kMostTaskRows * (weights_are_larger ? 2 : 1),
+                                     kTableBytes / segments.table_bytes_per_row);
   const int64_t row_parts =
       weights_are_larger
           ? ceil_div(wanted, panels)

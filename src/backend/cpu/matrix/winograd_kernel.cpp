@@ -87,6 +87,9 @@ class WinogradKernel {
   }
 
  private:
+  // Packed panels fill each of several groups exactly.
+  int64_t all_columns() const { return product_.groups * product_.columns; }
+
   float* shared_weights(int64_t panel) const {
     return workspace_ + panel * plan_.points * plan_.weights_pitch;
   }
@@ -199,12 +202,13 @@ class WinogradKernel {
         .b_pitch = width,
         .out_pitch = task.sums.row_pitch,
         .rows = task.block.size(),
-        .columns = std::min(width, product_.columns - panel * width),
+        .columns = std::min(width, all_columns() - panel * width),
         .upcoming = {.step = ceil_div(width * kWord, std::max<int64_t>(tile_rows, 4))},
         .count = points_for_a_call(),
         .a_step = plan_.inputs_pitch,
         .b_step = plan_.weights_pitch,
         .out_step = plan_.sums_pitch};
+    float* inputs = task.inputs.data + panel * width / product_.columns * product_.channels;
     const float* weights = plan_.shares_weights ? shared_weights(panel) : task.own_weights;
     for (int64_t first = 0; first < product_.channels; first += plan_.chunk_channels) {
       const Interval chunk = Interval{first, first + plan_.chunk_channels}.clip(product_.channels);
@@ -213,7 +217,7 @@ class WinogradKernel {
       product.resumes = first > 0;
       for (int64_t point = 0; point < plan_.points; point += product.count) {
         for (Upcoming& each : task.upcoming) each.fetch_share();
-        product.a = {task.inputs.data + point * product.a_step + first, task.inputs.row_pitch, 1};
+        product.a = {inputs + point * product.a_step + first, task.inputs.row_pitch, 1};
         product.b = weights + point * product.b_step;
         product.out = sums + point * product.out_step;
         product.upcoming.address = reinterpret_cast<uintptr_t>(product.b + product.b_step);
@@ -242,13 +246,13 @@ class WinogradKernel {
     const std::span<const WinogradTile> tiles(located.data(), block.size());
 
     plan_.transforms->spread_inputs(tiles, image_of(operands_.a, &Axis::a_stride, 0),
-                                    product_.channels, task.inputs);
+                                    product_.groups * product_.channels, task.inputs);
     bool is_finite = true;
     for (int64_t first = first_panel; first < end_panel; first += plan_.collected_panels) {
       const int64_t end = std::min(first + plan_.collected_panels, end_panel);
       for (int64_t panel = first; panel < end; ++panel)
         multiply(task, panel, sums + (panel - first) * width);
-      const Interval columns = Interval{first * width, end * width}.clip(product_.columns);
+      const Interval columns = Interval{first * width, end * width}.clip(all_columns());
       is_finite &= plan_.transforms->collect_outputs(tiles, task.sums, result_of(columns));
       if (finisher_) finish(block, columns);
     }

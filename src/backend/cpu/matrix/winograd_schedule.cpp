@@ -35,7 +35,7 @@ constexpr double kStartAndStoreSums = 4;
 std::optional<WinogradSchedule> describe(const Product& product, const WinogradKernels& kernels) {
   std::vector<Axis> axes = product.axes;
   if (!product.finishes_in_registers || product.epilogue.is_strict || !product.is_packed ||
-      product.groups != 1 || product.taps == 1 || axes.size() > 3)
+      product.taps == 1 || axes.size() > 3)
     return std::nullopt;
   axes.insert(axes.begin(), 3 - axes.size(), Axis());
   const auto is_regular = [](const Axis& axis) {
@@ -53,7 +53,18 @@ std::optional<WinogradSchedule> describe(const Product& product, const WinogradK
 
 // Positions that are a dilation apart form a grid of their own.
 int64_t tiles_along(const Axis& axis) {
-  return axis.dilation * ceil_div(axis.size, axis.dilation * winograd_outputs(axis.taps));
+  const int64_t period = axis.dilation * winograd_outputs(axis.taps);
+  return axis.size / period * axis.dilation + std::min(axis.size % period, axis.dilation);
+}
+
+// The direct method skips most of the others.
+double share_of_taps_inside(const Axis& axis) {
+  int64_t inside = 0;
+  for (int64_t tap = 0; tap < axis.taps; ++tap) {
+    const int64_t first = tap * axis.dilation - axis.before;
+    inside += Interval{first, first + axis.size}.clip(axis.input_size).size();
+  }
+  return static_cast<double>(inside) / static_cast<double>(axis.taps * axis.size);
 }
 
 }  // namespace
@@ -64,7 +75,8 @@ void WinogradSchedule::lay_out(const Product& product, const Machine& machine) {
                                   : even_part(product.channels, kChunkElements / (points * width));
   panel_tasks = ceil_div(panels, task_panels);
   tasks = ceil_div(tiles, block_tiles) * panel_tasks;
-  padded_channels = round_up(product.channels, machine.kernels.matrix.vector_lanes);
+  padded_channels =
+      round_up(product.groups * product.channels, machine.kernels.matrix.vector_lanes);
   inputs_pitch = staggered(block_tiles * padded_channels);
   weights_pitch = staggered(chunk_channels * width);
   collected_panels = even_part(task_panels, kCollectedElements / (points * block_tiles * width));
@@ -109,20 +121,23 @@ std::optional<WinogradSchedule> WinogradSchedule::of(const Product& product,
   trial.tiles_down = tiles_along(down);
   trial.tiles_across = tiles_along(across);
   trial.tiles = trial.images.size * trial.tiles_down * trial.tiles_across;
-  trial.panels = ceil_div(product.columns, product.panel_width);
-  trial.prefetches = product.channels <= kMostChannelsToWait && down.dilation == 1 &&
-                     across.dilation == 1 &&
-                     product.rows > kThirdCacheElements / (product.channels + product.columns);
+  trial.panels = product.groups * ceil_div(product.columns, product.panel_width);
+  trial.prefetches =
+      product.channels <= kMostChannelsToWait && down.dilation == 1 && across.dilation == 1 &&
+      product.rows > kThirdCacheElements / (product.groups * (product.channels + product.columns));
 
   // The workspace stays in proportion to the layer, so that a tight budget can still be met.
   const auto rows = static_cast<double>(product.rows);
   const double weights =
       static_cast<double>(product.taps) * product.channels * trial.panels * product.panel_width;
-  const double most_bytes =
-      kSmallWorkspaceBytes + sizeof(float) * (rows * product.columns + 4 * weights);
+  const double most_bytes = kSmallWorkspaceBytes +
+                            sizeof(float) * (rows * product.groups * product.columns + 4 * weights);
   constexpr double kWorthwhile = 0.85;
-  double least =
-      kWorthwhile * rows * weights / machine.kernels.matrix.vector_lanes / machine.pool.threads();
+  // A tile's rows lie along a line, and only a far tap has them all in the padding there.
+  const double inside =
+      share_of_taps_inside(down) * (across.dilation > kTileRows ? share_of_taps_inside(across) : 1);
+  double least = kWorthwhile * inside * rows * weights / machine.kernels.matrix.vector_lanes /
+                 machine.pool.threads();
   std::optional<WinogradSchedule> best;
   for (const bool shares : {true, false}) {
     for (const int64_t row_tiles : kRowTiles) {

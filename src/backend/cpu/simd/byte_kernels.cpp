@@ -96,17 +96,16 @@ struct PairTerms {
   }
 };
 
-template <typename Byte>
+// `count` is a multiple of four. The last vector overlaps the one before.
+template <int64_t kCount = 2 * kLanes, typename Byte>
 HWY_INLINE void widen(const Byte* from, int64_t count, int16_t* to) {
-  constexpr hn::Rebind<Byte, hn::ScalableTag<int16_t>> kBytes;
-  constexpr int64_t kCount = 2 * kLanes;
+  if constexpr (kCount > 4)
+    if (count < kCount) return widen<kCount / 2>(from, count, to);
+  constexpr hn::CappedTag<int16_t, kCount> kWide;
+  constexpr hn::Rebind<Byte, hn::CappedTag<int16_t, kCount>> kBytes;
   const auto widen_from = [&](int64_t at) KEEL_INLINED {
-    hn::StoreU(hn::PromoteTo(kShorts, hn::LoadU(kBytes, from + at)), kShorts, to + at);
+    hn::StoreU(hn::PromoteTo(kWide, hn::LoadU(kBytes, from + at)), kWide, to + at);
   };
-  if (count < kCount) {
-    std::copy_n(from, count, to);
-    return;
-  }
   for (int64_t at = 0; at + kCount < count; at += kCount) widen_from(at);
   widen_from(count - kCount);
 }
@@ -114,17 +113,18 @@ HWY_INLINE void widen(const Byte* from, int64_t count, int16_t* to) {
 // Widens a few rows of `a` at a time, which then serve all the panels.
 template <typename Byte>
 void multiply_widened(const ProductBlock& block) {
-  constexpr int64_t kMostRows = 2 * kTileRows;
-  alignas(64) int16_t wide[kMostRows * 4 * kDeepestWidenedBlock];
+  alignas(64) int16_t wide[kEvenRows / 2 * 4 * kDeepestWidenedBlock];
+  std::array<const float*, kEvenRows> rows;
   const int64_t bytes = 4 * block.depth;
-  std::array<const float*, kMostRows> rows{};
+  const int64_t most_rows =
+      2 * block.segments * block.depth > kDeepestWidenedBlock ? kEvenRows / 2 : kEvenRows;
   ProductBlock part = block;
   part.a = rows.data();
   part.a_shift = 0;
   part.segments = 1;
   part.depth = 2 * block.segments * block.depth;
   for (int64_t first = 0; first < block.rows; first += part.rows, part.out += part.rows) {
-    part.rows = std::min(kMostRows, block.rows - first);
+    part.rows = std::min(most_rows, block.rows - first);
     int16_t* to = wide;
     for (int64_t r = 0; r < part.rows; ++r) {
       rows[r] = reinterpret_cast<const float*>(to);
@@ -133,7 +133,7 @@ void multiply_widened(const ProductBlock& block) {
               bytes, to);
     }
     multiply<PairTerms>(part);
-    part.upcoming.address += kMostRows / kTileRows * part.panels * part.depth * part.upcoming.step;
+    part.upcoming.address += most_rows / kTileRows * part.panels * part.depth * part.upcoming.step;
   }
 }
 

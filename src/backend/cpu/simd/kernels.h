@@ -139,6 +139,7 @@ struct SlidingLine {
   int64_t taps;
   int64_t step;
   int64_t dilation;
+  int64_t input_offset = 0;  // Added to each source.
   int64_t input_stride;
   int64_t weight_stride;
 

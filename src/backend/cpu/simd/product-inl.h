@@ -103,37 +103,80 @@ HWY_INLINE int64_t row_of(int r, int64_t left) {
   return kRows == kShortRows && r > 1 ? std::min<int64_t>(r, left - 1) : r;
 }
 
+// A tile of a ProductBlock. place(r) says where each of its rows of sums lies in the result.
+struct Place {
+  int64_t row;
+  int64_t panel;
+};
+
+template <typename Terms, int kRows, int kVectors, typename Placer>
+class PlacedTile : public Tile<Terms, kRows, kVectors> {
+ public:
+  HWY_INLINE PlacedTile(const ProductBlock& block, const Placer& place)
+      : block_(block), place_(place), last_lanes_(block.columns - (kVectors - 1) * kLanes) {
+    static constexpr float kZeros[kVectors * kLanes] = {};
+    this->for_each([&](Floats& sum, int r, int v) KEEL_INLINED {
+      const int64_t panel = place(r).panel;
+      sum = r > 0 && panel == place(0).panel
+                ? this->sums[0][v]
+                : load(block.bias ? block.bias + panel * block.columns : kZeros, v);
+    });
+    if (!Terms::kAreFloats || !block.residual) return;
+    KEEL_UNROLLED for (int r = 0; r < kRows; ++r) __builtin_prefetch(in(block.residual, r));
+  }
+
+  HWY_INLINE void finish() {
+    asm volatile("" : "+r"(last_lanes_));  // So that its mask holds no register until now.
+    if (block_.resumes) add(block_.out);
+    if constexpr (Terms::kAreFloats) {
+      if (block_.residual) add(block_.residual);
+      apply_ramp(block_.ramp, *this);
+    }
+    float* out[kRows];
+    KEEL_UNROLLED for (int r = 0; r < kRows; ++r) out[r] = in(block_.out, r);
+    const auto store = [&](int64_t last_lanes) KEEL_INLINED {
+      this->for_each([&](Floats sum, int r, int v) KEEL_INLINED {
+        store_first(sum, out[r] + v * kLanes, v + 1 < kVectors ? kLanes : last_lanes);
+      });
+    };
+    // The usual case has a copy of its own, with no tests.
+    last_lanes_ == kLanes ? store(kLanes) : store(last_lanes_);
+  }
+
+ private:
+  template <typename T>
+  HWY_INLINE T* in(T* const* rows, int r) const {
+    const Place place = place_(r);
+    return rows[place.row] + (block_.first_column + place.panel * block_.columns);
+  }
+
+  HWY_INLINE Floats load(const float* row, int v) const {
+    const float* from = row + v * kLanes;
+    return v + 1 < kVectors ? load_all(from) : load_first(from, last_lanes_);
+  }
+
+  HWY_INLINE void add(const float* const* rows) {
+    this->for_each([&](Floats& sum, int r, int v) KEEL_INLINED {
+      const Floats x = load(in(rows, r), v);
+      sum = Terms::kAreFloats ? sum + x : from_bits(bits_of(sum) + bits_of(x));
+    });
+  }
+
+  const ProductBlock& block_;
+  const Placer& place_;
+  int64_t last_lanes_;
+};
+
 template <typename Terms, int kRows, int kVectors>
 HWY_NOINLINE void multiply_rows(const ProductBlock& block, Interval rows) {
-  int64_t last_lanes = block.columns - (kVectors - 1) * kLanes;
-  const auto load = [&](const float* row, int v) KEEL_INLINED {
-    return v + 1 < kVectors ? load_all(row + v * kLanes) : load_first(row + v * kLanes, last_lanes);
-  };
   Prefetch upcoming = block.upcoming;
   upcoming.address +=
       rows.begin / kTileRows * block.panels * block.segments * block.depth * upcoming.step;
   for (int64_t first = rows.begin; first < rows.end; first += kRows) {
     const auto row = [&](int r) KEEL_INLINED { return row_of<kRows>(r, rows.end - first); };
     for (int64_t panel = 0; panel < block.panels; ++panel) {
-      const int64_t column = block.first_column + panel * block.columns;
-      Tile<Terms, kRows, kVectors> tile;
-      const auto add = [&](const float* const* from) KEEL_INLINED {
-        tile.for_each([&](Floats& sum, int r, int v) KEEL_INLINED {
-          const Floats x = load((from + first)[row(r)] + column, v);
-          sum = Terms::kAreFloats ? sum + x : from_bits(bits_of(sum) + bits_of(x));
-        });
-      };
-
-      static constexpr float kZeros[kVectors * kLanes] = {};
-      const float* bias = block.bias ? block.bias + panel * block.columns : kZeros;
-      Floats start[kVectors];
-      KEEL_UNROLLED for (int v = 0; v < kVectors; ++v) start[v] = load(bias, v);
-      tile.for_each([&](Floats& sum, int, int v) KEEL_INLINED { sum = start[v]; });
-
-      if (Terms::kAreFloats && block.residual) {
-        KEEL_UNROLLED for (int r = 0; r < kRows; ++r)
-            __builtin_prefetch((block.residual + first)[row(r)] + column);
-      }
+      const auto place = [&](int r) KEEL_INLINED { return Place{first + row(r), panel}; };
+      PlacedTile<Terms, kRows, kVectors, decltype(place)> tile(block, place);
       const float* b = block.b + panel * block.panel_pitch;
       const float* const* segment = block.a + first;
       for (int64_t left = block.segments; left > 0; --left, segment += block.a_pitch) {
@@ -141,31 +184,39 @@ HWY_NOINLINE void multiply_rows(const ProductBlock& block, Interval rows) {
         KEEL_UNROLLED for (int r = 0; r < kRows; ++r) a[r] = segment[row(r)];
         const auto is_padding = [&](const float* input) { return input == block.padding; };
         if (HWY_UNLIKELY(is_padding(a[0])) &&
-            std::ranges::all_of(segment + 1, segment + row(kRows - 1) + 1, is_padding)) {
+            std::all_of(segment + 1, segment + row(kRows - 1) + 1, is_padding))
           b += block.depth * block.b_pitch;
-          continue;
-        }
-        tile.accumulate(a, block.a_shift, block.a_stride, block.depth, b, block.b_pitch, upcoming);
+        else
+          tile.accumulate(a, block.a_shift, block.a_stride, block.depth, b, block.b_pitch,
+                          upcoming);
       }
+      tile.finish();
+    }
+  }
+}
 
-      asm volatile("" : "+r"(last_lanes));  // So that its mask holds no register until now.
-      if (block.resumes) add(block.out);
-      if constexpr (Terms::kAreFloats) {
-        if (block.residual) add(block.residual);
-        apply_ramp(block.ramp, tile);
-      }
-      float* out[kRows];
-      KEEL_UNROLLED for (int r = 0; r < kRows; ++r) out[r] = (block.out + first)[row(r)] + column;
-      if (last_lanes == kLanes) {
-        tile.for_each([&](Floats sum, int r, int v)
-                          KEEL_INLINED { store_all(sum, out[r] + v * kLanes); });
-      } else {
-        tile.for_each([&](Floats sum, int r, int v) KEEL_INLINED {
-          if (v + 1 < kVectors) return store_all(sum, out[r] + v * kLanes);
-          store_first(sum, out[r] + v * kLanes, last_lanes);
+// One row has enough sums only in several panels. The last tile may repeat its last.
+template <typename Terms, int kVectors>
+HWY_NOINLINE void multiply_lone_row(const ProductBlock& block, int64_t row) {
+  constexpr int kPanels = kVectors > 2 ? 2 : 4;
+  for (int64_t first = 0; first < block.panels; first += kPanels) {
+    const auto place = [&](int r) KEEL_INLINED {
+      return Place{row, std::min(first + r, block.panels - 1)};
+    };
+    PlacedTile<Terms, kPanels, kVectors, decltype(place)> tile(block, place);
+    const float* b[kPanels];
+    KEEL_UNROLLED for (int r = 0; r < kPanels; ++r) b[r] =
+        block.b + place(r).panel * block.panel_pitch;
+    for (int64_t segment = 0, at = 0; segment < block.segments; ++segment) {
+      const float* a = block.a[segment * block.a_pitch + row] + block.a_shift;
+      for (int64_t k = 0; k < block.depth; ++k, at += block.b_pitch) {
+        const Floats x = Terms::broadcast(a + k * block.a_stride);
+        tile.for_each([&](Floats& sum, int r, int v) KEEL_INLINED {
+          sum = Terms::add_products(sum, x, load_all(b[r] + at + v * kLanes));
         });
       }
     }
+    tile.finish();
   }
 }
 
@@ -173,9 +224,13 @@ template <typename Terms, int kVectors = kPanelVectors>
 void multiply(const ProductBlock& block) {
   if constexpr (kVectors > 1)
     if (block.columns <= (kVectors - 1) * kLanes) return multiply<Terms, kVectors - 1>(block);
-  cover_rows<kTallRows<kVectors>>(block.rows, [&](auto height, Interval rows) KEEL_INLINED {
-    multiply_rows<Terms, decltype(height)::value, kVectors>(block, rows);
-  });
+  cover_rows<kTallRows<kVectors>>(
+      block.rows, [&]<int kRows>(std::integral_constant<int, kRows>, Interval rows) KEEL_INLINED {
+        if constexpr (kRows == 1)
+          multiply_lone_row<Terms, kVectors>(block, rows.begin);
+        else
+          multiply_rows<Terms, kRows, kVectors>(block, rows);
+      });
 }
 
 }  // namespace keel::core::cpu::HWY_NAMESPACE

@@ -3,6 +3,7 @@
 
 #include "backend/cpu/simd/kernels.h"
 #include "backend/cpu/simd/targets.h"
+#include "base/checked.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/sliding_kernels.cpp"
@@ -34,14 +35,17 @@ class Totals {
     _Pragma("GCC unroll 16") for (int i = 0; i < kPositions; ++i) visit(totals_[i], i);
   }
 
-  // Each input is read once. `present` has a bit for each that exists, from `first` on.
-  template <int kTaps, int kStep, bool kHasAll>
-  HWY_INLINE void slide(int64_t first, uint32_t present) {
+  // Takes kTaps taps from `first_tap` on, and reads each input once. `present` has a bit for each
+  // input that exists, from `first` on.
+  template <int kTaps, int kStep, bool kHasAll = false>
+  HWY_INLINE void slide(int64_t first_tap, int64_t first, uint32_t present) {
     const int64_t stride = line_.input_stride * sizeof(float);
     for (const SlidingLine::Source& source : line_.sources) {
       Floats weights[kTaps];
-      KEEL_UNROLLED for (int tap = 0; tap < kTaps; ++tap) weights[tap] = weight(source, tap);
-      uintptr_t at = reinterpret_cast<uintptr_t>(source.inputs + channel_) + first * stride;
+      KEEL_UNROLLED for (int tap = 0; tap < kTaps; ++tap) weights[tap] =
+          weight(source, first_tap + tap);
+      uintptr_t at = reinterpret_cast<uintptr_t>(source.inputs + channel_) +
+                     line_.input_offset * sizeof(float) + first * stride;
       // These keep the compiler from working out every test and address ahead, on the stack.
       asm volatile("" : "+r"(present));
       _Pragma("GCC unroll 32") for (int i = 0; i < (kPositions - 1) * kStep + kTaps; ++i) {
@@ -66,7 +70,9 @@ class Totals {
         for_each([&](Floats& total, int i) KEEL_INLINED {
           const int64_t input = i < count ? first + tap * line_.dilation + i * line_.step : -1;
           if (static_cast<uint64_t>(input) < static_cast<uint64_t>(line_.input_size))
-            take(total, load(source.inputs + channel_ + input * line_.input_stride), factor);
+            take(total,
+                 load(source.inputs + channel_ + line_.input_offset + input * line_.input_stride),
+                 factor);
         });
       }
     }
@@ -100,8 +106,9 @@ class Totals {
   }
 
   static HWY_INLINE void take(Floats& total, Floats x, Floats factor) {
+    // A total that is NaN stays so, and a mask of ones is a NaN.
     total = kWeighs ? add_in_place(total, x, factor)
-                    : hn::IfThenElse(total == total, at_least(x, total), total);
+                    : hn::Or(at_least(total, x), hn::VecFromMask(kFloats, hn::Not(x == x)));
   }
 
   const SlidingLine& line_;
@@ -110,34 +117,69 @@ class Totals {
   Floats totals_[kPositions];
 };
 
-// AVX-512's masks cost nothing. Without them, only `slide_any` takes less than a vector of
-// channels.
+// Calls visit(first position, count) for the tiles of a line. The last two share what is left, so
+// that neither waits on too few totals.
+template <int kPositions, typename Visit>
+HWY_INLINE void for_each_tile(const SlidingLine& line, const Visit& visit) {
+  for (int64_t position = 0, count = 0; position < line.positions; position += count) {
+    const int64_t left = line.positions - position;
+    count = left <= kPositions ? left : left < kPositions + 4 ? left / 2 : kPositions;
+    visit(position, count);
+  }
+}
+
+// A bit for each of `count` inputs from `first` on that exists.
+HWY_INLINE uint32_t present_inputs(const SlidingLine& line, int64_t first, int64_t count) {
+  const auto bits_below = [&](int64_t input) {
+    return (1U << std::clamp<int64_t>(input - first, 0, count)) - 1;
+  };
+  return bits_below(line.input_size) & ~bits_below(0);
+}
+
+// AVX-512's masks cost nothing. Without them, this needs at least a vector of channels.
 constexpr bool kHasFreeMasks = kLanes == 16;
 
 template <bool kWeighs, int kTaps, int kStep>
-HWY_NOINLINE void slide(const SlidingLine& given) {
+HWY_NOINLINE void slide_common(const SlidingLine& given) {
   // With a register for each weight and one for an input, that makes 16.
   constexpr int kPositions = kWeighs && kStep == 1 ? 15 - kTaps : 8;
-  constexpr int kInputs = (kPositions - 1) * kStep + kTaps;
+  constexpr uint32_t kAll = (1U << ((kPositions - 1) * kStep + kTaps)) - 1;
   const SlidingLine line = given;
-  for (int64_t position = 0, count = 0; position < line.positions; position += count) {
-    // The last two tiles share what is left, so that neither waits on too few totals.
-    const int64_t left = line.positions - position;
-    count = left <= kPositions ? left : left < kPositions + 4 ? left / 2 : kPositions;
+  for_each_tile<kPositions>(line, [&](int64_t position, int64_t count) KEEL_INLINED {
     const int64_t first = line.first_input + position * kStep;
-    const auto bits_below = [&](int64_t input) {
-      return (1U << std::clamp<int64_t>(input - first, 0, (count - 1) * kStep + kTaps)) - 1;
-    };
-    const uint32_t present = bits_below(line.input_size) & ~bits_below(0);
+    const uint32_t present = present_inputs(line, first, (count - 1) * kStep + kTaps);
     for (int64_t channel = 0; channel < line.channels; channel += kLanes) {
       Totals<kWeighs, kPositions, kHasFreeMasks> totals(line, channel);
-      if (present == (1U << kInputs) - 1)
-        totals.template slide<kTaps, kStep, true>(first, present);
+      if (present == kAll)
+        totals.template slide<kTaps, kStep, true>(0, first, present);
       else
-        totals.template slide<kTaps, kStep, false>(first, present);
+        totals.template slide<kTaps, kStep>(0, first, present);
       totals.finish(position, count);
     }
-  }
+  });
+}
+
+// For any number of taps, three at a time while they last.
+template <bool kWeighs, int kStep>
+HWY_NOINLINE void slide_in_runs(const SlidingLine& given) {
+  constexpr int kPositions = 10;
+  constexpr int kRun = 3;
+  const SlidingLine line = given;
+  for_each_tile<kPositions>(line, [&](int64_t position, int64_t count) KEEL_INLINED {
+    const int64_t first = line.first_input + position * kStep;
+    const auto present = [&](int64_t tap, int taps) {
+      return present_inputs(line, first + tap, (count - 1) * kStep + taps);
+    };
+    for (int64_t channel = 0; channel < line.channels; channel += kLanes) {
+      Totals<kWeighs, kPositions, true> totals(line, channel);
+      int64_t tap = 0;
+      for (; tap + kRun <= line.taps; tap += kRun)
+        totals.template slide<kRun, kStep>(tap, first + tap, present(tap, kRun));
+      for (; tap < line.taps; ++tap)
+        totals.template slide<1, kStep>(tap, first + tap, present(tap, 1));
+      totals.finish(position, count);
+    }
+  });
 }
 
 template <bool kWeighs>
@@ -154,27 +196,49 @@ HWY_NOINLINE void slide_any(const SlidingLine& given) {
   }
 }
 
-bool has_window(const SlidingLine& line, int64_t taps, int64_t step) {
-  return line.taps == taps && line.step == step && line.dilation == 1 &&
-         (kHasFreeMasks || line.channels >= kLanes);
+template <bool kWeighs>
+void slide_undilated(const SlidingLine& line) {
+  const auto is = [&](int64_t taps, int64_t step) {
+    return line.taps == taps && line.step == step && (kHasFreeMasks || line.channels >= kLanes);
+  };
+  if (is(3, 1)) return slide_common<kWeighs, 3, 1>(line);
+  if (is(3, 2)) return slide_common<kWeighs, 3, 2>(line);
+  if (is(2, 2)) return slide_common<kWeighs, 2, 2>(line);
+  if constexpr (kWeighs) {
+    if (is(5, 1)) return slide_common<true, 5, 1>(line);
+    if (is(5, 2)) return slide_common<true, 5, 2>(line);
+    if (is(7, 1)) return slide_common<true, 7, 1>(line);
+    if (is(7, 2)) return slide_common<true, 7, 2>(line);
+  }
+  if (line.step == 1) return slide_in_runs<kWeighs, 1>(line);
+  if (line.step == 2) return slide_in_runs<kWeighs, 2>(line);
+  slide_any<kWeighs>(line);
 }
 
-void weigh(const SlidingLine& line) {
-  if (has_window(line, 3, 1)) return slide<true, 3, 1>(line);
-  if (has_window(line, 3, 2)) return slide<true, 3, 2>(line);
-  if (has_window(line, 5, 1)) return slide<true, 5, 1>(line);
-  if (has_window(line, 5, 2)) return slide<true, 5, 2>(line);
-  if (has_window(line, 7, 1)) return slide<true, 7, 1>(line);
-  slide_any<true>(line);
+// Positions that are a dilation apart form a line of their own.
+template <bool kWeighs>
+void slide(const SlidingLine& line) {
+  const int64_t apart = line.dilation;
+  if (apart == 1) return slide_undilated<kWeighs>(line);
+  if (line.step > 1 || apart >= line.positions) return slide_any<kWeighs>(line);
+  for (int64_t position = 0; position < apart; ++position) {
+    const int64_t first = line.first_input + position;
+    SlidingLine part = line;
+    part.positions = ceil_div(line.positions - position, apart);
+    part.first_input = floor_div(first, apart);
+    part.input_offset = (first - part.first_input * apart) * line.input_stride;
+    part.input_size = part.first_input + ceil_div(line.input_size - first, apart);
+    part.dilation = 1;
+    part.input_stride *= apart;
+    part.out += position * line.out_stride;
+    part.out_stride *= apart;
+    if (line.residual) part.residual += position * line.residual_stride;
+    part.residual_stride *= apart;
+    slide_undilated<kWeighs>(part);
+  }
 }
 
-void find_largest(const SlidingLine& line) {
-  if (has_window(line, 2, 2)) return slide<false, 2, 2>(line);
-  if (has_window(line, 3, 2)) return slide<false, 3, 2>(line);
-  slide_any<false>(line);
-}
-
-constexpr SlidingKernels kSlidingKernels{weigh, find_largest};
+constexpr SlidingKernels kSlidingKernels{slide<true>, slide<false>};
 
 }  // namespace
 }  // namespace keel::core::cpu::HWY_NAMESPACE
