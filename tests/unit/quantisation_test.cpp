@@ -226,5 +226,22 @@ TEST_P(OnBackend, QuantisedModelsGiveTheReferenceAnswer) {
   }
 }
 
+TEST(QuantisedModels, AreExactOnTheCpuAtAnyDepth) {
+  const std::unique_ptr<Backend> cpu = make_cpu_backend(2);
+  for (const DType dtype : {I8, U8}) {
+    const Example example([=](Maker& m) -> Values {
+      Values products;
+      for (const auto& [rows, depth] :
+           {std::pair{29, 4}, {1, 12}, {14, 20}, {27, 600}, {7, 1100}}) {
+        const Value x = round_trip(m.input({rows, depth}), 1.0 / 64, dtype, 0);
+        products.push_back(matmul(x, stepped(m, {depth, 88})));
+      }
+      return products;
+    });
+    EXPECT_EQ(eight_bit_layers(optimise(example.graph, *cpu)), 5);
+    EXPECT_EQ(difference(run_guarded(example, *cpu), run_reference(example), 0), "");
+  }
+}
+
 }  // namespace
 }  // namespace keel::core::test

@@ -23,13 +23,13 @@ namespace {
 HWY_INLINE Floats add_dot_products(Floats sums, [[maybe_unused]] Floats inputs,
                                    [[maybe_unused]] Floats weights) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(inputs.raw), "v"(weights.raw));
+  asm volatile("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(inputs.raw), "v"(weights.raw));
 #elif HWY_ARCH_ARM_A64
   asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b"
       : "+w"(sums.raw)
       : "w"(inputs.raw), "w"(weights.raw));
 #elif KEEL_HAS_DOT_PRODUCTS
-  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(inputs.raw), "x"(weights.raw));
+  asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(inputs.raw), "x"(weights.raw));
 #endif
   return sums;
 }
@@ -88,7 +88,7 @@ HWY_INLINE Floats add_pair_products(Floats sums, Shorts inputs, Shorts weights) 
 // A word holds two 16-bit numbers.
 struct PairTerms {
   static constexpr bool kAreFloats = false;
-  static constexpr int kUnrolledSteps = 2;
+  static constexpr int kUnrolledSteps = kAddsInPlace ? 2 : 1;
 
   static HWY_INLINE Floats broadcast(const float* word) { return broadcast_word(word); }
   static HWY_INLINE Floats add_products(Floats sums, Floats inputs, Floats weights) {

@@ -14,8 +14,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace keel::core::cpu::HWY_NAMESPACE {
 
-// sum + a * b, in the register of `sum`. Given the choice of x86's three forms, GCC moves the sums
-// of an unrolled loop from register to register, reorders their updates, and spills some.
+// sum + a * b, in the register of `sum` and in the order written. Left to itself, GCC moves the
+// sums of an unrolled loop from register to register, and spills. So only such targets unroll.
+constexpr bool kAddsInPlace = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
 HWY_INLINE Floats add_in_place(Floats sum, Floats a, Floats b) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));

@@ -22,7 +22,7 @@ constexpr int kWidestPanelVectors = HWY_TARGET == HWY_AVX2 ? 3 : kPanelVectors;
 // A kind of terms says how a word of `a` is loaded, and how its products join the sums.
 struct FloatTerms {
   static constexpr bool kAreFloats = true;
-  static constexpr int kUnrolledSteps = 4;
+  static constexpr int kUnrolledSteps = kAddsInPlace ? 4 : 1;
 
   static HWY_INLINE Floats broadcast(const float* word) { return splat(*word); }
   static HWY_INLINE Floats add_products(Floats sums, Floats inputs, Floats weights) {
@@ -34,6 +34,8 @@ struct FloatTerms {
 template <typename Terms, int kRows, int kVectors>
 struct Tile {
   Floats sums[kRows][kVectors];
+
+  HWY_INLINE Tile() {}  // NOLINT(modernize-use-equals-default): that would lack the target.
 
   // Calls visit(sum, row, vector).
   template <typename Visit>

@@ -204,7 +204,7 @@ class Transforms {
   static constexpr int kOutWide = winograd_outputs(kTapsAcross);
 
   struct Line {
-    Floats values[kOutWide];
+    Floats (&values)[kOutWide];
 
     template <typename Visit>
     HWY_INLINE void for_each(const Visit& visit) {
@@ -270,11 +270,11 @@ class Transforms {
     KEEL_UNROLLED for (int y = 0; y < kOutHigh; ++y) {
       Floats sums[kWide];
       KEEL_UNROLLED for (int x = 0; x < kWide; ++x) sums[x] = columns[x][y];
-      Line line;
-      Across::transform_sums(sums, line.values);
+      Floats values[kOutWide];
+      Across::transform_sums(sums, values);
+      Line line{values};
       // Every sum has a part in one of the corners.
-      if (y == 0 || y == kOutHigh - 1)
-        trouble = plus(trouble, 0, line.values[0] + line.values[kOutWide - 1]);
+      if (y == 0 || y == kOutHigh - 1) trouble = plus(trouble, 0, values[0] + values[kOutWide - 1]);
       const auto for_each_pixel = [&](const WinogradImage& image, int64_t corner,
                                       const auto& visit) KEEL_INLINED {
         uintptr_t next = address_of(image.data, corner + y * image.y_stride + channel);
