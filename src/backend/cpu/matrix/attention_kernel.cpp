@@ -55,10 +55,11 @@ BlockedAttention::BlockedAttention(Problem problem, const Attention& attention, 
   panel_queries_ = round_up(even_part(out[2], kernels.panel_columns), kernels.vector_lanes);
   const int64_t panels = ceil_div(out[2], panel_queries_);
   const double cost = static_cast<double>(heads * out[2]) * keys[2] * depths / kernels.vector_lanes;
-  const int64_t task_panels = even_part(
-      panels, std::min(ceil_div(panels, ceil_div(machine.tasks_for(cost), heads)),
-                       std::min(kMostTaskQueries, kTaskElements / std::max<int64_t>(depths, 1)) /
-                           panel_queries_));
+  const int64_t wanted = ceil_div(machine.tasks_for(cost), heads);
+  const int64_t most_queries =
+      std::min(kMostTaskQueries, kTaskElements / std::max<int64_t>(depths, 1));
+  const int64_t task_panels =
+      even_part(panels, std::min(ceil_div(panels, wanted), most_queries / panel_queries_));
   task_queries_ = task_panels * panel_queries_;
   tasks_per_head_ = ceil_div(out[2], task_queries_);
   tasks_ = heads * tasks_per_head_;

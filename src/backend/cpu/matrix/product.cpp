@@ -124,8 +124,12 @@ bool group_bytes(Product& product) {
 }
 
 RampSteps steps_of(const Ramp& ramp) {
-  return {ramp.slope != 1, ramp != Ramp{.slope = ramp.slope}, ramp.slope, ramp.low,
-          ramp.high,       ramp.high != Ramp().high};
+  return {ramp.slope != 1,
+          ramp != Ramp{.slope = ramp.slope},
+          ramp.high != Ramp().high,
+          ramp.slope,
+          ramp.low,
+          ramp.high};
 }
 
 }  // namespace

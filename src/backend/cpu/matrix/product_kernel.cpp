@@ -159,11 +159,10 @@ class ProductKernel {
                         std::min(slab.panels.size(), schedule_.panels_per_group) == 1);
 
     // The next slab is prefetched evenly while this one is used.
-    Prefetch upcoming{reinterpret_cast<uintptr_t>(slab.b)};
-    if (schedule_.slab_bytes == 0) {
-      upcoming.address += slab.panels.size() * depth * width * kWord;
-      upcoming.step = ceil_div(width * kWord, std::max<int64_t>(rows.count / kTileRows, 4));
-    }
+    const int64_t to_next_slab =
+        depth * width + (is_last ? (slab.panels.size() - 1) * slab.panel_pitch : 0);
+    const int64_t prefetch_step =
+        schedule_.slab_bytes == 0 ? Prefetch::step_for(width, rows.count) : 0;
 
     const Interval columns{first_column_of(slab.panels.begin), first_column_of(slab.panels.end)};
     const int64_t first_group = slab.panels.begin / schedule_.panels_per_group;
@@ -183,9 +182,10 @@ class ProductKernel {
         block.bias = slab.start ? slab.start + (column - columns.begin) : nullptr;
         block.a_shift = (group * product_.channels + slab.depth.begin) * block.a_stride;
         block.b = slab.b + panel * slab.panel_pitch;
-        block.upcoming = upcoming;
+        block.upcoming = Prefetch{reinterpret_cast<uintptr_t>(block.b), prefetch_step}
+                             .moved_by(to_next_slab)
+                             .after(row, depth);
         kernel(block);
-        upcoming.address += block.rows / kTileRows * block.panels * depth * upcoming.step;
         panel += block.panels;
         column += block.panels * block.columns;
         group += column == group_end;

@@ -14,11 +14,11 @@ using Axis = Product::Axis;
 
 // A block is some channels of a stretch of one line. Its inputs are still in the cache for the
 // block below it. Sums that wait for a Finisher lie on the stack, so their blocks are smaller.
-constexpr int64_t kMostSums = 2 * Finisher::kBlockElements;
+constexpr int64_t kMostSums = Finisher::kBlockElements;
 constexpr int64_t kFewestBlockPositions = 16;
 
 int64_t block_elements(const Product& product) {
-  return product.finishes_in_registers ? 4 * kMostSums : kMostSums;
+  return product.finishes_in_registers ? 8 * kMostSums : kMostSums;
 }
 
 // Whole cache lines, unless that is all of them.

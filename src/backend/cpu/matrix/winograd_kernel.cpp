@@ -197,17 +197,15 @@ class WinogradKernel {
 
   void multiply(Task& task, int64_t panel, float* sums) const {
     const int64_t width = product_.panel_width;
-    const int64_t tile_rows = ceil_div(task.block.size(), kTileRows);
-    DenseProduct product{
-        .b_pitch = width,
-        .out_pitch = task.sums.row_pitch,
-        .rows = task.block.size(),
-        .columns = std::min(width, all_columns() - panel * width),
-        .upcoming = {.step = ceil_div(width * kWord, std::max<int64_t>(tile_rows, 4))},
-        .count = points_for_a_call(),
-        .a_step = plan_.inputs_pitch,
-        .b_step = plan_.weights_pitch,
-        .out_step = plan_.sums_pitch};
+    DenseProduct product{.b_pitch = width,
+                         .out_pitch = task.sums.row_pitch,
+                         .rows = task.block.size(),
+                         .columns = std::min(width, all_columns() - panel * width),
+                         .upcoming = {.step = Prefetch::step_for(width, task.block.size())},
+                         .count = points_for_a_call(),
+                         .a_step = plan_.inputs_pitch,
+                         .b_step = plan_.weights_pitch,
+                         .out_step = plan_.sums_pitch};
     float* inputs = task.inputs.data + panel * width / product_.columns * product_.channels;
     const float* weights = plan_.shares_weights ? shared_weights(panel) : task.own_weights;
     for (int64_t first = 0; first < product_.channels; first += plan_.chunk_channels) {

@@ -18,7 +18,6 @@ constexpr int64_t kThirdCacheElements = 3 << 20;
 // With more, a layer computes for far longer than it waits for its images.
 constexpr int64_t kMostChannelsToWait = 128;
 constexpr int64_t kSmallWorkspaceBytes = 512 << 10;
-
 constexpr int64_t kCollectedElements = 16 << 10;
 
 constexpr std::array<int64_t, 8> kRowTiles{1, 2, 3, 4, 6, 9, 16, 27};

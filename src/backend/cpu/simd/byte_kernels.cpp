@@ -133,7 +133,6 @@ void multiply_widened(const ProductBlock& block) {
               bytes, to);
     }
     multiply<PairTerms>(part);
-    part.upcoming.address += most_rows / kTileRows * part.panels * part.depth * part.upcoming.step;
   }
 }
 

@@ -2,6 +2,7 @@
 // elements that it is given.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -17,24 +18,35 @@ namespace keel::core::cpu {
 struct RampSteps {
   bool leaks = false;
   bool clamps = false;
+  bool has_ceiling = false;
   float slope = 1;
   float low = 0;
   float high = 0;
-  bool has_ceiling = false;
 };
 
-// Memory that a product fetches into the cache as it goes, for a later one. The address moves on
-// by the step for each row of `b` that each tile of kTileRows reads.
+constexpr int64_t kTileRows = 6;
+constexpr int64_t kEvenRows = 24;  // Tiles of every width fill this many.
+
+// A panel that a product fetches into the cache as it goes, for a later one. The address moves on
+// by the step for each row of `b` that each tile reads.
 struct Prefetch {
   uintptr_t address = 0;
   int64_t step = 0;
+
+  // Spreads a panel evenly over the tiles of `rows`. Too few tiles fetch only its start.
+  static int64_t step_for(int64_t width, int64_t rows) {
+    const int64_t tiles = std::max<int64_t>(rows / kTileRows, 4);
+    return (width * int64_t{sizeof(float)} + tiles - 1) / tiles;
+  }
+  Prefetch after(int64_t rows, int64_t depth) const {
+    return {address + rows * depth * step / kTileRows, step};
+  }
+  Prefetch moved_by(int64_t elements) const { return {address + elements * sizeof(float), step}; }
 };
 
 // Some rows of a matrix product, by some panels of columns:
 //   out = ramp(start + a * b + residual)
 // A row of `a` comes in segments, which for a convolution are the taps of its window.
-constexpr int64_t kTileRows = 6;
-constexpr int64_t kEvenRows = 24;  // Tiles of every width fill this many.
 struct ProductBlock {
   int64_t rows = 0;
   int64_t panels = 1;
@@ -46,13 +58,13 @@ struct ProductBlock {
   int64_t a_stride = 1;  // Along a segment.
   int64_t segments = 1;
   int64_t depth = 0;  // Of each segment.
-  const float* padding =
-      nullptr;  // A segment of zeros, which a tile skips if all its rows have it.
+  // A segment of zeros, which a tile skips if all its rows have it.
+  const float* padding = nullptr;
 
   const float* b = nullptr;  // Rows padded to whole vectors.
   int64_t b_pitch = 0;
   int64_t panel_pitch = 0;
-  Prefetch upcoming;
+  Prefetch upcoming;  // For the first panel. The others' lie as far apart as they do.
 
   int64_t first_column = 0;  // Added to the rows of `out` and `residual`.
   float* const* out = nullptr;

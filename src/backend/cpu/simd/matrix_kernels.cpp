@@ -15,9 +15,8 @@ namespace {
 template <int kRows, int kVectors>
 HWY_NOINLINE void multiply_dense_rows(const DenseProduct& product, Interval rows) {
   for (int64_t which = 0; which < product.count; ++which) {
-    Prefetch upcoming = product.upcoming;
-    upcoming.address += which * product.b_step * sizeof(float) +
-                        rows.begin / kTileRows * product.depth * upcoming.step;
+    Prefetch upcoming =
+        product.upcoming.moved_by(which * product.b_step).after(rows.begin, product.depth);
     for (int64_t first = rows.begin; first < rows.end; first += kRows) {
       const auto row = [&](int r) KEEL_INLINED { return row_of<kRows>(r, rows.end - first); };
       Tile<FloatTerms, kRows, kVectors> tile;

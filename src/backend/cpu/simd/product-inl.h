@@ -63,7 +63,7 @@ struct Tile {
       asm volatile("" : "+r"(at), "+r"(b));
     };
     constexpr int kSteps = Terms::kUnrolledSteps;
-    // So that the prefetches can cover half as many bytes as are read of `b`.
+    // One prefetch for every four lines of `b` is enough for Prefetch::step_for.
     constexpr int kStepsPerPrefetch = std::clamp<int>(64 / (kVectors * kLanes), 1, kSteps);
     for (; depth >= kSteps; depth -= kSteps) {
       KEEL_UNROLLED for (int i = 0; i < kSteps; ++i) {
@@ -171,15 +171,14 @@ class PlacedTile : public Tile<Terms, kRows, kVectors> {
 
 template <typename Terms, int kRows, int kVectors>
 HWY_NOINLINE void multiply_rows(const ProductBlock& block, Interval rows) {
-  Prefetch upcoming = block.upcoming;
-  upcoming.address +=
-      rows.begin / kTileRows * block.panels * block.segments * block.depth * upcoming.step;
   for (int64_t first = rows.begin; first < rows.end; first += kRows) {
     const auto row = [&](int r) KEEL_INLINED { return row_of<kRows>(r, rows.end - first); };
+    const Prefetch first_upcoming = block.upcoming.after(first, block.segments * block.depth);
     for (int64_t panel = 0; panel < block.panels; ++panel) {
       const auto place = [&](int r) KEEL_INLINED { return Place{first + row(r), panel}; };
       PlacedTile<Terms, kRows, kVectors, decltype(place)> tile(block, place);
       const float* b = block.b + panel * block.panel_pitch;
+      Prefetch upcoming = first_upcoming.moved_by(panel * block.panel_pitch);
       const float* const* segment = block.a + first;
       for (int64_t left = block.segments; left > 0; --left, segment += block.a_pitch) {
         const float* a[kRows];

@@ -39,11 +39,12 @@ class Totals {
   // input that exists, from `first` on.
   template <int kTaps, int kStep, bool kHasAll = false>
   HWY_INLINE void slide(int64_t first_tap, int64_t first, uint32_t present) {
-    const int64_t stride = line_.input_stride * sizeof(float);
+    const uintptr_t stride = line_.input_stride * sizeof(float);
     for (const SlidingLine::Source& source : line_.sources) {
       Floats weights[kTaps];
-      KEEL_UNROLLED for (int tap = 0; tap < kTaps; ++tap) weights[tap] =
-          weight(source, first_tap + tap);
+      KEEL_UNROLLED for (int tap = 0; tap < kTaps; ++tap) {
+        weights[tap] = weight(source, first_tap + tap);
+      }
       uintptr_t at = reinterpret_cast<uintptr_t>(source.inputs + channel_) +
                      line_.input_offset * sizeof(float) + first * stride;
       // These keep the compiler from working out every test and address ahead, on the stack.
