@@ -17,46 +17,11 @@ HWY_BEFORE_NAMESPACE();
 namespace keel::core::cpu::HWY_NAMESPACE {
 namespace {
 
-// Highway has no such operation, and the instruction is not in its targets. The weights are signed.
-// So are the inputs on ARM, but on x86 they are unsigned.
-#define KEEL_HAS_DOT_PRODUCTS ((HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || HWY_ARCH_ARM_A64)
-HWY_INLINE Floats add_dot_products(Floats sums, [[maybe_unused]] Floats inputs,
-                                   [[maybe_unused]] Floats weights) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  asm volatile("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(inputs.raw), "v"(weights.raw));
-#elif HWY_ARCH_ARM_A64
-  asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b"
-      : "+w"(sums.raw)
-      : "w"(inputs.raw), "w"(weights.raw));
-#elif KEEL_HAS_DOT_PRODUCTS
-  asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(inputs.raw), "x"(weights.raw));
-#endif
-  return sums;
-}
-
-// Flipping them turns bytes of the other kind into the instruction's, and adds their own value.
-HWY_INLINE Floats sign_bits_of_bytes() {
-  return from_bits(hn::Set(kInts, static_cast<int32_t>(0x80808080U)));
-}
-
 HWY_INLINE Floats broadcast_word(const float* bytes) {
   float word = 0;
   std::memcpy(&word, bytes, sizeof(word));
   return splat(word);
 }
-
-template <bool kFlips>
-struct ByteTerms {
-  static constexpr bool kAreFloats = false;
-  static constexpr int kUnrolledSteps = 1;
-
-  static HWY_INLINE Floats broadcast(const float* word) {
-    return kFlips ? hn::Xor(broadcast_word(word), sign_bits_of_bytes()) : broadcast_word(word);
-  }
-  static HWY_INLINE Floats add_products(Floats sums, Floats inputs, Floats weights) {
-    return add_dot_products(sums, inputs, weights);
-  }
-};
 
 constexpr hn::ScalableTag<int16_t> kShorts;
 using Shorts = hn::Vec<hn::ScalableTag<int16_t>>;
@@ -150,7 +115,40 @@ void interleave_pairs(float* to, const int8_t* from, int64_t depth, int64_t widt
 constexpr ByteKernels kWideningKernels{true, DType::I8, multiply_widened<uint8_t>,
                                        multiply_widened<int8_t>, interleave_pairs};
 
-#if KEEL_HAS_DOT_PRODUCTS
+#if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || HWY_ARCH_ARM_A64
+// Highway has no such operation, and the instruction is not in its targets. The weights are signed.
+// So are the inputs on ARM, but on x86 they are unsigned.
+HWY_INLINE Floats add_dot_products(Floats sums, Floats inputs, Floats weights) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  asm volatile("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(inputs.raw), "v"(weights.raw));
+#elif HWY_ARCH_ARM_A64
+  asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b"
+      : "+w"(sums.raw)
+      : "w"(inputs.raw), "w"(weights.raw));
+#else
+  asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(inputs.raw), "x"(weights.raw));
+#endif
+  return sums;
+}
+
+// Flipping them turns bytes of the other kind into the instruction's, and adds their own value.
+HWY_INLINE Floats sign_bits_of_bytes() {
+  return from_bits(hn::Set(kInts, static_cast<int32_t>(0x80808080U)));
+}
+
+template <bool kFlips>
+struct ByteTerms {
+  static constexpr bool kAreFloats = false;
+  static constexpr int kUnrolledSteps = 1;
+
+  static HWY_INLINE Floats broadcast(const float* word) {
+    return kFlips ? hn::Xor(broadcast_word(word), sign_bits_of_bytes()) : broadcast_word(word);
+  }
+  static HWY_INLINE Floats add_products(Floats sums, Floats inputs, Floats weights) {
+    return add_dot_products(sums, inputs, weights);
+  }
+};
+
 void interleave_bytes(float* to, const int8_t* from, int64_t depth, int64_t width,
                       float* flipped_start) {
   constexpr hn::Rebind<uint8_t, hn::ScalableTag<float>> kBytes;
@@ -176,7 +174,6 @@ constexpr ByteKernels kDotProductKernels{false, HWY_ARCH_X86 ? DType::I8 : DType
 #else
 constexpr ByteKernels kDotProductKernels = kWideningKernels;
 #endif
-#undef KEEL_HAS_DOT_PRODUCTS
 
 }  // namespace
 }  // namespace keel::core::cpu::HWY_NAMESPACE

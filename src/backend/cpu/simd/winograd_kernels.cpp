@@ -274,7 +274,7 @@ class Transforms {
       Across::transform_sums(sums, values);
       Line line{values};
       // Every sum has a part in one of the corners.
-      if (y == 0 || y == kOutHigh - 1) trouble = plus(trouble, 0, values[0] + values[kOutWide - 1]);
+      if (y == 0 || y + 1 == kOutHigh) trouble = plus(trouble, 0, values[0] + values[kOutWide - 1]);
       const auto for_each_pixel = [&](const WinogradImage& image, int64_t corner,
                                       const auto& visit) KEEL_INLINED {
         uintptr_t next = address_of(image.data, corner + y * image.y_stride + channel);
