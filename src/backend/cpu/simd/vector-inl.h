@@ -87,11 +87,6 @@ HWY_INLINE Floats leaked(Floats x, Floats slope) {
   return hn::IfThenElse(x < splat(0), x * slope, x);
 }
 
-HWY_INLINE Floats ramped(Floats x, const RampSteps& ramp) {
-  if (ramp.leaks) x = leaked(x, splat(ramp.slope));
-  return ramp.clamps ? at_most(at_least(x, splat(ramp.low)), splat(ramp.high)) : x;
-}
-
 }  // namespace keel::core::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
