@@ -1,13 +1,14 @@
-"""Times Keel and a peer in turn on the CPU, in FP32 with equal threads, and prints ratios.
+"""Times Keel and its peers in turn on the CPU, in FP32 with equal threads, and prints ratios.
 
-Each side's figure is its best of the rounds. Its load time is all that a first answer takes beyond
-a warm run, as Keel packs weights and plans only then. The peer's constructor alone is in brackets.
+Each one's figure is its best of the rounds, and the lead is over the faster peer. A load time is
+all that a first answer takes beyond a warm run, as Keel packs weights and plans only then.
 The workloads are exported first, which needs torch, torchvision and timm; agreement.py and
 `keel check` judge the answers.
 """
 
 import argparse
 import statistics
+import sys
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -19,6 +20,7 @@ import cases
 import export
 import keel_cli
 import processes
+from results import brief, progress
 
 WORKLOADS = [
     "resnet50-b1",
@@ -36,7 +38,6 @@ class Figures:
     milliseconds: float
     load_seconds: float
     process_mib: float
-    constructor_seconds: float = 0
 
 
 def best(rounds: Sequence[Figures]) -> Figures:
@@ -50,28 +51,39 @@ def time_keel(model: Path, inputs: Sequence[Path], options: argparse.Namespace) 
     return Figures(milliseconds, report["build_s"] - milliseconds / 1e3, resident / 2**20)
 
 
-def time_peer(model: Path, inputs: Sequence[Path], options: argparse.Namespace) -> Figures:
-    script = PEERS[options.peer]
-    report = processes.run_script(script, model, *inputs, f"--threads={options.threads}")
+def time_peer(
+    peer: str, model: Path, inputs: Sequence[Path], options: argparse.Namespace
+) -> Figures:
+    report = processes.run_script(PEERS[peer], model, *inputs, f"--threads={options.threads}")
     load = report["first_answer_s"] - report["median_ms"] / 1e3
-    return Figures(
-        report["median_ms"], max(load, report["build_s"]), report["max_rss_mib"], report["build_s"]
-    )
+    return Figures(report["median_ms"], max(load, report["build_s"]), report["max_rss_mib"])
 
 
 def compare(name: str, model: Path, inputs: Sequence[Path], options: argparse.Namespace) -> float:
-    rounds = [
-        (time_keel(model, inputs, options), time_peer(model, inputs, options))
-        for _ in range(options.rounds)
+    rounds: dict[str, list[Figures]] = {each: [] for each in ["keel", *options.peers]}
+    for _ in range(options.rounds):
+        rounds["keel"].append(time_keel(model, inputs, options))
+        for peer in [peer for peer in options.peers if peer in rounds]:
+            try:
+                rounds[peer].append(time_peer(peer, model, inputs, options))
+            except processes.ProcessError as error:
+                progress(f"{peer} cannot run {name}: {brief(str(error))}")
+                del rounds[peer]
+    peers = {each: best(figures) for each, figures in rounds.items()}
+    keel = peers.pop("keel")
+    if not peers:
+        sys.exit(f"no peer runs {name}")
+    fastest = min(peers.values(), key=lambda figures: figures.milliseconds)
+    lead = fastest.milliseconds / keel.milliseconds
+    cells = [
+        name,
+        f"{keel.milliseconds:.4g}",
+        *(f"{peers[peer].milliseconds:.4g}" if peer in peers else "" for peer in options.peers),
+        f"{lead:.2f}",
+        *(f"{figures.load_seconds:.3f}" for figures in (keel, fastest)),
+        *(f"{figures.process_mib:.0f}" for figures in (keel, fastest)),
     ]
-    keel, peer = map(best, zip(*rounds, strict=True))
-    lead = peer.milliseconds / keel.milliseconds
-    print(
-        f"| {name} | {keel.milliseconds:.4g} | {peer.milliseconds:.4g} | {lead:.2f} "
-        f"| {keel.load_seconds:.3f} | {peer.load_seconds:.3f} ({peer.constructor_seconds:.2f}) "
-        f"| {keel.process_mib:.0f} | {peer.process_mib:.0f} |",
-        flush=True,
-    )
+    print(f"| {' | '.join(cells)} |", flush=True)
     return lead
 
 
@@ -95,7 +107,9 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="workloads, or folders of the zoo (default: all)")
     parser.add_argument("--threads", type=int, default=2, help="default: %(default)s")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
-    parser.add_argument("--peer", choices=PEERS, default="onnxruntime", help="default: %(default)s")
+    parser.add_argument(
+        "--peers", nargs="+", choices=PEERS, default=list(PEERS), help="default: both"
+    )
     arguments.add_folders(parser)
     keel_cli.add_keel_argument(parser)
     options = parser.parse_args()
@@ -105,8 +119,9 @@ def main() -> None:
         parser.error(f"no such model: {', '.join(sorted(unknown))}")
     options.work.mkdir(parents=True, exist_ok=True)
 
-    print("| Model | Keel, ms | Peer, ms | Lead | Load, s | Peer's, s | Process, MiB | Peer's |")
-    print("| --- " * 8 + "|")
+    headings = ["Model", *(f"{each}, ms" for each in ["keel", *options.peers]), "Lead"]
+    headings += ["Load, s", "Peer's, s", "Process, MiB", "Peer's"]
+    print(f"| {' | '.join(headings)} |\n{'| --- ' * len(headings)}|")
     leads = {
         "zoo": [compare_folder(options.zoo / name, options) for name in names if name in zoo],
         "workloads": [compare_workload(name, options) for name in names if name not in zoo],
