@@ -115,15 +115,8 @@ bool can_be_blank(const Graph& graph, const Node& node, const std::vector<bool>&
   return has_blank_input || !(node.as<Pool>() || node.as<Resize>());
 }
 
-const Epilogue* epilogue_in(const Node& node) {
-  if (const auto* conv = node.as<Conv>()) return &conv->epilogue;
-  const auto* product = node.as<MatMul>();
-  return product ? &product->epilogue : nullptr;
-}
-
 const Tensor* constant_bias(const Graph& graph, const Node& layer) {
-  const Epilogue* epilogue = epilogue_in(layer);
-  return epilogue && epilogue->bias ? constant_at(graph, layer, Epilogue::kBiasInput) : nullptr;
+  return epilogue_of(layer).bias ? constant_at(graph, layer, Epilogue::kBiasInput) : nullptr;
 }
 
 // Whether a discontinuity depends on the layer's sums being exactly zero where its input is.
@@ -177,7 +170,7 @@ std::vector<Exactness> find_exactness(const Graph& graph, std::span<const Exactn
 }
 
 bool needs_strict_sums(const Graph& graph, const Node& node, Exactness result) {
-  if (!epilogue_in(node) || !is_float(node.type.dtype)) return false;
+  if ((!node.as<Conv>() && !node.as<MatMul>()) || !is_float(node.type.dtype)) return false;
   const Tensor* weights = constant_at(graph, node, 1);
   const Tensor* bias = constant_bias(graph, node);
   return must_keep_zeros(graph, node, result) || (weights && has_few_bits(*weights)) ||

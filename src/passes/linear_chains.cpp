@@ -126,10 +126,9 @@ bool may_have_chain(const Graph& graph) {
   for (ValueId value = 0; value < graph.nodes.size(); ++value) {
     const Node& node = graph[value];
     const auto* conv = node.as<Conv>();
-    const auto* product = node.as<MatMul>();
-    if ((conv && conv->groups == 1) || product) {
+    if ((conv && conv->groups == 1) || node.as<MatMul>()) {
       if (is_linear[node.inputs[0]]) return true;
-      const Epilogue& epilogue = conv ? conv->epilogue : product->epilogue;
+      const Epilogue epilogue = epilogue_of(node);
       is_linear[value] = !epilogue.activation && !epilogue.residual && uses[value] == 1;
     } else if (node.role() == Role::Movement) {
       is_linear[value] =

@@ -24,10 +24,7 @@ HWY_INLINE Floats weight_of(Floats x) {
   x = at_least(x, splat(-88));
   const Floats shifted = hn::MulAdd(x, log2e, shifter);
   const Floats rest = hn::MulAdd(x, log2e, shifter - shifted);
-  // A minimax fit of 2^rest.
-  return from_bits(hn::ShiftLeft<23>(bits_of(shifted))) *
-         polynomial(rest, 1.F, 0.693146978F, 0.24022242F, 0.0555073375F, 0.00967151667F,
-                    0.00132647387F);
+  return from_bits(hn::ShiftLeft<23>(bits_of(shifted))) * exp2_of_fraction(rest);
 }
 
 // Calls visit(element, turn) down a column. Turns alternate, so that two results can be gathered
