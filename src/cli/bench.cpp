@@ -1,4 +1,6 @@
 // `keel bench`.
+#include <deque>
+#include <future>
 #include <optional>
 
 #include "cli/changing_feed.h"
@@ -42,11 +44,65 @@ class TransferTimer {
   std::vector<std::optional<Tensor>> outputs_;
 };
 
+// A session, with inputs of its own if they are pinned or change. Making one runs it once.
+class Runner {
+ public:
+  Runner(const Engine& engine, Feed feed)
+      : session(engine), feed_(std::move(feed)), first_outputs_(run()) {}
+
+  void prepare(const Engine& engine, const Arguments& arguments) {
+    if (arguments.transfers) transfers_.emplace(engine, first_outputs_);
+    first_outputs_.clear();
+    for (Tensor& input : feed_.tensors) {
+      if (arguments.transfers) {
+        const Tensor pinned = engine.pinned_zeros(input.dtype(), input.shape());
+        input.copy_to(pinned);
+        input = pinned;
+      } else if (arguments.changing) {
+        input = input.cast(input.dtype());
+      }
+    }
+    if (arguments.changing) changing.emplace(feed_, arguments.inputs.size());
+  }
+
+  std::vector<Tensor> run() { return session.run(feed_.tensors, feed_.names); }
+
+  std::optional<double> time_one_run() {
+    if (changing) changing->advance();
+    if (transfers_) return transfers_->time(session, feed_);
+    return changing ? session.time_run_ms(feed_.tensors, feed_.names) : session.time_ms();
+  }
+
+  Session session;
+  std::optional<ChangingFeed> changing;
+
+ private:
+  Feed feed_;
+  std::vector<Tensor> first_outputs_;
+  std::optional<TransferTimer> transfers_;
+};
+
+// The first runner stays on the calling thread, and each other has its own.
+std::vector<double> sample_together(std::deque<Runner>& runners, double seconds, size_t least_count,
+                                    const Cancellation& limit) {
+  const auto sample = [&](Runner& runner) {
+    const Cancellation::Scope scope(limit);
+    return sample_for(seconds, least_count, [&] { return runner.time_one_run(); });
+  };
+  std::vector<std::future<std::vector<double>>> others;
+  for (size_t i = 1; i < runners.size(); ++i)
+    others.push_back(std::async(std::launch::async, sample, std::ref(runners[i])));
+  std::vector<double> samples = sample(runners.front());
+  for (auto& other : others) std::ranges::copy(other.get(), std::back_inserter(samples));
+  return samples;
+}
+
 }  // namespace
 
 void bench_command(const Arguments& arguments) {
-  const Cancellation::Scope limit(Cancellation(arguments.time_limit));
-  Benchmark result{.transfers = arguments.transfers};
+  const Cancellation limit(arguments.time_limit);
+  const Cancellation::Scope scope(limit);
+  Benchmark result{.transfers = arguments.transfers, .sessions = arguments.sessions};
   const Stopwatch loading;
   std::optional<Model> model = load_model(arguments);
   result.build_seconds = loading.seconds();
@@ -56,36 +112,23 @@ void bench_command(const Arguments& arguments) {
   const Stopwatch building;
   const Engine engine = engine_for(*model, arguments, [&] { return feed; });
   model.reset();
-  Session session(engine);
-  std::vector<Tensor> first = session.run(feed.tensors, feed.names);
+  std::deque<Runner> runners;
+  Runner& first = runners.emplace_back(engine, feed);
   result.build_seconds += building.seconds();
+  while (std::ssize(runners) < arguments.sessions) runners.emplace_back(engine, feed);
+  feed = {};
+  for (Runner& runner : runners) runner.prepare(engine, arguments);
+  if (first.changing) result.changing_inputs = first.changing->names();
 
-  std::optional<TransferTimer> transfers;
-  if (arguments.transfers) {
-    transfers.emplace(engine, first);
-    for (Tensor& input : feed.tensors) {
-      const Tensor pinned = engine.pinned_zeros(input.dtype(), input.shape());
-      input.copy_to(pinned);
-      input = pinned;
-    }
-  }
-  first.clear();
-  std::optional<ChangingFeed> changing;
-  if (arguments.changing)
-    result.changing_inputs = changing.emplace(feed, arguments.inputs.size()).names();
-
-  const auto time_one_run = [&]() -> std::optional<double> {
-    if (changing) changing->advance();
-    if (transfers) return transfers->time(session, feed);
-    return changing ? session.time_run_ms(feed.tensors, feed.names) : session.time_ms();
-  };
-  sample_for(arguments.seconds / 10, 1, time_one_run);
-  result.statistics_before = session.statistics();
-  result.samples_ms = sample_for(arguments.seconds, 3, time_one_run);
-  result.statistics_after = session.statistics();
+  sample_together(runners, arguments.seconds / 10, 1, limit);
+  result.statistics_before = first.session.statistics();
+  const Stopwatch timing;
+  result.samples_ms = sample_together(runners, arguments.seconds, 3, limit);
+  result.timed_seconds = timing.seconds();
+  result.statistics_after = first.session.statistics();
   if (arguments.profile) {
-    if (changing) session.run(feed.tensors, feed.names);  // A profile repeats the last run.
-    result.profile = session.profile();
+    if (first.changing) first.run();  // A profile repeats the last run.
+    result.profile = first.session.profile();
   }
   report_benchmark(std::move(result), arguments.json);
 }

@@ -28,6 +28,7 @@ struct Arguments {
   bool overwrites = false;
 
   double seconds = 2;
+  int sessions = 1;
   bool transfers = false;
   bool changing = false;
   bool profile = false;

@@ -28,6 +28,9 @@ void add_commands(CLI::App& app, Arguments& arguments, int& status) {
   add_inputs(bench, arguments);
   add_shapes(bench, arguments);
   add_amount(bench, "--seconds", arguments.seconds, "How long to time runs for (default: 2)");
+  bench.add_option("--sessions", arguments.sessions, "Run this many at once on one engine")
+      ->check(CLI::Range(1, 256).description(""))
+      ->type_name("N");
   bench.add_flag("--transfers", arguments.transfers,
                  "Count the copies from and to pinned host memory");
   bench.add_flag("--changing", arguments.changing, "Give each timed run different input values");

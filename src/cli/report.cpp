@@ -69,12 +69,15 @@ void report_benchmark(Benchmark benchmark, bool json) {
   const size_t runs = samples.size();
   const double median = (samples[(runs - 1) / 2] + samples[runs / 2]) / 2;
   const double p99 = samples[runs - 1 - runs / 100];
+  const double rate = static_cast<double>(runs) / benchmark.timed_seconds;
 
   Json report = parse(benchmark.statistics_after);
   report.update({{"median_ms", median},
                  {"p99_ms", p99},
                  {"min_ms", samples.front()},
                  {"runs", runs},
+                 {"runs_per_s", rate},
+                 {"sessions", benchmark.sessions},
                  {"transfers", benchmark.transfers},
                  {"changing_inputs", benchmark.changing_inputs},
                  {"build_s", benchmark.build_seconds},
@@ -98,6 +101,9 @@ void report_benchmark(Benchmark benchmark, bool json) {
             context > 0 ? fmt::format(", {:.2f} s of it for the CUDA context", context) : "")},
        {"peak", size_text(report.at("peak_bytes"))},
        {"warm allocations", text(report.at("warm_allocations"))}});
+  if (benchmark.sessions > 1)
+    table.push_back({"throughput", fmt::format("{:.1f} runs a second, from {} sessions", rate,
+                                               benchmark.sessions)});
   if (!benchmark.changing_inputs.empty())
     table.push_back(
         {"changing inputs", fmt::format("{}", fmt::join(benchmark.changing_inputs, ", "))});

@@ -11,9 +11,11 @@ namespace keel::cli {
 
 struct Benchmark {
   bool transfers = false;
+  int sessions = 1;
   std::vector<std::string> changing_inputs;
   double build_seconds = 0;
-  std::vector<double> samples_ms;  // Never empty.
+  std::vector<double> samples_ms;  // Of all the sessions. Never empty.
+  double timed_seconds = 0;
   std::string statistics_before;
   std::string statistics_after;
   std::string profile;  // Empty unless it was asked for.

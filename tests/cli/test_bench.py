@@ -18,6 +18,15 @@ def test_times_warm_runs_that_allocate_nothing(keel, conv, flags):
     assert report["peak_bytes"] == keel.json("plan", conv.model, *shape)["peak_bytes"]
 
 
+@pytest.mark.parametrize("flags", [[], ["--transfers"], ["--changing"]])
+def test_each_of_several_sessions_is_timed(keel, conv, flags):
+    words = "bench", conv.model, "-i", conv.input, "--sessions", 4, "--seconds", 0, *flags
+    report = keel.json(*words)
+    assert (report["sessions"], report["runs"]) == (4, 12)
+    assert report["runs_per_s"] > 0
+    assert "from 4 sessions" in keel.text(*words)
+
+
 def test_profile_names_the_source_nodes(keel, conv):
     words = "bench", conv.model, "-i", conv.input, "--profile", *BRIEFLY
     assert any("stem" in kernel["nodes"] for kernel in keel.json(*words)["kernels"])
