@@ -8,7 +8,7 @@ import numpy as np
 
 import workloads
 from keel_cli import Array
-from measures import BOXES, DENSE, KEYPOINTS, VIDEO, Limit
+from measures import BOXES, DENSE, KEYPOINTS, QUERIES, VIDEO, Limit
 
 
 def lit_pixel(images: list[Array], count: int) -> None:
@@ -42,7 +42,7 @@ class Case:
         return paths
 
 
-LIMITS = {"faster-rcnn": BOXES, "lightglue-1024": KEYPOINTS, "rife-4k": VIDEO}
+LIMITS = {"faster-rcnn": BOXES, "lightglue-1024": KEYPOINTS, "rife-4k": VIDEO, "rt-detr": QUERIES}
 TWO_SIZES = [(1, 1, 240, 320), (1, 1, 200, 152)]
 FORMS = {
     "rife-7-4k": Case("rife-7", [(1, 7, 2167, 3840)], needs_gpu=True),

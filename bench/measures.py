@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import wraps
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from keel_cli import Array
 
 Outputs = Sequence[Array]
+Measure = Callable[[Outputs, Outputs], float]
 
 
 def largest_error(actual: Outputs, expected: Outputs) -> float:
@@ -56,15 +59,32 @@ def partnered_boxes(actual: Outputs, expected: Outputs) -> float:
     return float(min(partners.any(0).mean(), partners.any(1).mean()))
 
 
+def with_rows_paired(measure: Measure) -> Measure:
+    """For outputs [images, rows, values] whose rows a TopK ordered, so that near ties may swap.
+
+    Each row has one partner, so a row that only one side has still counts as an error.
+    """
+
+    @wraps(measure)
+    def paired(actual: Outputs, expected: Outputs) -> float:
+        a, b = (np.concatenate(x, -1) for x in zip(*same_shapes(actual, expected), strict=True))
+        distances = np.square(b[:, :, None] - a[:, None]).sum(-1)
+        order = np.stack([linear_sum_assignment(image)[1] for image in distances])
+        return measure([np.take_along_axis(x, order[..., None], 1) for x in actual], expected)
+
+    return paired
+
+
 @dataclass(frozen=True)
 class Limit:
-    measure: Callable[[Outputs, Outputs], float]
+    measure: Measure
     least: float = -np.inf
     most: float = np.inf
 
 
 # The first limit is for FP32 against ONNX Runtime, and the others for FP16 against FP32.
 DENSE = (Limit(largest_error, most=1e-3), Limit(relative_l2, most=1e-2))
+QUERIES = tuple(replace(limit, measure=with_rows_paired(limit.measure)) for limit in DENSE)
 VIDEO = (*DENSE, Limit(psnr, least=60))
 KEYPOINTS = (Limit(common_keypoints, least=0.99), Limit(common_keypoints, least=0.97))
 BOXES = (Limit(partnered_boxes, least=0.95), Limit(partnered_boxes, least=0.8))
