@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import wraps
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from keel_cli import Array
 
@@ -59,6 +58,17 @@ def partnered_boxes(actual: Outputs, expected: Outputs) -> float:
     return float(min(partners.any(0).mean(), partners.any(1).mean()))
 
 
+def nearest_partners(distances: Array) -> Array:
+    """A different column for each row. The nearest pairs are made first."""
+    partners = np.full(len(distances), -1)
+    is_taken = np.zeros(len(distances), bool)
+    for index in distances.argsort(axis=None):
+        row, column = divmod(int(index), len(distances))
+        if partners[row] < 0 and not is_taken[column]:
+            partners[row], is_taken[column] = column, True
+    return partners
+
+
 def with_rows_paired(measure: Measure) -> Measure:
     """For outputs [images, rows, values] whose rows a TopK ordered, so that near ties may swap.
 
@@ -69,7 +79,7 @@ def with_rows_paired(measure: Measure) -> Measure:
     def paired(actual: Outputs, expected: Outputs) -> float:
         a, b = (np.concatenate(x, -1) for x in zip(*same_shapes(actual, expected), strict=True))
         distances = np.square(b[:, :, None] - a[:, None]).sum(-1)
-        order = np.stack([linear_sum_assignment(image)[1] for image in distances])
+        order = np.stack([nearest_partners(image) for image in distances])
         return measure([np.take_along_axis(x, order[..., None], 1) for x in actual], expected)
 
     return paired
