@@ -12,6 +12,7 @@
 #include "graph/primitives/source.h"
 #include "graph/primitives/view.h"
 #include "graph/size_folding.h"
+#include "graph/weight_folding.h"
 
 namespace keel::core {
 namespace {
@@ -38,41 +39,6 @@ double reads_per_element(const Node& node, const Operands& io, const Extents& re
   for (const Interval& range : node.op->footprint(1, Box(result.size(), {0, 1}), sizes))
     reads *= static_cast<double>(range.size());
   return reads;
-}
-
-// Whole weights are converted, which is worth a loop of its own.
-bool is_conversion(const Node& node, const Operands& io) {
-  const auto* map = node.as<Map>();
-  return map && io.in.size() == 1 && to_shape(io.in[0].shape) == node.type.shape &&
-         map->formula == cast(operand(0, io.in[0].dtype), node.type.dtype);
-}
-
-// So is scaling float32 weights along one axis, as folding a batch norm does.
-bool is_scaling(const Node& node, const Operands& io) {
-  const auto* map = node.as<Map>();
-  const auto is_single = [](const TensorView& x) { return x.dtype == DType::F32; };
-  if (!map || io.in.size() != 2 || node.type.dtype != DType::F32 ||
-      !std::ranges::all_of(io.in, is_single))
-    return false;
-  const Extents& factors = io.in[1].shape;
-  return to_shape(io.in[0].shape) == node.type.shape && !factors.empty() &&
-         element_count(factors) == factors.front() &&
-         map->formula == operand(0, DType::F32) * operand(1, DType::F32);
-}
-
-// The first axis of `scale` is the only one that it varies along.
-Tensor scaled(const Tensor& weights, const Tensor& scale) {
-  // Copies, as a file's own elements need not be aligned.
-  Tensor result = weights.converted(DType::F32);
-  const Tensor aligned_scale = scale.converted(DType::F32);
-  const std::span factors(reinterpret_cast<const float*>(aligned_scale.data()), scale.count());
-  const int64_t run =
-      row_major_strides(weights.shape())[weights.shape().size() - scale.shape().size()];
-  auto* next = reinterpret_cast<float*>(result.data());
-  for (const float* end = next + result.count(); next < end;)
-    for (const float factor : factors)
-      for (int64_t i = 0; i < run; ++i) *next++ *= factor;
-  return result;
 }
 
 }  // namespace
@@ -246,10 +212,11 @@ std::optional<Tensor> Builder::compute_constant(const Node& node) {
   if (element_count(*extents) == 0) return Tensor(node.type.dtype, *extents);
   const Bindings no_symbols;
   Operands io{no_symbols, {}, {}};
+  std::vector<Tensor> tensors;
   for (const ValueId input : node.inputs) {
     const auto* source = graph_[input].as<Constant>();
     if (!source) return std::nullopt;
-    io.in.push_back(source->tensor.view());
+    io.in.push_back(tensors.emplace_back(source->tensor).view());
   }
   if (node.op->depends_on_symbols()) return std::nullopt;
   if (const auto* view = node.as<View>();
@@ -263,11 +230,8 @@ std::optional<Tensor> Builder::compute_constant(const Node& node) {
   const double most = limits::kFoldedElements + limits::kFoldedPerStoredElement * stored_elements_;
   if (folded_elements_ > most)
     fail(Code::Unsupported, "the model's constants expand to more than {:.0f} elements", most);
-  if (is_conversion(node, io))
-    return graph_[node.inputs[0]].as<Constant>()->tensor.converted(node.type.dtype);
-  if (is_scaling(node, io))
-    return scaled(graph_[node.inputs[0]].as<Constant>()->tensor,
-                  graph_[node.inputs[1]].as<Constant>()->tensor);
+  if (const auto* map = node.as<Map>())
+    if (std::optional<Tensor> folded = fold_weights(*map, tensors)) return folded;
   Tensor result(node.type.dtype, *extents);
   io.out = result.view();
   try {

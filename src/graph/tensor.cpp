@@ -44,6 +44,10 @@ void convert_run(const Run& run, DType from, DType to) {
   } else if (from == DType::F32 && to == DType::F16 && is_dense) {
     change_run<uint32_t, uint16_t>({run.from, 1, run.to, 1, run.count},
                                    [](uint32_t bits) { return half_of(bits); });
+  } else if (from == DType::I8 && to == DType::F32 && is_dense) {
+    change_run<int8_t, float>({run.from, 1, run.to, 1, run.count});
+  } else if (from == DType::U8 && to == DType::F32 && is_dense) {
+    change_run<uint8_t, float>({run.from, 1, run.to, 1, run.count});
   } else {
     const bool store_rounds = is_float(from) && is_float(to);
     for (int64_t i = 0; i < run.count; ++i) {
@@ -96,6 +100,11 @@ void copy_window(const TensorView& from, const TensorView& to) {
                     from.dtype, to.dtype);
       }
   });
+}
+
+void convert_elements(const void* from, DType from_type, void* to, DType to_type, int64_t count) {
+  convert_run({static_cast<const std::byte*>(from), 1, static_cast<std::byte*>(to), 1, count},
+              from_type, to_type);
 }
 
 double inner_product(const TensorView& a, const Point& a_at, size_t a_axis, const TensorView& b,

@@ -33,6 +33,8 @@ struct TensorView {
 
 // Copies `to`'s window from `from`, converting the element type.
 void copy_window(const TensorView& from, const TensorView& to);
+// The same of elements that lie side by side.
+void convert_elements(const void* from, DType from_type, void* to, DType to_type, int64_t count);
 
 // Of `count` elements of each, from `a_at` along `a_axis` and from `b_at` along `b_axis`.
 double inner_product(const TensorView& a, const Point& a_at, size_t a_axis, const TensorView& b,

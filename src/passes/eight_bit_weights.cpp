@@ -8,6 +8,7 @@
 #include "graph/primitives/matmul.h"
 #include "graph/primitives/source.h"
 #include "graph/quantisation.h"
+#include "passes/passes.h"
 #include "passes/rounding.h"
 
 namespace keel::core {
@@ -65,21 +66,45 @@ Value vector_of(Builder& builder, const std::vector<double>& numbers, double fac
   return builder.add_constant(tensor);
 }
 
-// The largest step of which these weights are whole numbers that I8 holds. A finer one would not be
-// a power of two where the model's is, and sums that tie would round otherwise.
-std::optional<double> step_of(const std::vector<float>& weights, double largest) {
+constexpr int kMostSteps = 128;
+
+// Writes each weight times `per_unit` as a byte, and says whether all were whole numbers that fit.
+bool count_steps(std::span<const float> weights, double per_unit, int8_t* out) {
   constexpr double kSlack = 1e-6;  // A few roundings of float32.
-  constexpr int kMostSteps = 128;
-  for (int count = 1; count <= kMostSteps; ++count) {
-    const double per_unit = count / largest;
-    const auto is_whole = [&](float weight) {
-      const double steps = weight * per_unit;
-      const double whole = std::rint(steps);
-      return whole < kMostSteps && std::fabs(steps - whole) <= kSlack * std::fabs(whole);
-    };
-    if (std::ranges::all_of(weights, is_whole)) return largest / count;
+  constexpr double kRounder = 0x1.8p52;
+  for (const float weight : weights) {
+    const double steps = weight * per_unit;
+    const double whole = steps + kRounder - kRounder;
+    if (!(whole < kMostSteps && std::fabs(steps - whole) <= kSlack * std::fabs(whole)))
+      return false;
+    *out++ = static_cast<int8_t>(whole);
   }
+  return true;
+}
+
+// The largest step of which these weights are whole numbers that I8 holds, and those numbers. A
+// finer one would not be a power of two where the model's is, and sums that tie would round
+// otherwise.
+std::optional<double> find_steps(const Tensor& channels, int64_t which, int8_t* out) {
+  const int64_t depth = channels.count() / channels.shape()[0];
+  const Tensor channel(DType::F32, {depth});
+  const std::span weights(reinterpret_cast<float*>(channel.data()), depth);
+  convert_elements(channels.data() + which * depth * size_of(channels.dtype()), channels.dtype(),
+                   weights.data(), DType::F32, depth);
+  const double found = largest_magnitude(channel);
+  const double largest = found == 0 ? 1 : found;
+  for (int count = 1; count <= kMostSteps; ++count)
+    if (count_steps(weights, count / largest, out + which * depth)) return largest / count;
   return std::nullopt;
+}
+
+Tensor transposed(const Tensor& matrix) {
+  const Tensor result(matrix.dtype(), {matrix.shape()[1], matrix.shape()[0]});
+  TensorView from = result.view();
+  from.data = matrix.data();
+  from.strides = {1, matrix.shape()[1]};
+  copy_window(from, result.view());
+  return result;
 }
 
 }  // namespace
@@ -96,19 +121,18 @@ EightBitWeights EightBitWeights::nearest(const MatrixNode& layer, DType dtype) {
 }
 
 std::optional<EightBitWeights> EightBitWeights::exact(const MatrixNode& layer) {
-  const Filters filters(layer);
-  std::vector<double> scales = filters.largest();
-  std::vector<std::vector<float>> channels(scales.size());
-  filters.for_each([&](float weight, int64_t out, int64_t) { channels[out].push_back(weight); });
-  for (size_t out = 0; out < scales.size(); ++out) {
-    const std::optional<double> step = step_of(channels[out], scales[out]);
+  const auto channels_first = [&](const Tensor& x) { return layer.conv ? x : transposed(x); };
+  const Tensor channels = channels_first(*layer.weights.constant());
+  const Tensor steps(DType::I8, channels.shape());
+  std::vector<double> scales;
+  for (int64_t out = 0; out < channels.shape()[0]; ++out) {
+    check_cancelled();
+    const std::optional<double> step =
+        find_steps(channels, out, reinterpret_cast<int8_t*>(steps.data()));
     if (!step) return std::nullopt;
-    scales[out] = *step;
+    scales.push_back(*step);
   }
-  filters.for_each([&](float& weight, int64_t out, int64_t) {
-    weight = static_cast<float>(std::rint(weight / scales[out]));
-  });
-  return EightBitWeights{filters.tensor().converted(DType::I8), std::move(scales)};
+  return EightBitWeights{channels_first(steps), std::move(scales)};
 }
 
 void EightBitWeights::install(MatrixNode& layer, double input_step) const {
