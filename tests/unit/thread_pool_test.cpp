@@ -31,7 +31,7 @@ void run_and_check(ThreadPool& pool, int64_t tasks) {
 TEST(ThreadPool, RunsEachTaskOnce) {
   for (const int threads : {1, kThreads}) {
     ThreadPool pool(threads);
-    for (const int64_t tasks : {0, 1, 2, 7, 1000}) run_and_check(pool, tasks);
+    for (const int64_t tasks : {0, 1, 2, 7, 1000, 3, (1 << 20) + 5}) run_and_check(pool, tasks);
   }
 }
 
