@@ -115,7 +115,7 @@ def instruction_sets():
     if os.environ.get("KEEL_DEVICE", "cpu") != "cpu":
         return [None]
     flags = Path("/proc/cpuinfo").read_text().split()
-    needs = {"avx512": "avx512bw", "avx2": "avx2"}
+    needs = {"amx": "amx_bf16", "avx512": "avx512bw", "avx2": "avx2"}
     return [*(name for name, flag in needs.items() if flag in flags), "baseline"]
 
 

@@ -104,7 +104,7 @@ KEEL_API void keel_tensor_free(keel_tensor* tensor);
 
 /* Options are set by key, and a value is checked as it is set:
  *   device     cpu, cuda, cuda:N or reference. Default: cuda if there is a GPU, otherwise cpu.
- *   precision  fp32 (default), tf32, fp16, int8 or fp8.
+ *   precision  fp32 (default), tf32, fp16, bf16, int8 or fp8.
  *   calibration  A folder of samples, which int8 and fp8 need: see docs/quantisation.md.
  *   max-error  What int8 or fp8 may lose of the results, from 0 to 1. Default: 0.04 or 0.15.
  *   memory     The budget on the device, in bytes or with a unit: 1.5GiB, 800MB. Default: what

@@ -66,7 +66,7 @@ void add_engine_options(CLI::App& command, Arguments& arguments) {
     command.add_option_function<std::string>("--" + key, set, help)->type_name(type);
   };
   add("device", "DEVICE", "cpu, cuda, cuda:N or reference (default: cuda if there is a GPU)");
-  add("precision", "PRECISION", "fp32 (default), tf32, fp16, int8 or fp8");
+  add("precision", "PRECISION", "fp32 (default), tf32, fp16, bf16, int8 or fp8");
   add("calibration", "DIR", "Samples for int8 and fp8 (default: this command's own inputs)");
   add("max-error", "SHARE", "What int8 or fp8 may lose of the results (default: 0.04 or 0.15)");
   add("memory", "SIZE", "The most to hold on the device, such as 1.5GiB (default: what is free)");

@@ -131,8 +131,10 @@ class Chooser {
         ((makes_flow && !widens) || std::ranges::any_of(narrowed, overflows)))
       dtype = compute_type(given);
 
-    if (target_.precision() != Precision::Fp32 && (dtype == DType::F16 || dtype == DType::F32) &&
-        matrix.weights.constant() && matrix.weights.dtype() == DType::F32) {
+    const bool cuts_off =
+        target_.precision() == Precision::Tf32 || stores_halves(target_.precision());
+    if (cuts_off && (dtype == DType::F16 || dtype == DType::F32) && matrix.weights.constant() &&
+        matrix.weights.dtype() == DType::F32) {
       Value& weights = rounded_[{matrix.weights.id(), dtype}];
       if (!weights) weights = rounded(node, matrix.weights, dtype);
       matrix.weights = weights;

@@ -17,7 +17,7 @@ Dim stored_size(const Layout& layout, const Shape& shape, size_t axis) {
 }  // namespace
 
 const char* name_of(Precision precision) {
-  constexpr std::array kNames{"fp32", "tf32", "fp16", "int8", "fp8"};
+  constexpr std::array kNames{"fp32", "tf32", "fp16", "int8", "fp8", "bf16"};
   return kNames[static_cast<size_t>(precision)];
 }
 

@@ -7,12 +7,16 @@
 
 namespace keel::core {
 
-// What the last two do not quantise, they treat as Fp16 does.
-enum class Precision : uint8_t { Fp32, Tf32, Fp16, Int8, Fp8 };
+// What Int8 and Fp8 do not quantise, they treat as Fp16 does. Bf16 stores float32, as Tf32 does.
+enum class Precision : uint8_t { Fp32, Tf32, Fp16, Int8, Fp8, Bf16 };
 
 const char* name_of(Precision precision);
-constexpr bool stores_halves(Precision precision) { return precision >= Precision::Fp16; }
-constexpr bool quantises(Precision precision) { return precision >= Precision::Int8; }
+constexpr bool quantises(Precision precision) {
+  return precision == Precision::Int8 || precision == Precision::Fp8;
+}
+constexpr bool stores_halves(Precision precision) {
+  return precision == Precision::Fp16 || quantises(precision);
+}
 
 // One axis cut into runs of `width`. The position within a run is the innermost index of all, and
 // the last run is filled up with zeros.
@@ -69,6 +73,8 @@ class Target {
   }
   // Whether a matrix kernel applies any formula to its sums, and stores them as any type, for free.
   virtual bool has_free_epilogues() const { return false; }
+  // The same of a Conv of floats that has groups.
+  virtual bool has_free_grouped_epilogues() const { return false; }
   // Whether its kernels take a Conv that is pooled.
   virtual bool pools_in_convolutions() const { return false; }
   // Whether this Pool, from a stored channels-last tensor, is fastest with nothing fused into it.

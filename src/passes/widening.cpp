@@ -9,15 +9,27 @@
 namespace keel::core {
 namespace {
 
-// An 8-bit layer as a float one of the same steps, and a Map.
-Value widened(const MatrixNode& given, const TensorType& result) {
+Value steps_as_floats(Value x) {
   // A value that is computed where it is used is not rounded to its type.
-  const Value x = map_all(
-      {given.x},
-      [&](std::span<const Expr> in) { return cast(cast(in[0], given.x.dtype()), DType::F32); },
+  return map_all(
+      {x}, [&](std::span<const Expr> in) { return cast(cast(in[0], x.dtype()), DType::F32); },
       DType::F32);
-  const MatrixNode sum{
-      .conv = given.conv, .x = x, .weights = cast(given.weights, DType::F32), .is_strict = true};
+}
+
+// An 8-bit layer as a float one of the same steps, with the same epilogue.
+Value widened_whole(MatrixNode layer) {
+  layer.x = steps_as_floats(layer.x);
+  layer.weights = cast(layer.weights, DType::F32);
+  layer.is_strict = true;
+  return layer.build();
+}
+
+// The same, with a Map for its epilogue.
+Value widened(const MatrixNode& given, const TensorType& result) {
+  const MatrixNode sum{.conv = given.conv,
+                       .x = steps_as_floats(given.x),
+                       .weights = cast(given.weights, DType::F32),
+                       .is_strict = true};
   Values parts{sum.build()};
   for (const Value& vector : {given.scale, given.bias})
     if (vector)
@@ -45,7 +57,9 @@ Graph widen_operands(const Graph& graph, const Target& target) {
   };
   if (std::ranges::none_of(graph.nodes, lacks_kernel)) return graph;
   return Rewrite::run(graph, [&](Rewrite&, const Node& node, const Values& inputs) {
-    return lacks_kernel(node) ? widened(*MatrixNode::of(node, inputs), node.type) : Value();
+    if (!lacks_kernel(node)) return Value();
+    const MatrixNode layer = *MatrixNode::of(node, inputs);
+    return target.has_free_grouped_epilogues() ? widened_whole(layer) : widened(layer, node.type);
   });
 }
 

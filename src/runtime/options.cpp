@@ -28,8 +28,8 @@ std::optional<Number> number_in(std::string_view text, Number least, Number most
 }
 
 std::optional<Precision> precision_named(std::string_view name) {
-  for (const Precision precision :
-       {Precision::Fp32, Precision::Tf32, Precision::Fp16, Precision::Int8, Precision::Fp8})
+  for (const Precision precision : {Precision::Fp32, Precision::Tf32, Precision::Fp16,
+                                    Precision::Bf16, Precision::Int8, Precision::Fp8})
     if (name == name_of(precision)) return precision;
   return std::nullopt;
 }
@@ -50,7 +50,7 @@ void Options::set(std::string_view key, std::string_view value) {
     ordinal = number.value_or(0);
   } else if (key == "precision") {
     const std::optional<Precision> named = precision_named(value);
-    require(named.has_value(), "fp32, tf32, fp16, int8 or fp8");
+    require(named.has_value(), "fp32, tf32, fp16, bf16, int8 or fp8");
     precision = *named;
   } else if (key == "calibration") {
     require(!value.empty(), "a folder");
@@ -112,7 +112,9 @@ std::unique_ptr<Backend> open_backend(const Options& options) {
   std::vector<std::string> warnings;
   if (options.device != Device::Cpu) {
     try {
-      return make_cuda_backend(options.ordinal, options.precision);
+      // TF32 has the range of bfloat16, and more digits.
+      const bool is_bf16 = options.precision == Precision::Bf16;
+      return make_cuda_backend(options.ordinal, is_bf16 ? Precision::Tf32 : options.precision);
     } catch (const Error& error) {
       if (options.device == Device::Cuda || error.code() != Code::DeviceUnavailable) throw;
       if (cuda::has_driver())
@@ -120,7 +122,8 @@ std::unique_ptr<Backend> open_backend(const Options& options) {
             format("running on the CPU, as the GPU cannot be used: {}", error.what()));
     }
   }
-  return make_cpu_backend(options.threads.value_or(os::available_cores()), std::move(warnings));
+  return make_cpu_backend(options.threads.value_or(os::available_cores()), options.precision,
+                          std::move(warnings));
 }
 
 }  // namespace keel::core

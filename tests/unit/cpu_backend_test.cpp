@@ -197,6 +197,32 @@ TEST_F(CpuBackend, KeepsAnInfinityOrNaNToTheWindowsThatHoldIt) {
     });
 }
 
+TEST_F(CpuBackend, AddsTheBiasAfterTheSum) {
+  // Each term is under half of the bias's last bit.
+  const Example example([](Maker& m) -> Values {
+    const auto filled = [&](const Extents& shape, double value) {
+      return m.builder.materialized(
+          broadcast_to(scalar(m.builder, value, DType::F32), to_shape(shape)));
+    };
+    const Value x = map([](const Expr& v) { return v * v; }, m.input({1, 16, 9, 9}));
+    const auto layer = [&](int64_t groups) {
+      return m.builder.add(Conv(Windows(2, {7}), groups, {.bias = true}),
+                           {x, filled({16, 16 / groups, 7, 7}, 5.9e-8), filled({16}, 1)});
+    };
+    return {layer(1), layer(16)};
+  });
+  for (const auto& [isa, backend] : backends_)
+    EXPECT_EQ(difference(run_guarded(example, *backend), run_reference(example), 2e-7), "") << isa;
+}
+
+TEST_F(CpuBackend, KeepsSubnormalNumbersInAMapThatFollowsALayer) {
+  expect_reference_answer([](Maker& m) -> Values {
+    const Value product = matmul(m.input({64, 64}), m.weights({64, 64}));
+    const Value tiny = map([](const Expr& v) { return v * 1e-20 * 1e-19; }, m.input({64, 64}));
+    return {product, tiny};
+  });
+}
+
 TEST_F(CpuBackend, ComputesConvolutionsDeeperThanASlab) {
   expect_on_random_graphs(6, [&](Maker& m) -> Values {
     const Extents weights{70, one_of({300, 1100}), 5};

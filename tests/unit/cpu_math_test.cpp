@@ -170,6 +170,24 @@ TEST(CpuMath, CompoundsMatchTheirFormulas) {
   EXPECT_EQ(seen.size(), static_cast<size_t>(Compound::IntegerOrZero) + 1);
 }
 
+TEST(CpuMath, QuotientsNearATieRoundAsADivisionDoes) {
+  for (const float step : {0.03F, 0.1F, 1.F / 3, 0.0235294F, 1.9999999F, 7e-9F}) {
+    std::vector<float> values;
+    for (int steps = -130; steps < 130; ++steps) {
+      const float tie = (static_cast<float>(steps) + 0.5F) * step;
+      values.insert(values.end(), {std::nextafter(tie, -1e9F), tie, std::nextafter(tie, 1e9F)});
+    }
+    const Expr steps = apply(Op::Round, operand(0, DType::F32) / step);
+    const Kernels kernels(choose_isa());
+    std::vector<int8_t> got(values.size());
+    const std::array<const void*, 1> inputs{values.data()};
+    BlockFormula(cast(clamp(steps, -128, 127), DType::I8), {{}}, {DType::I8}, std::ssize(values),
+                 kernels)(inputs, got.data(), 1, std::ssize(values));
+    for (size_t i = 0; i < values.size(); ++i)
+      ASSERT_EQ(got[i], std::clamp(std::rint(values[i] / step), -128.F, 127.F)) << values[i];
+  }
+}
+
 TEST(CpuMath, NoCompoundRepeatsASharedPartOrRoundsToAFraction) {
   const Expr a = operand(0, DType::F32);
   EXPECT_FALSE(match_compound(a * a + a, {{(a * a)->fingerprint, 2}}));

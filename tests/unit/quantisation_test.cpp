@@ -8,6 +8,7 @@
 #include "runtime/calibration/calibrate.h"
 #include "runtime/calibration/deviation.h"
 #include "runtime/calibration/record.h"
+#include "unit/amx.h"
 #include "unit/backends.h"
 #include "unit/layers.h"
 #include "unit/random_graph.h"
@@ -226,20 +227,55 @@ TEST_P(OnBackend, QuantisedModelsGiveTheReferenceAnswer) {
   }
 }
 
+// With each kind of kernel for bytes.
+void expect_exact_on_the_cpu(const Example& example) {
+  const std::vector<Tensor> expected = run_reference(example);
+  for (const cpu::Isa isa : {cpu::Isa::Baseline, cpu::Isa::Avx2, cpu::Isa::Avx512, cpu::Isa::Amx}) {
+    const cpu::Kernels kernels = isa == cpu::Isa::Amx
+                                     ? kernels_preferring_amx()
+                                     : cpu::Kernels(std::min(isa, cpu::choose_isa()));
+    const std::unique_ptr<Backend> backend = make_cpu_backend(kernels, 2, Precision::Fp32);
+    EXPECT_EQ(difference(run_guarded(example, *backend), expected, 0), "") << static_cast<int>(isa);
+  }
+}
+
+// The steps make few inputs large enough to saturate a sum of 16 bits, or most of them.
 TEST(QuantisedModels, AreExactOnTheCpuAtAnyDepth) {
-  const std::unique_ptr<Backend> cpu = make_cpu_backend(2);
-  for (const DType dtype : {I8, U8}) {
+  for (const auto& [type, zero_point] : kZeroPoints) {
+    const DType dtype = type;
+    const double zero = zero_point;
     const Example example([=](Maker& m) -> Values {
       Values products;
-      for (const auto& [rows, depth] :
-           {std::pair{29, 4}, {1, 12}, {14, 20}, {27, 600}, {7, 1100}}) {
-        const Value x = round_trip(m.input({rows, depth}), 1.0 / 64, dtype, 0);
-        products.push_back(matmul(x, stepped(m, {depth, 88})));
+      for (const auto& [rows, depth, steps] :
+           {std::tuple{53, 4, 256}, {1, 12, 256}, {14, 20, 64}, {37, 200, 256}, {17, 1100, 64}}) {
+        const Value x = round_trip(m.input({rows, depth}), 1.0 / steps, dtype, zero);
+        products.push_back(matmul(x, stepped(m, {depth, depth > 1000 ? 40 : 89})));
+      }
+      for (const double slope : {0.0, 0.125}) {
+        const auto leak = [=](const Expr& v) { return select(v < 0, v * slope, v); };
+        const Value x = round_trip(map(leak, m.input({40, 24})), 1.0 / 128, dtype, zero);
+        const Value y = map(leak, matmul(x, stepped(m, {24, 21})));
+        products.push_back(round_trip(y, 3.0 / 512, dtype, zero));
       }
       return products;
     });
-    EXPECT_EQ(eight_bit_layers(optimise(example.graph, *cpu)), 5);
-    EXPECT_EQ(difference(run_guarded(example, *cpu), run_reference(example), 0), "");
+    EXPECT_EQ(eight_bit_layers(optimise(example.graph, *make_cpu_backend(1))), 7);
+    expect_exact_on_the_cpu(example);
+    expect_exact_on_the_cpu(quantised_model(dtype, zero));
+  }
+}
+
+TEST(QuantisedModels, LayersWithGroupsQuantiseTheirOwnSumsOnTheCpu) {
+  for (const int64_t groups : {4, 24}) {
+    const Example example([=](Maker& m) -> Values {
+      const Value x = round_trip(m.input({1, 24, 9, 7}), 1.0 / 64, U8, 99);
+      const Value y = m.builder.add(Conv(Windows(2, window(3)), groups, {.bias = true}),
+                                    {x, stepped(m, {24, 24 / groups, 3, 3}), stepped(m, {24})});
+      return {round_trip(relu(y), 1.0 / 128, I8, -7)};
+    });
+    EXPECT_NE(kernels_of(optimise(example.graph, *make_cpu_backend(1))).find("Conv int8"),
+              std::string::npos);
+    expect_exact_on_the_cpu(example);
   }
 }
 

@@ -4,10 +4,7 @@
 
 #include "backend/cpu/machine.h"
 #include "backend/cpu/matrix/attention_kernel.h"
-#include "backend/cpu/matrix/product_kernel.h"
-#include "backend/cpu/matrix/schedule.h"
-#include "backend/cpu/matrix/sliding_kernel.h"
-#include "backend/cpu/matrix/winograd_kernel.h"
+#include "backend/cpu/matrix/methods.h"
 #include "backend/cpu/nest/nest_kernel.h"
 #include "backend/cpu/opaque_kernels.h"
 #include "backend/cpu/peaks.h"
@@ -21,15 +18,21 @@ namespace {
 
 class CpuBackend final : public HostBackend {
  public:
-  CpuBackend(int threads, std::vector<std::string> warnings)
-      : machine_(choose_isa(), threads), warnings_(std::move(warnings)) {}
+  CpuBackend(const Kernels& kernels, int threads, Precision precision,
+             std::vector<std::string> warnings)
+      : machine_{kernels, ThreadPool(threads), precision == Precision::Bf16 && kernels.amx},
+        warnings_(std::move(warnings)) {}
 
   std::string name() const override { return "cpu"; }
+  Precision precision() const override {
+    return machine_.rounds_to_bfloat16 ? Precision::Bf16 : Precision::Fp32;
+  }
   std::vector<std::string> warnings() const override { return warnings_; }
 
-  // The last cache is shared with other programs, and each thread has a second of its own.
+  // The last cache is shared with other programs, however large it is, and each thread has a second
+  // of its own.
   DeviceRates rates() const override {
-    static const int64_t kShared = os::cache_bytes() / 4;
+    static const int64_t kShared = std::min<int64_t>(os::cache_bytes() / 4, 8 << 20);
     const int64_t own = int64_t{machine_.pool.threads()} << 20;
     return {.cache_bytes = static_cast<double>(std::max(kShared, own))};
   }
@@ -43,6 +46,7 @@ class CpuBackend final : public HostBackend {
     return is_eight_bit(type) && multiplies(type) ? 4 : 1;
   }
   bool has_free_epilogues() const override { return true; }
+  bool has_free_grouped_epilogues() const override { return true; }
   bool holds_channels_last() const override { return true; }
   bool has_pool_kernel(const Node& node) const override { return is_sliding_pool(node); }
 
@@ -68,36 +72,30 @@ class CpuBackend final : public HostBackend {
   int64_t workspace_bytes(const Step& step, const Bindings& bindings) const override {
     constexpr int64_t kRoomPerThread = 512 << 10;
     const bool varies = step.node->role() == Role::Matrix && !step.count_symbols.empty();
-    return std::max(least_workspace_bytes(step, bindings),
+    return std::max(needed_bytes(step, bindings, &ProductWorkspace::fastest),
                     varies ? kRoomPerThread * machine_.pool.threads() : 0);
   }
 
   Kernel kernel_for(const Launch& launch) override {
     const bool is_opaque = launch.step->node->role() == Role::Opaque;
     if (!launch.step->count_symbols.empty() &&
-        least_workspace_bytes(*launch.step, *launch.bindings) > launch.workspace_bytes)
+        needed_bytes(*launch.step, *launch.bindings, &ProductWorkspace::least) >
+            launch.workspace_bytes)
       return is_opaque ? reference_kernel(launch) : nest_kernel(launch, machine_);
     if (is_opaque) return opaque_kernel(launch, machine_);
-    if (const auto product = Product::of(*launch.step, *launch.bindings, machine_.kernels)) {
-      if (product->is_depthwise) return sliding_kernel(*product, launch, machine_);
-      const auto winograd = WinogradSchedule::of(*product, machine_);
-      return winograd ? winograd_kernel(*product, *winograd, launch, machine_)
-                      : product_kernel(*product, launch, machine_);
-    }
+    if (const auto product = Product::of(*launch.step, *launch.bindings, machine_.kernels))
+      return fastest_kernel(*product, launch, machine_);
     if (const auto attention = BlockedAttention::of(*launch.step, *launch.bindings, machine_))
       return attention->kernel(launch);
     return nest_kernel(launch, machine_);
   }
 
  private:
-  int64_t least_workspace_bytes(const Step& step, const Bindings& bindings) const {
+  int64_t needed_bytes(const Step& step, const Bindings& bindings,
+                       int64_t ProductWorkspace::* which) const {
     if (step.node->role() == Role::Opaque) return opaque_workspace_bytes(step, bindings, machine_);
-    if (const auto product = Product::of(step, bindings, machine_.kernels)) {
-      if (product->is_depthwise) return sliding_workspace_bytes(*product);
-      const auto winograd = WinogradSchedule::of(*product, machine_);
-      return std::max(Schedule(*product, machine_).workspace_bytes,
-                      winograd ? winograd->workspace_bytes : 0);
-    }
+    if (const auto product = Product::of(step, bindings, machine_.kernels))
+      return product_workspace(*product, machine_).*which;
     const auto attention = BlockedAttention::of(step, bindings, machine_);
     return attention ? attention->workspace_bytes() : 0;
   }
@@ -109,8 +107,15 @@ class CpuBackend final : public HostBackend {
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<Backend> make_cpu_backend(int threads, std::vector<std::string> warnings) {
-  return std::make_unique<cpu::CpuBackend>(threads, std::move(warnings));
+std::unique_ptr<Backend> make_cpu_backend(int threads, Precision precision,
+                                          std::vector<std::string> warnings) {
+  return std::make_unique<cpu::CpuBackend>(cpu::Kernels(cpu::choose_isa()), threads, precision,
+                                           std::move(warnings));
+}
+
+std::unique_ptr<Backend> make_cpu_backend(const cpu::Kernels& kernels, int threads,
+                                          Precision precision) {
+  return std::make_unique<cpu::CpuBackend>(kernels, threads, precision, std::vector<std::string>());
 }
 
 }  // namespace keel::core

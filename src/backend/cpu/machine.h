@@ -12,8 +12,7 @@ namespace keel::core::cpu {
 struct Machine {
   Kernels kernels;
   ThreadPool pool;
-
-  Machine(Isa isa, int threads) : kernels(isa), pool(threads) {}
+  bool rounds_to_bfloat16 = false;  // Whether AMX may round the floats that it multiplies.
 
   // How many tasks to cut some work into, given about how many vector instructions it takes. A few
   // for each thread even out their speeds, but none is so small that handing it over would show.

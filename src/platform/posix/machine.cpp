@@ -3,7 +3,9 @@
 #include <sched.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -115,6 +117,17 @@ void* map_pages(int64_t bytes) {
 void unmap_pages(void* pages, int64_t bytes) { munmap(pages, bytes); }
 
 void release_free_heap() { malloc_trim(0); }
+
+// Linux refuses if a thread's signal stack is too small for the tiles.
+bool enable_amx() {
+#if defined(__x86_64__)
+  constexpr int kRequestPermission = 0x1023;  // Older headers lack ARCH_REQ_XCOMP_PERM.
+  constexpr int kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
 
 bool has_arm_dot_products() {
 #if defined(__aarch64__)

@@ -61,4 +61,6 @@ int64_t cache_bytes() {
 
 bool has_arm_dot_products() { return false; }
 
+bool enable_amx() { return true; }
+
 }  // namespace keel::core::os

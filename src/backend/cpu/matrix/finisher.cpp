@@ -1,9 +1,12 @@
 #include "backend/cpu/matrix/finisher.h"
 
+#include "backend/cpu/nest/compounds.h"
+
 namespace keel::core::cpu {
 
 std::optional<Finisher> Finisher::of(const Product& product, const ProductOperands& operands,
-                                     int64_t width, int64_t step, const Kernels& kernels) {
+                                     int64_t width, int64_t sums_pitch, int64_t step,
+                                     const Kernels& kernels) {
   const Epilogue& epilogue = product.epilogue;
   if (product.finishes_in_registers && Ramp::from(epilogue.activation)) return std::nullopt;
   const Product::Axis& last = product.axes.back();
@@ -12,7 +15,7 @@ std::optional<Finisher> Finisher::of(const Product& product, const ProductOperan
   };
   Operands all;
   all[kOut] = {product.problem.dtype, step * last.out_stride};
-  all[kSums] = {product.is_integer ? DType::I32 : DType::F32, width};
+  all[kSums] = {product.is_integer ? DType::I32 : DType::F32, sums_pitch};
   if (product.finishes_in_registers) all[kSums] = all[kOut];
   all[kScale] = {type_of(epilogue.scale, epilogue.scale_input())};
   all[kBias] = {type_of(epilogue.bias, Epilogue::kBiasInput)};
@@ -28,14 +31,36 @@ Expr Finisher::formula_of(const Product& product, const Operands& operands) {
   return epilogue.formula(read(kSums), read(kScale), read(kBias), read(kResidual));
 }
 
+std::optional<RequantiseCall> Finisher::as_requantisation(const Product& product,
+                                                          const Operands& operands) {
+  const Epilogue& epilogue = product.epilogue;
+  if (!is_eight_bit(operands[kOut].dtype) || !epilogue.scale || epilogue.residual ||
+      operands[kScale].dtype != DType::F32 || operands[kBias].dtype != DType::F32)
+    return std::nullopt;
+  const std::optional<CompoundMatch> quantiser = match_compound(epilogue.activation, {});
+  const std::optional<Ramp> ramp = quantiser ? Ramp::from(quantiser->operands[0]) : std::nullopt;
+  if (!ramp) return std::nullopt;
+  RequantiseCall call{product.is_integer, steps_of(*ramp), quantiser->kind};
+  for (size_t i = 0; i < call.constants.size(); ++i)
+    call.constants[i] = static_cast<float>(*quantiser->operands[i + 1].number());
+  return call;
+}
+
 Finisher::Finisher(const Product& product, const ProductOperands& memory, const Operands& operands,
                    int64_t width, const Kernels& kernels)
     : is_in_place_(product.finishes_in_registers),
+      has_residual_(memory.residual != nullptr),
+      line_rows_(product.axes.back().size),
       scale_(memory.scale),
       bias_(memory.bias),
       operands_(operands),
-      formula_(formula_of(product, operands), {operands.begin(), operands.begin() + kOut},
-               operands[kOut], width, kernels) {}
+      kernels_(&kernels.map),
+      requantisation_(as_requantisation(product, operands)) {
+  if (!requantisation_)
+    formula_.emplace(formula_of(product, operands),
+                     std::vector(operands.begin(), operands.begin() + kOut), operands[kOut], width,
+                     kernels);
+}
 
 void Finisher::operator()(const Rows& first, int64_t rows, Interval columns) const {
   const auto start = [&](Slot slot, const void* row) {
@@ -45,7 +70,26 @@ void Finisher::operator()(const Rows& first, int64_t rows, Interval columns) con
   const std::array<const void*, kOut> inputs{
       is_in_place_ ? static_cast<const void*>(out) : first.sums, start(kScale, scale_),
       start(kBias, bias_), start(kResidual, first.residual)};
-  formula_(inputs, out, rows, columns.size());
+  if (formula_) return (*formula_)(inputs, out, rows, columns.size());
+  RequantiseCall call = *requantisation_;
+  call.out = {out, operands_[kOut].stride, 1};
+  call.sums = {const_cast<float*>(first.sums), operands_[kSums].stride, 1};
+  call.scale = static_cast<const float*>(inputs[kScale]);
+  call.bias = static_cast<const float*>(inputs[kBias]);
+  call.rows = rows;
+  call.lanes = columns.size();
+  kernels_->requantise(call);
+}
+
+void Finisher::operator()(const RowTable& table, int64_t first_row, Interval rows,
+                          const float* sums, Interval columns) const {
+  for (int64_t row = rows.begin, count = 0; row < rows.end; row += count) {
+    count = std::min(rows.end - row, line_rows_ - (first_row + row) % line_rows_);
+    const void* residual = has_residual_ ? table.residual[row] : nullptr;
+    (*this)({is_in_place_ ? nullptr : sums + (row - rows.begin) * operands_[kSums].stride,
+             static_cast<const std::byte*>(residual), reinterpret_cast<std::byte*>(table.out[row])},
+            count, columns);
+  }
 }
 
 }  // namespace keel::core::cpu

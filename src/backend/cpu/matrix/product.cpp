@@ -123,6 +123,8 @@ bool group_bytes(Product& product) {
          });
 }
 
+}  // namespace
+
 RampSteps steps_of(const Ramp& ramp) {
   return {ramp.slope != 1,
           ramp != Ramp{.slope = ramp.slope},
@@ -131,8 +133,6 @@ RampSteps steps_of(const Ramp& ramp) {
           ramp.low,
           ramp.high};
 }
-
-}  // namespace
 
 ProductOperands::ProductOperands(const Product& product, const Launch& launch) {
   const auto input = [&](size_t which) {
@@ -146,6 +146,10 @@ ProductOperands::ProductOperands(const Product& product, const Launch& launch) {
   if (epilogue.bias) bias = input(Epilogue::kBiasInput);
   if (epilogue.residual) residual = input(epilogue.residual_input());
   out = launch.output + product.problem.out.offset * size_of(product.problem.dtype);
+}
+
+std::string name_of(const Product& product) {
+  return format("{}{}", product.is_matmul ? "matmul" : "conv", product.is_integer ? " int8" : "");
 }
 
 int64_t Product::tap_offset(int64_t tap) const {
@@ -182,11 +186,11 @@ std::optional<Product> Product::of(const Step& step, const Bindings& bindings,
   std::optional<Problem> problem = localise(step, bindings);
   if (!problem) return std::nullopt;
 
-  Product product{
-      .problem = *std::move(problem),
-      .epilogue = epilogue,
-      .finishes_in_registers = epilogue.is_plain() && !(epilogue.is_strict && epilogue.bias),
-      .is_integer = is_integer};
+  Product product{.problem = *std::move(problem),
+                  .is_matmul = matmul != nullptr,
+                  .epilogue = epilogue,
+                  .finishes_in_registers = epilogue.is_plain(),
+                  .is_integer = is_integer};
   for (const Access& input : step.inputs) product.input_types.push_back(input.type.dtype);
   if (product.finishes_in_registers)
     product.ramp = steps_of(Ramp::from(epilogue.activation).value_or(Ramp()));

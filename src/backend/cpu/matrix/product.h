@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "backend/cpu/simd/kernels.h"
@@ -37,9 +38,10 @@ struct Product {
   static constexpr int64_t kMostSlidingLines = 128;
 
   Problem problem;
+  bool is_matmul = false;
   const Pool* pool = nullptr;  // Then it is depthwise, and has no `b`.
   Epilogue epilogue;
-  // Then the kernel starts from the bias, and applies the residual and `ramp`, in its registers.
+  // Then the kernel applies the bias, the residual and `ramp` in its registers.
   // Otherwise it only stores sums, and a Finisher does all of the epilogue.
   bool finishes_in_registers = false;
   std::vector<DType> input_types;
@@ -62,6 +64,9 @@ struct Product {
   int64_t panel_width = 1;
   bool is_packed = false;  // Whether b lies in panels already.
 
+  bool flushes_subnormals() const { return !pool && !epilogue.is_strict; }
+  // In words, where b is packed.
+  int64_t panel_pitch() const { return is_integer ? b_column_stride / 4 : b_column_stride; }
   // From the first tap's weights to another's, where they are not packed.
   int64_t tap_offset(int64_t tap) const;
 
@@ -70,6 +75,11 @@ struct Product {
   static std::optional<Product> of(const Step& step, const Bindings& bindings,
                                    const Kernels& kernels);
 };
+
+RampSteps steps_of(const Ramp& ramp);
+
+// For a profile.
+std::string name_of(const Product& product);
 
 // The first element of each operand, or null.
 struct ProductOperands {

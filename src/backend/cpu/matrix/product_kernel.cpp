@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/cpu/matrix/byte_shift.h"
 #include "backend/cpu/matrix/finisher.h"
 #include "backend/cpu/matrix/row_table.h"
 #include "backend/cpu/matrix/schedule.h"
 #include "backend/cpu/parts.h"
+#include "backend/cpu/subnormals.h"
 #include "base/checked.h"
-#include "graph/primitives/conv.h"
 
 namespace keel::core::cpu {
 namespace {
@@ -29,7 +30,8 @@ class ProductKernel {
         locator_(product, machine.kernels.move),
         operands_(product, launch),
         slab_columns_(schedule_.slab_panels * product.panel_width),
-        finisher_(Finisher::of(product, operands_, slab_columns_, 1, machine.kernels)),
+        finisher_(
+            Finisher::of(product, operands_, slab_columns_, slab_columns_, 1, machine.kernels)),
         workspace_(launch.workspace) {
     ensure(launch.workspace_bytes >= schedule_.workspace_bytes, "a product has its workspace");
   }
@@ -45,12 +47,15 @@ class ProductKernel {
     Interval panels;
     Interval segments;
     Interval depth;  // Within each segment.
-    const float* b;  // The first row of the first panel.
+    ByteShift shift;
+    const float* source;  // The first row of the first panel, if the weights are in panels.
+    const float* b;       // The same, as the kernel takes it.
     int64_t panel_pitch;
-    const float* start;  // For each of its columns, if any.
+    const float* bias;  // For each of its columns, if any.
   };
 
   void run_task(int64_t task, std::byte* memory) const {
+    const FlushedSubnormals flushed(product_.flushes_subnormals());
     const Schedule& plan = schedule_;
     const int64_t first_panel = task % plan.panel_tasks * plan.task_panels;
     const int64_t end_panel = std::min(first_panel + plan.task_panels, plan.panels);
@@ -59,15 +64,19 @@ class ProductKernel {
     const RowTable rows = locator_.locate(operands_, matrix * product_.rows + first_row,
                                           std::min(plan.task_rows, product_.rows - first_row),
                                           memory + plan.slab_bytes + plan.sums_bytes);
+    if (plan.sums_bytes > 0)
+      locator_.point(rows.sums, memory + plan.slab_bytes, slab_columns_ * kWord, rows.count);
+    const ByteShift shift =
+        product_.is_integer
+            ? choose_shift(product_.input_types[0], rows, plan.segments, machine_.kernels.bytes)
+            : ByteShift();
     for (int64_t panel = first_panel; panel < end_panel; panel += plan.slab_panels) {
       check_cancelled();
-      if (plan.sums_bytes > 0)
-        locator_.point(rows.sums, memory + plan.slab_bytes, slab_columns_ * kWord, rows.count);
       for (int64_t segment = 0; segment < plan.segments.count; segment += plan.slab_segments) {
         for (int64_t depth = 0; depth < plan.segments.depth; depth += plan.slab_depth) {
           Slab slab{Interval{panel, panel + plan.slab_panels}.clip(end_panel),
                     Interval{segment, segment + plan.slab_segments}.clip(plan.segments.count),
-                    Interval{depth, depth + plan.slab_depth}.clip(plan.segments.depth)};
+                    Interval{depth, depth + plan.slab_depth}.clip(plan.segments.depth), shift};
           fetch(slab, operands_.b + rows.b_offset, reinterpret_cast<float*>(memory));
           multiply(rows, first_row, slab);
         }
@@ -85,13 +94,16 @@ class ProductKernel {
     const int64_t width = product_.panel_width;
     const int64_t first = slab.segments.begin * schedule_.segments.depth + slab.depth.begin;
     const int64_t end = first + slab.segments.size() * slab.depth.size();
-    if (product_.is_integer) return interleave(slab, {first, end}, room);
-    if (first == 0 && product_.finishes_in_registers && operands_.bias)
-      slab.start =
+    if (product_.is_packed)
+      slab.source = b + slab.panels.begin * product_.panel_pitch() + first * width;
+    if (product_.is_integer) return interleave(slab, end - first, room);
+    if (end == product_.taps * product_.channels && product_.finishes_in_registers &&
+        operands_.bias)
+      slab.bias =
           reinterpret_cast<const float*>(operands_.bias) + first_column_of(slab.panels.begin);
     if (product_.is_packed) {
-      slab.panel_pitch = product_.b_column_stride;
-      slab.b = b + slab.panels.begin * slab.panel_pitch + first * width;
+      slab.panel_pitch = product_.panel_pitch();
+      slab.b = slab.source;
       return;
     }
     slab.b = room;
@@ -115,30 +127,21 @@ class ProductKernel {
     }
   }
 
-  bool is_flipped() const { return product_.input_types[0] == machine_.kernels.bytes.flipped; }
-
-  void interleave(Slab& slab, Interval depth, float* room) const {
+  void interleave(Slab& slab, int64_t depth, float* room) const {
     const int64_t width = product_.panel_width;
-    const auto* bytes = reinterpret_cast<const int8_t*>(operands_.b) + 4 * depth.begin * width;
     slab.b = room;
-    const bool widens = machine_.kernels.bytes.widens;
-    slab.panel_pitch = (widens ? 2 : 1) * depth.size() * width;
-    float* start = room + slab.panels.size() * slab.panel_pitch;
-    if (is_flipped() && !widens) slab.start = start;
+    slab.panel_pitch = depth * width;
+    float* bias = room + slab.panels.size() * slab.panel_pitch;
+    if (slab.shift.added() != 0) slab.bias = bias;
     for (int64_t i = 0; i < slab.panels.size(); ++i)
       machine_.kernels.bytes.interleave(room + i * slab.panel_pitch,
-                                        bytes + (slab.panels.begin + i) * product_.b_column_stride,
-                                        depth.size(), width, start + i * width);
-  }
-
-  BlockKernel block_kernel() const {
-    const Kernels& kernels = machine_.kernels;
-    if (!product_.is_integer) return kernels.matrix.multiply;
-    return is_flipped() ? kernels.bytes.multiply_flipped : kernels.bytes.multiply;
+                                        slab.source + i * product_.panel_pitch(), depth, width,
+                                        -slab.shift.added(), bias + i * width);
   }
 
   void multiply(const RowTable& rows, int64_t first_row, const Slab& slab) const {
-    const BlockKernel kernel = block_kernel();
+    const BlockKernel kernel =
+        product_.is_integer ? machine_.kernels.bytes.multiply : machine_.kernels.matrix.multiply;
     const bool finishes = product_.finishes_in_registers;
     const bool is_first = slab.segments.begin == 0 && slab.depth.begin == 0;
     const bool is_last =
@@ -149,8 +152,10 @@ class ProductKernel {
                        .segments = slab.segments.size(),
                        .depth = slab.depth.size(),
                        .padding = product_.is_integer ? nullptr : locator_.padding(),
+                       .shift = slab.shift,
                        .b_pitch = width,
                        .panel_pitch = slab.panel_pitch,
+                       .upcoming_pitch = product_.panel_pitch(),
                        .resumes = !is_first,
                        .ramp = is_last ? product_.ramp : RampSteps()};
     const int64_t depth = block.segments * block.depth;
@@ -160,9 +165,8 @@ class ProductKernel {
 
     // The next slab is prefetched evenly while this one is used.
     const int64_t to_next_slab =
-        depth * width + (is_last ? (slab.panels.size() - 1) * slab.panel_pitch : 0);
-    const int64_t prefetch_step =
-        schedule_.slab_bytes == 0 ? Prefetch::step_for(width, rows.count) : 0;
+        depth * width + (is_last ? (slab.panels.size() - 1) * block.upcoming_pitch : 0);
+    const int64_t prefetch_step = product_.is_packed ? Prefetch::step_for(width, rows.count) : 0;
 
     const Interval columns{first_column_of(slab.panels.begin), first_column_of(slab.panels.end)};
     const int64_t first_group = slab.panels.begin / schedule_.panels_per_group;
@@ -171,7 +175,9 @@ class ProductKernel {
       // A few rows that are left over make better tiles together with those before them.
       block.rows = rows.count - row < call_rows + kTileRows ? rows.count - row : call_rows;
       block.a = rows.a + slab.segments.begin * rows.count + row;
-      block.out = (finishes ? rows.out : rows.sums) + row;
+      // Sums that no other slab adds to take the place of those that are finished.
+      float* const* sums = rows.sums + (is_first && is_last ? 0 : finished);
+      block.out = finishes ? rows.out + row : sums + (row - finished);
       block.residual = is_last && finishes && operands_.residual ? rows.residual + row : nullptr;
       for (int64_t panel = 0, group = first_group, column = columns.begin; column < columns.end;) {
         const int64_t group_end = (group + 1) * product_.columns;
@@ -179,11 +185,11 @@ class ProductKernel {
         block.columns = std::min(width, left);
         block.panels = left / block.columns;
         block.first_column = finishes ? column : column - columns.begin;
-        block.bias = slab.start ? slab.start + (column - columns.begin) : nullptr;
+        block.bias = slab.bias ? slab.bias + (column - columns.begin) : nullptr;
         block.a_shift = (group * product_.channels + slab.depth.begin) * block.a_stride;
         block.b = slab.b + panel * slab.panel_pitch;
-        block.upcoming = Prefetch{reinterpret_cast<uintptr_t>(block.b), prefetch_step}
-                             .moved_by(to_next_slab)
+        block.upcoming = Prefetch{reinterpret_cast<uintptr_t>(slab.source), prefetch_step}
+                             .moved_by(panel * block.upcoming_pitch + to_next_slab)
                              .after(row, depth);
         kernel(block);
         panel += block.panels;
@@ -194,19 +200,8 @@ class ProductKernel {
       const int64_t done = row + block.rows;
       if (done == rows.count ||
           (done + call_rows - finished) * columns.size() > Finisher::kBlockElements)
-        finish(rows, first_row, {std::exchange(finished, done), done}, columns);
-    }
-  }
-
-  void finish(const RowTable& rows, int64_t first_row, Interval which, Interval columns) const {
-    const int64_t line = product_.axes.back().size;
-    for (int64_t row = which.begin, count = 0; row < which.end; row += count) {
-      count = std::min(which.end - row, line - (first_row + row) % line);
-      const void* residual = operands_.residual ? rows.residual[row] : nullptr;
-      (*finisher_)(
-          {product_.finishes_in_registers ? nullptr : rows.sums[row],
-           static_cast<const std::byte*>(residual), reinterpret_cast<std::byte*>(rows.out[row])},
-          count, columns);
+        (*finisher_)(rows, first_row, {std::exchange(finished, done), done},
+                     finishes ? nullptr : *sums, columns);
     }
   }
 
@@ -223,9 +218,7 @@ class ProductKernel {
 }  // namespace
 
 HostBackend::Kernel product_kernel(const Product& product, const Launch& launch, Machine& machine) {
-  const char* name = launch.step->node->as<Conv>() ? "conv" : "matmul";
-  return {format("{}{}", name, product.is_integer ? " int8" : ""),
-          ProductKernel(product, launch, machine)};
+  return {name_of(product), ProductKernel(product, launch, machine)};
 }
 
 }  // namespace keel::core::cpu

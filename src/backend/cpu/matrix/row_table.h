@@ -27,6 +27,8 @@ struct Segments {
   int64_t table_bytes_per_row = 0;
 
   explicit Segments(const Product& product);
+  // In a table that leaves the cache to the operands.
+  int64_t most_rows() const { return (64 << 10) / table_bytes_per_row; }
 };
 
 class RowLocator {

@@ -15,15 +15,29 @@ constexpr int64_t kDeepestSlab = 1024;
 constexpr int64_t kMostTaskRows = 240;
 // Below this, threads would each wait for the same slabs, so they take different panels.
 constexpr int64_t kFewTaskRows = 48;
-constexpr int64_t kTableBytes = 64 << 10;
 
 }  // namespace
+
+double direct_cost(const Product& product, const Machine& machine) {
+  const int64_t columns = product.groups * round_up(product.columns, product.panel_width);
+  return static_cast<double>(product.rows) * product.taps * product.channels * columns /
+         machine.kernels.matrix.vector_lanes / machine.pool.threads();
+}
+
+double most_workspace_bytes(const Product& product, const Machine& machine) {
+  constexpr double kSmallBytes = 512 << 10;
+  constexpr double kThreadBytes = 256 << 10;
+  const auto columns = static_cast<double>(product.groups * product.columns);
+  const double result = kWord * columns * product.rows;
+  const double weights = kWord * columns * product.taps * product.channels;
+  const double for_threads = std::min(kThreadBytes * machine.pool.threads(), 8 * result);
+  return std::max(kSmallBytes, for_threads) + result + 4 * weights;
+}
 
 Schedule::Schedule(const Product& product, const Machine& machine) : segments(product) {
   panels_per_group = ceil_div(product.columns, product.panel_width);
   panels = panels_per_group * product.groups;
-  const bool widens = product.is_integer && machine.kernels.bytes.widens;
-  const int64_t deepest = widens ? kDeepestWidenedBlock : kDeepestSlab;
+  const int64_t deepest = product.is_integer ? kDeepestByteBlock : kDeepestSlab;
   slab_depth = even_part(segments.depth, deepest);
   slab_segments = slab_depth < segments.depth ? 1 : even_part(segments.count, deepest / slab_depth);
 
@@ -33,8 +47,8 @@ Schedule::Schedule(const Product& product, const Machine& machine) : segments(pr
   const int64_t wanted = ceil_div(machine.tasks_for(cost), product.matrices);
   // Threads share out the larger of the two operands, and each reads all of the smaller.
   const bool weights_are_larger = panels * product.panel_width * product.taps > product.rows;
-  const int64_t most_rows = std::min(kMostTaskRows * (weights_are_larger ? 2 : 1),
-                                     kTableBytes / segments.table_bytes_per_row);
+  const int64_t most_rows =
+      std::min(kMostTaskRows * (weights_are_larger ? 2 : 1), segments.most_rows());
   const int64_t row_parts =
       weights_are_larger
           ? ceil_div(wanted, panels)
@@ -47,11 +61,10 @@ Schedule::Schedule(const Product& product, const Machine& machine) : segments(pr
   panel_tasks = ceil_div(panels, task_panels);
   tasks = product.matrices * row_tasks * panel_tasks;
 
-  const int64_t panel_elements =
-      (widens ? 2 : 1) * slab_segments * slab_depth * product.panel_width;
+  const int64_t panel_elements = slab_segments * slab_depth * product.panel_width;
   const int64_t panel_sums = product.finishes_in_registers ? 0 : task_rows * product.panel_width;
   slab_panels = even_part(task_panels, kSlabElements / (panel_elements + panel_sums));
-  // Each panel of bytes also has a row to start from.
+  // Each panel of bytes also has a bias.
   if (product.is_integer) slab_bytes = slab_panels * (panel_elements + product.panel_width) * kWord;
   if (!product.is_packed) slab_bytes = slab_panels * panel_elements * kWord;
   sums_bytes = slab_panels * panel_sums * kWord;

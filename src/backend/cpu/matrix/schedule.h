@@ -6,6 +6,12 @@
 
 namespace keel::core::cpu {
 
+// How many multiply-adds of vectors each thread does for one matrix. Other methods count their
+// costs alike.
+double direct_cost(const Product& product, const Machine& machine);
+// What those may take: in proportion to the layer, so that a tight budget can still be met.
+double most_workspace_bytes(const Product& product, const Machine& machine);
+
 // How a Product is cut up. A task has some rows and some panels. It takes the weights a slab at a
 // time: a few panels, and a stretch of their depth, that stay in the L2 cache while all its rows
 // pass by.

@@ -5,6 +5,7 @@
 
 #include "backend/cpu/matrix/finisher.h"
 #include "backend/cpu/parts.h"
+#include "backend/cpu/subnormals.h"
 #include "base/checked.h"
 
 namespace keel::core::cpu {
@@ -37,13 +38,18 @@ class SlidingKernel {
         block_channels_(block_channels(product)),
         block_positions_(
             even_part(product.axes.back().size, block_elements(product) / block_channels_)),
-        finisher_(Finisher::of(product, operands_, block_channels_, 1, machine.kernels)),
+        finisher_(
+            Finisher::of(product, operands_, block_channels_, block_channels_, 1, machine.kernels)),
         workspace_(reinterpret_cast<float*>(launch.workspace)) {
     ensure(launch.workspace_bytes >= sliding_workspace_bytes(product),
            "a filter has its workspace");
     const int64_t vectors = product.panel_width / machine.kernels.matrix.vector_lanes;
     const double cost = static_cast<double>(product.rows) * vectors * (product.taps + 4);
-    const int64_t wanted = machine.tasks_for(cost);
+    int64_t wanted = machine.tasks_for(cost);
+    // Threads share out the channels of a small image, as they did those of the layer before.
+    const int64_t channel_parts = product.columns > product.rows ? wanted : 1;
+    task_channels_ = round_up(ceil_div(product.columns, channel_parts), kLineElements);
+    wanted = ceil_div(wanted, ceil_div(product.columns, task_channels_));
     const int64_t length = product.axes.back().size;
     task_lines_ = ceil_div(lines_, wanted);
     task_positions_ =
@@ -53,12 +59,16 @@ class SlidingKernel {
 
   void operator()() const {
     if (!product_.is_packed) pack_weights();
-    machine_.pool.run(ceil_div(lines_, task_lines_) * stretches_, [this](int64_t task, int) {
-      const int64_t line = task / stretches_ * task_lines_;
-      const int64_t position = task % stretches_ * task_positions_;
-      run_task(Interval{line, line + task_lines_}.clip(lines_),
-               Interval{position, position + task_positions_}.clip(product_.axes.back().size));
-    });
+    const int64_t areas = ceil_div(lines_, task_lines_) * stretches_;
+    machine_.pool.run(
+        ceil_div(product_.columns, task_channels_) * areas, [=, this](int64_t task, int) {
+          const int64_t channel = task / areas * task_channels_;
+          const int64_t line = task % areas / stretches_ * task_lines_;
+          const int64_t position = task % stretches_ * task_positions_;
+          run_task(Interval{channel, channel + task_channels_}.clip(product_.columns),
+                   Interval{line, line + task_lines_}.clip(lines_),
+                   Interval{position, position + task_positions_}.clip(product_.axes.back().size));
+        });
   }
 
  private:
@@ -80,13 +90,14 @@ class SlidingKernel {
                 1, product_.columns);
   }
 
-  void run_task(Interval lines, Interval positions) const {
-    for (int64_t channel = 0; channel < product_.columns; channel += block_channels_)
+  void run_task(Interval channels, Interval lines, Interval positions) const {
+    const FlushedSubnormals flushed(product_.flushes_subnormals());
+    for (int64_t channel = channels.begin; channel < channels.end; channel += block_channels_)
       for (int64_t x = positions.begin; x < positions.end; x += block_positions_) {
         check_cancelled();
         for (int64_t line = lines.begin; line < lines.end; ++line)
           run_block(line, Interval{x, x + block_positions_}.clip(positions.end),
-                    Interval{channel, channel + block_channels_}.clip(product_.columns));
+                    Interval{channel, channel + block_channels_}.clip(channels.end));
       }
   }
 
@@ -165,6 +176,7 @@ class SlidingKernel {
   int64_t lines_;
   int64_t block_channels_;
   int64_t block_positions_;
+  int64_t task_channels_ = 1;
   int64_t task_lines_ = 1;
   int64_t task_positions_ = 1;
   int64_t stretches_ = 1;

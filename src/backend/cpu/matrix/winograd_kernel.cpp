@@ -7,6 +7,8 @@
 #include "backend/cpu/matrix/finisher.h"
 #include "backend/cpu/matrix/product_kernel.h"
 #include "backend/cpu/parts.h"
+#include "backend/cpu/simd/upcoming.h"
+#include "backend/cpu/subnormals.h"
 #include "base/checked.h"
 
 namespace keel::core::cpu {
@@ -42,24 +44,6 @@ uint64_t bits_of(Interval ys, Interval xs) {
   return (kFirstColumn >> 8 * (8 - ys.size()) << 8 * ys.begin) * line;
 }
 
-// Some stretches of memory that lie evenly apart, to be fetched a little at a time. In bytes.
-struct Upcoming {
-  static constexpr int64_t kLine = 64;
-
-  uintptr_t first = 0;
-  int64_t stretches = 0;
-  int64_t pitch = 0;
-  int64_t length = 0;
-  int64_t share = 0;
-  int64_t fetched = 0;
-
-  void fetch_share() {
-    for (const int64_t end = std::min(length, fetched + share); fetched < end; fetched += kLine)
-      for (int64_t i = 0; i < stretches; ++i)
-        __builtin_prefetch(reinterpret_cast<const void*>(first + i * pitch + fetched), 0, 2);
-  }
-};
-
 class WinogradKernel {
  public:
   WinogradKernel(const Product& product, const WinogradSchedule& schedule, const Launch& launch,
@@ -69,7 +53,7 @@ class WinogradKernel {
         plan_(schedule),
         operands_(product, launch),
         finisher_(Finisher::of(product, operands_, schedule.collected_panels * product.panel_width,
-                               schedule.across.dilation, machine.kernels)),
+                               0, schedule.across.dilation, machine.kernels)),
         workspace_(reinterpret_cast<float*>(launch.workspace)) {
     ensure(launch.workspace_bytes >= plan_.workspace_bytes, "a convolution has its workspace");
   }
@@ -105,6 +89,7 @@ class WinogradKernel {
     constexpr int64_t kChannels = 32;
     const int64_t parts = ceil_div(product_.channels, kChannels);
     machine_.pool.run(plan_.panels * parts, [&](int64_t task, int) {
+      const FlushedSubnormals flushed;
       const int64_t first = task % parts * kChannels;
       spread_weights(task / parts, Interval{first, first + kChannels}.clip(product_.channels),
                      shared_weights(task / parts) + first * product_.panel_width);
@@ -225,6 +210,7 @@ class WinogradKernel {
   }
 
   bool run_task(int64_t index, float* memory) const {
+    const FlushedSubnormals flushed;
     const int64_t width = product_.panel_width;
     const int64_t first_tile = index / plan_.panel_tasks * plan_.block_tiles;
     const int64_t first_panel = index % plan_.panel_tasks * plan_.task_panels;

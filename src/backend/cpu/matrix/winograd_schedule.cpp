@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backend/cpu/matrix/schedule.h"
 #include "backend/cpu/parts.h"
 #include "base/checked.h"
 
@@ -17,7 +18,6 @@ constexpr int64_t kSecondCacheElements = 192 << 10;
 constexpr int64_t kThirdCacheElements = 3 << 20;
 // With more, a layer computes for far longer than it waits for its images.
 constexpr int64_t kMostChannelsToWait = 128;
-constexpr int64_t kSmallWorkspaceBytes = 512 << 10;
 constexpr int64_t kCollectedElements = 16 << 10;
 
 constexpr std::array<int64_t, 8> kRowTiles{1, 2, 3, 4, 6, 9, 16, 27};
@@ -86,7 +86,7 @@ void WinogradSchedule::lay_out(const Product& product, const Machine& machine) {
   workspace_bytes = checked_mul(shared_elements + thread_count * thread_elements, sizeof(float));
 }
 
-double WinogradSchedule::cost(const Product& product, const Machine& machine) const {
+double WinogradSchedule::estimate(const Product& product, const Machine& machine) const {
   const int64_t lanes = machine.kernels.matrix.vector_lanes;
   const int64_t threads = machine.pool.threads();
   const auto block = static_cast<double>(block_tiles);
@@ -125,18 +125,11 @@ std::optional<WinogradSchedule> WinogradSchedule::of(const Product& product,
       product.channels <= kMostChannelsToWait && down.dilation == 1 && across.dilation == 1 &&
       product.rows > kThirdCacheElements / (product.groups * (product.channels + product.columns));
 
-  // The workspace stays in proportion to the layer, so that a tight budget can still be met.
-  const auto rows = static_cast<double>(product.rows);
-  const double weights =
-      static_cast<double>(product.taps) * product.channels * trial.panels * product.panel_width;
-  const double most_bytes = kSmallWorkspaceBytes +
-                            sizeof(float) * (rows * product.groups * product.columns + 4 * weights);
   constexpr double kWorthwhile = 0.85;
   // A tile's rows lie along a line, and only a far tap has them all in the padding there.
   const double inside =
       share_of_taps_inside(down) * (across.dilation > kTileRows ? share_of_taps_inside(across) : 1);
-  double least = kWorthwhile * inside * rows * weights / machine.kernels.matrix.vector_lanes /
-                 machine.pool.threads();
+  double least = kWorthwhile * inside * direct_cost(product, machine);
   std::optional<WinogradSchedule> best;
   for (const bool shares : {true, false}) {
     for (const int64_t row_tiles : kRowTiles) {
@@ -147,11 +140,11 @@ std::optional<WinogradSchedule> WinogradSchedule::of(const Product& product,
         trial.block_tiles = std::min(round_up(even, kTileRows), trial.tiles);
         trial.task_panels = ceil_div(trial.panels, parts);
         trial.lay_out(product, machine);
-        const double cost = trial.cost(product, machine);
-        if (cost >= least || trial.workspace_bytes > most_bytes ||
+        trial.cost = trial.estimate(product, machine);
+        if (trial.cost >= least || trial.workspace_bytes > most_workspace_bytes(product, machine) ||
             trial.shared_elements > kThirdCacheElements)
           continue;
-        least = cost;
+        least = trial.cost;
         best = trial;
       }
     }

@@ -45,13 +45,14 @@ struct WinogradSchedule {
   int64_t shared_elements = 0;
   int64_t thread_elements = 0;  // Inputs, sums, and any weights.
   int64_t workspace_bytes = 0;
+  double cost = 0;  // As direct_cost counts.
 
   // Empty unless the method applies, and is faster than the direct one.
   static std::optional<WinogradSchedule> of(const Product& product, const Machine& machine);
 
  private:
   void lay_out(const Product& product, const Machine& machine);
-  double cost(const Product& product, const Machine& machine) const;
+  double estimate(const Product& product, const Machine& machine) const;
 };
 
 }  // namespace keel::core::cpu

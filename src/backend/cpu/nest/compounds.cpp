@@ -71,6 +71,9 @@ class Matcher {
     const bool quantises = is_eight_bit(form_.pattern->type);
     if (quantises && !std::ranges::all_of(std::span(found_.numbers).last(3), is_small_integer))
       return std::nullopt;
+    const double step = found_.numbers[1];
+    if (form_.kind == Compound::QuantiseQuotient && (step < 0x1p-64 || step > 0x1p64))
+      return std::nullopt;
     CompoundMatch match{form_.kind};
     for (int slot = 0; slot < found_.operands; ++slot)
       match.operands.push_back(slot < form_.first_constant

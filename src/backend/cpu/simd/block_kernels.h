@@ -63,12 +63,36 @@ enum class Compound : uint8_t {
   TanhGelu,          // a * B * (tanh((a + a * a * a * C) * D) + 1)
   Rescale,           // float(a) * b + c, of an int32 `a`
   Quantise,          // The byte clamp(round(a * B) + C, D, E), where C, D and E are small integers.
-  QuantiseQuotient,  // The same of a / B.
+  QuantiseQuotient,  // The same of a / B, where B is positive and far from overflow and underflow.
   DequantiseU8,      // (float(a) - B) * C
   DequantiseI8,      // The same of a signed byte.
   Unnormalise,       // ((a + B) * C - D) * E, as a sampling grid becomes positions
   Within,            // B <= a && a < C
   IntegerOrZero,     // int32(a ? b : 0)
+};
+
+// clamp(x < 0 ? slope * x : x, low, high), less the steps that would change nothing.
+struct RampSteps {
+  bool leaks = false;
+  bool clamps = false;
+  bool has_ceiling = false;
+  float slope = 1;
+  float low = 0;
+  float high = 0;
+};
+
+// The usual epilogue of a quantised layer, in one pass: quantise(ramp(sums * scale + bias)).
+struct RequantiseCall {
+  bool has_integer_sums;
+  RampSteps ramp;
+  Compound quantiser;              // Quantise or QuantiseQuotient,
+  std::array<float, 4> constants;  // and its B to E.
+  Grid out;
+  Grid sums;
+  const float* scale;  // One for each lane, as is any bias.
+  const float* bias;
+  int64_t rows;
+  int64_t lanes;
 };
 
 // Each row of `out` is a weighted sum of a pair of rows of float32, which lie anywhere, or of two
@@ -118,6 +142,7 @@ struct MapKernels {
   MapKernel (*shift_down)(DType);  // Keeps the sign.
   // As sizes are divided. Nothing fails, since an index that is masked off may be anything.
   MapKernel (*floor_divide)(DType);
+  void (*requantise)(const RequantiseCall&);
   void (*blend_rows)(const BlendCall&);
   void (*combine_lanes)(const CombineCall&);  // Has a result for each row.
   void (*combine_rows)(const CombineCall&);   // Has one for each lane.

@@ -43,20 +43,25 @@ HWY_INLINE Floats rescale(Floats sum, Floats scale, Floats bias) {
   return int_to_float(sum) * scale + bias;
 }
 
-// A NaN becomes 0, as in a cast.
-HWY_INLINE Floats saturated(Floats steps, Floats zero, Floats low, Floats high) {
+// round(steps) + zero, of steps that are in range. A NaN becomes 0, as in a cast.
+HWY_INLINE Floats as_byte(Floats steps, Floats zero) {
   // This addend rounds a small number, and leaves it in the low bits.
   const Floats shifter = splat(0x1.8p23F);
-  const Floats whole = at_most(at_least(steps, low - zero), high - zero) + shifter;
-  return hn::IfThenElseZero(steps == steps, from_bits(bits_of(whole) + bits_of(zero + shifter)));
+  return hn::IfThenElseZero(steps == steps,
+                            from_bits(bits_of(steps + shifter) + bits_of(zero + shifter)));
 }
 
 HWY_INLINE Floats quantise(Floats x, Floats scale, Floats zero, Floats low, Floats high) {
-  return saturated(x * scale, zero, low, high);
+  return as_byte(at_most(at_least(x * scale, low - zero), high - zero), zero);
 }
 
 HWY_INLINE Floats quantise_quotient(Floats x, Floats step, Floats zero, Floats low, Floats high) {
-  return saturated(x / step, zero, low, high);
+  x = at_most(at_least(x, (low - zero) * step), (high - zero) * step);
+  // AVX-512 divides slowly. Markstein's correction of the product gives the same bits.
+  if constexpr (kLanes < 16) return as_byte(x / step, zero);
+  const Floats inverse = splat(1) / step;
+  const Floats estimate = x * inverse;
+  return as_byte(hn::MulAdd(hn::NegMulAdd(estimate, step, x), inverse, estimate), zero);
 }
 
 HWY_INLINE Floats dequantise(Floats steps, Floats zero, Floats step) {
@@ -123,6 +128,39 @@ void blend_taps(const BlendCall& given) {
 
 inline void blend_rows(const BlendCall& call) {
   (call.taps == 2 ? blend_taps<2> : blend_taps<BlendCall::kMostTaps>)(call);
+}
+
+template <auto kQuantise, bool kWhole>
+HWY_INLINE void requantise_column(const RequantiseCall& call, int64_t lane, int64_t count) {
+  const auto [factor, zero, low, high] = call.constants;
+  const Floats scale = load_first(call.scale + lane, count);
+  const Floats bias = call.bias ? load_first(call.bias + lane, count) : splat(0);
+  const float* sums = call.sums.row<float>(0) + lane;
+  uint8_t* out = call.out.row<uint8_t>(0) + lane;
+  for (int64_t row = 0; row < call.rows; ++row) {
+    Floats x = kWhole ? load_all(sums) : load_first(sums, count);
+    x = (call.has_integer_sums ? int_to_float(x) : x) * scale + bias;
+    if (call.ramp.leaks) x = leaked(x, splat(call.ramp.slope));
+    if (call.ramp.clamps) x = at_most(at_least(x, splat(call.ramp.low)), splat(call.ramp.high));
+    x = kQuantise(x, splat(factor), splat(zero), splat(low), splat(high));
+    kWhole ? write_lanes(x, out) : write_lanes(x, out, count);
+    sums += call.sums.row_stride;
+    out += call.out.row_stride;
+  }
+}
+
+template <auto kQuantise>
+void requantise_by(const RequantiseCall& given) {
+  const RequantiseCall call = given;
+  int64_t lane = 0;
+  for (; lane + kLanes <= call.lanes; lane += kLanes)
+    requantise_column<kQuantise, true>(call, lane, kLanes);
+  if (lane < call.lanes) requantise_column<kQuantise, false>(call, lane, call.lanes - lane);
+}
+
+inline void requantise(const RequantiseCall& call) {
+  call.quantiser == Compound::Quantise ? requantise_by<formulas::quantise>(call)
+                                       : requantise_by<formulas::quantise_quotient>(call);
 }
 
 inline MapKernel compound(Compound which) {

@@ -5,7 +5,8 @@
 namespace keel::core::cpu {
 
 // The instruction sets that kernels are compiled for. The baseline is SSSE3 on x86, NEON on Arm.
-enum class Isa : uint8_t { Baseline, Avx2, Avx512 };
+// AMX goes with AVX-512.
+enum class Isa : uint8_t { Baseline, Avx2, Avx512, Amx };
 
 // The best that this processor has and that KEEL_CPU_ISA allows.
 Isa choose_isa();

@@ -14,16 +14,6 @@
 
 namespace keel::core::cpu {
 
-// clamp(x < 0 ? slope * x : x, low, high), less the steps that would change nothing.
-struct RampSteps {
-  bool leaks = false;
-  bool clamps = false;
-  bool has_ceiling = false;
-  float slope = 1;
-  float low = 0;
-  float high = 0;
-};
-
 constexpr int64_t kTileRows = 6;
 constexpr int64_t kEvenRows = 24;  // Tiles of every width fill this many.
 
@@ -44,8 +34,17 @@ struct Prefetch {
   Prefetch moved_by(int64_t elements) const { return {address + elements * sizeof(float), step}; }
 };
 
+// What is added to each byte of `a` before it is multiplied. The bias makes up for it.
+struct ByteShift {
+  int flip = 0;   // 128 or -128 gives the instruction's type.
+  int floor = 0;  // Then this is taken off, to make most of them small. At most 128.
+
+  int added() const { return flip - floor; }
+};
+
 // Some rows of a matrix product, by some panels of columns:
-//   out = ramp(start + a * b + residual)
+//   out = ramp(a * b + bias + residual)
+// The bias comes after the sum, as each term would otherwise be rounded to the bias's last bit.
 // A row of `a` comes in segments, which for a convolution are the taps of its window.
 struct ProductBlock {
   int64_t rows = 0;
@@ -60,16 +59,18 @@ struct ProductBlock {
   int64_t depth = 0;  // Of each segment.
   // A segment of zeros, which a tile skips if all its rows have it.
   const float* padding = nullptr;
+  ByteShift shift;
 
   const float* b = nullptr;  // Rows padded to whole vectors.
   int64_t b_pitch = 0;
   int64_t panel_pitch = 0;
-  Prefetch upcoming;  // For the first panel. The others' lie as far apart as they do.
+  Prefetch upcoming;  // For the first panel.
+  int64_t upcoming_pitch = 0;
 
   int64_t first_column = 0;  // Added to the rows of `out` and `residual`.
   float* const* out = nullptr;
-  bool resumes = false;         // Then what `out` holds is part of the start,
-  const float* bias = nullptr;  // as is this.
+  bool resumes = false;  // Then what `out` holds is part of the sum.
+  const float* bias = nullptr;
   const float* const* residual = nullptr;
   RampSteps ramp;
 };
@@ -96,18 +97,16 @@ struct DenseProduct {
 };
 
 // For 8-bit operands, of which every "float" of `a` and `b` holds four that follow one another in
-// depth. Those of the start and of `out` are int32. Sums are exact on every processor.
-constexpr int64_t kDeepestWidenedBlock = 256;
+// depth. Those of the bias and of `out` are int32. Sums are exact on every processor.
+constexpr int64_t kDeepestByteBlock = 256;  // Over all its segments.
 struct ByteKernels {
-  // Then `b` has two rows of 16-bit pairs in place of each row of bytes, and a block's segments are
-  // no deeper than kDeepestWidenedBlock in all.
-  bool widens = false;
-  DType flipped = DType::I8;  // The type of `a` that `multiply` does not take.
-  BlockKernel multiply = nullptr;
-  BlockKernel multiply_flipped = nullptr;  // Unless it widens, from `flipped_start`.
-  // Makes `depth` rows of such a `b` from four times as many rows of bytes.
-  void (*interleave)(float* to, const int8_t* from, int64_t depth, int64_t width,
-                     float* flipped_start) = nullptr;
+  DType native = DType::U8;        // The type of `a` that the instruction takes.
+  bool saturates = false;          // Then it is fastest on small bytes, which a floor may help.
+  BlockKernel multiply = nullptr;  // Its rows of `out` are whole vectors.
+  // Makes `depth` rows of such a `b` from four times as many rows of bytes. `bias` gets the sum of
+  // each column, times the factor.
+  void (*interleave)(float* to, const void* from, int64_t depth, int64_t width, int factor,
+                     float* bias) = nullptr;
 };
 
 // One step of a softmax down each column of `scores`, whose rows arrive a block at a time.
@@ -225,6 +224,8 @@ const AttentionKernels& attention_kernels(Isa isa);
 const SlidingKernels& sliding_kernels(Isa isa);
 const WinogradKernels& winograd_kernels(Isa isa);
 ByteKernels byte_kernels(Isa isa);
+struct AmxKernels;
+const AmxKernels* amx_kernels(Isa isa);  // Null without AMX.
 
 struct Kernels {
   const MapKernels& map;
@@ -234,6 +235,7 @@ struct Kernels {
   const SlidingKernels& sliding;
   const WinogradKernels& winograd;
   ByteKernels bytes;
+  const AmxKernels* amx;
 
   explicit Kernels(Isa isa)
       : map(map_kernels(isa)),
@@ -242,7 +244,8 @@ struct Kernels {
         attention(attention_kernels(isa)),
         sliding(sliding_kernels(isa)),
         winograd(winograd_kernels(isa)),
-        bytes(byte_kernels(isa)) {}
+        bytes(byte_kernels(isa)),
+        amx(amx_kernels(isa)) {}
 };
 
 }  // namespace keel::core::cpu

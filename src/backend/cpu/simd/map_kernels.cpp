@@ -289,9 +289,9 @@ MapKernel find(Meaning meaning) {
   return type == I64 ? find_for_integers<int64_t>(op) : nullptr;
 }
 
-constexpr MapKernels kMapKernels{
-    find,       compound,      multiply_add, shift_down,      floor_divide,
-    blend_rows, combine_lanes, combine_rows, combine_windows, kLanes};
+constexpr MapKernels kMapKernels{find,         compound,        multiply_add, shift_down,
+                                 floor_divide, requantise,      blend_rows,   combine_lanes,
+                                 combine_rows, combine_windows, kLanes};
 
 }  // namespace
 }  // namespace keel::core::cpu::HWY_NAMESPACE

@@ -42,7 +42,7 @@ void multiply_dense(const DenseProduct& product) {
   if constexpr (kVectors > 1)
     if (product.columns <= (kVectors - 1) * kLanes) return multiply_dense<kVectors - 1>(product);
   // Blocks of kTileRows are common here, and would not fill a taller tile.
-  cover_rows<std::min<int>(kTallRows<kVectors>, kTileRows)>(
+  cover_rows<std::min<int>(kTallRows<FloatTerms, kVectors>, kTileRows)>(
       product.rows, [&](auto height, Interval rows) KEEL_INLINED {
         multiply_dense_rows<decltype(height)::value, kVectors>(product, rows);
       });

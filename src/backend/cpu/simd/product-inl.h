@@ -22,6 +22,7 @@ constexpr int kWidestPanelVectors = HWY_TARGET == HWY_AVX2 ? 3 : kPanelVectors;
 // A kind of terms says how a word of `a` is loaded, and how its products join the sums.
 struct FloatTerms {
   static constexpr bool kAreFloats = true;
+  static constexpr bool kFitTallTiles = true;
   static constexpr int kUnrolledSteps = kAddsInPlace ? 4 : 1;
 
   static HWY_INLINE Floats broadcast(const float* word) { return splat(*word); }
@@ -81,10 +82,10 @@ struct Tile {
 
 // The heights of tiles. Fewer than eight sums would each wait for their last addition.
 constexpr int kShortRows = 4;
-template <int kVectors>
-constexpr int kTallRows = kVectors == 1              ? 8
-                          : kVectors > kPanelVectors ? kShortRows
-                                                     : kTileRows;
+template <typename Terms, int kVectors>
+constexpr int kTallRows = kVectors == 1                                       ? 8
+                          : kVectors > kPanelVectors || !Terms::kFitTallTiles ? kShortRows
+                                                                              : kTileRows;
 
 // Calls multiply(height, interval) to cover `rows` with tall tiles and then the fewest short ones.
 // The last short tile may lack rows, and then repeats its last. A lone row has a tile of its own.
@@ -116,13 +117,7 @@ class PlacedTile : public Tile<Terms, kRows, kVectors> {
  public:
   HWY_INLINE PlacedTile(const ProductBlock& block, const Placer& place)
       : block_(block), place_(place), last_lanes_(block.columns - (kVectors - 1) * kLanes) {
-    static constexpr float kZeros[kVectors * kLanes] = {};
-    this->for_each([&](Floats& sum, int r, int v) KEEL_INLINED {
-      const int64_t panel = place(r).panel;
-      sum = r > 0 && panel == place(0).panel
-                ? this->sums[0][v]
-                : load(block.bias ? block.bias + panel * block.columns : kZeros, v);
-    });
+    this->for_each([](Floats& sum, int, int) KEEL_INLINED { sum = splat(0); });
     if (!Terms::kAreFloats || !block.residual) return;
     KEEL_UNROLLED for (int r = 0; r < kRows; ++r) __builtin_prefetch(in(block.residual, r));
   }
@@ -130,6 +125,11 @@ class PlacedTile : public Tile<Terms, kRows, kVectors> {
   HWY_INLINE void finish() {
     asm volatile("" : "+r"(last_lanes_));  // So that its mask holds no register until now.
     if (block_.resumes) add(block_.out);
+    if (block_.bias) {
+      this->for_each([&](Floats& sum, int r, int v) KEEL_INLINED {
+        sum = plus(sum, load(block_.bias + place_(r).panel * block_.columns, v));
+      });
+    }
     if constexpr (Terms::kAreFloats) {
       if (block_.residual) add(block_.residual);
       apply_ramp(block_.ramp, *this);
@@ -157,11 +157,13 @@ class PlacedTile : public Tile<Terms, kRows, kVectors> {
     return v + 1 < kVectors ? load_all(from) : load_first(from, last_lanes_);
   }
 
+  static HWY_INLINE Floats plus(Floats sum, Floats x) {
+    return Terms::kAreFloats ? sum + x : from_bits(bits_of(sum) + bits_of(x));
+  }
+
   HWY_INLINE void add(const float* const* rows) {
-    this->for_each([&](Floats& sum, int r, int v) KEEL_INLINED {
-      const Floats x = load(in(rows, r), v);
-      sum = Terms::kAreFloats ? sum + x : from_bits(bits_of(sum) + bits_of(x));
-    });
+    this->for_each([&](Floats& sum, int r, int v)
+                       KEEL_INLINED { sum = plus(sum, load(in(rows, r), v)); });
   }
 
   const ProductBlock& block_;
@@ -178,7 +180,7 @@ HWY_NOINLINE void multiply_rows(const ProductBlock& block, Interval rows) {
       const auto place = [&](int r) KEEL_INLINED { return Place{first + row(r), panel}; };
       PlacedTile<Terms, kRows, kVectors, decltype(place)> tile(block, place);
       const float* b = block.b + panel * block.panel_pitch;
-      Prefetch upcoming = first_upcoming.moved_by(panel * block.panel_pitch);
+      Prefetch upcoming = first_upcoming.moved_by(panel * block.upcoming_pitch);
       const float* const* segment = block.a + first;
       for (int64_t left = block.segments; left > 0; --left, segment += block.a_pitch) {
         const float* a[kRows];
@@ -225,7 +227,7 @@ template <typename Terms, int kVectors = kPanelVectors>
 void multiply(const ProductBlock& block) {
   if constexpr (kVectors > 1)
     if (block.columns <= (kVectors - 1) * kLanes) return multiply<Terms, kVectors - 1>(block);
-  cover_rows<kTallRows<kVectors>>(
+  cover_rows<kTallRows<Terms, kVectors>>(
       block.rows, [&]<int kRows>(std::integral_constant<int, kRows>, Interval rows) KEEL_INLINED {
         if constexpr (kRows == 1)
           multiply_lone_row<Terms, kVectors>(block, rows.begin);

@@ -24,9 +24,7 @@ class Totals {
       : line_(line),
         channel_(kIsMasked ? channel : std::min(channel, line.channels - kLanes)),
         lanes_(std::min(kLanes, line.channels - channel)) {
-    const Floats start = !kWeighs    ? splat(-std::numeric_limits<float>::infinity())
-                         : line.bias ? load(line.bias + channel_)
-                                     : splat(0);
+    const Floats start = splat(kWeighs ? 0 : -std::numeric_limits<float>::infinity());
     for_each([&](Floats& total, int) KEEL_INLINED { total = start; });
   }
 
@@ -80,6 +78,10 @@ class Totals {
   }
 
   HWY_INLINE void finish(int64_t first, int64_t count) {
+    if (kWeighs && line_.bias) {
+      const Floats bias = load(line_.bias + channel_);
+      for_each([&](Floats& total, int) KEEL_INLINED { total += bias; });
+    }
     if (kWeighs && line_.residual) {
       const float* residual = line_.residual + first * line_.residual_stride + channel_;
       for_each([&](Floats& total, int i) KEEL_INLINED {

@@ -60,6 +60,12 @@ template <typename T>
 HWY_INLINE Floats read_lanes(const T* from, int64_t count) {
   if constexpr (std::is_same_v<T, float>) {
     return load_first(from, count);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  } else if constexpr (sizeof(T) == 1) {
+    const hn::Vec<decltype(kNarrow<T>)> bytes{
+        _mm_maskz_loadu_epi8(hn::FirstN(kFloats, count).raw, from)};
+    return from_bits(hn::PromoteTo(kInts, bytes));
+#endif
   } else {
     T padded[kLanes] = {};
     copy_few(padded, from, count);
@@ -71,6 +77,10 @@ template <typename T>
 HWY_INLINE void write_lanes(Floats x, T* to, int64_t count) {
   if constexpr (std::is_same_v<T, float>) {
     store_first(x, to, count);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  } else if constexpr (sizeof(T) == 1) {
+    _mm512_mask_cvtepi32_storeu_epi8(to, hn::FirstN(kFloats, count).raw, bits_of(x).raw);
+#endif
   } else {
     T padded[kLanes];
     write_lanes(x, padded);

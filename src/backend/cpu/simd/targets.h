@@ -19,7 +19,7 @@ namespace keel::core::cpu {
 template <typename T>
 const T& version_for(Isa isa, const T* baseline, decltype(baseline) avx2,
                      decltype(baseline) avx512) {
-  const T* version = isa == Isa::Avx512 ? avx512 : isa == Isa::Avx2 ? avx2 : nullptr;
+  const T* version = isa >= Isa::Avx512 ? avx512 : isa == Isa::Avx2 ? avx2 : nullptr;
   return version ? *version : *baseline;
 }
 
