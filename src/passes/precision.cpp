@@ -7,6 +7,7 @@
 #include "graph/primitives/attention.h"
 #include "graph/primitives/conv.h"
 #include "graph/primitives/grid_sample.h"
+#include "graph/primitives/map.h"
 #include "graph/primitives/matmul.h"
 #include "graph/primitives/row.h"
 #include "graph/primitives/view.h"
@@ -71,6 +72,23 @@ std::vector<bool> find_flows(const Graph& graph) {
       is_flow[node.inputs.back()] = true;
   }
   return is_flow;
+}
+
+// Positions that are sampled at, plus a step. Even if nothing samples at the sum, rounding it would
+// lose much of the step.
+std::vector<bool> find_moved_positions(const Graph& graph) {
+  std::vector<bool> is_position = find_flows(graph);
+  std::vector<bool> is_moved(graph.nodes.size());
+  const Expr sum = operand(0, DType::F32) + operand(1, DType::F32);
+  for (ValueId value = 0; value < graph.nodes.size(); ++value) {
+    const Node& node = graph[value];
+    const auto moves = [&](ValueId input) {
+      return is_position[input] && graph[input].type == node.type;
+    };
+    if (node.as<Map>() && node.as<Map>()->formula == sum && std::ranges::any_of(node.inputs, moves))
+      is_position[value] = is_moved[value] = true;
+  }
+  return is_moved;
 }
 
 // A product that is only a float32 output can store it as that, with no kernel to convert it.
@@ -182,7 +200,7 @@ double largest_magnitude(const Tensor& tensor) {
 }
 
 std::vector<bool> find_coordinates(const Graph& graph, const std::vector<Port>& outputs) {
-  std::vector<bool> exact(graph.nodes.size());
+  std::vector<bool> exact = find_moved_positions(graph);
   for (const Port& output : outputs) exact[output.value] = true;
   for (ValueId value = graph.nodes.size(); value-- > 0;) {
     const Node& node = graph[value];

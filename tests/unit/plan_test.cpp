@@ -12,6 +12,7 @@
 #include "graph/primitives/attention.h"
 #include "graph/primitives/conv.h"
 #include "graph/primitives/grid_sample.h"
+#include "graph/primitives/map.h"
 #include "graph/primitives/source.h"
 #include "passes/rounding.h"
 #include "unit/fake_driver.h"
@@ -150,6 +151,26 @@ TEST_F(HalfOnGpu, SamplingGridsStayFloat32) {
   for (const Node& node : graph.nodes)
     if (node.role() == Role::Matrix) convolutions.push_back(node.type.dtype);
   EXPECT_EQ(convolutions, (std::vector{DType::F16, DType::F32, DType::F16}));
+}
+
+TEST_F(HalfOnGpu, APositionStaysFloat32AfterItsLastStep) {
+  const Example refine([](Maker& m) -> Values {
+    const Value image = m.input({1, 8, 6, 6});
+    const Value start = m.weights({1, 2, 6, 6});
+    const Value first = start + conv(m, image, 2, window(3));
+    const GridSample sample({Filter::Kind::Linear}, GridSample::Outside::Border, true);
+    const Value seen = m.builder.add(sample, {image, transpose(first, {0, 2, 3, 1})});
+    return {conv(m, first + conv(m, seen, 2, window(3)) - start, 8, window(3))};
+  });
+  const Graph graph = optimise(refine.graph, *backend_).graph;
+  int sums = 0;
+  for (const Node& node : graph.nodes) {
+    EXPECT_FALSE(epilogue_of(node).residual);
+    if (!node.as<Map>() || node.as<Map>()->formula->op != Op::Add) continue;
+    EXPECT_EQ(node.type.dtype, DType::F32);
+    ++sums;
+  }
+  EXPECT_EQ(sums, 2);
 }
 
 TEST_F(HalfOnGpu, AFiniteMaskStaysFinite) {
