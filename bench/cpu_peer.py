@@ -1,4 +1,4 @@
-"""Times Keel and its peers in turn on the CPU, in FP32 with equal threads, and prints ratios.
+"""Times Keel and its peers in turn on the CPU, with equal threads, and prints ratios.
 
 Each one's figure is its best of the rounds, and the lead is over the faster peer. A load time is
 all that a first answer takes beyond a warm run, as Keel packs weights and plans only then.
@@ -20,16 +20,12 @@ import cases
 import export
 import keel_cli
 import processes
+import workloads
 from results import brief, progress
 
-WORKLOADS = [
-    "resnet50-b1",
-    "vit384-b2",
-    "yolov4-tiny",
-    "lightglue-1024",
-    "faster-rcnn",
-    "rife-1080p",
-]
+# The others take over 5 s on two cores.
+WIDE = [name for name in workloads.WIDE if name not in {"sam-b", "latent-decoder", "esrgan"}]
+INT8 = {"resnet50-int8": "resnet50-b1"}  # What ONNX Runtime's quantiser makes each of.
 PEERS = {"onnxruntime": "ort_cpu_peer", "openvino": "openvino_peer"}
 
 
@@ -94,17 +90,22 @@ def compare_folder(folder: Path, options: argparse.Namespace) -> float:
 
 
 def compare_workload(name: str, options: argparse.Namespace) -> float:
-    case = cases.find(name)
+    case = cases.find(INT8.get(name, name))
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
         # A process of its own, as a child's peak memory starts from its parent's.
         with ProcessPoolExecutor(1) as worker:
             inputs = worker.submit(case.write_inputs, Path(folder)).result()
-        return compare(name, export.ensure(case.model, options.work), inputs, options)
+        model = export.ensure(case.model, options.work)
+        if name in INT8:
+            quantised = Path(folder, "int8.onnx")
+            processes.run_script("to_int8", model, *inputs, quantised)
+            model = quantised
+        return compare(name, model, inputs, options)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="workloads, or folders of the zoo (default: all)")
+    parser.add_argument("names", nargs="*", help="workloads, resnet50-int8, or folders of the zoo")
     parser.add_argument("--threads", type=int, default=2, help="default: %(default)s")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
     parser.add_argument(
@@ -114,8 +115,8 @@ def main() -> None:
     keel_cli.add_keel_argument(parser)
     options = parser.parse_args()
     zoo = sorted(model.parent.name for model in options.zoo.glob("*/model.onnx"))
-    names = options.names or [*zoo, *WORKLOADS]
-    if unknown := set(names) - {*zoo, *cases.NAMES}:
+    names = options.names or [*zoo, *WIDE, *INT8]
+    if unknown := set(names) - {*zoo, *cases.NAMES, *INT8}:
         parser.error(f"no such model: {', '.join(sorted(unknown))}")
     options.work.mkdir(parents=True, exist_ok=True)
 
@@ -124,7 +125,8 @@ def main() -> None:
     print(f"| {' | '.join(headings)} |\n{'| --- ' * len(headings)}|")
     leads = {
         "zoo": [compare_folder(options.zoo / name, options) for name in names if name in zoo],
-        "workloads": [compare_workload(name, options) for name in names if name not in zoo],
+        "wide list": [compare_workload(name, options) for name in names if name in WIDE],
+        "others": [compare_workload(name, options) for name in names if name not in zoo + WIDE],
     }
     for group, ratios in leads.items():
         if ratios:
