@@ -289,6 +289,18 @@ KEEL_API keel_status* keel_session_time_run(keel_session* session, const char* c
                                             const keel_tensor* const* inputs, size_t input_count,
                                             double* milliseconds);
 
+/* As keel_model_parse, for a model that has external data. Each of its files is the one of
+ * `contents` whose entry in `locations` is what the model calls it, which is copied, or else is in
+ * `folder`. That may be NULL. */
+KEEL_API keel_status* keel_model_parse_with_data(const void* onnx, size_t bytes, const char* folder,
+                                                 const char* const* locations,
+                                                 const void* const* contents, const size_t* sizes,
+                                                 size_t file_count, keel_model** model);
+/* A model that gives only these outputs of an ONNX model, in this order, and computes nothing that
+ * they do not need. It takes the same inputs. */
+KEEL_API keel_status* keel_model_select_outputs(const keel_model* model, const char* const* names,
+                                                size_t count, keel_model** selected);
+
 #ifdef __cplusplus
 }
 #endif

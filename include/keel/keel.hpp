@@ -224,6 +224,29 @@ class Model {
     return Model(detail::take<keel_model>(keel_model_parse, onnx.data(), onnx.size(),
                                           handles.data(), handles.size()));
   }
+  // Each of `files` is a location of external data, and its content. Any other is in `folder`.
+  static Model parse_with_data(
+      std::string_view onnx, const std::string& folder,
+      const std::vector<std::pair<std::string, std::string_view>>& files = {}) {
+    std::vector<const char*> locations;
+    std::vector<const void*> contents;
+    std::vector<std::size_t> sizes;
+    for (const auto& [location, content] : files) {
+      locations.push_back(location.c_str());
+      contents.push_back(content.data());
+      sizes.push_back(content.size());
+    }
+    return Model(detail::take<keel_model>(keel_model_parse_with_data, onnx.data(), onnx.size(),
+                                          folder.c_str(), locations.data(), contents.data(),
+                                          sizes.data(), files.size()));
+  }
+
+  Model select_outputs(const std::vector<std::string>& names) const {
+    std::vector<const char*> texts(names.size());
+    for (std::size_t i = 0; i < names.size(); ++i) texts[i] = names[i].c_str();
+    return Model(detail::take<keel_model>(keel_model_select_outputs, handle_.get(), texts.data(),
+                                          texts.size()));
+  }
 
   std::string inspect() const {
     return detail::take<char>(keel_model_inspect, handle_.get()).get();

@@ -18,6 +18,7 @@ struct Declaration {
   struct Size {
     int64_t value = -1;  // Negative if dynamic.
     std::string name;
+    std::string denotation;  // What the axis is, such as DATA_BATCH, if the file says.
   };
 
   std::string name;

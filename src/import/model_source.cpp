@@ -9,6 +9,16 @@
 #include "platform/path.h"
 
 namespace keel::core {
+namespace {
+
+os::Bytes copy_of_file(const std::string& file, std::string_view content, int64_t most_bytes) {
+  require_size(file, std::ssize(content), most_bytes);
+  os::Bytes copy = os::allocate_divisible(std::ssize(content));
+  std::ranges::copy(content, reinterpret_cast<char*>(copy.data.get()));
+  return copy;
+}
+
+}  // namespace
 
 void require_size(const std::string& file, int64_t size, int64_t most_bytes) {
   if (size > most_bytes)
@@ -23,14 +33,17 @@ ModelSource::ModelSource(std::string file, std::optional<std::string> weights)
     weights_path = path.substr(0, stem) + ".weights";
 }
 
-std::shared_ptr<ModelSource> ModelSource::in_memory(std::string_view onnx) {
-  auto source = std::make_shared<ModelSource>("(memory)");
-  require_size(source->path, std::ssize(onnx), limits::kGraphFileBytes);
-  const os::Bytes copy = os::allocate_divisible(std::ssize(onnx));
-  std::ranges::copy(onnx, reinterpret_cast<char*>(copy.data.get()));
-  source->files[source->path] = copy;
-  source->is_sealed = true;
+std::shared_ptr<ModelSource> ModelSource::in_memory(std::string_view onnx,
+                                                    std::string_view folder) {
+  auto source = std::make_shared<ModelSource>(os::joined_path(folder, "(memory)"));
+  source->files[source->path] = copy_of_file(source->path, onnx, limits::kGraphFileBytes);
+  source->is_sealed = folder.empty();
   return source;
+}
+
+void ModelSource::add_side_file(const std::string& location, std::string_view content) {
+  const std::string& file = side_paths[location] = format("{}:{}", path, location);
+  files[file] = copy_of_file(file, content, limits::kModelBytes);
 }
 
 const os::Bytes& ModelSource::graph_file() {
@@ -55,6 +68,7 @@ const os::Bytes& ModelSource::read(const std::string& file, int64_t most_bytes) 
   if ((bytes_read_ += size) > limits::kModelBytes)
     fail(Code::Unsupported, "the model's files have {} bytes or more; the limit is {}", bytes_read_,
          describe_bytes(limits::kModelBytes));
+  paths_read.insert(file);
   return files.emplace(file, os::read_file(file, 0, size)).first->second;
 }
 

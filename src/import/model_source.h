@@ -4,6 +4,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,8 +21,10 @@ struct ModelSource {
   // otherwise beside it, with the same stem.
   explicit ModelSource(std::string file, std::optional<std::string> weights = std::nullopt);
 
-  // An ONNX model that is not from a file, and so can have no external data.
-  static std::shared_ptr<ModelSource> in_memory(std::string_view onnx);
+  // An ONNX model that is not from a file. Its external data is added, or else is in `folder`.
+  static std::shared_ptr<ModelSource> in_memory(std::string_view onnx,
+                                                std::string_view folder = "");
+  void add_side_file(const std::string& location, std::string_view content);
 
   // These throw `unsupported` past the limits on size, before they read anything.
   const os::Bytes& graph_file();
@@ -33,6 +36,7 @@ struct ModelSource {
   std::optional<std::string> weights_path;        // Of a Darknet model alone.
   std::map<std::string, os::Bytes> files;         // By path.
   std::map<std::string, std::string> side_paths;  // By location.
+  std::set<std::string> paths_read;               // Of those files that are from the disk.
   bool is_sealed = false;                         // What is not here is then missing.
   Attachments attachments;
   // The models that its `ai.keel.Call` nodes name by position. They have none of their own.

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/byte_size.h"
+#include "import/onnx/output_selection.h"
 #include "runtime/handles.h"
 #include "runtime/isolation/isolated_engine.h"
 #include "runtime/reports.h"
@@ -57,6 +58,10 @@ char* copy_of(const std::string& text) {
   char* copy = new char[text.size() + 1]();
   std::ranges::copy(text, copy);
   return copy;
+}
+
+std::string_view bytes_at(const void* first, size_t count, const char* argument) {
+  return {count > 0 ? &required(static_cast<const char*>(first), argument) : "", count};
 }
 
 keel_model* model_of(EngineFile file) {
@@ -225,8 +230,7 @@ keel_status* keel_model_load_darknet(const char* config_path, const char* weight
 keel_status* keel_model_parse(const void* onnx, size_t bytes, const keel_model* const* callees,
                               size_t callee_count, keel_model** model) {
   return hand_out(model, [&] {
-    const char* first = bytes > 0 ? &required(static_cast<const char*>(onnx), "onnx") : "";
-    EngineFile file{ModelSource::in_memory({first, bytes})};
+    EngineFile file{ModelSource::in_memory(bytes_at(onnx, bytes, "onnx"))};
     for (size_t i = 0; i < callee_count; ++i) {
       const EngineFile& callee = required((&required(callees, "callees"))[i], "callees").file;
       if (!callee.source->callees.empty())
@@ -235,6 +239,31 @@ keel_status* keel_model_parse(const void* onnx, size_t bytes, const keel_model* 
       file.sections.insert(callee.sections.begin(), callee.sections.end());
     }
     return model_of(std::move(file));
+  });
+}
+
+keel_status* keel_model_parse_with_data(const void* onnx, size_t bytes, const char* folder,
+                                        const char* const* locations, const void* const* contents,
+                                        const size_t* sizes, size_t file_count,
+                                        keel_model** model) {
+  return hand_out(model, [&] {
+    const auto source = ModelSource::in_memory(bytes_at(onnx, bytes, "onnx"), folder ? folder : "");
+    for (size_t i = 0; i < file_count; ++i)
+      source->add_side_file(&required((&required(locations, "locations"))[i], "locations"),
+                            bytes_at((&required(contents, "contents"))[i],
+                                     (&required(sizes, "sizes"))[i], "contents"));
+    return model_of({source});
+  });
+}
+
+keel_status* keel_model_select_outputs(const keel_model* model, const char* const* names,
+                                       size_t count, keel_model** selected) {
+  return hand_out(selected, [&] {
+    const auto& [source, sections] = required(model, "model").file;
+    std::vector<std::string> outputs(count);
+    for (size_t i = 0; i < count; ++i)
+      outputs[i] = &required((&required(names, "names"))[i], "names");
+    return model_of({onnx::select_outputs(*source, outputs), sections});
   });
 }
 

@@ -14,7 +14,7 @@ void check_against(const Declaration& declared, const Argument& fed) {
   };
   if (!declared.shape || std::ranges::equal(*declared.shape, fed.shape, fits)) return;
   std::vector<std::string> sizes;
-  for (const auto& [value, name] : *declared.shape)
+  for (const auto& [value, name, denotation] : *declared.shape)
     sizes.push_back(value >= 0 ? std::to_string(value) : name.empty() ? "?" : name);
   fail(Code::InvalidInput, "input \"{}\" must have shape {}, but has shape {}", declared.name,
        sizes, fed.shape);

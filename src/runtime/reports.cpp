@@ -27,6 +27,10 @@ Json describe(const std::vector<Declaration>& declarations) {
                                         : Json(size.name.empty() ? "?" : size.name));
     all.push_back(
         {{"name", name}, {"dtype", dtype ? Json(name_of(*dtype)) : Json()}, {"shape", sizes}});
+    if (shape &&
+        std::ranges::count(*shape, "", &Declaration::Size::denotation) < std::ssize(*shape))
+      for (const Declaration::Size& size : *shape)
+        all.back()["denotations"].push_back(size.denotation);
   }
   return all;
 }
@@ -110,12 +114,9 @@ Json describe(const ModelSummary& summary) {
 std::string inspection_report(const ModelSummary& summary) { return text_of(describe(summary)); }
 
 std::string model_report(const ModelSummary& summary, const Graph* graph, const EngineFile& file) {
-  const ModelSource& source = *file.source;
   Json report = describe(summary);
   report["saved_options"] = Options::saved_in(file.sections);
-  Json& files = report["files"] = Json::array();
-  if (!source.is_sealed)
-    for (const auto& [path, bytes] : source.files) files.push_back(path);
+  report["files"] = file.source->paths_read;
   Json& nodes = report["nodes"] = Json::array();
   for (const OriginPtr& node : summary.nodes) nodes.push_back({node->name, node->op});
   std::vector<Declaration> inferred = summary.outputs;

@@ -27,7 +27,7 @@ bool can_be_assumed(const Shape& shape) {
 std::string describe(const std::vector<Declaration::Size>& shape) {
   std::vector<std::string> sizes;
   sizes.reserve(shape.size());
-  for (const auto& [value, name] : shape)
+  for (const auto& [value, name, denotation] : shape)
     sizes.push_back(value >= 0 ? std::to_string(value) : name.empty() ? "?" : name);
   return format("{}", sizes);
 }
@@ -282,7 +282,7 @@ class ModelWalk final : public Walk {
       check_shape(input, given->second);
       shape = to_shape(given->second);
     } else if (input.shape) {
-      for (const auto& [value, name] : *input.shape) {
+      for (const auto& [value, name, denotation] : *input.shape) {
         const std::string shown = name.empty() ? format("{}[{}]", input.name, shape.size()) : name;
         shape.push_back(
             value >= 0 ? Dim(value)

@@ -168,6 +168,7 @@ class Parser {
       for (Fields field(axis.bytes()); field.next();) {
         if (field.number() == 1) size.value = field.integer();
         if (field.number() == 2) size.name = field.text();
+        if (field.number() == 3) size.denotation = field.text();
       }
     }
     return sizes;
