@@ -1,18 +1,21 @@
 # The Python package runs its InferenceSession through these too.
-add_library(keel_inference OBJECT description.cpp engine_cache.cpp inference.cpp providers.cpp)
+add_library(keel_inference OBJECT description.cpp inference.cpp initializers.cpp model_location.cpp
+                                  pooled_engine.cpp providers.cpp)
 target_include_directories(keel_inference PUBLIC ${PROJECT_SOURCE_DIR}/bindings
                                                  ${PROJECT_SOURCE_DIR}/include
                                                  ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(keel_inference PRIVATE keel::json keel::xxhash)
+target_link_libraries(keel_inference PRIVATE keel::json keel::protozero keel::xxhash)
 keel_compile_cold(-O0 description.cpp providers.cpp)
 if(SKBUILD)
   return()
 endif()
 
-add_library(keel_ort_entries OBJECT environment.cpp memory.cpp models.cpp options.cpp runs.cpp
-                                    table.cpp values.cpp)
-target_link_libraries(keel_ort_entries PUBLIC keel_inference)
-keel_compile_cold(-Og environment.cpp memory.cpp models.cpp options.cpp)
+add_library(keel_ort_entries OBJECT current_gpu.cpp devices.cpp environment.cpp memory.cpp
+                                    models.cpp options.cpp other_tables.cpp runs.cpp table.cpp
+                                    values.cpp work_queue.cpp)
+target_link_libraries(keel_ort_entries PUBLIC keel_inference PRIVATE keel::json)
+keel_compile_cold(-Og current_gpu.cpp devices.cpp environment.cpp memory.cpp models.cpp options.cpp
+                  other_tables.cpp)
 keel_unity_build(keel_inference keel_ort_entries)
 
 # Every release that a client may have been linked with. Before 1.19 the soname had all of it.

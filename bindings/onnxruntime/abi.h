@@ -28,9 +28,14 @@ constexpr int kDeviceAllocator = 0;
 constexpr int kCpuDevice = 0;
 constexpr int kGpuDevice = 1;
 constexpr int kHostAccessible = 5;
+constexpr int kCpuOutputMemory = -1;
+constexpr int kPreferGpu = 3;
+constexpr int kMaxPerformance = 4;
+constexpr uint32_t kNvidia = 0x10de;
 
 struct MemoryInfo;
 struct Status;
+struct Value;
 
 struct ApiBase {
   const void* (*get_api)(uint32_t version);
@@ -79,5 +84,8 @@ struct TensorRtOptions {
 
 using LoggingFunction = void (*)(void* param, int severity, const char* category, const char* id,
                                  const char* location, const char* message);
+
+// It owns the status.
+using RunCallback = void (*)(void* param, Value** outputs, size_t count, Status* status);
 
 }  // namespace keel::ort

@@ -23,6 +23,7 @@ std::vector<Port> ports_of(const Json& list) {
       info.shape.push_back(size.is_number() ? size.get<int64_t>() : -1);
       info.names.push_back(size.is_number() || size == "?" ? "" : size);
     }
+    info.denotations = tensor.value("denotations", std::vector<std::string>(info.shape.size()));
     ports.push_back({tensor.at("name"), std::move(info)});
   }
   return ports;
@@ -37,6 +38,7 @@ Description::Description(const Model& model) {
   about = report.at("about");
   about["producer"] = report.at("producer");
   report.at("files").get_to(files);
+  is_onnx = report.at("format") == "onnx";
   metadata = report.at("metadata");
   saved_options = report.at("saved_options");
 

@@ -1,4 +1,5 @@
 // Statuses, environments and logging.
+#include <atomic>
 #include <cstdio>
 
 #include "onnxruntime/objects.h"

@@ -1,16 +1,16 @@
 #include "onnxruntime/inference.h"
 
 #include <algorithm>
-#include <mutex>
+#include <cstdio>
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
-#include "onnxruntime/engine_cache.h"
-#include "platform/folder.h"
-#include "platform/fork.h"
+#include "platform/os.h"
 
 namespace keel::ort {
 namespace {
+
+// Each has its own weights and kernels. Runs that ask for yet other outputs compute them all.
+constexpr size_t kMostSelections = 4;
 
 // ONNX Runtime does not check the shape of an input that is declared a scalar, and programs that
 // feed one as [1] count on it. The result borrows from `inputs`.
@@ -31,103 +31,100 @@ std::vector<Tensor> with_scalars(std::vector<Tensor> inputs, const std::vector<s
   return inputs;
 }
 
-bool have_one_type(const Tensor& a, const Tensor& b) {
-  return a.dtype() == b.dtype() && a.shape() == b.shape();
+std::string in_lower_case(std::string text) {
+  for (char& letter : text)
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  return text;
 }
 
-bool share_bytes(const Tensor& a, const Tensor& b) {
-  const auto [x, y] = std::pair(a.data<std::byte>(), b.data<std::byte>());
-  return std::less()(x.data(), y.data() + y.size()) && std::less()(y.data(), x.data() + x.size());
+std::optional<int64_t> overridden(const SizeOverrides& sizes, const std::string& name,
+                                  const std::string& denotation) {
+  if (sizes.by_name.contains(name)) return sizes.by_name.at(name);
+  for (const auto& [given, size] : sizes.by_denotation)
+    if (!given.empty() && in_lower_case(given) == in_lower_case(denotation)) return size;
+  return std::nullopt;
 }
 
 }  // namespace
 
-// Runs that overlap get a session each. The list only grows, and has no lock of its own, so a
-// forked child can use all of it, whatever its parent's threads were doing.
-class Inference::Sessions {
- public:
-  struct Lease {
-    Session& session;
-    std::unique_lock<std::mutex> lock;
-  };
-
-  explicit Sessions(const Engine& engine) : session_(engine) {}
-  Sessions(const Sessions&) = delete;
-  Sessions& operator=(const Sessions&) = delete;
-  ~Sessions() { delete next_; }
-
-  void wait_for_all() {
-    for (Sessions* each = this; each; each = each->next_) {
-      const std::scoped_lock lock(each->mutex_.get());
-      each->session_.wait();
-    }
-  }
-
-  Lease take_any(const Engine& engine) {
-    for (Sessions* each = this;; each = each->next_) {
-      if (std::unique_lock lock(each->mutex_.get(), std::try_to_lock); lock)
-        return {each->session_, std::move(lock)};
-      if (each->next_) continue;
-      auto made = std::make_unique<Sessions>(engine);
-      if (Sessions* none = nullptr; each->next_.compare_exchange_strong(none, made.get()))
-        std::ignore = made.release();
-    }
-  }
-
- private:
-  Session session_;
-  core::os::PerProcess<std::mutex> mutex_;
-  std::atomic<Sessions*> next_ = nullptr;
-};
-
-Inference::Inference(const ModelLocation& source, Setup setup) : setup_(std::move(setup)) {
-  Model model = source.path.empty() ? Model::parse(source.bytes) : Model(source.path);
+Inference::Inference(const ModelLocation& location, Setup setup) : setup_(std::move(setup)) {
+  const OpenedModel opened(location, setup_.data_folder);
+  const Model& model = opened.model();
   description_.emplace(model);
+  output_names_ = model.output_names();
   if (setup_.uses_tf32 && !description_->saved_options.contains("precision"))
     setup_.options.emplace("precision", "tf32");
-  Options options;
-  for (const auto& [key, value] : setup_.options) options.set(key, value);
-  if (!setup_.cache_folder.empty()) model = cached(source, model);
-  engine_.emplace(model, options);
+  std::string salt = keel_version();
+  for (const auto& [key, value] : setup_.options) {
+    options_.set(key, value);
+    salt += key + '=' + value + '\n';
+  }
+  if (!setup_.cache_folder.empty())
+    cache_stem_ =
+        setup_.cache_folder + '/' + std::to_string(opened.hash(description_->files, salt));
+  allow_selections(model);
+  whole_ = std::make_shared<PooledEngine>(model, options_, cache_file({}));
   fix_sizes();
-  if (const std::string device = engine_->device(); device.starts_with("cuda:"))
+  if (const std::string device = whole_->engine().device(); device.starts_with("cuda:"))
     gpu_ = std::stoi(device.substr(5));
-  sessions_ = std::make_unique<Sessions>(*engine_);
-  const auto statistics = nlohmann::json::parse(sessions_->take_any(*engine_).session.statistics());
-  for (const nlohmann::json& warning : statistics.at("warnings"))
-    setup_.warnings.push_back(warning);
+  if (const std::string& path = setup_.optimised_path; !path.empty())
+    setup_.warnings.push_back(
+        description_->is_onnx && opened.copy_to(path, description_->files)
+            ? path + " is a copy of the model, as what Keel optimises it to is not ONNX"
+            : "Keel does not write an optimised model");
+  report_on(model);
 }
 
-Inference::~Inference() = default;
+// Isolated engines cannot share a budget, and a calibration is of the whole model.
+void Inference::allow_selections(const Model& model) {
+  Entries options = setup_.options;
+  options.insert(description_->saved_options.begin(), description_->saved_options.end());
+  if (output_names_.size() == 1 || !description_->is_onnx || options["isolate"] == "true" ||
+      options["precision"] == "int8" || options["precision"] == "fp8")
+    return;
+  if (options.contains("memory")) options_.share(Budget(options["memory"]));
+  selectable_ = model;
+}
 
-Model Inference::cached(const ModelLocation& source, const Model& model) {
-  cache_file_ = cache_file_for(source, description_->files, setup_);
-  try {
-    return Model(cache_file_);
-  } catch (const Error& error) {
-    if (error.code() != KEEL_IO)
-      setup_.warnings.push_back(std::string("replacing a cached engine: ") + error.what());
-  }
-  try {
-    core::os::create_folders(setup_.cache_folder);
-  } catch (const core::Error& error) {
-    throw Error(KEEL_IO, error.what());
-  }
-  return unsaved_.emplace(model);
+std::string Inference::cache_file(const std::vector<std::string>& selected) const {
+  if (cache_stem_.empty()) return "";
+  if (selected.empty()) return cache_stem_ + ".keel";
+  std::string positions;
+  for (const std::string& name : selected)
+    positions += std::to_string(position_among(output_names_, name)) + ' ';
+  return cache_stem_ + '-' + std::to_string(std::hash<std::string>()(positions)) + ".keel";
+}
+
+void Inference::report_on(const Model& model) {
+  if (!whole_->cache_problem().empty())
+    setup_.warnings.push_back("replacing a cached engine: " + whole_->cache_problem());
+  const auto statistics = nlohmann::json::parse(whole_->statistics());
+  for (const nlohmann::json& warning : statistics.at("warnings"))
+    setup_.warnings.push_back(warning);
+  if (core::os::environment("KEEL_VERBOSE") != "1") return;
+  const std::string precision = statistics.at("precision");
+  std::fprintf(stderr, "keel %s: running %s on %s in %s\n", keel_version(), model.path().c_str(),
+               whole_->engine().device().c_str(), precision.c_str());
 }
 
 // If that fixes every input, a plan tells the outputs' sizes.
 void Inference::fix_sizes() {
-  if (setup_.sizes.empty()) return;
+  if (setup_.sizes.by_name.empty() && setup_.sizes.by_denotation.empty()) return;
   std::vector<Shape> shapes;
   for (auto& [name, info] : description_->inputs) {
-    for (size_t axis = 0; axis < info.shape.size(); ++axis)
-      if (setup_.sizes.contains(info.names[axis]))
-        info.shape[axis] = setup_.sizes.at(std::exchange(info.names[axis], ""));
+    for (size_t axis = 0; axis < info.shape.size(); ++axis) {
+      const std::optional size = overridden(setup_.sizes, info.names[axis], info.denotations[axis]);
+      if (!size) continue;
+      if (info.shape[axis] >= 0 && info.shape[axis] != *size)
+        throw Error(KEEL_INVALID_INPUT, "axis " + std::to_string(axis) + " of input \"" + name +
+                                            "\" has a fixed size, which is not its override");
+      info.shape[axis] = *size;
+      info.names[axis] = "";
+    }
     if (info.has_shape && std::ranges::count(info.shape, -1) == 0) shapes.push_back(info.shape);
   }
   if (shapes.size() < description_->inputs.size()) return;
-  const nlohmann::json planned = nlohmann::json::parse(engine_->plan(shapes)).at("outputs");
+  const nlohmann::json planned = nlohmann::json::parse(whole_->engine().plan(shapes)).at("outputs");
   for (size_t i = 0; i < planned.size(); ++i) {
     TensorInfo& info = description_->outputs[i].info;
     info.shape.clear();
@@ -142,76 +139,53 @@ void Inference::synchronize() const {
 }
 
 void Inference::wait() const {
-  if (stream()) sessions_->wait_for_all();
+  if (!stream()) return;
+  whole_->wait();
+  const std::scoped_lock lock(mutex_.get());
+  for (const auto& [names, engine] : selections_) engine->wait();
 }
 
-size_t Inference::position_of(const Wanted& output) const {
-  const std::vector<Port>& ports = description_->outputs;
-  const auto found = std::ranges::find(ports, output.name, &Port::name);
-  if (found == ports.end())
-    throw Error(KEEL_INVALID_INPUT, "no output is named \"" + std::string(output.name) + '"');
-  return found - ports.begin();
+std::shared_ptr<PooledEngine> Inference::engine_for(std::span<const Wanted> wanted) {
+  std::vector<bool> is_wanted(output_names_.size());
+  for (const Wanted& output : wanted) is_wanted[position_among(output_names_, output.name)] = true;
+  if (wanted.empty() || std::ranges::count(is_wanted, false) == 0) return whole_;
+  std::vector<std::string> names;
+  for (size_t i = 0; i < is_wanted.size(); ++i)
+    if (is_wanted[i]) names.push_back(output_names_[i]);
+
+  const std::scoped_lock lock(mutex_.get());
+  if (const auto found = selections_.find(names); found != selections_.end()) return found->second;
+  if (!selectable_ || selections_.size() == kMostSelections) return whole_;
+  auto engine = std::make_shared<PooledEngine>(selectable_->select_outputs(names), options_,
+                                               cache_file(names));
+  const core::os::ForkScope forks(core::os::Forks::Forbidden);
+  return selections_[names] = std::move(engine);
 }
 
-std::vector<Tensor> Inference::compute(const std::vector<Tensor>& inputs,
-                                       const std::vector<std::string>& names,
-                                       std::span<const Wanted> wanted, bool fills_replaceable,
-                                       bool waits) {
-  std::vector<std::optional<Tensor>> given(description_->outputs.size());
-  std::vector<bool> on_device(given.size());
-  for (const Wanted& output : wanted) {
-    // Keel writes no output over an input, so that one is made and then copied.
-    const auto overlaps = [&](const Tensor& input) { return share_bytes(input, *output.tensor); };
-    if (output.tensor && (fills_replaceable || !output.is_replaceable) &&
-        std::ranges::none_of(inputs, overlaps))
-      given[position_of(output)] = output.tensor;
-    on_device[position_of(output)] =
-        output.tensor ? output.tensor->is_on_device() : output.is_on_device;
-  }
-  const std::vector<Tensor> fed = with_scalars(inputs, names, *description_);
-  const auto& [session, lock] = sessions_->take_any(*engine_);
-  if (!stream()) return session.run_into(fed, given, names, nullptr, on_device);
-  std::vector<Tensor> results = session.enqueue(fed, given, names, stream(), on_device);
-  // A result that is not in its place yet is about to be copied there.
-  const auto is_in_place = [&](const Wanted& output) {
-    return given[position_of(output)] && on_device[position_of(output)];
-  };
-  if (waits || !std::ranges::all_of(wanted, is_in_place)) session.wait();
-  return results;
+bool Inference::give_up_selections(const PooledEngine& failed) {
+  wait();
+  const std::scoped_lock lock(mutex_.get());
+  const bool was_alone =
+      &failed == whole_.get() ? selections_.empty() : selections_.size() == 1 && !whole_->has_run();
+  if (was_alone) return false;
+  const core::os::ForkScope forks(core::os::Forks::Forbidden);
+  selectable_.reset();
+  selections_.clear();
+  return true;
 }
 
 void Inference::run(const std::vector<Tensor>& inputs, const std::vector<std::string>& names,
                     std::span<Wanted> wanted, bool waits) {
-  // Only a run tells an output's shape. Once one has changed, outputs are made and then copied, so
-  // that no later run is repeated.
-  const bool guesses_shapes =
-      !shapes_have_changed_ && std::ranges::any_of(wanted, [](const Wanted& output) {
-        return output.tensor && output.is_replaceable;
-      });
-  std::vector<Tensor> results;
+  const std::vector<Tensor> fed = with_scalars(inputs, names, *description_);
+  const Request request{fed, names, wanted, stream(), waits};
+  std::shared_ptr<PooledEngine> engine = engine_for(wanted);
   try {
-    results = compute(inputs, names, wanted, guesses_shapes, waits);
+    return engine->run(request);
   } catch (const Error& error) {
-    if (!guesses_shapes || error.code() != KEEL_INVALID_INPUT) throw;
-    results = compute(inputs, names, wanted, false, waits);
-    shapes_have_changed_ = true;
+    if (error.code() != KEEL_OUT_OF_MEMORY || !give_up_selections(*engine)) throw;
   }
-  for (Wanted& output : wanted) {
-    const Tensor& result = results[position_of(output)];
-    if (!output.tensor || (output.is_replaceable && !have_one_type(result, *output.tensor)))
-      output.tensor = result;
-    else if (!share_bytes(result, *output.tensor))
-      result.copy_to(*output.tensor);
-  }
-  if (has_run_.exchange(true) || !unsaved_) return;
-
-  // The first run has compiled and chosen the kernels. A cache that cannot be written loses
-  // nothing.
-  try {
-    engine_->save(*std::exchange(unsaved_, std::nullopt), cache_file_);
-  } catch (const Error& error) {
-    if (error.code() != KEEL_IO) throw;
-  }
+  engine = whole_;  // The one that failed frees its weights.
+  engine->run(request);
 }
 
 }  // namespace keel::ort

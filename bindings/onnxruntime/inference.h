@@ -1,10 +1,12 @@
 // A model that runs as an ONNX Runtime session does: by names, from any number of threads at once.
 #pragma once
 
-#include <atomic>
+#include <mutex>
 
-#include "keel/keel.hpp"
+#include "onnxruntime/model_location.h"
+#include "onnxruntime/pooled_engine.h"
 #include "onnxruntime/providers.h"
+#include "platform/fork.h"
 
 namespace keel::ort {
 
@@ -13,6 +15,7 @@ struct TensorInfo {
   Shape shape;                     // -1 where a size is open,
   std::vector<std::string> names;  // and then perhaps its name.
   bool has_shape = true;
+  std::vector<std::string> denotations;  // Of the axes of a model's input.
 };
 
 struct Port {
@@ -30,26 +33,12 @@ struct Description {
   Entries metadata;
   Entries saved_options;  // If it is a saved engine.
   std::vector<std::string> files;
-};
-
-// One of the two is empty.
-struct ModelLocation {
-  std::string path;
-  std::string_view bytes;
-};
-
-// An output that a run is asked for.
-struct Wanted {
-  std::string_view name;
-  std::optional<Tensor> tensor;  // To fill, or else one is made.
-  bool is_on_device = false;
-  bool is_replaceable = false;  // Then a `tensor` of the wrong shape is no error: another is made.
+  bool is_onnx = false;
 };
 
 class Inference {
  public:
-  Inference(const ModelLocation& source, Setup setup);
-  ~Inference();
+  Inference(const ModelLocation& location, Setup setup);
 
   const Description& description() const { return *description_; }
   const std::vector<std::string>& warnings() const { return setup_.warnings; }
@@ -59,33 +48,34 @@ class Inference {
 
   // Waits for the work on every stream.
   void synchronize() const;
-  // Gives each of `wanted` its tensor. Unless it `waits`, a run on the client's stream whose
-  // outputs are all on the GPU already is only queued there.
+  // Gives each of `wanted` its tensor, and computes no other output. `waits` is a Request's.
   void run(const std::vector<Tensor>& inputs, const std::vector<std::string>& names,
            std::span<Wanted> wanted, bool waits);
   // For the runs that were only queued. Throws their first fault.
   void wait() const;
 
  private:
-  class Sessions;
-
-  Model cached(const ModelLocation& source, const Model& model);
+  void allow_selections(const Model& model);
+  // Of the whole model if no outputs are `selected`. Empty if engines are not saved.
+  std::string cache_file(const std::vector<std::string>& selected) const;
+  void report_on(const Model& model);
   void fix_sizes();
-  size_t position_of(const Wanted& output) const;
-  // Gives every output, and writes in place those of `wanted` that it can.
-  std::vector<Tensor> compute(const std::vector<Tensor>& inputs,
-                              const std::vector<std::string>& names, std::span<const Wanted> wanted,
-                              bool fills_replaceable, bool waits);
+  std::shared_ptr<PooledEngine> engine_for(std::span<const Wanted> wanted);
+  // For when an engine has too little memory. If others hold some, one does all runs from now on.
+  bool give_up_selections(const PooledEngine& failed);
 
   Setup setup_;
   std::optional<Description> description_;
-  std::optional<Engine> engine_;
+  std::vector<std::string> output_names_;
+  std::string cache_stem_;
   int gpu_ = -1;
-  std::optional<Model> unsaved_;  // While the engine has yet to be saved,
-  std::string cache_file_;        // as this.
-  std::atomic<bool> has_run_ = false;
-  std::atomic<bool> shapes_have_changed_ = false;
-  std::unique_ptr<Sessions> sessions_;
+  std::shared_ptr<PooledEngine> whole_;  // Its weights reach the device only if it runs.
+
+  // The engines for runs that ask for only some outputs, and what they are made from.
+  mutable core::os::PerProcess<std::mutex> mutex_;
+  std::map<std::vector<std::string>, std::shared_ptr<PooledEngine>> selections_;
+  std::optional<Model> selectable_;
+  Options options_;
 };
 
 }  // namespace keel::ort

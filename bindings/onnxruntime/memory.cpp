@@ -7,8 +7,6 @@
 namespace keel::ort {
 namespace {
 
-constexpr uint32_t kNvidia = 0x10de;
-
 // Its blocks are tensors, so that it serves the host and a GPU alike.
 class OwnAllocator : public Allocator {
  public:
@@ -140,6 +138,8 @@ void add_memory_entries(Table& table) {
   add_info_entries(table);
   add_arena_entries(table);
   table.add("GetAllocatorWithDefaultOptions", [](Allocator*& out) { out = allocator_for({}); });
+  table.add("GetSharedAllocator",
+            [](Env&, const MemoryInfo& memory, Allocator*& out) { out = allocator_for(memory); });
   table.add("CreateAllocator",
             [](const LoadedSession& session, const MemoryInfo& memory, Allocator*& out) {
               if (memory.is_on_device() && memory.id != session.inference.gpu())

@@ -16,6 +16,12 @@ void create(const Env& env, const ModelLocation& source, const SessionOptions* o
   out = new LoadedSession(env, source, options ? *options : SessionOptions());
 }
 
+std::vector<Provider> providers_of(const SessionOptions& options) {
+  if (options.providers.empty() && options.prefers_gpu && available_providers().names.size() > 1)
+    return {{kCudaProvider, {}}};
+  return options.providers;
+}
+
 ModelLocation file_at(std::string_view path) {
   if (path.empty()) fail(kNoSuchFile, "the model's path is empty");
   return {std::string(path), {}};
@@ -86,15 +92,15 @@ void add_metadata_entries(Table& table) {
 
 }  // namespace
 
-LoadedSession::LoadedSession(const Env& env, const ModelLocation& source,
-                             const SessionOptions& options)
-    : inference(source,
-                {options.providers, options.uses_env_threads ? env.threads : options.threads,
-                 options.config, options.sizes}) {
+LoadedSession::LoadedSession(const Env& env, ModelLocation source, const SessionOptions& options)
+    : inference({std::move(source.path), source.bytes, options.weights},
+                {providers_of(options), options.uses_env_threads ? env.threads : options.threads,
+                 options.config, options.sizes, options.optimised_path}),
+      memory(memory_of_gpu(inference.gpu())) {
   Logger logger = options.logger.function ? options.logger : env.logger;
   logger.level = options.log_level.value_or(env.logger.level);
   for (const std::string& warning : inference.warnings()) logger.warn(warning);
-  for (const std::string& what : options.ignored) logger.warn("Keel does not write " + what);
+  if (options.wants_profile) logger.warn("Keel does not write a profile");
 }
 
 void add_model_entries(Table& table) {

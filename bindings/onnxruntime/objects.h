@@ -5,6 +5,7 @@
 
 #include "onnxruntime/inference.h"
 #include "onnxruntime/table.h"
+#include "onnxruntime/work_queue.h"
 #include "platform/fork.h"
 
 namespace keel::ort {
@@ -35,15 +36,22 @@ struct Env {
 struct SessionOptions {
   std::vector<Provider> providers;
   Entries config;
-  Sizes sizes;
-  std::vector<std::string>
-      ignored;  // What was asked for and has no effect, but is no reason to fail.
+  SizeOverrides sizes;
+  GivenWeights weights;
+  std::vector<std::shared_ptr<void>> weight_owners;
+  std::string optimised_path;
+  bool wants_profile = false;
+  bool prefers_gpu = false;  // If no provider is named.
   int threads = 0;
   bool uses_env_threads = false;
   std::optional<int> log_level;
   Logger logger;
 };
 
+// Throws if the provider is not available, or an option is wrong.
+void append(SessionOptions& options, const std::string& provider, Entries entries);
+// Adds to `entries`, or replaces.
+void update(Entries& entries, const char* const* keys, const char* const* values, size_t count);
 // For the exported functions that take only a device.
 Status* append_provider(SessionOptions* options, const char* provider, int device);
 
@@ -90,7 +98,7 @@ struct Value {
 using TypeInfo = TensorInfo;
 
 struct LoadedSession {
-  LoadedSession(const Env& env, const ModelLocation& source, const SessionOptions& options);
+  LoadedSession(const Env& env, ModelLocation source, const SessionOptions& options);
 
   // What it gives for that kind. With no GPU, nothing can be pinned or needs to be.
   MemoryInfo memory_for(const MemoryInfo& asked) const {
@@ -98,6 +106,8 @@ struct LoadedSession {
   }
 
   Inference inference;
+  MemoryInfo memory;                           // Of its device.
+  core::os::PerProcess<WorkQueue> async_runs;  // Last, as it waits for them to end.
 };
 
 template <typename T>

@@ -8,17 +8,6 @@ namespace {
 
 using Keys = const char* const*;
 
-void append(SessionOptions& options, const std::string& provider, Entries entries) {
-  require_provider(provider);
-  const Setup checked({{provider, entries}}, 0, {});
-  options.providers.push_back({provider, std::move(entries)});
-}
-
-void update(Entries& entries, Keys keys, Keys values, size_t count) {
-  for (size_t i = 0; i < count; ++i)
-    entries[text_of(list_of(keys, count)[i])] = text_of(list_of(values, count)[i]);
-}
-
 std::string address_text(const void* pointer) {
   return std::to_string(reinterpret_cast<uintptr_t>(pointer));
 }
@@ -125,7 +114,42 @@ void add_config_entries(Table& table) {
             });
 }
 
+void add_initializer(SessionOptions& options, const char* name, const Value& value) {
+  options.weights.initializers.insert_or_assign(text_of(name), value.tensor);
+  options.weight_owners.push_back(value.owner);
+}
+
+void add_weight_entries(Table& table) {
+  table.add("AddExternalInitializers",
+            [](SessionOptions& options, Keys names, const Value* const* values, size_t count) {
+              for (size_t i = 0; i < count; ++i)
+                add_initializer(options, list_of(names, count)[i],
+                                Argument<const Value&>::from(list_of(values, count)[i]));
+            });
+  table.add("AddExternalInitializersFromFilesInMemory",
+            [](SessionOptions& options, const core::os::PathLetter* const* locations,
+               char* const* contents, const size_t* sizes, size_t count) {
+              for (size_t i = 0; i < count; ++i) {
+                const std::span file =
+                    list_of(list_of(contents, count)[i], list_of(sizes, count)[i]);
+                options.weights.files[Argument<Path>::from(list_of(locations, count)[i]).utf8()] = {
+                    file.data(), file.size()};
+              }
+            });
+}
+
 }  // namespace
+
+void append(SessionOptions& options, const std::string& provider, Entries entries) {
+  require_provider(provider);
+  const Setup checked({{provider, entries}}, 0, {});
+  options.providers.push_back({provider, std::move(entries)});
+}
+
+void update(Entries& entries, Keys keys, Keys values, size_t count) {
+  for (size_t i = 0; i < count; ++i)
+    entries[text_of(list_of(keys, count)[i])] = text_of(list_of(values, count)[i]);
+}
 
 Status* append_provider(SessionOptions* options, const char* provider, int device) {
   try {
@@ -140,6 +164,7 @@ Status* append_provider(SessionOptions* options, const char* provider, int devic
 void add_option_entries(Table& table) {
   add_provider_entries(table);
   add_config_entries(table);
+  add_weight_entries(table);
   table.add("CreateSessionOptions", [](SessionOptions*& out) { out = new SessionOptions; });
   table.add("CloneSessionOptions", [](const SessionOptions& options, SessionOptions*& out) {
     out = new SessionOptions(options);
@@ -158,22 +183,24 @@ void add_option_entries(Table& table) {
             });
   table.add("AddFreeDimensionOverrideByName",
             [](SessionOptions& options, const char* name, int64_t size) {
-              options.sizes[text_of(name)] = size;
+              options.sizes.by_name[text_of(name)] = size;
             });
-  table.add("EnableProfiling", [](SessionOptions& options, const char*) {
-    options.ignored.emplace_back("a profile");
-  });
-  table.add("SetOptimizedModelFilePath", [](SessionOptions& options, Path path) {
-    if (!path.utf8().empty()) options.ignored.emplace_back("an optimised model");
-  });
+  table.add("AddFreeDimensionOverride",
+            [](SessionOptions& options, const char* denotation, int64_t size) {
+              options.sizes.by_denotation[text_of(denotation)] = size;
+            });
+  table.add("EnableProfiling",
+            [](SessionOptions& options, const char*) { options.wants_profile = true; });
+  table.add("DisableProfiling", [](SessionOptions& options) { options.wants_profile = false; });
+  table.add("SetOptimizedModelFilePath",
+            [](SessionOptions& options, Path path) { options.optimised_path = path.utf8(); });
   // Keel always optimises, and plans its own memory.
-  table.ignore<>({"DisableProfiling", "EnableMemPattern", "DisableMemPattern", "EnableCpuMemArena",
-                  "DisableCpuMemArena"});
+  table.ignore<>(
+      {"EnableMemPattern", "DisableMemPattern", "EnableCpuMemArena", "DisableCpuMemArena"});
   table.ignore<int>({"SetSessionExecutionMode", "SetSessionLogVerbosityLevel",
                      "SetSessionGraphOptimizationLevel", "SetInterOpNumThreads"});
   table.ignore<const char*>({"SetSessionLogId"});
   table.ignore<bool>({"SetDeterministicCompute"});
-  table.ignore<const char*, int64_t>({"AddFreeDimensionOverride"});
 }
 
 }  // namespace keel::ort

@@ -59,8 +59,8 @@ void require_provider(const std::string& name) {
 }
 
 Setup::Setup(const std::vector<Provider>& providers, int threads, const Entries& config,
-             Sizes open_sizes)
-    : sizes(std::move(open_sizes)) {
+             SizeOverrides overrides, std::string optimised_model)
+    : sizes(std::move(overrides)), optimised_path(std::move(optimised_model)) {
   constexpr uint64_t kNoLimit = uint64_t{1} << 62;
   if (threads > 0) options["threads"] = std::to_string(threads);
   // One engine does all the work, so a GPU provider after the first adds only what that left open.
@@ -86,8 +86,10 @@ Setup::Setup(const std::vector<Provider>& providers, int threads, const Entries&
           "needs the options precision and calibration");
   }
   constexpr std::string_view kPrefix = "keel.";
-  for (const auto& [key, value] : config)
+  for (const auto& [key, value] : config) {
     if (key.starts_with(kPrefix)) options[key.substr(kPrefix.size())] = value;
+    if (key == "session.model_external_initializers_file_folder_path") data_folder = value;
+  }
   std::istringstream words(core::os::environment("KEEL_OPTIONS").value_or(""));
   for (std::string word; words >> word;) {
     const size_t equals = word.find('=');

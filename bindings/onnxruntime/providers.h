@@ -9,7 +9,12 @@
 namespace keel::ort {
 
 using Entries = std::map<std::string, std::string>;
-using Sizes = std::map<std::string, int64_t>;  // Of open dimensions, by name.
+
+// Sizes for the open dimensions of a model's inputs.
+struct SizeOverrides {
+  std::map<std::string, int64_t> by_name;
+  std::map<std::string, int64_t> by_denotation;  // Such as DATA_BATCH, in either case.
+};
 
 constexpr const char* kCpuProvider = "CPUExecutionProvider";
 constexpr const char* kCudaProvider = "CUDAExecutionProvider";
@@ -35,11 +40,13 @@ struct Setup {
   // `config` has the session's entries, of which those named keel.OPTION count. So does the
   // environment's KEEL_OPTIONS, above all else.
   Setup(const std::vector<Provider>& providers, int threads, const Entries& config,
-        Sizes open_sizes = {});
+        SizeOverrides overrides = {}, std::string optimised_model = "");
 
   Entries options{{"device", "cpu"}};
   bool uses_tf32 = false;  // Unless `options` or a saved engine name a precision.
-  Sizes sizes;
+  SizeOverrides sizes;
+  std::string optimised_path;  // Where the client wants the optimised model, if it does.
+  std::string data_folder;     // Of the external data of a model in memory.
   void* stream = nullptr;
   std::string cache_folder;  // Empty if engines are not saved.
   std::vector<std::string> warnings;

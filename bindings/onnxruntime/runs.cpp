@@ -39,7 +39,7 @@ void run(LoadedSession& session, const RunOptions* options, const std::vector<Te
 }
 
 Value value_of(const LoadedSession& session, const Tensor& tensor) {
-  return {tensor, memory_of_gpu(tensor.is_on_device() ? session.inference.gpu() : -1)};
+  return {tensor, tensor.is_on_device() ? session.memory : MemoryInfo()};
 }
 
 void run_named(LoadedSession& session, const RunOptions* options, Names input_names,
@@ -62,6 +62,26 @@ void run_named(LoadedSession& session, const RunOptions* options, Names input_na
     if (!outputs[i]) made[i] = std::make_unique<Value>(value_of(session, *wanted[i].tensor));
   for (size_t i = 0; i < output_count; ++i)
     if (made[i]) outputs[i] = made[i].release();
+}
+
+// As in ONNX Runtime, the client keeps every argument until it is called back.
+void add_async_entry(Table& table) {
+  table.add("RunAsync",
+            [](LoadedSession& session, const RunOptions* options, Names input_names,
+               const Value* const* inputs, size_t input_count, Names output_names,
+               size_t output_count, Value** outputs, RunCallback callback, void* param) {
+              if (!callback) fail(kInvalidArgument, "the callback is null");
+              session.async_runs.get().push([=, &session] {
+                Status* status = nullptr;
+                try {
+                  run_named(session, options, input_names, inputs, input_count, output_names,
+                            output_count, outputs);
+                } catch (...) {
+                  status = current_status();
+                }
+                callback(param, outputs, status ? 0 : output_count, status);
+              });
+            });
 }
 
 struct Binding {
@@ -205,6 +225,7 @@ void add_run_option_entries(Table& table) {
 }  // namespace
 
 void add_run_entries(Table& table) {
+  add_async_entry(table);
   add_binding_entries(table);
   add_run_option_entries(table);
   table.add("Run", [](LoadedSession& session, const RunOptions* options, Names input_names,

@@ -92,8 +92,10 @@ Table::Table(uint32_t its_version) : version(its_version) {
   [&]<size_t... Position>(std::index_sequence<Position...>) {
     slots = {reinterpret_cast<void*>(&stub<Position>)...};
   }(std::make_index_sequence<kSlots>());
-  for (const auto add_entries : {add_environment_entries, add_option_entries, add_memory_entries,
-                                 add_value_entries, add_model_entries, add_run_entries})
+  for (const auto add_entries :
+       {add_environment_entries, add_option_entries, add_memory_entries, add_value_entries,
+        add_model_entries, add_run_entries, add_device_entries, add_current_gpu_entries,
+        add_other_table_entries})
     add_entries(*this);
 }
 

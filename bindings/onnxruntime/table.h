@@ -72,6 +72,24 @@ struct Argument<Path> {
   static Path from(Raw raw) { return {&Argument<const core::os::PathLetter&>::from(raw)}; }
 };
 
+template <typename Body, typename... Args>
+auto guarded(void (Body::*)(Args...) const) {
+  return +[](typename Argument<Args>::Raw... raw) -> Status* {
+    try {
+      Body()(Argument<Args>::from(raw)...);
+      return nullptr;
+    } catch (...) {
+      return current_status();
+    }
+  };
+}
+
+// `Body` throws for a failure, which the entry returns as a status.
+template <typename Body>
+auto entry_of(Body) {
+  return guarded<Body>(&Body::operator());
+}
+
 class Table {
  public:
   // Newer versions than there are names for have added no more than this.
@@ -79,10 +97,9 @@ class Table {
 
   explicit Table(uint32_t its_version);
 
-  // `Body` throws for a failure, which the entry returns as a status.
   template <typename Body>
-  void add(std::string_view name, Body) {
-    add_plain(name, guarded<Body>(&Body::operator()));
+  void add(std::string_view name, Body body) {
+    add_plain(name, entry_of(body));
   }
   // For an entry that returns no status.
   template <typename Result, typename... Args>
@@ -104,17 +121,6 @@ class Table {
   std::array<std::string, kSlots> signatures;  // Empty for what Keel lacks.
 
  private:
-  template <typename Body, typename... Args>
-  static auto guarded(void (Body::*)(Args...) const) {
-    return +[](typename Argument<Args>::Raw... raw) -> Status* {
-      try {
-        Body()(Argument<Args>::from(raw)...);
-        return nullptr;
-      } catch (...) {
-        return current_status();
-      }
-    };
-  }
   void set(std::string_view name, void* function, std::string signature);
 };
 
@@ -127,5 +133,8 @@ void add_memory_entries(Table& table);
 void add_value_entries(Table& table);
 void add_model_entries(Table& table);
 void add_run_entries(Table& table);
+void add_device_entries(Table& table);
+void add_current_gpu_entries(Table& table);
+void add_other_table_entries(Table& table);
 
 }  // namespace keel::ort

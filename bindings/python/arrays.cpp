@@ -43,23 +43,26 @@ Tensor borrowed(const nb::ndarray<nb::ro>& array) {
   return Tensor::borrow(element->dtype, shape, {static_cast<std::byte*>(data), array.nbytes()});
 }
 
+// Also what keeps an array on the host alive.
+struct DeviceArray {
+  Tensor tensor;
+  int gpu;
+  nb::ndarray<nb::ro> lender;  // If the tensor is borrowed from another library's array.
+};
+
 template <typename... Framework>
-nb::object shared(const Tensor& tensor, int gpu) {
+nb::object shared(const DeviceArray& array) {
+  const auto& [tensor, gpu, lender] = array;
   const Shape shape = tensor.shape();
   const std::vector<size_t> sizes(shape.begin(), shape.end());
-  const nb::capsule owner(new Tensor(tensor),
-                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const nb::capsule owner(new DeviceArray(array),
+                          [](void* held) noexcept { delete static_cast<DeviceArray*>(held); });
   return nb::ndarray<Framework...>(
              tensor.data<std::byte>().data(), sizes.size(), sizes.data(), owner, nullptr,
              std::ranges::find(kElements, tensor.dtype(), &Element::dtype)->foreign(),
              gpu < 0 ? nb::device::cpu::value : nb::device::cuda::value, std::max(gpu, 0))
       .cast(nb::rv_policy::reference);
 }
-
-struct DeviceArray {
-  Tensor tensor;
-  int gpu;
-};
 
 // The caller keeps that memory alive.
 nb::object at_address(uintptr_t address, const std::string& dtype, const Shape& shape, int gpu) {
@@ -121,10 +124,21 @@ std::optional<Tensor> Borrower::output(nb::handle array) {
   return borrowed(held_.emplace_back(dense));
 }
 
+nb::object Borrower::view(nb::handle array) const {
+  nb::ndarray<nb::c_contig> dense;
+  if (!nb::try_cast(exported(array, false), dense, false))
+    refuse("an array that is to be shared must be dense and writable");
+  const nb::ndarray<nb::ro> lender(dense);
+  const Tensor tensor = borrowed(lender);
+  if (tensor.is_on_device()) return nb::cast(DeviceArray{tensor, lender.device_id(), lender});
+  if (tensor.dtype() == KEEL_BFLOAT16) refuse("NumPy has no bfloat16");
+  return shared<nb::numpy>({tensor, -1, lender});
+}
+
 nb::object to_python(const Tensor& tensor, int gpu) {
   if (tensor.is_on_device()) return nb::cast(DeviceArray{tensor, gpu});
-  return shared<nb::numpy>(tensor.dtype() == KEEL_BFLOAT16 ? tensor.cast(KEEL_FLOAT32) : tensor,
-                           -1);
+  return shared<nb::numpy>(
+      {tensor.dtype() == KEEL_BFLOAT16 ? tensor.cast(KEEL_FLOAT32) : tensor, -1});
 }
 
 void bind_arrays(nb::module_& module) {
@@ -156,12 +170,12 @@ void bind_arrays(nb::module_& module) {
              return to_python(copy);
            })
       // A run that made it has ended, or its caller has taken on the ordering by enqueueing it.
-      .def("__dlpack__", [](const DeviceArray& self,
-                            const nb::kwargs&) { return shared<>(self.tensor, self.gpu); })
+      .def("__dlpack__", [](const DeviceArray& self, const nb::kwargs&) { return shared<>(self); })
       .def("__dlpack_device__", [](const DeviceArray& self) {
         return nb::make_tuple(int{nb::device::cuda::value}, self.gpu);
       });
   module.def("at_address", at_address);
+  module.def("view", [](nb::handle array) { return Borrower().view(array); });
   module.def("copy", [](nb::handle from, nb::handle to) {
     Borrower borrower;
     const std::optional<Tensor> target = borrower.output(to);

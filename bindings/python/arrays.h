@@ -20,6 +20,8 @@ class Borrower {
   Tensor input(nb::handle array);
   // Empty for None.
   std::optional<Tensor> output(nb::handle array);
+  // A NumPy array or a DeviceArray over the same memory, which keeps that alive by itself.
+  nb::object view(nb::handle array) const;
 
  private:
   // Of the dense arrays that need no call into Python, which takes longer than a small run.

@@ -164,6 +164,28 @@ nb::list run_named(ort::Inference& inference, const nb::list& arrays, const Name
   return list;
 }
 
+// These two read a SessionOptions.
+ort::Setup setup_of(const std::vector<ort::Provider>& providers, nb::handle options) {
+  using Sizes = std::map<std::string, int64_t>;
+  return {providers,
+          nb::cast<int>(options.attr("intra_op_num_threads")),
+          nb::cast<ort::Entries>(options.attr("_config")),
+          {nb::cast<Sizes>(options.attr("_sizes_by_name")),
+           nb::cast<Sizes>(options.attr("_sizes_by_denotation"))},
+          nb::str(options.attr("optimized_model_filepath")).c_str()};
+}
+
+ort::GivenWeights weights_of(Borrower& borrower, nb::handle options) {
+  ort::GivenWeights weights;
+  for (const auto& [location, content] : nb::dict(options.attr("_data_files"))) {
+    const std::span bytes = borrower.input(content).data<char>();
+    weights.files[nb::cast<std::string>(location)] = {bytes.data(), bytes.size()};
+  }
+  for (const auto& [name, array] : nb::dict(options.attr("_initializers")))
+    weights.initializers.emplace(nb::cast<std::string>(name), borrower.input(array));
+  return weights;
+}
+
 void bind_inference(nb::module_& module) {
   using Providers = std::vector<std::pair<std::string, ort::Entries>>;
   module.def(
@@ -177,14 +199,16 @@ void bind_inference(nb::module_& module) {
   nb::class_<ort::Inference>(module, "Inference")
       .def("__init__",
            [](ort::Inference* self, const std::string& path, const nb::bytes& onnx,
-              const Providers& given, int threads, const ort::Entries& config,
-              const ort::Sizes& sizes) {
+              const Providers& given, nb::handle options) {
              std::vector<ort::Provider> providers;
              providers.reserve(given.size());
-             for (const auto& [name, options] : given) providers.push_back({name, options});
-             const ort::ModelLocation source{path, {onnx.c_str(), onnx.size()}};
+             for (const auto& [name, entries] : given) providers.push_back({name, entries});
+             Borrower borrower;
+             const ort::ModelLocation location{
+                 path, {onnx.c_str(), onnx.size()}, weights_of(borrower, options)};
+             ort::Setup setup = setup_of(providers, options);
              const Unlocked unlocked;
-             new (self) ort::Inference(source, {providers, threads, config, sizes});
+             new (self) ort::Inference(location, std::move(setup));
            })
       .def("ports",
            [](const ort::Inference& self) {

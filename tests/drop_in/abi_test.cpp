@@ -2,7 +2,13 @@
 #include <gtest/gtest.h>
 #include <onnxruntime_c_api.h>
 
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <span>
+
 #include "onnxruntime/table.h"
+#include "onnxruntime/work_queue.h"
 
 namespace keel::ort {
 namespace {
@@ -96,6 +102,11 @@ constexpr std::pair<int, int> kNumbers[] = {
     {kCpuDevice, OrtMemoryInfoDeviceType_CPU},
     {kGpuDevice, OrtMemoryInfoDeviceType_GPU},
     {kHostAccessible, OrtDeviceMemoryType_HOST_ACCESSIBLE},
+    {kCpuDevice, OrtHardwareDeviceType_CPU},
+    {kGpuDevice, OrtHardwareDeviceType_GPU},
+    {kCpuOutputMemory, OrtMemTypeCPUOutput},
+    {kPreferGpu, OrtExecutionProviderDevicePolicy_PREFER_GPU},
+    {kMaxPerformance, OrtExecutionProviderDevicePolicy_MAX_PERFORMANCE},
 };
 
 TEST(OnnxRuntimeAbi, NumbersAgree) {
@@ -116,6 +127,45 @@ TEST(OnnxRuntimeAbi, WhatKeelLacksIsNamed) {
   EXPECT_EQ(keels().GetTrainingApi(1), nullptr);
 }
 
+TEST(OnnxRuntimeAbi, TheOtherTablesHaveEverySlot) {
+  const OrtCompileApi& compiler = *keels().GetCompileApi();
+  compiler.ReleaseModelCompilationOptions(nullptr);
+  EXPECT_EQ(outcome(compiler.CompileModel(nullptr, nullptr)).first, ORT_NOT_IMPLEMENTED);
+  const std::span slots(reinterpret_cast<void* const*>(&compiler), sizeof compiler / sizeof(void*));
+  EXPECT_EQ(std::ranges::count(slots, nullptr), 0);
+
+  const OrtModelEditorApi& editor = *keels().GetModelEditorApi();
+  EXPECT_EQ(outcome(editor.CreateGraph(nullptr)).first, ORT_NOT_IMPLEMENTED);
+  EXPECT_EQ(outcome(editor.CreateTensorTypeInfo(nullptr, nullptr)).first, ORT_INVALID_ARGUMENT);
+}
+
+TEST(OnnxRuntimeAbi, PairsAreReplacedAndRemoved) {
+  OrtKeyValuePairs* pairs = nullptr;
+  keels().CreateKeyValuePairs(&pairs);
+  for (const auto& [key, value] : {std::pair("a", "1"), {"b", "2"}, {"b", "3"}})
+    keels().AddKeyValuePair(pairs, key, value);
+  keels().RemoveKeyValuePair(pairs, "a");
+  EXPECT_EQ(keels().GetKeyValue(pairs, "a"), nullptr);
+  EXPECT_STREQ(keels().GetKeyValue(pairs, "b"), "3");
+  keels().ReleaseKeyValuePairs(pairs);
+}
+
+// As when a client releases its session from a callback of RunAsync.
+TEST(WorkQueue, AJobMayDestroyItsQueueAndTheOthersAreStillDone) {
+  auto queue = std::make_unique<WorkQueue>();
+  std::promise<void> all_are_pushed;
+  const auto done_by_then = std::make_shared<std::promise<int>>();
+  std::atomic<int> done = 0;
+  queue->push([&, done_by_then] {
+    all_are_pushed.get_future().wait();
+    queue.reset();
+    done_by_then->set_value(done);
+  });
+  for (int i = 0; i < 20; ++i) queue->push([&] { ++done; });
+  all_are_pushed.set_value();
+  EXPECT_EQ(done_by_then->get_future().get(), 20);
+}
+
 TEST(OnnxRuntimeAbi, TheShortOptionsOfRelease6AreNotOverrun) {
   const auto& api = *reinterpret_cast<const OrtApi*>(table(6).slots.data());
   OrtSessionOptions* options = nullptr;
@@ -133,11 +183,14 @@ TEST(OnnxRuntimeAbi, EveryEntrySurvivesNullArguments) {
   const std::vector<Official> entries = official_entries(keels());
   for (size_t slot = 1; slot < Table::kSlots; ++slot) {
     using Nulls = OrtStatus* (*)(void*, void*, void*, void*, void*, void*, void*, void*);
+    // Zero is a GPU's number.
+    if (slot < entries.size() && entries[slot].name == std::string("SetCurrentGpuDeviceId"))
+      continue;
     OrtStatus* status =
         reinterpret_cast<Nulls>(table().slots[slot])({}, {}, {}, {}, {}, {}, {}, {});
     if (slot < entries.size() && !entries[slot].is_marked_as_status) continue;
-    const bool is_release = slot < entries.size() &&
-                            std::string_view(entries[slot].name).starts_with("ReleaseAvailable");
+    const std::string_view name = slot < entries.size() ? entries[slot].name : "";
+    const bool is_release = name.starts_with("ReleaseAvailable");
     EXPECT_EQ(outcome(status).first == ORT_OK, is_release) << slot;
   }
 }

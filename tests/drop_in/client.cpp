@@ -15,6 +15,8 @@
 #include <onnxruntime_cxx_api.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <chrono>
 #include <cstring>
 #include <filesystem>
@@ -22,6 +24,7 @@
 #include <future>
 #include <iostream>
 #include <sstream>
+#include <thread>
 
 namespace {
 
@@ -274,6 +277,79 @@ class Client {
     return contents(binding.GetOutputValues());
   }
 
+#if ORT_API_VERSION >= 23
+  // Each is called back on another thread. The last asks for an output that there is not.
+  void check_async_runs(const std::vector<Bytes>& expected) {
+    struct Call {
+      std::vector<Ort::Value> outputs;
+      std::atomic<int> code = -1;
+      std::thread::id thread;
+    };
+    std::array<Call, 6> calls;
+    std::vector<const char*> wrong = output_pointers_;
+    wrong.front() = "nonesuch";
+    const Ort::RunOptions options;
+    for (Call& call : calls) {
+      call.outputs.resize(wrong.size());
+      session_.RunAsync(
+          options, input_pointers_.data(), inputs_.data(), inputs_.size(),
+          (&call == &calls.back() ? wrong : output_pointers_).data(), call.outputs.data(),
+          wrong.size(),
+          [](void* param, OrtValue**, size_t, OrtStatus* status) {
+            Call& ended = *static_cast<Call*>(param);
+            ended.thread = std::this_thread::get_id();
+            ended.code = status ? Ort::Status(status).GetErrorCode() : ORT_OK;
+          },
+          &call);
+    }
+    for (Call& call : calls) {
+      while (call.code < 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      const int code = call.code;
+      require(call.thread != std::this_thread::get_id(), "RunAsync uses another thread");
+      require(&call == &calls.back() ? code == ORT_INVALID_ARGUMENT
+                                     : code == ORT_OK && contents(call.outputs) == expected,
+              "RunAsync gives what Run does");
+    }
+  }
+
+  void check_ports() {
+    const std::vector<Ort::ValueInfo> inputs = session_.GetInputs();
+    require(inputs.size() == session_.GetInputCount(), "GetInputs gives every input");
+    for (size_t i = 0; i < inputs.size(); ++i)
+      require(inputs[i].GetName() == session_.GetInputNames()[i] &&
+                  inputs[i].TypeInfo().GetTensorTypeAndShapeInfo().GetShape() ==
+                      session_.GetInputTypeInfo(i).GetTensorTypeAndShapeInfo().GetShape(),
+              "GetInputs gives names and shapes");
+    require(session_.GetOutputs().back().GetName() == output_names_.back(), "outputs have names");
+    for (const auto& all : {session_.GetMemoryInfoForInputs(), session_.GetMemoryInfoForOutputs()})
+      require(all.back().GetAllocatorName() == (has_gpu_ ? "Cuda" : "Cpu"),
+              "tensors belong on the session's device");
+  }
+
+  void check_devices() {
+    const std::string provider = has_gpu_ ? "CUDAExecutionProvider" : "CPUExecutionProvider";
+    const std::vector<Ort::ConstEpDevice> all = env_.GetEpDevices();
+    const auto found = std::find_if(all.begin(), all.end(), [&](const Ort::ConstEpDevice& each) {
+      return each.EpName() == provider;
+    });
+    require(found != all.end() && found->EpMetadata().GetValue("version") &&
+                found->Device().Type() ==
+                    (has_gpu_ ? OrtHardwareDeviceType_GPU : OrtHardwareDeviceType_CPU),
+            "the session's device is listed");
+    Ort::SessionOptions().AppendExecutionProvider_V2(env_, {*found}, Ort::KeyValuePairs());
+    require(session_.GetEpDeviceForInputs().front().EpName() == provider, "inputs have a device");
+
+    const OrtApi& api = Ort::GetApi();
+    require_refusal(ORT_FAIL, "a missing GPU",
+                    [&] { Ort::ThrowOnError(api.SetCurrentGpuDeviceId(999)); });
+    if (!has_gpu_) return;
+    int gpu = -1;
+    Ort::ThrowOnError(api.SetCurrentGpuDeviceId(0));
+    Ort::ThrowOnError(api.GetCurrentGpuDeviceId(&gpu));
+    require(gpu == 0, "the current GPU is the one that was set");
+  }
+#endif
+
   void check_alignment() {
     std::vector<const void*> blocks;
     std::vector<Ort::MemoryAllocation> held;
@@ -313,6 +389,11 @@ int main(int argc, char** argv) try {
   require(!client.has_gpu() || client.run_bound_from_host() == expected,
           "a run gives the same for inputs that were refilled after binding");
   client.check_alignment();
+#if ORT_API_VERSION >= 23
+  client.check_ports();
+  client.check_devices();
+  client.check_async_runs(expected);
+#endif
   auto other = std::async(std::launch::async, [&] { return contents(client.run()); });
   require(contents(client.run()) == expected && other.get() == expected,
           "two runs at once give the same");

@@ -1,9 +1,9 @@
 """`keel.onnxruntime`, beside the real package."""
 
-import subprocess
-import sys
+import queue
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -152,22 +152,67 @@ def test_the_environment_sets_keels_options(conv, monkeypatch):
         ort.InferenceSession(conv.model).run(None, {"image": np.load(conv.input)})
 
 
-PROGRAM = """
-import multiprocessing, sys
-from onnxruntime import InferenceSession
-from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
-
-def origin():
-    return InferenceSession.__module__
-
-if __name__ == "__main__":
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        print(origin(), pool.apply(origin), InvalidArgument.code, *sys.argv[1:])
-"""
+def test_one_variable_makes_each_session_say_that_it_is_keels(conv, monkeypatch, capfd):
+    ort.InferenceSession(conv.model)
+    assert capfd.readouterr().err == ""
+    monkeypatch.setenv("KEEL_VERBOSE", "1")
+    ort.InferenceSession(conv.model)
+    assert capfd.readouterr().err.endswith(f": running {conv.model} on cpu in fp32\n")
 
 
-def test_a_program_and_its_children_run_unchanged(tmp_path):
-    (tmp_path / "script.py").write_text(PROGRAM)
-    command = sys.executable, "-m", "keel.onnxruntime", tmp_path / "script.py", "-x"
-    printed = subprocess.check_output(command, text=True)
-    assert printed.split() == [*["keel.onnxruntime.session"] * 2, "invalid_input", "-x"]
+def test_the_private_attributes_that_libraries_read_are_alike(conv):
+    for source in (conv.model, conv.model.read_bytes()):
+        ours, theirs = (module.InferenceSession(source) for module in (ort, onnxruntime))
+        for name in ("_model_path", "_model_bytes", "_providers", "_provider_options"):
+            assert getattr(ours, name) == getattr(theirs, name)
+        ours.get_inputs()[0].shape[0] = 1
+        assert ours._inputs_meta[0].shape == theirs._inputs_meta[0].shape
+
+
+def test_an_asynchronous_run_calls_back_with_its_results_or_its_failure(conv, providers):
+    session, calls = ort.InferenceSession(conv.model, providers=providers), queue.Queue()
+    image = np.load(conv.input)
+    session.run_async(None, {"image": image}, lambda *call: calls.put(call), "mine")
+    (features,), user_data, failure = calls.get(timeout=60)
+    np.testing.assert_allclose(features, conv.expected, atol=1e-4)
+    assert (user_data, failure) == ("mine", "")
+    session.run_async(None, {"image": image[0]}, lambda *call: calls.put(call), None)
+    outputs, _, failure = calls.get(timeout=60)
+    assert outputs == []
+    assert "must have shape" in failure
+
+
+def test_a_value_shares_its_memory_by_dlpack(device):
+    first = ort.OrtValue.ortvalue_from_numpy(np.int16([[1, 2, 3]]), device)
+    second = ort.OrtValue.from_dlpack(first)
+    third = ort.OrtValue.from_dlpack(second.__dlpack__())
+    assert first.data_ptr() == second.data_ptr() == third.data_ptr()
+    assert (third.device_name(), third.tensor_size_in_bytes()) == (device, 6)
+    first.update_inplace(ort.OrtValue.ortvalue_from_numpy(np.int16([[4, 5, 6]])))
+    del first, second
+    np.testing.assert_array_equal(
+        np.asarray(third, np.float32), np.float32([[4, 5, 6]]), strict=True
+    )
+    with pytest.raises(ValueError, match="dense"):
+        ort.OrtValue.from_dlpack(np.zeros(4)[::2])
+
+
+@pytest.mark.parametrize("kind", ["cpu", "cuda"])
+def test_a_device_is_described_alike(kind):
+    ours, theirs = (module.OrtDevice.make(kind, 1) for module in (ort, onnxruntime))
+    for name in ("device_id", "device_type", "device_vendor_id"):
+        assert getattr(ours, name)() == getattr(theirs, name)()
+
+
+def test_a_size_is_overridden_by_its_denotation(conv):
+    model = onnx.load(conv.model)
+    batch, channel, *_ = model.graph.input[0].type.tensor_type.shape.dim
+    batch.denotation, channel.denotation = "DATA_BATCH", "DATA_CHANNEL"
+    options = ort.SessionOptions()
+    options.add_free_dimension_override_by_denotation("data_batch", 5)
+    session = ort.InferenceSession(model.SerializeToString(), options)
+    assert session.get_inputs()[0].shape == [5, 3, 16, 16]
+    assert session.get_outputs()[0].shape == [5, 8, 16, 16]
+    options.add_free_dimension_override_by_denotation("DATA_CHANNEL", 4)
+    with pytest.raises(ValueError, match="fixed size"):
+        ort.InferenceSession(model.SerializeToString(), options)

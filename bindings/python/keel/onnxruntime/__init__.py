@@ -1,20 +1,26 @@
 """ONNX Runtime's Python API for inference, over Keel: `import keel.onnxruntime as ort`."""
 
+import importlib
 import os
 import sys
 from pathlib import Path
 
-from keel.onnxruntime.binding import IOBinding, OrtValue
+from keel.onnxruntime import capi as capi
+from keel.onnxruntime.binding import IOBinding, OrtDevice, OrtValue
 from keel.onnxruntime.options import (
+    RELEASE,
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
     disable_telemetry_events,
+    enable_telemetry_events,
     get_all_providers,
     get_available_providers,
+    get_build_info,
     get_device,
+    get_version_string,
     preload_dlls,
     set_default_logger_severity,
     set_default_logger_verbosity,
@@ -22,8 +28,7 @@ from keel.onnxruntime.options import (
 )
 from keel.onnxruntime.session import InferenceSession, ModelMetadata, NodeArg
 
-# The release whose API this follows, for scripts that check it.
-__version__ = "1.32.0"
+__version__ = RELEASE
 __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
@@ -32,13 +37,17 @@ __all__ = [
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtDevice",
     "OrtValue",
     "RunOptions",
     "SessionOptions",
     "disable_telemetry_events",
+    "enable_telemetry_events",
     "get_all_providers",
     "get_available_providers",
+    "get_build_info",
     "get_device",
+    "get_version_string",
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
@@ -47,8 +56,9 @@ __all__ = [
 
 
 def install() -> None:
-    """Makes each later `import onnxruntime` give this module, in this process and its children."""
-    sys.modules["onnxruntime"] = sys.modules[__name__]
+    """Makes each later `import onnxruntime` give Keel's, in this process and its children."""
     shim = str(Path(__file__).with_name("shim"))
     sys.path.insert(0, shim)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [shim, os.getenv("PYTHONPATH")]))
+    sys.modules.pop("onnxruntime", None)
+    importlib.import_module("onnxruntime")

@@ -1,5 +1,6 @@
 """Tensors that stay where they are from one run to the next."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +32,7 @@ _DTYPES = dict(
         1,
     )
 ) | {16: "bfloat16"}
+_NVIDIA = 0x10DE  # Its number as a PCI vendor.
 
 
 def type_name(dtype: str) -> str:
@@ -50,6 +52,29 @@ def _dtype_name(element_type: Any) -> str:
         if isinstance(element_type, int)
         else np.dtype(element_type).name
     )
+
+
+@dataclass(frozen=True)
+class OrtDevice:
+    _is_gpu: bool
+    _number: int
+
+    @staticmethod
+    def make(ort_device_name: str, device_id: int, vendor_id: int = -1) -> "OrtDevice":
+        return OrtDevice(_gpu_of(ort_device_name, device_id) >= 0, device_id)
+
+    def device_id(self) -> int:
+        return self._number
+
+    def device_type(self) -> int:
+        return int(self._is_gpu)
+
+    def device_vendor_id(self) -> int:
+        return _NVIDIA if self._is_gpu else 0
+
+    def device_mem_type(self) -> int:
+        """The device's own memory, and not the host's that it can reach."""
+        return 0
 
 
 class OrtValue:
@@ -73,12 +98,29 @@ class OrtValue:
             np.zeros(shape, _dtype_name(element_type)), device_type, device_id
         )
 
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> "OrtValue":
+        """Shares the memory of an array, or of its capsule."""
+        return cls(_native.view(data))
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        device: tuple[int, int] = self._array.__dlpack_device__()
+        return device
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is None:  # NumPy 1 knows no such value.
+            return np.asarray(self.numpy(), dtype)
+        return np.array(self.numpy(), dtype, copy=copy)
+
     def numpy(self) -> Array:
         array: Array = self._array.numpy() if self.device_name() == "cuda" else self._array
         return array
 
-    def update_inplace(self, np_arr: Array) -> None:
-        _native.copy(np_arr, self._array)
+    def update_inplace(self, np_arr: "Array | OrtValue") -> None:
+        _native.copy(np_arr._array if isinstance(np_arr, OrtValue) else np_arr, self._array)
 
     def device_name(self) -> str:
         return "cuda" if isinstance(self._array, _native.DeviceArray) else "cpu"
@@ -95,10 +137,18 @@ class OrtValue:
     def element_type(self) -> int:
         return next(number for number, name in _DTYPES.items() if name == str(self._array.dtype))
 
+    def tensor_size_in_bytes(self) -> int:
+        dtype = str(self._array.dtype).replace("bfloat", "float")
+        return math.prod(self.shape()) * np.dtype(dtype).itemsize
+
     def is_tensor(self) -> bool:
         return True
 
+    def is_sparse_tensor(self) -> bool:
+        return False
+
     has_value = is_tensor
+    is_tensor_sequence = is_sparse_tensor
 
 
 @dataclass

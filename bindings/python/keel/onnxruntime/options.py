@@ -1,11 +1,18 @@
 """Options. Those that steer ONNX Runtime's own optimiser and memory are taken and do nothing."""
 
 import warnings
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
-from keel import _native
+import numpy as np
 
+from keel import _native
+from keel._arrays import Array
+from keel.onnxruntime.binding import OrtValue
+
+# The release whose API this follows, for scripts that check it.
+RELEASE = "1.32.0"
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
@@ -42,12 +49,17 @@ class SessionOptions:
         self.enable_mem_reuse = True
         self.enable_profiling = False
         self.use_deterministic_compute = False
+        self.use_per_session_threads = True
+        self.profile_file_prefix = "onnxruntime_profile_"
         self.optimized_model_filepath = ""
         self.log_severity_level = -1
         self.log_verbosity_level = 0
         self.logid = ""
         self._config: dict[str, str] = {}
-        self._sizes: dict[str, int] = {}
+        self._sizes_by_name: dict[str, int] = {}
+        self._sizes_by_denotation: dict[str, int] = {}
+        self._data_files: dict[str, Array] = {}
+        self._initializers: dict[str, Any] = {}
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         """An entry named keel.OPTION sets that option of the engine."""
@@ -57,7 +69,20 @@ class SessionOptions:
         return self._config[key]
 
     def add_free_dimension_override_by_name(self, name: str, value: int) -> None:
-        self._sizes[name] = value
+        self._sizes_by_name[name] = value
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, value: int) -> None:
+        self._sizes_by_denotation[denotation] = value
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        for name, value in zip(names, values, strict=True):
+            self._initializers[name] = value._array
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            self._data_files[name] = np.frombuffer(buffer, np.uint8, length)
 
 
 class RunOptions:
@@ -103,6 +128,14 @@ def get_device() -> str:
     return "CPU" if get_available_providers() == [CPU] else "GPU"
 
 
+def get_version_string() -> str:
+    return RELEASE
+
+
+def get_build_info() -> str:
+    return f"Keel {_native.version()}, with the API of ONNX Runtime {RELEASE}"
+
+
 def set_default_logger_severity(severity: int) -> None:
     """Keel's few warnings go through Python's `warnings`."""
 
@@ -116,6 +149,10 @@ def set_seed(seed: int) -> None:
 
 
 def disable_telemetry_events() -> None:
+    """Keel has none."""
+
+
+def enable_telemetry_events() -> None:
     """Keel has none."""
 
 

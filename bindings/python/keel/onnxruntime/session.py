@@ -1,5 +1,9 @@
+import functools
+import os
+import traceback
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +20,22 @@ Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 _DEFAULTS = {CPU: {}, CUDA: {"device_id": "0", "use_tf32": "1"}, TENSORRT: {"device_id": "0"}}
 
 
-@dataclass(frozen=True)
 class NodeArg:
-    name: str
-    type: str
-    shape: list[int | str | None]
+    def __init__(self, name: str, dtype: str, sizes: list[int], size_names: list[str]) -> None:
+        self.name = name
+        self.type = type_name(dtype)
+        self._shape = [
+            size if size >= 0 else text or None
+            for size, text in zip(sizes, size_names, strict=True)
+        ]
+
+    @property
+    def shape(self) -> list[int | str | None]:
+        """A new list each time, as scripts fill in its open sizes."""
+        return list(self._shape)
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self._shape})"
 
 
 @dataclass(frozen=True)
@@ -58,6 +73,12 @@ def _usable(
     return usable | {CPU: {}}
 
 
+@functools.cache
+def _async_runs(process: int) -> ThreadPoolExecutor:
+    """For each process, as a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(4, "keel")
+
+
 class InferenceSession:
     """Any number of threads may run it at once."""
 
@@ -69,11 +90,12 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
-        self._source = path_or_bytes
-        self._options = sess_options or SessionOptions()
-        for lacking in ("enable_profiling", "optimized_model_filepath"):
-            if getattr(self._options, lacking):
-                warnings.warn(f"Keel ignores {lacking}", RuntimeWarning, stacklevel=2)
+        # Libraries read these and the other private attributes that ONNX Runtime's class has.
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._model_path = None if isinstance(path_or_bytes, bytes) else path_text(path_or_bytes)
+        self._sess_options = sess_options or SessionOptions()
+        if self._sess_options.enable_profiling:
+            warnings.warn("Keel ignores enable_profiling", RuntimeWarning, stacklevel=2)
         self.set_providers(providers, provider_options)
 
     def set_providers(
@@ -91,43 +113,33 @@ class InferenceSession:
             warnings.warn(f"running on the CPU: {error}", RuntimeWarning, stacklevel=3)
             usable = {CPU: {}}
             self._inference = self._open(usable)
-        self._providers = usable
+        self._providers = list(usable)
+        self._provider_options = usable
         for warning in self._inference.warnings():
             warnings.warn(warning, RuntimeWarning, stacklevel=3)
         inputs, outputs, optional = self._inference.ports()
-        self._ports = inputs, outputs, optional
+        self._inputs_meta = [NodeArg(*port) for port in inputs]
+        self._outputs_meta = [NodeArg(*port) for port in outputs]
+        self._overridable_initializers = [NodeArg(*port) for port in optional]
         self._dtypes = {name: dtype for name, dtype, _, _ in inputs + optional}
         self._output_names = [name for name, _, _, _ in outputs]
 
     def _open(self, providers: dict[str, dict[str, str]]) -> _native.Inference:
-        source, options = self._source, self._options
-        path, onnx = ("", source) if isinstance(source, bytes) else (path_text(source), b"")
-        threads = options.intra_op_num_threads
         return _native.Inference(
-            path, onnx, [*providers.items()], threads, options._config, options._sizes
+            self._model_path or "",
+            self._model_bytes or b"",
+            [*providers.items()],
+            self._sess_options,
         )
 
-    def _describe(self, which: int) -> list[NodeArg]:
-        return [
-            NodeArg(
-                name,
-                type_name(dtype),
-                [
-                    size if size >= 0 else text or None
-                    for size, text in zip(sizes, names, strict=True)
-                ],
-            )
-            for name, dtype, sizes, names in self._ports[which]
-        ]
-
     def get_inputs(self) -> list[NodeArg]:
-        return self._describe(0)
+        return list(self._inputs_meta)
 
     def get_outputs(self) -> list[NodeArg]:
-        return self._describe(1)
+        return list(self._outputs_meta)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return self._describe(2)
+        return list(self._overridable_initializers)
 
     def get_modelmeta(self) -> ModelMetadata:
         about = self._inference.about()
@@ -144,10 +156,10 @@ class InferenceSession:
         return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return dict(self._providers)
+        return dict(self._provider_options)
 
     def get_session_options(self) -> SessionOptions:
-        return self._options
+        return self._sess_options
 
     def disable_fallback(self) -> None:
         """A failed run is never tried again on another device."""
@@ -165,6 +177,29 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         return self._run(output_names or self._output_names, input_feed, [], [], run_options)
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Another thread calls back with the outputs, `user_data` and a failure's message or ""."""
+        names, feed = list(output_names or []), dict(input_feed)
+
+        def run() -> None:
+            try:
+                outputs, failure = self.run(names, feed, run_options), ""
+            except Exception as error:
+                outputs, failure = [], str(error)
+            try:
+                callback(outputs, user_data, failure)
+            except Exception:
+                traceback.print_exc()  # Nobody is there to catch it.
+
+        _async_runs(os.getpid()).submit(run)
 
     def run_with_ort_values(
         self,

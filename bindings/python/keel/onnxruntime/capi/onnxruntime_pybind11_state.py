@@ -1,6 +1,9 @@
-"""ONNX Runtime's names for its exceptions, which scripts import from here."""
+"""ONNX Runtime's names for its exceptions, and the classes that its own extension defines."""
 
 from keel import errors
+from keel.onnxruntime.options import *  # noqa: F403
+from keel.onnxruntime.session import ModelMetadata as ModelMetadata
+from keel.onnxruntime.session import NodeArg as NodeArg
 
 Fail = RuntimeException = errors.Error
 InvalidArgument = errors.InvalidInputError

@@ -1,0 +1,1 @@
+from keel.onnxruntime.capi.onnxruntime_pybind11_state import *  # noqa: F403

@@ -1,0 +1,86 @@
+"""A run of `keel.onnxruntime` computes only the outputs that it is asked for."""
+
+import itertools
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import keel
+import keel.onnxruntime as ort
+from models import value, write_model
+
+MODEL = """
+<ir_version: 8, opset_import: ["": 17]>
+test (float[n] x, int64[1] index, bool flag, float[1] step)
+    => (float[n] stepped, float[1] picked, float[n] chosen, float[n] endless)
+    <float[1] step = {1}, float[1] factor = {3}> {
+  stepped = Add(x, step)
+  picked = Gather(x, index)
+  negated = Neg(x)
+  chosen = If(flag) <
+    then_branch = yes () => (float[n] tripled) { tripled = Mul(negated, factor) },
+    else_branch = no () => (float[n] same) { same = Identity(stepped) }>
+  endless = Loop("", flag, x) <
+    body = again (int64 trip, bool goes_on, float[n] before) => (bool goes_on, float[n] after) {
+      after = Neg(before)
+    }>
+}
+"""
+FEED = {"x": np.float32([1, 2]), "index": np.int64([1]), "flag": np.array(False)}
+ANSWERS = {"stepped": [2, 3], "picked": [2], "chosen": [2, 3], "endless": [1, 2]}
+
+
+@pytest.fixture
+def open_session(device):
+    def opened(source=None, **entries):
+        options = ort.SessionOptions()
+        for key, text in (entries | {"device": device}).items():
+            options.add_session_config_entry(f"keel.{key}", str(text))
+        source = source or onnx.parser.parse_model(MODEL).SerializeToString()
+        return ort.InferenceSession(source, options)
+
+    return opened
+
+
+def lists(arrays):
+    return [array.tolist() for array in arrays]
+
+
+def test_neither_a_fault_nor_an_endless_loop_is_met_if_its_output_is_not_wanted(open_session):
+    session = open_session()
+    feed = FEED | {"index": np.int64([9]), "flag": np.array(True)}
+    assert lists(session.run(["chosen", "stepped"], feed)) == [[-3, -6], [2, 3]]
+    assert lists(session.run(["stepped"], feed | {"step": np.float32([5])})) == [[6, 7]]
+    with pytest.raises(keel.InvalidInputError, match="Gather"):
+        session.run(["picked"], feed)
+
+
+@pytest.mark.parametrize("options", [{}, {"memory": "1MiB", "cache": "cache"}, {"isolate": "true"}])
+def test_any_outputs_may_be_asked_for_in_any_order(open_session, options, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for session in (open_session(**options) for _ in range(2)):
+        for names in itertools.product(ANSWERS, repeat=2):
+            assert lists(session.run(names, FEED)) == [ANSWERS[name] for name in names]
+        assert lists(session.run(None, FEED)) == list(ANSWERS.values())
+
+
+def test_selections_share_the_budget_and_give_way_if_their_weights_do_not_fit(
+    open_session, tmp_path
+):
+    """The weights fit once, and not twice."""
+    weights = np.random.default_rng(0).standard_normal((1024, 1024), np.float32)
+    nodes = [
+        helper.make_node("MatMul", ["x", "weights"], ["y"]),
+        helper.make_node("Relu", ["y"], ["z"]),
+    ]
+    x, *outputs = (value(name, [1, 1024]) for name in "xyz")
+    model = write_model(tmp_path / "model.onnx", nodes, [x], outputs, {"weights": weights})
+    feed = {"x": np.eye(1, 1024, dtype=np.float32)}
+    expected = {"y": weights[:1], "z": weights[:1].clip(0)}
+    session = open_session(model, memory="7MiB")
+    for name in "yzyz":
+        np.testing.assert_allclose(session.run([name], feed)[0], expected[name], atol=1e-6)
+    with pytest.raises(MemoryError, match="budget"):
+        open_session(model, memory="3MiB").run(["y"], feed)
