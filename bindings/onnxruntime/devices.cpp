@@ -64,10 +64,11 @@ std::vector<const Device*> find_devices() {
   std::vector<const Device*> found{new Device(-1, "CPU")};
   if (available_providers().names.size() == 1) return found;
   const nlohmann::json system = nlohmann::json::parse(inspect_system());
-  for (const nlohmann::json& part : system.at("cuda"))
-    if (const std::string name = part.at("name");
-        name.starts_with("cuda:") && part.at("problem") == "")
+  for (const nlohmann::json& part : system.at("cuda")) {
+    const std::string name = part.at("name"), problem = part.at("problem");
+    if (name.starts_with("cuda:") && problem.empty())
       found.push_back(new Device(std::stoi(name.substr(5)), part.at("found")));
+  }
   return found;
 }
 

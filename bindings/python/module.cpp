@@ -172,7 +172,7 @@ ort::Setup setup_of(const std::vector<ort::Provider>& providers, nb::handle opti
           nb::cast<ort::Entries>(options.attr("_config")),
           {nb::cast<Sizes>(options.attr("_sizes_by_name")),
            nb::cast<Sizes>(options.attr("_sizes_by_denotation"))},
-          nb::str(options.attr("optimized_model_filepath")).c_str()};
+          nb::cast<std::string>(options.attr("_optimised_path"))};
 }
 
 ort::GivenWeights weights_of(Borrower& borrower, nb::handle options) {

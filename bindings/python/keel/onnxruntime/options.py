@@ -9,6 +9,7 @@ import numpy as np
 
 from keel import _native
 from keel._arrays import Array
+from keel._options import path_text
 from keel.onnxruntime.binding import OrtValue
 
 # The release whose API this follows, for scripts that check it.
@@ -61,18 +62,22 @@ class SessionOptions:
         self._data_files: dict[str, Array] = {}
         self._initializers: dict[str, Any] = {}
 
+    @property
+    def _optimised_path(self) -> str:
+        return path_text(self.optimized_model_filepath)
+
     def add_session_config_entry(self, key: str, value: str) -> None:
         """An entry named keel.OPTION sets that option of the engine."""
-        self._config[key] = value
+        self._config[key] = str(value)
 
     def get_session_config_entry(self, key: str) -> str:
         return self._config[key]
 
     def add_free_dimension_override_by_name(self, name: str, value: int) -> None:
-        self._sizes_by_name[name] = value
+        self._sizes_by_name[name] = int(value)
 
     def add_free_dimension_override_by_denotation(self, denotation: str, value: int) -> None:
-        self._sizes_by_denotation[denotation] = value
+        self._sizes_by_denotation[denotation] = int(value)
 
     def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
         for name, value in zip(names, values, strict=True):
