@@ -24,11 +24,15 @@ def add_work(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_folders(parser: argparse.ArgumentParser) -> None:
-    add_work(parser)
+def add_zoo(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--zoo",
         type=Path,
         default=ROOT.parent / "shared/zoo",
         help="the folder of pretrained models (default: %(default)s)",
     )
+
+
+def add_folders(parser: argparse.ArgumentParser) -> None:
+    add_work(parser)
+    add_zoo(parser)
