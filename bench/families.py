@@ -30,6 +30,7 @@ os.environ |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "ORT_DISABLE_TELEM
 
 import numpy as np
 import onnxruntime
+import timm
 import torch
 
 import arguments
@@ -79,12 +80,22 @@ def memory_limit() -> Iterator[None]:
 
 def export(name: str, model: Path) -> tuple[Any, list[int]]:
     """The network, and the shape of one picture."""
-    network, example = family_networks.instantiate(name)
-    batch = [{0: torch.export.Dim.DYNAMIC}]
-    torch.onnx.export(
-        network, (example,), model, input_names=["image"], dynamic_shapes=batch, verbose=False
-    )
-    return network, example.shape[1:]
+
+    def attempt() -> tuple[Any, list[int]]:
+        network, example = family_networks.instantiate(name)
+        batch = [{0: torch.export.Dim.DYNAMIC}]
+        torch.onnx.export(
+            network, (example,), model, input_names=["image"], dynamic_shapes=batch, verbose=False
+        )
+        return network, example.shape[1:]
+
+    try:
+        return attempt()
+    except torch.onnx.OnnxExporterError:
+        if not name.startswith("timm:"):
+            raise
+    timm.layers.set_fused_attn(False)  # The exporter fails on some forms of fused attention.
+    return attempt()
 
 
 def judge(name: str, folder: Path, options: argparse.Namespace) -> Verdict:
@@ -100,6 +111,8 @@ def judge(name: str, folder: Path, options: argparse.Namespace) -> Verdict:
     except Exception as error:
         traceback.print_exc()
         return "skipped", f"{stage}: {root_cause(error)}"
+    if all(len(np.unique(output)) <= 1 for output in references[-1]):
+        return "skipped", "each output is constant, so agreeing would show nothing"
 
     worst = 0.0
     for image, expected in zip(images, references, strict=True):
