@@ -72,6 +72,40 @@ def test_a_shortcut_across_a_stride(keel, tmp_path):
     np.testing.assert_allclose(result, sums + IMAGE[..., ::2, ::2], atol=1e-6)
 
 
+def test_a_crop_takes_the_centre(keel, tmp_path):
+    crop = "[crop]\ncrop_height=2\ncrop_width=3\nflip=1\n"
+    for keys, expected in (("", IMAGE * 2 - 1), ("noadjust=1\n", IMAGE)):
+        (result,) = keel.outputs(*write_darknet(tmp_path, NET + crop + keys))
+        np.testing.assert_allclose(result, expected[..., 1:3, :3], atol=1e-6)
+
+
+def test_reorg3d_moves_blocks_into_channels(keel, tmp_path):
+    (result,) = keel.outputs(*write_darknet(tmp_path, NET + "[reorg3d]\nstride=2\n"))
+    phases = [IMAGE[..., row::2, column::2] for row in (0, 1) for column in (0, 1)]
+    np.testing.assert_array_equal(result, np.concatenate(phases, 1))
+
+
+def test_a_gaussian_head_lowers_scores_by_their_uncertainty(keel, tmp_path):
+    weights = np.linspace(-1, 1, 33, dtype=np.float32)
+    text = NET + CONV.replace("7", "11") + HEAD.replace("yolo", "Gaussian_yolo")
+    (rows,) = keel.outputs(*write_darknet(tmp_path, text, weights))
+    raw = IMAGE.reshape(2, 16).T @ weights[11:].reshape(11, 2).T + weights[:11]
+    cells = np.stack([np.arange(16) % 4, np.arange(16) // 4], 1)
+    centres = (cells + sigmoid(raw[:, [0, 2]]) * 1.5 - 0.25) / 4
+    objectness, doubt = sigmoid(raw[:, 8:9]), sigmoid(raw[:, 1:8:2]).mean(1, keepdims=True)
+    scores = objectness * sigmoid(raw[:, 9:]) * (1 - doubt)
+    expected = np.hstack([centres, np.exp(raw[:, [4, 6]]) * [2, 3] / 4, objectness, scores])
+    np.testing.assert_allclose(rows[0], expected, atol=1e-5)
+
+
+def test_anchors_beyond_num_need_a_mask_that_names_the_last(keel, tmp_path):
+    text = NET + CONV + HEAD.replace("num=2", "num=1")
+    (rows,) = keel.outputs(*write_darknet(tmp_path, text, WEIGHTS))
+    np.testing.assert_allclose(rows, decoded(), atol=1e-5)
+    write_darknet(tmp_path, text.replace("mask=1", "mask=0"), WEIGHTS)
+    assert "anchors" in keel.error("invalid_model", "plan", "net.cfg")
+
+
 def test_a_classifier(keel, tmp_path):
     text = (
         NET + "[maxpool]\nstride=4\npadding=0\n[connected]\noutput=7\nactivation=relu\n[softmax]\n"

@@ -24,7 +24,7 @@ int64_t header_bytes(const os::Bytes& file) {
 // this power. Any other word means plain IoU.
 std::optional<double> diou_power(const Section& head) {
   constexpr double kUsualPower = 0.6;
-  const std::string kind = head.kind == "yolo" ? head.text("nms_kind", "") : "";
+  const std::string kind = head.kind != "region" ? head.text("nms_kind", "") : "";
   if (kind == "diounms") return head.real("beta_nms", kUsualPower);
   return kind == "greedynms" ? std::optional(kUsualPower) : std::nullopt;
 }
@@ -56,6 +56,7 @@ class DarknetFile final : public ModelFile {
         if (std::ranges::count(summary_.unsupported, missing) == 0)
           summary_.unsupported.push_back(missing);
     }
+    note_last_anchor();
     if (summary_.unsupported.empty()) survey();
     note_suppression();
   }
@@ -93,11 +94,21 @@ class DarknetFile final : public ModelFile {
   }
 
  private:
+  void note_last_anchor() {
+    for (const Section& section : sections_) {
+      try {
+        if (is_head(section))
+          for (const int64_t anchor : section.integers("mask"))
+            last_anchor_ = std::max(last_anchor_, anchor);
+      } catch (const Error& error) {
+        throw error.at(format("[{}] at line {}", section.kind, section.line));
+      }
+    }
+  }
+
   void note_suppression() {
     summary_.metadata.erase("diou_power");
-    const auto head = std::find_if(
-        sections_.rbegin(), sections_.rend(),
-        [](const Section& section) { return section.kind == "yolo" || section.kind == "region"; });
+    const auto head = std::find_if(sections_.rbegin(), sections_.rend(), is_head);
     if (head == sections_.rend()) return;
     try {
       if (const std::optional<double> power = diou_power(*head))
@@ -132,7 +143,8 @@ class DarknetFile final : public ModelFile {
       const OriginPtr& origin = summary_.nodes[called.nodes.size()];
       image.builder().set_origins({origin});
       try {
-        const LayerResult result = darknet::lower({section, image, called.nodes, take, usual});
+        const LayerResult result =
+            darknet::lower({section, image, called.nodes, take, usual, last_anchor_});
         called.nodes.push_back(result.value);
         if (result.detections) add_output(result.detections);
       } catch (const Error& error) {
@@ -147,6 +159,7 @@ class DarknetFile final : public ModelFile {
   std::vector<Section> sections_;
   Extents usual_;
   Extents usual_sizes_;  // Those that the layers ask for, in turn.
+  int64_t last_anchor_ = 0;
   ModelSummary summary_;
 };
 

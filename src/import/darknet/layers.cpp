@@ -188,26 +188,42 @@ LayerResult reorg(const Layer& layer) {
       {in[0], in[1] * stride * stride, floor_div(in[2], stride), floor_div(in[3], stride)})};
 }
 
-LayerResult head(const Layer& layer) {
-  const Section& keys = layer.section;
-  const bool is_region = keys.kind == "region";
-  const bool is_squashed = !is_region && keys.flag("new_coords");
-  const int64_t classes = keys.integer("classes", 20);
-  const int64_t total = keys.integer("num", 1);
-  const std::vector<double> anchors = keys.reals("anchors");
-  Extents mask = keys.integers("mask");
-  const Value x = layer.input();
-  const int64_t count = mask.empty() ? total : std::ssize(mask);
-  if (channels_of(x) != (classes + 5) * count)
-    fail(Code::InvalidModel,
-         "classes={} with {} anchors needs filters={} in the layer before it, which has {}",
-         classes, count, (classes + 5) * count, channels_of(x));
-  // A decimal comma, or a lost one, would shift every later anchor.
-  if (std::ssize(anchors) != 2 * total)
+// Moves each block of pixels into channels, with the block's position counting most.
+LayerResult reorg3d(const Layer& layer) {
+  const int64_t stride = layer.section.integer("stride", 1);
+  const Shape in = layer.input().shape();
+  const Dim rows = floor_div(in[2], stride);
+  const Dim columns = floor_div(in[3], stride);
+  const Value split = reshape(layer.input(), {in[0], in[1], rows, stride, columns, stride});
+  return {reshape(transpose(split, {0, 3, 5, 1, 2, 4}),
+                  {in[0], in[1] * stride * stride, rows, columns})};
+}
+
+// Takes the centre, and moves its values from [0, 1] to [-1, 1].
+LayerResult crop(const Layer& layer) {
+  Value x = layer.input();
+  for (const auto& [axis, key] : {std::pair{2, "crop_height"}, {3, "crop_width"}}) {
+    const int64_t size = layer.section.integer(key, 1);
+    x.builder().require().nonnegative(x.size(axis) - size,
+                                      {"cannot crop shape {} to {}", layer.input().shape(), size});
+    x = slice(x, axis, floor_div(x.size(axis) - size, 2), size);
+  }
+  return {layer.section.flag("noadjust") ? x : map([](const Expr& v) { return v * 2 - 1; }, x)};
+}
+
+// The width and height of the `count` anchors that a head's mask names.
+Tensor priors_of(const Layer& layer, int64_t count) {
+  const int64_t total = layer.section.integer("num", 1);
+  const std::vector<double> anchors = layer.section.reals("anchors");
+  // A decimal comma, or a lost one, would shift every later anchor. The masks can vouch for more.
+  const bool are_all_named = layer.last_anchor >= total && anchors.size() % 2 == 0 &&
+                             std::ssize(anchors) / 2 - 1 == layer.last_anchor;
+  if (std::ssize(anchors) != 2 * total && !are_all_named)
     fail(Code::InvalidModel, "num={} needs {} numbers in anchors, which has {}", total, 2 * total,
          anchors.size());
+  Extents mask = layer.section.integers("mask");
   while (std::ssize(mask) < count) mask.push_back(std::ssize(mask));
-  const Tensor priors(DType::F32, {count, 2});
+  Tensor priors(DType::F32, {count, 2});
   for (int64_t i = 0; i < 2 * count; ++i) {
     const int64_t index = mask[i / 2];
     if (index < 0 || 2 * index + 1 >= std::ssize(anchors))
@@ -215,12 +231,32 @@ LayerResult head(const Layer& layer) {
            anchors.size() / 2);
     priors.set(i, from_real(anchors[2 * index + i % 2], DType::F32));
   }
+  return priors;
+}
+
+LayerResult head(const Layer& layer) {
+  const Section& keys = layer.section;
+  const bool is_region = keys.kind == "region";
+  const bool is_squashed = keys.kind == "yolo" && keys.flag("new_coords");
+  // A Gaussian head follows each coordinate with its uncertainty.
+  const bool is_gaussian = keys.kind == "Gaussian_yolo";
+  const int64_t step = is_gaussian ? 2 : 1;
+  const int64_t classes = keys.integer("classes", 20);
+  const int64_t fields = 4 * step + 1 + classes;
+  const Extents mask = keys.integers("mask");
+  const Value x = layer.input();
+  const int64_t count = mask.empty() ? keys.integer("num", 1) : std::ssize(mask);
+  if (channels_of(x) != fields * count)
+    fail(Code::InvalidModel,
+         "classes={} with {} anchors needs filters={} in the layer before it, which has {}",
+         classes, count, fields * count, channels_of(x));
 
   Builder& builder = x.builder();
-  const Shape cells{x.size(0), x.size(2), x.size(3), count, classes + 5};
+  const Value priors = builder.add_constant(priors_of(layer, count));
+  const Shape cells{x.size(0), x.size(2), x.size(3), count, fields};
   const Value raw = reshape(transpose(x, {0, 2, 3, 1}), cells);
-  const auto probability = [&](int64_t first, int64_t length) {
-    const Value part = slice(raw, 4, first, length);
+  const auto probability = [&](int64_t first, int64_t length, int64_t apart = 1) {
+    const Value part = slice(raw, 4, first, length, apart);
     return is_squashed ? part : apply(Op::Sigmoid, part);
   };
   // [width, height] of a value, and [column, row] of each cell.
@@ -232,19 +268,21 @@ LayerResult head(const Layer& layer) {
                [](const Index& at) { return real_value(at[1] + at[3] * (at[0] - at[1])); });
   const double stretch = keys.real("scale_x_y", 1);
   const Value offset =
-      map([&](const Expr& p) { return p * stretch - (stretch - 1) / 2; }, probability(0, 2));
+      map([&](const Expr& p) { return p * stretch - (stretch - 1) / 2; }, probability(0, 2, step));
   const Value growth =
       map([&](const Expr& t) { return is_squashed ? 4 * t * t : apply(Op::Exp, t); },
-          slice(raw, 4, 2, 2));
-  const Value objectness = probability(4, 1);
-  const Value by_class = is_region && keys.flag("softmax")
-                             ? builder.add(Softmax({4}), {slice(raw, 4, 5, classes)})
-                             : probability(5, classes);
-  const Value rows =
-      concat({(corner + offset) / size_of(x),
-              growth * builder.add_constant(priors) / size_of(is_region ? x : layer.image),
-              objectness, objectness * by_class},
-             4);
+          slice(raw, 4, 2 * step, 2, step));
+  const Value objectness = probability(4 * step, 1);
+  Value by_class = is_region && keys.flag("softmax")
+                       ? builder.add(Softmax({4}), {slice(raw, 4, 5, classes)})
+                       : probability(4 * step + 1, classes);
+  if (is_gaussian)
+    by_class = map([](const Expr& p, const Expr& doubt) { return p * (1 - doubt); }, by_class,
+                   builder.add(Reduce(Op::Add, {4}, true), {probability(1, 4, step)}));
+  const Value rows = concat(
+      {(corner + offset) / size_of(x), growth * priors / size_of(is_region ? x : layer.image),
+       objectness, objectness * by_class},
+      4);
   return {x, reshape(rows, {cells[0], cells[1] * cells[2] * count, classes + 5})};
 }
 
@@ -276,6 +314,9 @@ const Kind* find_kind(std::string_view name) {
                               {"sam", multiply},
                               {"upsample", upsample},
                               {"reorg", reorg, {"reverse", "flatten", "extra"}},
+                              {"reorg3d", reorg3d, {"reverse"}},
+                              {"crop", crop},
+                              {"Gaussian_yolo", head, {"map", "yolo_point"}},
                               {"yolo", head, {"map", "embedding_layer"}},
                               {"region", head, {"tree", "map", "background"}},
                               {"dropout", unchanged},
@@ -286,6 +327,11 @@ const Kind* find_kind(std::string_view name) {
 
 }  // namespace
 
+bool is_head(const Section& section) {
+  const Kind* kind = find_kind(section.kind);
+  return kind && kind->lower == head;
+}
+
 std::vector<std::string> unsupported_in(const Section& section) {
   const Kind* kind = find_kind(section.kind);
   if (!kind) return {format("layer [{}]", section.kind)};
@@ -293,6 +339,7 @@ std::vector<std::string> unsupported_in(const Section& section) {
   for (const std::string key : kind->refused) {
     const char* neutral = key == "alpha" || key == "beta" ? "1"
                           : key == "weights_type"         ? "none"
+                          : key == "yolo_point"           ? "center"
                                                           : "0";
     const bool is_set =
         key == "share_index" ? section.values.contains(key) : section.text(key, neutral) != neutral;

@@ -16,6 +16,7 @@ struct Layer {
   std::function<Value(const Extents&)> take;
   // What a size is for an image of the file's own size. The same are asked for each time.
   std::function<int64_t(const Dim&)> usual;
+  int64_t last_anchor;  // The greatest that any head's mask names.
 
   Value input() const { return earlier.empty() ? image : earlier.back(); }
 };
@@ -25,6 +26,7 @@ struct LayerResult {
   Value detections;  // Of a head: [batch, boxes, 5 + classes], as docs/darknet.md describes.
 };
 
+bool is_head(const Section& section);
 // What the section asks for that Keel does not have.
 std::vector<std::string> unsupported_in(const Section& section);
 LayerResult lower(const Layer& layer);
