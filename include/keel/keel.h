@@ -110,6 +110,7 @@ KEEL_API void keel_tensor_free(keel_tensor* tensor);
  *   memory     The budget on the device, in bytes or with a unit: 1.5GiB, 800MB. Default: what
  *              is free. A run that needs more is tiled.
  *   threads    CPU threads. Default: the cores that this process may use.
+ *   seed       Of a model's random operators, from 0 to 2^64 - 1. Default: a new one each time.
  *   isolate    true or false (default). If true, the engine lives in a worker process. A fault or
  *              a kill there gives KEEL_DEVICE_LOST, and the next run starts a new worker. */
 KEEL_API keel_status* keel_options_create(keel_options** options);

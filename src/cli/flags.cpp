@@ -71,6 +71,7 @@ void add_engine_options(CLI::App& command, Arguments& arguments) {
   add("max-error", "SHARE", "What int8 or fp8 may lose of the results (default: 0.04 or 0.15)");
   add("memory", "SIZE", "The most to hold on the device, such as 1.5GiB (default: what is free)");
   add("threads", "N", "CPU threads (default: the cores that this process may use)");
+  add("seed", "N", "Makes a model's random operators repeat (default: new numbers each time)");
   command.add_flag_callback(
       "--isolate", [&arguments] { arguments.options["isolate"] = "true"; },
       "Keep the engine in a worker process, so that a fault there is an error");

@@ -151,6 +151,12 @@ void Builder::rewind_to(size_t pause) {
   graph_.requirements.blame(origins_.front());
 }
 
+void Builder::restore(Checkpoint checkpoint) {
+  graph_.pauses.resize(checkpoint.pauses);
+  graph_.requirements = std::move(checkpoint.requirements);
+  origins_ = std::move(checkpoint.origins);
+}
+
 Value Builder::add_input(std::string name, TensorType type) {
   const auto origin = std::make_shared<Origin>(Origin{name, "input"});
   const Value value = append({std::make_shared<Input>(), {}, std::move(type), {origin}});
@@ -168,7 +174,8 @@ Value Builder::append_constant(Tensor tensor) {
   return append({std::make_shared<Constant>(std::move(tensor)), {}, std::move(type), origins_});
 }
 
-void Builder::add_output(std::string name, Value value) {
+void Builder::add_output(std::string name, Value value, const std::optional<Dim>& rank) {
+  if (rank) graph_.output_ranks[graph_.outputs.size()] = *rank;
   graph_.outputs.push_back({std::move(name), value.id()});
 }
 

@@ -68,7 +68,8 @@ class Builder {
 
   Value add_input(std::string name, TensorType type);
   Value add_constant(Tensor tensor);
-  void add_output(std::string name, Value value);
+  // With a `rank`, the output is without the leading axes beyond that. The graph must have a pause.
+  void add_output(std::string name, Value value, const std::optional<Dim>& rank = std::nullopt);
   Value add(std::shared_ptr<const Primitive> op, const Values& inputs);
   template <typename P>
   Value add(P op, const Values& inputs) {
@@ -86,6 +87,15 @@ class Builder {
   void remove_pause(size_t which) { graph_.remove_pause(which); }
   // Forgets what has followed a pause.
   void rewind_to(size_t pause);
+
+  // To take back the pauses and requirements that follow. The nodes stay until they are pruned.
+  struct Checkpoint {
+    size_t pauses = 0;
+    Requirements requirements;
+    std::vector<OriginPtr> origins;
+  };
+  Checkpoint checkpoint() const { return {graph_.pauses.size(), graph_.requirements, origins_}; }
+  void restore(Checkpoint checkpoint);
 
   // The elements of a small value that depends on nothing but sizes.
   std::optional<std::vector<Expr>> known_elements(ValueId value) const;

@@ -29,6 +29,10 @@ struct Node {
   std::string blame() const { return to_string(*origins.front()); }
 };
 
+// The input that the runtime feeds to a graph that draws random numbers: two uint64, which are the
+// engine's seed and the number of the run.
+constexpr const char* kRandomKey = "ai.keel.random_key";
+
 struct Port {
   std::string name;
   ValueId value = 0;
@@ -78,6 +82,8 @@ struct Graph {
   std::vector<SymbolSource> symbols;
   std::vector<Pause> pauses;
   Requirements requirements;  // Of the nodes after the last pause.
+  // By position, those that the data decide. Such an output has axes of 1 ahead of its own.
+  std::map<size_t, Dim> output_ranks;
 
   const Node& operator[](ValueId value) const { return nodes[value]; }
   const TensorType& type_of(const Port& port) const { return nodes[port.value].type; }

@@ -37,7 +37,7 @@ struct Complaint {
   // Symbolic if `bindings` is null.
   std::string say(const Bindings* bindings) const;
 
-  const char* pattern;
+  std::string pattern;
   std::vector<Quoted> quoted;
 };
 

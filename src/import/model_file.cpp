@@ -23,13 +23,26 @@ class OnnxFile final : public ModelFile {
   onnx::ResolvedModel model_;
 };
 
+onnx::ModelProto operators_beside(ModelSource& model) {
+  if (!model.has_side_file(kOperatorsFile)) return {};
+  ModelSource source(kOperatorsFile);
+  source.files[source.path] = model.side_file(kOperatorsFile);
+  source.is_sealed = true;
+  try {
+    return onnx::parse_model(source);
+  } catch (const Error& error) {
+    throw error.at(format("\"{}\"", kOperatorsFile));
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<ModelFile> read_model(const std::shared_ptr<ModelSource>& source) {
   const os::Bytes file = source->graph_file();  // Its errors name it already.
   try {
     if (source->weights_path) return darknet::read(source);
-    onnx::ResolvedModel model = onnx::resolve(onnx::parse_model(*source));
+    onnx::ResolvedModel model =
+        onnx::resolve(onnx::parse_model(*source), [&] { return operators_beside(*source); });
     for (const auto& callee : source->callees) model.callees.push_back(read_model(callee));
     return std::make_unique<OnnxFile>(std::move(model));
   } catch (const Error& error) {

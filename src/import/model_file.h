@@ -60,7 +60,9 @@ struct Lowered {
 struct Lowering {
   Builder builder;
   Lowered result;
-  bool has_blamed = false;  // Only the innermost node is named in an error.
+  Value random_key;   // Null until a node draws from it.
+  int64_t draws = 0;  // How many nodes have.
+  Index iterations;   // Of the loops around the node being lowered.
 };
 
 struct Called {

@@ -46,7 +46,8 @@ std::string find_model_file(const std::string& path) {
     if (os::is_file(folder + name)) return folder + name;
   std::vector<std::string> names;
   for (const os::FolderEntry& entry : os::list_folder(path))
-    if (!entry.is_folder() && has_model_suffix(entry.name)) names.push_back(entry.name);
+    if (!entry.is_folder() && has_model_suffix(entry.name) && entry.name != kOperatorsFile)
+      names.push_back(entry.name);
   if (names.size() == 1) return folder + names.front();
   if (!names.empty())
     fail(Code::InvalidInput, "\"{}\" has {} models; name one of them", path, names.size());

@@ -10,6 +10,9 @@
 
 namespace keel::core {
 
+// The file beside a model whose ONNX functions define the operators that Keel lacks.
+constexpr const char* kOperatorsFile = "operators.onnx";
+
 // With its closing slash.
 std::string folder_of(const std::string& path);
 

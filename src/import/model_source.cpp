@@ -6,6 +6,7 @@
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/limits.h"
+#include "platform/folder.h"
 #include "platform/path.h"
 
 namespace keel::core {
@@ -42,6 +43,10 @@ const os::Bytes& ModelSource::weights_file() { return read(*weights_path, limits
 const os::Bytes& ModelSource::side_file(const std::string& location) {
   if (!side_paths.contains(location)) side_paths.emplace(location, find_side_file(location));
   return read(side_paths.at(location), limits::kModelBytes);
+}
+
+bool ModelSource::has_side_file(const std::string& location) const {
+  return side_paths.contains(location) || (!is_sealed && os::is_file(folder_of(path) + location));
 }
 
 const os::Bytes& ModelSource::read(const std::string& file, int64_t most_bytes) {

@@ -28,6 +28,7 @@ struct ModelSource {
   const os::Bytes& weights_file();
   // ONNX's external data. Throws `invalid_model` unless it is in the model's folder.
   const os::Bytes& side_file(const std::string& location);
+  bool has_side_file(const std::string& location) const;
 
   std::string path;
   std::optional<std::string> weights_path;        // Of a Darknet model alone.

@@ -173,7 +173,10 @@ StagedProgram::StagedProgram(const Graph& graph, const Target& target,
   const StageSplitter splitter(graph, target);
   for (size_t i = 0; i < stages.size(); ++i) schedule(stages[i], splitter.cut(i, stages[i]));
   last_use = splitter.last_use;
-  outline = {.inputs = graph.inputs, .outputs = graph.outputs, .symbols = graph.symbols};
+  outline = {.inputs = graph.inputs,
+             .outputs = graph.outputs,
+             .symbols = graph.symbols,
+             .output_ranks = graph.output_ranks};
   for (SymbolSource& source : outline.symbols) source.is_held = false;
   for (const Node& node : graph.nodes)
     outline.nodes.push_back({nullptr, {}, node.type, node.origins});

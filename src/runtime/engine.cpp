@@ -16,13 +16,14 @@ constexpr size_t kMostVariants = 8;
 }  // namespace
 
 Engine::Engine(Model model, std::shared_ptr<Backend> backend, std::shared_ptr<Budget> budget,
-               std::shared_ptr<const Calibration> calibration)
+               std::shared_ptr<const Calibration> calibration, uint64_t seed)
     : model_(std::move(model)),
       backend_(std::move(backend)),
       calibration_(std::move(calibration)),
       budget_(std::move(budget)),
       allocator_(*backend_, budget_),
       weights_(allocator_, backend_->is_discrete(), model_.file != nullptr),
+      seed_(seed),
       may_hold_counts_(backend_->optimises()),
       arenas_(allocator_) {
   if (model_.graph) plain_ = make_variant(*model_.graph, {});

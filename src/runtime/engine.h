@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <list>
 #include <memory>
@@ -15,12 +16,14 @@ namespace keel::core {
 // `Engine::pause_at_counts`, and tries again.
 struct CountsDoNotFit {};
 
+using RandomKey = std::array<uint64_t, 2>;
+
 // A model optimised for one backend, with all that its runs share: variants and their plans,
 // weights, and arenas. Any thread may call it.
 class Engine final : Budget::Member {
  public:
   Engine(Model model, std::shared_ptr<Backend> backend, std::shared_ptr<Budget> budget,
-         std::shared_ptr<const Calibration> calibration = nullptr);
+         std::shared_ptr<const Calibration> calibration = nullptr, uint64_t seed = 0);
   ~Engine();
 
   const Model& model() const { return model_; }
@@ -30,6 +33,9 @@ class Engine final : Budget::Member {
   Budget& budget() const { return *budget_; }
   WeightStore& weights() { return weights_; }
   ArenaPool& arenas() { return arenas_; }
+
+  // What a new run feeds as `kRandomKey`.
+  RandomKey next_random_key() { return {seed_, runs_++}; }
 
   // An engine for another model, on the same backend and budget.
   std::shared_ptr<Engine> sibling(Model model) const {
@@ -78,6 +84,8 @@ class Engine final : Budget::Member {
   std::shared_ptr<Budget> budget_;
   Allocator allocator_;
   WeightStore weights_;
+  uint64_t seed_;
+  std::atomic<uint64_t> runs_ = 0;
   std::atomic<bool> may_hold_counts_;
   std::atomic<bool> can_pause_ = true;  // Falling back to pauses needs the model's graph.
   std::mutex mutex_;                    // For the variants, and for the model's graph.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstring>
 
 #include "base/checked.h"
 #include "plan/tiling/tiler.h"
@@ -87,10 +88,19 @@ void Executor::begin(const Feed& feed) {
   variant_ = engine_.variant_for(feed);
 }
 
-PortTensors Executor::inputs_of(const Feed& feed, bool in_place) const {
+Argument Executor::argument_for(const Port& input, const Feed& feed) {
+  if (input.name != kRandomKey) return feed.at(input.name);
+  if (!random_key_tensor_) {
+    random_key_tensor_.emplace(DType::U64, Extents{std::ssize(random_key_)});
+    std::memcpy(random_key_tensor_->data(), random_key_.data(), sizeof random_key_);
+  }
+  return {DType::U64, random_key_tensor_->shape(), &*random_key_tensor_};
+}
+
+PortTensors Executor::inputs_of(const Feed& feed, bool in_place) {
   PortTensors inputs;
   for (const Port& port : variant_->ports().inputs) {
-    const Argument& fed = feed.at(port.name);
+    const Argument fed = argument_for(port, feed);
     inputs.tensors.push_back(*fed.tensor);
     if (in_place) inputs.are_usable_in_place.push_back(fed.is_on_device);
   }
@@ -103,8 +113,10 @@ PortTensors Executor::outputs_of(const RunOptions& run_options, const Bindings& 
   PortTensors outputs;
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     const TensorType& type = graph.type_of(graph.outputs[i]);
-    outputs.tensors.push_back(
-        run_options.tensor_for(i, type.dtype, bindings(type.shape), &engine_.backend()));
+    Extents shape = bindings(type.shape);
+    if (const auto rank = graph.output_ranks.find(i); rank != graph.output_ranks.end())
+      shape.erase(shape.begin(), shape.end() - bindings(rank->second));
+    outputs.tensors.push_back(run_options.tensor_for(i, type.dtype, shape, &engine_.backend()));
     if (in_place) outputs.are_usable_in_place.push_back(run_options.is_on_device(i));
   }
   return outputs;
@@ -140,6 +152,8 @@ std::vector<Tensor> Executor::run_whole(const Feed& feed, const RunOptions& run_
     arena_.fence = stream_.enqueue_on(run_options.stream, arena_.fence.get(),
                                       [&] { runner->run(stream_, inputs, outputs, parking); });
     if (!arena_.fence) captured = {runner, arena_.memory};
+    if (!arena_.fence && random_key_tensor_)
+      captured.push_back(std::make_shared<Tensor>(*random_key_tensor_));
     return std::move(outputs.tensors);
   }
 
@@ -171,7 +185,7 @@ void Executor::start_stages(const Feed& feed) {
   obtain([&] { return engine_.weights().upload(*variant_, stream_); }, 0, nullptr);
   const Graph& graph = variant_->ports();
   for (const Port& input : graph.inputs) {
-    const Argument& fed = feed.at(input.name);
+    const Argument fed = argument_for(input, feed);
     start_.registers[input.value] = take_block(element_count(fed.shape) * size_of(fed.dtype),
                                                graph[input.value].origins.front());
   }
@@ -180,7 +194,7 @@ void Executor::start_stages(const Feed& feed) {
 
 void Executor::copy_to_registers(const Feed& feed) {
   for (const Port& input : variant_->ports().inputs) {
-    const Tensor& tensor = *feed.at(input.name).tensor;
+    const Tensor& tensor = *argument_for(input, feed).tensor;
     stream_.copy({start_.registers.at(input.value)->get(), tensor.data(), tensor.bytes()});
   }
 }

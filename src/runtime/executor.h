@@ -17,8 +17,13 @@ class Executor {
  public:
   // The last attempt has the budget to itself, with all reclaimed that can be. It plans for the
   // memory that is really left, and where that is too little gives `out_of_memory`.
-  Executor(Engine& engine, Stream& stream, Arena& arena, bool is_last_attempt)
-      : engine_(engine), stream_(stream), arena_(arena), is_last_attempt_(is_last_attempt) {}
+  Executor(Engine& engine, Stream& stream, Arena& arena, bool is_last_attempt,
+           const RandomKey& random_key)
+      : engine_(engine),
+        stream_(stream),
+        arena_(arena),
+        is_last_attempt_(is_last_attempt),
+        random_key_(random_key) {}
 
   // Unless `keeps_inputs`, tensors that are on the device are used where they are.
   std::vector<Tensor> run(const Feed& feed, const RunOptions& run_options,
@@ -37,7 +42,8 @@ class Executor {
   using Lease = BlockPool::Lease;
 
   void begin(const Feed& feed);
-  PortTensors inputs_of(const Feed& feed, bool in_place) const;
+  Argument argument_for(const Port& input, const Feed& feed);
+  PortTensors inputs_of(const Feed& feed, bool in_place);
   PortTensors outputs_of(const RunOptions& run_options, const Bindings& bindings,
                          bool in_place) const;
   // Before anything that waits for the device, or frees what a queued kernel may use.
@@ -65,6 +71,8 @@ class Executor {
   Stream& stream_;
   Arena& arena_;
   bool is_last_attempt_;
+  RandomKey random_key_;
+  std::optional<Tensor> random_key_tensor_;  // Only made for a graph that takes it.
   std::shared_ptr<Variant> variant_;
   RunState start_;  // With the inputs, which are kept for repeats.
   RunState state_;

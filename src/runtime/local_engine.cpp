@@ -1,3 +1,5 @@
+#include <random>
+
 #include "backend/cuda/cuda_backend.h"
 #include "platform/fork.h"
 #include "runtime/calibration/calibrate.h"
@@ -16,6 +18,11 @@ constexpr const char* kCacheSection = "cache/" KEEL_VERSION;
 // wait for its calls.
 os::Forks forks_during_calls(const Backend& backend) {
   return backend.is_discrete() ? os::Forks::Allowed : os::Forks::Forbidden;
+}
+
+uint64_t fresh_seed() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint64_t>()(device);
 }
 
 // Owns an Engine or a Session. If that is on a GPU, a forked child neither uses nor destroys it.
@@ -139,7 +146,8 @@ std::unique_ptr<EngineService> make_local_engine(Model model, std::unique_ptr<Ba
   else if (const auto saved = options.saved.find(kCalibrationSection); saved != options.saved.end())
     learnt.insert(*saved);
   return std::make_unique<LocalEngine>(
-      std::make_shared<Engine>(std::move(model), shared, options.budget(), std::move(calibration)),
+      std::make_shared<Engine>(std::move(model), shared, options.budget(), std::move(calibration),
+                               options.seed ? *options.seed : fresh_seed()),
       std::move(learnt));
 }
 

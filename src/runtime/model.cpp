@@ -33,7 +33,8 @@ Model::Model(std::shared_ptr<const ModelFile> source)
 }
 
 Model::Model(Graph made) : graph(std::move(made)) {
-  for (const Port& input : graph->inputs) summary.inputs.push_back({input.name});
+  for (const Port& input : graph->inputs)
+    if (input.name != kRandomKey) summary.inputs.push_back({input.name});
 }
 
 void Model::check(const Feed& feed) const {

@@ -1,6 +1,7 @@
 #include "runtime/options.h"
 
 #include <charconv>
+#include <limits>
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
@@ -66,13 +67,17 @@ void Options::set(std::string_view key, std::string_view value) {
     const std::optional<int> count = number_in(value, 1, kMostThreads);
     require(count.has_value(), format("a whole number from 1 to {}", kMostThreads));
     threads = count;
+  } else if (key == "seed") {
+    const auto number = number_in<uint64_t>(value, 0, std::numeric_limits<uint64_t>::max());
+    require(number.has_value(), "a whole number from 0 to 2^64 - 1");
+    seed = number;
   } else if (key == "isolate") {
     require(value == "true" || value == "false", "true or false");
     isolate = value == "true";
   } else {
     fail(Code::InvalidInput,
          "no option is named \"{}\"; there are device, precision, calibration, max-error, "
-         "memory, threads and isolate",
+         "memory, threads, seed and isolate",
          key);
   }
   given[std::string(key)] = value;

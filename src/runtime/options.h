@@ -27,6 +27,7 @@ struct Options {
   std::optional<int64_t> memory;
   std::shared_ptr<Budget> shared_budget;  // If `memory` is shared with other engines.
   std::optional<int> threads;
+  std::optional<uint64_t> seed;
   bool isolate = false;
   std::map<std::string, std::string> given;  // From which a worker makes the same options.
   Sections saved;                            // Of the saved engine that the model came from.

@@ -29,7 +29,7 @@ void Session::attempt_with_more_room(const Work& work) {
     if (which == kFromNothing) engine_->budget().reclaim(Budget::Reclaim::AllThatCanBeRemade);
     const ArenaPool::Lease lease(engine_->arenas(), this);
     try {
-      Executor executor(*engine_, *stream_, lease.arena(), which == kFromNothing);
+      Executor executor(*engine_, *stream_, lease.arena(), which == kFromNothing, random_key_);
       return work(executor, lease.arena());
     } catch (const NoRoom&) {
       stream_->abandon();
@@ -49,6 +49,7 @@ std::vector<Tensor> Session::run(const Feed& feed, const RunOptions& run_options
     // The host waits, and not only the device, as an input's elements may decide the variant.
     if (!run_options.is_enqueued) engine_->backend().await_callers_stream(run_options.stream);
   }
+  random_key_ = engine_->next_random_key();
   last_inputs_.clear();
   kept_inputs_.clear();
   for (const auto& [name, fed] : feed)

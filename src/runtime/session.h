@@ -48,6 +48,7 @@ class Session {
   std::unique_ptr<Stream> stream_;
   std::vector<Input> last_inputs_;
   std::vector<Tensor> kept_inputs_;  // For a repeat after another session has had the arena.
+  RandomKey random_key_{};  // Of the last run, so that all its attempts and repeats draw alike.
   bool can_repeat_ = false;
 };
 

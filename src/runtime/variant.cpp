@@ -27,7 +27,9 @@ const Graph& Variant::ports() const {
 
 Bindings Variant::bind(const Feed& feed) const {
   std::vector<Extents> shapes;
-  for (const Port& input : ports().inputs) shapes.push_back(feed.at(input.name).shape);
+  for (const Port& input : ports().inputs)
+    shapes.push_back(input.name == kRandomKey ? *fixed(ports().type_of(input).shape)
+                                              : feed.at(input.name).shape);
   Bindings bindings = ports().bind(shapes);
   if (staged.is_staged()) {
     const Graph& first = staged.stages.front().graph();

@@ -5,25 +5,11 @@ Each is loaded once, with open sizes, and is fed a matrix, a larger one, zeros a
 
 import numpy as np
 import onnx.parser
-import onnxruntime
 import pytest
 
-from models import write_npy, write_pb
+from matrix_models import COUNT, parsed, write_case
+from models import write_npy
 
-# ONNX Runtime ignores the region along an axis that keeps its size, so `pair` is not the image's.
-CONSTANTS = """
-    int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] four = {4},
-    int64[1] rest = {-1}, float[2] zeros = {0, 0}, int64 first = {0}, float nought = {0},
-    float half = {0.5}, float[2] ones = {1, 1}, bool yes = {1}, int64[2] pair = {5, 6},
-    int64[4] row = {1, 0, 0, 0}, float[1, 1, 3, 4] image = {1, 5, 2, 7, 3, 9, 4, 0, 8, 6, 2, 1}
-"""
-# How many elements are positive, as a scalar `n` and as a list `count`.
-COUNT = """
-    positive = Greater(x, nought)
-    flags = Cast<to = 7>(positive)
-    n = ReduceSum<keepdims = 0>(flags)
-    count = Unsqueeze(n, zero)
-"""
 OWNERS = "rows = Shape<end = 1>(x) owners = ConstantOfShape<value = int32[1] {0}>(rows)"
 REGIONS = f"""
     {OWNERS} batch = Cast<to = 7>(owners) near = Slice(x, zero, two, one)
@@ -106,24 +92,6 @@ MODELS = {
 }
 
 HELD = ["non_zero", "suppression", "scatter_nd", "top_k", "slice", "roi_mean", "roi_max"]
-
-
-def parsed(nodes):
-    header = '<ir_version: 9, opset_import: ["": 19]>'
-    model = onnx.parser.parse_model(f"{header} g(float[?, 4] x) => (y) <{CONSTANTS}> {{{nodes}}}")
-    return model.SerializeToString()
-
-
-def write_case(folder, model, feeds):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(model, options)
-    for number, x in enumerate(feeds):
-        write_pb(folder / f"test_data_set_{number}/input_0.pb", x, "x")
-        for index, y in enumerate(session.run(None, {"x": x})):
-            write_pb(folder / f"test_data_set_{number}/output_{index}.pb", y)
-    (folder / "model.onnx").write_bytes(model)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -187,14 +187,12 @@ def test_all_that_is_unsupported_is_listed_at_once(refusal, tmp_path):
         constant("c", np.array(True)),
         constant("s", np.array(["text"])),
         choose("c", "t", branch(call("F", "x", "v")), hidden),
-        make_node("Add", ["t", "t"], ["y"]),
+        make_node("Scan", ["t"], ["y"]),
     ]
     functions = [function("F", [make_node("InFunction", ["a"], ["b"])])]
     message = refusal("unsupported", save(tmp_path / "m.onnx", nodes, opset=6, functions=functions))
-    for part in ("InBranch", "InFunction", "string", "Add before opset 7"):
+    for part in ("InBranch", "InFunction", "string", "Scan before opset 8"):
         assert part in message
-    future = save(tmp_path / "m.onnx", [make_node("Relu", ["x"], ["y"])], opset=99)
-    assert "opset 99" in refusal("unsupported", future)
 
 
 def test_branches_read_enclosing_graphs_in_any_order(answer, tmp_path):

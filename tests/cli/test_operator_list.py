@@ -15,7 +15,15 @@ def test_is_up_to_date():
 
 def test_has_exactly_the_standard_operators_that_keel_knows(keel, tmp_path):
     names = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
-    names.add("SimplifiedLayerNormalization")  # ONNX Runtime's own, but in the standard domain.
+    # Those that files have in the standard domain, though ONNX does not define them.
+    names |= {"SimplifiedLayerNormalization", "EfficientNMS_TRT", "Affine", "Crop", "DynamicSlice"}
+    names |= {"ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"}
+    names |= {
+        "CausalConvWithState",
+        "GeGLU",
+        "LinearAttention",
+        "SwiGLU",
+    }  # Newer than the package.
     nodes = [helper.make_node(name, ["x"], [name]) for name in names]
     model = write_model(tmp_path / "all.onnx", nodes, [value("x", [1])], [value("Abs", [1])])
     unknown = {

@@ -191,6 +191,7 @@ def attentions():
     for cap in (0.0, 0.5):
         yield case("Attention", *heads, allowed, opset=23, softcap=cap)
         yield case("Attention", *heads, opset=23, softcap=cap, is_causal=1)
+        yield case("Attention", *heads, floats(3, 5), opset=23, softcap=cap)
 
 
 def fused():
@@ -255,11 +256,60 @@ def selections():
     yield case("MaxUnpool", *unpooled, kernel_shape=[2, 2], strides=[2, 2])
 
 
-def write_case(folder, node, x, weights, opset, shape):
-    outputs = [onnx.ValueInfoProto(name=name) for name in node.output]
-    graph = helper.make_graph([node], "test", [value("x", shape, x.dtype)], outputs, weights)
+def narrow_types():
+    grid = np.float32([2.0**e * m / 32 for e in range(-19, 18) for m in range(32, 64)])
+    x, one = np.concatenate([grid, -grid, np.float32([0, np.nan])]), np.float32(1)
+    for code, saturate in itertools.product(range(17, 21), (0, 1)):
+        yield round_trip(x if saturate else x[np.abs(x) < 240], one, code, saturate=saturate)
+    for code in (21, 22):
+        yield round_trip(floats(3, 5) * 3, np.float32(0.5), code, zero=3)
+        dtype = helper.tensor_dtype_to_np_dtype(code)
+        codes, zeros = (octets(*shape).astype(dtype) for shape in ((5, 3), (3, 3)))
+        node, *rest = case("DequantizeLinear", floats(2, 5), codes, floats(3, 3), zeros, opset=21)
+        node = helper.make_node(node.op_type, node.input[1:], ["w"], axis=0, block_size=2)
+        yield [node, helper.make_node("MatMul", ["x", "w"], ["y"])], *rest
+
+
+def round_trip(x, scale, code, zero=0, **attributes):
+    zero = np.array(zero).astype(helper.tensor_dtype_to_np_dtype(code))
+    node, *rest = case("QuantizeLinear", x, scale, zero, opset=21, **attributes)
+    return [node, helper.make_node("DequantizeLinear", ["y0", "c0", "c1"], ["y"])], *rest
+
+
+def packed_weights():
+    for bits, depth in itertools.product((4, 8), (32, 41)):
+        blocks = -(-depth // 16)
+        operands = floats(2, 3, depth), octets(5, blocks, 2 * bits), floats(5, blocks) / 2**bits
+        sizes = {"K": depth, "N": 5, "bits": bits, "block_size": 16}
+        for zeros in (None, octets(5, -(-blocks * bits // 8))):
+            yield fused_case("MatMulNBits", *operands, zeros, None, floats(5), **sizes)
+        if bits == 4:
+            yield fused_case("MatMulNBits", *operands, floats(5, blocks), **sizes)
+
+
+def exported():
+    x = floats(2, 3, 7, 6)
+    rois = np.float32([[0, 0, 0, 11, 13], [1, 3, 1, 5, 20], [1, -9, -9, -3, 4], [0, 7, 7, 3, 3]])
+    yield case("MaxRoiPool", x, rois, pooled_shape=[2, 3], spatial_scale=0.5)
+    for size in (2, 6):
+        yield fused_case("Inverse", floats(2, size, size) + 3 * np.eye(size, dtype="f4")[::-1])
+    yield case("Crop", x, border=[1, 2, 0, 1], opset=7)
+    yield case("Crop", x, border=[1, 2, 0, 0], scale=[3, 4], opset=7)
+    yield case("DynamicSlice", x, [1], [-1], [2], opset=9)
+    yield case("MeanVarianceNormalization", x, across_channels=1, opset=7)
+    yield case("ScaledTanh", x, alpha=2.0, beta=0.5, opset=7)
+    yield case("ParametricSoftplus", x, alpha=2.0, beta=0.5, opset=7)
+    scales = np.float32(0.03), np.uint8(100), np.float32(0.0211), np.uint8(120)
+    for last in (0, 1):
+        window = {"kernel_shape": [3, 3], "pads": [1, 0, 0, 1], "channels_last": last}
+        yield fused_case("QLinearAveragePool", octets(1, 4, 5, 6), *scales, **window)
+
+
+def write_case(folder, nodes, x, weights, opset, shape):
+    outputs = [onnx.ValueInfoProto(name=name) for name in nodes[-1].output]
+    graph = helper.make_graph(nodes, "test", [value("x", shape, x.dtype)], outputs, weights)
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid(MICROSOFT, 1)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString()
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
     write_pb(folder / "test_data_set_0/input_0.pb", x, "x")
     (folder / "model.onnx").write_bytes(model)
     options = onnxruntime.SessionOptions()
@@ -284,15 +334,19 @@ def write_case(folder, node, x, weights, opset, shape):
         attentions,
         recurrences,
         selections,
+        narrow_types,
+        packed_weights,
+        exported,
     ],
 )
 def test_agrees_with_onnx_runtime(keel, tmp_path, family):
     if onnxruntime.__version__.startswith("1.23.") and family in (windows, fused, attentions):
         pytest.skip("the last ONNX Runtime for Python 3.10 fails on some of these, or is wrong")
     for number, (node, x, weights, opset) in enumerate(family()):
+        nodes = node if isinstance(node, list) else [node]
         for form, shape in (("fixed", x.shape), ("open", [None] * x.ndim)):
-            folder = tmp_path / f"cases/{number}-{node.op_type}-{form}"
-            write_case(folder, node, x, weights, opset, shape)
+            folder = tmp_path / f"cases/{number}-{nodes[0].op_type}-{form}"
+            write_case(folder, nodes, x, weights, opset, shape)
     results = keel.check("cases")
     assert not {
         name: case["detail"] for name, case in results.items() if case["status"] != "passed"

@@ -7,6 +7,7 @@
 #include "graph/primitives/source.h"
 #include "graph/size_folding.h"
 #include "graph/value_bounds.h"
+#include "import/onnx/item_control.h"
 #include "import/onnx/operators/elementwise.h"
 #include "import/onnx/resizing.h"
 
@@ -53,6 +54,23 @@ void check_argument(const Declaration& input, Value given, bool resizes) {
            Dim(static_cast<int64_t>(axis)), given.shape()});
 }
 
+[[noreturn]] void refuse(const std::vector<std::string>& unsupported) {
+  const auto lists = [&](const auto& is_meant) {
+    return std::ranges::any_of(unsupported, is_meant);
+  };
+  std::string advice;
+  if (lists([](const std::string& x) { return x.starts_with("operator com.microsoft.nchwc."); }))
+    advice =
+        ". ONNX Runtime saved this file in its blocked layout for one processor: use the original "
+        "model, or save it again with graph_optimization_level at most ORT_ENABLE_EXTENDED";
+  else if (lists([](const std::string& x) {
+             return x.starts_with("operator ") && x.find(" opset ") == x.npos;
+           }))
+    advice = format(". An ONNX function in \"{}\" beside the model can define an operator",
+                    kOperatorsFile);
+  fail(Code::Unsupported, "Keel does not support {}{}", join(unsupported), advice);
+}
+
 // Thrown to end the walk once it has noted which inputs it needs.
 struct Undecided : std::exception {};
 
@@ -65,8 +83,7 @@ class ModelWalk final : public Walk {
         result_(lowering.result),
         resizing_(resizing),
         slots_(model.slot_count) {
-    if (!model.summary.unsupported.empty())
-      fail(Code::Unsupported, "Keel does not support {}", join(model.summary.unsupported));
+    if (!model.summary.unsupported.empty()) refuse(model.summary.unsupported);
   }
 
   Lowered lower(const Assumptions& assumptions) {
@@ -76,7 +93,7 @@ class ModelWalk final : public Walk {
       if (!assume_value(input, assumptions)) add_input(input, assumptions);
     if (!result_.needs_shapes.empty()) return std::move(result_);
     try {
-      const Values outputs = run_operations(model_.main);
+      const Items outputs = run_operations(model_.main);
       for (size_t i = 0; i < outputs.size(); ++i) add_output(model_.summary.outputs[i], outputs[i]);
     } catch (const Undecided&) {
       return std::move(result_);
@@ -87,12 +104,12 @@ class ModelWalk final : public Walk {
   // The model has loaded by itself, so what fails now is put down to its inputs.
   Called answer(const Values& inputs) {
     const std::vector<Declaration>& declared = model_.summary.inputs;
-    for (size_t i = 0; i < inputs.size(); ++i)
-      slots_[model_.input_slots.at(declared[i].name)] = {inputs[i], true};
-    Called called{run_operations(model_.main), {}};
+    for (size_t i = 0; i < inputs.size(); ++i) bind_input(declared[i], inputs[i], true);
+    Called called{tensors_of(run_operations(model_.main)), {}};
     for (const Operation& operation : model_.main.operations) {
       const Slot slot = operation.outputs.empty() ? kLeftOut : operation.outputs.front();
-      called.nodes.push_back(slot == kLeftOut ? Value() : slots_[slot].value);
+      const Value* tensor = slot == kLeftOut ? nullptr : slots_[slot].item.as<Value>();
+      called.nodes.push_back(tensor ? *tensor : Value());
     }
     return called;
   }
@@ -108,16 +125,28 @@ class ModelWalk final : public Walk {
     return model.call(lowering_, inputs, resizes);
   }
 
-  Builder& builder() override { return builder_; }
+  Lowering& lowering() override { return lowering_; }
 
-  Values run(const Body& body, const Values& arguments) override {
+  Items run(const Body& body, const Items& arguments) override {
     expect_count("inputs of a subgraph", body.inputs.size(), arguments.size());
     for (size_t i = 0; i < arguments.size(); ++i) slots_[body.inputs[i]] = {arguments[i], assumed_};
-    // What a body measures is unknown where it has not run.
-    const auto outside = measured_;
-    const Values outputs = run_operations(body);
-    measured_ = outside;
+    const std::vector<OriginPtr> origins = builder_.origins();
+    Items outputs = run_operations(body);
+    builder_.set_origins(origins);
     return outputs;
+  }
+
+  void tentatively(const std::function<void()>& build) override {
+    const auto outside = std::tuple(measured_, depth_, lowering_.iterations);
+    Builder::Checkpoint checkpoint = builder_.checkpoint();
+    try {
+      build();
+    } catch (...) {
+      builder_.restore(std::move(checkpoint));
+      std::tie(measured_, depth_, lowering_.iterations) = outside;
+      throw;
+    }
+    std::tie(measured_, depth_, lowering_.iterations) = outside;
   }
 
   std::vector<Expr> elements(Value value) override {
@@ -141,16 +170,16 @@ class ModelWalk final : public Walk {
 
  private:
   struct Binding {
-    Value value;
+    Item item;
     bool assumed = false;  // Its value or shape follows from an assumption.
   };
 
-  Values run_operations(const Body& body) {
+  Items run_operations(const Body& body) {
     if (++depth_ > limits::kNesting + 1)
       fail(Code::Unsupported, "subgraphs are nested more than {} deep", limits::kNesting);
     for (const Operation& operation : body.operations) lower(operation);
     --depth_;
-    Values outputs;
+    Items outputs;
     for (const Slot slot : body.outputs) {
       if (slot == kLeftOut)
         fail(Code::InvalidModel, "a graph's output is an input that is left out");
@@ -168,8 +197,10 @@ class ModelWalk final : public Walk {
   Value folded(Value value) {
     const Graph& graph = builder_.graph();
     const std::set<ValueId> sources = ancestors(value.id(), [](ValueId) { return true; });
-    if (std::ranges::any_of(sources, [&](ValueId id) { return graph[id].as<Variable>(); }))
-      return value;
+    const auto changes = [&](ValueId id) {
+      return graph[id].as<Variable>() || Value(&builder_, id) == lowering_.random_key;
+    };
+    if (std::ranges::any_of(sources, changes)) return value;
     std::set<std::string> deciding;
     for (const Port& input : graph.inputs) {
       if (!sources.contains(input.value)) continue;
@@ -270,11 +301,12 @@ class ModelWalk final : public Walk {
            tensor.dtype());
     check_shape(input, tensor.shape());
     builder_.set_origins({std::make_shared<Origin>(Origin{input.name, "input"})});
-    slots_[model_.input_slots.at(input.name)] = {builder_.add_constant(tensor), true};
+    bind_input(input, builder_.add_constant(tensor), true);
     return true;
   }
 
   void add_input(const Declaration& input, const Assumptions& assumptions) {
+    if (input.name == kRandomKey) fail(Code::Unsupported, "an input named \"{}\"", kRandomKey);
     Shape shape;
     const auto given = assumptions.shapes.find(input.name);
     const bool assumed = given != assumptions.shapes.end();
@@ -291,24 +323,73 @@ class ModelWalk final : public Walk {
     } else {
       result_.needs_shapes.insert(input.name);
     }
-    slots_[model_.input_slots.at(input.name)] = {
-        builder_.add_input(input.name, {*input.dtype, shape}), assumed};
+    bind_input(input, builder_.add_input(input.name, {*input.dtype, shape}), assumed);
+  }
+
+  void bind_input(const Declaration& input, Value value, bool assumed) {
+    const Slot slot = model_.input_slots.at(input.name);
+    slots_[slot] = {typed(slot, value), assumed};
+  }
+
+  Item typed(Slot slot, Value value) const {
+    const auto narrow = model_.narrow_types.find(slot);
+    return {value, narrow == model_.narrow_types.end() ? nullptr : narrow->second};
   }
 
   // Files often declare wrong shapes for their outputs, so only the type is held against them.
-  void add_output(const Declaration& output, Value value) {
+  void add_output(const Declaration& output, const Item& item) {
+    std::optional<Dim> rank;
+    size_t most = 0;
+    if (const auto* choice = item.as<Choice>()) {
+      Extents ranks;
+      for (const Item& option : choice->options)
+        ranks.push_back(option.as<Value>() ? std::ssize(option.tensor().shape()) : 0);
+      rank = choice->chosen(ranks);
+      most = std::ranges::max(ranks);
+    }
+    const auto with_most_axes = [&](const Items& chosen) {
+      if (chosen[0].as<Sequence>()) fail(Code::Unsupported, "a sequence as the model's output");
+      Value value = chosen[0].tensor();
+      while (value.rank() < most) value = insert_axis(value, 0);
+      return Items{value};
+    };
+    Value value;
+    builder_.set_origins({std::make_shared<Origin>(Origin{output.name, "output"})});
+    try {
+      value = for_chosen(*this, {item}, with_most_axes).front().tensor();
+    } catch (const Error& error) {
+      throw error.at(format("output \"{}\"", output.name));
+    }
     if (output.dtype && output.dtype != value.dtype())
       fail(Code::InvalidModel, "output \"{}\" is declared as {}, but computed as {}", output.name,
            *output.dtype, value.dtype());
-    builder_.add_output(output.name, value);
+    builder_.add_output(output.name, value, rank);
   }
 
-  Value read(Slot slot) {
+  Item read(Slot slot) {
     if (slot == kLeftOut) return {};
     Binding& binding = slots_[slot];
-    if (!binding.value) binding.value = builder_.add_constant(model_.initializers.at(slot).tensor);
+    if (binding.item.is_left_out())
+      binding.item = typed(slot, builder_.add_constant(model_.initializers.at(slot).tensor));
     assumed_ |= binding.assumed;
-    return binding.value;
+    return binding.item;
+  }
+
+  // Only those that it wants.
+  Items outputs_of(const Operation& operation, Items inputs) {
+    if (resizing_) resizing_->adapt(operation, inputs);
+    const Items all = operation.op->lower({*this, operation, inputs}).items;
+    if (resizing_) resizing_->note(operation, inputs, all);
+    Items wanted;
+    for (size_t i = 0; i < operation.outputs.size(); ++i) {
+      if (operation.outputs[i] == kLeftOut) continue;
+      if (i >= all.size() || all[i].is_left_out())
+        fail(Code::InvalidModel, "it has no output {}", i);
+      wanted.push_back(all[i]);
+      if (!inputs.empty() && inputs[0].narrow && keeps_narrow_type(*operation.op))
+        wanted.back().narrow = inputs[0].narrow;
+    }
+    return wanted;
   }
 
   void lower(const Operation& operation) {
@@ -317,24 +398,23 @@ class ModelWalk final : public Walk {
       if (++operations_ > limits::kNodes)
         fail(Code::Unsupported, "the model expands to more than {} nodes", limits::kNodes);
       builder_.set_origins({operation.origin});
-      Values inputs;
+      Items inputs;
       for (const Slot slot : operation.inputs) inputs.push_back(read(slot));
       if (inputs.size() > operation.op->most_inputs)
         fail(Code::InvalidModel, "it takes at most {} inputs", operation.op->most_inputs);
 
-      if (resizing_) resizing_->adapt(operation, inputs);
-      const Values outputs = operation.op->lower({*this, operation, inputs}).values;
-      if (resizing_) resizing_->note(operation, inputs, outputs);
-      for (size_t i = 0; i < operation.outputs.size(); ++i) {
-        if (operation.outputs[i] == kLeftOut) continue;
-        if (i >= outputs.size() || !outputs[i]) fail(Code::InvalidModel, "it has no output {}", i);
-        slots_[operation.outputs[i]] = {outputs[i], assumed_};
-      }
+      const auto lowered = [&](const Items& given) { return outputs_of(operation, given); };
+      const Items outputs =
+          takes_choices(*operation.op) ? lowered(inputs) : for_chosen(*this, inputs, lowered);
+      auto next = outputs.begin();
+      for (const Slot slot : operation.outputs)
+        if (slot != kLeftOut) slots_[slot] = {*next++, assumed_};
+    } catch (const NodeError&) {
+      throw;
     } catch (const Error& error) {
-      if (std::exchange(lowering_.has_blamed, true)) throw;
       const bool fed = assumed_ && error.code() == Code::InvalidModel;
-      throw Error(fed ? Code::InvalidInput : error.code(), error.what())
-          .at(to_string(*operation.origin));
+      throw NodeError(Error(fed ? Code::InvalidInput : error.code(), error.what())
+                          .at(to_string(*operation.origin)));
     }
     assumed_ = in_assumed_branch;
   }

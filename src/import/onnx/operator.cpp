@@ -20,8 +20,10 @@ const T& only(const std::vector<T>& values, std::string_view name, const char* e
 
 Value Call::operator[](size_t input) const {
   if (!optional(input)) fail(Code::InvalidModel, "input {} is missing", input);
-  return inputs_[input];
+  return optional(input);
 }
+
+std::string_view Call::name() const { return operation_.op->name; }
 
 Values Call::inputs() const {
   Values all{(*this)[0]};
@@ -63,10 +65,16 @@ size_t Call::choice(std::string_view name, std::initializer_list<std::string_vie
 }
 
 DType Call::dtype(std::string_view name, std::optional<DType> otherwise) const {
+  const ElementType type = element_type(name, otherwise);
+  if (type.narrow) fail(Code::Unsupported, "element type {} as \"{}\"", type.narrow->number, name);
+  return type.dtype;
+}
+
+ElementType Call::element_type(std::string_view name, std::optional<DType> otherwise) const {
   const int64_t code = otherwise ? integer(name, 0) : integer(name);
-  if (code == 0 && otherwise) return *otherwise;
+  if (code == 0 && otherwise) return {*otherwise};
   if (code <= 0) mistyped(name, "an element type");
-  const std::optional<DType> type = dtype_from_number(code);
+  const std::optional<ElementType> type = find_element_type(code);
   if (!type) fail(Code::Unsupported, "Keel does not support {}", describe_foreign_type(code));
   return *type;
 }
@@ -96,6 +104,17 @@ const Body& Call::body(std::string_view name) const {
   return *attribute(name).body;
 }
 
+Results Call::as(std::string_view op, const Values& inputs, const Changes& changed,
+                 int64_t opset) const {
+  Operation other = operation_;
+  other.op = find_operator(op, opset);
+  other.opset = opset;
+  ensure(other.op != nullptr, "an operator is lowered to one that exists");
+  for (const auto& [name, value] : changed)
+    other.attributes[name] = std::make_shared<Attribute>(value);
+  return other.op->lower({walk_, other, items_of(inputs)});
+}
+
 Value Call::list(size_t input, std::string_view name) const {
   return has(name) ? builder().add_constant(Tensor::of_integers(integers(name))) : optional(input);
 }
@@ -120,15 +139,31 @@ Shape Call::sizes_of(Value value) const {
 
 Expr Call::element_of(Value value) const { return elements_of(as_scalar(value)).front(); }
 
-const Operator* find_operator(std::string_view name) {
+const Operator* find_operator(std::string_view name, int64_t opset) {
+  // The legacy forms come last, as they only count where the current one does not.
   for (const std::span<const Operator> family :
-       {elementwise_operators(), shape_operators(), window_operators(), matrix_operators(),
-        reduction_operators(), indexing_operators(), sampling_operators(), quantization_operators(),
-        attention_operators(), signal_operators(), selection_operators(), control_operators(),
-        recurrent_operators()})
-    if (const auto found = std::ranges::find(family, name, &Operator::name); found != family.end())
-      return &*found;
+       {elementwise_operators(), shape_operators(),        window_operators(),
+        matrix_operators(),      reduction_operators(),    indexing_operators(),
+        sampling_operators(),    quantization_operators(), attention_operators(),
+        signal_operators(),      selection_operators(),    control_operators(),
+        recurrent_operators(),   region_operators(),       sequence_operators(),
+        random_operators(),      fused_operators(),        plugin_operators(),
+        loss_operators(),        streaming_operators(),    text_operators(),
+        legacy_operators()})
+    for (const Operator& op : family)
+      if (op.name == name && op.since <= opset) return &op;
   return nullptr;
+}
+
+bool takes_choices(const Operator& op) {
+  return op.name == "Identity" || op.name == "Optional" || op.name == "OptionalHasElement";
+}
+
+bool keeps_narrow_type(const Operator& op) {
+  constexpr std::string_view kMovers[] = {"Concat",  "Expand",  "Flatten",   "Gather",
+                                          "Pad",     "Reshape", "Slice",     "Split",
+                                          "Squeeze", "Tile",    "Transpose", "Unsqueeze"};
+  return std::ranges::count(kMovers, op.name) > 0;
 }
 
 size_t to_axis(int64_t axis, size_t rank) {
@@ -200,6 +235,31 @@ bool depends_on_data(const Graph& graph, const Dim& size) {
     if (source.formula) for_each_node({source.formula}, [&](const Expr& part) { note(part->dim); });
   }
   return false;
+}
+
+Value move_axis(Value x, size_t from, size_t to) {
+  Axes order = axes_between(0, x.rank());
+  std::erase(order, from);
+  order.insert(order.begin() + static_cast<ptrdiff_t>(to), from);
+  return transpose(x, order);
+}
+
+Value channels_first(Value x) {
+  expect_rank(x, 2);
+  return move_axis(x, x.rank() - 1, 1);
+}
+
+Values split_along(Value x, size_t axis, const Shape& sizes) {
+  const Complaint misfit{"cannot split an axis of size {} into {}", x.shape()[axis], sizes};
+  Shape starts{0};
+  for (const Dim& size : sizes) {
+    x.builder().require().nonnegative(size, misfit);
+    starts.push_back(starts.back() + size);
+  }
+  x.builder().require().equal(starts.back(), x.shape()[axis], misfit);
+  Values parts;
+  for (size_t i = 0; i < sizes.size(); ++i) parts.push_back(slice(x, axis, starts[i], sizes[i]));
+  return parts;
 }
 
 Value indices_along(Builder& builder, const Shape& shape, size_t axis) {

@@ -118,9 +118,9 @@ class Parser {
         default: break;
       }
     }
-    if (!main_graph) malformed();
-    model.graph = graph(*main_graph, 0);
-    for (Fields field(*main_graph); field.next();) {
+    if (!main_graph && model.functions.empty()) malformed();
+    model.graph = graph(main_graph.value_or(""), 0);
+    for (Fields field(main_graph.value_or("")); field.next();) {
       if (field.number() == 2) model.about["graph_name"] = field.text();
       if (field.number() == 10) model.about["graph_description"] = field.text();
     }
@@ -128,7 +128,7 @@ class Parser {
     return model;
   }
 
-  NamedTensor tensor(std::string_view message) {
+  std::pair<NamedTensor, const NarrowType*> tensor(std::string_view message) {
     TensorProto proto;
     for (Fields field(message); field.next();) {
       switch (field.number()) {
@@ -147,8 +147,9 @@ class Parser {
       }
     }
     if (proto.type <= 0) fail(Code::InvalidModel, "tensor \"{}\" has no element type", proto.name);
-    const std::optional<DType> dtype = element_type(proto.type);
-    return {proto.name, dtype ? data_.load(proto, *dtype) : Tensor()};
+    const std::optional<ElementType> type = element_type(proto.type);
+    if (!type) return {{proto.name, Tensor()}, nullptr};
+    return {{proto.name, data_.load(proto, *type)}, type->narrow};
   }
 
  private:
@@ -173,37 +174,51 @@ class Parser {
     return sizes;
   }
 
-  std::optional<DType> element_type(int64_t number) {
-    const std::optional<DType> dtype = dtype_from_number(number);
-    if (!dtype && number != 0) unsupported.insert(describe_foreign_type(number));
-    return dtype;
+  std::optional<ElementType> element_type(int64_t number) {
+    const std::optional<ElementType> type = find_element_type(number);
+    if (!type && number != 0) unsupported.insert(describe_foreign_type(number));
+    return type;
   }
 
-  void type(std::string_view message, Declaration& declaration) {
-    for (Fields kind(message); kind.next();) {
+  // An optional counts as its element.
+  static std::string_view without_optional(std::string_view type) {
+    for (Fields kind(type); kind.next();)
+      if (kind.number() == 9)
+        for (Fields field(kind.bytes()); field.next();)
+          if (field.number() == 1) return field.bytes();
+    return type;
+  }
+
+  std::optional<ElementType> type(std::string_view message, int depth, Declaration& declaration) {
+    std::optional<ElementType> element;
+    for (Fields kind(without_optional(message)); kind.next();) {
       switch (kind.number()) {
         case 1:
           for (Fields field(kind.bytes()); field.next();) {
-            if (field.number() == 1) declaration.dtype = element_type(field.integer());
+            if (field.number() == 1) element = element_type(field.integer());
             if (field.number() == 2) declaration.shape = shape(field.bytes());
           }
           break;
-        case 4: unsupported.insert("sequence values"); break;
+        case 4:
+          if (depth == 0) unsupported.insert("a sequence as the model's input or output");
+          break;
         case 5: unsupported.insert("map values"); break;
         case 8: unsupported.insert("sparse tensors"); break;
-        case 9: unsupported.insert("optional values"); break;
         default: break;
       }
     }
+    return element;
   }
 
-  Declaration declaration(std::string_view message) {
+  std::pair<Declaration, const NarrowType*> declaration(std::string_view message, int depth) {
     Declaration declaration;
+    std::optional<ElementType> element;
     for (Fields field(message); field.next();) {
       if (field.number() == 1) declaration.name = field.text();
-      if (field.number() == 2) type(field.bytes(), declaration);
+      if (field.number() == 2) element = type(field.bytes(), depth, declaration);
     }
-    return declaration;
+    if (element) declaration.dtype = element->dtype;
+    return {declaration, element ? element->narrow : nullptr};
   }
 
   void attribute(std::string_view message, int depth, Attributes& attributes) {
@@ -222,7 +237,12 @@ class Parser {
         case 8: field.append_to(value.integers); break;
         case 4:
         case 9: value.texts.push_back(field.text()); break;
-        case 5: value.tensor = tensor(field.bytes()).tensor; break;
+        case 5: {
+          const auto [named, narrow] = tensor(field.bytes());
+          value.tensor = named.tensor;
+          value.narrow = narrow;
+          break;
+        }
         case 6: value.graph = std::make_shared<GraphProto>(graph(field.bytes(), depth + 1)); break;
         case 20: kind = field.integer(); break;
         case 21: value.reference = field.text(); break;
@@ -260,12 +280,16 @@ class Parser {
     if (depth > limits::kNesting)
       fail(Code::Unsupported, "subgraphs are nested more than {} deep", limits::kNesting);
     GraphProto graph;
+    const auto add = [&](auto& list, auto typed) {
+      if (typed.second) graph.narrow_types[typed.first.name] = typed.second;
+      list.push_back(std::move(typed.first));
+    };
     for (Fields field(message); next_entry(field);) {
       switch (field.number()) {
         case 1: graph.nodes.push_back(node(field.bytes(), depth)); break;
-        case 5: graph.initializers.push_back(tensor(field.bytes())); break;
-        case 11: graph.inputs.push_back(declaration(field.bytes())); break;
-        case 12: graph.outputs.push_back(declaration(field.bytes())); break;
+        case 5: add(graph.initializers, tensor(field.bytes())); break;
+        case 11: add(graph.inputs, declaration(field.bytes(), depth)); break;
+        case 12: graph.outputs.push_back(declaration(field.bytes(), depth).first); break;
         case 15: fail(Code::Unsupported, "it has sparse initializers");
         default: break;
       }
@@ -311,31 +335,13 @@ ModelProto parse_model(ModelSource& source) {
 NamedTensor parse_tensor(ModelSource& source) {
   try {
     Parser parser(source);
-    NamedTensor tensor = parser.tensor(source.graph_file().text());
+    NamedTensor tensor = parser.tensor(source.graph_file().text()).first;
     if (!parser.unsupported.empty())
       fail(Code::InvalidModel, "no input can have {}", join(parser.unsupported));
     return tensor;
   } catch (const protozero::exception&) {
     malformed();
   }
-}
-
-std::string describe_foreign_type(int64_t number) {
-  static const std::map<int64_t, const char*> kNames{{8, "string"},
-                                                     {14, "complex64"},
-                                                     {15, "complex128"},
-                                                     {17, "float8e4m3fn"},
-                                                     {18, "float8e4m3fnuz"},
-                                                     {19, "float8e5m2"},
-                                                     {20, "float8e5m2fnuz"},
-                                                     {21, "uint4"},
-                                                     {22, "int4"},
-                                                     {23, "float4e2m1"},
-                                                     {24, "float8e8m0"},
-                                                     {25, "uint2"},
-                                                     {26, "int2"}};
-  const auto name = kNames.find(number);
-  return "element type " + (name == kNames.end() ? std::to_string(number) : name->second);
 }
 
 }  // namespace keel::core::onnx

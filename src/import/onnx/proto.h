@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "import/model_file.h"
+#include "import/onnx/narrow_type.h"
 #include "import/tensor_file.h"
 
 namespace keel::core::onnx {
@@ -21,6 +22,7 @@ struct Attribute {
   std::vector<double> reals;
   std::vector<std::string> texts;
   std::optional<Tensor> tensor;
+  const NarrowType* narrow = nullptr;  // Of the tensor.
   std::shared_ptr<const GraphProto> graph;
   std::shared_ptr<const Body> body;  // The graph, once its names are resolved.
   std::string reference;             // To an attribute of the enclosing function.
@@ -54,6 +56,7 @@ struct GraphProto {
   std::vector<NamedTensor> initializers;
   std::vector<Declaration> inputs;
   std::vector<Declaration> outputs;
+  std::map<std::string, const NarrowType*> narrow_types;  // Of those that have one, by name.
 };
 
 struct FunctionProto {
@@ -76,8 +79,5 @@ struct ModelProto {
 // Tensors share the bytes of the source's files. Damage is `invalid_model`.
 ModelProto parse_model(ModelSource& source);
 NamedTensor parse_tensor(ModelSource& source);
-
-// "element type float8e4m3fn", for a TensorProto.DataType that is no DType.
-std::string describe_foreign_type(int64_t number);
 
 }  // namespace keel::core::onnx

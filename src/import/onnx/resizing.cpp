@@ -6,13 +6,14 @@ namespace keel::core::onnx {
 namespace {
 
 // Which input lists the result's sizes, if one does and it is a constant.
-std::optional<size_t> target_input(const Operation& operation, const Values& inputs) {
+std::optional<size_t> target_input(const Operation& operation, const Items& inputs) {
   const std::string_view name = operation.op->name;
   const size_t input = name == "Reshape" ? 1 : name == "Resize" ? 3 : inputs.size();
-  const Tensor* list = input < inputs.size() && inputs[input] ? inputs[input].constant() : nullptr;
+  const Tensor* list =
+      input < inputs.size() && inputs[input].tensor() ? inputs[input].tensor().constant() : nullptr;
   const bool is_list = list && list->dtype() == DType::I64 && list->count() > 0 &&
                        list->count() <= static_cast<int64_t>(kMaxRank);
-  return is_list && inputs[0] ? std::optional(input) : std::nullopt;
+  return is_list && inputs[0].tensor() ? std::optional(input) : std::nullopt;
 }
 
 Extents numbers_of(Value list) {
@@ -46,30 +47,31 @@ Sizes at(const Sizes& shape, const Axes& axes) {
 
 }  // namespace
 
-void Resizing::note(const Operation& operation, const Values& inputs, const Values& outputs) {
+void Resizing::note(const Operation& operation, const Items& inputs, const Items& outputs) {
   const std::optional<size_t> target = target_input(operation, inputs);
   if (!is_rehearsing_ || !target) return;
-  const auto from = fixed(inputs[0].shape());
-  const auto to = fixed(outputs[0].shape());
-  const Extents written = numbers_of(inputs[*target]);
+  const auto from = fixed(inputs[0].tensor().shape());
+  const auto to = fixed(outputs[0].tensor().shape());
+  const Extents written = numbers_of(inputs[*target].tensor());
   if (from && to && element_count(*from) > 0 && written.size() == to->size())
     usual_[&operation] = {*from, *to, written};
 }
 
-void Resizing::adapt(const Operation& operation, Values& inputs) {
+void Resizing::adapt(const Operation& operation, Items& inputs) {
   const auto found = usual_.find(&operation);
   const std::optional<size_t> target = target_input(operation, inputs);
   if (is_rehearsing_ || found == usual_.end() || !target) return;
   const Usual& usual = found->second;
-  const Shape from = inputs[0].shape();
-  if (numbers_of(inputs[*target]) != usual.target || from.size() != usual.from.size()) return;
+  const Shape from = inputs[0].tensor().shape();
+  if (numbers_of(inputs[*target].tensor()) != usual.target || from.size() != usual.from.size())
+    return;
   Shape to = from;
   if (operation.op->name == "Reshape")
     to = reshaped(usual, from);
   else
     for (size_t axis = 0; axis < to.size(); ++axis)
       to[axis] = floor_div(from[axis] * usual.to[axis], usual.from[axis]);
-  inputs[*target] = vector_of(inputs[0].builder(), to);
+  inputs[*target] = vector_of(inputs[0].tensor().builder(), to);
 }
 
 Shape Resizing::reshaped(const Usual& usual, const Shape& from) {

@@ -11,8 +11,8 @@ namespace keel::core::onnx {
 class Resizing {
  public:
   // The walk calls these before and after it lowers each operation.
-  void adapt(const Operation& operation, Values& inputs);
-  void note(const Operation& operation, const Values& inputs, const Values& outputs);
+  void adapt(const Operation& operation, Items& inputs);
+  void note(const Operation& operation, const Items& inputs, const Items& outputs);
   void end_rehearsal() { is_rehearsing_ = false; }
 
  private:

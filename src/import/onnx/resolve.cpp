@@ -32,6 +32,10 @@ std::string label(const NodeProto& node) {
   return node.name.empty() && !node.outputs.empty() ? node.outputs.front() : node.name;
 }
 
+std::string operator_name(const Callee& callee) {
+  return callee.domain == kOnnxDomain ? callee.name : callee.domain + '.' + callee.name;
+}
+
 // As near to the file's order as dependencies allow.
 std::vector<const NodeProto*> sorted(const std::vector<NodeProto>& nodes) {
   std::unordered_map<std::string_view, size_t> maker;
@@ -95,7 +99,8 @@ struct Namespace {
 
 class Resolver {
  public:
-  explicit Resolver(const ModelProto& model) : model_(model), unsupported_(model.unsupported) {}
+  Resolver(const ModelProto& model, const std::function<ModelProto()>& find_functions)
+      : model_(model), find_functions_(find_functions), unsupported_(model.unsupported) {}
 
   ResolvedModel run() {
     const Frame frame;
@@ -137,7 +142,10 @@ class Resolver {
         fail(Code::InvalidModel, "tensor \"{}\" is defined twice", initializer.name);
       count_weight(initializer.tensor);
     }
+    for (const auto& [name, type] : graph.narrow_types)
+      result_.narrow_types[names.slots[name]] = type;
     body.outputs = add_nodes(graph, names, body);
+    body.declared_outputs = graph.outputs;
     return body;
   }
 
@@ -164,9 +172,8 @@ class Resolver {
       operation.inputs.push_back(input.empty() ? kLeftOut : names.find(input, place));
     operation.attributes = resolved(node.attributes, names);
 
-    if (const auto function = model_.functions.find(node.callee);
-        function != model_.functions.end()) {
-      const std::vector<Slot> results = inline_call(function->second, operation, names, body);
+    if (const FunctionProto* function = function_for(node.callee)) {
+      const std::vector<Slot> results = inline_call(*function, operation, names, body);
       if (node.outputs.size() > results.size())
         fail(Code::InvalidModel, "{} has more outputs than its function", place);
       for (size_t i = 0; i < node.outputs.size(); ++i)
@@ -220,12 +227,22 @@ class Resolver {
     return add_nodes(function.graph, names, body);
   }
 
+  const FunctionProto* function_for(const Callee& callee) {
+    if (model_.functions.contains(callee)) return &model_.functions.at(callee);
+    if (find_operator(operator_name(callee))) return nullptr;
+    if (!library_) {
+      library_ = find_functions_();
+      unsupported_.merge(library_->unsupported);
+      for (auto& [name, function] : library_->functions)
+        function.opsets.insert(library_->opsets.begin(), library_->opsets.end());
+    }
+    return library_->functions.contains(callee) ? &library_->functions.at(callee) : nullptr;
+  }
+
   void choose_operator(const Callee& callee, const Frame& frame, Operation& operation) {
-    const bool standard = callee.domain == kOnnxDomain;
-    const std::string name = standard ? callee.name : callee.domain + '.' + callee.name;
+    const std::string name = operator_name(callee);
     ++result_.summary.operators[name];
-    operation.op = find_operator(name);
-    if (!operation.op) {
+    if (!find_operator(name)) {
       unsupported_.insert("operator " + name);
       return;
     }
@@ -234,11 +251,21 @@ class Resolver {
     if (!opsets.contains(callee.domain))
       fail(Code::InvalidModel, "the model imports no opset of domain \"{}\"", callee.domain);
     operation.opset = opsets.at(callee.domain);
-    if (const int64_t newest = standard ? kNewestOpset : 1; operation.opset > newest)
-      unsupported_.insert(format("opset {} of {} (the newest known is {})", operation.opset,
-                                 callee.domain, newest));
-    else if (operation.opset < operation.op->since)
-      unsupported_.insert(format("operator {} before opset {}", name, operation.op->since));
+    operation.op = find_operator(name, operation.opset);
+    if (!operation.op)
+      unsupported_.insert(format("operator {} before opset {}", name, find_operator(name)->since));
+    else if (is_newer_than_known(callee, operation))
+      unsupported_.insert(format("operator {} as opset {} defines it", name, operation.opset));
+  }
+
+  // A definition that Keel cannot know shows in an input or an attribute that is new.
+  static bool is_newer_than_known(const Callee& callee, const Operation& operation) {
+    if (callee.domain != kOnnxDomain) return operation.opset > 1;
+    const auto is_known = [&](const auto& attribute) {
+      return is_known_attribute(callee.name, attribute.first);
+    };
+    return operation.opset > kNewestOpset && (operation.inputs.size() > operation.op->most_inputs ||
+                                              !std::ranges::all_of(operation.attributes, is_known));
   }
 
   void count_weight(const Tensor& tensor) {
@@ -255,6 +282,8 @@ class Resolver {
   static constexpr size_t kLongestPrefix = 200;
 
   const ModelProto& model_;
+  const std::function<ModelProto()>& find_functions_;
+  std::optional<ModelProto> library_;  // What that gave.
   ResolvedModel result_;
   std::set<std::string> unsupported_;
   size_t spent_ = 0;
@@ -262,6 +291,8 @@ class Resolver {
 
 }  // namespace
 
-ResolvedModel resolve(const ModelProto& model) { return Resolver(model).run(); }
+ResolvedModel resolve(const ModelProto& model, const std::function<ModelProto()>& find_functions) {
+  return Resolver(model, find_functions).run();
+}
 
 }  // namespace keel::core::onnx

@@ -26,6 +26,7 @@ struct Body {
   std::vector<Slot> inputs;
   std::vector<Operation> operations;  // Each after those that it reads.
   std::vector<Slot> outputs;
+  std::vector<Declaration> declared_outputs;
 };
 
 struct ResolvedModel {
@@ -33,11 +34,13 @@ struct ResolvedModel {
   Body main;
   std::map<std::string, Slot> input_slots;  // Optional inputs too.
   std::map<Slot, NamedTensor> initializers;
+  std::map<Slot, const NarrowType*> narrow_types;  // Of the inputs and initializers that have one.
   size_t slot_count = 0;
   std::vector<std::shared_ptr<const ModelFile>> callees;
 };
 
 // What is unsupported is listed in the summary. What is wrong throws `invalid_model`.
-ResolvedModel resolve(const ModelProto& model);
+// `find_functions` is called once, if an operator is unknown, for functions that may define it.
+ResolvedModel resolve(const ModelProto& model, const std::function<ModelProto()>& find_functions);
 
 }  // namespace keel::core::onnx

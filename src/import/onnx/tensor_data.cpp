@@ -21,13 +21,21 @@ int64_t external_number(const TensorProto& proto, std::string_view key, int64_t 
 
 }  // namespace
 
-Tensor TensorData::load(const TensorProto& proto, DType dtype) {
+Tensor TensorData::load(const TensorProto& proto, const ElementType& type) {
   try {
-    const int64_t needed = stored_bytes(dtype, proto.shape);
-    return stored_tensor(dtype, proto.shape, elements(proto, dtype, needed));
+    if (!type.narrow) return stored(proto, type.dtype, proto.shape);
+    // A list of integers packs only the fields that divide a byte.
+    const int bits = !proto.integers.empty() && 8 % type.narrow->bits != 0 ? 8 : type.narrow->bits;
+    const int64_t count = stored_bytes(DType::U64, proto.shape) / size_of(DType::U64);
+    const Tensor packed = stored(proto, DType::U8, {1, (count * bits + 7) / 8});
+    return decoded(unpacked(packed, bits, count), *type.narrow).reshaped(proto.shape);
   } catch (const Error& error) {
     throw error.at(format("tensor \"{}\"", proto.name));
   }
+}
+
+Tensor TensorData::stored(const TensorProto& proto, DType dtype, const Extents& shape) {
+  return stored_tensor(dtype, shape, elements(proto, dtype, stored_bytes(dtype, shape)));
 }
 
 os::Bytes TensorData::elements(const TensorProto& proto, DType dtype, int64_t needed) {

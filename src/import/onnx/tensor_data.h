@@ -8,6 +8,7 @@
 
 #include "graph/tensor.h"
 #include "import/model_source.h"
+#include "import/onnx/narrow_type.h"
 
 namespace keel::core::onnx {
 
@@ -27,9 +28,10 @@ class TensorData {
   explicit TensorData(ModelSource& source) : source_(source) {}
 
   // Shares the file's bytes where it can. Throws `invalid_model`, naming the tensor.
-  Tensor load(const TensorProto& proto, DType dtype);
+  Tensor load(const TensorProto& proto, const ElementType& type);
 
  private:
+  Tensor stored(const TensorProto& proto, DType dtype, const Extents& shape);
   os::Bytes elements(const TensorProto& proto, DType dtype, int64_t needed);
   os::Bytes external_elements(const TensorProto& proto, int64_t needed);
 

@@ -7,7 +7,8 @@ namespace keel::vision {
 void Runner::start(const Model& model, Choices& choices, const Feeder& feeder) {
   constexpr size_t kMostSamples = 64;
   model_ = model;
-  for (const char* key : {"device", "precision", "max-error", "memory", "threads", "isolate"})
+  for (const char* key :
+       {"device", "precision", "max-error", "memory", "threads", "seed", "isolate"})
     if (const auto value = choices.find(key)) options_.set(key, *value);
   if (budget_ && choices.is_given("memory"))
     throw BadSetting("a pipeline that shares a budget takes no `memory` setting");

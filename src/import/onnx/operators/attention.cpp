@@ -64,11 +64,16 @@ class Heads {
     add_bias(where(allowed, scalar(builder, 0, q_.dtype()), scalar(builder, penalty, q_.dtype())));
   }
 
-  // Query i sees the keys up to i + `past`.
-  void mask_future(const Dim& past) {
-    mask(generate(call_.builder(), {DType::Bool, {q_.size(2), k_.size(2)}},
-                  [&](const Index& at) { return nonnegative(at[0] + past - at[1]); }),
-         -HUGE_VAL);
+  // Query i stands at key i + `past`, which may be one for each item of the batch. It sees the keys
+  // from `left` before that to `right` after it. A negative reach has no limit.
+  void mask_outside_window(Value past, int64_t left, int64_t right) {
+    const Value ahead = generate(call_.builder(), {DType::I64, {q_.size(2), k_.size(2)}},
+                                 [](const Index& at) { return index_value(at[1] - at[0]); });
+    const auto is_seen = [&](In offset, In before) {
+      return (truth(left < 0) | (before - offset <= index_value(left))) &
+             (truth(right < 0) | (offset - before <= index_value(right)));
+    };
+    mask(map(is_seen, ahead, past), -HUGE_VAL);
   }
 
   // Each item of the batch has only its first `lengths` keys.
@@ -87,18 +92,23 @@ class Heads {
     return call_.builder().add(Attention(static_cast<float>(scale_)), inputs);
   }
 
-  // The scores; with the bias; capped, if `cap` is positive; and as weights.
+  // The scores; with the bias; capped, if `cap` is positive; and as weights. The cap may also
+  // come before the bias.
   std::array<Value, 4> stages(double cap) const {
     const Value scores = times(matmul(widened(q_), swap_axes(widened(k_), 2, 3)), scale_);
-    const Value biased = bias_ ? scores + fitted_bias() : scores;
-    Value capped = biased;
-    Value masked = biased;
-    if (cap > 0) {
-      capped = map([&](In x) { return apply(Op::Tanh, x / cap) * cap; }, biased);
-      // The cap would make a hidden key's score finite.
-      masked =
-          map([](In x, In limited) { return select(x > -HUGE_VAL, limited, x); }, biased, capped);
+    const auto limited = [&](Value x) {
+      return cap > 0 ? map([&](In score) { return apply(Op::Tanh, score / cap) * cap; }, x) : x;
+    };
+    if (caps_before_bias()) {
+      const Value capped = limited(scores);
+      const Value biased = bias_ ? capped + fitted_bias() : capped;
+      return {scores, capped, biased, call_.builder().add(Softmax({3}), {biased})};
     }
+    const Value biased = bias_ ? scores + fitted_bias() : scores;
+    const Value capped = limited(biased);
+    // The cap would make a hidden key's score finite.
+    const auto unless_hidden = [](In x, In small) { return select(x > -HUGE_VAL, small, x); };
+    const Value masked = cap > 0 ? map(unless_hidden, biased, capped) : biased;
     return {scores, biased, capped, call_.builder().add(Softmax({3}), {masked})};
   }
 
@@ -118,6 +128,10 @@ class Heads {
   Value weigh(Value weights) const { return cast(matmul(weights, widened(v_)), q_.dtype()); }
 
  private:
+  // ONNX changed the order within opsets 23 and 24, and with it what the fourth output's modes
+  // mean. A node of those opsets that has this output keeps the first definition.
+  bool caps_before_bias() const { return call_.opset() >= 25 || !call_.wants(3); }
+
   bool is_never_all_hidden() const {
     if (!bias_.constant() || bias_.rank() == 0) return false;
     const Tensor* best = reduce(bias_, Op::Max, {bias_.rank() - 1}).constant();
@@ -147,6 +161,13 @@ Value after(Value past, Value x) {
   return concat({past, x}, 2);
 }
 
+// In a cache that is kept outside the operator, the queries are the last of the keys that count.
+Value keys_before_queries(const Call& call, const Dim& queries) {
+  if (call.optional(4) || !call.optional(6))
+    return vector_of(call.builder(), {call.optional(4) ? call[4].size(2) : 0});
+  return along_axis(cast(call[6], DType::I64), 0, 4) - vector_of(call.builder(), {queries});
+}
+
 Results attention(const Call& call) {
   const Value q = with_heads(call, call[0], "q_num_heads");
   const Value k = after(call.optional(4), with_heads(call, call[1], "kv_num_heads"));
@@ -164,11 +185,14 @@ Results attention(const Call& call) {
       heads.mask_beyond(broadcast_to(vector_of(call.builder(), {given.size(-1)}), {q.size(0)}),
                         -HUGE_VAL);
   }
-  if (call.flag("is_causal")) heads.mask_future(call.optional(4) ? call[4].size(2) : 0);
   if (call.optional(6)) heads.mask_beyond(call[6], -HUGE_VAL);
+  const int64_t left = call.integer("left_window_size", -1);
+  const int64_t right = call.flag("is_causal") ? 0 : call.integer("right_window_size", -1);
+  if (left >= 0 || right >= 0)
+    heads.mask_outside_window(keys_before_queries(call, q.size(2)), left, right);
 
   const auto guarded = [&](Value rows) {
-    return call.optional(3) || call.optional(6) ? heads.where_any_key(rows) : rows;
+    return call.optional(3) || call.optional(6) || left >= 0 ? heads.where_any_key(rows) : rows;
   };
   Values results{{}, k, v, {}};
   if (const double cap = call.real("softcap", 0); cap > 0 || call.wants(3)) {
@@ -205,7 +229,7 @@ Value runtime_attention(const Call& call, Heads heads, Value mask, const Dim& ba
   }
   if (call.flag("unidirectional")) {
     heads.expect_square();
-    heads.mask_future(0);
+    heads.mask_outside_window(scalar(call.builder(), 0, DType::I64), -1, 0);
   }
   return merge_heads(heads.attend());
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "import/onnx/item_control.h"
 #include "import/onnx/operators/crop_loop.h"
 
 namespace keel::core::onnx {
@@ -19,15 +20,34 @@ Expr condition_in(const Call& call, Value flag) {
 
 Results if_operator(const Call& call) {
   const Expr holds = condition_in(call, call[0]);
+  const Body& yes = call.body("then_branch");
+  const Body& no = call.body("else_branch");
+  return choose(call.walk(),
+                {{holds, [&] { return call.run(yes); }}, {~holds, [&] { return call.run(no); }}});
+}
+
+// As `iterate`, for a body whose last `scanned` outputs are stacked. One that does not fit its
+// inputs only fails a run that enters it. In another, those outputs are empty as they are declared.
+Items iterate_body(const Call& call, const Expr& starts, const std::optional<Dim>& trips,
+                   const Items& initial, size_t scanned,
+                   const std::function<ItemIteration(const Dim&, const Items&)>& body) {
   try {
-    return branch(
-        call.builder(), holds, [&] { return call.run(call.body("then_branch")); },
-        [&] { return call.run(call.body("else_branch")); });
-  } catch (const Error&) {
-    // Branches that cannot stand side by side still work one at a time, if shapes choose the one.
-    const Dim choice = call.builder().size_from(holds);
-    if (!depends_on_data(call.builder().graph(), choice)) call.number(choice);
-    throw;
+    return iterate(call.walk(), starts, trips, initial, body);
+  } catch (const NodeError& error) {
+    const Expr enters = trips ? starts & (index_value(*trips) > 0) : starts;
+    const auto outputs = std::span(call.body("body").declared_outputs).last(scanned);
+    const auto has_type = [](const Declaration& output) { return output.dtype.has_value(); };
+    if (!is_misfit(error) || enters.is(1) || !std::ranges::all_of(outputs, has_type)) throw;
+    fail_if(call.builder(), enters, error);
+    Items results = initial;
+    for (const Declaration& output : outputs) {
+      Extents shape{0};
+      if (output.shape)
+        for (const Declaration::Size& size : *output.shape)
+          shape.push_back(std::max<int64_t>(size.value, 0));
+      results.emplace_back(call.builder().add_constant(Tensor(*output.dtype, shape)));
+    }
+    return results;
   }
 }
 
@@ -49,30 +69,33 @@ Results loop_operator(const Call& call) {
     expect_count("outputs of the body", body.outputs.size(), count + 1);
 
   // Converters hand a body its constants as carried values, which must stay constants.
-  Values state;
-  Values initial;
+  Items state;
+  Items initial;
   std::vector<size_t> changing;
   for (size_t i = 0; i < count; ++i) {
-    state.push_back(call[i + 2]);
+    state.push_back(call.item(i + 2).is_left_out() ? call[i + 2] : call.item(i + 2));
     if (passes_on(body, body.inputs[i + 2], body.outputs[i + 1])) continue;
     changing.push_back(i);
     initial.push_back(state[i]);
   }
-  const auto with_carried = [&](const Values& carried) {
-    Values all = state;
+  const auto with_carried = [&](const Items& carried) {
+    Items all = state;
     for (size_t i = 0; i < changing.size(); ++i) all[changing[i]] = carried[i];
     return all;
   };
 
   // The body's condition counts even where the Loop has none, as in ONNX's reference evaluator.
-  const auto iterate = [&](const Dim& index, const Values& carried) {
-    Values arguments = with_carried(carried);
+  const auto iteration_of = [&](const Dim& index, const Items& carried) {
+    Items arguments = with_carried(carried);
     arguments.insert(arguments.begin(), {Call::as_scalar(vector_of(builder, {index})),
                                          scalar(builder, 1, DType::Bool)});
-    const Values outputs = call.run(body, arguments);
-    Iteration iteration{condition_in(call, outputs[0]),
-                        {},
-                        {outputs.begin() + std::ssize(state) + 1, outputs.end()}};
+    const Items outputs = call.run(body, arguments);
+    const Items flag = for_chosen(call.walk(), {outputs[0]}, [](const Items& chosen) {
+      return Items{Call::as_scalar(chosen[0].tensor())};
+    });
+    ItemIteration iteration{condition_in(call, flag[0].tensor()),
+                            {},
+                            tensors_of(std::span(outputs).subspan(count + 1))};
     for (const size_t i : changing) iteration.carried.push_back(outputs[i + 1]);
     if (!call.optional(0) && iteration.goes_on.is(1) && !call.optional(1))
       fail(Code::InvalidModel, "the loop never ends");
@@ -83,15 +106,16 @@ Results loop_operator(const Call& call) {
   if (count == 0 && body.outputs.size() == 2 && trips && starts.is(1) &&
       passes_on(body, body.inputs[1], body.outputs[0]))
     if (const Value crops = CropLoop(call, body).lower(*trips)) return crops;
-  const Values results = loop(builder, starts, trips, initial, iterate);
-  Values outputs = with_carried(results);
+  const Items results =
+      iterate_body(call, starts, trips, initial, body.outputs.size() - count - 1, iteration_of);
+  Items outputs = with_carried(results);
   outputs.insert(outputs.end(), results.begin() + std::ssize(changing), results.end());
   return outputs;
 }
 
 // Walks the first axis of each sequence. Returns the final state, and then the scanned values.
-Values scan_sequences(const Call& call, const Values& state, Values sequences,
-                      std::string_view directions) {
+Items scan_sequences(const Call& call, const Values& state, Values sequences,
+                     std::string_view directions) {
   const Dim length = sequences[0].size(0);
   const Extents backwards = call.integers(directions, sequences.size(), 0);
   for (size_t i = 0; i < sequences.size(); ++i) {
@@ -99,18 +123,24 @@ Values scan_sequences(const Call& call, const Values& state, Values sequences,
                          {"sequences have lengths {} and {}", length, sequences[i].size(0)});
     if (backwards[i]) sequences[i] = reversed(sequences[i], 0);
   }
-  return loop(call.builder(), truth(true), length, state, [&](const Dim& index, Values arguments) {
-    for (const Value& sequence : sequences) arguments.push_back(pick(sequence, 0, index));
-    const Values outputs = call.run(call.body("body"), arguments);
-    const auto split = outputs.begin() + std::min(std::ssize(state), std::ssize(outputs));
-    return Iteration{truth(true), {outputs.begin(), split}, {split, outputs.end()}};
-  });
+  const Body& body = call.body("body");
+  if (body.outputs.size() < state.size())
+    expect_count("outputs of the body", body.outputs.size(), state.size());
+  const auto step = [&](const Dim& index, Items arguments) {
+    for (const Value& sequence : sequences) arguments.emplace_back(pick(sequence, 0, index));
+    const Items outputs = call.run(body, arguments);
+    return ItemIteration{truth(true),
+                         {outputs.begin(), outputs.begin() + std::ssize(state)},
+                         tensors_of(std::span(outputs).subspan(state.size()))};
+  };
+  return iterate_body(call, truth(true), length, items_of(state),
+                      body.outputs.size() - state.size(), step);
 }
 
 // In opset 8 every tensor has a batch axis first, and input 0 may give each sequence's length.
-Values scan_batch(const Call& call, const Values& state, const Values& sequences) {
+Items scan_batch(const Call& call, const Values& state, const Values& sequences) {
   const Shape sizes{sequences[0].size(0), sequences[0].size(1)};
-  return loop(call.builder(), truth(true), sizes[0], {}, [&](const Dim& index, const Values&) {
+  return iterate(call.walk(), truth(true), sizes[0], {}, [&](const Dim& index, const Items&) {
     const auto own = [&](Value x) {
       call.require().equal(x.size(0), sizes[0], {"batches of {} and {}", sizes[0], x.size(0)});
       return pick(x, 0, index);
@@ -124,18 +154,11 @@ Values scan_batch(const Call& call, const Values& state, const Values& sequences
                                  {"shape {} has no {} steps", x.shape(), length});
       own_sequences.push_back(slice(own(x), 0, 0, length));
     }
-    Values results = scan_sequences(call, own_state, own_sequences, "directions");
+    Values results = tensors_of(scan_sequences(call, own_state, own_sequences, "directions"));
     for (size_t i = state.size(); i < results.size(); ++i)
       results[i] = pad_to(results[i], 0, sizes[1]);
-    return Iteration{truth(true), {}, results};
+    return ItemIteration{truth(true), {}, results};
   });
-}
-
-Value move_axis(Value x, size_t from, size_t to) {
-  Axes order = axes_between(0, x.rank());
-  std::erase(order, from);
-  order.insert(order.begin() + static_cast<ptrdiff_t>(to), from);
-  return transpose(x, order);
 }
 
 Results scan_operator(const Call& call) {
@@ -152,13 +175,14 @@ Results scan_operator(const Call& call) {
   const Extents input_axes = call.integers("scan_input_axes", count, 0);
   for (int64_t i = 0; i < count; ++i)
     sequences[i] = move_axis(sequences[i], to_axis(input_axes[i], sequences[i].rank()), 0);
-  Values results = scan_sequences(call, state, sequences, "scan_input_directions");
+  Items results = scan_sequences(call, state, sequences, "scan_input_directions");
   const size_t scanned = results.size() - state.size();
   const Extents axes = call.integers("scan_output_axes", scanned, 0);
   const Extents backwards = call.integers("scan_output_directions", scanned, 0);
   for (size_t i = 0; i < scanned; ++i) {
-    Value& y = results[state.size() + i];
-    y = move_axis(backwards[i] ? reversed(y, 0) : y, 0, to_axis(axes[i], y.rank()));
+    const Value y = results[state.size() + i].tensor();
+    results[state.size() + i] =
+        move_axis(backwards[i] ? reversed(y, 0) : y, 0, to_axis(axes[i], y.rank()));
   }
   return results;
 }

@@ -72,7 +72,8 @@ class CropLoop {
   // Null unless it is the same in every iteration.
   Value outer(Slot slot) const {
     if (slot == kLeftOut || making(slot) || std::ranges::count(body_.inputs, slot) > 0) return {};
-    return loop_.run({.outputs = {slot}}).front();
+    const Item item = loop_.run({.outputs = {slot}}).front();
+    return item.as<Value>() ? item.tensor() : Value();
   }
 
   bool holds(Slot slot, const Extents& numbers) const {

@@ -105,7 +105,17 @@ Results modulo(const Call& call) {
 Results bit_shift(const Call& call) {
   call.attribute("direction");  // It has no default.
   const bool left = call.choice("direction", {"LEFT", "RIGHT"}) == 0;
-  return combined(left ? Op::ShiftLeft : Op::ShiftRight, call[0], call[1]);
+  const Op op = left ? Op::ShiftLeft : Op::ShiftRight;
+  if (!is_signed_integer(call[0].dtype())) return combined(op, call[0], call[1]);
+  expect_same_type(call[0], call[1]);
+  // As an unsigned number, a negative amount shifts everything out.
+  const auto signed_shift = [&](In x, In by) {
+    const auto shifted = [&](In bits) {
+      return cast(apply(op, cast(bits, DType::U64), cast(by, DType::U64)), x->type);
+    };
+    return left ? shifted(x) : select(x < 0, ~shifted(~x), shifted(x));
+  };
+  return map(signed_shift, call[0], call[1]);
 }
 
 Results clip(const Call& call) {
@@ -169,6 +179,8 @@ Expr celu(In x, const Call& call) {
   return relu(x) + minimum((apply(Op::Exp, x / alpha) - 1) * alpha, 0);
 }
 
+Expr scaled_swish(In x, const Call& call) { return swish(x, call.real("alpha", 1)); }
+
 Expr gelu(In x, const Call& call) {
   return call.choice("approximate", {"none", "tanh"}) == 0 ? exact_gelu(x) : tanh_gelu(x);
 }
@@ -220,13 +232,22 @@ Expr from_bits(In bits, DType type) {
   return type == DType::F16 ? float16_of(wide) : apply(Op::Reinterpret, wide * 0x10000);
 }
 
-Results dropout(const Call& call) {
-  const bool training = call.optional(2) && !call.element_of(call[2]).is(0);
-  if (training && !(call.optional(1) && call.element_of(call[1]).is(0)))
-    fail(Code::Unsupported, "dropping values at random, as in training");
-  if (!call.wants(1)) return call[0];
-  const DType mask = call.opset() < 10 ? call[0].dtype() : DType::Bool;
-  return Values{call[0], broadcast_to(scalar(call.builder(), 1, mask), call[0].shape())};
+Results converted(const Call& call, const ElementType& to) {
+  if (!to.narrow) return cast(call[0], to.dtype);
+  const bool saturates = call.flag("saturate", true);
+  const auto rounding = PowerRounding(call.choice("round_mode", {"up", "down", "nearest"}));
+  const auto formula = [&](std::span<const Expr> in) {
+    return narrowed(in[0], *to.narrow, saturates, rounding);
+  };
+  return Item(map_all({call[0]}, formula, to.dtype), to.narrow);
+}
+
+// The activation of its first input, times its second.
+template <Expr (*kGate)(In, const Call&)>
+Results gated(const Call& call) {
+  expect_same_type(call[0], call[1]);
+  expect_shape(call[1], call[0].shape());
+  return map([&](In a, In b) { return kGate(a, call) * b; }, floats(call[0]), call[1]);
 }
 
 using C = const Call&;
@@ -295,7 +316,9 @@ constexpr Operator kElementwiseOperators[] = {
     {"Celu", activation<celu>},
     {"Gelu", activation<gelu>},
     {"Elu", activation<[](In x, C call) { return elu(x, call.real("alpha", 1)); }>},
-    {"Swish", activation<[](In x, C call) { return swish(x, call.real("alpha", 1)); }>},
+    {"Swish", activation<scaled_swish>},
+    {"SwiGLU", gated<scaled_swish>, 2},
+    {"GeGLU", gated<gelu>, 2},
     {"LeakyRelu", activation<[](In x, C call) { return leaky_relu(x, call.real("alpha", 0.01)); }>},
     {"HardSigmoid", activation<[](In x, C call) {
        return hard_sigmoid(x, call.real("alpha", 0.2), call.real("beta", 0.5));
@@ -311,10 +334,9 @@ constexpr Operator kElementwiseOperators[] = {
     {"com.microsoft.QuickGelu",
      activation<[](In x, C call) { return swish(x, call.real("alpha", 1.702)); }>},
 
-    {"Cast", [](C call) -> Results { return cast(call[0], call.dtype("to")); }, 1, 6},
-    {"CastLike", [](C call) -> Results { return cast(call[0], call[1].dtype()); }, 2},
+    {"Cast", [](C call) -> Results { return converted(call, call.element_type("to")); }, 1, 6},
+    {"CastLike", [](C call) -> Results { return converted(call, call.type_of(1)); }, 2},
     {"BitCast", [](C call) -> Results { return reinterpreted(call[0], call.dtype("to")); }},
-    {"Dropout", dropout, 3, 7},
 };
 
 }  // namespace

@@ -84,6 +84,8 @@ Results gather_nd(const Call& call) {
 Value scatter(const Call& call, const Shape& lead, const Values& indices) {
   constexpr std::optional<Op> kReductions[] = {std::nullopt, Op::Add, Op::Mul, Op::Max, Op::Min};
   const Shape shape = call[0].shape();
+  if (call.text("reduction", "") == "mean")
+    fail(Code::Unsupported, "the reduction \"mean\", which opset 29 adds");
   std::optional<Op> combine =
       kReductions[call.choice("reduction", {"none", "add", "mul", "max", "min"})];
   if (call[0].dtype() == DType::Bool && (combine == Op::Add || combine == Op::Mul))

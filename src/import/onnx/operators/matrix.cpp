@@ -47,7 +47,7 @@ Value transposed_if(const Call& call, const char* flag, Value x) {
 namespace {
 
 Value gemm(const Call& call) {
-  expect_rank(call[0], 2, 2);
+  if (call.opset() < 29) expect_rank(call[0], 2, 2);
   expect_rank(call[1], 2, 2);
   const Value y =
       times(matmul(transposed_if(call, "transA", call[0]), transposed_if(call, "transB", call[1])),
@@ -215,45 +215,83 @@ class Einsum {
   size_t ellipsis_rank_ = 0;
 };
 
-// One step of Gaussian elimination with partial pivoting, of matrices [batch, n, n] whose
-// determinant so far is [batch, 1, 1].
+// Partial pivoting of matrices [batch, n, m], whose first `step` rows are done.
+struct Pivoting {
+  Pivoting(Value matrices, const Dim& step) {
+    using In = const Expr&;
+    const Expr k = index_value(step);
+    rows = indices_along(matrices.builder(), matrices.shape(), 1);
+    const Value sizes =
+        map([&](In x, In row) { return select(row < k, number(-1, x->type), apply(Op::Abs, x)); },
+            slice(matrices, 2, step, 1), rows);
+    chosen = index_of_extreme(sizes, Op::Max, 1);
+    const auto source = [&](In row, In best) {
+      return select(equal(row, k), best, select(equal(row, best), k, row));
+    };
+    swapped = gather_along(matrices, 1, matrices.shape(), map(source, rows, chosen));
+    top = slice(swapped, 1, step, 1);
+    column = slice(swapped, 2, step, 1);
+    pivot = slice(top, 2, step, 1);
+  }
+
+  Value rows;     // Each row's own index.
+  Value chosen;   // The row that changes places with row `step`.
+  Value swapped;  // The matrices after that,
+  Value top;      // their row `step`,
+  Value column;   // their column `step`,
+  Value pivot;    // and where those meet.
+};
+
+// One step of Gaussian elimination, of matrices whose determinant so far is [batch, 1, 1].
 Iteration eliminate(const Dim& step, const Values& carried) {
   using In = const Expr&;
-  const Shape shape = carried[0].shape();
-  const Expr k = index_value(step);
-  const Value rows = indices_along(carried[0].builder(), shape, 1);
-  const Value sizes =
-      map([&](In x, In row) { return select(row < k, number(-1, x->type), apply(Op::Abs, x)); },
-          slice(carried[0], 2, step, 1), rows);
-  const Value chosen = index_of_extreme(sizes, Op::Max, 1);
-  const Value order =
-      map([&](In row,
-              In best) { return select(equal(row, k), best, select(equal(row, best), k, row)); },
-          rows, chosen);
-  const Value a = gather_along(carried[0], 1, shape, order);
-  const Value top = slice(a, 1, step, 1);
-  const Value pivot = slice(top, 2, step, 1);
+  const Pivoting a(carried[0], step);
   const auto reduced = [](In x, In first, In above, In by) {
     return select(equal(by, 0), x, x - first / by * above);
   };
   const auto scaled = [&](In total, In by, In best) {
-    return total * select(equal(best, k), by, -by);
+    return total * select(equal(best, index_value(step)), by, -by);
   };
-  return {
-      truth(true),
-      {map(reduced, a, slice(a, 2, step, 1), top, pivot), map(scaled, carried[1], pivot, chosen)},
-      {}};
+  return {truth(true),
+          {map(reduced, a.swapped, a.column, a.top, a.pivot),
+           map(scaled, carried[1], a.pivot, a.chosen)},
+          {}};
+}
+
+// One step of Gauss-Jordan elimination, which leaves a column of the identity.
+Iteration clear_column(const Dim& step, const Values& carried) {
+  using In = const Expr&;
+  const Pivoting a(carried[0], step);
+  const auto reduced = [&](In x, In first, In unit, In row) {
+    return select(equal(row, index_value(step)), unit, x - first * unit);
+  };
+  return {truth(true), {map(reduced, a.swapped, a.column, a.top / a.pivot, a.rows)}, {}};
+}
+
+// As [batch, n, n], in the type that they are computed in.
+Value square_matrices(Value x) {
+  expect_rank(x, 2);
+  if (!is_float(x.dtype())) fail(Code::InvalidModel, "expected a float tensor, got {}", x.dtype());
+  const Dim n =
+      x.builder().require().equal(x.size(-2), x.size(-1), {"shape {} is not square", x.shape()});
+  return reshape(widened(x), {product(part_of(x.shape(), 0, x.rank() - 2)), n, n});
 }
 
 Results determinant(const Call& call) {
-  const Value x = widened(call[0]);
-  expect_rank(x, 2);
-  if (!is_float(x.dtype())) fail(Code::InvalidModel, "expected a float tensor, got {}", x.dtype());
-  const Dim n = call.require().equal(x.size(-2), x.size(-1), {"shape {} is not square", x.shape()});
-  const Shape batch = part_of(x.shape(), 0, x.rank() - 2);
-  Value total = filled(call.builder(), {x.dtype(), {product(batch), 1, 1}}, 1);
-  if (!n.is(0)) total = repeat(n, {reshape(x, {product(batch), n, n}), total}, eliminate)[1];
-  return cast(reshape(total, batch), call[0].dtype());
+  const Value x = square_matrices(call[0]);
+  Value total = filled(call.builder(), {x.dtype(), {x.size(0), 1, 1}}, 1);
+  if (!x.size(1).is(0)) total = repeat(x.size(1), {x, total}, eliminate)[1];
+  return cast(reshape(total, part_of(call[0].shape(), 0, call[0].rank() - 2)), call[0].dtype());
+}
+
+Results matrix_inverse(const Call& call) {
+  const Value x = square_matrices(call[0]);
+  const Dim n = x.size(1);
+  if (n.is(0)) return call[0];
+  const Value identity =
+      generate(call.builder(), x.type(), [](const Index& at) { return within(at[2] - at[1], 1); });
+  const Value both = repeat(n, {concat({x, identity}, 2)}, clear_column).front();
+  return cast(reshape(slice(both, 2, n, n), call[0].shape()), call[0].dtype());
 }
 
 constexpr Operator kMatrixOperators[] = {
@@ -262,6 +300,7 @@ constexpr Operator kMatrixOperators[] = {
     {"Einsum", [](const Call& call) -> Results { return Einsum(call).lower(); },
      Operator::kVariadic},
     {"Det", determinant},
+    {"com.microsoft.Inverse", matrix_inverse},
     {"com.microsoft.FusedGemm", fused_gemm, 3},
     {"com.microsoft.FusedMatMul", fused_matmul, 2},
 };

@@ -1,6 +1,9 @@
 // Quantised operators. Products are summed in int32, so results are exact.
+#include <algorithm>
+
 #include "import/onnx/operators/elementwise.h"
 #include "import/onnx/operators/matrix.h"
+#include "import/onnx/operators/packed_weights.h"
 #include "import/onnx/operators/reduction.h"
 #include "import/onnx/operators/window.h"
 
@@ -43,31 +46,53 @@ Expr quantised(In steps, In zero_point) {
   return saturated(apply(Op::Round, steps) + cast(zero_point, steps->type), zero_point->type);
 }
 
+// The same for a narrow type, of which a float only saturates if it is asked to.
+Expr quantised(In steps, In zero_point, const NarrowType& type, bool saturates) {
+  const Expr zero = cast(zero_point, steps->type);
+  if (is_float(type.holder)) return narrowed(steps + zero, type, saturates);
+  return cast(clamp(apply(Op::Round, steps) + zero, type.lowest(), type.largest), type.holder);
+}
+
 // `divided_as` is the type that the quotient is rounded to.
-Value quantize(Value x, Value scale, Value zero_point, DType divided_as) {
-  return map(
-      [&](In value, In step, In zero) {
-        return quantised(cast(cast(value, divided_as) / cast(step, divided_as), divided_as), zero);
-      },
-      x, scale, zero_point);
+Value quantize(Value x, Value scale, Value zero_point, DType divided_as,
+               const NarrowType* narrow = nullptr, bool saturates = true) {
+  const auto formula = [&](std::span<const Expr> in) {
+    const Expr steps = cast(cast(in[0], divided_as) / cast(in[1], divided_as), divided_as);
+    return narrow ? quantised(steps, in[2], *narrow, saturates) : quantised(steps, in[2]);
+  };
+  return map_all({x, scale, zero_point}, formula, zero_point.dtype());
 }
 
 Results quantize_linear(const Call& call) {
-  const Value zero_point = call.optional(2)
-                               ? parameter(call, 2)
-                               : scalar(call.builder(), 0, call.dtype("output_dtype", DType::U8));
+  const ElementType type =
+      call.optional(2) ? call.type_of(2) : call.element_type("output_dtype", DType::U8);
+  const Value zero_point =
+      call.optional(2) ? parameter(call, 2) : scalar(call.builder(), 0, type.dtype);
   const DType scale_type = is_float(call[1].dtype()) ? call[1].dtype() : DType::F32;
-  return quantize(call[0], parameter(call, 1), zero_point, call.dtype("precision", scale_type));
+  return Item(quantize(call[0], parameter(call, 1), zero_point, call.dtype("precision", scale_type),
+                       type.narrow, call.flag("saturate", true)),
+              type.narrow);
 }
 
 Results dequantize_linear(const Call& call) {
-  expect_quantised(call[0].dtype());
+  if (!call.item(0).narrow) expect_quantised(call[0].dtype());
   const Value zero_point =
       call.optional(2) ? parameter(call, 2) : scalar(call.builder(), 0, call[0].dtype());
+  const Value scale = parameter(call, 1);
   const DType type = call.dtype("output_dtype", call[1].dtype());
+  if (const int64_t block = call.integer("block_size", 0);
+      block > 0 && std::ranges::all_of(Values{call[0], call[1], call.optional(2)},
+                                       [](Value x) { return !x || x.constant(); })) {
+    const Tensor& scales = *call[1].constant();
+    const Tensor zeros = call.optional(2) ? *call[2].constant() : Tensor(DType::U8, scales.shape());
+    const size_t axis = to_axis(call.integer("axis", 1), call[0].rank());
+    return cast(call.builder().add_constant(
+                    dequantised_blocks(*call[0].constant(), scales, zeros, axis, block)),
+                type);
+  }
   const DType real = compute_type(type);
   return map_all(
-      {call[0], zero_point, parameter(call, 1)},
+      {call[0], zero_point, scale},
       [&](std::span<const Expr> in) {
         return (cast(in[0], real) - cast(in[1], real)) * cast(in[2], real);
       },
@@ -84,7 +109,7 @@ Values quantize_by_range(Value x) {
   const Value lowest = extreme(Op::Min);
   const Value scale = map(
       [&](In low, In high) {
-        return select(equal(low, high), number(1, low->type), high - low) / kSteps;
+        return select(equal(low, high), number(1, low->type), (high - low) / kSteps);
       },
       lowest, extreme(Op::Max));
   const Value zero_point = map(
@@ -171,6 +196,31 @@ Results qlinear_global_pool(const Call& call) {
                           call[0].dtype());
 }
 
+Results qlinear_average_pool(const Call& call) {
+  const bool is_last = call.flag("channels_last");
+  const Value x = real_input(call, 0);
+  const Value y = call.as("AveragePool", {is_last ? channels_first(x) : x}).first();
+  return quantised_output(call, is_last ? channels_last(y) : y, 3, call[0].dtype());
+}
+
+Results qlinear_softmax(const Call& call) {
+  const int64_t opset = std::clamp<int64_t>(call.integer("opset"), 1, kNewestOpset);
+  const Value y =
+      call.as("Softmax", {real_input(call, 0)}, {{"axis", {{call.integer("axis", -1)}}}}, opset)
+          .first();
+  return quantised_output(call, y, 3, call[0].dtype());
+}
+
+Results qlinear_reduce_mean(const Call& call) {
+  return quantised_output(call, call.as("ReduceMean", {real_input(call, 0)}).first(), 3,
+                          call[0].dtype());
+}
+
+Results qlinear_where(const Call& call) {
+  return quantised_output(call, where(call[0], real_input(call, 1), real_input(call, 4)), 7,
+                          call[1].dtype());
+}
+
 Results qlinear_concat(const Call& call) {
   Values parts{real_input(call, 2)};
   for (size_t first = 5; first < call.input_count(); first += 3)
@@ -208,6 +258,22 @@ Results dynamic_quantize_matmul(const Call& call) {
   return call.optional(4) ? y + call[4] : y;
 }
 
+// The weights are transposed, with a scale and a zero point for each direction or for each output.
+Results dynamic_quantize_lstm(const Call& call) {
+  const auto weights = [&](size_t input, size_t scale) {
+    expect_rank(call[input], 3, 3);
+    const auto spread_out = [&](Value x) {
+      expect_rank(x, 1, 2);
+      return cast(insert_axis(x.rank() == 1 ? insert_axis(x, 1) : x, 2), DType::F32);
+    };
+    const Value whole = cast(swap_axes(call[input], 1, 2), DType::F32);
+    return (whole - spread_out(call[scale + 1])) * spread_out(call[scale]);
+  };
+  Values inputs{call[0], weights(1, 8), weights(2, 10)};
+  while (inputs.size() < 8) inputs.push_back(call.optional(inputs.size()));
+  return call.as("LSTM", inputs);
+}
+
 constexpr Operator kQuantizationOperators[] = {
     {"QuantizeLinear", quantize_linear, 3},
     {"DequantizeLinear", dequantize_linear, 3},
@@ -226,6 +292,12 @@ constexpr Operator kQuantizationOperators[] = {
     {"com.microsoft.QLinearSigmoid", qlinear_sigmoid, 5},
     {"com.microsoft.QLinearLeakyRelu", qlinear_leaky_relu, 5},
     {"com.microsoft.QLinearGlobalAveragePool", qlinear_global_pool, 5},
+    {"com.microsoft.QLinearAveragePool", qlinear_average_pool, 5},
+    {"com.microsoft.QLinearSoftmax", qlinear_softmax, 5},
+    {"com.microsoft.QLinearReduceMean", qlinear_reduce_mean, 5},
+    {"com.microsoft.QLinearWhere", qlinear_where, 9},
+    {"com.microsoft.DynamicQuantizeLSTM", dynamic_quantize_lstm, 12},
+    {"com.microsoft.MatMulNBits", matmul_n_bits, 6},
     {"com.microsoft.QLinearConcat", qlinear_concat, Operator::kVariadic},
 };
 

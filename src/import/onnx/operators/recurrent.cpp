@@ -260,9 +260,9 @@ Results lstm(const Call& call) {
 }
 
 constexpr Operator kRecurrentOperators[] = {
-    {"RNN", rnn, 6, 7},
-    {"GRU", gru, 6, 7},
-    {"LSTM", lstm, 8, 7},
+    {"RNN", rnn, 6},
+    {"GRU", gru, 6},
+    {"LSTM", lstm, 8},
 };
 
 }  // namespace

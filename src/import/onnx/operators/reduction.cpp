@@ -318,10 +318,11 @@ Results rms_normalization(const Call& call) {
 }
 
 Results mean_variance_normalization(const Call& call) {
-  const Axes axes =
-      to_axes(call.has("axes") ? call.integers("axes") : Extents{0, 2, 3}, call[0].rank());
+  Axes axes = to_axes(call.has("axes") ? call.integers("axes") : Extents{0, 2, 3}, call[0].rank());
+  if (axes.empty()) axes = axes_between(0, call[0].rank());
+  const double epsilon = call.real("epsilon", 1e-9);
   const Moments x = moments(as_real(call[0]), axes);
-  return cast(map([](In d, In variance) { return d / (apply(Op::Sqrt, variance) + 1e-9); },
+  return cast(map([&](In d, In variance) { return d / (apply(Op::Sqrt, variance) + epsilon); },
                   x.deviation, x.variance),
               call[0].dtype());
 }
@@ -355,7 +356,7 @@ constexpr Operator kReductionOperators[] = {
     {"Softmax", softmax<false>},
     {"LogSoftmax", softmax<true>},
     {"Hardmax", hardmax},
-    {"BatchNormalization", batch_normalization, 5, 7},
+    {"BatchNormalization", batch_normalization, 5},
     {"InstanceNormalization", instance_normalization, 3},
     {"GroupNormalization", group_normalization, 3},
     {"LayerNormalization", layer_normalization, 3},

@@ -2,7 +2,9 @@
 #include <algorithm>
 
 #include "graph/dim_bounds.h"
-#include "import/onnx/operator.h"
+#include "import/onnx/item_control.h"
+#include "import/onnx/operators/concat.h"
+#include "import/onnx/operators/reshape.h"
 
 namespace keel::core::onnx {
 namespace {
@@ -24,7 +26,7 @@ Results constant_operator(const Call& call) {
   if (call.has("value_string") || call.has("value_strings")) fail(Code::Unsupported, "strings");
   const std::optional<Tensor>& tensor = call.attribute("value").tensor;
   if (!tensor) fail(Code::InvalidModel, "attribute \"value\" must be a tensor");
-  return constant_of(*tensor);
+  return Item(constant_of(*tensor), call.attribute("value").narrow);
 }
 
 // The shape that a tensor lists.
@@ -36,11 +38,12 @@ Shape shape_in(const Call& call, Value sizes) {
 }
 
 Results constant_of_shape(const Call& call) {
-  const Value fill = call.has("value") ? Call::as_scalar(constant_operator(call).values[0])
+  const Value fill = call.has("value") ? Call::as_scalar(constant_operator(call).first())
                                        : scalar(call.builder(), 0, DType::F32);
   const Expr element = call.element_of(fill);
-  return generate(call.builder(), {fill.dtype(), shape_in(call, call[0])},
-                  [&](const Index&) { return Expr(element); });
+  return Item(generate(call.builder(), {fill.dtype(), shape_in(call, call[0])},
+                       [&](const Index&) { return Expr(element); }),
+              call.has("value") ? call.attribute("value").narrow : nullptr);
 }
 
 Results range(const Call& call) {
@@ -84,60 +87,6 @@ Results size_operator(const Call& call) {
   return Call::as_scalar(vector_of(call.builder(), {product(call[0].shape())}));
 }
 
-// The shape for a target in which any size may turn out to be 0 or -1.
-Shape resolved_at_run_time(const Call& call, Shape shape, const Complaint& misfit) {
-  const Shape from = call[0].shape();
-  Builder& builder = call.builder();
-  Expr given = index_value(1);
-  Dim inferred = 0;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const Expr size = index_value(shape[axis]);
-    const Expr copied = index_value(axis < from.size() ? from[axis] : -2);
-    if (!call.flag("allowzero"))
-      shape[axis] = builder.size_from(select(equal(size, 0), copied, size));
-    call.require().nonnegative(shape[axis] + 1, misfit);
-    inferred = inferred - min(shape[axis], 0);
-    given = given * index_value(abs(shape[axis]));
-  }
-  call.require().nonnegative(min(builder.size_from(given), 1) - inferred, misfit);
-  for (Dim& size : shape)
-    size = builder.size_from(
-        select(nonnegative(size), index_value(size), index_value(product(from)) / given));
-  return shape;
-}
-
-Results reshape_operator(const Call& call) {
-  const Shape from = call[0].shape();
-  const Shape target = call.sizes_of(call[1]);
-  const Complaint misfit{"cannot reshape {} to {}", from, target};
-  const auto is_arbitrary = [&](const Dim& size) {
-    return range_of(size).low < -Dim::kMaxExtent && depends_on_data(call.builder().graph(), size);
-  };
-  if (std::ranges::any_of(target, is_arbitrary))
-    return reshape(call[0], resolved_at_run_time(call, target, misfit));
-  const bool zero_copies = !call.flag("allowzero");
-  Shape shape = target;
-  Dim* inferred = nullptr;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    Dim& size = shape[axis];
-    if (size.is(-1) && !inferred) {
-      inferred = &(size = 1);
-    } else if (zero_copies && size.is(0)) {
-      size = axis < from.size() ? from[axis] : -1;
-    } else if (zero_copies && axis < from.size() && size != from[axis]) {
-      // A computed size is taken as it is, so it must not turn out to ask for a copy.
-      call.require().nonnegative(size - min(from[axis], 1), misfit);
-    }
-    call.require().nonnegative(size, misfit);
-  }
-  if (inferred) {
-    if (product(shape).is(0)) call.require().nonnegative(-1, misfit);
-    *inferred = floor_div(product(from), product(shape));
-  }
-  call.require().equal(product(from), product(shape), misfit);
-  return reshape(call[0], shape);
-}
-
 Results flatten(const Call& call) {
   const Shape from = call[0].shape();
   const int64_t given = call.integer("axis", 1);
@@ -146,18 +95,26 @@ Results flatten(const Call& call) {
                  {product(part_of(from, 0, axis)), product(part_of(from, axis, from.size()))});
 }
 
+// Without those of its first `count` axes that are 1.
+Items squeezed(const Call& call, Value x, size_t count) {
+  if (count == 0) return {x};
+  const size_t axis = count - 1;
+  const Dim size = x.shape()[axis];
+  const auto dropped = [&] { return squeezed(call, pick(x, axis, 0), axis); };
+  const auto kept = [&] { return squeezed(call, x, axis); };
+  if (!depends_on_data(call.builder().graph(), size))
+    return call.number(size) == 1 ? dropped() : kept();
+  const Expr is_one = equal(index_value(size), 1);
+  return choose(call.walk(), {{is_one, dropped}, {~is_one, kept}});
+}
+
 Results squeeze(const Call& call) {
   Value x = call[0];
   const Shape from = x.shape();
   const Axes axes = to_axes(call.integers_of(call.list(1, "axes")), from.size());
+  if (axes.empty()) return squeezed(call, x, from.size());
   for (size_t axis = from.size(); axis-- > 0;) {
-    if (axes.empty() && depends_on_data(call.builder().graph(), from[axis])) {
-      call.require().nonnegative(
-          abs(from[axis] - 1) - 1,
-          {"the data left an axis of 1 in shape {}; list the axes to squeeze", from});
-      continue;
-    }
-    if (axes.empty() ? call.number(from[axis]) != 1 : !contains(axes, axis)) continue;
+    if (!contains(axes, axis)) continue;
     call.require().equal(from[axis], 1,
                          {"cannot squeeze axis {} of shape {}", static_cast<int64_t>(axis), from});
     x = pick(x, axis, 0);
@@ -201,15 +158,6 @@ Results tile(const Call& call) {
   });
 }
 
-Results concat_operator(const Call& call) {
-  Values parts = call.inputs();
-  const size_t axis = to_axis(call.integer("axis"), parts[0].rank());
-  for (const Value& part : parts)
-    if (part.dtype() != parts[0].dtype())
-      fail(Code::InvalidModel, "cannot join {} and {} tensors", parts[0].dtype(), part.dtype());
-  return concat(parts, axis);
-}
-
 Results split(const Call& call) {
   const size_t axis = to_axis(call.integer("axis", 0), call[0].rank());
   const Dim length = call[0].shape()[axis];
@@ -222,17 +170,7 @@ Results split(const Call& call) {
     if (call.opset() >= 18) sizes.back() = length - sizes[0] * (count - 1);
   }
   expect_count("sizes", sizes.size(), call.output_count());
-  const Complaint misfit{"cannot split an axis of size {} into {}", length, sizes};
-  Shape starts{0};
-  for (const Dim& size : sizes) {
-    call.require().nonnegative(size, misfit);
-    starts.push_back(starts.back() + size);
-  }
-  call.require().equal(starts.back(), length, misfit);
-  Values parts;
-  for (size_t i = 0; i < sizes.size(); ++i)
-    parts.push_back(slice(call[0], axis, starts[i], sizes[i]));
-  return parts;
+  return split_along(call[0], axis, sizes);
 }
 
 // A bound of a Slice, counted from the start of the axis and clamped to [low, high].
@@ -386,9 +324,11 @@ Results space_to_depth(const Call& call) {
     call.require().equal(mod(size, block), 0, {"shape {} has no blocks of {}", from, block});
     shape.push_back(floor_div(size, block));
   }
+  const bool depth_first = call.choice("mode", {"DCR", "CRD"}) == 0;
   return view(call[0], shape, [&](const Index& at) {
-    const Dim phase = floor_div(at[1], from[1]);
-    return Index{at[0], mod(at[1], from[1]), at[2] * block + floor_div(phase, block),
+    const Dim phase = depth_first ? floor_div(at[1], from[1]) : mod(at[1], block * block);
+    const Dim channel = depth_first ? mod(at[1], from[1]) : floor_div(at[1], block * block);
+    return Index{at[0], channel, at[2] * block + floor_div(phase, block),
                  at[3] * block + mod(phase, block)};
   });
 }
@@ -400,7 +340,7 @@ constexpr Operator kShapeOperators[] = {
     {"EyeLike", eye_like},
     {"Shape", shape_operator},
     {"Size", size_operator},
-    {"Identity", [](const Call& call) -> Results { return call[0]; }},
+    {"Identity", [](const Call& call) -> Results { return call.item(0); }},
     {"Reshape", reshape_operator, 2, 5},
     {"Flatten", flatten},
     {"Squeeze", squeeze, 2},

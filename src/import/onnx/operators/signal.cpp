@@ -22,6 +22,11 @@ Value cosine_window(const Call& call, double a0, double a1, double a2) {
   return cast(window, call.dtype("output_datatype", DType::F32));
 }
 
+Results hamming_window(const Call& call) {
+  if (call.opset() < 29) return cosine_window(call, 25.0 / 46, 21.0 / 46, 0);
+  return cosine_window(call, call.real("alpha", 0.54), call.real("beta", 0.46), 0);
+}
+
 // Transforms the last axis but one to `length` points. The last axis has the real part, and the
 // imaginary one if there is any. A one-sided spectrum is the first half of a real signal's.
 Value fourier(Value x, const Dim& length, bool inverse, bool onesided) {
@@ -110,8 +115,7 @@ Results mel_weight_matrix(const Call& call) {
 
 constexpr Operator kSignalOperators[] = {
     {"HannWindow", [](const Call& call) -> Results { return cosine_window(call, 0.5, 0.5, 0); }},
-    {"HammingWindow",
-     [](const Call& call) -> Results { return cosine_window(call, 25.0 / 46, 21.0 / 46, 0); }},
+    {"HammingWindow", hamming_window},
     {"BlackmanWindow",
      [](const Call& call) -> Results { return cosine_window(call, 0.42, 0.5, 0.08); }},
     {"DFT", dft, 3},

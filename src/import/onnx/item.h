@@ -1,0 +1,69 @@
+// What passes between the nodes of an ONNX model. All of it is lowered to plain tensors.
+#pragma once
+
+#include <variant>
+
+#include "import/onnx/narrow_type.h"
+#include "import/onnx/sequence.h"
+
+namespace keel::core::onnx {
+
+struct Item;
+using Items = std::vector<Item>;
+
+// An optional with no element. One that has an element is just that.
+struct None {};
+
+// An item whose rank, or whose presence, the run decides. No option is itself a Choice, and those
+// that are not chosen hold no meaningful elements.
+struct Choice {
+  Dim which;
+  Items options;
+
+  Expr is(size_t option) const {
+    return equal(index_value(which), index_value(static_cast<int64_t>(option)));
+  }
+  // The number that stands at the chosen option's position.
+  Dim chosen(const Extents& numbers) const {
+    Dim sum = 0;
+    for (int64_t i = 0; i < std::ssize(numbers); ++i)
+      sum = sum + (1 - min(abs(which - i), 1)) * numbers[i];
+    return sum;
+  }
+};
+
+// A null tensor is an input that is left out.
+struct Item {
+  Item(Value tensor = {}, const NarrowType* type = nullptr) : content(tensor), narrow(type) {}
+  Item(None none) : content(none) {}
+  Item(Sequence sequence) : content(std::move(sequence)) {}
+  Item(Choice choice) : content(std::move(choice)) {}
+
+  template <typename T>
+  const T* as() const {
+    return std::get_if<T>(&content);
+  }
+  bool is_left_out() const { return as<Value>() && !*as<Value>(); }
+  // Throws `invalid_model` if it is something else.
+  Value tensor() const {
+    if (as<Choice>()) fail(Code::Unsupported, "a rank that depends on the data");
+    if (!as<Value>())
+      fail(Code::InvalidModel, "expected a tensor, got {}",
+           as<None>() ? "an optional with no element" : "a sequence");
+    return *as<Value>();
+  }
+
+  std::variant<Value, None, Sequence, Choice> content;
+  const NarrowType* narrow = nullptr;  // The type of a tensor, if its DType only holds that.
+};
+
+inline Items items_of(const Values& tensors) { return {tensors.begin(), tensors.end()}; }
+
+inline Values tensors_of(std::span<const Item> items) {
+  Values tensors;
+  tensors.reserve(items.size());
+  for (const Item& item : items) tensors.push_back(item.tensor());
+  return tensors;
+}
+
+}  // namespace keel::core::onnx

@@ -1,0 +1,129 @@
+"""Sequences, optionals, and ranks and wildcards that a run decides, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+from matrix_models import COUNT, parsed, write_case
+from models import write_npy
+
+ROWS = "rows = Shape<end = 1>(x) height = Squeeze(rows, zero)"
+SCALARS = "second = Squeeze(one, zero) third = Squeeze(two, zero) last = Squeeze(rest, zero)"
+# The positive elements of each row, which differ in number and may be none.
+RAGGED = f"""{ROWS} {SCALARS} start = SequenceEmpty()
+    list = Loop(height, yes, start) <body = b(int64 i, bool go, seq(float) s) => (on, t) {{
+      on = Identity(go) line = Gather(x, i) keep = Greater(line, nought)
+      kept = Compress(line, keep) t = SequenceInsert(s, kept) }}>"""
+FOUND = """flat = Reshape(x, rest) big = Greater(flat, half) at = NonZero(big)
+    column = Transpose(at) found = Squeeze(column)"""
+MAYBE = f"""{COUNT} any = Greater(n, first) maybe = If(any) <
+    then_branch = a() => (p) {{ p = Optional(x) }},
+    else_branch = b() => (q) {{ q = Optional<type: type_proto = float[?, 4]>() }}>"""
+
+MODELS = {
+    "listed": f"""{SCALARS} t = Transpose(x) a = SequenceConstruct(x, t, ones)
+        b = SequenceInsert(a, image, last) c = SequenceErase(b, first) d = SequenceErase(c)
+        y = SequenceAt(d, last)""",
+    "short_last_part": f"""{SCALARS} parts = SplitToSequence(x, third)
+        y = SequenceAt(parts, last)""",
+    "short_last_part_of_the_data": f"""{SCALARS} more = Concat<axis = 0>(ones, zeros)
+        flat = Reshape(x, rest) all = Concat<axis = 0>(flat, more) keep = Greater(all, nought)
+        kept = Compress(all, keep) parts = SplitToSequence(kept, third)
+        end = SequenceAt(parts, last) joined = ConcatFromSequence<axis = 0>(parts)
+        y = Concat<axis = 0>(end, joined)""",
+    "given_sizes": """three = Add(one, two) sizes = Concat<axis = 0>(one, zero, three)
+        parts = SplitToSequence<axis = -1>(x, sizes) fewer = SequenceErase(parts, first)
+        y = ConcatFromSequence<axis = 1>(fewer)""",
+    "open_length": f"""{SCALARS} parts = SplitToSequence<keepdims = 0>(x)
+        line = SequenceAt(parts, last) more = SequenceInsert(parts, line, first)
+        y = ConcatFromSequence<axis = -1, new_axis = 1>(more)""",
+    "position_from_the_data": f"""{COUNT} {SCALARS} t = Transpose(x) odd = Mod(n, third)
+        a = SequenceConstruct(t, image) b = SequenceInsert(a, ones, first) at = Add(odd, second)
+        y = SequenceAt(b, at)""",
+    "insertion_by_the_data": f"""{COUNT} {SCALARS} odd = Mod(n, third) negated = Neg(x)
+        twice = Concat<axis = 0>(x, x) a = SequenceConstruct(x, twice)
+        b = SequenceInsert(a, negated, odd) y = ConcatFromSequence<axis = 0>(b)""",
+    "ragged_joined": f"{RAGGED} y = ConcatFromSequence<axis = 0>(list)",
+    "ragged_element": f"{RAGGED} y = SequenceAt(list, last)",
+    "ragged_erased": f"""{RAGGED} fewer = SequenceErase(list, first)
+        more = SequenceInsert(fewer, ones) y = ConcatFromSequence<axis = 0>(more)""",
+    "ragged_mapped": f"""{RAGGED} scaled = SequenceMap(list, half) <body =
+        m(float[?] e, float k) => (float[?] r) {{ r = Mul(e, k) }}>
+        y = ConcatFromSequence<axis = 0>(scaled)""",
+    "ragged_columns": f"""{ROWS} start = SequenceEmpty()
+        list = Loop(height, yes, start) <body = b(int64 i, bool go, seq(float) s) => (on, t) {{
+          on = Identity(go) end = Unsqueeze(i, zero) part = Slice(x, zero, end, one)
+          t = SequenceInsert(s, part, first) }}>
+        y = ConcatFromSequence<axis = 1>(list)""",
+    "reads_its_last": f"""{COUNT} {SCALARS} start = SequenceConstruct(x)
+        list = Loop(n, yes, start) <body = b(int64 i, bool go, seq(float) s) => (on, t) {{
+          on = Less(i, third) old = SequenceAt(s, last) new = Mul(old, half)
+          t = SequenceInsert(s, new) }}>
+        y = ConcatFromSequence<axis = 0, new_axis = 1>(list)""",
+    "grows_in_a_branch": f"""{ROWS} start = SequenceEmpty()
+        list = Loop(height, yes, start) <body = b(int64 i, bool go, seq(float) s) => (on, t) {{
+          on = Identity(go) line = Gather(x, i) head = Gather(line, first)
+          up = Greater(head, nought)
+          t = If(up) <then_branch = a() => (p) {{ p = SequenceInsert(s, line) }},
+                      else_branch = c() => (q) {{ q = Identity(s) }}> }}>
+        more = SequenceInsert(list, ones) y = ConcatFromSequence<axis = 0>(more)""",
+    "optional": f"""{MAYBE} has = OptionalHasElement(maybe) y = If(has) <
+        then_branch = c() => (r) {{ e = OptionalGetElement(maybe) r = Neg(e) }},
+        else_branch = d() => (s) {{ s = Identity(x) }}>""",
+    "squeezed": f"{FOUND} y = Gather(flat, found)",
+    "squeezed_rank": f"{FOUND} shape = Shape(found) y = Size(shape)",
+    "squeezed_twice": f"""{FOUND} square = Add(at, column) both = Squeeze(square)
+        y = Add(both, found)""",
+    "branch_ranks": f"""{COUNT} any = Greater(n, first) z = If(any) <
+        then_branch = a() => (p) {{ p = Unsqueeze(x, zero) }},
+        else_branch = b() => (q) {{ q = ReduceSum<keepdims = 0>(x) }}> y = Add(z, half)""",
+    "rank_grows": f"""{COUNT} y = Loop(n, yes, half) <body = b(int64 i, bool go, float[] s)
+        => (on, t) {{ on = Identity(go) t = Add(s, x) }}>""",
+    "rank_keeps_growing": f"""{ROWS} y = Loop(height, yes, x) <body = b(int64 i, bool go, float[] s)
+        => (on, t) {{ on = Identity(go) t = Unsqueeze(s, zero) }}>""",
+    "empty_start": f"""{ROWS} none = Concat<axis = 0>(zero, zero) start = ConstantOfShape(none)
+        y = Loop(height, yes, start) <body = b(int64 i, bool go, float[?, ?] s) => (on, t) {{
+          on = Identity(go) t = Concat<axis = 1>(s, x) }}>""",
+    "computed_wildcard": f"""{ROWS} size = Sub(rows, two) least = Min(size, zero)
+        to = Concat<axis = 0>(least, four) y = Reshape(x, to)""",
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_agrees_with_onnx_runtime(keel, tmp_path, name):
+    random = np.random.default_rng(0)
+    feeds = [random.standard_normal((rows, 4), np.float32) for rows in (3, 6)]
+    feeds += [np.float32([[0, 0, 1, 0]]), np.zeros((2, 4), np.float32)]
+    write_case(tmp_path / name, parsed(MODELS[name]), feeds)
+    result = keel.check(name)[name]
+    assert result["status"] == "passed", result["detail"]
+
+
+@pytest.mark.parametrize("name", ["listed", "short_last_part", "open_length"])
+def test_a_sequence_whose_length_the_shapes_decide_needs_no_pause(keel, tmp_path, name):
+    (tmp_path / "m.onnx").write_bytes(parsed(MODELS[name]))
+    assert keel.json("plan", "m.onnx", "--shape", "5x4")["pauses"] == 0
+
+
+MISFIT_BODY = f"""{COUNT} y = Loop(n, yes, x) <body = b(int64 i, bool go, float[?, 4] s)
+    => (on, t) {{ on = Identity(go) t = Add(s, ones) }}>"""
+
+
+@pytest.mark.parametrize(
+    ("nodes", "good", "bad", "message"),
+    [
+        (f"{MAYBE} y = OptionalGetElement(maybe)", [1], [0], "no element"),
+        (f"{FOUND} y = Gather(found, first)", [1, 1], [1, 0], "no axis"),
+        (f"{RAGGED} {COUNT} y = SequenceAt(list, n)", [1, 0], [1, 1], "no position"),
+        (f"{RAGGED} y = ConcatFromSequence<axis = 0, new_axis = 1>(list)", [1, 1], [1, 0], "sizes"),
+        (MISFIT_BODY, [0], [1], "broadcast"),
+    ],
+    ids=["optional", "rank", "position", "stack", "body"],
+)
+def test_only_a_run_that_meets_a_fault_fails(keel, tmp_path, nodes, good, bad, message):
+    def words(column):
+        x = np.float32([[first, 0, 0, 0] for first in column])
+        return "run", "m.onnx", "-i", write_npy(tmp_path / "x.npy", x), "-o", "out"
+
+    (tmp_path / "m.onnx").write_bytes(parsed(nodes))
+    keel.text(*words(good))
+    assert message in keel.error("invalid_input", *words(bad))
