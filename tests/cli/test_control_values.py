@@ -83,6 +83,11 @@ MODELS = {
     "empty_start": f"""{ROWS} none = Concat<axis = 0>(zero, zero) start = ConstantOfShape(none)
         y = Loop(height, yes, start) <body = b(int64 i, bool go, float[?, ?] s) => (on, t) {{
           on = Identity(go) t = Concat<axis = 1>(s, x) }}>""",
+    "scanned_squeeze": f"""y = Loop(two, yes) <body = b(int64 i, bool go) => (on, t) {{
+        on = Identity(go) more = Pad(x, row, half) {COUNT} size = Add(count, two)
+        line = Reshape(more, rest) part = Slice(line, zero, size) t = Squeeze(part) }}>""",
+    "computed_copy": f"""{ROWS} size = Div(rows, four) to = Concat<axis = 0>(size, rest)
+        y = Reshape(x, to)""",
     "computed_wildcard": f"""{ROWS} size = Sub(rows, two) least = Min(size, zero)
         to = Concat<axis = 0>(least, four) y = Reshape(x, to)""",
 }

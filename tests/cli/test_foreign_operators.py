@@ -118,7 +118,23 @@ def test_efficient_nms(run, by_class, is_agnostic, most):
             assert not result[image, len(kept) :].any()
 
 
+@pytest.mark.parametrize(
+    ("coding", "box", "expected"),
+    [(0, [0, 1, 1, 2], [1, 3, 5, 8]), (1, [1, 1, 0, np.log(2)], [3, 2, 7, 14])],
+)
+def test_efficient_nms_decodes_anchors(run, coding, box, expected):
+    limits = {"score_threshold": 0.5, "iou_threshold": 0.5, "max_output_boxes": 1}
+    inputs = (np.float32([[x]]) for x in (box, [0.9], [1, 2, 4, 6]))
+    _, boxes = run("EfficientNMS_TRT", *inputs, count=2, box_coding=coding, **limits)
+    np.testing.assert_allclose(boxes, [[expected]], rtol=1e-5)
+
+
 def test_mmdeploys_nodes_are_the_standard_ones(run):
+    region, bins = np.float32([[0, 0.2, 0.5, 2, 2.5]]), {"output_height": 2, "output_width": 2}
+    np.testing.assert_array_equal(
+        run("mmcv.MMCVRoiAlign", X, region, aligned=1, **bins),
+        run("RoiAlign", X, region[:, 1:], np.int64([0]), **bins),
+    )
     random = np.random.default_rng(0)
     grid, offsets, weights = (
         random.standard_normal(shape, np.float32)

@@ -285,6 +285,9 @@ def packed_weights():
             yield fused_case("MatMulNBits", *operands, zeros, None, floats(5), **sizes)
         if bits == 4:
             yield fused_case("MatMulNBits", *operands, floats(5, blocks), **sizes)
+    for kind in (0, 1):
+        sizes = {"K": 9, "N": 5, "block_size": 16, "quant_type": kind}
+        yield fused_case("MatMulBnb4", floats(2, 9), octets(23), floats(3), **sizes)
 
 
 def exported():
@@ -296,13 +299,18 @@ def exported():
     yield case("Crop", x, border=[1, 2, 0, 1], opset=7)
     yield case("Crop", x, border=[1, 2, 0, 0], scale=[3, 4], opset=7)
     yield case("DynamicSlice", x, [1], [-1], [2], opset=9)
-    yield case("MeanVarianceNormalization", x, across_channels=1, opset=7)
+    for across in (0, 1):
+        yield case("MeanVarianceNormalization", x, across_channels=across, opset=7)
     yield case("ScaledTanh", x, alpha=2.0, beta=0.5, opset=7)
     yield case("ParametricSoftplus", x, alpha=2.0, beta=0.5, opset=7)
     scales = np.float32(0.03), np.uint8(100), np.float32(0.0211), np.uint8(120)
     for last in (0, 1):
         window = {"kernel_shape": [3, 3], "pads": [1, 0, 0, 1], "channels_last": last}
         yield fused_case("QLinearAveragePool", octets(1, 4, 5, 6), *scales, **window)
+        operands = octets(1, 4, 4, 4), *scales[:2], octets(3, 4, 2, 2), *scales[:2]
+        yield fused_case("QLinearConv", *operands, np.float32(0.7), scales[3], channels_last=last)
+    projection = octets(2, 3, 8), octets(8, 24), floats(24), np.float32(0.01), floats(24) / 100
+    yield fused_case("QAttention", *projection, None, scales[1], octets(24), num_heads=2)
 
 
 def write_case(folder, nodes, x, weights, opset, shape):

@@ -23,6 +23,8 @@ struct Choice {
   Expr is(size_t option) const {
     return equal(index_value(which), index_value(static_cast<int64_t>(option)));
   }
+  // Of each option; -1 for one that is no tensor.
+  Extents ranks() const;
   // The number that stands at the chosen option's position.
   Dim chosen(const Extents& numbers) const {
     Dim sum = 0;
@@ -56,6 +58,13 @@ struct Item {
   std::variant<Value, None, Sequence, Choice> content;
   const NarrowType* narrow = nullptr;  // The type of a tensor, if its DType only holds that.
 };
+
+inline Extents Choice::ranks() const {
+  Extents all;
+  for (const Item& option : options)
+    all.push_back(option.as<Value>() ? std::ssize(option.tensor().shape()) : -1);
+  return all;
+}
 
 inline Items items_of(const Values& tensors) { return {tensors.begin(), tensors.end()}; }
 

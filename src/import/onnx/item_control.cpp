@@ -93,11 +93,29 @@ Items for_chosen(Walk& walk, const Items& inputs,
       }
       return for_chosen(walk, narrower, function);
     };
-    // A rank that grows in every iteration reaches the limit, though a run may end long before.
-    const auto* tensor = choice.options[i].as<Value>();
-    cases.push_back({choice.is(i), results, tensor && tensor->rank() > kMaxRank / 2});
+    // An option may be one that no run has, such as the greatest rank of a tensor that keeps
+    // growing.
+    cases.push_back({choice.is(i), results, /*may_be_unsupported=*/true});
   }
   return choose(walk, std::move(cases));
+}
+
+Values with_fixed_ranks(Builder& builder, std::span<const Item> items) {
+  Values tensors;
+  for (const Item& item : items) {
+    const auto* choice = item.as<Choice>();
+    if (!choice) {
+      tensors.push_back(item.tensor());
+      continue;
+    }
+    const Extents ranks = choice->ranks();
+    const int64_t greatest = std::ranges::max_element(ranks) - ranks.begin();
+    builder.require().equal(choice->which, greatest,
+                            {"a result must have rank {} here, but the data have made that {}",
+                             ranks[greatest], choice->chosen(ranks)});
+    tensors.push_back(choice->options[greatest].tensor());
+  }
+  return tensors;
 }
 
 Items iterate(Walk& walk, const Expr& starts, const std::optional<Dim>& trips, const Items& initial,
@@ -105,6 +123,7 @@ Items iterate(Walk& walk, const Expr& starts, const std::optional<Dim>& trips, c
   ItemPacking packing(walk.builder());
   packing.admit(initial);
   size_t scanned = 0;
+  std::vector<Extents> last_forms;
   const auto packed_body = [&](const Dim& index, const Values& carried) {
     ItemIteration next;
     walk.tentatively([&] {
@@ -113,6 +132,7 @@ Items iterate(Walk& walk, const Expr& starts, const std::optional<Dim>& trips, c
     });
     if (packing.admit(next.carried)) throw Repack();
     scanned = next.scanned.size();
+    last_forms = packing.places_of(next.carried);
     return Iteration{next.goes_on, packing.pack(next.carried), next.scanned};
   };
   for (;;) {
@@ -122,6 +142,10 @@ Items iterate(Walk& walk, const Expr& starts, const std::optional<Dim>& trips, c
         packed = loop(walk.builder(), starts, trips, packing.pack(initial), packed_body);
       });
       Items results = packing.unpack(packed);
+      // A loop that is sure to be entered leaves nothing in the form that it started with alone.
+      for (size_t i = 0; i < results.size() && is_entered(starts, trips).is(1); ++i)
+        if (const auto* choice = results[i].as<Choice>(); choice && last_forms[i].size() == 1)
+          results[i] = Item(choice->options[last_forms[i].front()]);
       results.insert(results.end(), packed.end() - static_cast<ptrdiff_t>(scanned), packed.end());
       return results;
     } catch (const Repack&) {

@@ -20,11 +20,18 @@ Items choose(Walk& walk, std::vector<Case> cases);
 Items for_chosen(Walk& walk, const Items& inputs,
                  const std::function<Items(const Items&)>& function);
 
+// The items as tensors. A run in which a Choice does not have its greatest rank fails.
+Values with_fixed_ranks(Builder& builder, std::span<const Item> items);
+
 struct ItemIteration {
   Expr goes_on;
   Items carried;  // In any form.
   Values scanned;
 };
+
+inline Expr is_entered(const Expr& starts, const std::optional<Dim>& trips) {
+  return trips ? starts & (index_value(*trips) > 0) : starts;
+}
 
 // As `loop`.
 Items iterate(Walk& walk, const Expr& starts, const std::optional<Dim>& trips, const Items& initial,

@@ -85,16 +85,27 @@ void ItemPacking::pack(const Form& form, const Item* option, Values& tensors) co
     if (!(*form.sizes)[axis]) tensors.push_back(rows.sizes_along(axis));
 }
 
+std::vector<Extents> ItemPacking::places_of(const Items& items) const {
+  std::vector<Extents> places(items.size());
+  for (size_t i = 0; i < items.size(); ++i) {
+    const Forms& forms = (*forms_)[i];
+    for (const Item& option : options_of(items[i])) {
+      const auto holds = [seen = form_of(option)](const Form& form) { return form.holds(seen); };
+      places[i].push_back(std::ranges::find_if(forms, holds) - forms.begin());
+    }
+  }
+  return places;
+}
+
 Values ItemPacking::pack(const Items& items) const {
+  const std::vector<Extents> all_places = places_of(items);
   Values tensors;
   for (size_t i = 0; i < items.size(); ++i) {
     const Forms& forms = (*forms_)[i];
+    const Extents& places = all_places[i];
     std::vector<const Item*> placed(forms.size());
-    Extents places;
-    for (const Item& option : options_of(items[i])) {
-      const auto holds = [seen = form_of(option)](const Form& form) { return form.holds(seen); };
-      placed[places.emplace_back(std::ranges::find_if(forms, holds) - forms.begin())] = &option;
-    }
+    for (size_t option = 0; option < places.size(); ++option)
+      placed[places[option]] = &options_of(items[i])[option];
     for (size_t place = 0; place < forms.size(); ++place)
       pack(forms[place], placed[place], tensors);
     if (forms.size() == 1) continue;

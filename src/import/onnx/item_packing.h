@@ -14,7 +14,10 @@ class ItemPacking {
 
   // Makes room for these. Says whether that outdates what has been packed so far.
   bool admit(const Items& items);
-  // Only takes what it has admitted. A plain tensor stays as it is.
+  // These two only take what it has admitted. For each item, where its options are in an unpacked
+  // one.
+  std::vector<Extents> places_of(const Items& items) const;
+  // A plain tensor stays as it is.
   Values pack(const Items& items) const;
   // Reads the first of `tensors`, as many as `pack` gives.
   Items unpack(const Values& tensors) const;

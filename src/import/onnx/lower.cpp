@@ -105,7 +105,7 @@ class ModelWalk final : public Walk {
   Called answer(const Values& inputs) {
     const std::vector<Declaration>& declared = model_.summary.inputs;
     for (size_t i = 0; i < inputs.size(); ++i) bind_input(declared[i], inputs[i], true);
-    Called called{tensors_of(run_operations(model_.main)), {}};
+    Called called{with_fixed_ranks(builder_, run_operations(model_.main)), {}};
     for (const Operation& operation : model_.main.operations) {
       const Slot slot = operation.outputs.empty() ? kLeftOut : operation.outputs.front();
       const Value* tensor = slot == kLeftOut ? nullptr : slots_[slot].item.as<Value>();
@@ -339,18 +339,15 @@ class ModelWalk final : public Walk {
   // Files often declare wrong shapes for their outputs, so only the type is held against them.
   void add_output(const Declaration& output, const Item& item) {
     std::optional<Dim> rank;
-    size_t most = 0;
+    int64_t most = 0;
     if (const auto* choice = item.as<Choice>()) {
-      Extents ranks;
-      for (const Item& option : choice->options)
-        ranks.push_back(option.as<Value>() ? std::ssize(option.tensor().shape()) : 0);
-      rank = choice->chosen(ranks);
-      most = std::ranges::max(ranks);
+      rank = choice->chosen(choice->ranks());
+      most = std::ranges::max(choice->ranks());
     }
     const auto with_most_axes = [&](const Items& chosen) {
       if (chosen[0].as<Sequence>()) fail(Code::Unsupported, "a sequence as the model's output");
       Value value = chosen[0].tensor();
-      while (value.rank() < most) value = insert_axis(value, 0);
+      while (std::ssize(value.shape()) < most) value = insert_axis(value, 0);
       return Items{value};
     };
     Value value;

@@ -55,6 +55,7 @@ void expect_stackable(size_t rank, size_t other_rank) {
 }
 
 Value Sequence::at(const Dim& index) const {
+  if (length().is(0)) fail(Code::InvalidModel, "the sequence is empty");
   if (!stack) return elements[index.constant()];
   Value element = pick(stack, 0, index);
   for (size_t axis = 0; axis < sizes.size(); ++axis)

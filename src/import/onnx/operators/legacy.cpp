@@ -80,7 +80,7 @@ Results old_selu(const Call& call) {
 
 Results old_mean_variance_normalization(const Call& call) {
   expect_rank(call[0], 4, 4);
-  const Attribute axes{call.flag("across_channels") ? Extents{1, 2, 3} : Extents{2, 3}};
+  const Attribute axes{call.flag("across_channels") ? Extents{0, 1, 2, 3} : Extents{0, 2, 3}};
   if (call.flag("normalize_variance", true))
     return call.as("MeanVarianceNormalization", {call[0]}, {{"axes", axes}});
   return call[0] - call.as("ReduceMean", {call[0]}, {{"axes", axes}}).first();

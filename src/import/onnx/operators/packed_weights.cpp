@@ -1,5 +1,7 @@
 #include "import/onnx/operators/packed_weights.h"
 
+#include <algorithm>
+
 #include "import/onnx/operators/matrix.h"
 
 namespace keel::core::onnx {
@@ -68,6 +70,34 @@ Results matmul_n_bits(const Call& call) {
       call.builder().add_constant(dequantised_blocks(codes, scales, zeros, 1, block));
   const Value y = matmul(call[0], swap_axes(cast(weights, call[0].dtype()), 0, 1));
   return call.optional(5) ? y + call[5] : y;
+}
+
+// The weights [N, K] are one row of codes, with the earlier of two in the high half of a byte.
+Results matmul_bnb4(const Call& call) {
+  // The values of bitsandbytes' FP4 and NF4.
+  constexpr float kLevels[2][16] = {
+      {0, 1.0F / 192, 2.0F / 3, 1, 1.0F / 3, 0.5F, 1.0F / 6, 0.25F, 0, -1.0F / 192, -2.0F / 3, -1,
+       -1.0F / 3, -0.5F, -1.0F / 6, -0.25F},
+      {-1, -0.696192801F, -0.525073051F, -0.394917488F, -0.284441382F, -0.18477343F, -0.0910500363F,
+       0, 0.0795802996F, 0.160930201F, 0.246112302F, 0.337915242F, 0.440709829F, 0.562617004F,
+       0.722956836F, 1}};
+  const Shape shape{call.integer("N"), call.integer("K")};
+  const int64_t block = call.integer("block_size");
+  if (std::min({shape[0].constant(), shape[1].constant(), block}) < 1)
+    fail(Code::InvalidModel, "K, N and block_size must be positive");
+  const int64_t count = product(shape).constant();
+  const Dim room = ceil_div(count, 2) * 2;
+  const Tensor codes = packed_matrix(call, 1, 1, room, 4, room.constant());
+  const Tensor scales = stored_matrix(call, 2, 1, (count - 1) / block + 1);
+  const float* levels = kLevels[call.flag("quant_type")];
+  const Tensor unscaled(DType::F32, {1, count});
+  for (int64_t i = 0; i < count; ++i)
+    reinterpret_cast<float*>(unscaled.data())[i] = levels[static_cast<size_t>(codes.data()[i ^ 1])];
+
+  const Value all = call.builder().add_constant(
+      dequantised_blocks(unscaled, scales, Tensor(DType::U8, scales.shape()), 1, block));
+  const Value weights = cast(reshape(all, shape), call[0].dtype());
+  return matmul(call[0], call.flag("transB", true) ? swap_axes(weights, 0, 1) : weights);
 }
 
 }  // namespace keel::core::onnx

@@ -11,5 +11,6 @@ Tensor dequantised_blocks(const Tensor& x, const Tensor& scales, const Tensor& z
                           int64_t block);
 
 Results matmul_n_bits(const Call& call);
+Results matmul_bnb4(const Call& call);
 
 }  // namespace keel::core::onnx

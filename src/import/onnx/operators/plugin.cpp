@@ -142,12 +142,25 @@ Results modulated_deformable(const Call& call) {
   return deformable(call, {call[0], call[3], call[1], call.optional(4), call[2]});
 }
 
+// Each region is its image's index, and then its corners.
+Results indexed_roi_align(const Call& call) {
+  if (call.text("mode", "avg") != "avg") fail(Code::Unsupported, "a mode other than \"avg\"");
+  expect_shape(call[1], {call[1].size(0), 5});
+  const Attribute mode{.texts = {call.flag("aligned", true) ? "half_pixel" : "output_half_pixel"}};
+  return call.as("RoiAlign",
+                 {call[0], slice(call[1], 1, 1, 4), cast(pick(call[1], 1, 0), DType::I64)},
+                 {{"coordinate_transformation_mode", mode}});
+}
+
 constexpr Operator kPluginOperators[] = {
     {"EfficientNMS_TRT", efficient_nms, 3},
     {"TRT.EfficientNMS_TRT", efficient_nms, 3},
     {"mmdeploy.grid_sampler", grid_sampler, 2},
     {"mmdeploy.MMCVDeformConv2d", plain_deformable, 3},
     {"mmdeploy.MMCVModulatedDeformConv2d", modulated_deformable, 5},
+    {"mmdeploy.MMCVRoiAlign", indexed_roi_align, 2},
+    {"mmcv.MMCVModulatedDeformConv2d", modulated_deformable, 5},
+    {"mmcv.MMCVRoiAlign", indexed_roi_align, 2},
 };
 
 }  // namespace

@@ -160,6 +160,13 @@ Results qlinear_conv(const Call& call) {
   return requantised(call, sum, Call::as_scalar(call[1]), spread(call[4], sum, 1));
 }
 
+Results qlinear_conv_of_any_layout(const Call& call) {
+  if (!call.flag("channels_last")) return qlinear_conv(call);
+  Values inputs{channels_first(call[0])};
+  while (inputs.size() < call.input_count()) inputs.push_back(call.optional(inputs.size()));
+  return channels_last(call.as("QLinearConv", inputs).first());
+}
+
 // ONNX Runtime's own operators list a tensor, its scale and an optional zero point in a row.
 Value real_input(const Call& call, size_t first) {
   return cast(centred(call[first], call.optional(first + 2), 0), DType::F32) *
@@ -258,6 +265,16 @@ Results dynamic_quantize_matmul(const Call& call) {
   return call.optional(4) ? y + call[4] : y;
 }
 
+Results quantised_attention(const Call& call) {
+  const auto real = [&](size_t input, size_t scale, size_t zero_point) {
+    const Value whole = centred(call[input], call.optional(zero_point), -1);
+    return cast(whole, call[scale].dtype()) * spread(call[scale], whole, -1);
+  };
+  return call.as("com.microsoft.Attention",
+                 {real(0, 3, 6), real(1, 4, 7), call[2], call.optional(5), call.optional(8)}, {},
+                 1);
+}
+
 // The weights are transposed, with a scale and a zero point for each direction or for each output.
 Results dynamic_quantize_lstm(const Call& call) {
   const auto weights = [&](size_t input, size_t scale) {
@@ -298,6 +315,9 @@ constexpr Operator kQuantizationOperators[] = {
     {"com.microsoft.QLinearWhere", qlinear_where, 9},
     {"com.microsoft.DynamicQuantizeLSTM", dynamic_quantize_lstm, 12},
     {"com.microsoft.MatMulNBits", matmul_n_bits, 6},
+    {"com.microsoft.MatMulBnb4", matmul_bnb4, 3},
+    {"com.microsoft.QLinearConv", qlinear_conv_of_any_layout, 9},
+    {"com.microsoft.QAttention", quantised_attention, 9},
     {"com.microsoft.QLinearConcat", qlinear_concat, Operator::kVariadic},
 };
 

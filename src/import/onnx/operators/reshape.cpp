@@ -7,6 +7,10 @@
 namespace keel::core::onnx {
 namespace {
 
+bool divides(const Dim& factor, const Dim& count) {
+  return !provably_nonnegative(-factor) && floor_div(count, factor) * factor == count;
+}
+
 // Whether it is made of the `given` symbols by steps that keep a large size large, such as sums,
 // products, quotients and roots.
 bool grows_with(const Dim& size, const std::set<int>& given, const Graph& graph) {
@@ -30,14 +34,29 @@ bool grows_with(const Dim& size, const std::set<int>& given, const Graph& graph)
          });
 }
 
+// Whether the target would fit the input with the input's own size along that axis.
+bool fits_with_copy(const Shape& target, size_t copied, const Shape& from) {
+  if (copied >= from.size()) return false;
+  Dim given = 1;
+  for (size_t axis = 0; axis < target.size(); ++axis) {
+    if (axis == copied || (target[axis].is(0) && axis < from.size()))
+      given = given * from[axis];
+    else if (!target[axis].is(-1))
+      given = given * target[axis];
+  }
+  return std::ranges::count(target, Dim(-1)) > 0 ? divides(given, product(from))
+                                                 : given == product(from);
+}
+
 // Whether a computed size may be meant as 0 or -1. The others stay as they are, so that the
 // reshapes of a model with open sizes cancel, and a run in which one is not positive is refused.
-bool may_be_wildcard(const Dim& size, const Shape& from, const Graph& graph) {
+bool may_be_wildcard(const Shape& target, size_t axis, const Shape& from, const Graph& graph) {
+  const Dim& size = target[axis];
   if (size.value() || std::ranges::count(from, size) > 0) return false;
   if (depends_on_data(graph, size)) return range_of(size).low < -Dim::kMaxExtent;
   const Dim count = product(from);
-  return !provably_less(0, size) && floor_div(count, size) * size != count &&
-         !grows_with(size, symbols_in(count), graph);
+  if (provably_less(0, size) || divides(size, count)) return false;
+  return !grows_with(size, symbols_in(count), graph) || fits_with_copy(target, axis, from);
 }
 
 // Gives the sizes along `open` the values that they stand for in each run.
@@ -75,7 +94,7 @@ Results reshape_operator(const Call& call) {
   Dim* inferred = nullptr;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     Dim& size = shape[axis];
-    if (may_be_wildcard(size, from, call.builder().graph())) {
+    if (may_be_wildcard(target, axis, from, call.builder().graph())) {
       open.push_back(axis);
       continue;
     }

@@ -10,6 +10,8 @@ namespace {
 
 // Beyond this, a sequence is not written out element by element.
 constexpr int64_t kMostListed = 1024;
+// Beyond this, an element is not chosen by a branch for each.
+constexpr size_t kMostBranches = 64;
 
 Sequence sequence_in(const Call& call) {
   const Item item = call.item(0);
@@ -44,11 +46,11 @@ Results sequence_length(const Call& call) {
 
 Results sequence_at(const Call& call) {
   const Sequence list = sequence_in(call);
-  if (list.length().is(0)) fail(Code::InvalidModel, "the sequence is empty");
   const Dim index = position_in(call, call[1], list.length(), list.length() - 1);
   if (list.stack || index.value()) return list.at(index);
   const auto is_alike = [&](Value x) { return x.shape() == list.elements.front().shape(); };
-  if (std::ranges::all_of(list.elements, is_alike)) return list.stacked().at(index);
+  if (list.elements.size() > kMostBranches || std::ranges::all_of(list.elements, is_alike))
+    return list.stacked().at(index);
   // Branches need no padding, and take any ranks.
   const Choice element{index, items_of(list.elements)};
   return for_chosen(call.walk(), {element}, [](const Items& chosen) { return chosen; });
