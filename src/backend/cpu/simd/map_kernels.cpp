@@ -143,6 +143,9 @@ HWY_INLINE ResultOf<T, kOp> of_integers(T a, T b, T) {
   if constexpr (kOp == Op::Rem) return b == 0 || b == -1 ? 0 : a % b;
   if constexpr (kOp == Op::Min) return a < b ? a : b;
   if constexpr (kOp == Op::Max) return a < b ? b : a;
+  if constexpr (kOp == Op::Xor) return a ^ b;
+  if constexpr (kOp == Op::ShiftLeft) return b < 64 ? a << b : 0;
+  if constexpr (kOp == Op::ShiftRight) return b < 64 ? a >> b : 0;
   if constexpr (kOp == Op::Equal) return a == b;
   if constexpr (kOp == Op::Less) return a < b;
   if constexpr (kOp == Op::LessEqual) return a <= b;
@@ -253,6 +256,8 @@ MapKernel find_conversion(DType from, DType to) {
                                        {I32, I32, kConvert<int32_t, int32_t>},
                                        {I32, I64, kConvert<int64_t, int32_t>},
                                        {I64, I32, kConvert<int32_t, int64_t>},
+                                       {I64, U64, kConvert<uint64_t, int64_t>},
+                                       {U64, I32, kConvert<int32_t, uint64_t>},
                                        {U8, I32, Sweep<unchanged, {}, float, uint8_t>::run},
                                        {I32, U8, Sweep<unchanged, {}, uint8_t>::run},
                                        {I32, I8, Sweep<unchanged, {}, uint8_t>::run},
@@ -275,6 +280,8 @@ MapKernel find(Meaning meaning) {
   if (op == Select && size_of(type) == 8) return kSelect<int64_t>;
   if (op == Select && size_of(type) == 1) return kSelect<int8_t>;
   if (op == Select) return size_of(type) == 4 ? Sweep<selected>::run : nullptr;
+  // The hash of a random operator.
+  if (type == U64) return among_integer_kernels<uint64_t, Add, Mul, Xor, ShiftLeft, ShiftRight>(op);
   if (op == And || op == Or || op == Xor)
     return size_of(type) == 4 ? among_float_kernels<And, Or, Xor>(op) : nullptr;
   if (type == F32)
