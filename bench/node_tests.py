@@ -73,7 +73,7 @@ def runtime_passes(model: onnx.ModelProto, inputs: list[Any], outputs: list[Any]
 def write_cases(folder: Path) -> dict[str, bool]:
     """Whether ONNX Runtime passes each."""
     verdicts = {}
-    for case in node.collect_testcases():
+    for case in node.collect_testcases(""):
         if not case.model or not case.data_sets or not is_in_scope(case.model):
             continue
         inputs, outputs = ([as_array(x) for x in side] for side in case.data_sets[0])
