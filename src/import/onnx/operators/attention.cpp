@@ -92,24 +92,13 @@ class Heads {
     return call_.builder().add(Attention(static_cast<float>(scale_)), inputs);
   }
 
-  // The scores; with the bias; capped, if `cap` is positive; and as weights. The cap may also
-  // come before the bias.
+  // The scores; capped, if `cap` is positive; with the bias; and as weights.
   std::array<Value, 4> stages(double cap) const {
     const Value scores = times(matmul(widened(q_), swap_axes(widened(k_), 2, 3)), scale_);
-    const auto limited = [&](Value x) {
-      return cap > 0 ? map([&](In score) { return apply(Op::Tanh, score / cap) * cap; }, x) : x;
-    };
-    if (caps_before_bias()) {
-      const Value capped = limited(scores);
-      const Value biased = bias_ ? capped + fitted_bias() : capped;
-      return {scores, capped, biased, call_.builder().add(Softmax({3}), {biased})};
-    }
-    const Value biased = bias_ ? scores + fitted_bias() : scores;
-    const Value capped = limited(biased);
-    // The cap would make a hidden key's score finite.
-    const auto unless_hidden = [](In x, In small) { return select(x > -HUGE_VAL, small, x); };
-    const Value masked = cap > 0 ? map(unless_hidden, biased, capped) : biased;
-    return {scores, biased, capped, call_.builder().add(Softmax({3}), {masked})};
+    const Value capped =
+        cap > 0 ? map([&](In x) { return apply(Op::Tanh, x / cap) * cap; }, scores) : scores;
+    const Value biased = bias_ ? capped + fitted_bias() : capped;
+    return {scores, capped, biased, call_.builder().add(Softmax({3}), {biased})};
   }
 
   // Zeros in place of the rows whose keys are all hidden.
@@ -128,10 +117,6 @@ class Heads {
   Value weigh(Value weights) const { return cast(matmul(weights, widened(v_)), q_.dtype()); }
 
  private:
-  // ONNX changed the order within opsets 23 and 24, and with it what the fourth output's modes
-  // mean. A node of those opsets that has this output keeps the first definition.
-  bool caps_before_bias() const { return call_.opset() >= 25 || !call_.wants(3); }
-
   bool is_never_all_hidden() const {
     if (!bias_.constant() || bias_.rank() == 0) return false;
     const Tensor* best = reduce(bias_, Op::Max, {bias_.rank() - 1}).constant();
