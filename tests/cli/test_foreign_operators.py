@@ -20,7 +20,9 @@ def run(keel, tmp_path):
         names = [f"y{i}" for i in range(count)]
         node = helper.make_node(op, ["x", *weights], names, domain=domain, **attributes)
         results = [onnx.ValueInfoProto(name=name) for name in names]
-        write_model(tmp_path / "m.onnx", [node], [value("x", x.shape)], results, weights, opset)
+        write_model(
+            tmp_path / "m.onnx", [node], [value("x", x.shape, x.dtype)], results, weights, opset
+        )
         return keel.outputs("m.onnx", "-i", write_npy(tmp_path / "x.npy", x))
 
     return outputs
@@ -49,6 +51,17 @@ def test_a_form_of_opset_1(run, op, constants, attributes, expected):
 def test_concat_skips_a_part_with_no_elements(run):
     (y,) = run("Concat", X, np.zeros((0, 5, 0, 1), np.float32), X, axis=1)
     np.testing.assert_array_equal(y, np.hstack([X, X]))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expected"),
+    [(np.float32, [-8 / 3, 7, 110]), (np.float16, [-8 / 3, 7, 110]), (np.int8, [-3, 7, 110])],
+)
+def test_scatter_takes_the_mean_with_the_old_element(run, dtype, expected):
+    x, at, updates = dtype([1, 7, 100]), np.int64([0, -1, 0]), dtype([-4, 120, -5])
+    for op, indices in (("ScatterElements", at), ("ScatterND", at[:, None])):
+        (y,) = run(op, x, indices, updates, opset=29, reduction="mean")
+        np.testing.assert_allclose(y, dtype(expected), rtol=1e-6, strict=True)
 
 
 def test_a_future_opset_refuses_only_what_has_changed(run, keel, tmp_path):

@@ -192,6 +192,9 @@ def attentions():
         yield case("Attention", *heads, allowed, opset=23, softcap=cap)
         yield case("Attention", *heads, opset=23, softcap=cap, is_causal=1)
         yield case("Attention", *heads, floats(3, 5), opset=23, softcap=cap)
+        for mode in range(4):
+            shown = {"softcap": cap, "qk_matmul_output_mode": mode, "opset": 23, "outputs": 4}
+            yield case("Attention", *heads, floats(3, 5), **shown)
 
 
 def fused():
@@ -285,9 +288,31 @@ def packed_weights():
             yield fused_case("MatMulNBits", *operands, zeros, None, floats(5), **sizes)
         if bits == 4:
             yield fused_case("MatMulNBits", *operands, floats(5, blocks), **sizes)
+            groups = np.int32(np.arange(depth) * 7 % blocks)
+            # With `g_idx`, ONNX Runtime ignores zero points that are packed.
+            yield fused_case("MatMulNBits", *operands, floats(5, blocks), groups, **sizes)
     for kind in (0, 1):
         sizes = {"K": 9, "N": 5, "block_size": 16, "quant_type": kind}
         yield fused_case("MatMulBnb4", floats(2, 9), octets(23), floats(3), **sizes)
+
+
+def packed_tables():
+    def lookup(table, *parameters, **attributes):
+        node, *rest = fused_case(
+            "GatherBlockQuantized", indices, table, *parameters, block_size=16, **attributes
+        )
+        node.input[:2] = node.input[1], node.input[0]
+        return node, *rest
+
+    indices = np.int64([[0, -1], [3, 99]])
+    for bits in (4, 8):
+        for zeros in (None, octets(5, -(-3 * bits // 8))):
+            yield lookup(octets(5, 5 * bits), floats(5, 3), zeros, bits=bits)
+    for code in (21, 22):
+        dtype = helper.tensor_dtype_to_np_dtype(code)
+        table, zeros = (octets(*shape).astype(dtype) for shape in ((20, 5), (2, 5)))
+        yield lookup(table, floats(2, 5), zeros, quantize_axis=0, gather_axis=-1)
+        yield lookup(table, floats(20, 1))
 
 
 def exported():
@@ -344,11 +369,13 @@ def write_case(folder, nodes, x, weights, opset, shape):
         selections,
         narrow_types,
         packed_weights,
+        packed_tables,
         exported,
     ],
 )
 def test_agrees_with_onnx_runtime(keel, tmp_path, family):
-    if onnxruntime.__version__.startswith("1.23.") and family in (windows, fused, attentions):
+    recent = windows, fused, attentions, packed_tables
+    if onnxruntime.__version__.startswith("1.23.") and family in recent:
         pytest.skip("the last ONNX Runtime for Python 3.10 fails on some of these, or is wrong")
     for number, (node, x, weights, opset) in enumerate(family()):
         nodes = node if isinstance(node, list) else [node]

@@ -79,25 +79,46 @@ Results gather_nd(const Call& call) {
   return call.builder().add(Gather(part_of(indices.shape(), 0, lead) + rest, picks), inputs);
 }
 
+// The mean of each element and its updates. That of integers is rounded down.
+Value scatter_mean(Value data, Value rows, Value updates) {
+  Builder& builder = data.builder();
+  const DType type = data.dtype();
+  if (type == DType::Bool || updates.dtype() != type)
+    fail(Code::InvalidModel, "there is no mean of {} and {} tensors", type, updates.dtype());
+  const DType wide = is_float(type) || type == DType::U64 ? compute_type(type) : DType::I64;
+  const auto ones = [&](Value x) { return filled(builder, {DType::I64, {x.size(0), 1}}, 1); };
+  const auto mean = [&](std::span<const Expr> in) {
+    const Expr count = cast(in[1], wide);
+    if (is_float(wide)) return in[0] / count;
+    return cast(in[0] / count - cast(apply(Op::Rem, in[0], count) < 0, wide), type);
+  };
+  return map_all({builder.add(Scatter(Op::Add), {cast(data, wide), rows, cast(updates, wide)}),
+                  builder.add(Scatter(Op::Add), {ones(data), rows, ones(updates)})},
+                 mean, type);
+}
+
+Value scatter_rows(const Call& call, Value data, Value rows, Value updates) {
+  if (call.text("reduction", "") == "mean") return scatter_mean(data, rows, updates);
+  constexpr std::optional<Op> kReductions[] = {std::nullopt, Op::Add, Op::Mul, Op::Max, Op::Min};
+  std::optional<Op> combine =
+      kReductions[call.choice("reduction", {"none", "add", "mul", "max", "min"})];
+  if (data.dtype() == DType::Bool && (combine == Op::Add || combine == Op::Mul))
+    combine = combine == Op::Add ? Op::Max : Op::Min;
+  return call.builder().add(Scatter(combine), {data, rows, updates});
+}
+
 // Writes slices of the data: `indices` has a tensor for each of its leading axes, and each
 // broadcasts to the `lead`ing sizes of the updates.
 Value scatter(const Call& call, const Shape& lead, const Values& indices) {
-  constexpr std::optional<Op> kReductions[] = {std::nullopt, Op::Add, Op::Mul, Op::Max, Op::Min};
   const Shape shape = call[0].shape();
-  if (call.text("reduction", "") == "mean")
-    fail(Code::Unsupported, "the reduction \"mean\", which opset 29 adds");
-  std::optional<Op> combine =
-      kReductions[call.choice("reduction", {"none", "add", "mul", "max", "min"})];
-  if (call[0].dtype() == DType::Bool && (combine == Op::Add || combine == Op::Mul))
-    combine = combine == Op::Add ? Op::Max : Op::Min;
   Value rows = scalar(call.builder(), 0, DType::I64);
   for (size_t axis = 0; axis < indices.size(); ++axis)
     rows = map([&](const Expr& row, const Expr& at) { return row * index_value(shape[axis]) + at; },
                rows, indices[axis]);
   const Dim width = product(part_of(shape, indices.size(), shape.size()));
   const Value data = reshape(call[0], {product(part_of(shape, 0, indices.size())), width});
-  return reshape(call.builder().add(Scatter(combine), {data, flattened(broadcast_to(rows, lead)),
-                                                       reshape(call[2], {product(lead), width})}),
+  return reshape(scatter_rows(call, data, flattened(broadcast_to(rows, lead)),
+                              reshape(call[2], {product(lead), width})),
                  shape);
 }
 

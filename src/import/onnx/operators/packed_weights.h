@@ -12,5 +12,6 @@ Tensor dequantised_blocks(const Tensor& x, const Tensor& scales, const Tensor& z
 
 Results matmul_n_bits(const Call& call);
 Results matmul_bnb4(const Call& call);
+Results gather_block_quantized(const Call& call);
 
 }  // namespace keel::core::onnx

@@ -316,6 +316,7 @@ constexpr Operator kQuantizationOperators[] = {
     {"com.microsoft.DynamicQuantizeLSTM", dynamic_quantize_lstm, 12},
     {"com.microsoft.MatMulNBits", matmul_n_bits, 6},
     {"com.microsoft.MatMulBnb4", matmul_bnb4, 3},
+    {"com.microsoft.GatherBlockQuantized", gather_block_quantized, 4},
     {"com.microsoft.QLinearConv", qlinear_conv_of_any_layout, 9},
     {"com.microsoft.QAttention", quantised_attention, 9},
     {"com.microsoft.QLinearConcat", qlinear_concat, Operator::kVariadic},
