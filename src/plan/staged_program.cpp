@@ -168,6 +168,7 @@ StagedProgram::StagedProgram(const Graph& graph, const Target& target,
   };
   if (!is_staged()) {
     schedule(stages.front(), graph);
+    stages.front().schedule->program.graph.output_ranks = graph.output_ranks;
     return;
   }
   const StageSplitter splitter(graph, target);

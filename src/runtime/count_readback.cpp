@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/checked.h"
+#include "runtime/variant.h"
 
 namespace keel::core {
 namespace {
@@ -53,11 +54,11 @@ std::vector<Tensor> CountReadback::run_whole(const PortTensors& inputs, const Ru
 
   std::vector<Tensor> outputs;
   for (size_t i = 0; i < routes.size(); ++i) {
-    const TensorType& type = graph.type_of(graph.outputs[i]);
+    const DType dtype = graph.type_of(graph.outputs[i]).dtype;
+    const Extents shape = output_shape(graph, i, bindings);
     const Tensor& whole = at_capacity.tensors[i];
-    outputs.push_back(routes[i] == Route::Direct
-                          ? whole.reshaped(bindings(type.shape))
-                          : options.tensor_for(i, type.dtype, bindings(type.shape), &backend_));
+    outputs.push_back(routes[i] == Route::Direct ? whole.reshaped(shape)
+                                                 : options.tensor_for(i, dtype, shape, &backend_));
     if (routes[i] == Route::ViaPinned)
       std::copy_n(whole.data(), outputs[i].bytes(), outputs[i].data());
   }

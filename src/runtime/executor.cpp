@@ -112,11 +112,9 @@ PortTensors Executor::outputs_of(const RunOptions& run_options, const Bindings& 
   const Graph& graph = variant_->ports();
   PortTensors outputs;
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
-    const TensorType& type = graph.type_of(graph.outputs[i]);
-    Extents shape = bindings(type.shape);
-    if (const auto rank = graph.output_ranks.find(i); rank != graph.output_ranks.end())
-      shape.erase(shape.begin(), shape.end() - bindings(rank->second));
-    outputs.tensors.push_back(run_options.tensor_for(i, type.dtype, shape, &engine_.backend()));
+    outputs.tensors.push_back(run_options.tensor_for(i, graph.type_of(graph.outputs[i]).dtype,
+                                                     output_shape(graph, i, bindings),
+                                                     &engine_.backend()));
     if (in_place) outputs.are_usable_in_place.push_back(run_options.is_on_device(i));
   }
   return outputs;

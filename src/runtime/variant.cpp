@@ -13,6 +13,13 @@ int64_t cache_cost(const RunPlan& plan) {
   return std::clamp(steps, kCachedSteps / 256, kCachedSteps / 8);
 }
 
+Extents output_shape(const Graph& graph, size_t output, const Bindings& bindings) {
+  Extents shape = bindings(graph.type_of(graph.outputs[output]).shape);
+  if (const auto rank = graph.output_ranks.find(output); rank != graph.output_ranks.end())
+    shape.erase(shape.begin(), shape.end() - bindings(rank->second));
+  return shape;
+}
+
 Variant::Variant(const Graph& graph, Assumptions assumed, const Target& target,
                  const Calibration* calibration)
     : assumptions(std::move(assumed)), staged(graph, target, calibration) {

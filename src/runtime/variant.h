@@ -20,6 +20,9 @@ using PlanKey = std::pair<size_t, Extents>;
 constexpr int64_t kCachedSteps = 1 << 14;
 int64_t cache_cost(const RunPlan& plan);
 
+// As the caller gets it, once the sizes that the data decide are bound.
+Extents output_shape(const Graph& graph, size_t output, const Bindings& bindings);
+
 // A model, optimised under some assumptions about its inputs. Most models have one variant. One
 // whose graph depends on an input's elements has a variant for each value that has been fed.
 // Any thread may call it.

@@ -19,7 +19,26 @@ MAYBE = f"""{COUNT} any = Greater(n, first) maybe = If(any) <
     then_branch = a() => (p) {{ p = Optional(x) }},
     else_branch = b() => (q) {{ q = Optional<type: type_proto = float[?, 4]>() }}>"""
 
-MODELS = {
+# The rows whose first element is large, or one row as a vector.
+ROWS_FOUND = """firsts = Gather<axis = 1>(x, first) big = Greater(firsts, nought) at = NonZero(big)
+    column = Transpose(at) found = Squeeze(column) kept = Gather(x, found)"""
+# Each reads a rank that the data decide, and needs no branch on it.
+UNBRANCHED = {
+    "squeezed": f"{FOUND} y = Gather(flat, found)",
+    "squeezed_rows": f"{ROWS_FOUND} t = Sigmoid(kept) u = Softmax(t) y = Add(u, kept)",
+    "squeezed_reduced": f"{ROWS_FOUND} t = ReduceSum(kept, rest) y = Mul(t, ones)",
+    "squeezed_reshaped": f"""{ROWS_FOUND} to = Concat<axis = 0>(rest, two)
+        y = Reshape(kept, to)""",
+    "squeezed_joined": f"""{ROWS_FOUND} t = Slice(kept, one, two, rest)
+        y = Concat<axis = -1>(t, kept)""",
+    "squeezed_product": f"{ROWS_FOUND} t = Transpose(x) y = MatMul(kept, t)",
+    # As PyTorch exports `x[found] = 0.5`.
+    "squeezed_assigned": f"""{ROWS_FOUND} lead = Shape(found) to = Concat<axis = 0>(lead, four)
+        t = Expand(half, to) u = Reshape(t, to) where = Unsqueeze(found, rest)
+        y = ScatterND(x, where, u)""",
+}
+
+MODELS = UNBRANCHED | {
     "listed": f"""{SCALARS} t = Transpose(x) a = SequenceConstruct(x, t, ones)
         b = SequenceInsert(a, image, last) c = SequenceErase(b, first) d = SequenceErase(c)
         y = SequenceAt(d, last)""",
@@ -69,13 +88,28 @@ MODELS = {
     "optional": f"""{MAYBE} has = OptionalHasElement(maybe) y = If(has) <
         then_branch = c() => (r) {{ e = OptionalGetElement(maybe) r = Neg(e) }},
         else_branch = d() => (s) {{ s = Identity(x) }}>""",
-    "squeezed": f"{FOUND} y = Gather(flat, found)",
+    "squeezed_first_axis": f"{ROWS_FOUND} y = Softmax<axis = 0>(kept)",
+    "squeezed_inner_axis": f"""{FOUND} t = Unsqueeze(flat, zero) u = Concat<axis = 0>(t, t)
+        v = Gather<axis = 1>(u, found) w = Unsqueeze(ones, one) y = Add(v, w)""",
+    "squeezed_broadcast": f"{FOUND} t = Gather(flat, found) u = Unsqueeze(t, rest) y = Add(u, t)",
     "squeezed_rank": f"{FOUND} shape = Shape(found) y = Size(shape)",
+    "squeezed_shape": f"{ROWS_FOUND} y = Shape(kept)",
+    "squeezed_shape_carried": f"""{ROWS_FOUND} shape = Shape(kept)
+        y = Loop(two, yes, shape) <body = b(int64 i, bool go, int64[?] s) => (on, t) {{
+          on = Identity(go) t = Concat<axis = 0>(s, shape) }}>""",
+    "squeezed_and_restored": f"""{ROWS_FOUND} shape = Shape(found) rank = Size(shape)
+        lone = Equal(rank, first) list = If(lone) <
+          then_branch = a() => (p) {{ p = Unsqueeze(found, zero) }},
+          else_branch = b() => (q) {{ q = Identity(found) }}> y = Gather(x, list)""",
     "squeezed_twice": f"""{FOUND} square = Add(at, column) both = Squeeze(square)
         y = Add(both, found)""",
     "branch_ranks": f"""{COUNT} any = Greater(n, first) z = If(any) <
         then_branch = a() => (p) {{ p = Unsqueeze(x, zero) }},
         else_branch = b() => (q) {{ q = ReduceSum<keepdims = 0>(x) }}> y = Add(z, half)""",
+    "shape_of_branch_ranks": f"""{COUNT} any = Greater(n, first) z = If(any) <
+        then_branch = a() => (p) {{ p = Unsqueeze(x, zero) }},
+        else_branch = b() => (q) {{ q = Transpose(x) }}> shape = Shape(z)
+        t = Expand(half, shape) y = Add(t, z)""",
     "rank_grows": f"""{COUNT} y = Loop(n, yes, half) <body = b(int64 i, bool go, float[] s)
         => (on, t) {{ on = Identity(go) t = Add(s, x) }}>""",
     "rank_keeps_growing": f"""{ROWS} y = Loop(height, yes, x) <body = b(int64 i, bool go, float[] s)
@@ -88,6 +122,8 @@ MODELS = {
         line = Reshape(more, rest) part = Slice(line, zero, size) t = Squeeze(part) }}>""",
     "computed_copy": f"""{ROWS} size = Div(rows, four) to = Concat<axis = 0>(size, rest)
         y = Reshape(x, to)""",
+    "computed_quotient": f"""{ROWS} less = Neg(rows) size = Div(less, rows)
+        to = Concat<axis = 0>(size, two) y = Reshape(x, to)""",
     "computed_wildcard": f"""{ROWS} size = Sub(rows, two) least = Min(size, zero)
         to = Concat<axis = 0>(least, four) y = Reshape(x, to)""",
 }
@@ -107,6 +143,26 @@ def test_agrees_with_onnx_runtime(keel, tmp_path, name):
 def test_a_sequence_whose_length_the_shapes_decide_needs_no_pause(keel, tmp_path, name):
     (tmp_path / "m.onnx").write_bytes(parsed(MODELS[name]))
     assert keel.json("plan", "m.onnx", "--shape", "5x4")["pauses"] == 0
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [*UNBRANCHED.values(), f"{ROWS_FOUND} y = Gather<axis = 1>(kept, first)"],
+    ids=[*UNBRANCHED, "needs_both_axes"],
+)
+def test_a_squeezed_count_adds_no_pause(keel, tmp_path, nodes):
+    def pauses(text):
+        (tmp_path / "m.onnx").write_bytes(parsed(text))
+        return keel.json("plan", "m.onnx", "--shape", "5x4")["pauses"]
+
+    assert pauses(nodes) == pauses(nodes.replace("Squeeze(column)", "Squeeze(column, one)"))
+
+
+def test_a_computed_zero_copies_beside_a_number_for_an_open_size(keel, tmp_path):
+    nodes = f"{ROWS} size = Div(rows, four) to = Concat<axis = 0>(size, two) y = Reshape(x, to)"
+    x = np.float32([[1, 2], [3, 4]])
+    write_case(tmp_path / "case", parsed(nodes, columns="?"), [x])
+    assert keel.check("case")["case"]["status"] == "passed"
 
 
 MISFIT_BODY = f"""{COUNT} y = Loop(n, yes, x) <body = b(int64 i, bool go, float[?, 4] s)

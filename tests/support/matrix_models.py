@@ -21,10 +21,10 @@ COUNT = """
 """
 
 
-def parsed(nodes):
+def parsed(nodes, columns=4):
     header = '<ir_version: 9, opset_import: ["": 19]>'
-    model = onnx.parser.parse_model(f"{header} g(float[?, 4] x) => (y) <{CONSTANTS}> {{{nodes}}}")
-    return model.SerializeToString()
+    graph = f"g(float[?, {columns}] x) => (y) <{CONSTANTS}> {{{nodes}}}"
+    return onnx.parser.parse_model(f"{header} {graph}").SerializeToString()
 
 
 def write_case(folder, model, feeds):

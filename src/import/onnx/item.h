@@ -1,6 +1,7 @@
 // What passes between the nodes of an ONNX model. All of it is lowered to plain tensors.
 #pragma once
 
+#include <algorithm>
 #include <variant>
 
 #include "import/onnx/narrow_type.h"
@@ -14,17 +15,24 @@ using Items = std::vector<Item>;
 // An optional with no element. One that has an element is just that.
 struct None {};
 
-// An item whose rank, or whose presence, the run decides. No option is itself a Choice, and those
-// that are not chosen hold no meaningful elements.
+// An item whose rank or presence the run decides, or sizes that follow from such a rank. No option
+// is itself a Choice, and those that are not chosen hold no meaningful elements.
 struct Choice {
   Dim which;
   Items options;
+  // If `which` only says whether this symbol is 1, for the first of two options, or is not.
+  std::optional<Dim> squeezed_count;
 
   Expr is(size_t option) const {
     return equal(index_value(which), index_value(static_cast<int64_t>(option)));
   }
   // Of each option; -1 for one that is no tensor.
   Extents ranks() const;
+  // Whether all are tensors of one rank, and so differ in their elements.
+  bool has_one_rank() const {
+    const Extents all = ranks();
+    return all.front() >= 0 && std::ranges::count(all, all.front()) == std::ssize(all);
+  }
   // The number that stands at the chosen option's position.
   Dim chosen(const Extents& numbers) const {
     Dim sum = 0;

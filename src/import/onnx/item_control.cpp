@@ -11,6 +11,14 @@ namespace {
 // Thrown to build a branch or a loop again, now that more is known of its results.
 struct Repack : std::exception {};
 
+// Branches and loops tell a Choice's options apart by their forms, so those of one rank are joined.
+Items with_distinct_options(Walk& walk, Items items) {
+  for (Item& item : items)
+    if (const auto* choice = item.as<Choice>(); choice && choice->has_one_rank())
+      item = for_chosen(walk, {item}, [](const Items& chosen) { return chosen; }).front();
+  return items;
+}
+
 class Chooser {
  public:
   Chooser(Walk& walk, std::vector<Case> cases)
@@ -46,7 +54,7 @@ class Chooser {
   Values packed_case(size_t which) {
     Items items;
     building_ = which;
-    walk_.tentatively([&] { items = cases_[which].results(); });
+    walk_.tentatively([&] { items = with_distinct_options(walk_, cases_[which].results()); });
     building_.reset();
     if (packing_.admit(items) && which > 0) throw Repack();
     return packing_.pack(items);
@@ -78,6 +86,15 @@ Items choose(Walk& walk, std::vector<Case> cases) {
   return Chooser(walk, std::move(cases)).results();
 }
 
+Items with_option(const Items& items, const Choice& choice, size_t option) {
+  Items chosen;
+  for (const Item& item : items) {
+    const auto* other = item.as<Choice>();
+    chosen.push_back(other && other->which == choice.which ? other->options[option] : item);
+  }
+  return chosen;
+}
+
 Items for_chosen(Walk& walk, const Items& inputs,
                  const std::function<Items(const Items&)>& function) {
   const auto open = std::ranges::find_if(inputs, [](const Item& x) { return x.as<Choice>(); });
@@ -86,12 +103,8 @@ Items for_chosen(Walk& walk, const Items& inputs,
   std::vector<Case> cases;
   for (size_t i = 0; i < choice.options.size(); ++i) {
     const auto results = [&, i] {
-      Items narrower;
-      for (const Item& input : inputs) {
-        const auto* other = input.as<Choice>();
-        narrower.push_back(other && other->which == choice.which ? other->options[i] : input);
-      }
-      return for_chosen(walk, narrower, function);
+      return walk.assuming(
+          choice, i, [&] { return for_chosen(walk, with_option(inputs, choice, i), function); });
     };
     // An option may be one that no run has, such as the greatest rank of a tensor that keeps
     // growing.
@@ -100,9 +113,9 @@ Items for_chosen(Walk& walk, const Items& inputs,
   return choose(walk, std::move(cases));
 }
 
-Values with_fixed_ranks(Builder& builder, std::span<const Item> items) {
+Values with_fixed_ranks(Walk& walk, std::span<const Item> items) {
   Values tensors;
-  for (const Item& item : items) {
+  for (const Item& item : with_distinct_options(walk, {items.begin(), items.end()})) {
     const auto* choice = item.as<Choice>();
     if (!choice) {
       tensors.push_back(item.tensor());
@@ -110,9 +123,10 @@ Values with_fixed_ranks(Builder& builder, std::span<const Item> items) {
     }
     const Extents ranks = choice->ranks();
     const int64_t greatest = std::ranges::max_element(ranks) - ranks.begin();
-    builder.require().equal(choice->which, greatest,
-                            {"a result must have rank {} here, but the data have made that {}",
-                             ranks[greatest], choice->chosen(ranks)});
+    walk.builder().require().equal(
+        choice->which, greatest,
+        {"a result must have rank {} here, but the data have made that {}", ranks[greatest],
+         choice->chosen(ranks)});
     tensors.push_back(choice->options[greatest].tensor());
   }
   return tensors;
@@ -121,7 +135,8 @@ Values with_fixed_ranks(Builder& builder, std::span<const Item> items) {
 Items iterate(Walk& walk, const Expr& starts, const std::optional<Dim>& trips, const Items& initial,
               const std::function<ItemIteration(const Dim& index, const Items& carried)>& body) {
   ItemPacking packing(walk.builder());
-  packing.admit(initial);
+  const Items first = with_distinct_options(walk, initial);
+  packing.admit(first);
   size_t scanned = 0;
   std::vector<Extents> last_forms;
   const auto packed_body = [&](const Dim& index, const Values& carried) {
@@ -129,6 +144,7 @@ Items iterate(Walk& walk, const Expr& starts, const std::optional<Dim>& trips, c
     walk.tentatively([&] {
       walk.lowering().iterations.push_back(index);
       next = body(index, packing.unpack(carried));
+      next.carried = with_distinct_options(walk, next.carried);
     });
     if (packing.admit(next.carried)) throw Repack();
     scanned = next.scanned.size();
@@ -138,9 +154,8 @@ Items iterate(Walk& walk, const Expr& starts, const std::optional<Dim>& trips, c
   for (;;) {
     try {
       Values packed;
-      walk.tentatively([&] {
-        packed = loop(walk.builder(), starts, trips, packing.pack(initial), packed_body);
-      });
+      walk.tentatively(
+          [&] { packed = loop(walk.builder(), starts, trips, packing.pack(first), packed_body); });
       Items results = packing.unpack(packed);
       // A loop that is sure to be entered leaves nothing in the form that it started with alone.
       for (size_t i = 0; i < results.size() && is_entered(starts, trips).is(1); ++i)

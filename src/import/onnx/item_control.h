@@ -16,12 +16,15 @@ struct Case {
 // side, the walk ends to ask for those.
 Items choose(Walk& walk, std::vector<Case> cases);
 
+// With that option in place of each Choice that is decided as `choice` is.
+Items with_option(const Items& items, const Choice& choice, size_t option);
+
 // The results of `function` for `inputs`, with the chosen option in place of each Choice.
 Items for_chosen(Walk& walk, const Items& inputs,
                  const std::function<Items(const Items&)>& function);
 
 // The items as tensors. A run in which a Choice does not have its greatest rank fails.
-Values with_fixed_ranks(Builder& builder, std::span<const Item> items);
+Values with_fixed_ranks(Walk& walk, std::span<const Item> items);
 
 struct ItemIteration {
   Expr goes_on;

@@ -7,6 +7,7 @@
 #include "graph/primitives/source.h"
 #include "graph/size_folding.h"
 #include "graph/value_bounds.h"
+#include "import/onnx/choice_lowering.h"
 #include "import/onnx/item_control.h"
 #include "import/onnx/operators/elementwise.h"
 #include "import/onnx/resizing.h"
@@ -105,7 +106,7 @@ class ModelWalk final : public Walk {
   Called answer(const Values& inputs) {
     const std::vector<Declaration>& declared = model_.summary.inputs;
     for (size_t i = 0; i < inputs.size(); ++i) bind_input(declared[i], inputs[i], true);
-    Called called{with_fixed_ranks(builder_, run_operations(model_.main)), {}};
+    Called called{with_fixed_ranks(*this, run_operations(model_.main)), {}};
     for (const Operation& operation : model_.main.operations) {
       const Slot slot = operation.outputs.empty() ? kLeftOut : operation.outputs.front();
       const Value* tensor = slot == kLeftOut ? nullptr : slots_[slot].item.as<Value>();
@@ -137,16 +138,24 @@ class ModelWalk final : public Walk {
   }
 
   void tentatively(const std::function<void()>& build) override {
-    const auto outside = std::tuple(measured_, depth_, lowering_.iterations);
+    const auto outside = std::tuple(measured_, chosen_, depth_, lowering_.iterations);
     Builder::Checkpoint checkpoint = builder_.checkpoint();
     try {
       build();
     } catch (...) {
       builder_.restore(std::move(checkpoint));
-      std::tie(measured_, depth_, lowering_.iterations) = outside;
+      std::tie(measured_, chosen_, depth_, lowering_.iterations) = outside;
       throw;
     }
-    std::tie(measured_, depth_, lowering_.iterations) = outside;
+    std::tie(measured_, chosen_, depth_, lowering_.iterations) = outside;
+  }
+
+  Items assuming(const Choice& choice, size_t option,
+                 const std::function<Items()>& build) override {
+    chosen_.emplace_back(choice.which, option);
+    Items results = build();
+    chosen_.pop_back();
+    return results;
   }
 
   std::vector<Expr> elements(Value value) override {
@@ -340,20 +349,21 @@ class ModelWalk final : public Walk {
   void add_output(const Declaration& output, const Item& item) {
     std::optional<Dim> rank;
     int64_t most = 0;
+    Value value;
     if (const auto* choice = item.as<Choice>()) {
       rank = choice->chosen(choice->ranks());
       most = std::ranges::max(choice->ranks());
+      value = with_leading_axes(*choice);
     }
     const auto with_most_axes = [&](const Items& chosen) {
       if (chosen[0].as<Sequence>()) fail(Code::Unsupported, "a sequence as the model's output");
-      Value value = chosen[0].tensor();
-      while (std::ssize(value.shape()) < most) value = insert_axis(value, 0);
-      return Items{value};
+      Value x = chosen[0].tensor();
+      while (std::ssize(x.shape()) < most) x = insert_axis(x, 0);
+      return Items{x};
     };
-    Value value;
     builder_.set_origins({std::make_shared<Origin>(Origin{output.name, "output"})});
     try {
-      value = for_chosen(*this, {item}, with_most_axes).front().tensor();
+      if (!value) value = for_chosen(*this, {item}, with_most_axes).front().tensor();
     } catch (const Error& error) {
       throw error.at(format("output \"{}\"", output.name));
     }
@@ -369,6 +379,9 @@ class ModelWalk final : public Walk {
     if (binding.item.is_left_out())
       binding.item = typed(slot, builder_.add_constant(model_.initializers.at(slot).tensor));
     assumed_ |= binding.assumed;
+    if (const auto* choice = binding.item.as<Choice>())
+      for (const auto& [which, option] : chosen_)
+        if (which == choice->which) return choice->options[option];
     return binding.item;
   }
 
@@ -401,8 +414,9 @@ class ModelWalk final : public Walk {
         fail(Code::InvalidModel, "it takes at most {} inputs", operation.op->most_inputs);
 
       const auto lowered = [&](const Items& given) { return outputs_of(operation, given); };
-      const Items outputs =
-          takes_choices(*operation.op) ? lowered(inputs) : for_chosen(*this, inputs, lowered);
+      const Items outputs = takes_choices(*operation.op)
+                                ? lowered(inputs)
+                                : lower_for_chosen(*this, operation, inputs, lowered);
       auto next = outputs.begin();
       for (const Slot slot : operation.outputs)
         if (slot != kLeftOut) slots_[slot] = {*next++, assumed_};
@@ -443,6 +457,7 @@ class ModelWalk final : public Walk {
   Resizing* resizing_;
   std::vector<Binding> slots_;
   std::map<ValueId, std::vector<Expr>> measured_;
+  std::vector<std::pair<Dim, size_t>> chosen_;  // The options that `assuming` has been given.
   bool assumed_ = false;  // Of what the node being lowered has read, or the Ifs around it.
   int depth_ = 0;
   int64_t operations_ = 0;

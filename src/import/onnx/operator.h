@@ -40,6 +40,9 @@ class Walk {
   // Builds what a run may skip, so nothing that it measures is kept. If it throws, neither are its
   // pauses and requirements.
   virtual void tentatively(const std::function<void()>& build) = 0;
+  // Builds what only counts in a run with that option, which then stands for each such Choice.
+  virtual Items assuming(const Choice& choice, size_t option,
+                         const std::function<Items()>& build) = 0;
   // As ModelFile::call, of one of the model's callees.
   virtual Called call(int64_t callee, const Values& inputs, bool resizes) = 0;
   // These two may end the walk, to ask for the inputs that decide the answer. Elements that larger

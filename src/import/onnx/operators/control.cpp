@@ -95,7 +95,7 @@ Results loop_operator(const Call& call) {
     });
     ItemIteration iteration{condition_in(call, flag[0].tensor()),
                             {},
-                            with_fixed_ranks(builder, std::span(outputs).subspan(count + 1))};
+                            with_fixed_ranks(call.walk(), std::span(outputs).subspan(count + 1))};
     for (const size_t i : changing) iteration.carried.push_back(outputs[i + 1]);
     if (!call.optional(0) && iteration.goes_on.is(1) && !call.optional(1))
       fail(Code::InvalidModel, "the loop never ends");
@@ -129,10 +129,9 @@ Items scan_sequences(const Call& call, const Values& state, Values sequences,
   const auto step = [&](const Dim& index, Items arguments) {
     for (const Value& sequence : sequences) arguments.emplace_back(pick(sequence, 0, index));
     const Items outputs = call.run(body, arguments);
-    return ItemIteration{
-        truth(true),
-        {outputs.begin(), outputs.begin() + std::ssize(state)},
-        with_fixed_ranks(call.builder(), std::span(outputs).subspan(state.size()))};
+    return ItemIteration{truth(true),
+                         {outputs.begin(), outputs.begin() + std::ssize(state)},
+                         with_fixed_ranks(call.walk(), std::span(outputs).subspan(state.size()))};
   };
   return iterate_body(call, truth(true), length, items_of(state),
                       body.outputs.size() - state.size(), step);

@@ -25,7 +25,8 @@ bool grows_with(const Dim& size, const std::set<int>& given, const Graph& graph)
                              Op::Floor,    Op::Ceil,  Op::Round, Op::Sqrt, Op::Pow};
     bool all = true;
     for_each_node({formula}, [&](const Expr& part) {
-      all = all && std::ranges::count(kSteps, part->op) > 0 && part.number().value_or(1) > 0;
+      all = all && std::ranges::count(kSteps, part->op) > 0 && part.number().value_or(1) > 0 &&
+            (part->op != Op::Index || !provably_nonnegative(-part->dim));
     });
     return all;
   };
@@ -34,12 +35,18 @@ bool grows_with(const Dim& size, const std::set<int>& given, const Graph& graph)
          });
 }
 
-// Whether the target would fit the input with the input's own size along that axis.
+// Whether the target may fit the input with the input's own size along that axis.
 bool fits_with_copy(const Shape& target, size_t copied, const Shape& from) {
   if (copied >= from.size()) return false;
+  // Where all else is a number, each may be what the open size in its place turns out to be.
+  const auto is_positive = [](const Dim& size) { return size.value() > 0; };
+  const bool has_only_numbers =
+      target.size() == from.size() &&
+      std::ranges::count_if(target, is_positive) + 1 == std::ssize(target);
   Dim given = 1;
   for (size_t axis = 0; axis < target.size(); ++axis) {
-    if (axis == copied || (target[axis].is(0) && axis < from.size()))
+    if (axis == copied || (target[axis].is(0) && axis < from.size()) ||
+        (has_only_numbers && !from[axis].value()))
       given = given * from[axis];
     else if (!target[axis].is(-1))
       given = given * target[axis];

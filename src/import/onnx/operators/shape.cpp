@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "graph/dim_bounds.h"
+#include "import/onnx/choice_lowering.h"
 #include "import/onnx/item_control.h"
 #include "import/onnx/operators/concat.h"
 #include "import/onnx/operators/reshape.h"
@@ -102,8 +103,16 @@ Items squeezed(const Call& call, Value x, size_t count) {
   const Dim size = x.shape()[axis];
   const auto dropped = [&] { return squeezed(call, pick(x, axis, 0), axis); };
   const auto kept = [&] { return squeezed(call, x, axis); };
-  if (!depends_on_data(call.builder().graph(), size))
-    return call.number(size) == 1 ? dropped() : kept();
+  const auto is_open = [&](const Dim& each) {
+    return depends_on_data(call.builder().graph(), each);
+  };
+  if (!is_open(size)) return call.number(size) == 1 ? dropped() : kept();
+  if (size.atom() && size.atom()->is_leaf() && std::ranges::count_if(x.shape(), is_open) == 1) {
+    const Value whole = kept().front().tensor();
+    Shape single = whole.shape();
+    std::erase(single, size);
+    return {squeezed_at_one(whole, size, single)};
+  }
   const Expr is_one = equal(index_value(size), 1);
   return choose(call.walk(), {{is_one, dropped}, {~is_one, kept}});
 }
