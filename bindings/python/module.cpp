@@ -169,7 +169,7 @@ ort::Setup setup_of(const std::vector<ort::Provider>& providers, nb::handle opti
   using Sizes = std::map<std::string, int64_t>;
   return {providers,
           nb::cast<int>(options.attr("intra_op_num_threads")),
-          nb::cast<ort::Entries>(options.attr("_config")),
+          nb::cast<ort::Entries>(options.attr("_entries")),
           {nb::cast<Sizes>(options.attr("_sizes_by_name")),
            nb::cast<Sizes>(options.attr("_sizes_by_denotation"))},
           nb::cast<std::string>(options.attr("_optimised_path"))};

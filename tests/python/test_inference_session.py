@@ -216,3 +216,18 @@ def test_a_size_is_overridden_by_its_denotation(conv):
     options.add_free_dimension_override_by_denotation("DATA_CHANNEL", 4)
     with pytest.raises(ValueError, match="fixed size"):
         ort.InferenceSession(model.SerializeToString(), options)
+
+
+def test_a_seed_repeats_the_numbers_of_later_sessions(providers, monkeypatch):
+    monkeypatch.setattr(ort.options, "_process_config", {})
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> '
+        "test (float[8] x) => (float[8] y) { y = RandomUniformLike(x) }"
+    )
+
+    def numbers(seed):
+        ort.set_seed(seed)
+        session = ort.InferenceSession(model.SerializeToString(), providers=providers)
+        return session.run(None, {"x": np.zeros(8, np.float32)})[0].tolist()
+
+    assert numbers(1) == numbers(1) != numbers(-1)

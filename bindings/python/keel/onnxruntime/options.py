@@ -18,6 +18,8 @@ CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 
+_process_config: dict[str, str] = {}
+
 
 class GraphOptimizationLevel(IntEnum):
     ORT_DISABLE_ALL = 0
@@ -61,6 +63,10 @@ class SessionOptions:
         self._sizes_by_denotation: dict[str, int] = {}
         self._data_files: dict[str, Array] = {}
         self._initializers: dict[str, Any] = {}
+
+    @property
+    def _entries(self) -> dict[str, str]:
+        return _process_config | self._config
 
     @property
     def _optimised_path(self) -> str:
@@ -150,7 +156,8 @@ def set_default_logger_verbosity(verbosity: int) -> None:
 
 
 def set_seed(seed: int) -> None:
-    """Keel has no random operators."""
+    """Of the random operators of each session that is made from now on."""
+    _process_config["keel.seed"] = str(seed % 2**64)
 
 
 def disable_telemetry_events() -> None:
