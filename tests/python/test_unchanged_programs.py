@@ -1,6 +1,7 @@
 """Programs that import `onnxruntime`, under `python -m keel.onnxruntime`."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -50,9 +51,11 @@ print(importlib.util.find_spec("onnxruntime.quantization"))
 
 def test_it_counts_as_installed_where_onnx_runtime_is_not(tmp_path):
     (tmp_path / "numpy").symlink_to(Path(np.__file__).parent)
-    folders = os.pathsep.join(map(str, [tmp_path, Path(keel.__file__).parents[1]]))
+    # With only what a wheel can have.
+    left_out = shutil.ignore_patterns("*.dist-info", "__pycache__", "bin")
+    shutil.copytree(Path(keel.__file__).parent, tmp_path / "keel", ignore=left_out)
     printed = words_printed(
-        tmp_path, PROBES, flags=["-S"], env=os.environ | {"PYTHONPATH": folders}
+        tmp_path, PROBES, flags=["-S"], env=os.environ | {"PYTHONPATH": str(tmp_path)}
     )
     versions = [keel.onnxruntime.__version__] * 2
     assert printed == [*versions, "onnxruntime", "True", "Keel", "invalid_model", "None"]

@@ -1,7 +1,8 @@
 """With this folder on the path, `import onnxruntime` gives Keel's.
 
 The folder also has the metadata of ONNX Runtime's distributions, which libraries look for before
-they import it, or install it.
+they import it, or install it. Those are .egg-info files, as scikit-build-core leaves any .dist-info
+folder out of a wheel.
 """
 
 import sys
