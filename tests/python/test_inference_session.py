@@ -1,6 +1,7 @@
 """`keel.onnxruntime`, beside the real package."""
 
 import queue
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -180,6 +181,13 @@ def test_an_asynchronous_run_calls_back_with_its_results_or_its_failure(conv, pr
     outputs, _, failure = calls.get(timeout=60)
     assert outputs == []
     assert "must have shape" in failure
+
+
+def test_an_asynchronous_failure_without_a_message_does_not_look_like_success(conv, monkeypatch):
+    session, calls = ort.InferenceSession(conv.model), queue.Queue()
+    monkeypatch.setattr(session, "run", Mock(side_effect=MemoryError))
+    session.run_async(None, {}, lambda *call: calls.put(call), None)
+    assert calls.get(timeout=60) == ([], None, "MemoryError")
 
 
 def test_a_value_shares_its_memory_by_dlpack(device):

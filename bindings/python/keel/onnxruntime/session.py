@@ -193,7 +193,7 @@ class InferenceSession:
             try:
                 outputs, failure = self.run(names, feed, run_options), ""
             except Exception as error:
-                outputs, failure = [], str(error)
+                outputs, failure = [], str(error) or type(error).__name__  # Empty means success.
             try:
                 callback(outputs, user_data, failure)
             except Exception:
