@@ -1,10 +1,10 @@
 # The Python package runs its InferenceSession through these too.
 add_library(keel_inference OBJECT description.cpp inference.cpp initializers.cpp model_location.cpp
-                                  pooled_engine.cpp providers.cpp)
+                                  pooled_engine.cpp providers.cpp retained_model.cpp)
 target_include_directories(keel_inference PUBLIC ${PROJECT_SOURCE_DIR}/bindings
                                                  ${PROJECT_SOURCE_DIR}/include
                                                  ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(keel_inference PRIVATE keel::json keel::protozero keel::xxhash)
+target_link_libraries(keel_inference PRIVATE keel::json keel::protozero)
 keel_compile_cold(-O0 description.cpp providers.cpp)
 if(SKBUILD)
   return()

@@ -39,7 +39,7 @@ std::string in_lower_case(std::string text) {
 
 std::optional<int64_t> overridden(const SizeOverrides& sizes, const std::string& name,
                                   const std::string& denotation) {
-  if (sizes.by_name.contains(name)) return sizes.by_name.at(name);
+  if (!name.empty() && sizes.by_name.contains(name)) return sizes.by_name.at(name);
   for (const auto& [given, size] : sizes.by_denotation)
     if (!given.empty() && in_lower_case(given) == in_lower_case(denotation)) return size;
   return std::nullopt;
@@ -61,8 +61,8 @@ Inference::Inference(const ModelLocation& location, Setup setup) : setup_(std::m
   }
   if (!setup_.cache_folder.empty())
     cache_stem_ =
-        setup_.cache_folder + '/' + std::to_string(opened.hash(description_->files, salt));
-  allow_selections(model);
+        setup_.cache_folder + '/' + std::to_string(model.hash() ^ std::hash<std::string>()(salt));
+  allow_selections(opened);
   whole_ = std::make_shared<PooledEngine>(model, options_, cache_file({}));
   fix_sizes();
   if (const std::string device = whole_->engine().device(); device.starts_with("cuda:"))
@@ -76,14 +76,14 @@ Inference::Inference(const ModelLocation& location, Setup setup) : setup_(std::m
 }
 
 // Isolated engines cannot share a budget, and a calibration is of the whole model.
-void Inference::allow_selections(const Model& model) {
+void Inference::allow_selections(const OpenedModel& opened) {
   Entries options = setup_.options;
   options.insert(description_->saved_options.begin(), description_->saved_options.end());
   if (output_names_.size() == 1 || !description_->is_onnx || options["isolate"] == "true" ||
       options["precision"] == "int8" || options["precision"] == "fp8")
     return;
   if (options.contains("memory")) options_.share(Budget(options["memory"]));
-  selectable_ = model;
+  selectable_.emplace(opened.model(), opened.absolute_path());
 }
 
 std::string Inference::cache_file(const std::vector<std::string>& selected) const {
@@ -148,18 +148,30 @@ void Inference::wait() const {
 std::shared_ptr<PooledEngine> Inference::engine_for(std::span<const Wanted> wanted) {
   std::vector<bool> is_wanted(output_names_.size());
   for (const Wanted& output : wanted) is_wanted[position_among(output_names_, output.name)] = true;
-  if (wanted.empty() || std::ranges::count(is_wanted, false) == 0) return whole_;
+  const bool is_selection = !wanted.empty() && std::ranges::count(is_wanted, false) > 0;
+  if (!is_selection && whole_->has_run()) return whole_;
   std::vector<std::string> names;
   for (size_t i = 0; i < is_wanted.size(); ++i)
     if (is_wanted[i]) names.push_back(output_names_[i]);
 
   const std::scoped_lock lock(mutex_.get());
-  if (const auto found = selections_.find(names); found != selections_.end()) return found->second;
-  if (!selectable_ || selections_.size() == kMostSelections) return whole_;
-  auto engine = std::make_shared<PooledEngine>(selectable_->select_outputs(names), options_,
-                                               cache_file(names));
+  if (std::shared_ptr engine = is_selection ? selection_of(names) : nullptr) return engine;
+  // Until now the whole engine has needed the file's weights too. Its first run frees them.
   const core::os::ForkScope forks(core::os::Forks::Forbidden);
-  return selections_[names] = std::move(engine);
+  if (selectable_) selectable_->unload();
+  return whole_;
+}
+
+std::shared_ptr<PooledEngine> Inference::selection_of(const std::vector<std::string>& names) {
+  if (const auto found = selections_.find(names); found != selections_.end()) return found->second;
+  std::shared_ptr<PooledEngine> engine;
+  if (const std::optional<Model> model = selectable_ ? selectable_->get() : std::nullopt)
+    engine =
+        std::make_shared<PooledEngine>(model->select_outputs(names), options_, cache_file(names));
+  const core::os::ForkScope forks(core::os::Forks::Forbidden);
+  if (engine) selections_[names] = engine;
+  if (!engine || selections_.size() == kMostSelections) selectable_.reset();
+  return engine;
 }
 
 bool Inference::give_up_selections(const PooledEngine& failed) {

@@ -6,6 +6,7 @@
 #include "onnxruntime/model_location.h"
 #include "onnxruntime/pooled_engine.h"
 #include "onnxruntime/providers.h"
+#include "onnxruntime/retained_model.h"
 #include "platform/fork.h"
 
 namespace keel::ort {
@@ -55,12 +56,14 @@ class Inference {
   void wait() const;
 
  private:
-  void allow_selections(const Model& model);
+  void allow_selections(const OpenedModel& opened);
   // Of the whole model if no outputs are `selected`. Empty if engines are not saved.
   std::string cache_file(const std::vector<std::string>& selected) const;
   void report_on(const Model& model);
   void fix_sizes();
   std::shared_ptr<PooledEngine> engine_for(std::span<const Wanted> wanted);
+  // Null if no more may be made. The caller holds `mutex_`.
+  std::shared_ptr<PooledEngine> selection_of(const std::vector<std::string>& names);
   // For when an engine has too little memory. If others hold some, one does all runs from now on.
   bool give_up_selections(const PooledEngine& failed);
 
@@ -74,7 +77,7 @@ class Inference {
   // The engines for runs that ask for only some outputs, and what they are made from.
   mutable core::os::PerProcess<std::mutex> mutex_;
   std::map<std::vector<std::string>, std::shared_ptr<PooledEngine>> selections_;
-  std::optional<Model> selectable_;
+  std::optional<RetainedModel> selectable_;
   Options options_;
 };
 

@@ -1,13 +1,9 @@
 #include "onnxruntime/model_location.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include "base/error.h"
 #include "onnxruntime/initializers.h"
 #include "platform/os.h"
 #include "platform/path.h"
-#include "platform/stream.h"
 
 namespace keel::ort {
 namespace {
@@ -35,30 +31,12 @@ Model OpenedModel::open(const std::string& folder) {
                                 {files.begin(), files.end()});
 }
 
-uint64_t OpenedModel::hash(std::vector<std::string> files, std::string_view salt) const {
-  XXH3_state_t state;
-  XXH3_64bits_reset(&state);
-  const auto add = [&](std::string_view bytes) {
-    XXH3_64bits_update(&state, bytes.data(), bytes.size());
-  };
-  add(salt);
-  add(bytes_);
-  for (const auto& [location, content] : location_.weights.files) {
-    add(location);
-    add(content);
-  }
-  if (files.empty() && bytes_.empty()) files = {model_.path()};
-  for (const std::string& path : files) {
-    constexpr size_t kChunkBytes = 16 << 20;
-    try {
-      const auto size = static_cast<size_t>(core::os::file_size(path));
-      for (size_t done = 0; done < size; done += kChunkBytes)
-        add(core::os::read_part(path, done, std::min(kChunkBytes, size - done)));
-    } catch (const core::Error&) {
-      throw Error(KEEL_IO, "cannot read " + path + " again, to name its cached engine");
-    }
-  }
-  return XXH3_64bits_digest(&state);
+std::string OpenedModel::absolute_path() const {
+  const std::string& path = location_.path;
+  const std::optional<std::string> folder =
+      bytes_.empty() ? core::os::real_path(folder_with(path)) : std::nullopt;
+  // The file itself may be a link, whose external data is beside it and not beside its target.
+  return folder ? core::os::joined_path(*folder, core::os::file_name_of(path)) : "";
 }
 
 bool OpenedModel::copy_to(const std::string& path, const std::vector<std::string>& files) const {

@@ -28,9 +28,10 @@ class OpenedModel {
   OpenedModel& operator=(const OpenedModel&) = delete;
 
   const Model& model() const { return model_; }
-  // These two take the files that its report lists. Any change to the weights changes the hash.
-  uint64_t hash(std::vector<std::string> files, std::string_view salt) const;
+  // Where it can be read again. Empty if any of it came from the client's memory.
+  std::string absolute_path() const;
   // Writes it as an ONNX file, if it is one and its external data would be found from there.
+  // `files` are those that its report lists.
   bool copy_to(const std::string& path, const std::vector<std::string>& files) const;
 
  private:

@@ -300,6 +300,9 @@ KEEL_API keel_status* keel_model_parse_with_data(const void* onnx, size_t bytes,
  * they do not need. It takes the same inputs. */
 KEEL_API keel_status* keel_model_select_outputs(const keel_model* model, const char* const* names,
                                                 size_t count, keel_model** selected);
+/* Of the graph, weights and saved options as they were read, wherever from. It is not
+ * cryptographic, and may differ in another release. */
+KEEL_API keel_status* keel_model_hash(const keel_model* model, uint64_t* hash);
 
 #ifdef __cplusplus
 }

@@ -251,6 +251,11 @@ class Model {
   std::string inspect() const {
     return detail::take<char>(keel_model_inspect, handle_.get()).get();
   }
+  std::uint64_t hash() const {
+    std::uint64_t result = 0;
+    detail::check(keel_model_hash(handle_.get(), &result));
+    return result;
+  }
   std::string path() const { return keel_model_path(handle_.get()); }
   std::optional<std::string> attachment(const std::string& name) const {
     const char* content = nullptr;

@@ -172,4 +172,22 @@ void write_engine(const EngineFile& engine, const std::string& path) {
   os::write_file(path, parts, /*is_durable=*/true);
 }
 
+uint64_t hash_of(const EngineFile& engine) {
+  uint64_t hash = 0;
+  const auto add = [&](std::string_view name, std::string_view content) {
+    for (const std::string_view part : {name, content})
+      hash = XXH3_64bits_withSeed(part.data(), part.size(), hash);
+  };
+  const auto add_files = [&](const ModelSource& source) {
+    add("graph", source.files.at(source.path).text());
+    if (source.weights_path) add("weights", source.files.at(*source.weights_path).text());
+    for (const auto& [location, path] : source.side_paths)
+      add(location, source.files.at(path).text());
+  };
+  for (const auto& [name, content] : engine.sections) add(name, content);
+  add_files(*engine.source);
+  for (const auto& callee : engine.source->callees) add_files(*callee);
+  return hash;
+}
+
 }  // namespace keel::core

@@ -25,5 +25,7 @@ EngineFile open_model(const std::string& given,
 EngineFile parse_engine(const os::Bytes& file, const std::string& path);
 // The model must have been lowered, which reads the last of its files.
 void write_engine(const EngineFile& engine, const std::string& path);
+// Of all that decides its results, so without paths and attachments. It must have been lowered too.
+uint64_t hash_of(const EngineFile& engine);
 
 }  // namespace keel::core

@@ -267,6 +267,10 @@ keel_status* keel_model_select_outputs(const keel_model* model, const char* cons
   });
 }
 
+keel_status* keel_model_hash(const keel_model* model, uint64_t* hash) {
+  return guarded([&] { required(hash, "hash") = hash_of(required(model, "model").file); });
+}
+
 keel_status* keel_model_inspect(const keel_model* model, char** report) {
   return hand_out(report, [&] {
     const Model& loaded = required(model, "model").model;

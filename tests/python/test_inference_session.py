@@ -218,6 +218,7 @@ def test_a_size_is_overridden_by_its_denotation(conv):
     batch.denotation, channel.denotation = "DATA_BATCH", "DATA_CHANNEL"
     options = ort.SessionOptions()
     options.add_free_dimension_override_by_denotation("data_batch", 5)
+    options.add_free_dimension_override_by_name("", 7)  # Is not of the axes that have no name.
     session = ort.InferenceSession(model.SerializeToString(), options)
     assert session.get_inputs()[0].shape == [5, 3, 16, 16]
     assert session.get_outputs()[0].shape == [5, 8, 16, 16]

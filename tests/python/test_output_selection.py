@@ -1,6 +1,8 @@
 """A run of `keel.onnxruntime` computes only the outputs that it is asked for."""
 
 import itertools
+import os
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -64,6 +66,64 @@ def test_any_outputs_may_be_asked_for_in_any_order(open_session, options, tmp_pa
         for names in itertools.product(ANSWERS, repeat=2):
             assert lists(session.run(names, FEED)) == [ANSWERS[name] for name in names]
         assert lists(session.run(None, FEED)) == list(ANSWERS.values())
+
+
+def write_product(path, weights):
+    """With its weights beside it. Its output "picked" fails for an index out of range."""
+    nodes = [
+        helper.make_node("MatMul", ["x", "weights"], ["y"]),
+        helper.make_node("Gather", ["y", "index"], ["picked"]),
+    ]
+    x, y, picked = (value(name, [1, len(weights)]) for name in ("x", "y", "picked"))
+    index = helper.make_tensor_value_info("index", onnx.TensorProto.INT64, [1])
+    model = onnx.load(write_model(path, nodes, [x, index], [y, picked], {"weights": weights}))
+    path.with_name("data").unlink(missing_ok=True)
+    onnx.save(model, path, save_as_external_data=True, location="data", size_threshold=0)
+    return {"x": np.eye(1, len(weights), dtype=np.float32), "index": np.int64([0])}
+
+
+WEIGHTS = np.float32([[1, 2], [3, 4]])
+
+
+def test_the_file_is_read_again_for_a_selection_from_any_folder(
+    open_session, tmp_path, monkeypatch
+):
+    feed = write_product(tmp_path / "model.onnx", WEIGHTS)
+    monkeypatch.chdir(tmp_path)
+    session = open_session("model.onnx")
+    monkeypatch.chdir(tmp_path.parent)
+    session.run(None, feed)
+    assert lists(session.run(["y"], feed | {"index": np.int64([9])})) == [[[1, 2]]]
+
+
+@pytest.mark.parametrize("first", [None, ["picked"]])
+@pytest.mark.parametrize(
+    "change",
+    [lambda path: write_product(path, -WEIGHTS), lambda path: path.write_text("?"), Path.unlink],
+)
+def test_a_session_keeps_its_weights_whatever_becomes_of_its_files(
+    open_session, tmp_path, change, first
+):
+    path = tmp_path / "model.onnx"
+    feed = write_product(path, WEIGHTS)
+    session = open_session(path)
+    session.run(first, feed)
+    change(path)
+    assert lists(session.run(["y"], feed)) == [[[1, 2]]]
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def test_the_file_is_not_kept_in_memory_once_all_outputs_have_run(tmp_path):
+    weights = np.ones((4096, 4096), np.float32)
+    feed = write_product(tmp_path / "model.onnx", weights)
+    session = ort.InferenceSession(tmp_path / "model.onnx")
+    session.run(None, feed)
+    before = resident_bytes()
+    del session
+    assert 0.5 * weights.nbytes < before - resident_bytes() < 1.5 * weights.nbytes
 
 
 def test_selections_share_the_budget_and_give_way_if_their_weights_do_not_fit(
