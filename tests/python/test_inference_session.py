@@ -1,6 +1,7 @@
 """`keel.onnxruntime`, beside the real package."""
 
 import queue
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -182,6 +183,13 @@ def test_an_asynchronous_run_calls_back_with_its_results_or_its_failure(conv, pr
     assert "must have shape" in failure
 
 
+def test_an_asynchronous_failure_without_a_message_does_not_look_like_success(conv, monkeypatch):
+    session, calls = ort.InferenceSession(conv.model), queue.Queue()
+    monkeypatch.setattr(session, "run", Mock(side_effect=MemoryError))
+    session.run_async(None, {}, lambda *call: calls.put(call), None)
+    assert calls.get(timeout=60) == ([], None, "MemoryError")
+
+
 def test_a_value_shares_its_memory_by_dlpack(device):
     first = ort.OrtValue.ortvalue_from_numpy(np.int16([[1, 2, 3]]), device)
     second = ort.OrtValue.from_dlpack(first)
@@ -210,6 +218,7 @@ def test_a_size_is_overridden_by_its_denotation(conv):
     batch.denotation, channel.denotation = "DATA_BATCH", "DATA_CHANNEL"
     options = ort.SessionOptions()
     options.add_free_dimension_override_by_denotation("data_batch", 5)
+    options.add_free_dimension_override_by_name("", 7)  # Is not of the axes that have no name.
     session = ort.InferenceSession(model.SerializeToString(), options)
     assert session.get_inputs()[0].shape == [5, 3, 16, 16]
     assert session.get_outputs()[0].shape == [5, 8, 16, 16]
