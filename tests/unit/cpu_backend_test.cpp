@@ -215,11 +215,14 @@ TEST_F(CpuBackend, AddsTheBiasAfterTheSum) {
     EXPECT_EQ(difference(run_guarded(example, *backend), run_reference(example), 2e-7), "") << isa;
 }
 
-TEST_F(CpuBackend, KeepsSubnormalNumbersInAMapThatFollowsALayer) {
+TEST_F(CpuBackend, KeepsSubnormalSumsAndEpsilons) {
   expect_reference_answer([](Maker& m) -> Values {
-    const Value product = matmul(m.input({64, 64}), m.weights({64, 64}));
-    const Value tiny = map([](const Expr& v) { return v * 1e-20 * 1e-19; }, m.input({64, 64}));
-    return {product, tiny};
+    const Value dead_channels = m.weights({16, 16});
+    for (int64_t i = 0; i < 256; i += 4) dead_channels.constant()->set(i, Scalar::of_real(1e-40));
+    const Value tiny = map([](const Expr& v) { return v * 1e-20 * 1e-19; }, m.input({9, 16}));
+    return {matmul(tiny, m.weights({16, 16})),
+            map([](const Expr& v) { return apply(Op::Log, maximum(v, 1e-30) * 1e-9); },
+                matmul(m.input({9, 16}), dead_channels))};
   });
 }
 

@@ -4,6 +4,7 @@
 #include "graph/elementwise.h"
 #include "graph/movement.h"
 #include "graph/primitives/conv.h"
+#include "graph/primitives/matmul.h"
 #include "plan/host_backend.h"
 #include "runtime/calibration/calibrate.h"
 #include "runtime/calibration/deviation.h"
@@ -263,6 +264,17 @@ TEST(QuantisedModels, AreExactOnTheCpuAtAnyDepth) {
     expect_exact_on_the_cpu(example);
     expect_exact_on_the_cpu(quantised_model(dtype, zero));
   }
+}
+
+TEST(QuantisedModels, AnActivationThatEndsInFloat8IsNotTakenForAQuantiser) {
+  expect_exact_on_the_cpu(Example([](Maker& m) -> Values {
+    const Expr activation = maximum(operand(0, F32), 0) * 1.5 * 0.25;
+    const Epilogue epilogue{.activation = activation, .scale = true, .result = F8};
+    const Value product = m.builder.add(
+        MatMul(epilogue), {cast(m.input({5, 8}, I32, -4, 4), F32), m.integers({8, 24}, F32, -4, 4),
+                           m.integers({24}, F32, 1, 3)});
+    return {product};
+  }));
 }
 
 TEST(QuantisedModels, LayersWithGroupsQuantiseTheirOwnSumsOnTheCpu) {

@@ -68,7 +68,7 @@ class AmxKernel {
     task.rows = locator_.locate(operands_, task.first_row,
                                 std::min(plan_.task_rows, product_.rows - task.first_row),
                                 reinterpret_cast<std::byte*>(task.sums + plan_.sums_words));
-    const FlushedSubnormals flushed(product_.flushes_subnormals());
+    const SubnormalsScope scope(operands_.subnormals);
     const ConfiguredTiles tiles(*machine_.kernels.amx);
     const Segments& segments = plan_.segments;
     bool is_finite = true;

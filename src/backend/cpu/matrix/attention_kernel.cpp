@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "backend/cpu/parts.h"
-#include "backend/cpu/subnormals.h"
 #include "base/checked.h"
 
 namespace keel::core::cpu {
@@ -91,7 +90,6 @@ class BlockedAttention::Task {
         packed_(scores_ + plan.block_keys_ * kernels_.matrix.widest_panel_columns) {}
 
   void run() const {
-    const FlushedSubnormals flushed;
     for_each_panel([&](const Panel& panel) { start(panel); });
     for (int64_t key = 0; key < keys_; key += plan_.block_keys_) {
       const Interval block = Interval{key, key + plan_.block_keys_}.clip(keys_);

@@ -34,11 +34,14 @@ Expr Finisher::formula_of(const Product& product, const Operands& operands) {
 std::optional<RequantiseCall> Finisher::as_requantisation(const Product& product,
                                                           const Operands& operands) {
   const Epilogue& epilogue = product.epilogue;
-  if (!is_eight_bit(operands[kOut].dtype) || !epilogue.scale || epilogue.residual ||
+  if (!epilogue.activation || !epilogue.scale || epilogue.residual ||
       operands[kScale].dtype != DType::F32 || operands[kBias].dtype != DType::F32)
     return std::nullopt;
   const std::optional<CompoundMatch> quantiser = match_compound(epilogue.activation, {});
-  const std::optional<Ramp> ramp = quantiser ? Ramp::from(quantiser->operands[0]) : std::nullopt;
+  if (!quantiser ||
+      (quantiser->kind != Compound::Quantise && quantiser->kind != Compound::QuantiseQuotient))
+    return std::nullopt;
+  const std::optional<Ramp> ramp = Ramp::from(quantiser->operands[0]);
   if (!ramp) return std::nullopt;
   RequantiseCall call{product.is_integer, steps_of(*ramp), quantiser->kind};
   for (size_t i = 0; i < call.constants.size(); ++i)
@@ -70,7 +73,10 @@ void Finisher::operator()(const Rows& first, int64_t rows, Interval columns) con
   const std::array<const void*, kOut> inputs{
       is_in_place_ ? static_cast<const void*>(out) : first.sums, start(kScale, scale_),
       start(kBias, bias_), start(kResidual, first.residual)};
-  if (formula_) return (*formula_)(inputs, out, rows, columns.size());
+  if (formula_) {
+    const SubnormalsScope scope(Subnormals::Kept);
+    return (*formula_)(inputs, out, rows, columns.size());
+  }
   RequantiseCall call = *requantisation_;
   call.out = {out, operands_[kOut].stride, 1};
   call.sums = {const_cast<float*>(first.sums), operands_[kSums].stride, 1};

@@ -1,6 +1,7 @@
 #include "backend/cpu/matrix/product.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "backend/cpu/parts.h"
@@ -123,6 +124,22 @@ bool group_bytes(Product& product) {
          });
 }
 
+// Whether a sample of packed weights has both subnormal numbers and ordinary ones. Too few to be
+// found would cost little time.
+bool has_dead_channels(const Product& product, const float* weights) {
+  constexpr int64_t kSamples = 128;
+  constexpr int64_t kPrime = 2654435761;
+  const int64_t count = product.groups * product.columns * product.taps * product.channels;
+  bool has_subnormal = false;
+  bool has_ordinary = false;
+  for (int64_t i = 0; i < kSamples && count > 0; ++i) {
+    const float weight = weights[i * kPrime % count];
+    has_subnormal |= std::fpclassify(weight) == FP_SUBNORMAL;
+    has_ordinary |= std::fabs(weight) > 1e-6F;
+  }
+  return has_subnormal && has_ordinary;
+}
+
 }  // namespace
 
 RampSteps steps_of(const Ramp& ramp) {
@@ -146,6 +163,9 @@ ProductOperands::ProductOperands(const Product& product, const Launch& launch) {
   if (epilogue.bias) bias = input(Epilogue::kBiasInput);
   if (epilogue.residual) residual = input(epilogue.residual_input());
   out = launch.output + product.problem.out.offset * size_of(product.problem.dtype);
+  if (product.is_packed && !product.is_integer && !epilogue.is_strict &&
+      has_dead_channels(product, b))
+    subnormals = Subnormals::Flushed;
 }
 
 std::string name_of(const Product& product) {

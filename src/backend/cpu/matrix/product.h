@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/cpu/simd/kernels.h"
+#include "backend/cpu/subnormals.h"
 #include "graph/primitives/epilogue.h"
 #include "graph/primitives/pool.h"
 #include "plan/backend.h"
@@ -64,7 +65,6 @@ struct Product {
   int64_t panel_width = 1;
   bool is_packed = false;  // Whether b lies in panels already.
 
-  bool flushes_subnormals() const { return !pool && !epilogue.is_strict; }
   // In words, where b is packed.
   int64_t panel_pitch() const { return is_integer ? b_column_stride / 4 : b_column_stride; }
   // From the first tap's weights to another's, where they are not packed.
@@ -89,6 +89,9 @@ struct ProductOperands {
   const std::byte* bias = nullptr;
   const std::byte* residual = nullptr;
   std::byte* out;
+  // Flushed if the weights show dead channels. A Finisher keeps them, as it may add such an
+  // epsilon.
+  Subnormals subnormals = Subnormals::Kept;
 
   ProductOperands(const Product& product, const Launch& launch);
 };

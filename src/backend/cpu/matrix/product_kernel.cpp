@@ -55,7 +55,7 @@ class ProductKernel {
   };
 
   void run_task(int64_t task, std::byte* memory) const {
-    const FlushedSubnormals flushed(product_.flushes_subnormals());
+    const SubnormalsScope scope(operands_.subnormals);
     const Schedule& plan = schedule_;
     const int64_t first_panel = task % plan.panel_tasks * plan.task_panels;
     const int64_t end_panel = std::min(first_panel + plan.task_panels, plan.panels);

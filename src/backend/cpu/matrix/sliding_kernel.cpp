@@ -91,7 +91,7 @@ class SlidingKernel {
   }
 
   void run_task(Interval channels, Interval lines, Interval positions) const {
-    const FlushedSubnormals flushed(product_.flushes_subnormals());
+    const SubnormalsScope scope(operands_.subnormals);
     for (int64_t channel = channels.begin; channel < channels.end; channel += block_channels_)
       for (int64_t x = positions.begin; x < positions.end; x += block_positions_) {
         check_cancelled();

@@ -89,7 +89,7 @@ class WinogradKernel {
     constexpr int64_t kChannels = 32;
     const int64_t parts = ceil_div(product_.channels, kChannels);
     machine_.pool.run(plan_.panels * parts, [&](int64_t task, int) {
-      const FlushedSubnormals flushed;
+      const SubnormalsScope scope(operands_.subnormals);
       const int64_t first = task % parts * kChannels;
       spread_weights(task / parts, Interval{first, first + kChannels}.clip(product_.channels),
                      shared_weights(task / parts) + first * product_.panel_width);
@@ -210,7 +210,7 @@ class WinogradKernel {
   }
 
   bool run_task(int64_t index, float* memory) const {
-    const FlushedSubnormals flushed;
+    const SubnormalsScope scope(operands_.subnormals);
     const int64_t width = product_.panel_width;
     const int64_t first_tile = index / plan_.panel_tasks * plan_.block_tiles;
     const int64_t first_panel = index % plan_.panel_tasks * plan_.task_panels;

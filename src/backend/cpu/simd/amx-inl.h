@@ -50,7 +50,8 @@ struct FloatFormat {
   }
 
  private:
-  // The nearest eight bits, by Veltkamp's method. An infinity or a number over 5e33 gives none.
+  // Rounds to eight bits, by Veltkamp's method, which is a unit off just below a power of two. The
+  // result is not finite for a number over 5e33.
   static HWY_INLINE Floats leading_bits(Floats x) {
     const Floats scaled = x * splat(0x1p16F + 1);
     return hn::NegMulAdd(x, splat(0x1p16F), scaled);
