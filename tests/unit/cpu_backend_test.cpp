@@ -16,6 +16,7 @@
 #include "graph/primitives/row.h"
 #include "support/environment.h"
 #include "unit/harness.h"
+#include "unit/layers.h"
 
 namespace keel::core::test {
 namespace {
