@@ -1,6 +1,8 @@
 """`keel.onnxruntime`, beside the real package."""
 
 import queue
+import subprocess
+import sys
 from unittest.mock import Mock
 
 import numpy as np
@@ -153,12 +155,16 @@ def test_the_environment_sets_keels_options(conv, monkeypatch):
         ort.InferenceSession(conv.model).run(None, {"image": np.load(conv.input)})
 
 
-def test_one_variable_makes_each_session_say_that_it_is_keels(conv, monkeypatch, capfd):
-    ort.InferenceSession(conv.model)
-    assert capfd.readouterr().err == ""
+def test_one_variable_makes_each_session_say_that_it_is_keels(conv, monkeypatch):
+    program = "import sys, keel.onnxruntime as ort; ort.InferenceSession(sys.argv[1])"
+
+    def complaints():
+        command = sys.executable, "-c", program, conv.model
+        return subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stderr
+
+    assert complaints() == ""
     monkeypatch.setenv("KEEL_VERBOSE", "1")
-    ort.InferenceSession(conv.model)
-    assert capfd.readouterr().err.endswith(f": running {conv.model} on cpu in fp32\n")
+    assert complaints().endswith(f": running {conv.model} on cpu in fp32\n")
 
 
 def test_the_private_attributes_that_libraries_read_are_alike(conv):
@@ -208,8 +214,10 @@ def test_a_value_shares_its_memory_by_dlpack(device):
 @pytest.mark.parametrize("kind", ["cpu", "cuda"])
 def test_a_device_is_described_alike(kind):
     ours, theirs = (module.OrtDevice.make(kind, 1) for module in (ort, onnxruntime))
-    for name in ("device_id", "device_type", "device_vendor_id"):
+    for name in ("device_id", "device_type"):
         assert getattr(ours, name)() == getattr(theirs, name)()
+    # Older releases of the real package leave NVIDIA's number out.
+    assert ours.device_vendor_id() == {"cpu": 0, "cuda": 0x10DE}[kind]
 
 
 def test_a_size_is_overridden_by_its_denotation(conv):

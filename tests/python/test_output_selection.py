@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -116,6 +117,7 @@ def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="reads /proc")
 def test_the_file_is_not_kept_in_memory_once_all_outputs_have_run(tmp_path):
     weights = np.ones((4096, 4096), np.float32)
     feed = write_product(tmp_path / "model.onnx", weights)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pytest
 
 import keel
 
@@ -49,6 +50,7 @@ print(importlib.util.find_spec("onnxruntime.quantization"))
 """
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="makes a symbolic link")
 def test_it_counts_as_installed_where_onnx_runtime_is_not(tmp_path):
     (tmp_path / "numpy").symlink_to(Path(np.__file__).parent)
     # With only what a wheel can have.
@@ -80,11 +82,12 @@ print(quantization.__name__, type(onnxruntime.backend.prepare(quantised)._sessio
 
 
 def test_onnx_runtimes_own_quantiser_calibrates_on_keel(conv, tmp_path):
-    prepared, quantised = tmp_path / "prepared.onnx", tmp_path / "quantised.onnx"
-    printed = words_printed(tmp_path, QUANTISER, conv.model, conv.input, prepared, quantised)
+    # On Windows, the `onnx` package infers shapes only for paths in ASCII.
+    names = "prepared.onnx", "quantised.onnx"
+    printed = words_printed(tmp_path, QUANTISER, conv.model, conv.input, *names, cwd=tmp_path)
     assert printed == ["onnxruntime.quantization", "keel.onnxruntime.session"]
     options = onnxruntime.SessionOptions()  # Its fused kernels saturate on some processors.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(quantised, options)
+    session = onnxruntime.InferenceSession(tmp_path / names[1], options)
     (features,) = session.run(None, {"image": np.load(conv.input)})
     np.testing.assert_allclose(features, conv.expected, atol=0.02 * conv.expected.max())
