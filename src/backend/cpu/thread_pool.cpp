@@ -9,7 +9,6 @@
 #include <thread>
 #include <vector>
 
-#include "base/box.h"
 #include "base/checked.h"
 
 namespace keel::core::cpu {
@@ -36,37 +35,27 @@ bool poll(const Condition& holds) {
   return false;
 }
 
-// The batches of tasks that fall to one thread, and that nobody has taken yet. Whoever comes first
-// in a job fills it, which spares the caller from fetching each thread's cache line in turn.
+// The batches of tasks that fall to one thread, and that nobody has taken yet.
 class alignas(kCacheLine) Share {
  public:
-  static constexpr int kCountBits = 21;
-  static constexpr uint64_t kJobNumbers = uint64_t{1} << (64 - 2 * kCountBits);
+  void reset(uint32_t begin, uint32_t end) {
+    range_.store(uint64_t{end} << 32 | begin, std::memory_order_relaxed);
+  }
 
-  // No job has the number 0.
-  void forget() { state_.store(0, std::memory_order_relaxed); }
-
-  std::optional<int64_t> take(uint64_t job_number, Interval all, bool from_front) {
-    constexpr uint64_t kMask = (uint64_t{1} << kCountBits) - 1;
-    const uint64_t full = (job_number << kCountBits | all.end) << kCountBits | all.begin;
-    for (uint64_t state = state_.load(std::memory_order_relaxed);;) {
-      const uint64_t left = state >> 2 * kCountBits == job_number ? state : full;
-      const uint64_t begin = left & kMask;
-      const uint64_t end = left >> kCountBits & kMask;
+  std::optional<int64_t> take(bool from_front) {
+    for (uint64_t range = range_.load(std::memory_order_relaxed);;) {
+      const auto begin = static_cast<uint32_t>(range);
+      const auto end = static_cast<uint32_t>(range >> 32);
       if (begin == end) return std::nullopt;
-      const uint64_t rest = from_front ? left + 1 : left - (kMask + 1);
-      if (state_.compare_exchange_weak(state, rest, std::memory_order_relaxed))
+      const uint64_t rest = from_front ? range + 1 : range - (uint64_t{1} << 32);
+      if (range_.compare_exchange_weak(range, rest, std::memory_order_relaxed))
         return from_front ? begin : end - 1;
     }
   }
 
-  // Whether its thread may hold a pointer to the job. A job does not wait for those still asleep.
-  std::atomic<bool> is_in_job = false;
-
  private:
-  std::atomic<uint64_t> state_ = 0;  // The job's number, then the end and the beginning.
+  std::atomic<uint64_t> range_ = 0;
 };
-static_assert(kMostClaims < int64_t{1} << Share::kCountBits);
 
 }  // namespace
 
@@ -96,7 +85,6 @@ class ThreadPool::Workers {
   std::vector<std::thread> threads_;
   alignas(kCacheLine) std::atomic<int> callers_ = 0;
   std::atomic<bool> taken_ = false;
-  uint64_t job_number_ = 0;
   Clock::time_point last_crowded_;  // When the other callers last filled the cores left to them.
   alignas(kCacheLine) std::atomic<uint64_t> announcements_ = 0;
   std::atomic<Job*> job_ = nullptr;
@@ -105,7 +93,9 @@ class ThreadPool::Workers {
   // Threads from this index on are parked: with more threads than cores, one that is put off in the
   // middle of a task would hold up all the others.
   std::atomic<int> on_duty_;
-  alignas(kCacheLine) std::mutex sleep_mutex_;
+  // Workers that may hold a pointer to the job. A job does not wait for those still asleep.
+  alignas(kCacheLine) std::atomic<int> workers_in_job_ = 0;
+  std::mutex sleep_mutex_;
   std::condition_variable wake_;
   std::condition_variable unpark_;
 };
@@ -144,11 +134,9 @@ ThreadPool::Workers::Workers(int threads) : shares_(threads), on_duty_(threads) 
 void ThreadPool::Workers::take_part(Job& job, int thread_index) {
   if (thread_index >= job.thread_count) return;
   const CancellationScope scope(job.cancellation);
-  const int64_t claims = ceil_div(job.tasks, job.claim);
   for (int step = 0; step < job.thread_count; ++step) {
-    const int owner = (thread_index + step) % job.thread_count;
-    const Interval all{claims * owner / job.thread_count, claims * (owner + 1) / job.thread_count};
-    while (const std::optional<int64_t> claim = shares_[owner].take(job.number, all, step == 0))
+    Share& share = shares_[(thread_index + step) % job.thread_count];
+    while (const std::optional<int64_t> claim = share.take(step == 0))
       job.perform(*claim * job.claim, std::min((*claim + 1) * job.claim, job.tasks), thread_index);
   }
 }
@@ -185,17 +173,15 @@ bool ThreadPool::Workers::try_to_share(Job& job) {
     return false;
   }
   job.claim = ceil_div(job.tasks, kMostClaims);
-  if (++job_number_ == Share::kJobNumbers) {
-    for (Share& share : shares_) share.forget();
-    job_number_ = 1;
-  }
-  job.number = job_number_;
+  const int64_t claims = ceil_div(job.tasks, job.claim);
+  for (int thread_index = 0; thread_index < job.thread_count; ++thread_index)
+    shares_[thread_index].reset(claims * thread_index / job.thread_count,
+                                claims * (thread_index + 1) / job.thread_count);
   job_ = &job;
   announce();
   take_part(job, 0);
   job_ = nullptr;
-  for (const Share& share : shares_)
-    while (!poll([&] { return !share.is_in_job; })) continue;
+  while (!poll([this] { return workers_in_job_ == 0; })) continue;
   taken_ = false;
   return true;
 }
@@ -205,9 +191,9 @@ void ThreadPool::Workers::serve(int thread_index) {
     await_news(seen, thread_index);
     seen = announcements_;
     if (stopping_) return;
-    shares_[thread_index].is_in_job = true;
+    ++workers_in_job_;
     if (Job* job = job_) take_part(*job, thread_index);
-    shares_[thread_index].is_in_job.store(false, std::memory_order_release);
+    --workers_in_job_;
   }
 }
 

@@ -43,7 +43,6 @@ class ThreadPool {
     const void* body;
     void (*call)(const void* body, int64_t task, int thread_index);
     const Cancellation* cancellation = CancellationScope::current();
-    uint64_t number = 0;
     int thread_count = 1;
     int64_t claim = 1;  // How many tasks are taken at a time.
     std::atomic<bool> failed = false;
