@@ -8,6 +8,7 @@
 #include "graph/primitives/matmul.h"
 #include "graph/primitives/source.h"
 #include "graph/quantisation.h"
+#include "passes/float_weights.h"
 #include "passes/passes.h"
 #include "passes/rounding.h"
 
@@ -98,15 +99,6 @@ std::optional<double> find_steps(const Tensor& channels, int64_t which, int8_t* 
   return std::nullopt;
 }
 
-Tensor transposed(const Tensor& matrix) {
-  const Tensor result(matrix.dtype(), {matrix.shape()[1], matrix.shape()[0]});
-  TensorView from = result.view();
-  from.data = matrix.data();
-  from.strides = {1, matrix.shape()[1]};
-  copy_window(from, result.view());
-  return result;
-}
-
 }  // namespace
 
 EightBitWeights EightBitWeights::nearest(const MatrixNode& layer, DType dtype) {
@@ -121,7 +113,9 @@ EightBitWeights EightBitWeights::nearest(const MatrixNode& layer, DType dtype) {
 }
 
 std::optional<EightBitWeights> EightBitWeights::exact(const MatrixNode& layer) {
-  const auto channels_first = [&](const Tensor& x) { return layer.conv ? x : transposed(x); };
+  const auto channels_first = [&](const Tensor& x) {
+    return layer.conv ? x : transposed_matrix(x, x.dtype());
+  };
   const Tensor channels = channels_first(*layer.weights.constant());
   const Tensor steps(DType::I8, channels.shape());
   std::vector<double> scales;

@@ -6,12 +6,11 @@
 #include "passes/passes.h"
 
 namespace keel::core {
-namespace {
 
-Tensor transposed_matrix(const Tensor& matrix) {
+Tensor transposed_matrix(const Tensor& matrix, DType dtype) {
   const int64_t rows = matrix.shape()[0];
   const int64_t columns = matrix.shape()[1];
-  Tensor result(DType::F32, {columns, rows});
+  Tensor result(dtype, {columns, rows});
   TensorView from = matrix.view();
   from.shape = result.shape();
   from.window = whole(from.shape);
@@ -19,8 +18,6 @@ Tensor transposed_matrix(const Tensor& matrix) {
   copy_window(from, result.view());
   return result;
 }
-
-}  // namespace
 
 bool can_regroup(const MatrixNode& layer) {
   const Tensor* weights = layer.weights.constant();
@@ -53,7 +50,7 @@ Tensor weight_matrix(const MatrixNode& layer) {
   const Tensor& weights = *layer.weights.constant();
   if (!layer.conv) return weights.converted(DType::F32);
   const int64_t filters = weights.shape()[0];
-  return transposed_matrix(weights.reshaped({filters, weights.count() / filters}));
+  return transposed_matrix(weights.reshaped({filters, weights.count() / filters}), DType::F32);
 }
 
 bool set_weight_matrix(MatrixNode& layer, const Tensor& matrix) {
@@ -63,7 +60,7 @@ bool set_weight_matrix(MatrixNode& layer, const Tensor& matrix) {
     Extents shape = layer.weights.constant()->shape();
     shape[0] = matrix.shape()[1];
     shape[1] = matrix.shape()[0] / element_count({shape.begin() + 2, shape.end()});
-    weights = transposed_matrix(matrix).reshaped(shape);
+    weights = transposed_matrix(matrix, DType::F32).reshaped(shape);
   }
   const Value fitted = weights_like(layer.weights, weights);
   if (fitted) layer.weights = fitted;

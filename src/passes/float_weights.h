@@ -32,4 +32,7 @@ Tensor weight_matrix(const MatrixNode& layer);
 // Of two float32 matrices that Keel has allocated.
 Tensor matrix_product(const Tensor& a, const Tensor& b);
 
+// A copy, of this type.
+Tensor transposed_matrix(const Tensor& matrix, DType dtype);
+
 }  // namespace keel::core
