@@ -22,7 +22,7 @@ ALLOWED = {
     "src/vision": [*COMMON, PUBLIC],
     "src/cli": [*COMMON, PUBLIC, "src/vision"],
     "bindings/onnxruntime": [*COMMON, PUBLIC],
-    "bindings/python": [*COMMON, PUBLIC, "bindings/onnxruntime"],
+    "bindings/python": [*COMMON, PUBLIC, "src/vision", "bindings/onnxruntime"],
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 # Those of POSIX, Linux and Windows, and those that src/platform keeps to itself.

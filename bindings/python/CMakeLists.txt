@@ -17,7 +17,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 # It holds all of Keel and shows none of it, so it cannot clash with another copy in the process.
 nanobind_add_module(keel_python STABLE_ABI NB_SUPPRESS_WARNINGS
-                    arrays.cpp exchange.cpp module.cpp pipelines.cpp unlocked.cpp)
+                    arrays.cpp exchange.cpp module.cpp pipelines.cpp unlocked.cpp videos.cpp)
 target_link_libraries(keel_python PRIVATE keel_inference keel_vision_objects keel_static keel::shared_codecs)
 if(NOT WIN32)
   target_link_options(keel_python PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -4,9 +4,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "keel/vision.hpp"
-#include "python/arrays.h"
 #include "python/guarded.h"
+#include "python/pipelines.h"
 
 namespace keel::python {
 namespace {
@@ -19,12 +18,29 @@ nb::class_<Guarded<Pipeline>> bind_pipeline(nb::module_& module, const char* nam
       .def(nb::init<const std::string&, const vision::Settings&, const Budget&>(),
            nb::call_guard<Unlocked>())
       .def("assumed", [](Self& self) { return self.use(std::mem_fn(&Pipeline::assumed)); })
+      .def("concurrency", [](Self& self) { return self.use(std::mem_fn(&Pipeline::concurrency)); })
       .def("statistics", [](Self& self) { return self.use(std::mem_fn(&Pipeline::statistics)); });
 }
 
 template <typename Pipeline, typename... Rest>
 auto call(Guarded<Pipeline>& self, const Tensor& image, const Rest&... rest) {
   return self.use([&](Pipeline& pipeline) { return pipeline(image, rest...); });
+}
+
+// `method` takes an Image, which is an array or a video's frame.
+template <typename Pipeline, typename Method>
+auto call_on(Guarded<Pipeline>& self, nb::handle given, const Method& method) {
+  Borrower borrower;
+  const vision::Image image = nb::isinstance<VideoFrame>(given)
+                                  ? nb::cast<const VideoFrame&>(given).frame.image()
+                                  : borrower.input(given);
+  return self.share([&](Pipeline& pipeline) { return std::invoke(method, pipeline, image); });
+}
+
+template <typename Pipeline>
+auto call_on(Guarded<Pipeline>& self, nb::handle given) {
+  return call_on(self, given,
+                 [](Pipeline& pipeline, const vision::Image& image) { return pipeline(image); });
 }
 
 }  // namespace
@@ -35,6 +51,16 @@ void bind_pipelines(nb::module_& module) {
     const Tensor image = (Unlocked(), is_unchanged ? read_image_unchanged(path) : read_image(path));
     return to_python(image);
   });
+  module.def("decode_image", [](const nb::bytes& data, bool is_unchanged) {
+    std::string bytes(data.c_str(), data.size());
+    const Tensor image = [&] {
+      const Unlocked unlocked;
+      const Tensor pixels = decode_picture(bytes, "the image's bytes").pixels;
+      return is_unchanged ? pixels : converted(pixels, KEEL_UINT8, 3);
+    }();
+    return to_python(image);
+  });
+  bind_videos(module);
   module.def("write_image",
              [](nb::handle array, const std::string& path, const std::string& original) {
                Borrower borrower;
@@ -45,14 +71,14 @@ void bind_pipelines(nb::module_& module) {
   bind_pipeline<Classifier>(module, "Classifier")
       .def("run", [](Guarded<Classifier>& self, nb::handle image) {
         nb::list list;
-        for (const auto& [index, label, score] : call(self, Borrower().input(image)))
+        for (const auto& [index, label, score] : call_on(self, image))
           list.append(nb::make_tuple(index, label, score));
         return list;
       });
   bind_pipeline<Detector>(module, "Detector")
       .def("run", [](Guarded<Detector>& self, nb::handle image) {
         nb::list list;
-        for (const auto& [index, label, score, box] : call(self, Borrower().input(image)))
+        for (const auto& [index, label, score, box] : call_on(self, image))
           list.append(nb::make_tuple(index, label, score, nb::tuple(nb::cast(box))));
         return list;
       });

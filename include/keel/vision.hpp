@@ -3,6 +3,7 @@
 //
 // An image is a uint8 host tensor of shape [height, width, 3], in RGB order. It is only read during
 // a call, and results belong to the caller. A pipeline takes one call at a time, from any thread.
+// One that takes an Image takes several at once, after a first call has succeeded.
 #ifndef KEEL_VISION_HPP
 #define KEEL_VISION_HPP
 
@@ -10,6 +11,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,8 +22,8 @@ namespace keel::vision {
 // The command's flags, without their dashes: {{"threshold", "0.5"}, {"precision", "fp16"}}.
 using Settings = std::map<std::string, std::string>;
 
-// A JPEG or PNG file of one frame, turned upright and without its alpha. Any thread may call these
-// four.
+// A file of one picture, turned upright and without its alpha: JPEG or PNG, or with FFmpeg WebP,
+// TIFF, BMP, AVIF or HEIC. Any thread may call these four.
 KEEL_API Tensor read_image(const std::string& path);
 // The same with all that the file has: uint16 if it has 16 bits, and any alpha as a fourth channel.
 // Interpolator, Upscaler and write_image take such an image.
@@ -31,6 +33,27 @@ KEEL_API void write_image(const Tensor& image, const std::string& path);
 // With the colour profile of the file `original`, from which the image was made.
 KEEL_API void write_image(const Tensor& image, const std::string& path,
                           const std::string& original);
+
+// The 8-bit planes of a video's frame: Y, Cb and then Cr, with no padding. The default is I420.
+struct YuvFormat {
+  enum class Matrix : std::uint8_t { Bt601, Bt709, Bt2020 };
+
+  std::int64_t width = 0;
+  std::int64_t height = 0;
+  std::array<std::int64_t, 2> chroma_step{2, 2};  // The columns and rows that share a sample.
+  Matrix matrix = Matrix::Bt601;
+  bool is_full_range = false;
+};
+
+// RGB pixels, or planes that are converted on the device.
+struct Image {
+  Image(Tensor rgb) : samples(std::move(rgb)) {}
+  // `planes` is a uint8 host tensor of any shape.
+  Image(Tensor planes, const YuvFormat& format) : samples(std::move(planes)), yuv(format) {}
+
+  Tensor samples;
+  std::optional<YuvFormat> yuv;
+};
 
 // Each is made from a model's file, or from a Hugging Face folder that has one. Given a `budget`,
 // it shares that with other pipelines and engines, and takes no `memory` setting.
@@ -45,6 +68,8 @@ class KEEL_API Pipeline {
   Settings assumed() const;
   // As Session::statistics. It is "{}" while an 8-bit precision awaits its first image.
   std::string statistics() const;
+  // How many calls at once keep its device busy: the setting `concurrency`, or else a default.
+  int concurrency() const;
 
  protected:
   [[gnu::visibility("hidden")]] explicit Pipeline(std::unique_ptr<State> state);
@@ -67,6 +92,7 @@ class KEEL_API Classifier : public Pipeline {
   Classifier(const std::string& model, const Settings& settings, const Budget& budget);
   // The likeliest first.
   std::vector<Class> operator()(const Tensor& image);
+  std::vector<Class> operator()(const Image& image);
 };
 
 struct Detection {
@@ -82,6 +108,7 @@ class KEEL_API Detector : public Pipeline {
   Detector(const std::string& model, const Settings& settings, const Budget& budget);
   // The likeliest first.
   std::vector<Detection> operator()(const Tensor& image);
+  std::vector<Detection> operator()(const Image& image);
   // By index, as far as the classes have names.
   std::vector<std::string> labels() const;
 };

@@ -40,6 +40,7 @@ void Answers::print(const Item& item, const std::string& fields,
                     const std::function<Table()>& table) {
   std::string lead = R"("image":)" + cli::quoted(item.job.input);
   if (item.frame) lead += vision::format(R"(,"frame":{},"time":{:.6f})", *item.frame, item.seconds);
+  if (item.dropped) lead += vision::format(R"(,"dropped":{})", *item.dropped);
   if (!item.job.output.empty()) lead += R"(,"output":)" + cli::quoted(item.job.output);
   print(lead + "," + fields, [&] {
     Table rows = table();

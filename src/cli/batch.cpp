@@ -1,26 +1,15 @@
 #include "cli/batch.h"
 
 #include <algorithm>
-#include <set>
 
-#include "cli/media.h"
 #include "cli/outputs.h"
-#include "cli/overlap.h"
 #include "cli/progress.h"
 #include "cli/terminal.h"
 #include "platform/os.h"
-#include "vision/files.h"
 #include "vision/text.h"
 
 namespace keel::cli {
 namespace {
-
-namespace os = core::os;
-using vision::fail;
-
-// Makes what is to be written of an original, on another thread.
-using Finish = std::function<Tensor(const Tensor& original)>;
-using Work = std::function<Finish(const Item&)>;
 
 // Those after which no other file could be done either.
 bool is_fatal(const Error& error) {
@@ -29,79 +18,114 @@ bool is_fatal(const Error& error) {
          std::ferror(stdout) != 0;
 }
 
+// Null if it is a video.
+std::optional<vision::Picture> picture_of(const Job& job) {
+  if (job.source) return job.may_be_video ? std::nullopt : std::optional(job.source->picture());
+  if (!job.may_be_video) return vision::read_picture(job.input);
+  const vision::Contents contents = vision::contents_of(job.input);
+  if (contents.is_video) return std::nullopt;
+  return vision::read_first_frame(job.input, contents);
+}
+
 class Batch {
  public:
-  Batch(const std::vector<Job>& jobs, const Arguments& arguments, Purpose purpose, Work work)
-      : jobs_(jobs), arguments_(arguments), purpose_(purpose), work_(std::move(work)) {}
+  // With no pipeline, the work is a transform.
+  Batch(const std::vector<Job>& jobs, const Arguments& arguments, const vision::Pipeline* pipeline,
+        Work work, Purpose purpose)
+      : jobs_(jobs),
+        arguments_(arguments),
+        pipeline_(pipeline),
+        work_(std::move(work)),
+        purpose_(purpose) {}
 
   bool run() {
     Progress progress(std::ssize(jobs_), "files");
     for (size_t position = 0; position < jobs_.size(); ++position) {
-      read_ahead();
-      attempt(jobs_[position].input, [&] { process(position, reading_.take()); });
+      while (position + working_.size() < jobs_.size() && working_.size() <= window_)
+        start(position + working_.size());
+      attempt(jobs_[position].input, [&] { complete(position, take_first(working_)); });
       while (writing_.size() > window_) finish_writing();
       progress.advance();
     }
-    while (writing_.size() > 0) finish_writing();
+    while (!writing_.empty()) finish_writing();
     return all_done_;
   }
 
  private:
+  struct Worked {
+    vision::Picture picture;
+    Answer answer;
+  };
   using Written = std::pair<std::string, vision::Losses>;
 
-  void read_ahead() {
-    for (; started_ < jobs_.size() && reading_.size() <= window_; ++started_)
-      reading_.start([&job = jobs_[started_]]() -> std::optional<vision::Picture> {
-        if (!job.may_be_video) return vision::read_picture(job.input);
-        const vision::Contents contents = vision::contents_of(job.input);
-        if (contents.is_video) return std::nullopt;
-        return vision::read_first_frame(job.input, contents);
-      });
+  vision::Image image_for_work(const Tensor& original) const {
+    return pipeline_ ? vision::converted(original, KEEL_UINT8, 3) : original;
   }
 
-  Tensor image_for_work(const Tensor& original) const {
-    return purpose_ == Purpose::Drawing ? vision::converted(original, KEEL_UINT8, 3) : original;
+  // The answer keeps its item alive.
+  Answer work_on(Item item) {
+    const auto kept = std::make_shared<const Item>(std::move(item));
+    return [this, kept, answer = work_(*kept)] {
+      Finish finish = answer();
+      if (pipeline_) runners_.allow(pipeline_->concurrency());
+      return finish;
+    };
   }
 
-  // With no picture, it is a video.
-  void process(size_t position, const std::optional<vision::Picture>& picture) {
-    constexpr int64_t kBytesInFlight = 256 << 20;
+  void start(size_t position) {
     const Job& job = jobs_[position];
-    if (!picture) return process_video(position);
-    const Tensor& original = picture->pixels;
-    window_ =
-        std::clamp<int64_t>(kBytesInFlight / std::ssize(original.data<uint8_t>()), 1, threads_);
-    if (!job.output.empty()) require_writable(original, job.output, purpose_);
-    const Finish finish = work_({job, position, image_for_work(original), std::nullopt, 0});
-    if (!job.output.empty())
-      writing_.start([&job, finish, old = *picture] {
+    auto reading = coders_.start([&job] { return picture_of(job); });
+    working_.push_back(runners_.start(
+        [this, &job, position, reading = std::move(reading)]() mutable -> std::optional<Worked> {
+          const std::optional<vision::Picture> picture = reading.get();
+          if (!picture) return std::nullopt;
+          if (!job.output.empty() && vision::extension_of(job.output) != ".npy")
+            require_writable(picture->pixels, job.output, purpose_);
+          return Worked{*picture,
+                        work_on({job, position, image_for_work(picture->pixels), {}, 0, {}})};
+        }));
+  }
+
+  void complete(size_t position, const std::optional<Worked>& worked) {
+    constexpr int64_t kBytesInFlight = 256 << 20;
+    if (!worked) return process_video(position);
+    const Job& job = jobs_[position];
+    const vision::Picture& old = worked->picture;
+    // A transform's results may be many times larger.
+    const auto most = static_cast<int64_t>(coders_.most_threads()) * (pipeline_ ? 4 : 1);
+    window_ = std::clamp<int64_t>(kBytesInFlight / std::ssize(old.pixels.data<uint8_t>()), 1, most);
+    if (const Finish finish = worked->answer(); finish && !job.output.empty())
+      writing_.push_back(coders_.start([&job, finish, old] {
         return Written{job.output, vision::write_picture(
                                        {finish(old.pixels), old.profile, old.losses}, job.output)};
-      });
+      }));
   }
 
   void process_video(size_t position) {
     const Job& job = jobs_[position];
-    const vision::VideoStream video(job.input);
-    // A frame has one answer, which is that of its first field and is drawn on both.
-    const int64_t step = purpose_ == Purpose::Drawing ? video.fields() : 1;
-    int64_t count = 0;
+    vision::Video video = open_video(job.input, job.source, arguments_);
+    // A frame has one answer, which is that of its first field and serves for both.
+    const int64_t step = pipeline_ ? video.stream().fields() : 1;
     Finish finish;
-    const auto work = [&](const std::optional<vision::Frame>& frame) -> Frames {
-      if (!frame) return {};
-      if (count % step == 0)
-        finish =
-            work_({job, position, image_for_work(frame->pixels), count / step, frame->seconds});
-      ++count;
-      return {[finish, old = *frame] {
-        return vision::Frame{finish(old.pixels), old.seconds, old.samples};
-      }};
+    const auto work = [&](const vision::Frame& frame, int64_t number) -> FrameAnswer {
+      Answer answer;
+      if (number % step == 0)
+        answer =
+            work_on({job, position, frame.planes ? frame.image() : image_for_work(frame.pixels),
+                     number / step, frame.seconds, frame.dropped});
+      return [&, frame, answer]() -> Frames {
+        if (answer) finish = answer();
+        return {[&video, finish, frame] {
+          const vision::Frame old = video.in_rgb(frame);
+          return vision::Frame{finish(old.pixels), old.seconds, old.samples};
+        }};
+      };
     };
-    run_video(video, job.output, purpose_, arguments_, work);
+    run_video(video, job.output, arguments_, {purpose_, pipeline_ != nullptr, work, {}}, runners_);
   }
 
   void finish_writing() {
-    attempt("", [&] { std::apply(warn_of_losses, writing_.take()); });
+    attempt("", [&] { std::apply(warn_of_losses, take_first(writing_)); });
   }
 
   void attempt(const std::string& input, const std::function<void()>& step) {
@@ -119,78 +143,33 @@ class Batch {
 
   const std::vector<Job>& jobs_;
   const Arguments& arguments_;
-  Purpose purpose_;
+  const vision::Pipeline* pipeline_;
   Work work_;
-  int64_t threads_ = std::min(core::os::available_cores(), 12);
-  size_t window_ = 1;  // How many images are read ahead, and written behind.
-  size_t started_ = 0;
+  Purpose purpose_;
+  // How many pictures are read ahead, and written behind. The first input may calibrate the
+  // pipeline, so none may overtake it.
+  size_t window_ = 0;
   bool all_done_ = true;
-  Overlap<std::optional<vision::Picture>> reading_;
-  Overlap<Written> writing_;
+  std::deque<std::future<std::optional<Worked>>> working_;
+  std::deque<std::future<Written>> writing_;
+  // A runner may be waiting for a picture, so the coders must end first.
+  Workers runners_{1};
+  Workers coders_{static_cast<size_t>(core::os::available_cores())};
 };
-
-// In a folder, a result has its input's name, and gains an ending if Keel cannot write that one.
-std::string name_in_folder(const std::string& input) {
-  std::string name = os::file_name_of(input);
-  if (vision::has_image_name(name)) return name;
-  try {
-    if (!vision::contents_of(input).is_video) return name + ".png";
-  } catch (const Error&) {
-    return name;  // It is reported in its turn.
-  }
-  return vision::Container::find(name, name) ? name : name + ".mkv";
-}
 
 }  // namespace
 
-std::vector<Job> jobs_of(const Arguments& arguments) {
-  std::vector<std::string> inputs;
-  for (const std::string& file : arguments.files) {
-    const auto paths =
-        os::is_folder(file) ? vision::images_in(file, /*with_videos=*/true) : std::vector{file};
-    if (paths.empty()) fail(KEEL_INVALID_INPUT, "the folder \"{}\" has no images", file);
-    inputs.insert(inputs.end(), paths.begin(), paths.end());
-  }
-  std::vector<Job> jobs;
-  jobs.reserve(inputs.size());
-  for (const std::string& input : inputs) jobs.push_back({input, "", true});
-  const std::string& output = arguments.output;
-  if (output.empty()) return jobs;
-
-  const bool is_file = inputs == std::vector{arguments.files[0]} &&
-                       !os::suffix_of(output).empty() && !os::is_folder(output);
-  OutputGuard guard(arguments, inputs);
-  std::set<std::string> names;
-  for (Job& job : jobs) {
-    job.output = is_file ? output : os::joined_path(output, name_in_folder(job.input));
-    guard.check(job.output, Product::Media);
-    if (!names.insert(os::comparable_path(job.output)).second)
-      fail(KEEL_INVALID_INPUT, "two inputs would both be written as \"{}\"", job.output);
-  }
-  // As when `-o photos/*.png` has taken the first of several for the output.
-  if (!is_file && os::is_file(output))
-    fail(KEEL_IO, "-o must be a folder for several inputs, but \"{}\" is a file", output);
-  vision::create_folders(is_file ? os::folder_of(output) : output);
-  return jobs;
-}
-
-bool run_jobs(const std::vector<Job>& jobs, const Arguments& arguments,
-              const std::function<Drawing(const Item&)>& work) {
-  const auto answer = [&](const Item& item) {
-    return [draw = work(item)](const Tensor& original) {
-      draw(original);
-      return original;
-    };
-  };
-  return Batch(jobs, arguments, Purpose::Drawing, answer).run();
+bool run_work(const std::vector<Job>& jobs, const Arguments& arguments,
+              const vision::Pipeline& pipeline, const Work& work, Purpose purpose) {
+  return Batch(jobs, arguments, &pipeline, work, purpose).run();
 }
 
 bool transform_jobs(const std::vector<Job>& jobs, const Arguments& arguments,
-                    const std::function<Tensor(const Item&)>& work) {
-  const auto transform = [&](const Item& item) {
-    return [result = work(item)](const Tensor&) { return result; };
+                    const std::function<Tensor(const Item&)>& transform) {
+  const auto work = [&](const Item& item) -> Answer {
+    return [&]() -> Finish { return [result = transform(item)](const Tensor&) { return result; }; };
   };
-  return Batch(jobs, arguments, Purpose::Result, transform).run();
+  return Batch(jobs, arguments, nullptr, work, Purpose::Result).run();
 }
 
 }  // namespace keel::cli

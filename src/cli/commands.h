@@ -3,6 +3,7 @@
 
 #include <limits>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -44,6 +45,8 @@ struct Arguments {
   std::string annotations;
   std::string codec;
   bool tolerates_damage = false;
+  std::optional<bool> is_live;
+  double reconnect_seconds = 30;
   int64_t factor = 1;
   double time = 0.5;
   double cut = 0.1;

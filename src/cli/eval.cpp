@@ -141,22 +141,22 @@ bool eval_command(const Arguments& given) {
   const std::map<int64_t, size_t> categories = categories_of(detect.labels(), dataset);
   Answers answers(detect, arguments);
   std::vector<coco::Box> results;
-  const bool all_done =
-      run_jobs(image_jobs(dataset, arguments.files.front()), arguments, [&](const Item& item) {
-        for (const auto& [index, label, score, box] : detect(item.image)) {
-          const double width = box[2] - box[0];
-          const double height = box[3] - box[1];
-          if (categories.contains(index))
-            results.push_back({item.position,
-                               categories.at(index),
-                               {box[0], box[1], width, height},
-                               width * height,
-                               score});
-        }
-        // So that a wrong device or guess shows before the long wait.
-        answers.introduce();
-        return nullptr;
-      });
+  const bool all_done = run_jobs(image_jobs(dataset, arguments.files.front()), arguments, detect,
+                                 [&](const Item& item, const auto& found) {
+                                   for (const auto& [index, label, score, box] : found) {
+                                     const double width = box[2] - box[0];
+                                     const double height = box[3] - box[1];
+                                     if (categories.contains(index))
+                                       results.push_back({item.position,
+                                                          categories.at(index),
+                                                          {box[0], box[1], width, height},
+                                                          width * height,
+                                                          score});
+                                   }
+                                   // So that a wrong device or guess shows before the long wait.
+                                   answers.introduce();
+                                   return nullptr;
+                                 });
   if (!arguments.output.empty()) write_results(arguments, dataset.results_json(results));
   const std::vector<coco::Figure> figures = evaluate(dataset, results);
   answers.print(fields_of(figures, images, results.size()),

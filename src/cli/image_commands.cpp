@@ -49,14 +49,16 @@ bool classify_command(const Arguments& arguments) {
   const std::vector<Job> jobs = jobs_of(arguments);
   vision::Classifier classify(arguments.model, arguments.options);
   Answers answers(classify, arguments);
-  return run_jobs(jobs, arguments, [&](const Item& item) {
-    const std::vector<vision::Class> classes = classify(item.image);
+  return run_jobs(jobs, arguments, classify, [&](const Item& item, const auto& classes) {
     answers.print(item, list_field("classes", classes, class_fields<vision::Class>), [&] {
       Table table;
       for (const vision::Class& each : classes) table.push_back({percent(each.score), each.label});
       return table;
     });
-    return [classes](const Tensor& image) { vision::draw_classes(image, classes); };
+    return [classes](const Tensor& image) {
+      vision::draw_classes(image, classes);
+      return image;
+    };
   });
 }
 
@@ -68,8 +70,7 @@ bool detect_command(const Arguments& arguments) {
   const auto describe = [](const vision::Detection& found) {
     return class_fields(found) + R"(,"box":)" + list_of(found.box);
   };
-  return run_jobs(jobs, arguments, [&](const Item& item) {
-    const std::vector<vision::Detection> detections = detect(item.image);
+  return run_jobs(jobs, arguments, detect, [&](const Item& item, const auto& detections) {
     answers.print(item, list_field("detections", detections, describe), [&] {
       Table table;
       for (const auto& [index, label, score, box] : detections)
@@ -78,7 +79,10 @@ bool detect_command(const Arguments& arguments) {
                                 whole(box[1]), whole(box[2]), whole(box[3]))});
       return table.empty() ? Table{{"  nothing found"}} : table;
     });
-    return [detections](const Tensor& image) { vision::draw_detections(image, detections); };
+    return [detections](const Tensor& image) {
+      vision::draw_detections(image, detections);
+      return image;
+    };
   });
 }
 
@@ -123,7 +127,7 @@ bool upscale_command(const Arguments& arguments) {
   vision::Upscaler upscale(arguments.model, arguments.options);
   Answers answers(upscale, arguments);
   return transform_jobs(jobs, arguments, [&](const Item& item) {
-    Tensor result = upscale(item.image);
+    Tensor result = upscale(item.image.samples);
     const Shape shape = result.shape();
     if (item.frame.value_or(0) == 0)
       answers.print(

@@ -78,17 +78,21 @@ class Multiplier {
 };
 
 void within_video(const Arguments& arguments) {
-  if (!vision::contents_of(arguments.files[0]).is_video)
-    vision::fail(KEEL_INVALID_INPUT, "\"{}\" is an image; give two, or one video",
-                 arguments.files[0]);
-  const vision::VideoStream video(arguments.files[0]);
-  vision::Interpolator interpolate = interpolator_for(arguments, video.dtype());
+  const std::string& input = arguments.files[0];
+  const std::optional<vision::Source> source = vision::Source::named(input);
+  if (source ? source->is_picture : !vision::contents_of(input).is_video)
+    vision::fail(KEEL_INVALID_INPUT, "\"{}\" is an image; give two, or one video", input);
+  vision::Video video = open_video(input, source, arguments);
+  vision::Interpolator interpolate = interpolator_for(arguments, video.stream().dtype());
   Answers answers(interpolate, arguments);
   if (interpolate.statistics() != "{}") answers.introduce();
-  Multiplier multiplier(interpolate, arguments, video);
+  Multiplier multiplier(interpolate, arguments, video.stream());
   const Stopwatch watch;
-  const int64_t written =
-      run_video(video, arguments.output, Purpose::Result, arguments, std::ref(multiplier));
+  const VideoWork work{.each = [&](const vision::Frame& frame,
+                                   int64_t) { return [&, frame] { return multiplier(frame); }; },
+                       .last = [&] { return multiplier(std::nullopt); }};
+  Workers runners(1);
+  const int64_t written = run_video(video, arguments.output, arguments, work, runners);
   answers.print(
       format(R"("output":{},"frames_in":{},"frames_out":{},"cuts":[{}],"seconds":{:.3f},{})",
              cli::quoted(arguments.output), multiplier.frames(), written,

@@ -1,8 +1,9 @@
 #include "cli/media.h"
 
 #include "cli/outputs.h"
-#include "cli/overlap.h"
 #include "cli/progress.h"
+#include "cli/terminal.h"
+#include "platform/os.h"
 #include "vision/text.h"
 
 namespace keel::cli {
@@ -22,6 +23,129 @@ bool has_transparency(const vision::VideoStream& video, bool tolerates_damage) {
 [[noreturn]] void refuse_transparency(const std::string& path, const char* choices) {
   vision::fail(KEEL_INVALID_INPUT, "\"{}\" cannot hold the original's transparency; write {}", path,
                choices);
+}
+
+// Frames are made side by side, and written in order.
+class Recording {
+ public:
+  Recording(const vision::VideoStream& video, const std::string& path, const Arguments& arguments,
+            const VideoWork& work)
+      : path_(path),
+        is_transparent_(has_transparency(video, arguments.tolerates_damage)),
+        writer_(video, path,
+                {arguments.codec, arguments.factor, is_transparent_, work.takes_planes}),
+        makers_(work.takes_planes ? std::min(core::os::available_cores(), kMostMakers) : 1) {
+    if (is_transparent_ && work.purpose == Purpose::Result && source_format().channels == 3)
+      refuse_transparency(path, "a .mov, .mkv or .webm, with no --codec or one that has alpha");
+  }
+
+  const vision::VideoReader::Format& source_format() const { return writer_.source_format(); }
+
+  void add(const Frames& frames) {
+    for (const auto& make : frames) {
+      while (writing_.size() > makers_.most_threads()) take_first(writing_);
+      writing_.push_back(sender_.start([this, made = makers_.start(make)]() mutable {
+        // After one failure, the writer takes no more.
+        if (!std::exchange(can_write_, false)) return;
+        writer_.write(made.get());
+        can_write_ = true;
+      }));
+    }
+  }
+
+  // Returns the number of frames. With none, or after a failure to write, there is no file.
+  int64_t finish() {
+    while (!writing_.empty()) take_first(writing_);
+    if (can_write_ && writer_.frames_written() > 0) warn_of_losses(path_, writer_.finish());
+    return writer_.frames_written();
+  }
+
+ private:
+  static constexpr int kMostMakers = 8;
+
+  std::string path_;
+  bool is_transparent_;
+  vision::VideoWriter writer_;
+  bool can_write_ = true;
+  std::deque<std::future<void>> writing_;
+  Workers sender_{1};
+  Workers makers_;
+};
+
+// The frames that are being read or worked on. Its destructor waits for them.
+class FrameQueue {
+ public:
+  struct Worked {
+    vision::Frame frame;
+    FrameAnswer answer;
+  };
+
+  FrameQueue(vision::Video& video, const VideoWork& work, Workers& runners)
+      : video_(video), work_(work), runners_(runners) {}
+  FrameQueue(const FrameQueue&) = delete;
+  FrameQueue& operator=(const FrameQueue&) = delete;
+  ~FrameQueue() {
+    video_.stop();
+    for (const auto& each : working_) each.wait();
+  }
+
+  // Null at the end.
+  std::optional<Worked> next() {
+    // A live frame is taken only when a runner is free for it, as it would grow stale in a queue.
+    const size_t window = runners_.most_threads() * (video_.stream().is_live ? 1 : 3);
+    while (working_.size() < window) start();
+    return take_first(working_);
+  }
+
+ private:
+  void start() {
+    auto reading = reader_.start([this] { return video_.next(); });
+    working_.push_back(
+        runners_.start([this, number = started_++, reading = std::move(reading)]() mutable {
+          const std::optional<vision::Frame> frame = reading.get();
+          return frame ? std::optional(Worked{*frame, work_.each(*frame, number)}) : std::nullopt;
+        }));
+  }
+
+  vision::Video& video_;
+  const VideoWork& work_;
+  Workers& runners_;
+  int64_t started_ = 0;
+  std::deque<std::future<std::optional<Worked>>> working_;
+  Workers reader_{1};
+};
+
+// Says how many frames of a live source were dropped, however its work ends.
+struct Tally {
+  explicit Tally(std::string its_name) : name(std::move(its_name)) {}
+  Tally(const Tally&) = delete;
+  Tally& operator=(const Tally&) = delete;
+  ~Tally() {
+    if (dropped > 0)
+      print_warning(vision::format("\"{}\": {} frames were done, and {} were dropped to keep up",
+                                   name, done, dropped));
+  }
+
+  std::string name;
+  int64_t done = 0;
+  int64_t dropped = 0;
+};
+
+void answer_frames(vision::Video& video, const VideoWork& work, Workers& runners,
+                   Recording* recording) {
+  const vision::VideoStream& stream = video.stream();
+  Tally tally(stream.path);
+  Progress progress(stream.frame_count * stream.fields(), stream.first_field ? "fields" : "frames");
+  FrameQueue queue(video, work, runners);
+  while (const std::optional<FrameQueue::Worked> worked = queue.next()) {
+    const Frames made = worked->answer();
+    if (recording) recording->add(made);
+    ++tally.done;
+    tally.dropped = worked->frame.dropped.value_or(0);
+    progress.advance(tally.dropped);
+    if (!recording) video.recycle(worked->frame);
+  }
+  if (work.last && recording) recording->add(work.last());
 }
 
 }  // namespace
@@ -47,40 +171,31 @@ void PicturePair::write(const Tensor& result, const std::string& path) const {
   warn_of_losses(path, vision::write_picture(picture, path));
 }
 
-int64_t run_video(const vision::VideoStream& video, const std::string& output, Purpose purpose,
-                  const Arguments& arguments,
-                  const std::function<Frames(const std::optional<vision::Frame>&)>& work) {
-  Progress progress(video.frame_count * video.fields(), video.first_field ? "fields" : "frames");
-  std::optional<vision::VideoWriter> writer;
-  if (!output.empty()) {
-    const bool is_transparent = has_transparency(video, arguments.tolerates_damage);
-    writer.emplace(video, output,
-                   vision::VideoWriter::Options{arguments.codec, arguments.factor, is_transparent,
-                                                purpose == Purpose::Drawing});
-    if (is_transparent && purpose == Purpose::Result && writer->source_format().channels == 3)
-      refuse_transparency(output, "a .mov, .mkv or .webm, with no --codec or one that has alpha");
+vision::Video open_video(const std::string& path, const std::optional<vision::Source>& source,
+                         const Arguments& arguments) {
+  const vision::VideoOptions options{arguments.tolerates_damage, arguments.is_live,
+                                     arguments.reconnect_seconds, Interruptible::check,
+                                     print_warning};
+  return source ? vision::Video(*source, options) : vision::Video(path, options);
+}
+
+int64_t run_video(vision::Video& video, const std::string& output, const Arguments& arguments,
+                  const VideoWork& work, Workers& runners) {
+  std::optional<Recording> recording;
+  if (!output.empty()) recording.emplace(video.stream(), output, arguments, work);
+  video.start(recording ? recording->source_format() : vision::VideoReader::Format(),
+              work.takes_planes);
+  std::exception_ptr failure;
+  try {
+    answer_frames(video, work, runners, recording ? &*recording : nullptr);
+  } catch (const Error& error) {
+    if (video.stream().is_file) throw;
+    if (!video.stream().is_live || error.code() != KEEL_CANCELLED)
+      failure = std::current_exception();
   }
-  vision::VideoReader reader(video,
-                             writer ? writer->source_format() : vision::VideoReader::Format(),
-                             arguments.tolerates_damage);
-  Overlap<std::optional<vision::Frame>> reading;
-  Overlap<void> writing;
-  const auto read = [&] { reading.start([&] { return reader.next(); }); };
-  for (read(); reading.size() > 0;) {
-    const std::optional<vision::Frame> frame = reading.take();
-    if (frame) read();
-    Frames made = work(frame);
-    if (writing.size() > 0) writing.take();
-    if (writer)
-      writing.start([&, made = std::move(made)] {
-        for (const auto& make : made) writer->write(make());
-      });
-    if (frame) progress.advance();
-  }
-  if (!writer) return 0;
-  writing.take();
-  warn_of_losses(output, writer->finish());
-  return writer->frames_written();
+  const int64_t written = recording ? recording->finish() : 0;
+  if (failure) std::rethrow_exception(failure);
+  return written;
 }
 
 }  // namespace keel::cli

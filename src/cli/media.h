@@ -1,7 +1,9 @@
 // Pictures and videos on their way through a command.
 #pragma once
 
-#include "cli/batch.h"
+#include "cli/commands.h"
+#include "cli/workers.h"
+#include "vision/video/video.h"
 #include "vision/video/writer.h"
 
 namespace keel::cli {
@@ -24,12 +26,27 @@ struct PicturePair {
   vision::Picture second;
 };
 
-// Each is made on another thread.
+// Of `source` if there is one, and otherwise of the file.
+vision::Video open_video(const std::string& path, const std::optional<vision::Source>& source,
+                         const Arguments& arguments);
+
+// Each is made on any thread.
 using Frames = std::vector<std::function<vision::Frame()>>;
-// Calls `work` for each picture of the video and then with none, and writes what it gives if there
-// is an `output`. Returns the number of frames written.
-int64_t run_video(const vision::VideoStream& video, const std::string& output, Purpose purpose,
-                  const Arguments& arguments,
-                  const std::function<Frames(const std::optional<vision::Frame>&)>& work);
+// Runs on the command's own thread, in the order of the pictures.
+using FrameAnswer = std::function<Frames()>;
+
+struct VideoWork {
+  Purpose purpose = Purpose::Result;
+  bool takes_planes = false;  // In place of RGB, where the video has such as an Image can hold.
+  // For each picture, on one of the runners.
+  std::function<FrameAnswer(const vision::Frame&, int64_t number)> each;
+  FrameAnswer last;  // It may be null.
+};
+
+// Writes what the work gives if there is an `output`, and returns the number of frames written.
+// What comes from a source cannot be read again, so that output is kept if the work ends early. For
+// a live source, an interruption or the time limit is the usual end.
+int64_t run_video(vision::Video& video, const std::string& output, const Arguments& arguments,
+                  const VideoWork& work, Workers& runners);
 
 }  // namespace keel::cli

@@ -78,6 +78,17 @@ class Command {
         ->type_name("NAME");
     self.add_flag("--tolerate-damage", arguments_.tolerates_damage,
                   "Use what is left of a damaged video");
+    self.add_option_function<bool>(
+            "--live", [&is_live = arguments_.is_live](bool value) { is_live = value; },
+            "Whether a stream's stale frames are dropped (default: for a camera, and an address "
+            "with no duration)")
+        ->type_name("yes|no");
+    add_amount(self, "--reconnect", arguments_.reconnect_seconds,
+               "For how many seconds to try to get a live source back (default: 30)");
+  }
+  void concurrency() {
+    setting("concurrency", "N",
+            "How many images to run at once (default: 4 on a GPU, otherwise 1)");
   }
 
   CLI::App& self;
@@ -89,7 +100,8 @@ class Command {
   Arguments& arguments_;
 };
 
-constexpr const char* kPictures = "JPEG or PNG images, videos, or folders of them";
+constexpr const char* kPictures =
+    "Images, videos or folders; rtsp:// or http:// addresses; camera:0; or - for standard input";
 
 }  // namespace
 
@@ -103,6 +115,7 @@ void add_pipeline_commands(CLI::App& app, Arguments& arguments, int& status) {
                    "What the model gives: logits, independent (logits) or probabilities");
   classify.classes();
   classify.video();
+  classify.concurrency();
   classify.self.callback([&] { status = status_of(classify_command(arguments)); });
 
   Command detect(app, arguments, "detect", "Find objects in images and videos",
@@ -111,6 +124,7 @@ void add_pipeline_commands(CLI::App& app, Arguments& arguments, int& status) {
   detect.output("Draw the boxes into this file or folder");
   detect.detection("0.25");
   detect.video();
+  detect.concurrency();
   detect.self.callback([&] { status = status_of(detect_command(arguments)); });
 
   Command match(app, arguments, "match", "Match keypoints between two images",
@@ -169,6 +183,7 @@ void add_pipeline_commands(CLI::App& app, Arguments& arguments, int& status) {
       ->type_name("FILE");
   eval.output("Also write the detections, as COCO's results");
   eval.detection("0.001");
+  eval.concurrency();
   eval.self.callback([&] { status = status_of(eval_command(arguments)); });
 }
 

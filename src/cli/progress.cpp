@@ -30,13 +30,18 @@ void Interruptible::check() {
     throw Error(KEEL_CANCELLED, "the time limit passed");
 }
 
+Cancellation Interruptible::cancellation() {
+  const Interruptible* const work = current_;
+  return work ? work->cancellation_ : Cancellation();
+}
+
 Progress::Progress(int64_t total, std::string unit) : total_(total), unit_(std::move(unit)) {
   show_status("Starting...");
 }
 
 void Progress::clear_status() { show_status(""); }
 
-void Progress::advance() {
+void Progress::advance(int64_t dropped) {
   constexpr double kPeriod = 0.2;
   if (++done_ == 1) since_first_ = {};
   const double seconds = since_first_.seconds();
@@ -44,7 +49,8 @@ void Progress::advance() {
   shown_seconds_ = seconds;
   const double rate = static_cast<double>(done_ - 1) / seconds;
   if (total_ < done_)
-    return show_status(vision::format("{} {}, {:.1f} a second", done_, unit_, rate));
+    return show_status(vision::format("{} {}, {:.1f} a second{}", done_, unit_, rate,
+                                      dropped > 0 ? vision::format(", {} dropped", dropped) : ""));
   const int64_t left = std::llround(static_cast<double>(total_ - done_) / rate);
   show_status(vision::format("{} of {} {} ({}%), {:.1f} a second, {}:{:02}:{:02} left", done_,
                              total_, unit_, 100 * done_ / total_, rate, left / 3600, left / 60 % 60,

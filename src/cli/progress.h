@@ -29,6 +29,8 @@ class Interruptible {
 
   // For long work that calls no engine: throws `cancelled` if such a call would.
   static void check();
+  // For other threads to obey. Outside such work, it is one that nothing requests.
+  static Cancellation cancellation();
 
  private:
   static void request_stop();
@@ -50,7 +52,8 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress() { clear_status(); }
 
-  void advance();
+  // `dropped` counts those of a live source that have been left out.
+  void advance(int64_t dropped = 0);
 
  private:
   static void clear_status();

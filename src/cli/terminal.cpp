@@ -4,9 +4,11 @@
 #include <bit>
 #include <cerrno>
 #include <cstdio>
+#include <mutex>
 #include <system_error>
 
 #include "platform/console.h"
+#include "vision/video/source.h"
 
 namespace keel::cli {
 namespace {
@@ -91,6 +93,8 @@ std::string shape_text(const Shape& shape) {
 void show_status(std::string_view text) {
   static const bool kIsTerminal = core::os::is_terminal(stderr);
   static bool is_shown = false;
+  static std::mutex mutex;  // A warning may come from any thread.
+  const std::scoped_lock lock(mutex);
   // A line that wrapped could not be taken back, so wrapping is off while it is written.
   if (kIsTerminal && (is_shown || !text.empty()))
     core::os::write_text(stderr, "\r\x1b[K\x1b[?7l" + printable(text) + "\x1b[?7h");
@@ -131,7 +135,8 @@ void print_warning(std::string_view message) {
 
 void print_error(std::string_view code, std::string_view message) {
   show_status("");
-  const std::string line = "error[" + std::string(code) + "]: " + printable(message) + "\n";
+  const std::string line =
+      "error[" + std::string(code) + "]: " + printable(vision::without_secrets(message)) + "\n";
   core::os::write_text(stderr, line);
 }
 

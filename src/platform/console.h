@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdio>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +17,9 @@ std::vector<std::string> command_line(int argc, char** argv);
 bool is_terminal(std::FILE* stream);
 // Writes UTF-8 and flushes it. Says whether it could.
 bool write_text(std::FILE* stream, std::string_view text);
+
+// Waits for some bytes, and returns how many there were. 0 at the end, or on a failure.
+size_t read_standard_input(std::span<char> bytes);
 
 // A closed pipe or a limit on files' sizes then fails a write, and does not end the process.
 void ignore_write_signals();

@@ -24,21 +24,33 @@ class PipedProcess {
   bool write(std::string_view bytes);
   bool read(std::span<char> bytes);
   std::string read_all();
-  // A line from its descriptor 3. Empty at the end.
+  // A line from its output, and from its descriptor 3. Empty at the end.
+  std::string read_line();
   std::string read_side_line();
+  // For a thread that may outlive this. Closing it ends the input.
+  File take_input() { return std::move(input_); }
+  // Any thread may call it, but not while `wait` runs.
+  void kill() const;
   // Ends its input, and says whether it then succeeds. Throws `io` if a signal or a crash has ended
   // it.
   bool wait();
   // The start of what it has written to standard error.
   std::string errors(size_t most_bytes) const;
+  // What it has written there since the last call. That is then discarded from time to time, so a
+  // program that complains for months fills no memory.
+  std::string new_errors();
 
  private:
+  std::string errors_from(size_t offset, size_t most_bytes) const;
+  void discard_errors();
+
   std::string program_;
   intptr_t process_ = 0;  // Its id or its handle, until it has been waited for.
   File input_;
   File output_;
   File side_;
   File errors_;
+  size_t errors_read_ = 0;
 };
 
 }  // namespace keel::core::os

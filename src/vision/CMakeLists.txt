@@ -3,10 +3,10 @@ add_library(keel_vision_objects OBJECT ${sources})
 target_link_libraries(keel_vision_objects PRIVATE keel_internal keel::codec_headers keel::json
                                                   keel::protozero)
 # The work is in the graphs, and these only write them.
-file(GLOB cold model/*.cpp pipelines/*.cpp video/*.cpp coco/dataset.cpp image/profile.cpp
+file(GLOB cold model/*.cpp pipelines/*.cpp video/*.cpp coco/dataset.cpp image/foreign.cpp image/profile.cpp
      files.cpp mark.cpp text.cpp)
 list(FILTER cold EXCLUDE REGEX
-     "field|intake|resampling|classifier|detector|suppression|upscaler|interpolator|cuts|yuv")
+     "canvas|field|intake|resampling|classifier|detector|suppression|upscaler|interpolator|cuts|yuv")
 keel_compile_cold(-Og ${cold})
 keel_unity_build(keel_vision_objects)
 

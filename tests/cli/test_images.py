@@ -136,9 +136,10 @@ def test_a_bad_file_is_reported_and_the_others_are_done(keel, tmp_path):
         (tmp_path / "in" / name).write_text("no picture")
     done = keel("upscale", mirror(tmp_path), "in", "-o", "out", "--json")
     assert done.returncode == 1
-    assert [line.split('"')[1] for line in done.stderr.splitlines()] == ["in/b.jpg", "in/d.bmp"]
-    assert len(done.stdout.splitlines()) == 2
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["a.jpg", "c.PNG"]
+    assert [line.split('"')[1] for line in done.stderr.splitlines()] == ["in/b.jpg"]
+    assert len(done.stdout.splitlines()) == 3
+    written = sorted(path.name for path in (tmp_path / "out").iterdir())
+    assert written == ["a.jpg", "c.PNG", "d.bmp.png"]
 
 
 def test_two_results_of_one_name_are_refused(keel, tmp_path):

@@ -44,7 +44,7 @@ def test_images_come_back_as_arrays(tmp_path, device):
     between = vision.Interpolator(blender(tmp_path, 7), device=device, depth=16)(*deep, 0.25)
     np.testing.assert_allclose(between, 0.75 * deep[0] + 0.25 * deep[1], atol=0.6)
     with pytest.raises(keel.InvalidInputError, match="not a JPEG"):
-        vision.read_image(saved(scene(2, 2), tmp_path / "a.bmp"))
+        vision.read_image(saved(scene(2, 2), tmp_path / "a.pcx"))
 
 
 def test_pipelines_share_a_budget(tmp_path, device):

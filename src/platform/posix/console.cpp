@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cerrno>
 #include <csignal>
 
 namespace keel::core::os {
@@ -24,6 +25,12 @@ bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) == 1; }
 bool write_text(std::FILE* stream, std::string_view text) {
   return std::fwrite(text.data(), 1, text.size(), stream) == text.size() &&
          std::fflush(stream) == 0;
+}
+
+size_t read_standard_input(std::span<char> bytes) {
+  ssize_t size = 0;
+  while ((size = read(STDIN_FILENO, bytes.data(), bytes.size())) < 0 && errno == EINTR) continue;
+  return size < 0 ? 0 : size;
 }
 
 void ignore_write_signals() {

@@ -73,10 +73,21 @@ bool PipedProcess::wait() {
   return status == 0;
 }
 
-std::string PipedProcess::errors(size_t most_bytes) const {
+void PipedProcess::kill() const {
+  if (process_ != 0) ::kill(static_cast<int>(process_), SIGKILL);
+}
+
+std::string PipedProcess::errors_from(size_t offset, size_t most_bytes) const {
   std::string text(most_bytes, '\0');
-  text.resize(std::max<ssize_t>(pread(fileno(errors_.get()), text.data(), text.size(), 0), 0));
+  const ssize_t size =
+      pread(fileno(errors_.get()), text.data(), text.size(), static_cast<off_t>(offset));
+  text.resize(std::max<ssize_t>(size, 0));
   return text;
+}
+
+// The child writes at this descriptor's position.
+void PipedProcess::discard_errors() {
+  if (ftruncate(fileno(errors_.get()), 0) == 0) lseek(fileno(errors_.get()), 0, SEEK_SET);
 }
 
 }  // namespace keel::core::os

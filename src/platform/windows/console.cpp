@@ -100,6 +100,12 @@ bool write_text(std::FILE* stream, std::string_view text) {
          std::fflush(stream) == 0;
 }
 
+size_t read_standard_input(std::span<char> bytes) {
+  DWORD size = 0;
+  ReadFile(GetStdHandle(STD_INPUT_HANDLE), bytes.data(), bytes.size(), &size, nullptr);
+  return size;
+}
+
 void ignore_write_signals() {}
 
 void on_stop_request(void (*handler)()) {

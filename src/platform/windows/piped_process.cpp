@@ -65,16 +65,25 @@ bool PipedProcess::wait() {
   return code == 0;
 }
 
+void PipedProcess::kill() const {
+  if (process_ != 0) TerminateProcess(reinterpret_cast<HANDLE>(process_), EXIT_FAILURE);
+}
+
 // Reading moves the position that the child writes at, so that is put back at the end.
-std::string PipedProcess::errors(size_t most_bytes) const {
+std::string PipedProcess::errors_from(size_t offset, size_t most_bytes) const {
   std::string text(most_bytes, '\0');
-  OVERLAPPED from_start{};
+  OVERLAPPED start{};
+  start.Offset = static_cast<DWORD>(offset);
   DWORD size = 0;
-  ReadFile(handle_of(errors_), text.data(), text.size(), &size, &from_start);
+  ReadFile(handle_of(errors_), text.data(), text.size(), &size, &start);
   SetFilePointerEx(handle_of(errors_), {}, nullptr, FILE_END);
   text.resize(size);
-  std::erase(text, '\r');
   return text;
+}
+
+void PipedProcess::discard_errors() {
+  SetFilePointerEx(handle_of(errors_), {}, nullptr, FILE_BEGIN);
+  SetEndOfFile(handle_of(errors_));
 }
 
 }  // namespace keel::core::os

@@ -85,14 +85,40 @@ int64_t gif_plays(std::string_view start) {
   return repeats == 0 ? 0 : repeats + 1;
 }
 
-// Also formats that Keel lacks, so that they are reported and not passed over.
-bool has_still_name(const std::string& path) {
-  return has_image_name(path) || is_among(extension_of(path), {".bmp", ".tif", ".tiff", ".heic"});
+// An animated WebP or AVIF is left for FFmpeg to find.
+Contents::Format still_format(std::string_view start) {
+  constexpr int kAnimated = 2;
+  const auto has = [&](size_t at, std::string_view bytes) {
+    return at <= start.size() && start.substr(at).starts_with(bytes);
+  };
+  if (has(0, "RIFF") && has(8, "WEBP") &&
+      !(has(12, "VP8X") && (number_at(start, 20, 1) & kAnimated) != 0))
+    return Contents::Format::Webp;
+  if (has(0, "II*\0"sv) || has(0, "MM\0*"sv)) return Contents::Format::Tiff;
+  if (has(0, "BM") && has(15, "\0\0\0"sv)) return Contents::Format::Bmp;
+  if (has(4, "ftypavif") || has(4, "ftypheic") || has(4, "ftypheix") || has(4, "ftypmif1"))
+    return Contents::Format::Heif;
+  return Contents::Format::Other;
 }
 
-// These may be still or animated.
-bool has_web_image_name(const std::string& path) {
-  return is_among(extension_of(path), {".webp", ".avif", ".jxl"});
+// Whether another starts where a BMP or a WebP file says that it ends.
+bool is_repeated(std::FILE* file, std::string_view start, Contents::Format format) {
+  const bool is_bmp = format == Contents::Format::Bmp;
+  const size_t end = number_at(start, is_bmp ? 2 : 4, 4, false) + (is_bmp ? 0 : 8);
+  return end > 0 && std::fseek(file, static_cast<int64_t>(end), SEEK_SET) == 0 &&
+         still_format(take(file, 32)) == format;
+}
+
+// Such a file is no video, whatever it has.
+bool has_still_name(const std::string& path) {
+  return has_image_name(path) ||
+         is_among(extension_of(path), {".bmp", ".tif", ".tiff", ".heic", ".heif"});
+}
+
+}  // namespace
+
+bool has_picture_name(const std::string& path) {
+  return has_still_name(path) || is_among(extension_of(path), {".webp", ".avif", ".jxl"});
 }
 
 bool has_video_name(const std::string& path) {
@@ -105,26 +131,30 @@ bool has_video_name(const std::string& path) {
   return std::ranges::count(kEndings, extension_of(path)) > 0;
 }
 
-}  // namespace
+Contents contents_of(const std::string& path) { return contents_of(open_file(path).get(), path); }
 
-Contents contents_of(const std::string& path) {
-  const os::File file = open_file(path);
-  const std::string start = take(file.get(), 4096);
+Contents contents_of(std::FILE* file, const std::string& name) {
+  const std::string start = take(file, 4096);
   Contents contents;
   if (start.starts_with(kJpegStart)) {
-    std::fseek(file.get(), 2, SEEK_SET);
-    contents = jpeg_contents(file.get(), path);
+    std::fseek(file, 2, SEEK_SET);
+    contents = jpeg_contents(file, name);
   } else if (start.starts_with(kPngStart)) {
-    std::fseek(file.get(), kPngStart.size(), SEEK_SET);
-    contents = png_contents(file.get());
+    std::fseek(file, kPngStart.size(), SEEK_SET);
+    contents = png_contents(file);
   } else if (start.starts_with("--") && mentions(start, {"content-type: image/jpeg"})) {
     // As network cameras send it. FFmpeg's own reader of these takes the last boundary for damage.
     contents.demuxer = "mjpeg";
   } else if (start.starts_with("GIF8")) {
     contents.plays = gif_plays(start);
+  } else {
+    contents.format = still_format(start);
+    for (const auto& [format, demuxer] :
+         {std::pair{Contents::Format::Bmp, "bmp_pipe"}, {Contents::Format::Webp, "webp_pipe"}})
+      if (contents.format == format && is_repeated(file, start, format)) contents.demuxer = demuxer;
   }
   contents.is_video = !contents.demuxer.empty() || contents.plays ||
-                      (contents.format == Contents::Format::Other && !has_still_name(path));
+                      (contents.format == Contents::Format::Other && !has_still_name(name));
   return contents;
 }
 
@@ -138,15 +168,11 @@ bool has_image_name(const std::string& path) {
   return has_jpeg_name(path) || extension_of(path) == ".png";
 }
 
-std::vector<std::string> images_in(const std::string& folder, bool with_videos) {
+std::vector<std::string> images_in(const std::string& folder) {
   std::vector<std::string> paths;
-  for (const os::FolderEntry& entry : list_folder(folder)) {
-    const std::string& name = entry.name;
-    const bool is_picture =
-        has_still_name(name) || has_web_image_name(name) || (with_videos && has_video_name(name));
-    if (is_picture && !entry.is_folder() && !name.starts_with('.'))
-      paths.push_back(os::joined_path(folder, name));
-  }
+  for (const os::FolderEntry& entry : list_folder(folder))
+    if (has_picture_name(entry.name) && !entry.is_folder() && !entry.name.starts_with('.'))
+      paths.push_back(os::joined_path(folder, entry.name));
   return paths;
 }
 

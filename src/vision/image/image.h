@@ -16,10 +16,13 @@ struct Size {
 
 // Throws `invalid_input` unless it is an image of that type with 3 to `most_channels` channels.
 Size size_of_image(const Tensor& image, keel_dtype dtype = KEEL_UINT8, int64_t most_channels = 3);
+// Throws `invalid_input` unless it is 8-bit RGB, or planes that fit their format.
+Size size_of_image(const Image& image);
+Size chroma_size_of(const YuvFormat& format);
 // Throws `invalid_input` past the limit.
 void require_pixels(Size size);
 
 // A folder's files that have the name of a picture, in order. Hidden ones are left out.
-std::vector<std::string> images_in(const std::string& folder, bool with_videos = false);
+std::vector<std::string> images_in(const std::string& folder);
 
 }  // namespace keel::vision

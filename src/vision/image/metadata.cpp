@@ -10,24 +10,28 @@ namespace {
 
 enum Tag : uint16_t {
   kInteroperabilityIndex = 0x1,
+  kSubfileType = 0xfe,
   kOrientation = 0x112,
   kExifDirectory = 0x8769,
   kInteroperabilityDirectory = 0xa005,
 };
 
-// The value of the last tag. Those before it lead from the first directory to its own.
-std::optional<size_t> value_at(std::string_view exif, std::initializer_list<Tag> tags) {
-  constexpr size_t kEntryBytes = 12;
+constexpr size_t kTagBytes = 12;
+
+// The value of the last tag. Those before it lead to its directory from that whose offset is at
+// `link`.
+std::optional<size_t> value_at(std::string_view exif, std::initializer_list<Tag> tags,
+                               size_t link = 4) {
   constexpr size_t kText = 2;
   constexpr size_t kShort = 3;
   const auto number = [&](size_t at, size_t bytes) {
     return number_at(exif, at, bytes, exif.starts_with('M'));
   };
-  size_t value = number(4, 4);
+  size_t value = number(link, 4);
   for (const Tag tag : tags) {
     size_t entry = value + 2;
-    const size_t end = entry + number(value, 2) * kEntryBytes;
-    while (entry < end && number(entry, 2) != tag) entry += kEntryBytes;
+    const size_t end = entry + number(value, 2) * kTagBytes;
+    while (entry < end && number(entry, 2) != tag) entry += kTagBytes;
     if (entry == end) return std::nullopt;
     const size_t type = number(entry + 2, 2);
     value =
@@ -74,6 +78,15 @@ Tensor Metadata::upright(const Tensor& stored) const {
     for (int64_t x = 0; x < width; ++x)
       for (int64_t i = 0; i < bytes; ++i) *to++ = corner[y * down + x * across + i];
   return image;
+}
+
+bool Metadata::has_second_page() const {
+  constexpr size_t kReduced = 1;
+  const bool is_big_endian = exif.starts_with('M');
+  const size_t first = number_at(exif, 4, 4, is_big_endian);
+  const size_t link = first + 2 + number_at(exif, first, 2, is_big_endian) * kTagBytes;
+  return number_at(exif, link, 4) != 0 &&
+         (value_at(exif, {kSubfileType}, link).value_or(0) & kReduced) == 0;
 }
 
 bool Metadata::names_adobe_rgb() const {

@@ -12,6 +12,8 @@ struct Metadata {
   Tensor upright(const Tensor& stored) const;
   // Cameras say so in place of embedding the profile.
   bool names_adobe_rgb() const;
+  // For a whole TIFF file: whether an image follows the first that is no smaller copy of it.
+  bool has_second_page() const;
 
   std::string exif;  // From its TIFF header on.
   std::string xmp;

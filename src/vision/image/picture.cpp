@@ -1,19 +1,24 @@
 #include "vision/image/picture.h"
 
 #include "vision/files.h"
-#include "vision/image/codecs.h"
+#include "vision/image/foreign.h"
 #include "vision/mark.h"
+#include "vision/platform_call.h"
 #include "vision/text.h"
 
 namespace keel::vision {
+namespace {
 
-Picture read_first_frame(const std::string& path, const Contents& contents) {
-  const os::File file = open_file(path);
+// `path` gives a file with the same bytes, for FFmpeg.
+Picture decode(std::FILE* file, const Contents& contents, const std::string& name,
+               const std::function<std::string()>& path) {
   try {
     if (contents.format == Contents::Format::Other)
-      fail(KEEL_INVALID_INPUT, "it is not a JPEG or PNG image");
+      fail(KEEL_INVALID_INPUT, "it is not a JPEG, PNG, WebP, TIFF, BMP, AVIF or HEIC image");
     auto [picture, metadata] =
-        (contents.format == Contents::Format::Jpeg ? decode_jpeg : decode_png)(file.get());
+        contents.is_native()
+            ? (contents.format == Contents::Format::Jpeg ? decode_jpeg : decode_png)(file)
+            : decode_foreign(path(), contents.format);
     picture.pixels = metadata.upright(picture.pixels);
     if (picture.profile == ColourProfile() && metadata.names_adobe_rgb())
       picture.profile = adobe_rgb();
@@ -21,15 +26,38 @@ Picture read_first_frame(const std::string& path, const Contents& contents) {
       picture.losses.emplace_back("the other images in its file, such as a gain map or a preview");
     return picture;
   } catch (const Error& error) {
-    fail(error.code(), "\"{}\": {}", path, error.what());
+    fail(error.code(), "\"{}\": {}", name, error.what());
   }
+}
+
+void require_one_frame(const Contents& contents, const std::string& name) {
+  if (!contents.demuxer.empty())
+    fail(KEEL_INVALID_INPUT, "\"{}\" has several frames, where one image is needed", name);
+}
+
+}  // namespace
+
+Picture read_first_frame(const std::string& path, const Contents& contents) {
+  return decode(open_file(path).get(), contents, path, [&] { return path; });
 }
 
 Picture read_picture(const std::string& path) {
   const Contents contents = contents_of(path);
-  if (!contents.demuxer.empty())
-    fail(KEEL_INVALID_INPUT, "\"{}\" has several frames, where one image is needed", path);
+  require_one_frame(contents, path);
   return read_first_frame(path, contents);
+}
+
+Picture decode_picture(std::span<char> bytes, const std::string& name) {
+  if (bytes.empty()) fail(KEEL_INVALID_INPUT, "\"{}\" is empty", name);
+  const os::File file = call_platform([&] { return os::open_memory(bytes); });
+  const Contents contents = contents_of(file.get(), "a.jpg");
+  require_one_frame(contents, name);
+  std::rewind(file.get());
+  std::optional<PendingFile> copy;
+  return decode(file.get(), contents, name, [&] {
+    copy.emplace(os::temporary_folder() + "picture").write({bytes.data(), bytes.size()});
+    return copy->path();
+  });
 }
 
 void require_image_name(const std::string& path) {

@@ -18,6 +18,8 @@ struct Picture {
 
 // Throws `invalid_input` for a file of several frames.
 Picture read_picture(const std::string& path);
+// The same for a file's bytes, which errors call `name`.
+Picture decode_picture(std::span<char> bytes, const std::string& name);
 Picture read_first_frame(const std::string& path, const Contents& contents);
 // With Keel's mark, and whole or not at all. Gives the picture's losses, and what the format adds.
 Losses write_picture(const Picture& picture, const std::string& path);

@@ -1,5 +1,7 @@
 #include "vision/image/pixels.h"
 
+#include <algorithm>
+
 #include "vision/text.h"
 
 namespace keel::vision {
@@ -11,6 +13,28 @@ Size size_of_image(const Tensor& image, keel_dtype dtype, int64_t most_channels)
     fail(KEEL_INVALID_INPUT, "an image must be {} [height, width, 3], on the host and not empty",
          keel_dtype_name(dtype));
   return {shape[1], shape[0]};
+}
+
+Size size_of_image(const Image& image) {
+  if (!image.yuv) return size_of_image(image.samples);
+  const Size size{image.yuv->width, image.yuv->height};
+  const auto [least_step, largest_step] = std::ranges::minmax(image.yuv->chroma_step);
+  if (std::min(size.width, size.height) < 1 || least_step < 1 || largest_step > 4 ||
+      image.yuv->matrix > YuvFormat::Matrix::Bt2020)
+    fail(KEEL_INVALID_INPUT, "a YUV format needs a size, a matrix, and chroma steps from 1 to 4");
+  require_pixels(size);
+  const Size chroma = chroma_size_of(*image.yuv);
+  const int64_t bytes = size.width * size.height + 2 * chroma.width * chroma.height;
+  if (image.samples.is_on_device() || image.samples.dtype() != KEEL_UINT8 ||
+      std::ssize(image.samples.data<uint8_t>()) != bytes)
+    fail(KEEL_INVALID_INPUT, "the planes of this {}x{} frame must be {} of uint8, on the host",
+         size.width, size.height, bytes);
+  return size;
+}
+
+Size chroma_size_of(const YuvFormat& format) {
+  const auto [across, down] = format.chroma_step;
+  return {(format.width + across - 1) / across, (format.height + down - 1) / down};
 }
 
 Size size_of_pixels(const Tensor& image) {

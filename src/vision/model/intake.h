@@ -1,9 +1,9 @@
 // From an image of any size to a model's input, on the device.
 #pragma once
 
-#include "base/lru_cache.h"
 #include "vision/model/colours.h"
 #include "vision/model/geometry.h"
+#include "vision/model/input_canvas.h"
 #include "vision/model/runner.h"
 
 namespace keel::vision {
@@ -21,22 +21,18 @@ class Intake {
   };
   // Declares the inputs that `feed` fills.
   Input add_to(Graph& graph, const std::string& name) const;
-  // Appends them to `inputs`. They are valid until the next call.
-  Framing feed(const Tensor& image, const Runner& runner, Tensors& inputs);
+  // Appends them to `inputs`. They are valid until this thread's next call.
+  Framing feed(const Image& image, const Runner& runner, Tensors& inputs);
 
   // Of the network's input, if it is the same for all images.
   std::optional<Size> size() const { return geometry_.window; }
 
  private:
-  static constexpr int64_t kMostCanvases = 6;
-
-  Tensor canvas_for(Size image, const Runner& runner);
-
   Colours colours_;
   Geometry geometry_;
   Filter filter_ = Filter::Linear;
   std::optional<double> fill_ = 0;  // Null for the colour that normalises to zero.
-  core::LruCache<Shape, Tensor> canvases_{kMostCanvases};
+  InputCanvases canvases_;
 };
 
 // Shows nothing, so that what a model gives for it says more of the model than of an image.

@@ -1,8 +1,40 @@
 #include "vision/model/runner.h"
 
+#include "platform/fork.h"
 #include "vision/text.h"
 
 namespace keel::vision {
+
+// A session that no other thread is using.
+class Runner::Lease {
+ public:
+  explicit Lease(Runner& runner) : runner_(runner) {
+    move_first(runner.idle_, own_);
+    if (own_.empty()) own_.emplace_back(*runner.engine_);
+  }
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease() { move_first(own_, runner_.idle_); }
+
+  Session* operator->() { return &own_.front(); }
+
+ private:
+  void move_first(std::list<Session>& from, std::list<Session>& to) {
+    const core::os::ForkScope whole(core::os::Forks::Forbidden);
+    const std::scoped_lock lock(runner_.mutex_);
+    if (!from.empty()) to.splice(to.begin(), from, from.begin());
+  }
+
+  Runner& runner_;
+  std::list<Session> own_;
+};
+
+void Runner::stop() {
+  has_engine_ = false;
+  idle_.clear();
+  engine_.reset();
+  options_ = Options();
+}
 
 void Runner::start(const Model& model, Choices& choices, const Feeder& feeder) {
   constexpr size_t kMostSamples = 64;
@@ -13,6 +45,8 @@ void Runner::start(const Model& model, Choices& choices, const Feeder& feeder) {
   if (budget_ && choices.is_given("memory"))
     throw BadSetting("a pipeline that shares a budget takes no `memory` setting");
   if (budget_) options_.share(*budget_);
+  if (choices.find("concurrency"))
+    concurrency_ = static_cast<int>(choices.whole_number("concurrency", 1, kMostConcurrency));
   const bool needs_samples = is_among(choices.find("precision").value_or(""), {"int8", "fp8"});
   const std::optional<std::string> folder = choices.find("calibration");
   choices.require_all_used();
@@ -33,21 +67,29 @@ void Runner::start(const Model& model, Choices& choices, const Feeder& feeder) {
 
 void Runner::build() {
   engine_.emplace(*model_, options_);
-  session_.emplace(*engine_);
   model_.reset();
   options_ = Options();
+  has_engine_ = true;
 }
 
 Tensor Runner::buffer(keel_dtype dtype, const Shape& shape) const {
-  return engine_ ? engine_->pinned_zeros(dtype, shape) : Tensor::zeros(dtype, shape);
+  return has_engine_ ? engine_->pinned_zeros(dtype, shape) : Tensor::zeros(dtype, shape);
 }
 
 Tensors Runner::run(const Tensors& inputs) {
-  if (!session_) {
+  if (!has_engine_) {
     options_.add_sample(inputs);
     build();
   }
-  return session_->run(inputs);
+  return Lease(*this)->run(inputs);
+}
+
+std::string Runner::statistics() { return has_engine_ ? Lease(*this)->statistics() : "{}"; }
+
+// One run of a small model leaves most of a GPU idle, as do its copies. One run has all of a CPU.
+int Runner::concurrency() const {
+  constexpr int kOnGpu = 4;
+  return concurrency_.value_or(has_engine_ && engine_->device().starts_with("cuda") ? kOnGpu : 1);
 }
 
 }  // namespace keel::vision

@@ -1,13 +1,18 @@
-// The engine and session of a pipeline's graph.
+// The engine and sessions of a pipeline's graph.
 #pragma once
 
+#include <atomic>
 #include <functional>
+#include <list>
+#include <mutex>
 
 #include "vision/model/choices.h"
 
 namespace keel::vision {
 
 using Tensors = std::vector<Tensor>;
+
+constexpr int kMostConcurrency = 32;
 
 class Runner {
  public:
@@ -17,24 +22,31 @@ class Runner {
   explicit Runner(std::optional<Budget> budget) : budget_(std::move(budget)) {}
 
   // Frees the engine, so that `start` may be called again.
-  void stop() { *this = Runner(budget_); }
+  void stop();
   // Reads the engine's options. An 8-bit precision is calibrated on the images of the folder
   // `calibration`, or else on the first run.
   void start(const Model& model, Choices& choices, const Feeder& feeder);
 
+  // These four may be called from several threads, and runs then overlap within the one budget.
   // Memory that the device copies quickly, for reuse.
   Tensor buffer(keel_dtype dtype, const Shape& shape) const;
   Tensors run(const Tensors& inputs);
-  std::string statistics() const { return session_ ? session_->statistics() : "{}"; }
+  std::string statistics();
+  int concurrency() const;
 
  private:
+  class Lease;
+
   void build();
 
   std::optional<Budget> budget_;  // If it is shared.
   std::optional<Model> model_;    // Until there is an engine.
   Options options_;
   std::optional<Engine> engine_;
-  std::optional<Session> session_;
+  std::optional<int> concurrency_;  // If it is set.
+  std::atomic<bool> has_engine_ = false;
+  std::mutex mutex_;
+  std::list<Session> idle_;  // The last used first.
 };
 
 }  // namespace keel::vision

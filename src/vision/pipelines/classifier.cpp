@@ -121,13 +121,13 @@ struct ClassifierState : Pipeline::State {
     }
   }
 
-  Tensors feed(const Tensor& image) {
+  Tensors feed(const Image& image) {
     Tensors inputs;
     intake->feed(image, runner, inputs);
     return inputs;
   }
 
-  std::vector<float> raw_scores(const Tensor& image) {
+  std::vector<float> raw_scores(const Image& image) {
     const Tensor output = runner.run(feed(image)).front();
     const std::span<const float> all = output.data<float>();
     if (std::ssize(all) != images * classes)
@@ -139,11 +139,11 @@ struct ClassifierState : Pipeline::State {
     return {all.begin(), all.begin() + classes};
   }
 
-  std::vector<float> probabilities(const Tensor& image) {
+  std::vector<float> probabilities(const Image& image) {
     std::vector<float> scores = raw_scores(image);
     // A softmax need not be the last operator, or be written as one. Logits may add up to 1 by
     // chance, but not for two images.
-    if (std::exchange(awaits_kind, false) && is_distribution(scores) &&
+    if (awaits_kind && std::exchange(awaits_kind, false) && is_distribution(scores) &&
         is_distribution(raw_scores(grey_image(size_of_image(image)))))
       choices.assume("scores", kind = "probabilities");
     if (kind == "probabilities") {
@@ -176,7 +176,9 @@ Classifier::Classifier(const std::string& model, const Settings& settings)
 Classifier::Classifier(const std::string& model, const Settings& settings, const Budget& budget)
     : Pipeline(std::make_unique<ClassifierState>(model, settings, budget)) {}
 
-std::vector<Class> Classifier::operator()(const Tensor& image) {
+std::vector<Class> Classifier::operator()(const Tensor& image) { return (*this)(Image(image)); }
+
+std::vector<Class> Classifier::operator()(const Image& image) {
   auto& own = static_cast<ClassifierState&>(state());
   const std::vector<float> scores = own.probabilities(image);
   std::vector<int64_t> order(scores.size());

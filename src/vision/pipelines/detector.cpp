@@ -147,7 +147,7 @@ struct DetectorState : Pipeline::State {
     }
   }
 
-  std::pair<Tensors, Framing> feed(const Tensor& image, float least) {
+  std::pair<Tensors, Framing> feed(const Image& image, float least) {
     Tensors inputs;
     const Framing framing = intake->feed(image, runner, inputs);
     inputs.push_back(Tensor::zeros(KEEL_FLOAT32, {}));
@@ -220,7 +220,7 @@ struct DetectorState : Pipeline::State {
            is_in_pixels ? "pixels" : "shares of the image");
   }
 
-  std::vector<Detection> detect(const Tensor& image) {
+  std::vector<Detection> detect(const Image& image) {
     const auto [inputs, framing] = feed(image, threshold);
     const Tensors outputs = runner.run(inputs);
     Findings found = findings_in(outputs, threshold);
@@ -268,7 +268,9 @@ std::vector<std::string> Detector::labels() const {
   return static_cast<DetectorState&>(state()).labels->names();
 }
 
-std::vector<Detection> Detector::operator()(const Tensor& image) {
+std::vector<Detection> Detector::operator()(const Tensor& image) { return (*this)(Image(image)); }
+
+std::vector<Detection> Detector::operator()(const Image& image) {
   return static_cast<DetectorState&>(state()).detect(image);
 }
 

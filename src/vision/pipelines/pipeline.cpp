@@ -23,5 +23,6 @@ Pipeline::State& Pipeline::state() const {
 
 Settings Pipeline::assumed() const { return state().choices.assumed(); }
 std::string Pipeline::statistics() const { return state().runner.statistics(); }
+int Pipeline::concurrency() const { return state().runner.concurrency(); }
 
 }  // namespace keel::vision

@@ -102,7 +102,8 @@ const char* Container::codec_for(const VideoStream::Track& track, const VideoStr
 }
 
 Words Container::arguments(const VideoStream& source, int64_t factor, Losses& losses) const {
-  Words words{"-f", std::string(muxer), "-map_metadata", "1", "-map_chapters", "1"};
+  Words words{"-f", std::string(muxer)};
+  if (source.is_file) append(words, {"-map_metadata", "1", "-map_chapters", "1"});
   for (const char* key : {"language", "title", "timecode"})
     if (!source.tag(key).empty())
       append(words, {"-metadata:s:0", format("{}={}", key, source.tag(key))});

@@ -17,15 +17,21 @@ inline void append(Words& words, const Words& more) {
   words.insert(words.end(), more.begin(), more.end());
 }
 
-// A run of either program, which prints only errors and opens only files and pipes.
+// A run of either program, which prints only errors unless it is told otherwise.
 class Ffmpeg : private os::PipedProcess {
  public:
   using PipedProcess::PipedProcess;  // For start_ffmpeg.
 
+  using PipedProcess::errors;
+  using PipedProcess::kill;
+  using PipedProcess::new_errors;
   using PipedProcess::read;
   using PipedProcess::read_all;
-  using PipedProcess::read_side_line;
+  using PipedProcess::read_line;
+  using PipedProcess::take_input;
   using PipedProcess::write;
+  // What a `time_printer` says of the next frame. Negative if that has no time.
+  double read_ticks();
   // Ends its input, and says whether it then succeeds. Throws `io` if a signal has ended it.
   bool wait();
   // The start of what it has written to standard error, on one line.
@@ -46,7 +52,12 @@ struct FfmpegRelease {
   std::pair<int, int> avfilter;
 };
 
-std::unique_ptr<Ffmpeg> start_ffmpeg(const std::string& program, const Words& arguments);
+// Its inputs, and whatever they refer to, may use only those `protocols`.
+std::unique_ptr<Ffmpeg> start_ffmpeg(const std::string& program, const Words& arguments,
+                                     const char* protocols = "file,pipe,fd");
+// Raw frames have no times, so these filters print each one's, in units of `tick`, to another pipe
+// before it goes out. The last of them takes further options.
+std::string time_printer(const std::string& tick);
 // Throws `unsupported`, with what to install, if it is missing.
 std::string ffmpeg_version();
 // So that no name is taken for an option or an address.

@@ -1,19 +1,27 @@
 #include "vision/video/reader.h"
 
-#include <charconv>
-
 #include "vision/text.h"
 #include "vision/video/fields.h"
 
 namespace keel::vision {
 
+Tensor SpareFrames::take(keel_dtype dtype, const Shape& shape) {
+  for (const std::scoped_lock lock(mutex_); !spare_.empty();) {
+    Tensor last = spare_.back();
+    spare_.pop_back();
+    if (last.dtype() == dtype && last.shape() == shape) return last;
+  }
+  return Tensor::zeros(dtype, shape);
+}
+
+void SpareFrames::give(const Tensor& unused) {
+  const std::scoped_lock lock(mutex_);
+  spare_.push_back(unused);
+}
+
 VideoReader::VideoReader(const VideoStream& stream, Format format, bool tolerates_damage)
     : stream_(stream), format_(std::move(format)), tolerates_damage_(tolerates_damage) {
-  // Raw frames have no times, so a filter prints each one's to another pipe before it goes out. It
-  // only speaks of frames that have some metadata.
-  const std::string print =
-      "settb=" + stream.tick.text() +
-      ",metadata=mode=add:key=keel:value=1,metadata=mode=print:key=keel:file='pipe\\:3'";
+  const std::string print = time_printer(stream.tick.text());
   const Words raw{"-f", "rawvideo", "pipe:1"};
   if (stream.release.prints_directly()) {
     decoder_ = start(conversion() + ',' + print + ":direct=1", raw);
@@ -70,25 +78,18 @@ void VideoReader::check(bool has_failed) const {
 
 // Its time is negative if it has none.
 std::optional<Frame> VideoReader::decode() {
-  const auto& [dtype, channels, yuv] = format_;
+  const auto& [dtype, channels, yuv, keeps_planes] = format_;
   const Size size = stream_.size;
-  const Tensor data =
-      yuv ? yuv->blank(size) : Tensor::zeros(dtype, {size.height, size.width, channels});
+  const Tensor data = spares.take(
+      dtype, yuv ? Shape{yuv->sample_count(size)} : Shape{size.height, size.width, channels});
   if (!decoder_->read(data.data<char>())) {
     check(!decoder_->wait() || !last_seconds_);
     return std::nullopt;
   }
   check(false);
 
-  constexpr std::string_view kTicks = "pts:";
-  std::string line;
-  Ffmpeg& printer = times_ ? *times_ : *decoder_;
-  while (line = printer.read_side_line(), !line.empty() && !line.starts_with("frame:")) continue;
-  const std::string_view number =
-      std::string_view(line).substr(std::min(line.find(kTicks) + kTicks.size(), line.size()));
-  double ticks = -1;
-  std::from_chars(number.data(), number.data() + number.size(), ticks);
-  const double seconds = ticks * stream_.tick.value();
+  const double seconds = (times_ ? times_ : decoder_)->read_ticks() * stream_.tick.value();
+  if (keeps_planes) return Frame{data, seconds};
   return yuv ? Frame{yuv->to_rgb(data), seconds, data} : Frame{data, seconds};
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <mutex>
+
 #include "vision/video/yuv.h"
 
 namespace keel::vision {
@@ -10,6 +12,23 @@ struct Frame {
   double seconds = 0;  // From the file's start.
   // Those of the source's frame, for a writer that keeps them where the pixels have not changed.
   std::optional<Tensor> samples;
+  std::optional<YuvFormat> planes;  // If `pixels` are still the video's own planes, and not RGB.
+  std::optional<int64_t> dropped;   // How many frames of a live source have been, so far.
+
+  Image image() const { return planes ? Image(pixels, *planes) : Image(pixels); }
+};
+
+// Frames' memory that is used again, as getting it from the system takes longer than filling it.
+// Any thread may call it.
+class SpareFrames {
+ public:
+  // Its elements are not set.
+  Tensor take(keel_dtype dtype, const Shape& shape);
+  void give(const Tensor& unused);
+
+ private:
+  std::mutex mutex_;
+  std::vector<Tensor> spare_;
 };
 
 // Every picture of a video, in order, at its own time.
@@ -18,13 +37,16 @@ class VideoReader {
   struct Format {
     keel_dtype dtype = KEEL_UINT8;
     int64_t channels = 3;
-    std::optional<Yuv> yuv;  // If frames are to have their samples. It decides the other two.
+    std::optional<Yuv> yuv;     // If frames are to have their samples. It decides the other two.
+    bool keeps_planes = false;  // Frames have those samples in place of RGB.
   };
 
   // Unless it `tolerates_damage`, that is `invalid_input`.
   VideoReader(const VideoStream& stream, Format format, bool tolerates_damage);
 
   std::optional<Frame> next();
+
+  SpareFrames spares;
 
  private:
   std::unique_ptr<Ffmpeg> start(const std::string& filters, const Words& output) const;

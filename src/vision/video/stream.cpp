@@ -51,8 +51,9 @@ Json probe(const VideoStream& video, Words words) {
   const std::string report = process->read_all();
   if (!process->wait() || !Json::accept(report))
     fail(KEEL_INVALID_INPUT,
-         "\"{}\" is not a JPEG or PNG image, and not a video that FFmpeg can read: {}", video.path,
-         process->complaints());
+         "\"{}\" is not a picture of a kind that Keel knows, and not a video that FFmpeg can read: "
+         "{}",
+         video.path, process->complaints());
   return Json::parse(report);
 }
 
@@ -152,7 +153,7 @@ void read_geometry(const Json& first_frame, VideoStream& video) {
 
 std::string icc_of(const VideoStream& video) {
   ColourProfile profile;
-  if (video.contents.format != Contents::Format::Other) {
+  if (video.contents.is_native()) {
     profile = read_first_frame(video.path, video.contents).profile;
     if (profile.icc.empty() && profile.chunks.contains("sRGB")) return "";  // As is assumed anyway.
   } else if (video.properties.contains(kProfile)) {
@@ -180,10 +181,26 @@ void read_times(const Json& format, VideoStream& video) {
                        : number_in(text_at(format, "duration")) / video.period.value());
 }
 
+void read_release(const Json& report, VideoStream& video) {
+  for (const Json& library : member(report, "library_versions"))
+    if (text_at(library, "name") == "libavfilter")
+      video.release.avfilter = {library.value("major", 0), library.value("minor", 0)};
+  for (const Json& entry : member(report, "pixel_formats"))
+    video.known_formats[text_at(entry, "name")] = pixel_format_of(entry);
+}
+
 }  // namespace
 
 std::string Fraction::text(int64_t divisor) const {
   return vision::format("{}/{}", numerator, denominator * divisor);
+}
+
+VideoStream::VideoStream() : is_file(false), tick{1, 1000} {
+  const auto process =
+      start_ffmpeg("ffprobe", {"-show_pixel_formats", "-show_library_versions", "-of", "json"});
+  read_release(Json::parse(process->read_all(), nullptr, /*allow_exceptions=*/false), *this);
+  if (known_formats.empty())
+    fail(KEEL_UNSUPPORTED, "`ffprobe` lists no pixel formats: {}", process->complaints());
 }
 
 VideoStream::VideoStream(std::string its_path)
@@ -197,7 +214,8 @@ VideoStream::VideoStream(std::string its_path)
   const Json* const stream = main_stream_of(member(report, "streams"));
   if (!stream) fail(KEEL_INVALID_INPUT, "\"{}\" has no video", path);
   if (is_no_video(member(report, "format"), *stream))
-    fail(KEEL_INVALID_INPUT, "\"{}\" is not a JPEG or PNG image, and not a video", path);
+    fail(KEEL_INVALID_INPUT, "\"{}\" is not a picture of a kind that Keel knows, and not a video",
+         path);
   demuxer_names = split(text_at(member(report, "format"), "format_name"), ",");
   index = integer_at(*stream, "index");
   read_tags(*stream, *this);
@@ -223,11 +241,7 @@ VideoStream::VideoStream(std::string its_path)
   read_geometry(frame, *this);
   read_times(member(report, "format"), *this);
 
-  for (const Json& library : member(report, "library_versions"))
-    if (text_at(library, "name") == "libavfilter")
-      release.avfilter = {library.value("major", 0), library.value("minor", 0)};
-  for (const Json& entry : member(report, "pixel_formats"))
-    known_formats[text_at(entry, "name")] = pixel_format_of(entry);
+  read_release(report, *this);
   if (known_formats.contains(tag("pix_fmt"))) format = known_formats.at(tag("pix_fmt"));
   // VP8 and VP9 have it beside the frames.
   if (tag("alpha_mode") == "1" && is_among(tag("codec_name"), {"vp8", "vp9"}))

@@ -29,7 +29,7 @@ struct Hdr {
   std::optional<std::pair<int64_t, int64_t>> light;  // MaxCLL and MaxFALL.
 };
 
-// A file's main video stream.
+// The main video stream of a file or a source.
 struct VideoStream {
   struct Fraction {
     int64_t numerator = 0;
@@ -50,6 +50,8 @@ struct VideoStream {
   };
 
   explicit VideoStream(std::string its_path);
+  // For a source, whose Connection fills in all but what this FFmpeg has.
+  VideoStream();
 
   // As ffprobe words it. Empty if it is unknown.
   std::string tag(const std::string& key) const;
@@ -65,7 +67,9 @@ struct VideoStream {
   // It reads the whole file.
   double last_frame_seconds() const;
 
-  std::string path;
+  std::string path;  // Or a source's name.
+  bool is_file = true;
+  bool is_live = false;
   Contents contents;
   Words demuxer_names;
   int64_t index = 0;

@@ -40,7 +40,7 @@ VideoWriter::VideoWriter(VideoStream source, const std::string& path, Options op
       source_.first_field && source_.size.height % 2 == 0 &&
       (encoder_.has_fields() || (encoder_.is_lossless() && container_.is(Container::kFields)));
   const bool has_alpha = format_for(source_.size, false).has_alpha;
-  auto& [dtype, channels, yuv] = source_format_;
+  auto& [dtype, channels, yuv, keeps_planes] = source_format_;
   dtype = source_.dtype();
   if (encoder_.is_lossless() && (has_alpha || !source_.format.has_alpha)) yuv = Yuv::of(source_);
   channels = (yuv ? yuv->format().has_alpha : has_alpha && options_.is_transparent) ? 4 : 3;
@@ -149,9 +149,15 @@ void VideoWriter::start(const Frame& first) {
   // FFmpeg moves each input's start to 0, which would part the pictures from the sound.
   Words words{"-nostdin", "-y",       "-itsoffset", format("{:.6f}", first.seconds),
               "-f",       "matroska", "-i",         "pipe:0"};
-  append(words, source_.input());
-  append(words,
-         {"-map", "0:v", "-filter:v:0", filters(tags), source_.release.fps_mode(), "passthrough"});
+  if (source_.is_file) append(words, source_.input());
+  const bool is_regular = container_.is(Container::kRegular) || encoder_.name().starts_with("mpeg");
+  // A live source's frames come at any times, so some are repeated or left out to fit a fixed rate.
+  const bool is_resampled = is_regular && source_.is_live;
+  append(words, {"-map", "0:v", "-filter:v:0", filters(tags), source_.release.fps_mode(),
+                 is_resampled ? "cfr" : "passthrough"});
+  // The usual preset would keep a few cores busy, and frames would be dropped for it.
+  if (source_.is_live && is_among(encoder_.name(), {"libx264", "libx265"}))
+    append(words, {"-preset:v:0", "veryfast"});
   append(words, encoder_.arguments(pixel_format, source_.hdr,
                                    static_cast<double>(size.width * size.height) / frame_seconds,
                                    interlaces_ ? source_.first_field : std::nullopt));
@@ -163,11 +169,10 @@ void VideoWriter::start(const Frame& first) {
   // Apple's players refuse the other name.
   if (container_.is(Container::kBoxes) && mentions(encoder_.name(), {"265", "hevc"}))
     append(words, {"-tag:v:0", "hvc1"});
-  const bool is_regular = container_.is(Container::kRegular) || encoder_.name().starts_with("mpeg");
   append(words, timing(is_regular));
   append(words, container_.arguments(source_, multiple(), losses_));
   words.push_back(as_url(pending_.path()));
-  append(words, source_.common_origin(1));
+  if (source_.is_file) append(words, source_.common_origin(1));
   process_ = start_ffmpeg("ffmpeg", words);
   if (!process_->write(matroska_header(size, code, frame_seconds, source_.hdr))) give_up();
 }

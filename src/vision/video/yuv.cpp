@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "vision/model/input_canvas.h"
 #include "vision/text.h"
 
 namespace keel::vision {
@@ -22,6 +23,12 @@ constexpr Subsampling kSubsamplings[] = {
 
 const Subsampling* subsampling_of(const PixelFormat& format) {
   return std::ranges::find(kSubsamplings, format.chroma_step, &Subsampling::step);
+}
+
+std::optional<YuvFormat::Matrix> matrix_named(const std::string& tag) {
+  if (is_among(tag, {"", "bt470bg", "smpte170m"})) return YuvFormat::Matrix::Bt601;
+  if (tag == "bt709") return YuvFormat::Matrix::Bt709;
+  return tag.starts_with("bt2020") ? std::optional(YuvFormat::Matrix::Bt2020) : std::nullopt;
 }
 
 double catmull_rom(double distance) {
@@ -96,9 +103,19 @@ Yuv::Yuv(const VideoStream& video, PixelFormat format)
       is_sited_left_(video.tag("chroma_location").ends_with("left")),
       is_sited_top_(video.tag("chroma_location").starts_with("top")) {
   const std::string matrix = video.tag("color_space");
-  if (matrix == "bt709") std::tie(red_share_, blue_share_) = std::pair(0.2126F, 0.0722F);
+  matrix_ = matrix_named(matrix);
+  if (matrix_) std::tie(red_share_, blue_share_) = luma_shares(*matrix_);
   if (matrix == "smpte240m") std::tie(red_share_, blue_share_) = std::pair(0.212F, 0.087F);
-  if (matrix.starts_with("bt2020")) std::tie(red_share_, blue_share_) = std::pair(0.2627F, 0.0593F);
+}
+
+std::optional<YuvFormat> Yuv::planes() const {
+  if (!matrix_ || !has_chroma() || format_.depth > 8 || format_.has_alpha || is_interlaced_)
+    return std::nullopt;
+  return YuvFormat{source_size_.width,
+                   source_size_.height,
+                   {format_.chroma_step.width, format_.chroma_step.height},
+                   *matrix_,
+                   is_full_range_};
 }
 
 std::string Yuv::code() const {
@@ -128,8 +145,6 @@ std::array<int64_t, 5> Yuv::offsets(Size size) const {
   return {0, luma, luma + chroma, luma + 2 * chroma,
           (format_.has_alpha ? 2 : 1) * luma + 2 * chroma};
 }
-
-Tensor Yuv::blank(Size size) const { return Tensor::zeros(dtype_, {offsets(size).back()}); }
 
 Yuv::Plane Yuv::resampled(Plane plane, Size size, bool enlarges) const {
   const Size from = enlarges ? chroma_size(size) : size;
@@ -204,7 +219,7 @@ Tensor Yuv::from_rgb(const Tensor& image, const std::optional<Tensor>& source) c
       {{red_share_, green_share, blue_share_},
        {-red_share_ / (2 - 2 * blue_share_), -green_share / (2 - 2 * blue_share_), 0.5F},
        {0.5F, -green_share / (2 - 2 * red_share_), -blue_share_ / (2 - 2 * red_share_)}}};
-  Tensor samples = blank(size);
+  Tensor samples = Tensor::zeros(dtype_, {sample_count(size)});
   with_samples(image, [&]<typename T>(std::span<T> from) {
     for (size_t channel = 0; channel < 4; ++channel) {
       if (starts[channel] == starts[channel + 1]) continue;

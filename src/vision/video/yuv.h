@@ -12,12 +12,15 @@ class Yuv {
   // Null if the video is RGB, or FFmpeg has no planar format for its samples.
   static std::optional<Yuv> of(const VideoStream& video);
 
+  Size size() const { return source_size_; }
   const PixelFormat& format() const { return format_; }
   // The four bytes by which FFmpeg knows the format.
   std::string code() const;
   bool is_full_range() const { return is_full_range_; }
+  // Null unless an Image can hold the source's samples.
+  std::optional<YuvFormat> planes() const;
 
-  Tensor blank(Size size) const;
+  int64_t sample_count(Size size) const { return offsets(size).back(); }
   // With alpha if the format has it.
   Tensor to_rgb(const Tensor& samples) const;
   // `source` is the samples of the frame that the image was made from.
@@ -49,7 +52,8 @@ class Yuv {
   bool is_interlaced_;
   bool is_sited_left_;
   bool is_sited_top_;
-  float red_share_ = 0.299F;  // Of luma, as is the next.
+  std::optional<YuvFormat::Matrix> matrix_;  // If it is one of those.
+  float red_share_ = 0.299F;                 // Of luma, as is the next.
   float blue_share_ = 0.114F;
 };
 

@@ -1,0 +1,108 @@
+#include "vision/model/input_canvas.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "platform/fork.h"
+
+namespace keel::vision {
+namespace {
+
+// A picture gets a canvas with sides like this, so that a folder of many sizes needs few plans.
+int64_t canvas_side(int64_t side) {
+  constexpr int64_t kLeast = 512;
+  const auto power = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max(side, kLeast)));
+  return power > kLeast && side <= power / 4 * 3 ? power / 4 * 3 : power;
+}
+
+using Conversion = std::array<std::array<float, 3>, InputCanvas::kRows>;
+
+Conversion conversion_of(const YuvFormat& format) {
+  const auto [red, blue] = luma_shares(format.matrix);
+  const float green = 1 - red - blue;
+  const float black = format.is_full_range ? 0 : 16;
+  const float luma = format.is_full_range ? 1 : 255 / 219.0F;
+  const float chroma = format.is_full_range ? 2 : 2 * 255 / 224.0F;
+  Conversion rows{{{luma, luma, luma},
+                   {0, -chroma * (1 - blue) * blue / green, chroma * (1 - blue)},
+                   {chroma * (1 - red), -chroma * (1 - red) * red / green, 0}}};
+  for (const size_t c : {0, 1, 2})
+    rows[InputCanvas::kOffset][c] = -black * luma - 128 * (rows[1][c] + rows[2][c]);
+  rows[InputCanvas::kMost].fill(255);
+  return rows;
+}
+
+}  // namespace
+
+std::pair<float, float> luma_shares(YuvFormat::Matrix matrix) {
+  constexpr std::pair<float, float> kShares[] = {
+      {0.299F, 0.114F}, {0.2126F, 0.0722F}, {0.2627F, 0.0593F}};
+  return kShares[static_cast<size_t>(matrix)];
+}
+
+Tensor InputCanvas::samples_of(const Tensor& columns) const {
+  Shape shape = columns.shape();
+  shape.insert(shape.begin(), 3);
+  Tensor samples = Tensor::zeros(KEEL_INT32, shape);
+  int32_t* to = samples.data<int32_t>().data();
+  for (const int64_t channel : {0, 1, 2}) {
+    int64_t first = channel;
+    int32_t step = 1;
+    if (yuv && channel > 0) {
+      first = yuv->width + (channel - 1) * chroma_size_of(*yuv).width;
+      step = static_cast<int32_t>(yuv->chroma_step[0]);
+    }
+    for (const int32_t column : columns.data<int32_t>())
+      *to++ = static_cast<int32_t>(first) + (yuv ? column / step : 3 * column);
+  }
+  return samples;
+}
+
+Tensor InputCanvas::conversion() const {
+  constexpr Conversion kNone{{{1, 0, 0},
+                              {0, 1, 0},
+                              {0, 0, 1},
+                              {0, 0, 0},
+                              {-INFINITY, -INFINITY, -INFINITY},
+                              {INFINITY, INFINITY, INFINITY}}};
+  Tensor table = Tensor::zeros(KEEL_FLOAT32, {kRows, 3, 1});
+  float* to = table.data<float>().data();
+  for (const auto& row : yuv ? conversion_of(*yuv) : kNone) to = std::ranges::copy(row, to).out;
+  return table;
+}
+
+Tensor InputCanvases::lines_for(const Shape& shape, const Runner& runner) {
+  const core::os::ForkScope whole(core::os::Forks::Forbidden);
+  std::unique_lock lock(mutex_);
+  const std::thread::id thread = std::this_thread::get_id();
+  const auto* const found = threads_.find(thread);
+  const auto own = found ? *found : threads_.insert(thread, std::make_shared<OfThread>(kMostSizes));
+  lock.unlock();
+  const Tensor* const kept = own->find(shape);
+  return kept ? *kept : own->insert(shape, runner.buffer(KEEL_UINT8, shape));
+}
+
+InputCanvas InputCanvases::with(const Image& image, const Runner& runner) {
+  const auto [width, height] = size_of_image(image);
+  require_pixels({canvas_side(width) / 2, canvas_side(height) / 2});
+  const Size chroma = image.yuv ? chroma_size_of(*image.yuv) : Size();
+  // A video has one size, so its canvas need be no larger.
+  const Shape shape = image.yuv ? Shape{height, width + 2 * chroma.width}
+                                : Shape{canvas_side(height), canvas_side(width) * 3};
+  InputCanvas canvas{lines_for(shape, runner), image.yuv};
+  const uint8_t* const from = image.samples.data<uint8_t>().data();
+  uint8_t* const lines = canvas.lines.data<uint8_t>().data();
+  const int64_t row_bytes = image.yuv ? width : 3 * width;
+  for (int64_t y = 0; y < height; ++y) {
+    uint8_t* to = std::copy_n(from + y * row_bytes, row_bytes, lines + y * shape[1]);
+    if (!image.yuv) continue;
+    for (const int64_t plane : {0, 1}) {
+      const int64_t row = plane * chroma.height + y / image.yuv->chroma_step[1];
+      to = std::copy_n(from + width * height + row * chroma.width, chroma.width, to);
+    }
+  }
+  return canvas;
+}
+
+}  // namespace keel::vision
