@@ -6,18 +6,21 @@ from pathlib import Path
 
 DEPS = Path(__file__).resolve().parents[1] / ".deps"
 # Debian's packages, by the name of what they hold.
-HEADER_LIBRARIES = {
+COMPILED_IN = {
     "CLI11": "libcli11-dev",
+    "DejaVu": "fonts-dejavu-core",
     "fmt": "libfmt-dev",
     "highway": "libhwy-dev",
     "nlohmann-json": "nlohmann-json3-dev",
     "protozero": "libprotozero-dev",
+    "stb": "libstb-dev",
     "xxHash": "libxxhash-dev",
 }
 WINDOWS_RUNTIME = {"mingw-w64": "mingw-w64-common"}
 SUMMARY = """\
 Keel is under the Apache License 2.0, which is in Apache-2.0.txt. Its binaries contain the libraries
-whose notices are in this folder. A notice may also cover files that they do not contain.
+and the font whose notices are in this folder. A notice may also cover files that they do not
+contain.
 
 This software is based in part on the work of the Independent JPEG Group.
 
@@ -29,7 +32,7 @@ They contain none of FFmpeg, and none of NVIDIA's libraries.
 def write_notices(folder: Path, platform: str, has_python: bool) -> None:
     shutil.copytree(DEPS / platform / "notices", folder)  # Those of the image codecs.
     (folder / "README.txt").write_text(SUMMARY)
-    packages = HEADER_LIBRARIES | (WINDOWS_RUNTIME if platform == "windows" else {})
+    packages = COMPILED_IN | (WINDOWS_RUNTIME if platform == "windows" else {})
     for name, package in packages.items():
         shutil.copy(f"/usr/share/doc/{package}/copyright", folder / f"{name}.txt")
     shutil.copy(DEPS.parent / "LICENSE", folder / "Apache-2.0.txt")

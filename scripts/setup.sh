@@ -24,7 +24,7 @@ has_system_cuda() {
 
 packages=(g++ cmake ninja-build ccache mold python3-venv ca-certificates libprotozero-dev
   libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev libxxhash-dev libgtest-dev libjpeg-dev
-  libpng-dev zlib1g-dev python3-dev)
+  libpng-dev zlib1g-dev libstb-dev fonts-dejavu-core python3-dev)
 ! grep -qsx UBUNTU_CODENAME=jammy /etc/os-release || packages+=(g++-12)
 lists=(build)
 has_system_cuda || lists+=(cuda)

@@ -21,7 +21,8 @@ ROOT = Path(__file__).resolve().parents[1]
 os.environ.setdefault("KEEL_CACHE_DIR", str(ROOT / "build/kernel_cache"))  # Not the user's.
 # The CPU's kernels are then tens of times slower.
 SANITIZED = bool(os.environ.get("KEEL_SANITIZERS"))
-PIPELINES = "classify", "detect", "match", "interpolate", "upscale", "eval"
+MAPS = "segment", "depth"
+PIPELINES = "classify", "detect", *MAPS, "embed", "match", "interpolate", "upscale", "eval"
 ENGINE_COMMANDS = "run", "bench", "plan", "build", "check", *PIPELINES
 
 

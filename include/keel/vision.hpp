@@ -1,5 +1,5 @@
-// From images to answers: the pipelines behind `keel classify`, `detect`, `match`, `interpolate`
-// and `upscale`. Link with keel_vision. Failures throw keel::Error, and leave a pipeline usable.
+// From images to answers: the pipelines behind the commands that take pictures. Link with
+// keel_vision. Failures throw keel::Error, and leave a pipeline usable.
 //
 // An image is a uint8 host tensor of shape [height, width, 3], in RGB order. It is only read during
 // a call, and results belong to the caller. A pipeline takes one call at a time, from any thread.
@@ -102,6 +102,31 @@ struct Detection {
   std::array<float, 4> box{};  // x0, y0, x1, y1 in the image's pixels. It is not clipped.
 };
 
+// An object's pixels in an image, as COCO's compressed run-length encoding.
+struct KEEL_API Mask {
+  // bool [height, width]
+  Tensor pixels() const;
+
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+  std::string counts;
+};
+
+struct Keypoint {
+  float x = 0;  // In the image's pixels, and clipped to it.
+  float y = 0;
+  float score = 0;
+};
+
+// A detection, with whatever else its model gives.
+struct Instance : Detection {
+  std::optional<Mask> mask;
+  std::vector<Keypoint> keypoints;
+  // x and y for an oriented box, around which `box` lies.
+  std::optional<std::array<std::array<float, 2>, 4>> corners;
+  std::int64_t track = 0;  // From 1, once a Tracker has seen it.
+};
+
 class KEEL_API Detector : public Pipeline {
  public:
   explicit Detector(const std::string& model, const Settings& settings = {});
@@ -109,8 +134,65 @@ class KEEL_API Detector : public Pipeline {
   // The likeliest first.
   std::vector<Detection> operator()(const Tensor& image);
   std::vector<Detection> operator()(const Image& image);
+  // The same, with their masks, keypoints and oriented boxes.
+  std::vector<Instance> instances(const Image& image);
   // By index, as far as the classes have names.
   std::vector<std::string> labels() const;
+  bool gives_masks() const;
+  std::int64_t keypoint_count() const;
+};
+
+// Follows objects through one video.
+class KEEL_API Tracker {
+ public:
+  // Objects that score no more than `threshold` only keep tracks alive. It helps to give the
+  // detector a lower one, such as 0.1.
+  explicit Tracker(float threshold = 0.25F);
+  Tracker(Tracker&&) noexcept;
+  Tracker& operator=(Tracker&&) noexcept;
+  ~Tracker();
+
+  // Takes each frame's objects in turn. Gives those above the threshold, each with its `track`.
+  std::vector<Instance> operator()(std::vector<Instance> instances);
+
+ private:
+  struct Track;
+
+  float threshold_;
+  std::int64_t last_id_ = 0;
+  std::vector<Track> tracks_;
+};
+
+// Draws them on an image that write_image would take, as the command does. `font` names a TrueType
+// or OpenType file, for letters that the built-in font lacks.
+KEEL_API void draw(const Tensor& image, const std::vector<Instance>& instances,
+                   const std::string& font = "");
+
+class KEEL_API Segmenter : public Pipeline {
+ public:
+  explicit Segmenter(const std::string& model, const Settings& settings = {});
+  Segmenter(const std::string& model, const Settings& settings, const Budget& budget);
+  // [height, width]: each pixel's class in int32, or else a matte in float32 from 0 to 1.
+  Tensor operator()(const Image& image);
+  // It does if the model has one class, or the setting `classes` chooses some.
+  bool gives_matte() const;
+  std::vector<std::string> labels() const;
+};
+
+class KEEL_API DepthEstimator : public Pipeline {
+ public:
+  explicit DepthEstimator(const std::string& model, const Settings& settings = {});
+  DepthEstimator(const std::string& model, const Settings& settings, const Budget& budget);
+  // float32 [height, width], in the model's own units.
+  Tensor operator()(const Image& image);
+};
+
+class KEEL_API Embedder : public Pipeline {
+ public:
+  explicit Embedder(const std::string& model, const Settings& settings = {});
+  Embedder(const std::string& model, const Settings& settings, const Budget& budget);
+  // float32 [features]
+  Tensor operator()(const Image& image);
 };
 
 struct Match {

@@ -1,22 +1,39 @@
 #include "cli/answers.h"
 
+#include <cmath>
+
 #include "cli/json_report.h"
-#include "vision/text.h"
 
 namespace keel::cli {
 
 std::string quoted(std::string_view text) { return Json(valid_utf8(text)).dump(-1, ' ', true); }
 
+std::string json_number(float value, int decimals) {
+  return std::isfinite(value) ? vision::format("{:.{}f}", value, decimals) : "null";
+}
+
+std::string json_list(std::span<const float> values, const char* pattern) {
+  std::string text = "[";
+  for (const float value : values) {
+    if (text.size() > 1) text += ',';
+    text += std::isfinite(value) ? vision::format(pattern, value) : "null";
+  }
+  return text + "]";
+}
+
+std::string percent(float share) { return vision::format("  {:5.1f}%", 100 * share); }
+
+Table table_of_classes(const std::vector<vision::Class>& classes) {
+  Table table;
+  for (const vision::Class& each : classes) table.push_back({percent(each.score), each.label});
+  return table;
+}
+
 void Answers::introduce() {
   if (!common_fields_.empty()) return;
   const Json statistics = parse(pipeline_.statistics());
   if (statistics.empty()) vision::fail(KEEL_INVALID_INPUT, "there was no image to calibrate on");
-  Json assumed = Json::object();
-  std::string flags;
-  for (const auto& [key, value] : pipeline_.assumed()) {
-    assumed["--" + key] = value;
-    flags += vision::format("--{} {} ", key, value);
-  }
+  const Json assumed = assumed_flags(pipeline_.assumed());
   common_fields_ =
       vision::format(R"("device":{},"precision":{},"assumed":{})", statistics.at("device").dump(),
                      statistics.at("precision").dump(), assumed.dump());
@@ -25,7 +42,7 @@ void Answers::introduce() {
     return;
   }
   Table table = device_rows(statistics);
-  if (!flags.empty()) table.push_back({"assumed", flags + "(give any of these to change it)"});
+  add_assumed_row(table, assumed);
   print_table(std::move(table));
 }
 

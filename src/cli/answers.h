@@ -3,11 +3,37 @@
 
 #include "cli/batch.h"
 #include "cli/terminal.h"
+#include "vision/text.h"
 
 namespace keel::cli {
 
 // A JSON string.
 std::string quoted(std::string_view text);
+
+// These give null for what is not finite. `pattern` is the format of each number.
+std::string json_number(float value, int decimals);
+std::string json_list(std::span<const float> values, const char* pattern = "{:.2f}");
+
+// A field that lists an object for each of `all`, with the fields that `describe` gives and a
+// score.
+template <typename Found, typename Describe>
+std::string list_field(const char* name, const std::vector<Found>& all, const Describe& describe,
+                       const char* score_name = "score") {
+  std::string text;
+  for (const Found& found : all)
+    text += vision::format(R"({}{{{},"{}":{}}})", text.empty() ? "" : ",", describe(found),
+                           score_name, json_number(found.score, 6));
+  return vision::format(R"("{}":[{}])", name, text);
+}
+
+template <typename Found>
+std::string class_fields(const Found& found) {
+  return vision::format(R"("label":{},"class":{})", cli::quoted(found.label), found.index);
+}
+
+// As a table's first cell.
+std::string percent(float share);
+Table table_of_classes(const std::vector<vision::Class>& classes);
 
 class Answers {
  public:

@@ -49,18 +49,6 @@ Feed full_feed(const Model& model, const Arguments& arguments, const Stopwatch& 
   return feed;
 }
 
-void run_command(const Arguments& arguments) {
-  const Cancellation::Scope limit(Cancellation(arguments.time_limit));
-  std::optional<Model> model = load_model(arguments);
-  Feed feed = load_feed(*model, arguments.inputs);
-  const TensorFiles files(arguments, *model);
-  Session session(engine_for(*model, arguments, [&] { return feed; }));
-  model.reset();  // The engine has its own copy of the weights.
-  const std::vector<Tensor> outputs = session.run(feed.tensors, feed.names);
-  files.write(outputs);
-  report_run(session.statistics(), outputs, files.paths(), arguments.json);
-}
-
 void plan_command(const Arguments& arguments) {
   const Cancellation::Scope limit(Cancellation(arguments.time_limit));
   const Stopwatch watch;

@@ -21,6 +21,7 @@ struct Arguments {
   std::vector<std::string> inputs;
   std::vector<NamedShape> shapes;
   std::map<std::string, std::string> options;
+  std::map<std::string, std::string> preprocessing;  // For `run`.
   double time_limit = std::numeric_limits<double>::infinity();
   bool json = false;
 
@@ -43,6 +44,10 @@ struct Arguments {
   // A pipeline's settings are among the options.
   std::vector<std::string> files;
   std::string annotations;
+  std::string font;
+  std::string form;  // Of a map's result.
+  std::string background;
+  bool tracks = false;
   std::string codec;
   bool tolerates_damage = false;
   std::optional<bool> is_live;
@@ -60,7 +65,6 @@ Feed full_feed(const Model& model, const Arguments& arguments, const Stopwatch& 
 Engine engine_for(const Model& model, const Arguments& arguments,
                   const std::function<Feed()>& inputs);
 
-void run_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
 void plan_command(const Arguments& arguments);
 void build_command(const Arguments& arguments);
@@ -69,10 +73,14 @@ void compare_command(const Arguments& arguments);
 void match_command(const Arguments& arguments);
 void interpolate_command(const Arguments& arguments);
 // These say whether every folder, test or file passed.
+bool run_command(const Arguments& arguments);
 bool check_command(const Arguments& arguments);
 bool doctor_command(const Arguments& arguments);
 bool classify_command(const Arguments& arguments);
 bool detect_command(const Arguments& arguments);
+bool segment_command(const Arguments& arguments);
+bool depth_command(const Arguments& arguments);
+bool embed_command(const Arguments& arguments);
 bool upscale_command(const Arguments& arguments);
 bool eval_command(const Arguments& given);
 

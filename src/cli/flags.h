@@ -35,6 +35,8 @@ void add_amount(CLI::App& command, const std::string& flag, Number& target,
   command.add_option_function<double>(flag, set, help)->type_name("NUMBER");
 }
 
+// The flags that say how a picture becomes a model's input.
+void add_preprocessing(CLI::App& command, std::map<std::string, std::string>& settings);
 // The commands that take pictures.
 void add_pipeline_commands(CLI::App& app, Arguments& arguments, int& status);
 

@@ -1,11 +1,15 @@
 // classify, detect, match and upscale.
 #include <cmath>
+#include <numbers>
+#include <utility>
 
 #include "cli/answers.h"
 #include "cli/media.h"
 #include "cli/outputs.h"
 #include "cli/progress.h"
-#include "vision/image/drawing.h"
+#include "vision/drawing/drawing.h"
+#include "vision/image/mask.h"
+#include "vision/model/choices.h"
 #include "vision/text.h"
 
 namespace keel::cli {
@@ -13,50 +17,81 @@ namespace {
 
 using vision::format;
 
-std::string number(float value, int decimals) {
-  return std::isfinite(value) ? format("{:.{}f}", value, decimals) : "null";
-}
-
-std::string list_of(std::span<const float> values) {
-  std::string text;
-  for (const float value : values) text += (text.empty() ? "[" : ",") + number(value, 2);
-  return text + "]";
-}
-
-template <typename Found, typename Describe>
-std::string list_field(const char* name, const std::vector<Found>& all, const Describe& describe) {
-  std::string text;
-  for (const Found& found : all)
-    text += format(R"({}{{{},"score":{}}})", text.empty() ? "" : ",", describe(found),
-                   number(found.score, 6));
-  return format(R"("{}":[{}])", name, text);
-}
-
-template <typename Found>
-std::string class_fields(const Found& found) {
-  return format(R"("label":{},"class":{})", cli::quoted(found.label), found.index);
-}
-
 // The sum turns -0 into 0.
 float whole(float value) { return std::round(value) + 0.0F; }
 
-std::string percent(float share) { return format("  {:5.1f}%", 100 * share); }
+std::string instance_fields(const vision::Instance& found) {
+  std::string fields = class_fields(found) + R"(,"box":)" + json_list(found.box);
+  if (found.track > 0) fields += format(R"(,"track":{})", found.track);
+  std::vector<std::string> corners;
+  if (found.corners)
+    for (const std::array<float, 2>& corner : *found.corners) corners.push_back(json_list(corner));
+  if (!corners.empty()) fields += format(R"(,"corners":[{}])", vision::joined(corners, ","));
+  std::vector<std::string> points;
+  points.reserve(found.keypoints.size());
+  for (const auto& [x, y, score] : found.keypoints)
+    points.push_back(
+        format("[{},{},{}]", json_number(x, 2), json_number(y, 2), json_number(score, 6)));
+  if (!points.empty()) fields += format(R"(,"keypoints":[{}])", vision::joined(points, ","));
+  return found.mask ? fields + R"(,"mask":)" + vision::json_of(*found.mask) : fields;
+}
+
+std::vector<std::string> instance_row(const vision::Instance& found) {
+  const std::array<float, 4>& box = found.box;
+  std::vector<std::string> row{
+      percent(found.score),
+      found.track > 0 ? format("#{} {}", found.track, found.label) : found.label,
+      format("({:.0f}, {:.0f}) to ({:.0f}, {:.0f})", whole(box[0]), whole(box[1]), whole(box[2]),
+             whole(box[3]))};
+  if (found.mask) row.push_back(format("a mask of {} pixels", vision::Runs(*found.mask).area()));
+  if (!found.keypoints.empty()) row.push_back(format("{} keypoints", found.keypoints.size()));
+  if (found.corners) {
+    const auto& [head, tail] = std::tie((*found.corners)[0], (*found.corners)[3]);
+    const double angle = std::atan2(head[1] - tail[1], head[0] - tail[0]);
+    row.push_back(format("turned by {} degrees", std::lround(angle * 180 / std::numbers::pi)));
+  }
+  return row;
+}
+
+// For --track. Each video has its own tracks, and so have the pictures of each folder.
+class Tracks {
+ public:
+  // Lowers the detector's threshold, as doubtful objects help to keep tracks alive.
+  explicit Tracks(vision::Settings& settings) {
+    constexpr double kDoubtful = 0.1;
+    vision::Choices choices(settings);
+    choices.default_to({{"threshold", "0.25"}});
+    const double threshold = choices.number("threshold", 0, 1);
+    settings["threshold"] = format("{}", std::min(threshold, kDoubtful));
+    threshold_ = static_cast<float>(threshold);
+  }
+
+  std::vector<vision::Instance> follow(const Item& item, std::vector<vision::Instance> found) {
+    const std::string sequence = item.frame ? item.job.input : core::os::folder_of(item.job.input);
+    if (std::exchange(sequence_, sequence) != sequence || item.frame == 0)
+      tracker_ = vision::Tracker(threshold_);
+    return tracker_(std::move(found));
+  }
+
+ private:
+  float threshold_;
+  std::optional<std::string> sequence_;
+  vision::Tracker tracker_;
+};
 
 }  // namespace
 
 bool classify_command(const Arguments& arguments) {
   const Interruptible interruptible(arguments.time_limit);
   const std::vector<Job> jobs = jobs_of(arguments);
+  const vision::Font font(arguments.font);
   vision::Classifier classify(arguments.model, arguments.options);
   Answers answers(classify, arguments);
   return run_jobs(jobs, arguments, classify, [&](const Item& item, const auto& classes) {
-    answers.print(item, list_field("classes", classes, class_fields<vision::Class>), [&] {
-      Table table;
-      for (const vision::Class& each : classes) table.push_back({percent(each.score), each.label});
-      return table;
-    });
-    return [classes](const Tensor& image) {
-      vision::draw_classes(image, classes);
+    answers.print(item, list_field("classes", classes, class_fields<vision::Class>),
+                  [&] { return table_of_classes(classes); });
+    return [classes, &font](const Tensor& image) {
+      vision::draw_classes(image, classes, font);
       return image;
     };
   });
@@ -65,23 +100,24 @@ bool classify_command(const Arguments& arguments) {
 bool detect_command(const Arguments& arguments) {
   const Interruptible interruptible(arguments.time_limit);
   const std::vector<Job> jobs = jobs_of(arguments);
-  vision::Detector detect(arguments.model, arguments.options);
+  const vision::Font font(arguments.font);
+  vision::Settings settings = arguments.options;
+  std::optional<Tracks> tracks;
+  if (arguments.tracks) tracks.emplace(settings);
+  vision::Detector detect(arguments.model, settings);
   Answers answers(detect, arguments);
-  const auto describe = [](const vision::Detection& found) {
-    return class_fields(found) + R"(,"box":)" + list_of(found.box);
-  };
-  return run_jobs(jobs, arguments, detect, [&](const Item& item, const auto& detections) {
-    answers.print(item, list_field("detections", detections, describe), [&] {
-      Table table;
-      for (const auto& [index, label, score, box] : detections)
-        table.push_back({percent(score), label,
-                         format("({:.0f}, {:.0f}) to ({:.0f}, {:.0f})", whole(box[0]),
-                                whole(box[1]), whole(box[2]), whole(box[3]))});
-      return table.empty() ? Table{{"  nothing found"}} : table;
-    });
-    return [detections](const Tensor& image) {
-      vision::draw_detections(image, detections);
-      return image;
+  return run_work(jobs, arguments, detect, [&](const Item& item) -> Answer {
+    return [&, found = detect.instances(item.image)]() mutable -> Finish {
+      if (tracks) found = tracks->follow(item, std::move(found));
+      answers.print(item, list_field("detections", found, instance_fields), [&] {
+        Table table;
+        for (const vision::Instance& each : found) table.push_back(instance_row(each));
+        return table.empty() ? Table{{"  nothing found"}} : table;
+      });
+      return [found = std::move(found), &font](const Tensor& image) {
+        vision::draw_instances(image, found, font);
+        return image;
+      };
     };
   });
 }
@@ -106,7 +142,7 @@ void match_command(const Arguments& arguments) {
 
   std::ranges::stable_sort(matches, std::greater(), &vision::Match::score);
   const auto describe = [](const vision::Match& found) {
-    return format(R"("first":{},"second":{})", list_of(found.first), list_of(found.second));
+    return format(R"("first":{},"second":{})", json_list(found.first), json_list(found.second));
   };
   const std::string images =
       format(R"("images":[{},{}],)", cli::quoted(paths[0]), cli::quoted(paths[1]));

@@ -4,9 +4,11 @@
 #include <charconv>
 #include <map>
 #include <random>
+#include <utility>
 
 #include "cli/terminal.h"
 #include "platform/folder.h"
+#include "vision/image/contents.h"
 
 namespace keel::cli {
 namespace {
@@ -22,6 +24,11 @@ std::string describe_inputs(const Model& model) {
 
 bool feeds(const Feed& feed, const std::string& name) {
   return std::ranges::find(feed.names, name) != feed.names.end();
+}
+
+bool is_picture_or_folder(const std::string& path) {
+  return core::os::is_folder(path) || vision::has_picture_name(path) ||
+         (core::os::is_file(path) && vision::contents_of(path).is_native());
 }
 
 // Floats are uniform in [0, 1), with no more bits than their type holds, so that none rounds to 1.
@@ -73,13 +80,21 @@ std::optional<NamedShape> parse_shape(const std::string& text) {
   }
 }
 
-Feed load_feed(const Model& model, const std::vector<std::string>& arguments) {
+Feed load_feed(const Model& model, const std::vector<std::string>& arguments,
+               std::vector<PictureInput>* pictures) {
   Feed feed;
+  std::map<size_t, std::string> picture_paths;
   for (const std::string& argument : arguments) {
     const size_t equals = argument.find('=');
     const bool named = equals != std::string::npos && !core::os::status_of(argument);
-    feed.tensors.push_back(Tensor::load(named ? argument.substr(equals + 1) : argument));
-    const std::string name = named ? argument.substr(0, equals) : feed.tensors.back().name();
+    const std::string path = named ? argument.substr(equals + 1) : argument;
+    std::string name = named ? argument.substr(0, equals) : "";
+    if (pictures && is_picture_or_folder(path)) {
+      picture_paths[feed.names.size()] = path;
+    } else {
+      feed.tensors.push_back(Tensor::load(path));
+      if (!named) name = feed.tensors.back().name();
+    }
     if (!name.empty() && feeds(feed, name))
       throw Error(KEEL_INVALID_INPUT, "input " + in_quotes(name) + " is given twice");
     feed.names.push_back(name);
@@ -95,6 +110,11 @@ Feed load_feed(const Model& model, const std::vector<std::string>& arguments) {
                   "no input is left for " + arguments[i] + ": " + describe_inputs(model));
     feed.names[i] = unfed->name;
   }
+  for (const auto& [position, path] : picture_paths) {
+    require_input(model, feed.names[position]);
+    pictures->push_back({std::exchange(feed.names[position], ""), path});
+  }
+  if (!picture_paths.empty()) std::erase(feed.names, "");
   return feed;
 }
 

@@ -24,8 +24,16 @@ struct Feed {
   std::vector<std::string> names;
 };
 
-// Loads [NAME=]FILE arguments. Tensors with no name take the inputs that are left, in order.
-Feed load_feed(const Model& model, const std::vector<std::string>& arguments);
+// A picture, or a folder of them, and the input that it is for.
+struct PictureInput {
+  std::string name;
+  std::string path;
+};
+
+// Loads [NAME=]FILE arguments. Those with no name take the inputs that are left, in order. If there
+// is a list of `pictures`, those go there, and not into the result.
+Feed load_feed(const Model& model, const std::vector<std::string>& arguments,
+               std::vector<PictureInput>* pictures = nullptr);
 
 // A shape for each of the model's inputs: from `feed`, from `shapes`, or the model's fixed one.
 std::vector<Shape> input_shapes(const Model& model, const Feed& feed,

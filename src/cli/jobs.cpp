@@ -96,4 +96,18 @@ std::vector<Job> jobs_of(const Arguments& arguments, const std::string& ending) 
   return jobs;
 }
 
+std::vector<Job> pictures_in(const std::string& folder) {
+  std::vector<Job> listed;
+  add_folder(folder, "", {}, listed);
+  std::vector<Job> jobs;
+  for (const Job& job : listed)
+    if (vision::has_picture_name(job.input)) jobs.push_back({job.input, "", false, std::nullopt});
+  if (jobs.empty()) fail(KEEL_INVALID_INPUT, "the folder \"{}\" has no images", folder);
+  return jobs;
+}
+
+std::string path_within(const std::string& folder, const Job& job) {
+  return job.input.substr(os::joined_path(folder, "x").size() - 1);
+}
+
 }  // namespace keel::cli

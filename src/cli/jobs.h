@@ -19,4 +19,9 @@ struct Job {
 // Throws if that would replace a file that must stay.
 std::vector<Job> jobs_of(const Arguments& arguments, const std::string& ending = "");
 
+// A job with no output for each picture in a folder and its subfolders. Throws if there is none.
+std::vector<Job> pictures_in(const std::string& folder);
+// Of such a job's picture.
+std::string path_within(const std::string& folder, const Job& job);
+
 }  // namespace keel::cli

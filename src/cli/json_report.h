@@ -65,4 +65,8 @@ inline void add_tensor_rows(Table& table, const char* role, const Json& tensors)
   }
 }
 
+// Guessed settings, by their flags.
+Json assumed_flags(const std::map<std::string, std::string>& settings);
+void add_assumed_row(Table& table, const Json& flags);
+
 }  // namespace keel::cli

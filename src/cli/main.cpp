@@ -20,7 +20,11 @@ void add_commands(CLI::App& app, Arguments& arguments, int& status) {
       ->type_name("DIR");
   add_overwrite(run, arguments);
   add_engine_options(run, arguments);
-  run.callback([&] { run_command(arguments); });
+  run.get_option("--input")->description(
+      "A .npy or .pb file, a picture, or a folder of pictures for a run each. It is bound by NAME, "
+      "by the name in a .pb, or by position");
+  add_preprocessing(run, arguments.preprocessing);
+  run.callback([&] { status = status_of(run_command(arguments)); });
 
   CLI::App& bench = add_command(app, arguments, "bench", "Time a model",
                                 "resnet50.onnx --shape image=8x3x224x224 --precision fp16");

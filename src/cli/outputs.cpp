@@ -60,7 +60,8 @@ void add_samples(const std::string& folder, std::vector<std::string>& paths) {
 
 std::vector<std::string> inputs_of(const Arguments& arguments) {
   std::vector<std::string> paths = arguments.files;
-  paths.insert(paths.end(), {arguments.model, arguments.weights, arguments.annotations});
+  paths.insert(paths.end(),
+               {arguments.model, arguments.weights, arguments.annotations, arguments.font});
   for (const std::string& input : arguments.inputs)
     paths.insert(paths.end(), {input, input.substr(input.find('=') + 1)});
   for (const auto& [key, value] : arguments.options) {
@@ -108,6 +109,11 @@ void write_marked(const std::string& path, const std::string& text, const char* 
   pending.publish();
 }
 
+void save_marked(const Tensor& tensor, PendingFile& pending) {
+  pending.edit([&](const std::string& path) { tensor.save(path); });
+  vision::add_mark(pending);
+}
+
 }  // namespace
 
 OutputGuard::OutputGuard(const Arguments& arguments, std::vector<std::string> more_inputs)
@@ -152,11 +158,18 @@ void warn_of_losses(const std::string& path, const std::vector<std::string>& los
                                  vision::joined(losses, "; ")));
 }
 
-void prepare_results(const Arguments& arguments) {
+void prepare_results(const Arguments& arguments, const char* ending) {
   prepare_output(arguments, Product::Results);
-  if (extension_of(arguments.output) != ".json")
-    fail(KEEL_INVALID_INPUT, "cannot write \"{}\": its name must end in .json", arguments.output);
+  if (extension_of(arguments.output) != ending)
+    fail(KEEL_INVALID_INPUT, "cannot write \"{}\": its name must end in {}", arguments.output,
+         ending);
   const PendingFile writable(arguments.output);
+}
+
+void write_tensor(const std::string& path, const Tensor& tensor) {
+  PendingFile pending(path);
+  save_marked(tensor, pending);
+  pending.publish();
 }
 
 void write_results(const Arguments& arguments, const std::string& json) {
@@ -171,15 +184,14 @@ void write_page(const std::string& path, const std::string& html) {
   vision::call_platform([&] { os::write_to_device(path, html); });
 }
 
-TensorFiles::TensorFiles(const Arguments& arguments, const Model& model)
-    : folder_(arguments.output) {
-  for (size_t i = 0; i < model.output_names().size(); ++i)
+TensorFiles::TensorFiles(std::string folder, size_t outputs, OutputGuard& guard)
+    : folder_(std::move(folder)) {
+  for (size_t i = 0; i < outputs; ++i)
     paths_.push_back(os::joined_path(folder_, vision::format("output_{}.npy", i)));
   for (const os::FolderEntry& entry : os::list_folder_if_there(folder_))
     if (const std::string path = os::joined_path(folder_, entry.name);
         is_tensor_name(entry.name) && entry.is_file() && std::ranges::count(paths_, path) == 0)
       stale_.push_back(path);
-  OutputGuard guard(arguments, {model.path()});
   for (const std::vector<std::string>* paths : {&paths_, &stale_})
     for (const std::string& path : *paths) guard.check(path, Product::Tensor);
 }
@@ -187,11 +199,8 @@ TensorFiles::TensorFiles(const Arguments& arguments, const Model& model)
 void TensorFiles::write(const std::vector<Tensor>& outputs) const {
   vision::create_folders(folder_);
   std::list<PendingFile> pending_files;
-  for (const Tensor& output : outputs) {
-    PendingFile& pending = pending_files.emplace_back(paths_[pending_files.size()]);
-    pending.edit([&](const std::string& path) { output.save(path); });
-    vision::add_mark(pending);
-  }
+  for (size_t i = 0; i < outputs.size(); ++i)
+    save_marked(outputs[i], pending_files.emplace_back(paths_[i]));
   for (PendingFile& pending : pending_files) pending.publish();
   for (const std::string& path : stale_)
     if (!os::remove_file(path)) fail(KEEL_IO, "cannot remove the older output \"{}\"", path);

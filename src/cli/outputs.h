@@ -35,8 +35,10 @@ void prepare_output(const Arguments& arguments, Product product);
 // Says what the file lacks of its original. Each loss is a phrase.
 void warn_of_losses(const std::string& path, const std::vector<std::string>& losses);
 
-// For `eval -o`. The first throws, before any work is done, unless the second could write.
-void prepare_results(const Arguments& arguments);
+// For the `-o` of `eval` and `embed`. It throws, before any work is done, unless that can be
+// written.
+void prepare_results(const Arguments& arguments, const char* ending);
+void write_tensor(const std::string& path, const Tensor& tensor);
 void write_results(const Arguments& arguments, const std::string& json);
 // For `plan --html`.
 void write_page(const std::string& path, const std::string& html);
@@ -45,7 +47,7 @@ void write_page(const std::string& path, const std::string& html);
 class TensorFiles {
  public:
   // Throws `io` if a file that must stay is in the way.
-  TensorFiles(const Arguments& arguments, const Model& model);
+  TensorFiles(std::string folder, size_t outputs, OutputGuard& guard);
 
   const std::vector<std::string>& paths() const { return paths_; }
   // None takes its name until all are written.

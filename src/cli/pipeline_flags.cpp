@@ -4,6 +4,30 @@
 namespace keel::cli {
 namespace {
 
+using Settings = std::map<std::string, std::string>;
+
+constexpr const char* kPreprocessing =
+    "Preprocessing (default: the model's, or a guess that is printed)";
+
+// The pipeline checks its value.
+void add_setting(CLI::App& command, Settings& settings, const std::string& key,
+                 const std::string& type, const std::string& help, const std::string& group) {
+  const auto set = [&settings, key](const std::string& value) { settings[key] = value; };
+  command.add_option_function<std::string>("--" + key, set, help)->type_name(type)->group(group);
+}
+
+void add_colours(CLI::App& command, Settings& settings) {
+  add_setting(command, settings, "channels", "rgb|bgr", "The order of the model's channels",
+              kPreprocessing);
+  add_setting(command, settings, "range", "NUMBER",
+              "What white is before the next two, usually 1 or 255", kPreprocessing);
+  add_setting(command, settings, "mean", "A[,B,C]", "Subtracted from each channel", kPreprocessing);
+  add_setting(command, settings, "std", "A[,B,C]", "Then each channel is divided by this",
+              kPreprocessing);
+  add_setting(command, settings, "multiple", "N", "Pad each side to a multiple of this",
+              kPreprocessing);
+}
+
 class Command {
  public:
   Command(CLI::App& app, Arguments& arguments, const std::string& name, const std::string& summary,
@@ -26,35 +50,26 @@ class Command {
     add_overwrite(self, arguments_);
     return option->type_name("PATH");
   }
-  // The pipeline checks its value.
-  void setting(const std::string& key, const std::string& type, const std::string& help,
-               const std::string& group = "Options") {
-    const auto set = [&options = arguments_.options, key](const std::string& value) {
-      options[key] = value;
-    };
-    self.add_option_function<std::string>("--" + key, set, help)->type_name(type)->group(group);
+  void setting(const std::string& key, const std::string& type, const std::string& help) {
+    add_setting(self, arguments_.options, key, type, help, "Options");
+  }
+  void flag(const std::string& key, const std::string& help) {
+    self.add_flag_callback(
+        "--" + key, [&options = arguments_.options, key] { options[key] = "true"; }, help);
+  }
+  void font() {
+    self.add_option("--font", arguments_.font,
+                    "A .ttf or .otf file for labels (default: DejaVu Sans)")
+        ->type_name("FILE");
+  }
+  void forms(const std::vector<std::string>& names, const std::string& help) {
+    self.add_option("--write", arguments_.form, help)
+        ->check(CLI::IsMember(names).description(""))
+        ->type_name("FORM");
   }
 
-  void colours() {
-    setting("channels", "rgb|bgr", "The order of the model's channels", kPreprocessing);
-    setting("range", "NUMBER", "What white is before the next two, usually 1 or 255",
-            kPreprocessing);
-    setting("mean", "A[,B,C]", "Subtracted from each channel", kPreprocessing);
-    setting("std", "A[,B,C]", "Then each channel is divided by this", kPreprocessing);
-    setting("multiple", "N", "Pad each side to a multiple of this", kPreprocessing);
-  }
-  void geometry() {
-    setting("size", "WxH", "The input's size, if the model does not fix it", kPreprocessing);
-    setting("resize", "MODE", "stretch, cover, letterbox, corner, fit, shrink or none",
-            kPreprocessing);
-    setting("crop", "SHARE", "The centre share that stretch and cover keep", kPreprocessing);
-    setting("fill", "0..255|mean", "The grey of padding, or the colour of --mean", kPreprocessing);
-    setting("filter", "NAME",
-            "linear or cubic (OpenCV's); nearest, box, bilinear, hamming, bicubic or lanczos "
-            "(Pillow's); torch-cubic, gaussian or darknet",
-            kPreprocessing);
-    colours();
-  }
+  void colours() { add_colours(self, arguments_.options); }
+  void geometry() { add_preprocessing(self, arguments_.options); }
   void classes() {
     setting("weights", "FILE", "A Darknet model's weights (default: beside it, with its stem)");
     setting("labels", "FILE", "Class names: a line each, a .json file, `coco` or `numbers`");
@@ -63,6 +78,8 @@ class Command {
   void detection(const std::string& threshold) {
     setting("threshold", "SCORE", "Keep what scores above this (default: " + threshold + ")");
     setting("iou", "SHARE", "Suppress a box that overlaps a better one by more (default: 0.45)");
+    flag("agnostic", "Suppress across classes, and not only within each");
+    setting("classes", "A[,B...]", "Keep only these classes, by name or number");
     setting("max-boxes", "N",
             "The most for one image (default: 300, or all that score above 0.25)");
     setting(
@@ -94,9 +111,6 @@ class Command {
   CLI::App& self;
 
  private:
-  static constexpr const char* kPreprocessing =
-      "Preprocessing (default: the model's, or a guess that is printed)";
-
   Arguments& arguments_;
 };
 
@@ -104,6 +118,22 @@ constexpr const char* kPictures =
     "Images, videos or folders; rtsp:// or http:// addresses; camera:0; or - for standard input";
 
 }  // namespace
+
+void add_preprocessing(CLI::App& command, Settings& settings) {
+  add_setting(command, settings, "size", "WxH", "The input's size, if the model does not fix it",
+              kPreprocessing);
+  add_setting(command, settings, "resize", "MODE",
+              "stretch, cover, letterbox, corner, fit, shrink or none", kPreprocessing);
+  add_setting(command, settings, "crop", "SHARE", "The centre share that stretch and cover keep",
+              kPreprocessing);
+  add_setting(command, settings, "fill", "0..255|mean",
+              "The grey of padding, or the colour of --mean", kPreprocessing);
+  add_setting(command, settings, "filter", "NAME",
+              "linear or cubic (OpenCV's); nearest, box, bilinear, hamming, bicubic or lanczos "
+              "(Pillow's); torch-cubic, gaussian or darknet",
+              kPreprocessing);
+  add_colours(command, settings);
+}
 
 void add_pipeline_commands(CLI::App& app, Arguments& arguments, int& status) {
   Command classify(app, arguments, "classify", "Say what images show",
@@ -114,18 +144,66 @@ void add_pipeline_commands(CLI::App& app, Arguments& arguments, int& status) {
   classify.setting("scores", "KIND",
                    "What the model gives: logits, independent (logits) or probabilities");
   classify.classes();
+  classify.font();
   classify.video();
   classify.concurrency();
   classify.self.callback([&] { status = status_of(classify_command(arguments)); });
 
-  Command detect(app, arguments, "detect", "Find objects in images and videos",
+  Command detect(app, arguments, "detect",
+                 "Find objects, with their masks, poses or oriented boxes",
                  "yolov4.cfg street.jpg --labels coco.names -o boxes.jpg");
   detect.files("IMAGE", kPictures);
-  detect.output("Draw the boxes into this file or folder");
+  detect.output("Draw the objects into this file or folder");
   detect.detection("0.25");
+  detect.self.add_flag("--track", arguments.tracks,
+                       "Give each object a number that it keeps from frame to frame");
+  detect.font();
   detect.video();
   detect.concurrency();
   detect.self.callback([&] { status = status_of(detect_command(arguments)); });
+
+  Command segment(app, arguments, "segment", "Give each pixel a class, or cut out the foreground",
+                  "selfie.onnx portrait.jpg -o cutout.png");
+  segment.files("IMAGE", kPictures);
+  segment.output("The file or folder to write");
+  segment.forms({"overlay", "cutout", "grey", "array"},
+                "overlay, cutout, grey (the matte or the classes' numbers) or array (.npy) "
+                "(default: cutout for a matte, and overlay for classes)");
+  segment.setting("classes", "A[,B...]", "Give a matte of these classes, by name or number");
+  segment.setting("scores", "KIND",
+                  "What a matte is made from: logits or probabilities (default: auto)");
+  segment.self
+      .add_option("--background", arguments.background,
+                  "The colour behind a cut-out (default: none, or white in a JPEG or a video)")
+      ->type_name("RRGGBB");
+  segment.classes();
+  segment.font();
+  segment.video();
+  segment.concurrency();
+  segment.self.callback([&] { status = status_of(segment_command(arguments)); });
+
+  Command depth(app, arguments, "depth", "Estimate each pixel's depth",
+                "depth-anything-v2-small/ room.jpg -o depth.png");
+  depth.files("IMAGE", kPictures);
+  depth.output("The file or folder to write");
+  depth.forms({"colours", "grey", "array"}, "colours (default), grey (16 bits) or array (.npy)");
+  depth.geometry();
+  depth.video();
+  depth.concurrency();
+  depth.self.callback([&] { status = status_of(depth_command(arguments)); });
+
+  Command embed(app, arguments, "embed", "Give each image a vector of features",
+                "dinov2-small/ photos/ -o embeddings.npy --normalise --json");
+  embed.files("IMAGE", kPictures);
+  embed.output("A .npy file for all the vectors, a row each");
+  embed.setting("features", "NAME", "The model's output to take (default: by the outputs' names)");
+  embed.setting("pool", "first|mean", "How tokens become one vector (default: by the model)");
+  embed.flag("normalise", "Scale each vector to a length of 1");
+  embed.geometry();
+  embed.video();
+  embed.self.remove_option(embed.self.get_option("--codec"));
+  embed.concurrency();
+  embed.self.callback([&] { status = status_of(embed_command(arguments)); });
 
   Command match(app, arguments, "match", "Match keypoints between two images",
                 "xfeat.onnx left.jpg right.jpg --matcher lighterglue.onnx -o matches.jpg");
@@ -179,8 +257,8 @@ void add_pipeline_commands(CLI::App& app, Arguments& arguments, int& status) {
   eval.files("FOLDER", "The images")->expected(1);
   eval.self
       .add_option("--annotations", arguments.annotations,
-                  "In COCO's format (default: the folder's .json file)")
-      ->type_name("FILE");
+                  "COCO's .json file, or a folder of YOLO's labels (default: those of FOLDER)")
+      ->type_name("PATH");
   eval.output("Also write the detections, as COCO's results");
   eval.detection("0.001");
   eval.concurrency();

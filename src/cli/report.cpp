@@ -46,9 +46,24 @@ const char* name_of(Verdict verdict) {
 
 }  // namespace
 
+Json assumed_flags(const std::map<std::string, std::string>& settings) {
+  Json flags = Json::object();
+  for (const auto& [key, value] : settings) flags["--" + key] = value;
+  return flags;
+}
+
+void add_assumed_row(Table& table, const Json& flags) {
+  std::string words;
+  for (const auto& [flag, value] : flags.items()) words += flag + ' ' + text(value) + ' ';
+  if (!words.empty()) table.push_back({"assumed", words + "(give any of these to change it)"});
+}
+
 void report_run(const std::string& statistics, const std::vector<Tensor>& outputs,
-                const std::vector<std::string>& files, bool json) {
+                const std::vector<std::string>& files, const RunOrigin& origin, bool json) {
   Json report = parse(statistics);
+  const Json assumed = assumed_flags(origin.assumed);
+  if (!assumed.empty()) report["assumed"] = assumed;
+  if (!origin.image.empty()) report["image"] = valid_utf8(origin.image);
   Json& described = report["outputs"] = Json::array();
   for (size_t i = 0; i < outputs.size(); ++i)
     described.push_back({{"name", outputs[i].name()},
@@ -58,6 +73,8 @@ void report_run(const std::string& statistics, const std::vector<Tensor>& output
   if (json) return print_json(report);
 
   Table table = device_rows(report);
+  if (!origin.image.empty()) table.insert(table.begin(), {"image", origin.image});
+  add_assumed_row(table, assumed);
   table.push_back({"peak", size_text(report.at("peak_bytes"))});
   add_tensor_rows(table, "output", described);
   print_table(std::move(table));

@@ -2,6 +2,7 @@
 // functions take are the library's JSON reports.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -36,8 +37,14 @@ struct CaseResult {
   std::string detail;
 };
 
+// How a run's pictures became its inputs.
+struct RunOrigin {
+  std::string image;  // If it is one of a folder's.
+  std::map<std::string, std::string> assumed;
+};
+
 void report_run(const std::string& statistics, const std::vector<Tensor>& outputs,
-                const std::vector<std::string>& files, bool json);
+                const std::vector<std::string>& files, const RunOrigin& origin, bool json);
 void report_benchmark(Benchmark benchmark, bool json);
 void report_build(const std::string& statistics, const Build& build, bool json);
 void report_plan(const std::string& plan, bool json);

@@ -1,14 +1,16 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(keel_vision_objects OBJECT ${sources})
 target_link_libraries(keel_vision_objects PRIVATE keel_internal keel::codec_headers keel::json
-                                                  keel::protozero)
+                                                  keel::protozero keel::stb)
 # The work is in the graphs, and these only write them.
 file(GLOB cold model/*.cpp pipelines/*.cpp video/*.cpp coco/dataset.cpp image/foreign.cpp image/profile.cpp
      files.cpp mark.cpp text.cpp)
 list(FILTER cold EXCLUDE REGEX
      "canvas|field|intake|resampling|classifier|detector|suppression|upscaler|interpolator|cuts|yuv")
+list(FILTER cold EXCLUDE REGEX "assignment|image_maps|instance_masks|tracker")
 keel_compile_cold(-Og ${cold})
 keel_unity_build(keel_vision_objects)
+include(drawing/embed_font.cmake)
 
 # Its interface is C++, which one Windows compiler cannot offer to another.
 if(WIN32)

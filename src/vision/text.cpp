@@ -58,6 +58,15 @@ void require_utf8(const std::string& text, const std::string& path) {
   fail(KEEL_INVALID_INPUT, "\"{}\" is not UTF-8 text; save it with that encoding", path);
 }
 
+std::vector<std::string> lines_of(std::string text, const std::string& path) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  require_utf8(text, path);
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  std::vector<std::string> lines = split(text, text.find('\n') == text.npos ? "\r" : "\n");
+  while (!lines.empty() && lines.back().empty()) lines.pop_back();
+  return lines;
+}
+
 std::string extension_of(const std::string& path) { return lower_case(core::os::suffix_of(path)); }
 
 }  // namespace keel::vision

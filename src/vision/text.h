@@ -33,6 +33,8 @@ bool is_among(std::string_view word, std::initializer_list<std::string_view> wor
 bool mentions(const std::string& text, std::initializer_list<std::string_view> parts);
 // Throws `invalid_input` if the text of that file is in another encoding.
 void require_utf8(const std::string& text, const std::string& path);
+// Of a text file in UTF-8, each trimmed, and without the empty ones at its end.
+std::vector<std::string> lines_of(std::string text, const std::string& path);
 // In lower case, with its dot.
 std::string extension_of(const std::string& path);
 

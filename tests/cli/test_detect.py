@@ -132,6 +132,8 @@ def test_ultralytics_metadata_settles_everything(keel, tmp_path, photo, metadata
     inputs = [value("images", [1, 3, "height", "width"])]
     model = constant_outputs(tmp_path / "m.onnx", {"output0": table}, inputs)
     answer = keel.json("detect", with_metadata(model, ULTRALYTICS | metadata), photo)
+    if "kpt_shape" in metadata:
+        assert answer["detections"][0].pop("keypoints") == [[100, 100, 1]] * 2
     assert answer["detections"] == [
         {"label": 'b\'s "c"', "class": 1, "box": [16, 32, 80, 64], "score": 0.9}
     ]
@@ -151,7 +153,7 @@ def test_two_classes_of_an_rt_detr_that_names_no_head(keel, tmp_path, photo, ver
 
 
 @pytest.mark.parametrize(
-    ("metadata", "phrase"), [({"head": "Novel"}, "--head"), ({"task": "obb"}, "obb")]
+    ("metadata", "phrase"), [({"head": "Novel"}, "--head"), ({"task": "classify"}, "classify")]
 )
 def test_an_unknown_head_is_not_guessed(keel, yolo, photo, metadata, phrase):
     model = with_metadata(yolo, ULTRALYTICS | metadata)

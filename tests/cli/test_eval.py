@@ -3,15 +3,16 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
+from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from pictures import constant_outputs, saved, scene
+from pictures import constant_outputs, saved, scene, ultralytics_export
 
 
-def by_pycocotools(annotations, results):
+def by_pycocotools(annotations, results, kind="bbox"):
     truth = COCO(annotations)
-    evaluation = COCOeval(truth, truth.loadRes(str(results)), "bbox")
+    evaluation = COCOeval(truth, truth.loadRes(str(results)), kind)
     evaluation.evaluate()
     evaluation.accumulate()
     evaluation.summarize()
@@ -21,7 +22,10 @@ def by_pycocotools(annotations, results):
 def write_annotations(path, images, names, truths):
     content = {
         "info": {},
-        "images": [{"id": number, "file_name": name} for number, name in images.items()],
+        "images": [
+            {"id": number, "file_name": name, "width": 200, "height": 160}
+            for number, name in images.items()
+        ],
         "categories": [{"id": number, "name": name} for number, name in names.items()],
         "annotations": [
             {"id": number + 1, "iscrowd": 0, "area": truth["bbox"][2] * truth["bbox"][3]} | truth
@@ -179,3 +183,108 @@ def test_an_annotation_counts_however_it_is_spelled(keel, half_found, keys):
 )
 def test_an_annotation_that_cannot_count_is_named(keel, half_found, keys):
     assert f"annotations[1].{next(iter(keys))}" in keel.error("invalid_input", *half_found(keys))
+
+
+def measured_alike(keel, tmp_path, truths, results, key, kind):
+    annotations = write_annotations(
+        tmp_path / "truth.json", {n: f"{n}.jpg" for n in range(12)}, {1: "a", 2: "b"}, truths
+    )
+    (tmp_path / "results.json").write_text(json.dumps(results))
+    answer = keel.json("eval", "results.json", ".")
+    assert 0.05 < answer[key]["AP"] < 0.95
+    for figures, own_kind in ((answer[key], kind), (answer, "bbox")):
+        expected = by_pycocotools(annotations, tmp_path / "results.json", own_kind)
+        np.testing.assert_allclose(figures["stats"], expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("has_boxes", [False, True])
+def test_the_figures_of_masks_are_those_of_pycocotools(keel, tmp_path, has_boxes):
+    """Polygons are tiny to large, in parts, cross themselves and leave the image."""
+    random = np.random.default_rng(0)
+    truths, results = [], []
+    for number in range(150):
+        reach = random.choice([2, 20, 120])
+        parts = random.uniform(0, 160, 2) + random.uniform(-reach, reach, (1 + number % 2, 6, 2))
+        polygons = parts.round(number % 3).reshape(-1, 12).tolist()
+        runs = coco_mask.merge(coco_mask.frPyObjects(polygons, 160, 200))
+        inside = coco_mask.decode(runs)
+        place = {"image_id": number % 12, "category_id": 1 + number % 5 // 3}
+        box = {"bbox": coco_mask.toBbox(runs).tolist()}
+        truths.append(place | box | {"segmentation": polygons, "area": int(inside.sum())})
+        if number % 11 == 0:
+            ends = np.flatnonzero(np.diff(inside.ravel("F"), prepend=0, append=2))
+            counts = {"size": [160, 200], "counts": np.diff(ends, prepend=0).tolist()}
+            truths[-1] |= {"iscrowd": 1, "segmentation": counts}
+        for shift in random.integers(0, 4, 2):
+            found = coco_mask.encode(np.asfortranarray(np.roll(inside, shift, 0)))
+            found["counts"] = found["counts"].decode()
+            score = {"segmentation": found, "score": random.integers(1, 10) / 10}
+            results.append(place | score | (box if has_boxes else {}))
+    measured_alike(keel, tmp_path, truths, results, "masks", "segm")
+
+
+def test_the_figures_of_keypoints_are_those_of_pycocotools(keel, tmp_path):
+    """With crowds, people with no labelled point, and more results than count."""
+    random = np.random.default_rng(0)
+    truths, results = [], []
+    for number in range(100):
+        corner, side = random.uniform(0, 300, 2), random.uniform(20, 150)
+        points = corner + random.uniform(0, side, (17, 2))
+        seen = random.integers(0, 3, (17, 1)) * (number % 7 > 0)
+        place = {"image_id": number % 12, "category_id": 1}
+        labels = {"keypoints": np.hstack([points, seen]).ravel().tolist()}
+        labels |= {"num_keypoints": int((seen > 0).sum()), "iscrowd": int(number % 13 == 0)}
+        truths.append(place | labels | {"bbox": [*corner, side, side]})
+        for error in random.uniform(0, side / 8, 3):
+            found = np.hstack([points + random.normal(0, error, (17, 2)), np.ones((17, 1))])
+            results.append(place | {"keypoints": found.ravel().tolist(), "score": random.random()})
+    measured_alike(keel, tmp_path, truths, results, "keypoints", "keypoints")
+
+
+@pytest.fixture
+def yolo_set(tmp_path):
+    """Writes two images, each with this line, and a model of the task that finds it in both."""
+
+    def write(task, line):
+        for name in ("1", "street"):
+            saved(scene(128, 96), tmp_path / f"set/images/val/{name}.png")
+            (tmp_path / "set/labels/val").mkdir(parents=True, exist_ok=True)
+            (tmp_path / f"set/labels/val/{name}.txt").write_text(line, encoding="utf-8")
+        saved(scene(128, 96), tmp_path / "set/images/val/without labels.png")
+        rest, extras = {
+            "detect": ([], {}),
+            "segment": ([1], {"prototypes": np.ones((1, 16, 16), np.float32)}),
+            "pose": ([32, 32, 1], {"kpt_shape": "[1, 3]"}),
+        }[task]
+        return ultralytics_export(tmp_path, task, [[32, 32, 32, 24, 0, 0.9, *rest]], **extras)
+
+    return write
+
+
+POLYGON = "1 .25 .25 .75 .25 .75 .75 .25 .75\n"
+
+
+@pytest.mark.parametrize(
+    ("task", "line", "key", "folder"),
+    [
+        ("detect", "\ufeff1.0\t0.5 0.5  5e-1 0.5 \r\n\r\n", None, "set"),
+        ("detect", POLYGON, None, "set/images/val"),
+        ("segment", POLYGON, "masks", "set/images/val/"),
+        ("pose", "1 .5 .5 .5 .5 .5 .5 2", "keypoints", "set/images"),
+    ],
+)
+def test_yolo_labels_are_found_and_measured(keel, yolo_set, task, line, key, folder):
+    """The third result is of an image with nothing in it, and comes last."""
+    answer = keel.json("eval", yolo_set(task, line), folder, "-o", "found.json")
+    assert (answer["images"], answer["AP"], answer[key]["AP"] if key else 1) == pytest.approx(
+        (3, 1, 1)
+    )
+    assert keel.json("eval", "found.json", folder).items() <= answer.items()
+
+
+@pytest.mark.parametrize(
+    "line", ["dog .5 .5 .5 .5", "1 64 48 64 48", "1 .5 .5 .5", "2 .5 .5 .5 .5", "1 .5 .5 .5 .5 .9"]
+)
+def test_a_yolo_label_that_cannot_count_is_named(keel, yolo_set, line):
+    message = keel.error("invalid_input", "eval", yolo_set("detect", "\n" + line), "set")
+    assert "line 2 of" in message

@@ -1,3 +1,4 @@
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +7,7 @@ from PIL import Image, ImageCms
 
 import keel
 from keel import vision
-from pictures import blender, mirror, saved, scene
+from pictures import blender, constant_outputs, mirror, saved, scene, ultralytics_export
 
 
 def test_a_detector_takes_files_and_arrays(shared, device):
@@ -21,6 +22,30 @@ def test_a_detector_takes_files_and_arrays(shared, device):
         detect(np.zeros((4, 4, 3), np.float32))
     with pytest.raises(keel.InvalidInputError, match="treshold"):
         vision.Detector(shared / "zoo/yolo-fastest-1.1", treshold=0.5)
+
+
+def test_a_detection_has_its_mask_and_its_track(tmp_path, device):
+    rows = [[32, 32, 32, 16, 0, 0.9, 1], [8, 8, 8, 8, 0.2, 0, 1]]
+    model = ultralytics_export(tmp_path, "segment", rows, prototypes=np.ones((1, 8, 8), np.float32))
+    detect = vision.Detector(model, device=device, track=True, classes=["cat", "dog"])
+    black = np.zeros((64, 64, 3), np.uint8)
+    (first,), (found,) = pickle.loads(pickle.dumps(detect([black, black])))
+    assert tuple(found) == (1, "dog", pytest.approx(0.9), (16, 24, 48, 40))
+    assert (first.track, found.track, found.keypoints) == (1, 1, None)
+    assert found.mask.pixels().sum() == found.mask.pixels()[24:40, 16:48].sum() == 16 * 32
+    assert (vision.draw(black, [found])[32, 32].any(), black.any()) == (True, False)
+
+
+def test_maps_and_embeddings_are_arrays(tmp_path, device):
+    logits = np.float32([1, 3, 2]).reshape(1, 3, 1, 1).repeat(4, 2).repeat(4, 3)
+    classes = constant_outputs(tmp_path / "classes.onnx", {"y": logits})
+    depths = constant_outputs(tmp_path / "depths.onnx", {"y": logits[:, 2]})
+    image = scene(9, 7)
+    assert vision.Segmenter(classes, device=device)(image).tolist() == [[1] * 9] * 7
+    assert vision.DepthEstimator(depths, device=device)(image) == pytest.approx(np.full((7, 9), 2))
+    assert (
+        np.stack(vision.Embedder(classes, device=device)([image] * 2)).tolist() == [[1, 3, 2]] * 2
+    )
 
 
 def test_a_classifier_and_a_matcher(shared, device):

@@ -111,3 +111,14 @@ def blender(folder, form, size=("height", "width")):
         ]
         nodes += [node("Conv", ["grid", "mix"], ["tint"]), node("Add", ["blend", "tint"], ["y"])]
     return write_model(folder / f"rife-{form}.onnx", nodes, inputs, [value("y", None)], weights)
+
+
+def ultralytics_export(folder, task, rows, is_listed=False, prototypes=None, **metadata):
+    """Finds these rows, of cats and dogs, in any image."""
+    table = np.pad(np.float32(rows), [(0, 84 - len(rows)), (0, 0)])[None]
+    outputs = {"output0": table if is_listed else table.transpose(0, 2, 1)}
+    if prototypes is not None:
+        outputs["output1"] = prototypes[None]
+    metadata |= {"task": task, "imgsz": "[64, 64]", "names": "{0: 'cat', 1: 'dog'}"}
+    path = constant_outputs(folder / f"{task}.onnx", outputs)
+    return with_metadata(path, metadata | {"end2end": str(is_listed)})

@@ -11,20 +11,28 @@ from typing import Any, NamedTuple
 
 from keel import _native
 from keel._arrays import Array
+from keel._detections import Detection, Mask, Tracker, detection_of, draw
 from keel._images import Image, read_image, write_image
+from keel._options import PathLike
 from keel._pipeline import ImagePipeline, Pipeline
 from keel._videos import Frame, frames
 
 __all__ = [
     "Class",
     "Classifier",
+    "DepthEstimator",
     "Detection",
     "Detector",
+    "Embedder",
     "Frame",
     "Interpolator",
+    "Mask",
     "Match",
     "Matcher",
+    "Segmenter",
+    "Tracker",
     "Upscaler",
+    "draw",
     "frames",
     "read_image",
     "write_image",
@@ -35,13 +43,6 @@ class Class(NamedTuple):
     number: int
     label: str
     score: float
-
-
-class Detection(NamedTuple):
-    number: int
-    label: str
-    score: float
-    box: tuple[float, float, float, float]  # x0, y0, x1, y1 in the image's pixels.
 
 
 class Match(NamedTuple):
@@ -60,12 +61,57 @@ class Classifier(ImagePipeline[list[Class]]):
 
 
 class Detector(ImagePipeline[list[Detection]]):
-    """It gives the likeliest first."""
+    """It gives the likeliest first.
+
+    With `track=True` it takes its images for the frames of a video, and each `stream` for a new one.
+    """
 
     _kind = _native.Detector
 
+    def __init__(self, model: PathLike, *, track: bool = False, **settings: Any) -> None:
+        self._tracker = None
+        if track:
+            threshold = settings.get("threshold")
+            self._tracker = Tracker() if threshold is None else Tracker(float(threshold))
+            # Doubtful objects help to keep tracks alive.
+            settings["threshold"] = min(self._tracker.threshold, 0.1)
+        super().__init__(model, **settings)
+
+    @property
+    def labels(self) -> list[str]:
+        """By number, as far as the classes have names."""
+        return list(self._pipeline.labels())
+
+    def _start_video(self) -> None:
+        if self._tracker:
+            self._tracker = Tracker(self._tracker.threshold)
+
     def _answer(self, raw: Any) -> list[Detection]:
-        return list(map(Detection._make, raw))
+        detections = list(map(detection_of, raw))
+        return self._tracker(detections) if self._tracker else detections
+
+
+class Segmenter(ImagePipeline[Array]):
+    """It gives [height, width]: each pixel's class in int32, or a matte in float32 from 0 to 1."""
+
+    _kind = _native.Segmenter
+
+    @property
+    def labels(self) -> list[str]:
+        """By number, as far as the classes have names."""
+        return list(self._pipeline.labels())
+
+
+class DepthEstimator(ImagePipeline[Array]):
+    """It gives float32 [height, width], in the model's own units."""
+
+    _kind = _native.DepthEstimator
+
+
+class Embedder(ImagePipeline[Array]):
+    """It gives float32 [features]."""
+
+    _kind = _native.Embedder
 
 
 class Matcher(Pipeline):

@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <functional>
-#include <limits>
 #include <map>
+#include <numeric>
+#include <span>
+
+#include "vision/coco/overlaps.h"
+#include "vision/text.h"
 
 namespace keel::vision::coco {
 namespace {
@@ -11,6 +15,7 @@ namespace {
 constexpr size_t kOverlaps = 10;
 constexpr size_t kRecalls = 101;
 constexpr size_t kMostAnImage = 100;
+constexpr size_t kMostPoses = 20;
 
 // As NumPy's linspace rounds them: a recall or an overlap may equal one exactly.
 double spaced(double first, double last, size_t count, size_t index) {
@@ -23,23 +28,13 @@ struct Areas {
   double least;
   double most;
 
-  bool lack(const Box& box) const { return box.area < least || box.area > most; }
+  bool lack(const Object& object) const { return object.area < least || object.area > most; }
 };
 
 constexpr Areas kAll{0, kLargestArea};
 constexpr Areas kSmall{0, 32 * 32};
 constexpr Areas kMedium{32 * 32, 96 * 96};
 constexpr Areas kLarge{96 * 96, kLargestArea};
-
-// Of a crowd, any part may be found.
-double overlap(const Box& result, const Box& truth) {
-  const auto& [a, b] = std::tie(result.bounds, truth.bounds);
-  const double width = std::min(a[0] + a[2], b[0] + b[2]) - std::max(a[0], b[0]);
-  const double height = std::min(a[1] + a[3], b[1] + b[3]) - std::max(a[1], b[1]);
-  if (width <= 0 || height <= 0) return 0;
-  const double common = width * height;
-  return common / (truth.is_crowd ? result.area : result.area + b[2] * b[3] - common);
-}
 
 enum class Verdict : uint8_t { Wrong, Right, Ignored };
 
@@ -51,27 +46,33 @@ struct Judged {
 
 // One category in one image.
 struct Group {
-  std::vector<Box> truths;
-  std::vector<Box> results;  // The likeliest first.
+  Objects truths;
+  Objects results;  // The likeliest first.
+  std::vector<std::vector<double>> overlaps;
 };
 
 // Each result takes the free truth that it overlaps most, and one that counts if it can. Returns
 // how many truths count.
-size_t judge(Group group, Areas areas, std::vector<Judged>& judged) {
-  const auto counts = [&](const Box& truth) { return !truth.is_crowd && !areas.lack(truth); };
-  const size_t counted =
-      std::ranges::stable_partition(group.truths, counts).begin() - group.truths.begin();
+size_t judge(const Group& group, Areas areas, Measure measure, std::vector<Judged>& judged) {
+  const auto counts = [&](size_t i) {
+    const Object& truth = *group.truths[i];
+    return !truth.is_crowd && !areas.lack(truth) &&
+           (measure != Measure::Keypoints || has_labelled_keypoint(truth));
+  };
   const size_t none = group.truths.size();
+  std::vector<size_t> order(none);
+  std::iota(order.begin(), order.end(), 0);
+  const size_t counted = std::ranges::stable_partition(order, counts).begin() - order.begin();
   std::vector<std::array<bool, kOverlaps>> is_taken(none);
-  for (size_t rank = 0; rank < std::min(group.results.size(), kMostAnImage); ++rank) {
-    const Box& result = group.results[rank];
+  for (size_t rank = 0; rank < group.results.size(); ++rank) {
+    const Object& result = *group.results[rank];
     Judged& entry = judged.emplace_back(Judged{result.score, rank, {}});
     for (size_t level = 0; level < kOverlaps; ++level) {
       double best = spaced(0.5, 0.95, kOverlaps, level);
       size_t match = none;
       for (size_t i = 0; i < none && (i < counted || match >= counted); ++i) {
-        if (is_taken[i][level] && !group.truths[i].is_crowd) continue;
-        if (const double own = overlap(result, group.truths[i]); own >= best)
+        if (is_taken[i][level] && !group.truths[order[i]]->is_crowd) continue;
+        if (const double own = group.overlaps[rank][order[i]]; own >= best)
           std::tie(best, match) = std::pair(own, i);
       }
       if (match != none) is_taken[match][level] = true;
@@ -113,21 +114,21 @@ Curve curve_of(const std::vector<Judged>& judged, size_t truths, size_t level, s
 
 struct Definition {
   Figure figure;
-  double Curve::* measure;
+  double Curve::* quantity;
   const Areas* areas = &kAll;
   size_t most = kMostAnImage;
   size_t first_level = 0;
   size_t levels = kOverlaps;
 };
 
-constexpr Definition kDefinitions[] = {
+constexpr Definition kOfRegions[] = {
     {{"AP", "precision, at IoU 0.50 to 0.95"}, &Curve::precision},
     {{"AP50", "precision, at IoU 0.50"}, &Curve::precision, &kAll, kMostAnImage, 0, 1},
     {{"AP75", "precision, at IoU 0.75"}, &Curve::precision, &kAll, kMostAnImage, 5, 1},
     {{"APs", "precision, of small objects"}, &Curve::precision, &kSmall},
     {{"APm", "precision, of medium objects"}, &Curve::precision, &kMedium},
     {{"APl", "precision, of large objects"}, &Curve::precision, &kLarge},
-    {{"AR1", "recall, with 1 box of a class an image"}, &Curve::recall, &kAll, 1},
+    {{"AR1", "recall, with 1 object of a class an image"}, &Curve::recall, &kAll, 1},
     {{"AR10", "recall, with 10"}, &Curve::recall, &kAll, 10},
     {{"AR100", "recall, with 100"}, &Curve::recall},
     {{"ARs", "recall, of small objects"}, &Curve::recall, &kSmall},
@@ -135,33 +136,74 @@ constexpr Definition kDefinitions[] = {
     {{"ARl", "recall, of large objects"}, &Curve::recall, &kLarge},
 };
 
+constexpr Definition kOfKeypoints[] = {
+    {{"AP", "precision, at similarity 0.50 to 0.95"}, &Curve::precision},
+    {{"AP50", "precision, at similarity 0.50"}, &Curve::precision, &kAll, kMostPoses, 0, 1},
+    {{"AP75", "precision, at similarity 0.75"}, &Curve::precision, &kAll, kMostPoses, 5, 1},
+    {{"APm", "precision, of medium objects"}, &Curve::precision, &kMedium},
+    {{"APl", "precision, of large objects"}, &Curve::precision, &kLarge},
+    {{"AR", "recall, with 20 poses of a class an image"}, &Curve::recall},
+    {{"AR50", "recall, at similarity 0.50"}, &Curve::recall, &kAll, kMostPoses, 0, 1},
+    {{"AR75", "recall, at similarity 0.75"}, &Curve::recall, &kAll, kMostPoses, 5, 1},
+    {{"ARm", "recall, of medium objects"}, &Curve::recall, &kMedium},
+    {{"ARl", "recall, of large objects"}, &Curve::recall, &kLarge},
+};
+
+void require_one_size(const Group& group, const std::string& image) {
+  for (const Object* truth : group.truths)
+    for (const Object* result : group.results)
+      if (const auto& [a, b] = std::tie(*result->mask, *truth->mask);
+          a.width != b.width || a.height != b.height)
+        fail(KEEL_INVALID_INPUT,
+             "a result's mask has {}x{} pixels, but the annotations give \"{}\" {}x{}", a.width,
+             a.height, image, b.width, b.height);
+}
+
+// By category and then by image, each with the results that count.
+std::vector<std::map<size_t, Group>> groups_of(const Dataset& dataset,
+                                               const std::vector<Object>& results,
+                                               Measure measure) {
+  std::vector<std::map<size_t, Group>> categories(dataset.categories.size());
+  for (const Object& truth : dataset.truths)
+    categories[truth.category][truth.image].truths.push_back(&truth);
+  for (const Object& result : results)
+    categories[result.category][result.image].results.push_back(&result);
+  for (std::map<size_t, Group>& groups : categories)
+    for (auto& [image, group] : groups) {
+      std::ranges::stable_sort(group.results, std::greater(), &Object::score);
+      group.results.resize(std::min(group.results.size(),
+                                    measure == Measure::Keypoints ? kMostPoses : kMostAnImage));
+      if (measure == Measure::Masks) require_one_size(group, dataset.images[image].name);
+      group.overlaps = overlaps_of(group.results, group.truths, measure);
+    }
+  return categories;
+}
+
 }  // namespace
 
-std::vector<Figure> evaluate(const Dataset& dataset, const std::vector<Box>& results) {
-  // Ties keep the order of the images, and then that of the results.
-  std::vector<Box> ranked = results;
-  std::ranges::stable_sort(ranked, std::greater(), &Box::score);
-  std::vector<std::map<size_t, Group>> categories(dataset.categories.size());
-  for (const Box& box : dataset.truths) categories[box.category][box.image].truths.push_back(box);
-  for (const Box& box : ranked) categories[box.category][box.image].results.push_back(box);
-
-  std::array<double, std::size(kDefinitions)> sums{};
-  std::array<double, std::size(kDefinitions)> counts{};
-  for (const std::map<size_t, Group>& groups : categories)
+std::vector<Figure> evaluate(const Dataset& dataset, const std::vector<Object>& results,
+                             Measure measure) {
+  using Definitions = std::span<const Definition>;
+  const auto definitions =
+      measure == Measure::Keypoints ? Definitions(kOfKeypoints) : Definitions(kOfRegions);
+  std::vector<double> sums(definitions.size());
+  std::vector<double> counts(definitions.size());
+  for (const std::map<size_t, Group>& groups : groups_of(dataset, results, measure))
     for (const Areas* areas : {&kAll, &kSmall, &kMedium, &kLarge}) {
       std::vector<Judged> judged;
       size_t truths = 0;
-      for (const auto& [image, group] : groups) truths += judge(group, *areas, judged);
+      for (const auto& [image, group] : groups) truths += judge(group, *areas, measure, judged);
+      // Ties keep the order of the images, and then that of the results.
       std::ranges::stable_sort(judged, std::greater(), &Judged::score);
       for (size_t i = 0; truths > 0 && i < sums.size(); ++i) {
-        const Definition& own = kDefinitions[i];
+        const Definition& own = definitions[i];
         for (size_t level = 0; own.areas == areas && level < own.levels; ++level, ++counts[i])
-          sums[i] += curve_of(judged, truths, own.first_level + level, own.most).*own.measure;
+          sums[i] += curve_of(judged, truths, own.first_level + level, own.most).*own.quantity;
       }
     }
   std::vector<Figure> figures;
   for (size_t i = 0; i < sums.size(); ++i) {
-    figures.push_back(kDefinitions[i].figure);
+    figures.push_back(definitions[i].figure);
     if (counts[i] > 0) figures.back().value = sums[i] / counts[i];
   }
   return figures;

@@ -1,9 +1,11 @@
-// COCO's twelve figures for boxes, as pycocotools defines them.
+// COCO's figures for boxes, masks and keypoints, as pycocotools defines them.
 #pragma once
 
 #include "vision/coco/dataset.h"
 
 namespace keel::vision::coco {
+
+enum class Measure : uint8_t { Boxes, Masks, Keypoints };
 
 struct Figure {
   const char* name;
@@ -11,6 +13,9 @@ struct Figure {
   double value = -1;  // Where there is nothing to find.
 };
 
-std::vector<Figure> evaluate(const Dataset& dataset, const std::vector<Box>& results);
+// Ten for keypoints, and otherwise twelve. Throws `invalid_input` if a result's mask
+// is not of the size of the annotations'.
+std::vector<Figure> evaluate(const Dataset& dataset, const std::vector<Object>& results,
+                             Measure measure);
 
 }  // namespace keel::vision::coco

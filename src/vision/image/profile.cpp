@@ -213,7 +213,7 @@ std::string icc_tag(const std::string& icc, std::string_view name) {
   return "";
 }
 
-bool ColourProfile::is_for_grey() const { return says(icc, 16, "GRAY"); }
+bool ColourProfile::is_for_grey() const { return is_plain_grey || says(icc, 16, "GRAY"); }
 
 std::optional<std::string> ColourProfile::as_rgb_icc() const {
   if (is_for_grey()) return matrix_profile(kBt709, grey_curve_in(icc));

@@ -18,6 +18,7 @@ struct ColourProfile {
   std::string icc;
   // PNG's other ways to say it, by the chunk's name: gAMA, cHRM, sRGB, cICP, mDCV and cLLI.
   std::map<std::string, std::string> chunks;
+  bool is_plain_grey = false;  // The pixels are grey, though no profile says so.
 };
 
 ColourProfile srgb();

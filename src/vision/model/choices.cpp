@@ -68,6 +68,10 @@ std::string Choices::one_of(const std::string& key, const std::vector<std::strin
   return text(key);
 }
 
+bool Choices::flag(const std::string& key) {
+  return find(key) && one_of(key, {"true", "false"}) == "true";
+}
+
 double Choices::number(const std::string& key, double least, double most) {
   const std::optional<double> value = parse_between(text(key), least, most);
   if (!value) refuse(key, format("a number from {} to {}", least, most));

@@ -47,6 +47,8 @@ class Choices {
   std::optional<std::string> find(const std::string& key);
   // These need a value from somewhere.
   std::string one_of(const std::string& key, const std::vector<std::string>& words);
+  // False unless something says otherwise.
+  bool flag(const std::string& key);
   double number(const std::string& key, double least, double most);
   int64_t whole_number(const std::string& key, int64_t least, int64_t most);
   // "0.5", or "0.485,0.456,0.406".

@@ -50,6 +50,14 @@ Size resized(const Geometry& geometry, Size image) {
     case Fit::Cover: return scaled(image, std::max(across, down), geometry.rounding);
     case Fit::Inside: return scaled(image, std::min(across, down), geometry.rounding);
     case Fit::None: return image;
+    case Fit::Closest: {
+      const double factor = std::abs(1 - across) < std::abs(1 - down) ? across : down;
+      const auto side = [&](int64_t length) {
+        return whole(real(length) * factor / real(geometry.step), Rounding::Nearest) *
+               geometry.step;
+      };
+      return {side(image.width), side(image.height)};
+    }
     default: break;
   }
   const Size size = within_edges(image, geometry.bounds);

@@ -29,6 +29,7 @@ struct Geometry {
     Edges,    // The same, with the bounds turned as the image is.
     Shrink,   // As Edges, but never larger than the image.
     None,
+    Closest,  // Of Cover and Inside, the one whose scale is nearer to 1.
   };
   enum class Rounding : uint8_t {
     Down,       // Of the exact quotient.
@@ -60,6 +61,7 @@ struct Geometry {
   Rounding rounding = Rounding::Down;
   bool keeps_fractions = false;  // The resized pixels are neither rounded nor clipped.
   int64_t step = 1;  // The resized sides are rounded to a multiple: up, or down if it is negative.
+                     // With Closest, to the nearest.
 
   std::optional<Size> window;  // The input's size. Without one, that depends on the image.
   Anchor anchor = Anchor::Centre;

@@ -9,13 +9,6 @@
 namespace keel::vision {
 namespace {
 
-// A picture gets a canvas with sides like this, so that a folder of many sizes needs few plans.
-int64_t canvas_side(int64_t side) {
-  constexpr int64_t kLeast = 512;
-  const auto power = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max(side, kLeast)));
-  return power > kLeast && side <= power / 4 * 3 ? power / 4 * 3 : power;
-}
-
 using Conversion = std::array<std::array<float, 3>, InputCanvas::kRows>;
 
 Conversion conversion_of(const YuvFormat& format) {
@@ -34,6 +27,12 @@ Conversion conversion_of(const YuvFormat& format) {
 }
 
 }  // namespace
+
+int64_t canvas_side(int64_t side) {
+  constexpr int64_t kLeast = 512;
+  const auto power = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max(side, kLeast)));
+  return power > kLeast && side <= power / 4 * 3 ? power / 4 * 3 : power;
+}
 
 std::pair<float, float> luma_shares(YuvFormat::Matrix matrix) {
   constexpr std::pair<float, float> kShares[] = {

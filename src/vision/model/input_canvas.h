@@ -10,6 +10,9 @@
 
 namespace keel::vision {
 
+// A picture gets a canvas with sides like this, so that a folder of many sizes needs few plans.
+int64_t canvas_side(int64_t side);
+
 // Each line starts with one row of the image: its RGB pixels, or its Y and then its Cb and Cr.
 struct InputCanvas {
   // The rows of a conversion, after one for what each channel adds to red, green and blue.

@@ -50,12 +50,7 @@ std::vector<std::string> labels_in_json(Field names) {
 
 std::vector<std::string> labels_in(std::string text, const std::string& file) {
   if (extension_of(file) == ".json") return labels_in_json(Field::parse(std::move(text), file));
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  require_utf8(text, file);
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  std::vector<std::string> lines = split(text, text.find('\n') == text.npos ? "\r" : "\n");
-  while (!lines.empty() && lines.back().empty()) lines.pop_back();
-  return lines;
+  return lines_of(std::move(text), file);
 }
 
 constexpr const char* kRemedy = "give --labels FILE or --labels numbers";
@@ -116,6 +111,30 @@ void Labels::require_class(int64_t index) const {
     fail(KEEL_INVALID_INPUT,
          "the labels, \"{}\", end at class {}, but the model gives class {}; {}", source_,
          names_.size() - 1, index, kRemedy);
+}
+
+std::set<int64_t> Labels::chosen(Choices& choices, int64_t count) const {
+  std::set<int64_t> classes;
+  const std::optional<std::string> list = choices.find("classes");
+  if (!list) return classes;
+  if (count == 0) count = source_.empty() ? kEnd : std::ssize(names_);
+  for (const std::string& word : split(*list, ",")) {
+    bool is_name = false;
+    for (int64_t index = 0; index < std::ssize(names_); ++index) {
+      if (word.empty() || lower_case(split(names_[index], ",").front()) != lower_case(word))
+        continue;
+      classes.insert(index);
+      is_name = true;
+    }
+    if (is_name) continue;
+    int64_t index = -1;
+    const char* end = word.data() + word.size();
+    if (std::from_chars(word.data(), end, index).ptr != end || index < 0 || index >= count)
+      throw BadSetting(format("--classes has \"{}\"; expected a class's number{}", word,
+                              source_.empty() ? "" : ", or one of " + joined(names_, ", ")));
+    classes.insert(index);
+  }
+  return classes;
 }
 
 std::string Labels::operator[](int64_t index) const {

@@ -23,6 +23,8 @@ class Labels {
   // For a model whose shapes do not say how many classes it has. Throws `invalid_input` if there
   // are names, but too few for this class.
   void require_class(int64_t index) const;
+  // The classes that the setting `classes` lists, by name or number. `count` is the model's, or 0.
+  std::set<int64_t> chosen(Choices& choices, int64_t count) const;
   // Its number, if it has no name.
   std::string operator[](int64_t index) const;
 

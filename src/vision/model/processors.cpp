@@ -1,6 +1,7 @@
 #include "vision/model/processors.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "vision/text.h"
 
@@ -193,6 +194,22 @@ void owlv2(const Keys& keys, Recipe& recipe) {
   if (recipe.geometry.bounds.width != recipe.geometry.bounds.height) recipe.unread = keys["size"];
 }
 
+void dpt(const Keys& keys, Recipe& recipe) {
+  Geometry& geometry = recipe.geometry;
+  if (keys["do_pad"].flag() && keys["size_divisor"]) recipe.unread = keys["do_pad"];
+  if (geometry.fit == Fit::None) return;
+  if (geometry.fit != Fit::Stretch) recipe.unread = keys["size"];
+  const int64_t step = side_of(keys["ensure_multiple_of"]);
+  if (keys["keep_aspect_ratio"].flag()) {
+    geometry.fit = Fit::Closest;
+    geometry.step = step;
+    return;
+  }
+  for (int64_t* side : {&geometry.bounds.width, &geometry.bounds.height})
+    *side =
+        step * std::max(std::llrint(static_cast<double>(*side) / static_cast<double>(step)), 1LL);
+}
+
 // It mirrors the image into its padding. `upscale` needs only its colours.
 void swin2sr(const Keys& keys, Recipe& recipe) {
   if (keys["do_pad"].flag()) recipe.unread = keys["do_pad"];
@@ -238,7 +255,9 @@ constexpr Processor kProcessors[] = {
     {"Blip", "blip blip-2", kClip, R"("size":384,"resample":3)"},
     {"Tipsv2", "tipsv2", kUnchanged, R"("size":448,"do_normalize":false)"},
     {"DINOv3ViT", "dinov3_vit", kImageNet, R"("size":224)", kCrops | kNormalises, dinov3},
-    {"Segformer", "segformer", kImageNet, R"("size":512)", kNormalises},
+    {"DPT", "dpt depth_anything", kHalves, R"("size":384,"resample":3,"ensure_multiple_of":1)",
+     kCrops | kNormalises, dpt},
+    {"Segformer", "segformer upernet", kImageNet, R"("size":512)", kNormalises},
     {"DeiT", "deit", kHalves, R"("size":256,"resample":3,"do_center_crop":true,"crop_size":224)"},
     {"Beit", "beit data2vec-vision", kHalves, R"("size":224,"resample":3,"crop_size":224)",
      kCrops | kNormalises},
@@ -300,7 +319,7 @@ bool is_understood(const Field& given, const std::string& key, bool names_class)
       "do_flip_channel_order";
   constexpr const char* kOfSomeClasses =
       "include_top rescale_offset size_divisor resize_short do_flip_channels rescale "
-      "pad_and_return_pixel_mask";
+      "pad_and_return_pixel_mask keep_aspect_ratio ensure_multiple_of";
   constexpr const char* kWithoutEffect =
       "image_processor_type feature_extractor_type processor_class transformers_version "
       "do_convert_rgb data_format input_data_format device return_tensors disable_grouping "

@@ -1,6 +1,7 @@
 #include "vision/model/ultralytics.h"
 
 #include <charconv>
+#include <tuple>
 
 #include "vision/text.h"
 
@@ -30,7 +31,7 @@ std::optional<Ultralytics> Ultralytics::of(const Network& network) {
   model.version = numbers_in(network.says("version"));
   model.classes = std::ssize(class_names_in_metadata(network));
   if (const std::vector<int64_t> shape = numbers_in(network.says("kpt_shape")); shape.size() == 2)
-    model.keypoint_numbers = shape[0] * shape[1];
+    std::tie(model.keypoints, model.keypoint_numbers) = std::pair(shape[0], shape[1]);
   // The description ends with the path of the training data, which may have any name.
   const std::string description = network.says("description");
   model.is_rt_detr = mentions(
@@ -43,8 +44,9 @@ std::optional<Ultralytics> Ultralytics::of(const Network& network) {
 
 std::optional<Geometry> Ultralytics::read_geometry(Choices& choices) const {
   if (task != "classify") {
+    const bool stretches = is_rt_detr || task == "depth";
     choices.know(
-        {{"resize", is_rt_detr ? "stretch" : "letterbox"}, {"filter", "linear"}, {"fill", "114"}});
+        {{"resize", stretches ? "stretch" : "letterbox"}, {"filter", "linear"}, {"fill", "114"}});
     if (size) choices.know({{"size", format("{}x{}", size->width, size->height)}});
     return std::nullopt;
   }

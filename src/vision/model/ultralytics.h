@@ -18,7 +18,8 @@ struct Ultralytics {
   std::optional<Size> size;
   std::vector<int64_t> version;
   int64_t classes = 0;
-  int64_t keypoint_numbers = 0;  // For each box.
+  int64_t keypoints = 0;         // For each box.
+  int64_t keypoint_numbers = 0;  // For each of those.
   bool is_rt_detr = false;
   bool chooses_boxes = false;  // It is end to end, or was exported with NMS.
 };

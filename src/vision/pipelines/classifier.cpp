@@ -5,10 +5,8 @@
 #include <utility>
 
 #include "vision/model/configuration.h"
-#include "vision/model/intake.h"
 #include "vision/model/labels.h"
-#include "vision/pipelines/fitting_sizes.h"
-#include "vision/pipelines/pipeline.h"
+#include "vision/pipelines/one_image.h"
 #include "vision/text.h"
 
 namespace keel::vision {
@@ -80,10 +78,10 @@ void apply_softmax(std::vector<float>& scores) {
   for (float& score : scores) score = static_cast<float>(score / total);
 }
 
-struct ClassifierState : Pipeline::State {
+struct ClassifierState : OneImage {
   ClassifierState(const std::string& path, const Settings& settings,
                   const std::optional<Budget>& budget)
-      : State(settings, budget) {
+      : OneImage(settings, budget) {
     const Network network = load(path);
     choices.require_settled();
     const size_t output = scores_output(network, choices);
@@ -98,37 +96,13 @@ struct ClassifierState : Pipeline::State {
     choices.default_to({{"top", "5"}});
     top = std::min(choices.whole_number("top", 1, 1 << 20), classes);
     if (network.is_darknet) choices.know({{"resize", "cover"}});
-    choices.guess({{"size", "224"},
-                   {"resize", "cover"},
-                   {"filter", "bilinear"},
-                   {"mean", layout.channels == 1 ? "0" : "0.485,0.456,0.406"},
-                   {"std", layout.channels == 1 ? "1" : "0.229,0.224,0.225"}});
-    if (!choices.is_given("resize")) choices.guess({{"crop", "0.875"}});
-    intake.emplace(choices, layout, geometry);
-
-    const auto call = [&](const Intake::Input& input) {
-      return input.pixels.graph->call(network.model, {layout.to_model(input.pixels)});
-    };
-    Graph graph;
-    graph.output(cast(call(intake->add_to(graph, "image"))[output], KEEL_FLOAT32));
-    try {
-      runner.start(graph.finish(), choices,
-                   [&](const Tensor& image, const Tensor&) { return feed(image); });
-    } catch (const Error&) {
-      if (!layout.size && intake->size())
-        require_fitting_size(*intake->size(), layout.channels, call);
-      throw;
-    }
-  }
-
-  Tensors feed(const Image& image) {
-    Tensors inputs;
-    intake->feed(image, runner, inputs);
-    return inputs;
+    guess_imagenet(layout);
+    start(network, layout,
+          [&](const Values& outputs) { return cast(outputs[output], KEEL_FLOAT32); });
   }
 
   std::vector<float> raw_scores(const Image& image) {
-    const Tensor output = runner.run(feed(image)).front();
+    const Tensor output = run(image);
     const std::span<const float> all = output.data<float>();
     if (std::ssize(all) != images * classes)
       fail(KEEL_UNSUPPORTED,
@@ -160,7 +134,6 @@ struct ClassifierState : Pipeline::State {
   }
 
   std::optional<Labels> labels;
-  std::optional<Intake> intake;
   int64_t classes = 0;
   int64_t images = 1;  // One image fills a fixed batch.
   int64_t top = 0;

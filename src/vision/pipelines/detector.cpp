@@ -1,11 +1,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "vision/image/mask.h"
 #include "vision/model/field.h"
 #include "vision/model/intake.h"
 #include "vision/model/labels.h"
+#include "vision/model/ultralytics.h"
 #include "vision/pipelines/fitting_sizes.h"
 #include "vision/pipelines/head_choice.h"
+#include "vision/pipelines/instance_masks.h"
 #include "vision/pipelines/pipeline.h"
 #include "vision/pipelines/suppression.h"
 #include "vision/text.h"
@@ -32,12 +35,22 @@ Value side_input(const Network& network, const Port& port, const Intake::Input& 
             {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}});
 }
 
+using Point = std::array<float, 2>;
+using Member = Value Proposals::*;
+// Those that have a row for each box.
+constexpr Member kRows[] = {&Proposals::boxes,       &Proposals::scores,    &Proposals::classes,
+                            &Proposals::corners,     &Proposals::keypoints, &Proposals::bitmaps,
+                            &Proposals::coefficients};
+
 // Only the boxes that have a score above the threshold leave the device. So does one with a NaN.
-Proposals passing(const Proposals& all, const Value& threshold) {
-  const Value best = op("ReduceMax", {all.scores}, {{"axes", Shape{1}}, {"keepdims", int64_t{0}}});
+void keep_passing(Proposals& all, const Value& threshold) {
+  Value best = all.scores;
+  if (!all.classes.graph)
+    best = op("ReduceMax", {best}, {{"axes", Shape{1}}, {"keepdims", int64_t{0}}});
   const Value rows =
       reshape(op("NonZero", {op("Not", {op("LessOrEqual", {best, threshold})})}), {-1});
-  return {gather(all.boxes, rows), gather(all.scores, rows), {}};
+  for (const Member member : kRows)
+    if ((all.*member).graph) all.*member = gather(all.*member, rows);
 }
 
 // The outputs of one run.
@@ -99,6 +112,9 @@ struct DetectorState : Pipeline::State {
     if (context.classes == 0 || context.classes == 80 || context.classes == 91)
       labels->guess_coco(choices);
     labels->fit(context.classes, head->has(Head::kCountsFromOne));
+    chosen = labels->chosen(choices, context.classes);
+    keypoints = context.keypoints;
+    drops_empty_masks = Ultralytics::of(network).has_value();
 
     try {
       runner.start(graph.finish(), choices, [&](const Tensor& sample, const Tensor&) {
@@ -119,7 +135,9 @@ struct DetectorState : Pipeline::State {
                         {"units", usual_units}});
     threshold = static_cast<float>(choices.number("threshold", 0, 1));
     const auto overlap = static_cast<float>(choices.number("iou", 0, 1));
-    if (head->has(Head::kOverlaps) || choices.is_given("iou")) suppress.overlap = overlap;
+    suppress.is_across_classes = choices.flag("agnostic");
+    if (head->has(Head::kOverlaps) || choices.is_given("iou") || suppress.is_across_classes)
+      suppress.overlap = overlap;
     suppress.most = choices.whole_number("max-boxes", 1, 1 << 20);
     // The default limit is for the long tail under a low threshold, and must not cut a crowd short.
     suppress.certain = choices.is_given("max-boxes") ? INFINITY : kUsualThreshold;
@@ -131,20 +149,33 @@ struct DetectorState : Pipeline::State {
     is_checked = !network.is_darknet;
   }
 
-  // Boxes, scores, classes if the head lists them, and then each doubt.
+  // What the head gives, from the boxes, scores and classes on, and then each doubt.
   void add_outputs(Graph& graph, HeadContext& context) {
     const Value least = graph.input("threshold", KEEL_FLOAT32, {});
     Proposals found = head->decode(context);
     lists_classes = found.classes.graph != nullptr;
-    if (head->has(Head::kOverlaps)) found = passing(found, least);
-    graph.output(found.boxes);
-    graph.output(found.scores);
-    if (lists_classes) graph.output(found.classes);
+    if (head->has(Head::kOverlaps) || found.bitmaps.graph) keep_passing(found, least);
+    for (const Member member : kRows)
+      if ((found.*member).graph) members.push_back(member);
+    if (found.prototypes.graph) members.push_back(&Proposals::prototypes);
+    for (const Member member : members) graph.output(found.*member);
     if (!choices.is_assumed("head")) return;
     for (const auto& [holds, reason] : context.doubts) {
       graph.output(cast(holds, KEEL_INT32));
       doubts.push_back(reason);
     }
+  }
+
+  bool gives(Member member) const { return std::ranges::count(members, member) > 0; }
+  const Tensor& output_of(Member member, const Tensors& outputs) const {
+    return outputs[std::ranges::find(members, member) - members.begin()];
+  }
+  // Empty if the head does not give it.
+  std::span<const float> row_of(Member member, const Tensors& outputs, size_t row) const {
+    if (!gives(member)) return {};
+    const std::span<const float> all = output_of(member, outputs).data<float>();
+    const size_t width = all.size() / outputs[0].shape()[0];
+    return all.subspan(row * width, width);
   }
 
   std::pair<Tensors, Framing> feed(const Image& image, float least) {
@@ -170,6 +201,9 @@ struct DetectorState : Pipeline::State {
     const size_t each = lists_classes ? 1 : outputs[1].shape().back();
     if (scores.size() != count * each || (lists_classes && classes.size() != count))
       contradict(format("its {} boxes do not each have a score and a class", count));
+    for (const Member member : kRows)
+      if (gives(member) && output_of(member, outputs).shape()[0] != static_cast<int64_t>(count))
+        contradict(format("its {} boxes do not each have a mask or keypoints", count));
 
     Findings found{std::vector<Corners>(count), {}};
     for (uint32_t row = 0; row < count; ++row) {
@@ -220,31 +254,76 @@ struct DetectorState : Pipeline::State {
            is_in_pixels ? "pixels" : "shares of the image");
   }
 
-  std::vector<Detection> detect(const Image& image) {
+  // `scale` is from the boxes' units to the input's pixels.
+  std::vector<Candidate> choose(Findings found, const Tensors& outputs, const Framing& framing,
+                                Point scale) const {
+    std::erase_if(found.candidates, [&](const Candidate& candidate) {
+      return !chosen.empty() && !chosen.contains(candidate.category);
+    });
+    if (!gives(&Proposals::corners))
+      return suppress(std::move(found.candidates), found.boxes,
+                      {static_cast<float>(framing.columns.resized) / scale[0],
+                       static_cast<float>(framing.rows.resized) / scale[1]});
+    return suppress(std::move(found.candidates),
+                    output_of(&Proposals::corners, outputs).data<Quadrilateral>());
+  }
+
+  Instance instance_of(const Candidate& candidate, const Tensors& outputs, const Framing& framing,
+                       Point scale, Size image) const {
+    const auto point = [&](std::span<const float> numbers, size_t at) {
+      return Point{framing.x_of(numbers[at] * scale[0]), framing.y_of(numbers[at + 1] * scale[1])};
+    };
+    const std::span<const float> box = row_of(&Proposals::boxes, outputs, candidate.box);
+    const auto [from, to] = std::pair(point(box, 0), point(box, 2));
+    Instance instance{{candidate.category,
+                       (*labels)[candidate.category],
+                       candidate.score,
+                       {from[0], from[1], to[0], to[1]}}};
+    if (const auto corners = row_of(&Proposals::corners, outputs, candidate.box); !corners.empty())
+      instance.corners = {point(corners, 0), point(corners, 2), point(corners, 4),
+                          point(corners, 6)};
+    const auto points = row_of(&Proposals::keypoints, outputs, candidate.box);
+    for (size_t at = 0; at < points.size(); at += 3) {
+      const auto [x, y] = point(points, at);
+      instance.keypoints.push_back({std::clamp(x, 0.0F, static_cast<float>(image.width)),
+                                    std::clamp(y, 0.0F, static_cast<float>(image.height)),
+                                    points[at + 2]});
+    }
+    return instance;
+  }
+
+  std::vector<Instance> detect(const Image& image, bool wants_masks) {
+    const Size size = size_of_image(image);
     const auto [inputs, framing] = feed(image, threshold);
     const Tensors outputs = runner.run(inputs);
     Findings found = findings_in(outputs, threshold);
-    if (awaits_units) guess_units(size_of_image(image));
+    if (awaits_units) guess_units(size);
     if (is_checked) check(outputs, found);
 
-    const auto across = static_cast<float>(is_in_pixels ? 1 : framing.columns.target);
-    const auto down = static_cast<float>(is_in_pixels ? 1 : framing.rows.target);
-    const std::array extent{static_cast<float>(framing.columns.resized) / across,
-                            static_cast<float>(framing.rows.resized) / down};
-    std::vector<Detection> detections;
-    for (const auto& [score, row, category] :
-         suppress(std::move(found.candidates), found.boxes, extent)) {
-      const Corners& box = found.boxes[row];
-      detections.push_back({category,
-                            (*labels)[category],
-                            score,
-                            {framing.x_of(box[0] * across), framing.y_of(box[1] * down),
-                             framing.x_of(box[2] * across), framing.y_of(box[3] * down)}});
+    const Point scale{static_cast<float>(is_in_pixels ? 1 : framing.columns.target),
+                      static_cast<float>(is_in_pixels ? 1 : framing.rows.target)};
+    std::vector<Instance> instances;
+    for (const Candidate& candidate : choose(std::move(found), outputs, framing, scale)) {
+      Instance instance = instance_of(candidate, outputs, framing, scale, size);
+      const MaskPlace place{instance.box, framing, size};
+      if (wants_masks && gives(&Proposals::bitmaps))
+        instance.mask =
+            mask_of_bitmap(output_of(&Proposals::bitmaps, outputs), candidate.box, place);
+      if (wants_masks && gives(&Proposals::prototypes))
+        instance.mask =
+            mask_of_prototypes(output_of(&Proposals::prototypes, outputs),
+                               row_of(&Proposals::coefficients, outputs, candidate.box), place);
+      if (!drops_empty_masks || !instance.mask || Runs(*instance.mask).area() > 0)
+        instances.push_back(std::move(instance));
     }
-    return detections;
+    return instances;
   }
 
   std::optional<Labels> labels;
+  std::set<int64_t> chosen;     // The classes to keep, unless all are.
+  std::vector<Member> members;  // Those that the graph gives, in order.
+  int64_t keypoints = 0;
+  bool drops_empty_masks = false;  // Their objects, as Ultralytics' predictor does.
   std::optional<Intake> intake;
   const Head* head = nullptr;
   std::vector<const char*> doubts;
@@ -271,7 +350,20 @@ std::vector<std::string> Detector::labels() const {
 std::vector<Detection> Detector::operator()(const Tensor& image) { return (*this)(Image(image)); }
 
 std::vector<Detection> Detector::operator()(const Image& image) {
-  return static_cast<DetectorState&>(state()).detect(image);
+  const std::vector<Instance> found =
+      static_cast<DetectorState&>(state()).detect(image, /*wants_masks=*/false);
+  return {found.begin(), found.end()};
 }
+
+std::vector<Instance> Detector::instances(const Image& image) {
+  return static_cast<DetectorState&>(state()).detect(image, /*wants_masks=*/true);
+}
+
+bool Detector::gives_masks() const {
+  const auto& own = static_cast<DetectorState&>(state());
+  return own.gives(&Proposals::bitmaps) || own.gives(&Proposals::prototypes);
+}
+
+int64_t Detector::keypoint_count() const { return static_cast<DetectorState&>(state()).keypoints; }
 
 }  // namespace keel::vision

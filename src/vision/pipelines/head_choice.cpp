@@ -76,13 +76,13 @@ void read_rt_detr(const Ultralytics& model, int64_t width, Choices& choices) {
 
 void read_ultralytics(const Network& network, const Ultralytics& model, Choices& choices) {
   if (choices.is_given("head")) return;
-  if (!is_among(model.task, {"detect", "segment", "pose"}))
-    network.refuse(
-        format("is for the task \"{}\", and Keel decodes only upright boxes", model.task));
+  if (!is_among(model.task, {"detect", "segment", "pose", "obb"}))
+    network.refuse(format("is for the task \"{}\", and so finds no objects", model.task));
   const Port& table = network.outputs.front();
   if (model.is_rt_detr) return read_rt_detr(model, table.from_end(0), choices);
-  if (!is_among(model.head, {"", "Detect", "v10Detect", "WorldDetect", "YOLOEDetect", "Segment",
-                             "Segment26", "YOLOESegment", "YOLOESegment26", "Pose", "Pose26"}))
+  if (!is_among(model.head,
+                {"", "Detect", "v10Detect", "WorldDetect", "YOLOEDetect", "Segment", "Segment26",
+                 "YOLOESegment", "YOLOESegment26", "Pose", "Pose26", "OBB", "OBB26"}))
     network.refuse(format(
         "has the head \"{}\", which Keel does not know; give its form with --head", model.head));
   choices.know({{"units", "pixels"}});

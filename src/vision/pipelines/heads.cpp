@@ -74,6 +74,45 @@ int64_t count_classes(HeadContext& context, int64_t after_box) {
   return context.classes;
 }
 
+// From the centres and sizes in a table's first columns, and angles [boxes, 1] in radians.
+void orient(Proposals& found, const Value& table, const Value& angles) {
+  Graph& graph = *table.graph;
+  const Value cosine = op("Cos", {angles});
+  const Value sine = op("Sin", {angles});
+  const Value along = concat({cosine, sine}, 1) * columns(table, 2, 3);
+  const Value across = concat({sine * -1.0, cosine}, 1) * columns(table, 3, 4);
+  const Value centres = columns(table, 0, 2);
+  found.corners = unsqueeze(centres, {1}) +
+                  unsqueeze(along, {1}) * graph.floats({0.5, 0.5, -0.5, -0.5}, {4, 1}) +
+                  unsqueeze(across, {1}) * graph.floats({0.5, -0.5, -0.5, 0.5}, {4, 1});
+  found.boxes = corners(centres, op("Abs", {along}) + op("Abs", {across}));
+}
+
+// Adds what a YOLO's rows have from the column `first` on, if they have `width` columns.
+Proposals with_rest(Proposals found, HeadContext& context, const Value& table, int64_t first,
+                    int64_t width) {
+  const int64_t count = numbers_after_classes(context.network);
+  const std::optional<Ultralytics> model = Ultralytics::of(context.network);
+  if (count <= 0 || (!model && first + count != width)) return found;
+  if (first + count != width) misfit(context);
+  const Value rest = columns(table, first);
+  if (model && model->task == "obb") {
+    orient(found, table, rest);
+  } else if (model && (model->task == "pose" || model->keypoints > 0)) {
+    context.keypoints = model->keypoints > 0 ? model->keypoints : count / 3;
+    if (count != 2 * context.keypoints && count != 3 * context.keypoints) misfit(context);
+    const Value points = reshape(rest, {0, context.keypoints, count / context.keypoints});
+    found.keypoints = count == 3 * context.keypoints
+                          ? points
+                          : op("Pad", {points, table.graph->integers({0, 0, 0, 0, 0, 1}),
+                                       table.graph->number(1)});
+  } else {
+    found.coefficients = rest;
+    found.prototypes = first_image(context, 1, 3);
+  }
+  return found;
+}
+
 Proposals darknet(HeadContext& context) {
   table_of(context);
   Values tables;
@@ -90,7 +129,8 @@ Proposals yolov5(HeadContext& context) {
     context.doubts.push_back(
         {ever(both(above(column(table, 4), 0.5), below(column(table, 5), 1e-9))),
          "the last of its six numbers looks like a class"});
-  return {corners(table), columns(table, 5, 5 + classes) * columns(table, 4, 5), {}};
+  return with_rest({corners(table), columns(table, 5, 5 + classes) * columns(table, 4, 5)}, context,
+                   table, 5 + classes, context.network.outputs[0].from_end(0));
 }
 
 Proposals yolox(HeadContext& context) {
@@ -118,13 +158,16 @@ Proposals yolov8(HeadContext& context) {
   if (!is_table(port) || port.shape.size() > 3) misfit(context);
   const int64_t classes = count_classes(context, port.from_end(1) - 4);
   const Value table = transpose(first_image(context, 0, 2), {1, 0});
-  return {corners(table), columns(table, 4, 4 + classes), {}};
+  return with_rest({corners(table), columns(table, 4, 4 + classes)}, context, table, 4 + classes,
+                   port.from_end(1));
 }
 
 Proposals yolov10(HeadContext& context) {
   const Value table = table_of(context);
-  if (context.network.outputs.front().from_end(0) < 6) misfit(context);
-  return {columns(table, 0, 4), column(table, 4), column(table, 5)};
+  const int64_t width = context.network.outputs.front().from_end(0);
+  if (width < 6) misfit(context);
+  return with_rest({columns(table, 0, 4), column(table, 4), column(table, 5)}, context, table, 6,
+                   width);
 }
 
 Proposals yolov7(HeadContext& context) {
@@ -190,14 +233,63 @@ Proposals detr_sigmoid(HeadContext& context) {
   return {corners(given.boxes), op("Sigmoid", {given.scores}), {}};
 }
 
+// Adds the masks or the keypoints of an R-CNN, whose other outputs are `taken`.
+void add_parts(Proposals& found, HeadContext& context, std::initializer_list<size_t> taken) {
+  const Network& network = context.network;
+  const size_t leading = network.outputs[*taken.begin()].shape.size() - 1;  // To that of objects.
+  const auto has_axes = [&](const Port& port, size_t count) {
+    return port.is_float() && port.shape.size() == leading + count;
+  };
+  const auto of_objects = [&](size_t output) {
+    const Value all = cast(context.outputs[output], KEEL_FLOAT32);
+    return leading > 1 ? gather(all, all.graph->integers({0}, {})) : all;
+  };
+  const auto is_masks = [&](const Port& port) {
+    return (has_axes(port, 3) && port.from_end(2) == 1) ||
+           (has_axes(port, 2) && named("mask")(port));
+  };
+  if (const auto masks = network.find_output({is_masks}, taken)) {
+    Value bitmaps = of_objects(*masks);
+    if (has_axes(network.outputs[*masks], 3))
+      bitmaps = op("Squeeze", {bitmaps, bitmaps.graph->integers({1})});
+    // Just a half is rounded down, as it is outside the mask.
+    found.bitmaps = cast(rounded(op("Ceil", {bitmaps * 255.0 + -0.5}), 255), KEEL_UINT8);
+  }
+
+  const auto points = network.find_output({[&](const Port& port) {
+                                            return has_axes(port, 2) && port.from_end(0) == 3 &&
+                                                   port.from_end(1) > 0;
+                                          }},
+                                          taken);
+  if (!points) return;
+  context.keypoints = network.outputs[*points].from_end(1);
+  found.keypoints = of_objects(*points);
+  // torchvision's third number is always 1, and its scores are logits in an output of their own.
+  const auto logits =
+      network.find_output({[&](const Port& port) {
+                            return has_axes(port, 1) && port.from_end(0) == context.keypoints;
+                          }},
+                          taken);
+  if (logits)
+    found.keypoints = concat(
+        {slice(found.keypoints, 2, 0, 2), unsqueeze(op("Sigmoid", {of_objects(*logits)}), {2})}, 2);
+}
+
 Proposals lists(HeadContext& context) {
   const auto named_boxes = [](const Port& port) { return is_boxes(port) && named("box")(port); };
   const size_t boxes = require(context, {named_boxes, is_boxes});
   const size_t classes =
       require(context, {named("class"), named("label"), is_integers, &Port::is_float}, {boxes});
-  const size_t scores = require(context, {named("score"), &Port::is_float}, {boxes, classes});
-  return {first_image(context, boxes, 2), first_image(context, scores, 1),
-          first_image(context, classes, 1)};
+  // Keypoints have scores too, but several for each box.
+  const auto is_list = [&](const Port& port) {
+    return port.shape.size() < context.network.outputs[boxes].shape.size() || port.from_end(0) <= 1;
+  };
+  const auto named_scores = [&](const Port& port) { return named("score")(port) && is_list(port); };
+  const size_t scores = require(context, {named_scores, &Port::is_float}, {boxes, classes});
+  Proposals found{first_image(context, boxes, 2), first_image(context, scores, 1),
+                  first_image(context, classes, 1)};
+  add_parts(found, context, {boxes, classes, scores});
+  return found;
 }
 
 Proposals tensorflow(HeadContext& context) {
@@ -274,7 +366,8 @@ Test named(const char* word) {
 
 int64_t numbers_after_classes(const Network& network) {
   const std::optional<Ultralytics> model = Ultralytics::of(network);
-  if (model && model->keypoint_numbers > 0) return model->keypoint_numbers;
+  if (model && model->task == "obb") return 1;
+  if (model && model->keypoints > 0) return model->keypoints * model->keypoint_numbers;
   if (model && model->task == "pose" && model->classes > 0)
     return std::max<int64_t>(network.outputs.front().from_end(1) - 4 - model->classes, 0);
   const Port& masks = network.outputs.back();

@@ -9,6 +9,13 @@ struct Proposals {
   Value boxes;    // [boxes, 4]: x0, y0, x1 and y1 in the network's input, in the model's `units`.
   Value scores;   // [boxes, classes], or [boxes] with the next.
   Value classes;  // [boxes], in float32.
+
+  // Some models have more. Positions are in the units of the boxes.
+  Value corners;       // [boxes, 4, 2], of oriented boxes. The upright ones lie around them.
+  Value keypoints;     // [boxes, keypoints, 3]: x, y and a score.
+  Value bitmaps;       // [boxes, height, width]: each mask's probabilities, in uint8.
+  Value coefficients;  // [boxes, prototypes]: each mask as a sum of the next.
+  Value prototypes;    // [prototypes, height, width]
 };
 
 // A sign that the outputs do not have the head's form.
@@ -24,6 +31,7 @@ struct HeadContext {
   std::optional<Size> size;
 
   int64_t classes = 0;  // If the outputs' shapes say.
+  int64_t keypoints = 0;
   std::vector<Doubt> doubts;
 };
 
@@ -54,7 +62,7 @@ std::optional<std::pair<size_t, size_t>> find_boxes_and_scores(const Network& ne
 bool is_boxes(const Port& port);
 bool is_integers(const Port& port);
 Network::Test named(const char* word);
-// Those of a mask or of keypoints, in each of a YOLO's rows.
+// Those of a mask, of keypoints or of an angle, in each of a YOLO's rows.
 int64_t numbers_after_classes(const Network& network);
 // YOLOX has one box to each cell of grids with these strides.
 constexpr int64_t kGridStrides[] = {8, 16, 32};
