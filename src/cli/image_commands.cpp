@@ -84,14 +84,16 @@ class Tracks {
 bool classify_command(const Arguments& arguments) {
   const Interruptible interruptible(arguments.time_limit);
   const std::vector<Job> jobs = jobs_of(arguments);
-  const vision::Font font(arguments.font);
+  vision::Style style{vision::Font(arguments.font), {}};
   vision::Classifier classify(arguments.model, arguments.options);
   Answers answers(classify, arguments);
-  return run_jobs(jobs, arguments, classify, [&](const Item& item, const auto& classes) {
+  return run_jobs(jobs, arguments, classify, [&](const Item& item, const auto& classes) -> Finish {
     answers.print(item, list_field("classes", classes, class_fields<vision::Class>),
                   [&] { return table_of_classes(classes); });
-    return [classes, &font](const Tensor& image) {
-      vision::draw_classes(image, classes, font);
+    if (item.job.output.empty()) return nullptr;
+    style.palette.add(classes);
+    return [classes, style](const Tensor& image) {
+      vision::draw_classes(image, classes, style);
       return image;
     };
   });
@@ -100,7 +102,7 @@ bool classify_command(const Arguments& arguments) {
 bool detect_command(const Arguments& arguments) {
   const Interruptible interruptible(arguments.time_limit);
   const std::vector<Job> jobs = jobs_of(arguments);
-  const vision::Font font(arguments.font);
+  vision::Style style{vision::Font(arguments.font), {}};
   vision::Settings settings = arguments.options;
   std::optional<Tracks> tracks;
   if (arguments.tracks) tracks.emplace(settings);
@@ -114,8 +116,10 @@ bool detect_command(const Arguments& arguments) {
         for (const vision::Instance& each : found) table.push_back(instance_row(each));
         return table.empty() ? Table{{"  nothing found"}} : table;
       });
-      return [found = std::move(found), &font](const Tensor& image) {
-        vision::draw_instances(image, found, font);
+      if (item.job.output.empty()) return nullptr;
+      style.palette.add(found);
+      return [found = std::move(found), style](const Tensor& image) {
+        vision::draw_instances(image, found, style);
         return image;
       };
     };

@@ -84,13 +84,9 @@ Finish write_matte(const Item& item, const Tensor& matte, const std::string& for
   return [=](const Tensor& image) { return vision::cut_out(image, matte, background); };
 }
 
-Finish write_classes(const Item& item, const Tensor& map, const std::vector<vision::Class>& classes,
-                     const std::string& form, const vision::Font& font, size_t names) {
-  if (form == "overlay")
-    return [=, &font](const Tensor& image) {
-      vision::draw_class_map(image, map, classes, font);
-      return image;
-    };
+// `names` is how many classes have one, so that all of a folder's maps get the same depth.
+Finish write_numbers(const Item& item, const Tensor& map, const std::vector<vision::Class>& classes,
+                     size_t names) {
   if (vision::extension_of(item.job.output) != ".png" || item.frame)
     vision::fail(KEEL_INVALID_INPUT, "only a .png or .npy file keeps the classes' numbers exactly");
   const int64_t largest = std::ranges::max(classes, {}, &vision::Class::index).index;
@@ -106,7 +102,7 @@ Finish write_classes(const Item& item, const Tensor& map, const std::vector<visi
 bool segment_command(const Arguments& arguments) {
   const Interruptible interruptible(arguments.time_limit);
   const std::optional<vision::Rgb> background = background_of(arguments);
-  const vision::Font font(arguments.font);
+  vision::Style style{vision::Font(arguments.font), {}};
   vision::Segmenter segment(arguments.model, arguments.options);
   const std::vector<std::string> labels = segment.labels();
   const std::string form = form_to_write(arguments, segment.gives_matte() ? "cutout" : "overlay");
@@ -119,11 +115,12 @@ bool segment_command(const Arguments& arguments) {
     const Tensor map = segment(item.image);
     const std::vector<vision::Class> classes =
         segment.gives_matte() ? std::vector<vision::Class>() : vision::classes_in(map, labels);
-    const Finish finish = item.job.output.empty() ? nullptr
-                          : form == "array"       ? write_array(item, map)
+    const bool is_drawn = !item.job.output.empty() && form == "overlay" && !segment.gives_matte();
+    const Finish finish = item.job.output.empty() || is_drawn ? nullptr
+                          : form == "array"                   ? write_array(item, map)
                           : segment.gives_matte()
                               ? write_matte(item, map, form, background)
-                              : write_classes(item, map, classes, form, font, labels.size());
+                              : write_numbers(item, map, classes, labels.size());
     std::string fields = list_field("classes", classes, class_fields<vision::Class>, "share");
     Table table = table_of_classes(classes);
     if (segment.gives_matte()) {
@@ -131,9 +128,15 @@ bool segment_command(const Arguments& arguments) {
       fields = R"("share":)" + json_number(share, 6);
       table = {{percent(share), "foreground"}};
     }
-    return [&, finish, table, fields = size_fields(map) + ',' + fields] {
+    fields = size_fields(map) + ',' + fields;
+    return [=, &answers, &item, &style]() -> Finish {
       answers.print(item, fields, [&] { return table; });
-      return finish;
+      if (!is_drawn) return finish;
+      style.palette.add(classes);
+      return [map, classes, style](const Tensor& image) {
+        vision::draw_class_map(image, map, classes, style);
+        return image;
+      };
     };
   });
 }

@@ -52,7 +52,7 @@ def test_another_font_is_used_if_it_is_whole(keel, tmp_path, label, black):
 
 
 def test_classes_differ_in_colour(keel, tmp_path, black):
-    rows = np.float32([[0, 2 + 3 * n, 30, 4 + 3 * n, 60, n, 0.9] for n in range(20)])
+    rows = np.float32([[0, 2 + 3 * n, 30, 4 + 3 * n, 60, 4 * n, 0.9] for n in range(20)])
     keel.text("detect", constant_outputs(tmp_path / "m.onnx", {"y": rows}), black, "-o", "a.png")
     colours = pixels(tmp_path / "a.png")[600, 30:630:30]
     assert min(np.abs(a - b).max() for a, b in combinations([*colours, 0], 2)) > 40

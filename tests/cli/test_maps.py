@@ -123,6 +123,12 @@ def test_what_cannot_be_given_is_refused(keel, tmp_path, photo, words, phrase):
     assert phrase in keel.error(code, words[0], model, photo, *words[1:])
 
 
+@pytest.mark.parametrize("shape", [(1, 84, 300), (1, 384)])
+def test_a_table_is_not_taken_for_a_map(keel, tmp_path, photo, shape):
+    model = constant_outputs(tmp_path / "m.onnx", {"y": np.zeros(shape, np.float32)})
+    assert "does not give a map" in keel.error("unsupported", "segment", model, photo)
+
+
 TOKENS = LOGITS[:, 0]
 
 

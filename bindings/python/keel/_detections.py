@@ -34,7 +34,7 @@ class _Box(NamedTuple):
 
 
 class Detection(_Box):
-    """A tuple of those four. The attributes below are None unless the model or a tracker sets them."""
+    """A tuple of those four. The rest are None unless the model or a tracker gives them."""
 
     mask: Mask | None = None
     keypoints: Array | None = None  # [keypoints, 3]: x, y and a score.

@@ -63,7 +63,7 @@ class Classifier(ImagePipeline[list[Class]]):
 class Detector(ImagePipeline[list[Detection]]):
     """It gives the likeliest first.
 
-    With `track=True` it takes its images for the frames of a video, and each `stream` for a new one.
+    With `track=True` its images are the frames of one video, and each `stream` is a new one.
     """
 
     _kind = _native.Detector

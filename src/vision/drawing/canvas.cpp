@@ -32,7 +32,7 @@ float middle_of(int64_t pixel) { return static_cast<float>(pixel) + 0.5F; }
 
 Canvas::Canvas(const Tensor& image)
     : size_(size_of_pixels(image)),
-      stroke_(std::max(std::round(static_cast<float>(size_.width + size_.height) / 550), 1.0F)),
+      stroke_(std::max(std::round(static_cast<float>(size_.width + size_.height) / 450), 1.0F)),
       samples_(image.data<std::byte>().data()),
       is_deep_(is_deep(image)),
       channels_(channels_of(image)) {}

@@ -23,8 +23,8 @@ std::string caption(int64_t index, const std::string& label, float score, const 
   return format("{} {:.0f}%", font.has(name) ? name : std::to_string(index), 100 * score);
 }
 
-Rgb colour_for(const Instance& instance) {
-  return colour_of(instance.track > 0 ? instance.track - 1 : instance.index);
+Rgb colour_for(const Instance& instance, const Palette& palette) {
+  return instance.track > 0 ? colour_of(instance.track - 1) : palette[instance.index];
 }
 
 // An upright box is kept inside the image, and on whole pixels so that it is sharp.
@@ -63,56 +63,56 @@ void draw_pose(const Canvas& canvas, const std::vector<Keypoint>& keypoints, con
 
 }  // namespace
 
-void draw_instances(const Tensor& image, const std::vector<Instance>& instances, const Font& font) {
+void draw_instances(const Tensor& image, const std::vector<Instance>& instances,
+                    const Style& style) {
   Canvas canvas(image);
   // The likeliest lies on top, and has the first choice of a place for its label.
   for (const Instance& instance : std::views::reverse(instances))
-    if (const Rgb colour = colour_for(instance); instance.mask)
+    if (const Rgb colour = colour_for(instance, style.palette); instance.mask)
       Runs(*instance.mask).for_each_column([&](int64_t x, int64_t top, int64_t bottom) {
         for (int64_t y = top; y < bottom; ++y) canvas.blend(x, y, colour, kTint);
       });
   for (const Instance& instance : std::views::reverse(instances)) {
     const std::array<Point, 4> corners = outline_of(instance, canvas);
     for (size_t i = 0; i < 4; ++i)
-      canvas.line(corners[i], corners[(i + 1) % 4], canvas.stroke(), colour_for(instance));
-    draw_pose(canvas, instance.keypoints, colour_for(instance));
+      canvas.line(corners[i], corners[(i + 1) % 4], canvas.stroke(),
+                  colour_for(instance, style.palette));
+    draw_pose(canvas, instance.keypoints, colour_for(instance, style.palette));
   }
   for (const Instance& instance : instances) {
     const Point top = std::ranges::min(outline_of(instance, canvas), {},
                                        [](const Point& corner) { return corner[1]; });
     const std::string track = instance.track > 0 ? format("#{} ", instance.track) : "";
     canvas.label({top[0] - canvas.stroke() / 2, top[1] + canvas.stroke() / 2},
-                 track + caption(instance.index, instance.label, instance.score, font),
-                 colour_for(instance), font);
+                 track + caption(instance.index, instance.label, instance.score, style.font),
+                 colour_for(instance, style.palette), style.font);
   }
 }
 
 void draw(const Tensor& image, const std::vector<Instance>& instances, const std::string& font) {
-  draw_instances(image, instances, Font(font));
+  Style style{Font(font), {}};
+  style.palette.add(instances);
+  draw_instances(image, instances, style);
 }
 
-void draw_classes(const Tensor& image, const std::vector<Class>& classes, const Font& font) {
+void draw_classes(const Tensor& image, const std::vector<Class>& classes, const Style& style) {
   Canvas canvas(image);
   for (const auto& [index, label, score] : classes)
-    canvas.label({0, 0}, caption(index, label, score, font), colour_of(index), font);
+    canvas.label({0, 0}, caption(index, label, score, style.font), style.palette[index],
+                 style.font);
 }
 
 void draw_class_map(const Tensor& image, const Tensor& map, const std::vector<Class>& classes,
-                    const Font& font) {
+                    const Style& style) {
   constexpr float kLeastListedShare = 0.005F;
-  std::map<int64_t, Rgb> colours;
-  std::vector<Class> listed;
-  for (const Class& each : classes) {
-    colours[each.index] = colour_of(each.index);
-    if (each.score >= kLeastListedShare) listed.push_back(each);
-  }
   const Canvas canvas(image);
   const int32_t* index = map.data<int32_t>().data();
   for (int64_t y = 0; y < canvas.size().height; ++y)
     for (int64_t x = 0; x < canvas.size().width; ++x)
-      if (const auto found = colours.find(*index++); found != colours.end())
-        canvas.blend(x, y, found->second, kTint);
-  draw_classes(image, listed, font);
+      canvas.blend(x, y, style.palette[*index++], kTint);
+  std::vector<Class> listed = classes;
+  std::erase_if(listed, [](const Class& each) { return each.score < kLeastListedShare; });
+  draw_classes(image, listed, style);
 }
 
 void draw_matte(const Tensor& image, const Tensor& matte) {
@@ -148,7 +148,7 @@ Tensor picture_of_matches(const Tensor& first, const Tensor& second,
     const Point from{matches[i].first[0] + 0.5F, matches[i].first[1] + 0.5F};
     const Point to{matches[i].second[0] + 0.5F + static_cast<float>(left.width),
                    matches[i].second[1] + 0.5F};
-    const Rgb colour = heat_colour(1 - 0.6F * from[1] / static_cast<float>(left.height));
+    const Rgb colour = colour_of(static_cast<int64_t>(i));
     if (i % (matches.size() / kMostLines + 1) == 0)
       canvas.line(from, to, std::max(canvas.stroke() / 3, 1.0F), colour);
     for (const Point& end : {from, to}) canvas.line(end, end, canvas.stroke() + 2, colour);

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <vector>
 
 namespace keel::vision {
 namespace {
+
+constexpr size_t kColours = 256;
 
 using Triple = std::array<float, 3>;
 
@@ -29,14 +32,17 @@ Triple oklab_of(const Rgb& colour) {
       cones);
 }
 
+float distance_between(const Triple& a, const Triple& b) {
+  return std::hypot(a[0] - b[0], a[1] - b[1], a[2] - b[2]);
+}
+
 // Glasbey's method, among colours that are neither dark, pale nor grey.
 std::vector<Rgb> distinct_colours() {
-  constexpr size_t kColours = 256;
   constexpr int kLevels = 12;
   struct Option {
     Rgb colour;
     Triple place;
-    float distance = INFINITY;  // Squared, to the nearest that has been chosen.
+    float distance = INFINITY;  // To the nearest that has been chosen.
   };
   const auto level = [](int step) { return static_cast<uint8_t>(24 + 21 * (step % kLevels)); };
   std::vector<Option> options;
@@ -49,11 +55,8 @@ std::vector<Rgb> distinct_colours() {
   std::vector<Rgb> colours{{24, 129, 255}};
   while (colours.size() < kColours) {
     const Triple last = oklab_of(colours.back());
-    for (auto& [colour, place, distance] : options) {
-      float squares = 0;
-      for (size_t c = 0; c < 3; ++c) squares += (place[c] - last[c]) * (place[c] - last[c]);
-      distance = std::min(distance, squares);
-    }
+    for (auto& [colour, place, distance] : options)
+      distance = std::min(distance, distance_between(place, last));
     colours.push_back(std::ranges::max(options, {}, &Option::distance).colour);
   }
   return colours;
@@ -64,6 +67,23 @@ std::vector<Rgb> distinct_colours() {
 Rgb colour_of(int64_t index) {
   static const std::vector<Rgb> kPalette = distinct_colours();
   return kPalette[static_cast<uint64_t>(index) % kPalette.size()];
+}
+
+void Palette::add_class(int64_t index) {
+  constexpr float kDistinct = 0.15F;
+  if (!colours_.emplace(index, colour_of(index)).second || colours_.size() > kColours) return;
+  std::vector<Triple> taken;
+  for (const auto& [other, colour] : colours_)
+    if (other != index) taken.push_back(oklab_of(colour));
+  const auto clearance = [&](int64_t entry) {
+    const Triple place = oklab_of(colour_of(entry));
+    float least = INFINITY;
+    for (const Triple& other : taken) least = std::min(least, distance_between(place, other));
+    return least;
+  };
+  if (clearance(index) < kDistinct)
+    colours_[index] =
+        colour_of(std::ranges::max(std::views::iota(0, int{kColours}), {}, clearance));
 }
 
 Rgb text_colour_on(const Rgb& ground) {

@@ -1,4 +1,5 @@
 #include "vision/model/configuration.h"
+#include "vision/model/ultralytics.h"
 #include "vision/pipelines/one_image.h"
 #include "vision/text.h"
 
@@ -18,7 +19,8 @@ size_t features_output(const Network& network, Choices& choices) {
   const auto found = network.find_output(
       {has("embed"), has("pooler_output"), has("feature"), has("hidden_state"), &Port::is_float});
   if (!found) network.refuse("gives no features");
-  if (mentions(network.outputs[*found].name, {"logits"}))
+  if (mentions(network.outputs[*found].name, {"logits"}) || network.is_darknet ||
+      Ultralytics::of(network))
     network.refuse("seems to give scores, not features; --features says otherwise");
   if (network.outputs.size() > 1) choices.assume("features", network.outputs[*found].name);
   return *found;

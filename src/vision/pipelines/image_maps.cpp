@@ -30,30 +30,43 @@ Tensor positions_along(const Placement& axis, int64_t side, int64_t padded, bool
 
 }  // namespace
 
+std::optional<ImageMap::Grid> ImageMap::grid_of(const Port& port, const Layout& layout) {
+  if (port.shape.size() < 2 || port.shape.size() > 4) return std::nullopt;
+  Grid grid;
+  if (port.shape.size() >= (layout.batch == 0 ? 3 : 4)) {
+    const int64_t first = port.from_end(2);
+    const int64_t last = port.from_end(0);
+    // Channels lie as they do in the input, unless the sizes rule that out.
+    grid.has_channels_last =
+        last == 1 || (first != 1 && last > 0 && (layout.has_channels_last || first < 0));
+    grid.channels = grid.has_channels_last ? last : first;
+  }
+  // Tokens, and a detector's rows, are tables too. But they do not have the input's shape.
+  const int64_t width = port.from_end(grid.has_channels_last ? 1 : 0);
+  const int64_t height = port.from_end(grid.has_channels_last ? 2 : 1);
+  const Size input = layout.size.value_or(Size{width, height});
+  const auto [narrower, wider] = std::minmax({width * input.height, height * input.width});
+  const bool is_like_input =
+      (width < 0 && height < 0) || (width > 1 && height > 1 && wider <= 2 * narrower);
+  return grid.channels > 0 && is_like_input && !mentions(port.name, {"hidden_state"})
+             ? std::optional(grid)
+             : std::nullopt;
+}
+
 ImageMap::Grid ImageMap::find_grid(const Network& network, const Layout& layout,
                                    std::initializer_list<std::string_view> words) {
-  const auto is_grid = [&](const Port& port) {
-    const auto is_side = [](int64_t size) { return size != 1; };
-    return port.shape.size() <= 4 && std::ranges::count_if(port.shape, is_side) >= 2 &&
-           !mentions(port.name, {"hidden_state"});
-  };
-  const auto output = network.find_output(
-      {[&](const Port& port) { return is_grid(port) && mentions(port.name, words); }, is_grid});
   const auto is_boxes = [](const Port& port) {
     return port.from_end(0) == 4 && port.shape.size() <= 3;
   };
   if (network.outputs.size() > 1 && network.find_output({is_boxes}))
     network.refuse("gives boxes, and so is for `keel detect`");
+  const auto is_grid = [&](const Port& port) { return grid_of(port, layout).has_value(); };
+  const auto output = network.find_output(
+      {[&](const Port& port) { return is_grid(port) && mentions(port.name, words); }, is_grid});
   if (!output) network.refuse("does not give a map of the image");
-  const Port& port = network.outputs[*output];
-  if (port.shape.size() < (layout.batch == 0 ? 3 : 4)) return {*output};
-  const int64_t first = port.from_end(2);
-  const int64_t last = port.from_end(0);
-  // Channels lie as they do in the input, unless the sizes rule that out.
-  const bool is_last =
-      last == 1 || (first != 1 && last > 0 && (layout.has_channels_last || first < 0));
-  if (!is_last && first < 0) network.refuse("does not say how many channels its map has");
-  return {*output, is_last ? last : first, is_last};
+  Grid grid = *grid_of(network.outputs[*output], layout);
+  grid.output = *output;
+  return grid;
 }
 
 void ImageMap::read_geometry(const Layout& layout) {

@@ -33,6 +33,7 @@ class ImageMap : public OneImage {
   bool aligns_corners_ = false;  // The centres of the corner pixels, and not their edges.
 
  private:
+  static std::optional<Grid> grid_of(const Port& port, const Layout& layout);
   void feed_decoder(const Framing& framing, const Image& image, Tensors& inputs) const final;
 };
 
