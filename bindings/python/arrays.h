@@ -38,5 +38,6 @@ nb::object to_python(const Tensor& tensor, int gpu = -1);
 
 void bind_arrays(nb::module_& module);
 void bind_pipelines(nb::module_& module);
+void bind_videos(nb::module_& module);
 
 }  // namespace keel::python

@@ -6,8 +6,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "python/arrays.h"
 #include "python/guarded.h"
-#include "python/pipelines.h"
+#include "vision/video/reader.h"
 
 namespace keel::python {
 namespace {
@@ -33,8 +34,8 @@ auto call(Guarded<Pipeline>& self, const Tensor& image, const Rest&... rest) {
 template <typename Pipeline, typename Method>
 auto call_on(Guarded<Pipeline>& self, nb::handle given, const Method& method) {
   Borrower borrower;
-  const vision::Image image = nb::isinstance<VideoFrame>(given)
-                                  ? nb::cast<const VideoFrame&>(given).frame.image()
+  const vision::Image image = nb::isinstance<vision::Frame>(given)
+                                  ? nb::cast<const vision::Frame&>(given).image()
                                   : borrower.input(given);
   return self.share([&](Pipeline& pipeline) { return std::invoke(method, pipeline, image); });
 }

@@ -3,7 +3,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "python/pipelines.h"
+#include "python/arrays.h"
+#include "python/unlocked.h"
 #include "vision/video/video.h"
 
 namespace keel::python {
@@ -29,12 +30,12 @@ class Reader {
   bool is_live() const { return video_->stream().is_live; }
 
   // An interlaced frame is given as its first field.
-  std::optional<VideoFrame> next() {
+  std::optional<vision::Frame> next() {
     const Waiting waiting(*this);
-    const std::optional<vision::Frame> frame = video_->next();
+    std::optional<vision::Frame> frame = video_->next();
     if (!frame) return std::nullopt;
     if (video_->stream().first_field) video_->next();
-    return VideoFrame{*frame, video_->converter()};
+    return frame;
   }
 
   std::vector<std::string> take_warnings() {
@@ -68,13 +69,11 @@ class Reader {
 }  // namespace
 
 void bind_videos(nb::module_& module) {
-  nb::class_<VideoFrame>(module, "Frame")
-      .def_prop_ro("time", [](const VideoFrame& self) { return self.frame.seconds; })
-      .def_prop_ro("dropped", [](const VideoFrame& self) { return self.frame.dropped.value_or(0); })
-      .def("rgb", [](const VideoFrame& self) {
-        const Tensor& pixels = self.frame.pixels;
-        const Tensor rgb =
-            (Unlocked(), self.frame.planes ? self.converter->to_rgb(pixels) : pixels);
+  nb::class_<vision::Frame>(module, "Frame")
+      .def_prop_ro("time", [](const vision::Frame& self) { return self.seconds; })
+      .def_prop_ro("dropped", [](const vision::Frame& self) { return self.dropped.value_or(0); })
+      .def("rgb", [](const vision::Frame& self) {
+        const Tensor rgb = (Unlocked(), self.rgb());
         return to_python(rgb);
       });
   nb::class_<Reader>(module, "Video")

@@ -115,10 +115,7 @@ class Batch {
                      number / step, frame.seconds, frame.dropped});
       return [&, frame, answer]() -> Frames {
         if (answer) finish = answer();
-        return {[&video, finish, frame] {
-          const vision::Frame old = video.in_rgb(frame);
-          return vision::Frame{finish(old.pixels), old.seconds, old.samples};
-        }};
+        return {[finish, frame] { return frame.with(finish(frame.rgb())); }};
       };
     };
     run_video(video, job.output, arguments_, {purpose_, pipeline_ != nullptr, work, {}}, runners_);

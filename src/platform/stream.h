@@ -20,9 +20,6 @@ File open_file(const std::string& path);
 // To read the bytes, which must outlive it.
 File open_memory(std::span<char> bytes);
 
-// As fgetc, without the cost of locking a stream that only one thread uses.
-int next_byte(std::FILE* file);
-
 // Fewer bytes if the file ends first.
 std::string read_part(const std::string& path, size_t offset, size_t bytes);
 // Into a file that exists.

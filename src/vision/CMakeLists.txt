@@ -3,7 +3,7 @@ add_library(keel_vision_objects OBJECT ${sources})
 target_link_libraries(keel_vision_objects PRIVATE keel_internal keel::codec_headers keel::json
                                                   keel::protozero keel::stb)
 # The work is in the graphs, and these only write them.
-file(GLOB cold model/*.cpp pipelines/*.cpp video/*.cpp coco/dataset.cpp image/foreign.cpp image/profile.cpp
+file(GLOB cold model/*.cpp pipelines/*.cpp video/*.cpp coco/dataset.cpp image/foreign.cpp image/heif.cpp image/profile.cpp
      files.cpp mark.cpp text.cpp)
 list(FILTER cold EXCLUDE REGEX
      "canvas|field|intake|resampling|classifier|detector|suppression|upscaler|interpolator|cuts|yuv")

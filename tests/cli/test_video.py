@@ -1,8 +1,5 @@
 """`keel interpolate`, and video through the other commands."""
 
-import os
-import shlex
-import shutil
 import signal
 import subprocess
 import time
@@ -14,7 +11,16 @@ from PIL import Image
 
 from conftest import Keel
 from pictures import blender, boxer, mirror, pixels, saved, scene
-from videos import ffmpeg, fps_mode, frames_of, pan, probe, times, write_video
+from videos import (
+    environment_with_ffmpeg,
+    ffmpeg,
+    fps_mode,
+    frames_of,
+    pan,
+    probe,
+    times,
+    write_video,
+)
 
 
 def tint(height, width):
@@ -181,15 +187,6 @@ def test_several_frames_are_not_taken_for_one_image(keel: Keel, tmp_path: Path) 
     assert "pages.tif" in keel.error("invalid_input", "detect", boxer(tmp_path), "pages.tif")
     # Cameras put previews and gain maps after a photo in this way.
     assert "frame" not in keel.json("detect", boxer(tmp_path), "stereo.mpo")
-
-
-def environment_with_ffmpeg(folder: Path, script: str) -> dict[str, str]:
-    """Its `ffmpeg` runs the shell's `script`, and then the real one."""
-    program = folder / "bin/ffmpeg"
-    program.parent.mkdir()
-    program.write_text(f'#!/bin/sh\n{script}\nexec {shlex.quote(shutil.which("ffmpeg"))} "$@"\n')
-    program.chmod(0o755)
-    return {"PATH": f"{program.parent}:{os.environ['PATH']}"}
 
 
 @pytest.mark.parametrize("codec", ["h264", "hevc"])

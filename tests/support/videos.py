@@ -2,6 +2,9 @@
 
 import functools
 import json
+import os
+import shlex
+import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,6 +27,15 @@ def is_before_5_1() -> bool:
 
 def fps_mode() -> str:
     return "-vsync" if is_before_5_1() else "-fps_mode"
+
+
+def environment_with_ffmpeg(folder: Path, script: str) -> dict[str, str]:
+    """Its `ffmpeg` runs the shell's `script`, and then the real one."""
+    program = folder / "bin/ffmpeg"
+    program.parent.mkdir()
+    program.write_text(f'#!/bin/sh\n{script}\nexec {shlex.quote(shutil.which("ffmpeg"))} "$@"\n')
+    program.chmod(0o755)
+    return {"PATH": f"{program.parent}:{os.environ['PATH']}"}
 
 
 def probe(path: Path, entries: str, stream: str = "v") -> dict[str, Any]:

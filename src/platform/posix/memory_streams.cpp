@@ -11,8 +11,6 @@ File open_memory(std::span<char> bytes) {
   return file;
 }
 
-int next_byte(std::FILE* file) { return getc_unlocked(file); }
-
 MemoryStream::MemoryStream() : stream_(open_memstream(&buffer_.first, &buffer_.second)) {
   if (!stream_) throw std::bad_alloc();
 }

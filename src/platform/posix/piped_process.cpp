@@ -1,6 +1,7 @@
 #include "platform/piped_process.h"
 
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -38,12 +39,28 @@ struct Pipe {
   File writer;
 };
 
+// A pipe is locked while either side copies, and a socket is not, so it passes raw video faster.
+struct SocketPair {
+  SocketPair() {
+    constexpr int kBytes = 4 << 20;  // The system gives what it allows of that.
+    std::array<int, 2> ends{-1, -1};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+      io_failure("open", "a pipe");
+    setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &kBytes, sizeof kBytes);
+    reader = adopt(ends[0], "r");
+    writer = adopt(ends[1], "w");
+  }
+
+  File reader;
+  File writer;
+};
+
 }  // namespace
 
 PipedProcess::PipedProcess(const std::vector<std::string>& command, const std::string& if_missing)
     : program_(command[0]), errors_(adopt(memfd_create("errors", MFD_CLOEXEC), "r")) {
   Pipe input;
-  Pipe output;
+  SocketPair output;
   Pipe side;
   std::vector<Redirection> redirections;
   for (const File* stream : {&input.reader, &output.writer, &errors_, &side.writer})

@@ -24,9 +24,6 @@ File open_memory(std::span<char> bytes) {
   return file;
 }
 
-// The C runtime that MinGW links with has no getc that skips the lock.
-int next_byte(std::FILE* file) { return std::getc(file); }
-
 MemoryStream::MemoryStream() : stream_(temporary_stream().release()) {}
 
 MemoryStream::~MemoryStream() { std::fclose(stream_); }

@@ -26,14 +26,28 @@ struct JpegImage {
   bool names_companions = false;
 };
 
+constexpr int kEndOfImage = 0xd9;
+
+// To after the next marker that has a segment or ends the image. EOF if there is none.
+int next_marker(std::FILE* file) {
+  // Most follow at once, and the others after all of a scan's data.
+  for (size_t count = 2;; count = 1 << 15) {
+    const std::string bytes = take(file, count);
+    if (bytes.size() < 2) return EOF;
+    for (size_t at = 0; (at = bytes.find('\xff', at)) < bytes.size() - 1;) {
+      const int code = static_cast<uint8_t>(bytes[++at]);
+      if (code < 0xc0 || code == 0xff || (code >= 0xd0 && code < kEndOfImage)) continue;
+      if (count > 2) std::fseek(file, static_cast<int64_t>(at + 1) - std::ssize(bytes), SEEK_CUR);
+      return code;
+    }
+    std::ungetc(static_cast<uint8_t>(bytes.back()), file);
+  }
+}
+
 // From after an image's first marker to after its last.
 JpegImage pass_jpeg(std::FILE* file) {
-  constexpr int kEnd = 0xd9;
   JpegImage image;
-  for (int last = 0, byte = 0; (byte = os::next_byte(file)) != EOF; last = byte) {
-    if (last != 0xff || byte < 0xc0 || byte == 0xff) continue;
-    if (byte == kEnd) break;
-    if (byte >= 0xd0 && byte < kEnd) continue;  // These have no segment.
+  for (int byte = 0; (byte = next_marker(file)) != EOF && byte != kEndOfImage;) {
     const std::string segment = take(file, std::max<size_t>(number_at(take(file, 2), 0, 2), 2) - 2);
     if (byte <= 0xc3 && !segment.empty()) image.size = segment.substr(1, 4);
     // CIPA's Multi-Picture Format, or Google's directory in XMP.

@@ -18,7 +18,6 @@ struct Size {
 Size size_of_image(const Tensor& image, keel_dtype dtype = KEEL_UINT8, int64_t most_channels = 3);
 // Throws `invalid_input` unless it is 8-bit RGB, or planes that fit their format.
 Size size_of_image(const Image& image);
-Size chroma_size_of(const YuvFormat& format);
 // Throws `invalid_input` past the limit.
 void require_pixels(Size size);
 

@@ -4,6 +4,7 @@
 #include <jerror.h>
 #include <jpeglib.h>
 
+#include <algorithm>
 #include <functional>
 
 #include "vision/files.h"
@@ -58,6 +59,35 @@ struct Owned : Codec {
   ~Owned() { jpeg_destroy(reinterpret_cast<j_common_ptr>(static_cast<Codec*>(this))); }
 };
 
+// libjpeg-turbo's fast Huffman decoder runs only while 3 KiB are buffered, and its own source of a
+// file buffers 4.
+class FileSource : public jpeg_source_mgr {
+ public:
+  explicit FileSource(std::FILE* file) : jpeg_source_mgr(), file_(file) {
+    init_source = term_source = [](j_decompress_ptr) {};
+    resync_to_restart = jpeg_resync_to_restart;
+    fill_input_buffer = [](j_decompress_ptr codec) -> boolean {
+      auto& self = *static_cast<FileSource*>(codec->src);
+      self.next_input_byte = self.buffer_.data();
+      self.bytes_in_buffer = std::fread(self.buffer_.data(), 1, self.buffer_.size(), self.file_);
+      if (self.bytes_in_buffer == 0) ERREXIT(codec, JWRN_JPEG_EOF);
+      return TRUE;
+    };
+    skip_input_data = [](j_decompress_ptr codec, long count) {
+      jpeg_source_mgr& self = *codec->src;
+      auto left = static_cast<size_t>(std::max(count, 0L));
+      for (; left > self.bytes_in_buffer; self.fill_input_buffer(codec))
+        left -= self.bytes_in_buffer;
+      self.next_input_byte += left;
+      self.bytes_in_buffer -= left;
+    };
+  }
+
+ private:
+  std::FILE* file_;
+  std::vector<JOCTET> buffer_ = std::vector<JOCTET>(1 << 16);
+};
+
 void limit_scans(j_common_ptr codec) {
   if (reinterpret_cast<j_decompress_ptr>(codec)->input_scan_number > kMostScans)
     ERREXIT(codec, JERR_BAD_PROG_SCRIPT);
@@ -70,11 +100,12 @@ Decoded decode_jpeg(std::FILE* file) {
   constexpr auto kXmpPrefix = "http://ns.adobe.com/xap/1.0/\0"sv;
   Guard guard;
   jpeg_progress_mgr monitor{limit_scans};
+  FileSource source(file);
   Owned<jpeg_decompress_struct> codec(guard);
   guard.run([&] {
     jpeg_create_decompress(&codec);
     codec.progress = &monitor;
-    jpeg_stdio_src(&codec, file);
+    codec.src = &source;
     jpeg_save_markers(&codec, JPEG_APP0 + 1, 0xffff);
     jpeg_save_markers(&codec, JPEG_APP0 + 2, 0xffff);
     jpeg_read_header(&codec, TRUE);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "vision/image/planes.h"
 #include "vision/text.h"
 
 namespace keel::vision {
@@ -16,25 +17,7 @@ Size size_of_image(const Tensor& image, keel_dtype dtype, int64_t most_channels)
 }
 
 Size size_of_image(const Image& image) {
-  if (!image.yuv) return size_of_image(image.samples);
-  const Size size{image.yuv->width, image.yuv->height};
-  const auto [least_step, largest_step] = std::ranges::minmax(image.yuv->chroma_step);
-  if (std::min(size.width, size.height) < 1 || least_step < 1 || largest_step > 4 ||
-      image.yuv->matrix > YuvFormat::Matrix::Bt2020)
-    fail(KEEL_INVALID_INPUT, "a YUV format needs a size, a matrix, and chroma steps from 1 to 4");
-  require_pixels(size);
-  const Size chroma = chroma_size_of(*image.yuv);
-  const int64_t bytes = size.width * size.height + 2 * chroma.width * chroma.height;
-  if (image.samples.is_on_device() || image.samples.dtype() != KEEL_UINT8 ||
-      std::ssize(image.samples.data<uint8_t>()) != bytes)
-    fail(KEEL_INVALID_INPUT, "the planes of this {}x{} frame must be {} of uint8, on the host",
-         size.width, size.height, bytes);
-  return size;
-}
-
-Size chroma_size_of(const YuvFormat& format) {
-  const auto [across, down] = format.chroma_step;
-  return {(format.width + across - 1) / across, (format.height + down - 1) / down};
+  return image.yuv ? size_of_planes(image.samples, *image.yuv) : size_of_image(image.samples);
 }
 
 Size size_of_pixels(const Tensor& image) {

@@ -5,39 +5,14 @@
 #include <cmath>
 
 #include "platform/fork.h"
+#include "vision/image/planes.h"
 
 namespace keel::vision {
-namespace {
-
-using Conversion = std::array<std::array<float, 3>, InputCanvas::kRows>;
-
-Conversion conversion_of(const YuvFormat& format) {
-  const auto [red, blue] = luma_shares(format.matrix);
-  const float green = 1 - red - blue;
-  const float black = format.is_full_range ? 0 : 16;
-  const float luma = format.is_full_range ? 1 : 255 / 219.0F;
-  const float chroma = format.is_full_range ? 2 : 2 * 255 / 224.0F;
-  Conversion rows{{{luma, luma, luma},
-                   {0, -chroma * (1 - blue) * blue / green, chroma * (1 - blue)},
-                   {chroma * (1 - red), -chroma * (1 - red) * red / green, 0}}};
-  for (const size_t c : {0, 1, 2})
-    rows[InputCanvas::kOffset][c] = -black * luma - 128 * (rows[1][c] + rows[2][c]);
-  rows[InputCanvas::kMost].fill(255);
-  return rows;
-}
-
-}  // namespace
 
 int64_t canvas_side(int64_t side) {
   constexpr int64_t kLeast = 512;
   const auto power = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max(side, kLeast)));
   return power > kLeast && side <= power / 4 * 3 ? power / 4 * 3 : power;
-}
-
-std::pair<float, float> luma_shares(YuvFormat::Matrix matrix) {
-  constexpr std::pair<float, float> kShares[] = {
-      {0.299F, 0.114F}, {0.2126F, 0.0722F}, {0.2627F, 0.0593F}};
-  return kShares[static_cast<size_t>(matrix)];
 }
 
 Tensor InputCanvas::samples_of(const Tensor& columns) const {
@@ -59,15 +34,13 @@ Tensor InputCanvas::samples_of(const Tensor& columns) const {
 }
 
 Tensor InputCanvas::conversion() const {
-  constexpr Conversion kNone{{{1, 0, 0},
-                              {0, 1, 0},
-                              {0, 0, 1},
-                              {0, 0, 0},
-                              {-INFINITY, -INFINITY, -INFINITY},
-                              {INFINITY, INFINITY, INFINITY}}};
+  constexpr ColourMatrix kIdentity{{{1, 0, 0}, {0, 1, 0}, {0, 0, 1}, {0, 0, 0}}};
   Tensor table = Tensor::zeros(KEEL_FLOAT32, {kRows, 3, 1});
   float* to = table.data<float>().data();
-  for (const auto& row : yuv ? conversion_of(*yuv) : kNone) to = std::ranges::copy(row, to).out;
+  for (const auto& row : yuv ? rgb_matrix_of(*yuv) : kIdentity) to = std::ranges::copy(row, to).out;
+  // YUV has colours that RGB lacks. What a filter makes of RGB is left as it is.
+  to = std::fill_n(to, 3, yuv ? 0 : -INFINITY);
+  std::fill_n(to, 3, yuv ? 255 : INFINITY);
   return table;
 }
 

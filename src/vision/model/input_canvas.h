@@ -43,7 +43,4 @@ class InputCanvases {
   core::LruCache<std::thread::id, std::shared_ptr<OfThread>> threads_{kMostConcurrency};
 };
 
-// Red's and blue's shares of luma.
-std::pair<float, float> luma_shares(YuvFormat::Matrix matrix);
-
 }  // namespace keel::vision

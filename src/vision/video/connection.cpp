@@ -83,6 +83,8 @@ Words Connection::read_log() {
   for (const std::string& line : lines)
     for (const std::string_view level : {"[error] ", "[fatal] "})
       if (const size_t at = line.find(level); at != std::string::npos) {
+        // The cache says so of a pipe that it then reads to its end.
+        if (line.find("failed to seekback end") != std::string::npos) continue;
         if (complaints_.size() > kMostKept) complaints_.clear();
         complaints_ += line.substr(at + level.size()) + '\n';
       }

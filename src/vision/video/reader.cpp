@@ -1,9 +1,20 @@
 #include "vision/video/reader.h"
 
+#include "platform/os.h"
 #include "vision/text.h"
 #include "vision/video/fields.h"
 
 namespace keel::vision {
+
+Frame Frame::with(const Tensor& made) const {
+  if (!planes || made.dtype() != KEEL_UINT8 ||
+      made.shape() != Shape{planes->height, planes->width, 3})
+    return {made, seconds, samples};
+  return {.pixels = made,
+          .seconds = seconds,
+          .samples = planes_of(made, pixels, *planes),
+          .are_samples_new = true};
+}
 
 Tensor SpareFrames::take(keel_dtype dtype, const Shape& shape) {
   for (const std::scoped_lock lock(mutex_); !spare_.empty();) {
@@ -40,6 +51,12 @@ std::unique_ptr<Ffmpeg> VideoReader::start(const std::string& filters, const Wor
       format_.channels == 4 && is_among(codec, {"vp8", "vp9"}))
     append(words,
            {vision::format("-c:{}", stream_.index), codec == "vp8" ? "libvpx" : "libvpx-vp9"});
+  // Its threads wait for one another's frames and for the pipe, so more than one for each core keep
+  // those busy. Each holds a frame or two.
+  constexpr int64_t kMostPixelsForMoreThreads = 1 << 22;
+  if (format_.keeps_planes && stream_.tag("codec_name") == "h264" &&
+      stream_.size.width * stream_.size.height <= kMostPixelsForMoreThreads)
+    append(words, {"-threads", std::to_string(std::min(2 * os::available_cores(), 32))});
   append(words, stream_.input());
   append(words, {"-map", vision::format("0:{}", stream_.index), "-vf", filters,
                  stream_.release.fps_mode(), "passthrough", "-enc_time_base", stream_.tick.text()});

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "vision/image/planes.h"
 #include "vision/video/yuv.h"
 
 namespace keel::vision {
@@ -14,8 +15,12 @@ struct Frame {
   std::optional<Tensor> samples;
   std::optional<YuvFormat> planes;  // If `pixels` are still the video's own planes, and not RGB.
   std::optional<int64_t> dropped;   // How many frames of a live source have been, so far.
+  bool are_samples_new = false;     // They are those of `pixels`, and not the source's.
 
   Image image() const { return planes ? Image(pixels, *planes) : Image(pixels); }
+  Tensor rgb() const { return planes ? rgb_of(pixels, *planes) : pixels; }
+  // The frame to write in place of this one, with pixels that were made from its `rgb`.
+  Frame with(const Tensor& made) const;
 };
 
 // Frames' memory that is used again, as getting it from the system takes longer than filling it.

@@ -31,11 +31,6 @@ std::optional<Frame> Video::next() {
   return frame;
 }
 
-Frame Video::in_rgb(const Frame& frame) const {
-  if (!frame.planes) return frame;
-  return {yuv_->to_rgb(frame.pixels), frame.seconds, frame.pixels, std::nullopt, frame.dropped};
-}
-
 void Video::recycle(const Frame& frame) {
   if (frame.planes) (receiver_ ? receiver_->spares : reader_->spares).give(frame.pixels);
 }

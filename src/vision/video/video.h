@@ -13,8 +13,6 @@ class Video {
   Video(const Source& source, const VideoOptions& options);
 
   const VideoStream& stream() const { return stream_; }
-  // For frames that have planes.
-  const std::optional<Yuv>& converter() const { return yuv_; }
   // Call it once, before `next`. Frames are in RGB of that format, unless they are `for_model` and
   // have planes that an Image can hold.
   void start(VideoReader::Format format, bool for_model);
@@ -22,8 +20,6 @@ class Video {
   std::optional<Frame> next();
 
   // Any thread may call the rest.
-  // A frame that may have planes, in the format that `start` was given.
-  Frame in_rgb(const Frame& frame) const;
   // Nothing reads that frame any more.
   void recycle(const Frame& frame);
   // There are no more frames then.

@@ -123,7 +123,7 @@ void VideoWriter::start(const Frame& first) {
   const bool holds_tags = container_.is(Container::kTagged) || encoder_.has_tags() ||
                           (container_.is_that_of(source_) && !lossless_encoder_of(source_).empty());
   const ColourTags tags(source_, encoder_, pixel_format, size, holds_tags);
-  const std::optional<Yuv>& yuv = source_format_.yuv;
+  const std::optional<Yuv> yuv = first.are_samples_new ? Yuv::of(source_) : source_format_.yuv;
   std::string code = raw_code_of(first.pixels);
   if (!source_.icc.empty() && encoder_.has_profile()) {
     transport_ = Transport::Png;
@@ -190,9 +190,10 @@ void VideoWriter::write(const Frame& frame) {
 void VideoWriter::send(const Frame& frame) {
   if (!process_) start(frame);
   const std::optional<Yuv>& yuv = source_format_.yuv;
-  const Tensor raw = yuv && transport_ == Transport::Samples
-                         ? yuv->from_rgb(frame.pixels, frame.samples)
-                         : frame.pixels;
+  Tensor raw = frame.pixels;
+  if (transport_ == Transport::Samples)
+    raw = frame.are_samples_new ? frame.samples.value()
+                                : yuv.value().from_rgb(frame.pixels, frame.samples);
   const std::string png =
       transport_ == Transport::Png ? encode_png(raw, {source_.icc, {}}, false) : "";
   const std::string_view bytes =

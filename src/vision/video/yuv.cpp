@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "vision/model/input_canvas.h"
+#include "vision/image/planes.h"
 #include "vision/text.h"
 
 namespace keel::vision {
