@@ -60,9 +60,8 @@ std::string size_fields(const Tensor& map) {
 }
 
 std::optional<vision::Rgb> background_of(const Arguments& arguments) {
-  std::string_view text = arguments.background;
-  if (text.empty()) return std::nullopt;
-  if (text.starts_with('#')) text.remove_prefix(1);
+  if (arguments.background.empty()) return std::nullopt;
+  const std::string text = arguments.background.substr(arguments.background[0] == '#' ? 1 : 0);
   uint32_t number = 0;
   const char* end = text.data() + text.size();
   if (text.size() != 6 || std::from_chars(text.data(), end, number, 16).ptr != end)
@@ -116,11 +115,10 @@ bool segment_command(const Arguments& arguments) {
     const std::vector<vision::Class> classes =
         segment.gives_matte() ? std::vector<vision::Class>() : vision::classes_in(map, labels);
     const bool is_drawn = !item.job.output.empty() && form == "overlay" && !segment.gives_matte();
-    const Finish finish = item.job.output.empty() || is_drawn ? nullptr
-                          : form == "array"                   ? write_array(item, map)
-                          : segment.gives_matte()
-                              ? write_matte(item, map, form, background)
-                              : write_numbers(item, map, classes, labels.size());
+    Finish finish = item.job.output.empty() || is_drawn ? nullptr
+                    : form == "array"                   ? write_array(item, map)
+                    : segment.gives_matte()             ? write_matte(item, map, form, background)
+                                            : write_numbers(item, map, classes, labels.size());
     std::string fields = list_field("classes", classes, class_fields<vision::Class>, "share");
     Table table = table_of_classes(classes);
     if (segment.gives_matte()) {
@@ -152,11 +150,11 @@ bool depth_command(const Arguments& arguments) {
     const vision::Range range = vision::range_of(map);
     if (range.least > range.most)
       vision::fail(KEEL_UNSUPPORTED, "the model gives no depth that is a number");
-    const Finish finish = item.job.output.empty() ? nullptr
-                          : form == "array"       ? write_array(item, map)
-                          : form == "grey"
-                              ? write_map(item, vision::in_grey(map, range, KEEL_UINT16), true)
-                              : write_map(item, vision::in_colours(map, range), false);
+    Finish finish = item.job.output.empty() ? nullptr
+                    : form == "array"       ? write_array(item, map)
+                    : form == "grey"
+                        ? write_map(item, vision::in_grey(map, range, KEEL_UINT16), true)
+                        : write_map(item, vision::in_colours(map, range), false);
     return [&, finish, range, size = size_fields(map)] {
       answers.print(item, format(R"({},"min":{},"max":{})", size, range.least, range.most), [&] {
         return Table{{format("  from {:.4g} to {:.4g}", range.least, range.most)}};

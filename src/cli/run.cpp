@@ -34,6 +34,14 @@ class LazySession {
   std::optional<Session> session_;
 };
 
+Tensor picture_for(const PictureInput& input) {
+  try {
+    return vision::read_image(input.path);
+  } catch (const Error& error) {
+    vision::fail(error.code(), "the picture for input \"{}\": {}", input.name, error.what());
+  }
+}
+
 // A run for each picture, whose outputs go into a folder with the picture's name.
 bool run_folder(LazySession& session, Feed feed, const PictureInput& folder,
                 const Arguments& arguments, RunOrigin origin) {
@@ -75,7 +83,7 @@ bool run_command(const Arguments& arguments) {
       continue;
     }
     vision::Preprocessor prepare(session.model(), picture.name, arguments.preprocessing);
-    feed.tensors.push_back(prepare(vision::read_image(picture.path)));
+    feed.tensors.push_back(prepare(picture_for(picture)));
     feed.names.push_back(picture.name);
     origin.assumed.merge(prepare.assumed());
   }

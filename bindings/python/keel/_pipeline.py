@@ -24,11 +24,15 @@ class Pipeline:
     _reads_unchanged: ClassVar[bool] = False
 
     def __init__(self, model: PathLike, **settings: Any) -> None:
+        self._take_own(settings)
         is_shared = isinstance(settings.get("memory"), Budget)
         budget = [settings.pop("memory")._budget] if is_shared else []
         self._pipeline = self._kind(path_text(model), as_flags(settings), *budget)
         self._has_warned = False
         self._warn(stacklevel=3)
+
+    def _take_own(self, settings: dict[str, Any]) -> None:
+        """Removes any settings that are not for the native pipeline."""
 
     def _warn(self, stacklevel: int) -> None:
         # An 8-bit precision may have no engine until its first image.

@@ -13,7 +13,6 @@ from keel import _native
 from keel._arrays import Array
 from keel._detections import Detection, Mask, Tracker, detection_of, draw
 from keel._images import Image, read_image, write_image
-from keel._options import PathLike
 from keel._pipeline import ImagePipeline, Pipeline
 from keel._videos import Frame, frames
 
@@ -67,15 +66,14 @@ class Detector(ImagePipeline[list[Detection]]):
     """
 
     _kind = _native.Detector
+    _tracker: Tracker | None = None
 
-    def __init__(self, model: PathLike, *, track: bool = False, **settings: Any) -> None:
-        self._tracker = None
-        if track:
+    def _take_own(self, settings: dict[str, Any]) -> None:
+        if settings.pop("track", False):
             threshold = settings.get("threshold")
             self._tracker = Tracker() if threshold is None else Tracker(float(threshold))
             # Doubtful objects help to keep tracks alive.
             settings["threshold"] = min(self._tracker.threshold, 0.1)
-        super().__init__(model, **settings)
 
     @property
     def labels(self) -> list[str]:

@@ -204,6 +204,9 @@ struct DetectorState : Pipeline::State {
     for (const Member member : kRows)
       if (gives(member) && output_of(member, outputs).shape()[0] != static_cast<int64_t>(count))
         contradict(format("its {} boxes do not each have a mask or keypoints", count));
+    for (const Member member : members)
+      if (count > 0 && output_of(member, outputs).data<std::byte>().empty())
+        contradict("its masks are of no size");
 
     Findings found{std::vector<Corners>(count), {}};
     for (uint32_t row = 0; row < count; ++row) {
