@@ -77,7 +77,8 @@ def test_a_live_source_is_followed_through_a_restart_and_recorded(keel, tmp_path
     assert answers[0]["image"] == camera.address.replace(PASSWORD, "***")
     assert [answer["frame"] for answer in answers] == list(range(len(answers)))
     recording = tmp_path / answers[0]["output"]
-    np.testing.assert_allclose(times(recording), [answer["time"] for answer in answers], atol=2e-3)
+    moments = np.float64([answer["time"] for answer in answers])
+    np.testing.assert_allclose(times(recording), moments - moments[0], atol=2e-3)
     assert PASSWORD.encode() not in b"".join([*lines, errors, recording.read_bytes()])
 
 

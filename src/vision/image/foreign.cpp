@@ -30,6 +30,7 @@ Recipe webp_recipe(std::string_view bytes) {
 Recipe tiff_recipe(std::string bytes) {
   Recipe recipe = recipe_for("tiff_pipe");
   recipe.metadata.exif = std::move(bytes);
+  recipe.icc = recipe.metadata.profile();
   if (recipe.metadata.has_second_page())
     fail(KEEL_INVALID_INPUT, "it has several pages, where one image is needed");
   return recipe;

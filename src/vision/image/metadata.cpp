@@ -13,6 +13,7 @@ enum Tag : uint16_t {
   kSubfileType = 0xfe,
   kOrientation = 0x112,
   kExifDirectory = 0x8769,
+  kProfile = 0x8773,
   kInteroperabilityDirectory = 0xa005,
 };
 
@@ -87,6 +88,12 @@ bool Metadata::has_second_page() const {
   const size_t link = first + 2 + number_at(exif, first, 2, is_big_endian) * kTagBytes;
   return number_at(exif, link, 4) != 0 &&
          (value_at(exif, {kSubfileType}, link).value_or(0) & kReduced) == 0;
+}
+
+// A profile starts with its size.
+std::string Metadata::profile() const {
+  const size_t at = std::min(value_at(exif, {kProfile}).value_or(exif.size()), exif.size());
+  return exif.substr(at, number_at(exif, at, 4));
 }
 
 bool Metadata::names_adobe_rgb() const {

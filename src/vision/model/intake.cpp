@@ -31,16 +31,17 @@ Value resample_rows(const Value& lines, const Table& rows, const Shape& others) 
   return sum(cast(gather(lines, rows.indices), KEEL_FLOAT32) * unsqueeze(rows.weights, others), 0);
 }
 
+Value row_of(const Value& table, int64_t index) { return slice(table, 0, index, index + 1); }
+
 // Of [height, 3, width]. Resampling is linear, so it may come first, which leaves fewer pixels to
 // convert. Only the offset must then be weighed as the samples were.
 Value to_rgb(const Value& planes, const Value& conversion, const Table& rows,
              const Table& columns) {
-  const auto row = [&](int64_t index) { return slice(conversion, 0, index, index + 1); };
   const Value weight = unsqueeze(sum(rows.weights, 0), {1, 2}) * sum(columns.weights, 0);
-  Value rgb = weight * row(InputCanvas::kOffset);
+  Value rgb = weight * row_of(conversion, InputCanvas::kOffset);
   for (const int64_t channel : {0, 1, 2})
-    rgb = rgb + slice(planes, 1, channel, channel + 1) * row(channel);
-  return op("Min", {op("Max", {rgb, row(InputCanvas::kLeast)}), row(InputCanvas::kMost)});
+    rgb = rgb + slice(planes, 1, channel, channel + 1) * row_of(conversion, channel);
+  return rgb;
 }
 
 }  // namespace
@@ -86,7 +87,11 @@ Intake::Input Intake::add_to(Graph& graph, const std::string& name) const {
                    : resample_columns(resample_rows(canvas, rows, {2}), columns);
   const Value mask = unsqueeze(rows.coverage(), {1}) * columns.coverage();
 
-  Value pixels = transpose(to_rgb(planes, conversion, rows, columns), {0, 2, 1});
+  Value rgb = to_rgb(planes, conversion, rows, columns);
+  if (geometry_.keeps_fractions)  // Otherwise it is clipped below.
+    rgb = op("Min", {op("Max", {rgb, row_of(conversion, InputCanvas::kLeast)}),
+                     row_of(conversion, InputCanvas::kMost)});
+  Value pixels = transpose(rgb, {0, 2, 1});
   if (fill_.value_or(0) != 0) pixels = pixels + (graph.number(1) - unsqueeze(mask, {2})) * *fill_;
   pixels = colours_.encode(geometry_.keeps_fractions ? pixels : in_eight_bits(pixels));
   return {fill_ ? pixels : pixels * mask, mask};

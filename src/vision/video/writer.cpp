@@ -147,8 +147,9 @@ void VideoWriter::start(const Frame& first) {
 
   first_seconds_ = first.seconds;
   // FFmpeg moves each input's start to 0, which would part the pictures from the sound.
-  Words words{"-nostdin", "-y",       "-itsoffset", format("{:.6f}", first.seconds),
-              "-f",       "matroska", "-i",         "pipe:0"};
+  Words words{
+      "-nostdin", "-y",       "-itsoffset", format("{:.6f}", source_.is_file ? first.seconds : 0),
+      "-f",       "matroska", "-i",         "pipe:0"};
   if (source_.is_file) append(words, source_.input());
   const bool is_regular = container_.is(Container::kRegular) || encoder_.name().starts_with("mpeg");
   // A live source's frames come at any times, so some are repeated or left out to fit a fixed rate.
