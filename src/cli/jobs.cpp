@@ -58,8 +58,7 @@ std::string name_in_folder(const Job& job, const std::string& ending) {
   try {
     if (job.source ? job.may_be_video : vision::contents_of(job.input).is_video)
       return vision::Container::find(name, name) ? name : name + ".mkv";
-  } catch (const Error&) {
-    // It is reported in its turn.
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is reported in its turn.
   }
   if (ending.empty()) return name + ".png";
   return name.substr(0, name.size() - os::suffix_of(name).size()) + ending;
