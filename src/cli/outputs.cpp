@@ -69,6 +69,7 @@ std::vector<std::string> inputs_of(const Arguments& arguments) {
     if (key == "matcher") add_companions(value, paths);
     if (key == "calibration") add_samples(value, paths);
   }
+  if (std::ranges::count(arguments.files, "-") > 0) paths.emplace_back("/dev/stdin");
   for (const std::string& file : arguments.files) add_parts(file, paths);
   add_companions(arguments.model, paths);
   return paths;

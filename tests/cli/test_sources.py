@@ -120,6 +120,15 @@ def test_a_piped_picture_is_one_and_anything_else_is_refused(keel, tmp_path):
         assert errors.startswith("error[invalid_input]")
 
 
+def test_a_file_that_is_standard_input_is_not_replaced(keel, tmp_path):
+    words = "upscale", mirror(tmp_path), "-", "-o", "a.png", "--overwrite"
+    with (
+        saved(scene(8, 8), tmp_path / "a.png").open("rb") as file,
+        started(keel, *words, stdin=file) as process,
+    ):
+        assert b"which is an input" in process.communicate()[1]
+
+
 def test_a_servers_files_are_read_whole_and_once(keel, tmp_path, website):
     saved(scene(20, 10), tmp_path / "a.jpg")
     write_video(tmp_path / "b.ts", pan(30), "-c:v", "libx264", "-pix_fmt", "yuv420p")
