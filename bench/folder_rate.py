@@ -52,9 +52,7 @@ def main() -> None:
             )
             for _ in range(options.rounds)
         ]
-    alone, whole = np.max(rounds, axis=0)
-    print(f"decoding: {alone:.0f} images a second")
-    print(f"keel detect: {whole:.0f} images a second, or {whole / alone:.0%} of that")
+    rates.print_best(rounds, "images")
 
 
 if __name__ == "__main__":

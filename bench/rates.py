@@ -33,3 +33,10 @@ def detection_rate(keel: Path, model: Path, source: Path, flags: Sequence[str]) 
     if process.returncode != 0:
         raise subprocess.CalledProcessError(process.returncode, command)
     return rate
+
+
+def print_best(rounds: Sequence[tuple[float, float]], unit: str) -> None:
+    """Each round has the rate of decoding alone, and that of `keel detect`."""
+    alone, whole = map(max, zip(*rounds, strict=True))
+    print(f"decoding: {alone:.0f} {unit} a second")
+    print(f"keel detect: {whole:.0f} {unit} a second, or {whole / alone:.0%} of that")

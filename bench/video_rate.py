@@ -11,7 +11,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
 
 import rates
@@ -63,9 +62,7 @@ def main() -> None:
             )
             for _ in range(options.rounds)
         ]
-    alone, whole = np.max(rounds, axis=0)
-    print(f"decoding: {alone:.0f} frames a second")
-    print(f"keel detect: {whole:.0f} frames a second, or {whole / alone:.0%} of that")
+    rates.print_best(rounds, "frames")
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ Picture decode_picture(std::span<char> bytes, const std::string& name) {
   const os::File file = call_platform([&] { return os::open_memory(bytes); });
   const Contents contents = contents_of(file.get(), "a.jpg");
   require_one_frame(contents, name);
-  std::rewind(file.get());
+  std::fseek(file.get(), 0, SEEK_SET);
   std::optional<PendingFile> copy;
   return decode(file.get(), contents, name, [&] {
     copy.emplace(os::temporary_folder() + "picture").write({bytes.data(), bytes.size()});

@@ -46,12 +46,12 @@ std::vector<std::string_view> secrets_of(std::string_view address) {
 
 std::string shown(std::string_view address) {
   std::string text;
-  const char* next = address.data();
   for (const std::string_view secret : secrets_of(address)) {
-    text.append(next, secret.data()).append("***");
-    next = secret.data() + secret.size();
+    const auto start = static_cast<size_t>(secret.data() - address.data());
+    text.append(address.substr(0, start)).append("***");
+    address.remove_prefix(start + secret.size());
   }
-  return text.append(next, address.data() + address.size());
+  return text.append(address);
 }
 
 // Of an address, without its host and its query.
