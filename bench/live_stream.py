@@ -77,6 +77,8 @@ def main() -> None:
     keel_cli.add_keel_argument(parser)
     options = parser.parse_args()
 
+    # As a shell's background job this ignores Ctrl-C, and so would Keel.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     camera = loopback.Camera(options.scheme, 900, (640, 360))
     with tempfile.TemporaryDirectory() as folder:
         model = loopback.write_reader(Path(folder, "reader.onnx"), options.layers)

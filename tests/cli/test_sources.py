@@ -30,6 +30,8 @@ def reader(tmp_path):
 def started(keel, *words, **options):
     command = [*command_for(keel.binary), *map(str, words), "--device", keel.device, "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    # A shell's background jobs ignore Ctrl-C, and so would their children.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, cwd=keel.folder, **pipes, **options) as process:
         try:
             yield process
