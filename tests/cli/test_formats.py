@@ -61,3 +61,13 @@ def test_a_file_that_is_cut_short_or_lacks_ffmpeg_is_refused(keel, tmp_path):
     assert keel.error("invalid_input", *words).count("error[invalid_input]") == 3
     assert "apt install ffmpeg" in keel.error("unsupported", *words, env={"PATH": ""})
     assert list((tmp_path / "out").iterdir()) == []
+
+
+def test_a_tiff_is_right_or_refused(keel, tmp_path):
+    picture = scene(24, 16).convert("YCbCr")
+    keel.text("upscale", mirror(tmp_path), saved(picture, tmp_path / "a.tif"), "-o", "a.png")
+    np.testing.assert_allclose(pixels(tmp_path / "a.png"), picture.convert("RGB"), atol=2)
+    for mode in ("L", "RGB", "YCbCr"):
+        saved(picture.convert(mode), tmp_path / f"in/{mode}.tif", compression="jpeg")
+    message = keel.error("invalid_input", "upscale", mirror(tmp_path), "in", "-o", "out")
+    assert message.count("compressed as JPEG") == 3

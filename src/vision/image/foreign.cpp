@@ -28,11 +28,15 @@ Recipe webp_recipe(std::string_view bytes) {
 
 // EXIF has the form of a TIFF file.
 Recipe tiff_recipe(std::string bytes) {
-  Recipe recipe = recipe_for("tiff_pipe");
+  // FFmpeg would take its YCbCr for video's, whose range is narrower.
+  Recipe recipe{"tiff_pipe", "[0:v]setrange=full," + rgb_filters()};
   recipe.metadata.exif = std::move(bytes);
   recipe.icc = recipe.metadata.profile();
   if (recipe.metadata.has_second_page())
     fail(KEEL_INVALID_INPUT, "it has several pages, where one image is needed");
+  // FFmpeg gives a blank picture for one, and no error.
+  if (recipe.metadata.has_jpeg_strips())
+    fail(KEEL_INVALID_INPUT, "FFmpeg cannot decode a TIFF that is compressed as JPEG; convert it");
   return recipe;
 }
 

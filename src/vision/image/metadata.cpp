@@ -11,6 +11,7 @@ namespace {
 enum Tag : uint16_t {
   kInteroperabilityIndex = 0x1,
   kSubfileType = 0xfe,
+  kCompression = 0x103,
   kOrientation = 0x112,
   kExifDirectory = 0x8769,
   kProfile = 0x8773,
@@ -88,6 +89,13 @@ bool Metadata::has_second_page() const {
   const size_t link = first + 2 + number_at(exif, first, 2, is_big_endian) * kTagBytes;
   return number_at(exif, link, 4) != 0 &&
          (value_at(exif, {kSubfileType}, link).value_or(0) & kReduced) == 0;
+}
+
+bool Metadata::has_jpeg_strips() const {
+  constexpr size_t kOldJpeg = 6;
+  constexpr size_t kJpeg = 7;
+  const std::optional<size_t> compression = value_at(exif, {kCompression});
+  return compression == kOldJpeg || compression == kJpeg;
 }
 
 // A profile starts with its size.

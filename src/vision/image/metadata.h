@@ -14,6 +14,8 @@ struct Metadata {
   bool names_adobe_rgb() const;
   // For a whole TIFF file: whether an image follows the first that is no smaller copy of it.
   bool has_second_page() const;
+  // For such a file too: whether it is compressed as JPEG.
+  bool has_jpeg_strips() const;
   // For such a file too: its ICC profile, or nothing.
   std::string profile() const;
 
