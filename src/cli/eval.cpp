@@ -4,6 +4,7 @@
 #include "cli/progress.h"
 #include "vision/coco/metrics.h"
 #include "vision/model/choices.h"
+#include "vision/model/labels.h"
 
 namespace keel::cli {
 namespace {
@@ -60,9 +61,21 @@ coco::Object result_of(vision::Instance found, size_t image, size_t category) {
   return result;
 }
 
+// A category with no annotations counts in no figure.
+void keep_classes(const std::set<int64_t>& classes, const std::map<int64_t, size_t>& categories,
+                  coco::Dataset& dataset) {
+  std::set<size_t> kept;
+  for (const auto& [index, category] : categories)
+    if (classes.contains(index)) kept.insert(category);
+  std::erase_if(dataset.truths,
+                [&](const coco::Object& truth) { return !kept.contains(truth.category); });
+}
+
 void measure_file(const Arguments& arguments) {
-  if (!arguments.output.empty() || arguments.options.contains("threshold"))
-    throw vision::BadSetting("a file of results is measured as it is, without -o or --threshold");
+  if (!arguments.output.empty() || arguments.options.contains("threshold") ||
+      arguments.options.contains("classes"))
+    throw vision::BadSetting(
+        "a file of results is measured as it is, without -o, --threshold or --classes");
   const vision::Field list = vision::Field::read(arguments.model);
   const coco::Parts given = coco::parts_of_results(list);
   GroundTruth truth(arguments.files.front(), arguments.annotations, given);
@@ -100,6 +113,9 @@ bool measure_model(Arguments arguments) {
   });
   if (!arguments.output.empty()) write_results(arguments, truth.dataset.results_json(results));
   const coco::Parts annotated = truth.finish();
+  if (const auto list = arguments.options.find("classes"); list != arguments.options.end())
+    keep_classes(vision::classes_listed(list->second, detect.labels(), INT64_MAX), categories,
+                 truth.dataset);
   const Scores scores(truth.dataset, results, given, annotated);
   answers.print(scores.fields, [&] { return scores.table; });
   return all_done;

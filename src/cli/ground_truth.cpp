@@ -152,11 +152,17 @@ std::map<int64_t, size_t> GroundTruth::categories_for(const std::vector<std::str
   // YOLO's labels number the classes in order. Some models have a background first, or gaps.
   const bool has_names = !std::ranges::all_of(labels, vision::is_background);
   const size_t count = labels.size() + (has_names ? 0 : labels_->classes());
+  // But a set may have a class of its own that is called so, and then its numbers run further.
+  const size_t gaps = std::ranges::count_if(labels, vision::is_background);
+  const bool counts_all = labels_->classes() > count - gaps;
   std::map<int64_t, size_t> categories;
   for (size_t index = 0; index < count; ++index)
-    if (index >= labels.size() || !vision::is_background(labels[index]))
+    if (counts_all || index >= labels.size() || !vision::is_background(labels[index]))
       categories.emplace(index, categories.size());
   labels_->require_classes(categories.size());
+  if (has_names && gaps > 0)
+    print_warning(format("the labels' numbers are taken to {} the model's background",
+                         counts_all ? "count" : "skip"));
   number_categories(categories.size());
   return categories;
 }

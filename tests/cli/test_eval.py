@@ -288,3 +288,19 @@ def test_yolo_labels_are_found_and_measured(keel, yolo_set, task, line, key, fol
 def test_a_yolo_label_that_cannot_count_is_named(keel, yolo_set, line):
     message = keel.error("invalid_input", "eval", yolo_set("detect", "\n" + line), "set")
     assert "line 2 of" in message
+
+
+def test_only_the_chosen_classes_are_measured(keel, yolo_set):
+    model = yolo_set("detect", "1 .5 .5 .5 .5\n0 .1 .1 .1 .1")
+    assert keel.json("eval", model, "set", "-o", "found.json")["AP"] == pytest.approx(0.5)
+    assert keel.json("eval", model, "set", "--classes=dog")["AP"] == pytest.approx(1)
+    assert "--classes" in keel.error("usage", "eval", "found.json", "set", "--classes=1")
+
+
+@pytest.mark.parametrize(("number", "word"), [(0, "skip"), (1, "count")])
+def test_yolo_labels_may_skip_or_count_a_background(keel, tmp_path, yolo_set, number, word):
+    (tmp_path / "names").write_text("background\ndog\n")
+    model = yolo_set("detect", f"{number} .5 .5 .5 .5")
+    done = keel("eval", model, "set", "--labels=names", "--json")
+    assert json.loads(done.stdout)["AP"] == pytest.approx(1)
+    assert f"taken to {word}" in done.stderr

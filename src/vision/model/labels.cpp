@@ -63,6 +63,28 @@ bool is_background(const std::string& name) {
   return is_among(plain, {"", "background", "???", "n/a", "unlabeled"});
 }
 
+std::set<int64_t> classes_listed(const std::string& list, const std::vector<std::string>& names,
+                                 int64_t count) {
+  std::set<int64_t> classes;
+  for (const std::string& word : split(list, ",")) {
+    bool is_name = false;
+    for (int64_t index = 0; index < std::ssize(names); ++index) {
+      if (word.empty() || lower_case(split(names[index], ",").front()) != lower_case(word))
+        continue;
+      classes.insert(index);
+      is_name = true;
+    }
+    if (is_name) continue;
+    int64_t index = -1;
+    const char* end = word.data() + word.size();
+    if (std::from_chars(word.data(), end, index).ptr != end || index < 0 || index >= count)
+      throw BadSetting(format("--classes has \"{}\"; expected a class's number{}", word,
+                              names.empty() ? "" : ", or one of " + joined(names, ", ")));
+    classes.insert(index);
+  }
+  return classes;
+}
+
 Labels::Labels(const Network& network, Choices& choices) {
   if (const std::optional<std::string> given = choices.find("labels")) {
     constexpr size_t kMostBytes = 1 << 26;
@@ -114,27 +136,10 @@ void Labels::require_class(int64_t index) const {
 }
 
 std::set<int64_t> Labels::chosen(Choices& choices, int64_t count) const {
-  std::set<int64_t> classes;
   const std::optional<std::string> list = choices.find("classes");
-  if (!list) return classes;
+  if (!list) return {};
   if (count == 0) count = source_.empty() ? kEnd : std::ssize(names_);
-  for (const std::string& word : split(*list, ",")) {
-    bool is_name = false;
-    for (int64_t index = 0; index < std::ssize(names_); ++index) {
-      if (word.empty() || lower_case(split(names_[index], ",").front()) != lower_case(word))
-        continue;
-      classes.insert(index);
-      is_name = true;
-    }
-    if (is_name) continue;
-    int64_t index = -1;
-    const char* end = word.data() + word.size();
-    if (std::from_chars(word.data(), end, index).ptr != end || index < 0 || index >= count)
-      throw BadSetting(format("--classes has \"{}\"; expected a class's number{}", word,
-                              source_.empty() ? "" : ", or one of " + joined(names_, ", ")));
-    classes.insert(index);
-  }
-  return classes;
+  return classes_listed(*list, names_, count);
 }
 
 std::string Labels::operator[](int64_t index) const {

@@ -8,6 +8,10 @@ namespace keel::vision {
 // Or of a number that no class has.
 bool is_background(const std::string& name);
 
+// Those that a list such as "person,car,16" has, of `count` classes that may have names.
+std::set<int64_t> classes_listed(const std::string& list, const std::vector<std::string>& names,
+                                 int64_t count);
+
 class Labels {
  public:
   // From the setting `labels`, or else from the model's metadata or attachments.
