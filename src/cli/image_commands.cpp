@@ -1,5 +1,6 @@
 // classify, detect, match and upscale.
 #include <cmath>
+#include <map>
 #include <numbers>
 #include <utility>
 
@@ -68,15 +69,14 @@ class Tracks {
 
   std::vector<vision::Instance> follow(const Item& item, std::vector<vision::Instance> found) {
     const std::string sequence = item.frame ? item.job.input : core::os::folder_of(item.job.input);
-    if (std::exchange(sequence_, sequence) != sequence || item.frame == 0)
-      tracker_ = vision::Tracker(threshold_);
-    return tracker_(std::move(found));
+    if (item.frame == 0) trackers_.erase(sequence);
+    return trackers_.try_emplace(sequence, threshold_).first->second(std::move(found));
   }
 
  private:
   float threshold_;
-  std::optional<std::string> sequence_;
-  vision::Tracker tracker_;
+  // A subfolder or a video may come between two of a folder's pictures.
+  std::map<std::string, vision::Tracker> trackers_;
 };
 
 }  // namespace

@@ -106,13 +106,15 @@ def test_a_class_that_the_model_lacks_is_refused(keel, tmp_path, photo, classes)
     assert "cat, dog" in keel.error("usage", "detect", model, photo, f"--classes={classes}")
 
 
-def tracks_of(keel, folder, frames):
+def tracks_of(keel, folder, frames, names=None):
     """Each frame's objects are (x, y, score), and its pixels spell them out for the model."""
     for number, objects in enumerate(frames):
         rows = np.zeros((50, 6), np.uint8)
         for row, (x, y, score) in zip(rows, objects, strict=False):
             row[:5] = x, y, x + 30, y + 30, score * 250
-        saved(Image.fromarray(rows), folder / f"frames/{number:03}.png")
+        saved(
+            Image.fromarray(rows), folder / f"frames/{names[number] if names else 100 + number}.png"
+        )
     nodes = [
         helper.make_node("Mul", ["x", "scales"], ["scaled"]),
         helper.make_node("Reshape", ["scaled", "shape"], ["y"]),
@@ -142,3 +144,9 @@ def test_tracks_are_assigned_together(keel, tmp_path):
     """The best single pair would leave one track and one object alone."""
     frames = [[(20, 9, 0.9), (36, 9, 0.8)], [(10, 9, 0.9), (27, 9, 0.8)]]
     assert tracks_of(keel, tmp_path, frames) == [[1, 2], [1, 2]]
+
+
+def test_a_folder_keeps_its_tracks_past_a_subfolder(keel, tmp_path):
+    first, second = (20, 9, 0.9), (120, 9, 0.8)
+    frames = [[first, second], [second], [second]]
+    assert tracks_of(keel, tmp_path, frames, ["a", "b/a", "c"]) == [[1, 2], [1], [2]]
