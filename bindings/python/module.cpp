@@ -11,6 +11,7 @@
 #include "python/arrays.h"
 #include "python/exchange.h"
 #include "python/guarded.h"
+#include "vision/video/source.h"
 
 namespace keel::python {
 namespace {
@@ -35,7 +36,7 @@ void raise_typed(const std::exception_ptr& thrown, void*) {
   } catch (const Error& error) {
     const nb::object type =
         nb::module_::import_("keel.errors").attr("BY_CODE")[keel_code_name(error.code())];
-    PyErr_SetObject(type.ptr(), decoded(error.what()).ptr());
+    PyErr_SetObject(type.ptr(), decoded(vision::without_secrets(error.what())).ptr());
   }
 }
 

@@ -17,7 +17,7 @@ def test_a_detector_takes_files_and_arrays(shared, device):
     path = shared / "zoo/photos/coffee.png"
     (cup,) = detect(path)
     assert (cup.label, cup.box) == ("cup", pytest.approx((165, 21, 410, 266), abs=2))
-    assert detect(vision.read_image(path)[::-1].copy()[::-1]) == [cup]
+    assert detect(vision.read_image(path=path)[::-1].copy()[::-1]) == [cup]
     with pytest.raises(keel.InvalidInputError, match="uint8"):
         detect(np.zeros((4, 4, 3), np.float32))
     with pytest.raises(keel.InvalidInputError, match="treshold"):
@@ -33,6 +33,8 @@ def test_a_detection_has_its_mask_and_its_track(tmp_path, device):
     assert tuple(found) == (1, "dog", pytest.approx(0.9), (16, 24, 48, 40))
     assert (first.track, found.track, found.keypoints) == (1, 1, None)
     assert found.mask.pixels().sum() == found.mask.pixels()[24:40, 16:48].sum() == 16 * 32
+    renamed = found._replace(label="Rex")
+    assert (renamed.label, renamed.mask, renamed.track) == ("Rex", found.mask, 1)
     assert (vision.draw(black, [found])[32, 32].any(), black.any()) == (True, False)
 
 
@@ -109,3 +111,9 @@ def test_a_file_keeps_its_depth_alpha_and_profile(tmp_path: Path, device: str) -
     )
     opaque = np.asarray(scene(9, 7).convert("RGBA"), float) * 257
     np.testing.assert_allclose(between, (opaque + deep) / 2, atol=0.6)
+
+
+def test_an_address_that_is_taken_for_a_path_keeps_its_password():
+    for read in (vision.read_image, vision.frames):
+        with pytest.raises(keel.Error, match=r"user:\*\*\*@"):
+            read("rstp://user:open-sesame@127.0.0.1/live")

@@ -41,6 +41,14 @@ class Detection(_Box):
     corners: Array | None = None  # [4, 2], of an oriented box.
     track: int | None = None
 
+    def _replace(self, **changes: Any) -> "Detection":
+        """As a named tuple's, and it keeps the rest."""
+        changed = super()._replace(**changes)
+        vars(changed).update(vars(self))
+        return changed
+
+    __replace__ = _replace
+
 
 def detection_of(fields: Any) -> Detection:
     number, label, score, box, mask, keypoints, corners, track = fields

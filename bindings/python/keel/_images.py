@@ -26,14 +26,14 @@ class PillowImage(Protocol):
 Image = Array | PathLike | Encoded | PillowImage | Frame
 
 
-def read_image(source: PathLike | Encoded, *, unchanged: bool = False) -> Array:
+def read_image(path: PathLike | Encoded, *, unchanged: bool = False) -> Array:
     """A picture's file or its bytes, turned upright.
 
     If `unchanged`, it keeps its 16 bits and its alpha.
     """
-    if isinstance(source, Encoded):
-        return _native.decode_image(bytes(source), unchanged)
-    return _native.read_image(path_text(source), unchanged)
+    if isinstance(path, Encoded):
+        return _native.decode_image(bytes(path), unchanged)
+    return _native.read_image(path_text(path), unchanged)
 
 
 def write_image(image: Array, path: PathLike, *, original: PathLike = "") -> None:
