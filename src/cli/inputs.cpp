@@ -86,7 +86,8 @@ Feed load_feed(const Model& model, const std::vector<std::string>& arguments,
   std::map<size_t, std::string> picture_paths;
   for (const std::string& argument : arguments) {
     const size_t equals = argument.find('=');
-    const bool named = equals != std::string::npos && !core::os::status_of(argument);
+    // An address is kept whole, so that a message can still find its secrets and hide them.
+    const bool named = equals < argument.find("://") && !core::os::status_of(argument);
     const std::string path = named ? argument.substr(equals + 1) : argument;
     std::string name = named ? argument.substr(0, equals) : "";
     if (pictures && is_picture_or_folder(path)) {

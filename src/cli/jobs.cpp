@@ -4,6 +4,7 @@
 #include <set>
 
 #include "cli/outputs.h"
+#include "cli/terminal.h"
 #include "vision/text.h"
 #include "vision/video/container.h"
 
@@ -25,7 +26,12 @@ void add_folder(const std::string& folder, const std::string& below, std::set<Id
     const std::string path = os::joined_path(folder, entry.name);
     const std::string name = os::joined_path(below, entry.name);
     if (entry.is_folder()) {
-      if (!barred.contains(entry.status->identity)) add_folder(path, name, barred, jobs);
+      try {
+        if (!barred.contains(entry.status->identity)) add_folder(path, name, barred, jobs);
+      } catch (const Error& error) {  // A disk's top folder has one that only the system may read.
+        if (error.code() != KEEL_IO) throw;
+        print_warning(vision::format("{}, so it is left out", error.what()));
+      }
     } else if (vision::has_picture_name(name) || vision::has_video_name(name)) {
       jobs.push_back({path, name, true, std::nullopt});
     }
@@ -64,6 +70,21 @@ std::string name_in_folder(const Job& job, const std::string& ending) {
   return name.substr(0, name.size() - os::suffix_of(name).size()) + ending;
 }
 
+// Pictures whose names differ only in their endings keep those, so that their results differ too.
+void name_results(std::vector<Job>& jobs, const std::string& folder, const std::string& ending) {
+  std::vector<std::string> paths;
+  std::multiset<std::string> all;
+  for (const Job& job : jobs)
+    all.insert(os::comparable_path(
+        paths.emplace_back(os::joined_path(folder, name_in_folder(job, ending)))));
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    const bool keeps_ending = !ending.empty() && paths[i].ends_with(ending) &&
+                              !jobs[i].output.ends_with(ending) &&
+                              all.count(os::comparable_path(paths[i])) > 1;
+    jobs[i].output = keeps_ending ? os::joined_path(folder, jobs[i].output + ending) : paths[i];
+  }
+}
+
 }  // namespace
 
 std::vector<Job> jobs_of(const Arguments& arguments, const std::string& ending) {
@@ -81,8 +102,11 @@ std::vector<Job> jobs_of(const Arguments& arguments, const std::string& ending) 
   OutputGuard guard(arguments, inputs);
   std::set<std::string> names;
   std::set<std::string> folders;
-  for (Job& job : jobs) {
-    job.output = is_file ? output : os::joined_path(output, name_in_folder(job, ending));
+  if (is_file)
+    jobs.front().output = output;
+  else
+    name_results(jobs, output, ending);
+  for (const Job& job : jobs) {
     guard.check(job.output, Product::Media);
     if (!names.insert(os::comparable_path(job.output)).second)
       fail(KEEL_INVALID_INPUT, "two inputs would both be written as \"{}\"", job.output);

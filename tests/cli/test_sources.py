@@ -5,6 +5,7 @@ import functools
 import http.server
 import itertools
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -151,6 +152,11 @@ def test_no_error_shows_a_password(keel, tmp_path, command):
     assert PASSWORD not in message
 
 
+def test_an_address_is_not_split_as_a_named_input(keel, tmp_path):
+    address = f"http://127.0.0.1/a.jpg?pwd={PASSWORD}"
+    assert "a.jpg?pwd=***" in keel.error("io", "run", mirror(tmp_path), "-i", address, "-o", "out")
+
+
 def test_a_source_that_stays_away_is_an_error_and_its_recording_is_kept(keel, tmp_path, reader):
     camera = loopback.Camera("http", 30, (160, 48))
     with contextlib.ExitStack() as stack:
@@ -202,3 +208,15 @@ def test_results_keep_the_shape_of_a_folder(keel, tmp_path):
             (f"in/{name}", f"in/out/{name}") for name in names
         ]
     assert all((tmp_path / "in/out" / name).is_file() for name in names)
+
+
+def test_a_subfolder_that_cannot_be_read_is_left_out(keel, tmp_path):
+    if keel.binary.suffix == ".exe":
+        pytest.skip("needs POSIX permissions")
+    saved(scene(8, 8), tmp_path / "in/z.png")
+    (tmp_path / "in/lost+found").mkdir(0)
+    as_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
+    words = [*as_user, keel.binary, "detect", boxer(tmp_path), "in", "--json"]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)["image"] == "in/z.png"
+    assert "lost+found" in done.stderr
