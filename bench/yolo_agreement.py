@@ -27,7 +27,7 @@ IOU = 0.7  # Ultralytics' default.
 MOST_PIXELS = 1
 LEAST_MASK_IOU = 0.98
 # The value of `nms` for each form of export.
-FORMS = {"raw": None, "nms": True, "end-to-end": False}
+FORMS = {"raw": None, "dynamic-raw": None, "nms": True, "end-to-end": False}
 
 
 def export(name: str, form: str, photos: list[Image.Image], path: Path) -> None:
@@ -60,7 +60,8 @@ def export(name: str, form: str, photos: list[Image.Image], path: Path) -> None:
     for hook in hooks:
         hook.remove()
     network.eval()
-    written = model.export(format="onnx", imgsz=SIDE, nms=FORMS[form], simplify=False, opset=17)
+    options = {"nms": FORMS[form], "dynamic": "dynamic" in form}
+    written = model.export(format="onnx", imgsz=SIDE, simplify=False, opset=17, **options)
     Path(written).rename(path)
 
 
@@ -117,7 +118,7 @@ def compare(keel: Path, model: Path, images: list[Path]) -> bool:
     measures: list[tuple[float, float]] = []
     for image, line in zip(images, lines, strict=True):
         ours = json.loads(line)["detections"]
-        theirs = predictor(image, iou=IOU, retina_masks=True, verbose=False)[0].numpy()
+        theirs = predictor(image, imgsz=SIDE, iou=IOU, retina_masks=True, verbose=False)[0].numpy()
         counts += len(ours), len(theirs)
         measures += differences(ours, theirs)
     apart, overlaps = np.transpose(measures or [(np.inf, 0)])
@@ -143,7 +144,8 @@ def main() -> None:
 
     models = []
     for family, task in product(("yolov8n", "yolo11n", "yolo26n"), ("", "-seg", "-pose", "-obb")):
-        for form in ("raw", "end-to-end" if family == "yolo26n" else "nms"):
+        forms = ["raw", "end-to-end" if family == "yolo26n" else "nms"]
+        for form in forms + ["dynamic-raw"] * (family == "yolo11n"):
             models.append(folder / f"{family}{task}-{form}.onnx")
             if not models[-1].exists():
                 export(family + task, form, photos, models[-1])

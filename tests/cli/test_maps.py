@@ -178,3 +178,26 @@ def test_run_takes_a_folder(keel, tmp_path):
     for n, path in enumerate(paths):
         found = np.load(tmp_path / f"out/{n}/a.png/output_0.npy")
         np.testing.assert_allclose(found[0].transpose(1, 2, 0), pixels(path), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "height", "top"),
+    [([], 64, 7), (["--resize=letterbox"], 128, 39), (["--size=128x100"], 100, 25)],
+)
+def test_a_dynamic_export_is_padded_only_to_its_stride(keel, tmp_path, flags, height, top):
+    metadata = {"task": "detect", "imgsz": "[128, 128]", "stride": "32"}
+    model = with_metadata(mirror(tmp_path), metadata | {"args": "{'dynamic': True}"})
+    picture = scene(128, 49)
+    (fed,) = keel.outputs(model, "-i", saved(picture, tmp_path / "a.png"), *flags)
+    expected = np.full((height, 128, 3), 114)
+    expected[top : top + 49] = picture
+    np.testing.assert_array_equal((fed[0].transpose(1, 2, 0) * 255).round(), expected)
+
+
+def test_pictures_that_differ_only_in_their_endings_each_get_a_map(keel, tmp_path):
+    model = constant_outputs(tmp_path / "m.onnx", {"y": LOGITS})
+    for name in ("a.jpg", "a.png", "b.jpg"):
+        saved(scene(8, 8), tmp_path / "in" / name)
+    for form, names in (("grey", "a.jpg.png a.png b.png"), ("array", "a.jpg.npy a.png.npy b.npy")):
+        keel.text("segment", model, "in", "--write", form, "-o", form)
+        assert sorted(path.name for path in (tmp_path / form).iterdir()) == names.split()

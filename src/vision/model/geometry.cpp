@@ -69,6 +69,7 @@ Placement placed(const Geometry& geometry, int64_t length, int64_t source, int64
                  std::optional<int64_t> window) {
   const int64_t step = std::abs(geometry.step);
   side = geometry.step > 0 ? rounded_up(side, step) : std::max(side / step * step, step);
+  if (window && geometry.window_step > 0) window = side + (*window - side) % geometry.window_step;
   Placement axis{source,
                  side,
                  0,
@@ -138,6 +139,10 @@ Geometry adapted(Geometry geometry, Choices& choices, std::optional<Size> fixed)
     };
     geometry.bounds = {in_proportion(&Size::width), in_proportion(&Size::height)};
     geometry.window = size;
+    // A size that the model cannot take is then refused at once, and not for each image.
+    if (const int64_t step = geometry.window_step;
+        fixed || (step > 0 && (size->width % step != 0 || size->height % step != 0)))
+      geometry.window_step = 0;
   }
   if (choices.is_given("crop") && geometry.fit <= Fit::Cover) {
     geometry.bounds = scaled(*geometry.window, 1 / choices.number("crop", 0.01, 1), Rounding::Down);

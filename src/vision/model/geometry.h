@@ -64,6 +64,7 @@ struct Geometry {
                      // With Closest, to the nearest.
 
   std::optional<Size> window;  // The input's size. Without one, that depends on the image.
+  int64_t window_step = 0;     // If not 0, the window sheds its padding in steps of this size.
   Anchor anchor = Anchor::Centre;
   int64_t multiple = 1;  // With no window, the right and the bottom are padded to this.
 };

@@ -25,7 +25,9 @@ class Intake {
   Framing feed(const Image& image, const Runner& runner, Tensors& inputs);
 
   // Of the network's input, if it is the same for all images.
-  std::optional<Size> size() const { return geometry_.window; }
+  std::optional<Size> size() const {
+    return geometry_.window_step > 0 ? std::nullopt : geometry_.window;
+  }
 
  private:
   Colours colours_;

@@ -17,6 +17,11 @@ std::vector<int64_t> numbers_in(const std::string& text) {
   return numbers;
 }
 
+bool was_exported_with(const Network& network, std::string_view option) {
+  return mentions(network.says("args"),
+                  {format("'{}': true", option), format("\"{}\": true", option)});
+}
+
 }  // namespace
 
 std::optional<Ultralytics> Ultralytics::of(const Network& network) {
@@ -28,6 +33,9 @@ std::optional<Ultralytics> Ultralytics::of(const Network& network) {
   model.head = network.says("head");
   if (!sides.empty() && sides.front() > 0 && sides.back() > 0)
     model.size = {sides.back(), sides.front()};
+  if (const std::vector<int64_t> stride = numbers_in(network.says("stride"));
+      !stride.empty() && was_exported_with(network, "dynamic"))
+    model.dynamic_stride = stride.back();
   model.version = numbers_in(network.says("version"));
   model.classes = std::ssize(class_names_in_metadata(network));
   if (const std::vector<int64_t> shape = numbers_in(network.says("kpt_shape")); shape.size() == 2)
@@ -37,8 +45,8 @@ std::optional<Ultralytics> Ultralytics::of(const Network& network) {
   model.is_rt_detr = mentions(
       model.head.empty() ? description.substr(0, description.find(" trained on")) : model.head,
       {"rtdetr", "rt-detr"});
-  model.chooses_boxes = mentions(network.says("end2end"), {"true"}) ||
-                        mentions(network.says("args"), {"'nms': true", "\"nms\": true"});
+  model.chooses_boxes =
+      mentions(network.says("end2end"), {"true"}) || was_exported_with(network, "nms");
   return model;
 }
 
@@ -48,7 +56,13 @@ std::optional<Geometry> Ultralytics::read_geometry(Choices& choices) const {
     choices.know(
         {{"resize", stretches ? "stretch" : "letterbox"}, {"filter", "linear"}, {"fill", "114"}});
     if (size) choices.know({{"size", format("{}x{}", size->width, size->height)}});
-    return std::nullopt;
+    if (stretches || !size || dynamic_stride == 0) return std::nullopt;
+    Geometry letterbox;
+    letterbox.fit = Geometry::Fit::Inside;
+    letterbox.rounding = Geometry::Rounding::Nearest;
+    letterbox.window = letterbox.bounds = *size;
+    letterbox.window_step = dynamic_stride;
+    return letterbox;
   }
   choices.know({{"filter", "bilinear"}, {"crop", "1"}});
   if (!size) return std::nullopt;

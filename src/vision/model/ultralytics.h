@@ -16,6 +16,7 @@ struct Ultralytics {
   std::string task;
   std::string head;  // The class of its last layer. Older versions do not say.
   std::optional<Size> size;
+  int64_t dynamic_stride = 0;  // Its sides are any multiples of this, if it was exported so.
   std::vector<int64_t> version;
   int64_t classes = 0;
   int64_t keypoints = 0;         // For each box.
