@@ -107,6 +107,18 @@ Expr recognise_gelu(const Expr& whole) {
   return whole;
 }
 
+// x * clamp(x + 3, 0, 6) / 6, with the factors in any order, as Paddle and TensorFlow write it.
+// ONNX's HardSwish does not divide.
+Expr recognise_hard_swish(const Expr& whole) {
+  if (whole->type != DType::F32 || (whole->op != Op::Mul && whole->op != Op::Div)) return whole;
+  const Product outer(whole);
+  if (static_cast<float>(outer.number) != 1.0F / 6 || outer.factors.size() != 2) return whole;
+  for (const size_t first : {0, 1})
+    if (const Expr& x = outer.factors[first]; outer.factors[1 - first] == clamp(x + 3, 0, 6))
+      return x * clamp(x * (1.0 / 6) + 0.5, 0, 1);
+  return whole;
+}
+
 Value merge_maps(Rewrite& rewrite, const Map& map, const Values& inputs) {
   Value source;
   Values absorbed;
@@ -125,7 +137,8 @@ Value merge_maps(Rewrite& rewrite, const Map& map, const Values& inputs) {
   const Expr formula = with_operands(map.formula, operands);
   if (formula->size > kLargestFormula) return {};
   for (const Value& input : absorbed) rewrite.builder().absorb_origins(input);
-  return rewrite.builder().add(Map(map.result, recognise_gelu(formula)), {source});
+  return rewrite.builder().add(Map(map.result, recognise_hard_swish(recognise_gelu(formula))),
+                               {source});
 }
 
 // `x` without the subtraction of its maximum along these axes, which a softmax does in any case.

@@ -10,6 +10,7 @@ from models import write_npy
 SHAPE = (2, 6, 16)
 CONSTANTS = """
     float half = {0.5}, float one = {1}, float root_half = {0.70710678}, float eps = {0.001},
+    float zero = {0}, float three = {3}, float six = {6},
     int64[1] last = {-1}, int64[4] heads = {2, 6, 2, 8}, int64[3] merged = {4, 6, 8},
     int64[4] apart = {2, 2, 6, 8}, int64[3] tokens = {2, 6, 16}
 """
@@ -57,6 +58,11 @@ FORMS = {
         0,
         """halved = Mul(half, h)  minus = Neg(h)  scaled = Mul(minus, root_half)  erf = Erf(scaled)
         erfc = Sub(one, erf)  z = Mul(halved, erfc)""",
+    ),
+    "hard swish that divides": (
+        0,
+        """wide = Mul(h, six)  raised = Add(wide, three)  gate = Clip(raised, zero, six)
+        gated = Mul(wide, gate)  z = Div(gated, six)""",
     ),
     "attention by einsum": (
         1,
