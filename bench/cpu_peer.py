@@ -89,12 +89,16 @@ def compare_folder(folder: Path, options: argparse.Namespace) -> float:
     return compare(folder.name, folder / "model.onnx", inputs, options)
 
 
+def write_inputs(name: str, folder: Path) -> list[Path]:
+    return cases.find(name).write_inputs(folder)
+
+
 def compare_workload(name: str, options: argparse.Namespace) -> float:
     case = cases.find(INT8.get(name, name))
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
         # A process of its own, as a child's peak memory starts from its parent's.
         with ProcessPoolExecutor(1) as worker:
-            inputs = worker.submit(case.write_inputs, Path(folder)).result()
+            inputs = worker.submit(write_inputs, INT8.get(name, name), Path(folder)).result()
         model = export.ensure(case.model, options.work)
         if name in INT8:
             quantised = Path(folder, "int8.onnx")
