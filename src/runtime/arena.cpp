@@ -65,7 +65,8 @@ ArenaPool::Lease::~Lease() {
 
 template <typename Predicate>
 void ArenaPool::free_if(const Predicate& is_spare) {
-  std::list<Entry> spare;  // Freed after the lock, as that may wait for the device.
+  const std::scoped_lock freeing(freeing_mutex_);
+  std::list<Entry> spare;  // Freed after the next lock, as that may wait for the device.
   const std::scoped_lock lock(mutex_);
   for (auto next = entries_.begin(); next != entries_.end();)
     if (const auto entry = next++; is_spare(*entry)) spare.splice(spare.end(), entries_, entry);

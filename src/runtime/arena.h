@@ -102,6 +102,8 @@ class ArenaPool {
   void free_if(const Predicate& is_spare);
 
   Allocator& allocator_;
+  // A run that frees the idle arenas must also wait for any that an ending session is freeing.
+  std::mutex freeing_mutex_;
   std::mutex mutex_;
   std::list<Entry> entries_;
 };

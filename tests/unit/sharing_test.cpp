@@ -50,8 +50,11 @@ TEST_F(Sharing, RunsTakeTurnsWhereTheBudgetHasRoomForOne) {
   std::vector<std::jthread> threads(4);
   for (std::jthread& thread : threads)
     thread = std::jthread([&] {
-      Session session(engine);
-      for (int i = 0; i < 5; ++i) expect_right(session);
+      // Sessions also end while others run.
+      for (int i = 0; i < 20; ++i) {
+        Session session(engine);
+        expect_right(session);
+      }
     });
   threads.clear();
   EXPECT_EQ(engine->allocator().usage().peak_bytes, alone.peak_bytes());
