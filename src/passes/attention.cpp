@@ -7,6 +7,7 @@
 #include "graph/primitives/row.h"
 #include "graph/primitives/view.h"
 #include "passes/decomposed_bias.h"
+#include "passes/flattened.h"
 #include "passes/views.h"
 
 namespace keel::core {
@@ -195,6 +196,9 @@ Value with_batch_apart(const Attention& attention, Values operands, const Target
   return reshape(result, {1, merged, result.size(2), result.size(3)});
 }
 
+// Its scores are sums over a whole image, which a fused kernel would need all at once.
+bool attends_to_channels(Value q) { return has_few_channels_of_image(q, q.rank() - 1); }
+
 // For a target that has no kernel for it.
 Value write_out(const Attention& attention, const Values& inputs) {
   Builder& builder = inputs[0].builder();
@@ -211,7 +215,8 @@ Value attention_of(Rewrite& rewrite, Value weights, Value v, const Target& targe
   const Shape sizes{weights.size(-2), weights.size(-1)};
   const std::optional<Scores> scores = scores_in(rewrite, softmax.input(0), sizes, 0);
   if (!scores || scores->q.dtype() != v.dtype() || scores->k.dtype() != v.dtype() ||
-      !target.has_attention(target.matrix_type(v.dtype()), scores->q.shape(), v.shape()))
+      !target.has_attention(target.matrix_type(v.dtype()), scores->q.shape(), v.shape()) ||
+      attends_to_channels(scores->q))
     return {};
 
   for (const Value& part : {softmax, scores->product}) rewrite.builder().absorb_origins(part);
@@ -251,7 +256,8 @@ Value fit_attention(Attention attention, Values operands, const Target& target) 
   const auto has_kernel = [&](const Values& all) {
     return target.has_attention(target.matrix_type(all[2].dtype()), all[0].shape(), all[2].shape());
   };
-  if (!has_kernel(operands)) return write_out(attention, operands);
+  if (!has_kernel(operands) || attends_to_channels(operands[0]))
+    return write_out(attention, operands);
   if (Values wider = with_bias_in_heads(operands, attention.scale);
       !wider.empty() && has_kernel(wider)) {
     attention.scale = 1;

@@ -6,9 +6,11 @@
 #include "graph/elementwise.h"
 #include "graph/movement.h"
 #include "graph/primitives/map.h"
+#include "graph/primitives/matmul.h"
 #include "graph/primitives/pool.h"
 #include "graph/primitives/row.h"
 #include "graph/primitives/view.h"
+#include "passes/flattened.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -104,33 +106,57 @@ Value normalised(Value x, const Norm& norm, const Split& split, const Target& ta
              scale);
 }
 
-// A row that is the flattened axes of an image is those axes.
-std::pair<Value, Axes> unflattened(Value x, const Axes& axes) {
-  const auto* view = x.as<View>();
-  if (!view || axes != Axes{x.rank() - 1}) return {x, axes};
-  const Shape image = x.input(0).shape();
-  if (image.size() <= x.rank() || !view->is_reshape_of(image) ||
-      !std::equal(view->shape.begin(), view->shape.end() - 1, image.begin()))
-    return {x, axes};
-  Axes trailing(image.size() - axes[0]);
-  std::iota(trailing.begin(), trailing.end(), axes[0]);
-  return {x.input(0), trailing};
-}
-
-Value reduced(const Reduce& whole, Value input, const TensorType& result) {
-  const auto [x, axes] = unflattened(input, whole.axes);
-  const std::optional<Split> split = split_of(axes, x.shape());
-  if (!split || (whole.mean && !is_float(result.dtype))) return {};
+Value reduced(const Reduce& whole, Value x) {
+  const std::optional<Split> split = split_of(whole.axes, x.shape());
+  if (!split || (whole.mean && !is_float(x.dtype()))) return {};
   const Value lines = reduce(x, whole.combine, split->along, false);
   Value total = reduce(lines, whole.combine, split->lines, false);
   if (whole.mean) {
     // One division, so that a mean is exact wherever the sum and the quotient are.
     Dim length = 1;
-    for (const size_t axis : axes) length = length * x.shape()[axis];
+    for (const size_t axis : whole.axes) length = length * x.shape()[axis];
     total = map([&](const Expr& sum) { return sum / cast(index_value(length), sum->type); }, total);
   }
-  total = cast(total, result.dtype);
-  return x == input ? total : reshape(total, result.shape);
+  return total;
+}
+
+Value softmax_of(const Softmax& softmax, Value x, const Axes& axes) {
+  const Value shifted = cast(x, compute_type(x.dtype())) - reduced(Reduce(Op::Max, axes), x);
+  const Value sum = reduced(Reduce(Op::Add, axes), apply(Op::Exp, shifted));
+  return softmax.logarithm ? shifted - apply(Op::Log, sum) : apply(Op::Exp, shifted) / sum;
+}
+
+// A row primitive over these axes of `x`. Null if they are too short to split.
+Value by_lines(const Node& node, Value x, const Axes& axes, const Target& target) {
+  const std::optional<Split> split = split_of(axes, x.shape());
+  if (!split) return {};
+  if (const auto* whole = node.as<Reduce>())
+    return reduced(Reduce(whole->combine, axes, whole->mean), x);
+  if (const auto* softmax = node.as<Softmax>()) return softmax_of(*softmax, x, axes);
+  const Norm& norm = *node.as<Norm>();
+  if (!norm.formula) return normalised(x, norm, *split, target);
+  Value deviation = cast(x, compute_type(x.dtype()));
+  if (norm.centred) deviation = deviation - reduced(Reduce(Op::Add, axes, true), x);
+  return map_all({deviation, reduced(Reduce(Op::Add, axes), deviation * deviation)},
+                 [&](std::span<const Expr> v) { return with_operands(norm.formula, v); });
+}
+
+Value split_row(const Node& node, Value x, const Target& target) {
+  Axes axes = node.as<RowPrimitive>()->axes;
+  const size_t first = axes.empty() ? 0 : axes.front();
+  const bool is_flat =
+      axes.size() == 1 && (has_few_channels_of_image(x, first) ||
+                           (node.as<Reduce>() && x.as<View>() && first + 1 == x.rank()));
+  const Shape sizes = is_flat ? flattened_sizes(x, first) : Shape();
+  if (!sizes.empty() && x.rank() + sizes.size() <= kMaxRank) {
+    x = unflatten(x, first, sizes);
+    axes.resize(sizes.size());
+    std::iota(axes.begin(), axes.end(), first);
+  } else if (node.as<Softmax>()) {
+    return {};
+  }
+  const Value result = by_lines(node, x, axes, target);
+  return result ? reshape(cast(result, node.type.dtype), node.type.shape) : result;
 }
 
 // A large window's maximum is found one axis at a time, if the taps saved outweigh the stores.
@@ -163,11 +189,12 @@ Value separate(const Pool& pool, Value x, const Target& target) {
 
 Graph split_long_rows(const Graph& graph, const Target& target) {
   return Rewrite::run(graph, [&](Rewrite&, const Node& node, const Values& inputs) -> Value {
-    if (const auto* whole = node.as<Reduce>()) return reduced(*whole, inputs[0], node.type);
+    if (node.role() == Role::Row) return split_row(node, inputs[0], target);
     if (const auto* pool = node.as<Pool>()) return separate(*pool, inputs[0], target);
-    const auto* norm = node.as<Norm>();
-    const std::optional<Split> split = norm ? split_of(norm->axes, node.type.shape) : std::nullopt;
-    return split ? normalised(inputs[0], *norm, *split, target) : Value();
+    const auto* product = node.as<MatMul>();
+    const bool is_bare = product && inputs.size() == 2 && !product->epilogue.activation &&
+                         product->epilogue.is_plain();
+    return is_bare ? product_by_lines(inputs[0], inputs[1]) : Value();
   });
 }
 

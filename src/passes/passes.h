@@ -10,7 +10,7 @@ namespace keel::core {
 Graph simplify(const Graph& graph);
 // Recognises norms and attention in the forms that exporters write.
 Graph recognise(const Graph& graph, const Target& target);
-// Does a reduction or norm over a large image, or a wide max pool, line by line first.
+// Does a reduction, norm or product over a large image, or a wide max pool, line by line first.
 Graph split_long_rows(const Graph& graph, const Target& target);
 // Moves batch norm, bias, residual and activation into the convolution or product before them,
 // and marks those whose sums must be strict.
