@@ -234,10 +234,10 @@ Dim padded_index(PadMode mode, const Dim& at, const Dim& length) {
   if (mode == PadMode::Edge) return clamp(at, 0, length - 1);
   if (mode == PadMode::Wrap) return mod(at, length);
   const Dim last = length - 1;
-  const Range reach = range_of(at);
-  const bool one_bounce = last.value() && -reach.low <= last.constant() &&
-                          reach.high - last.constant() <= last.constant();
-  return last - abs(last - (one_bounce ? abs(at) : mod(at, max(last * 2, 1))));
+  // Mirroring first keeps the remainder continuous at the start, so a band there reads only a band.
+  const Dim mirrored = abs(at);
+  const bool one_bounce = last.value() && range_of(mirrored).high <= 2 * last.constant();
+  return last - abs(last - (one_bounce ? mirrored : mod(mirrored, max(last * 2, 1))));
 }
 
 Results pad_operator(const Call& call) {
