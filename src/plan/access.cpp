@@ -1,11 +1,29 @@
 #include "plan/access.h"
 
 namespace keel::core {
+namespace {
+
+// From the window's origin.
+Dim distance(const Access& access, const Index& at, size_t axis) {
+  const Dim straight = at[axis] - access.origin[axis];
+  return std::ranges::count(access.wrapped, axis) > 0 ? mod(straight, access.type.shape[axis])
+                                                      : straight;
+}
+
+}  // namespace
+
+Expr Access::holds(const Index& at) const {
+  Expr all = truth(true);
+  for (size_t axis = 0; axis < at.size(); ++axis)
+    if (extent[axis] != type.shape[axis])
+      all = all & within(distance(*this, at, axis), extent[axis]);
+  return all;
+}
 
 Dim Access::address(const Index& at) const {
   Dim sum = offset;
   for (size_t axis = 0; axis < at.size(); ++axis) {
-    const Dim index = at[axis] - origin[axis];
+    const Dim index = distance(*this, at, axis);
     if (panels && panels->axis == axis)
       sum = sum + floor_div(index, panels->width) * strides[axis] + mod(index, panels->width);
     else

@@ -17,7 +17,12 @@ struct Access {
   Shape strides;
   Dim offset;  // Of the window's first element.
   std::optional<Panels> panels;
+  // Only a loop nest's inputs have these two.
+  Axes wrapped;  // Along these axes the window may start below 0, where -1 is the last index.
+  bool is_on_host = false;  // Then it is the whole tensor, outside the arena.
 
+  // Whether `at` is inside the window.
+  Expr holds(const Index& at) const;
   // From the start of the buffer, in elements. `at` is in the whole tensor's coordinates.
   Dim address(const Index& at) const;
   // The element at `at`, for a kernel that has this operand as its input `slot`.

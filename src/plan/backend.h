@@ -76,6 +76,8 @@ struct Transfer {
   int64_t from_pitch = 0;
 };
 
+enum class Direction : uint8_t { ToDevice, ToHost };
+
 // The end of work that was queued on a stream of the caller's. Any thread may call it.
 class Fence {
  public:
@@ -115,8 +117,8 @@ class Stream {
     complete([&] { copy({to, from, bytes}); });
   }
 
-  // A second queue, whose copies run beside the kernels of the first.
-  virtual void begin_copy(const Transfer& transfer) { copy(transfer); }
+  // Each direction has a queue of its own, whose copies run beside the other's and the kernels.
+  virtual void begin_copy(const Transfer& transfer, Direction) { copy(transfer); }
   virtual void end_copies() {}
 
   // For a discrete device. What `work` queues goes to a stream of the caller's instead, after this
@@ -183,6 +185,10 @@ class Backend : public Target {
   // Zeroed host memory that the device copies at full speed. It may outlive the backend.
   virtual std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) {
     return os::allocate_zeroed(bytes);
+  }
+  // Whether kernels can read a tensor of the caller's where it lies. They can read pinned memory.
+  virtual bool can_read(const Tensor& tensor) const {
+    return reinterpret_cast<uintptr_t>(tensor.data()) % size_of(tensor.dtype()) == 0;
   }
   // The rest are for a discrete device. This memory is outside the budget, and may outlive it.
   virtual std::shared_ptr<std::byte> allocate_for_caller(int64_t /*bytes*/) { return nullptr; }

@@ -136,7 +136,15 @@ class Lowering {
     const auto input = std::ranges::find(step_.input_values, value);
     if (input == step_.input_values.end()) return compute(value, at, valid);
     const size_t slot = input - step_.input_values.begin();
-    return step_.inputs[slot].load(slot, at, valid);
+    const Access& whole = step_.inputs[slot];
+    const size_t last =
+        std::ranges::find(step_.input_values.rbegin(), step_.input_values.rend(), value).base() -
+        step_.input_values.begin() - 1;
+    const Access& copied = step_.inputs[last];
+    if (whole.is_on_host == copied.is_on_host) return whole.load(slot, at, valid);
+    const Expr is_copied = copied.holds(at);
+    return select(is_copied, copied.load(last, at, valid & is_copied),
+                  whole.load(slot, at, valid & ~is_copied));
   }
 
   Expr compute(ValueId value, const Index& at, const Expr& valid) {

@@ -28,7 +28,7 @@ auto blaming(const Origin& origin, const Compute& compute) {
 std::vector<BufferId> buffers_read_by(const Step& step) {
   std::vector<BufferId> buffers;
   for (const Access& input : step.inputs)
-    if (!input.is_weight) buffers.push_back(input.buffer);
+    if (!input.is_weight && !input.is_on_host) buffers.push_back(input.buffer);
   if (step.reads_counts()) buffers.push_back(step.counts->buffer);
   return buffers;
 }
@@ -147,12 +147,17 @@ void order(Plan& plan, const std::vector<BlockUse>& uses) {
 
 }  // namespace
 
-void complete(Plan& plan, const Schedule& schedule, const Backend& backend) {
+void complete(Plan& plan, const Schedule& schedule, const Backend& backend,
+              std::vector<Block> reserved) {
   for (PlannedStep& planned : plan.steps)
     planned.workspace.bytes = blaming(*planned.step->node->origins.front(), [&] {
       return round_up(backend.workspace_bytes(*planned.step, plan.bindings), kAlignment);
     });
-  const std::vector<BlockUse> uses = find_uses(plan, schedule.program);
+  std::vector<BlockUse> uses = find_uses(plan, schedule.program);
+  for (Block& block : reserved) {
+    block.life = {0, std::ssize(plan.steps) + 1};
+    uses.push_back({&block, uses.front().origin});
+  }
   std::vector<Block*> blocks(uses.size());
   std::ranges::transform(uses, blocks.begin(), &BlockUse::block);
   std::vector<size_t> movable;
@@ -198,8 +203,15 @@ std::byte* Plan::address_of(BufferId id, const Addresses& addresses) const {
   return addresses.arena + buffers[id].offset;
 }
 
+bool Plan::reads_on_host() const {
+  return std::ranges::any_of(steps, [](const PlannedStep& planned) {
+    return std::ranges::any_of(planned.step->inputs, &Access::is_on_host);
+  });
+}
+
 std::vector<Launch> Plan::launches(const Addresses& addresses) const {
   const auto start_of = [&](const Access& access) {
+    if (access.is_on_host) return addresses.on_host.at(access.buffer);
     return access.is_weight ? addresses.weights[access.buffer]
                             : address_of(access.buffer, addresses);
   };

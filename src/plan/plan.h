@@ -24,6 +24,7 @@ struct Addresses {
   std::byte* arena = nullptr;
   // Of every buffer that has no place in the arena, and of any that is not to use its place.
   std::map<BufferId, std::byte*> outside;
+  std::map<BufferId, std::byte*> on_host;  // Of those that kernels read there.
 };
 
 struct Plan {
@@ -38,6 +39,7 @@ struct Plan {
   int64_t arena_bytes = 0;
   OriginPtr peak;  // The node at which most memory is in use.
 
+  bool reads_on_host() const;
   std::vector<Launch> launches(const Addresses& addresses) const;
   std::byte* address_of(BufferId id, const Addresses& addresses) const;
 };
@@ -46,8 +48,10 @@ struct Plan {
 enum class Ports : uint8_t { Inside, Outside };
 
 // Given the bindings, which steps run, the inputs and outputs, and the buffers' sizes, works out
-// the rest and verifies it. A buffer that is already placed lives throughout.
-void complete(Plan& plan, const Schedule& schedule, const Backend& backend);
+// the rest and verifies it. A buffer that is already placed lives throughout, and nothing is put in
+// the `reserved` blocks.
+void complete(Plan& plan, const Schedule& schedule, const Backend& backend,
+              std::vector<Block> reserved = {});
 // Of the whole schedule.
 Plan make_plan(const Schedule& schedule, Bindings bindings, const Backend& backend,
                Ports ports = Ports::Inside);

@@ -46,6 +46,8 @@ struct Sweep {
 struct RunPlan {
   Bindings bindings;
   std::vector<Sweep> sweeps;
+  // Where the buffers start that kernels read in the host's memory. These copies are never made.
+  std::vector<Copy> on_host;
   int64_t arena_bytes = 0;
   int64_t parked_bytes = 0;   // Of the host's memory.
   int64_t untiled_bytes = 0;  // What the arena would be.

@@ -11,7 +11,8 @@ namespace keel::core {
 struct Step {
   ValueId value = 0;
   const Node* node = nullptr;  // The one that makes `value`; others may be fused into it.
-  // Those of `node`, in order, unless something is fused into it.
+  // Those of `node`, in order, unless something is fused into it. An input that is on the host may
+  // come again after all those, as the part of it that was copied to the device.
   std::vector<Access> inputs;
   std::vector<ValueId> input_values;
   Access output;

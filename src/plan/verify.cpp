@@ -85,6 +85,9 @@ std::vector<Use> find_uses(const Plan& plan, const Schedule& schedule, const Ord
   const auto touch = [&](const Access& access, size_t event, const Node& node, bool writes) {
     if (access.is_weight)
       check_bounds(access, schedule.weights[access.buffer].bytes, plan.bindings, node);
+    else if (access.is_on_host)
+      check_bounds(access, program.buffers[access.buffer].bytes(plan.bindings), plan.bindings,
+                   node);
     else if (check_bounds(access, uses[access.buffer].block.bytes, plan.bindings, node))
       record(uses[access.buffer], event, *node.origins.front(), writes);
   };

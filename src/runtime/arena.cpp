@@ -20,6 +20,7 @@ void Arena::clear() noexcept {
   last_run.reset();
   scan_output_bytes.clear();
   parking = {};
+  pinned_inputs.clear();
   readback = {};
   trim();
 }

@@ -29,6 +29,7 @@ struct Arena {
     std::shared_ptr<Variant> variant;
     std::shared_ptr<PlanRunner> whole;  // If it has one stage,
     RunState start;                     // and otherwise.
+    bool has_inputs_on_host = false;    // Then some registers of `start` were only borrowed.
   };
 
   explicit Arena(Allocator& allocator) : blocks(allocator) {}
@@ -37,7 +38,8 @@ struct Arena {
   int64_t bytes() const { return memory ? memory->get_deleter().bytes : 0; }
   // A tiled run never has all of its inputs here.
   bool has_last_inputs() const {
-    return last_run && !(last_run->whole && last_run->whole->plan().is_tiled());
+    return last_run && !last_run->has_inputs_on_host &&
+           !(last_run->whole && last_run->whole->plan().is_tiled());
   }
   // Waits for any run that was enqueued in it.
   void await_enqueued_run() noexcept;
@@ -49,7 +51,9 @@ struct Arena {
   std::shared_ptr<Allocator::Memory> memory;
   BlockPool blocks;                              // For registers.
   std::map<ValueId, int64_t> scan_output_bytes;  // What each scanned output of a loop has grown to.
-  PinnedBuffer parking;   // Where a tiled run keeps tensors between its sweeps.
+  PinnedBuffer parking;  // Where a tiled run keeps tensors between its sweeps.
+  // By port: copies of the inputs that stay on the host, where kernels cannot read the caller's.
+  std::map<size_t, PinnedBuffer> pinned_inputs;
   PinnedBuffer readback;  // Where held counts arrive, with the outputs that they size.
   LruCache<RunnerKey, std::shared_ptr<PlanRunner>> runners{kCachedSteps};
   std::optional<LastRun> last_run;

@@ -143,7 +143,8 @@ Forecast Engine::forecast(const Variant& variant, const Feed& feed) {
 FirstStage Engine::admit(const Variant& variant, const Bindings& bindings) const {
   check_capacity(variant.schedule(), bindings);
   const int64_t most = limit(0);
-  FirstStage start = plan_first_stage(variant.staged, bindings, *backend_, most);
+  FirstStage start = plan_first_stage(variant.staged, bindings, *backend_, most,
+                                      largest_copied_input(budget().limit()));
   if (start.bytes > most) refuse({start.bytes, start.plan.peak()}, variant, bindings);
   return start;
 }

@@ -28,6 +28,13 @@ PlanKey key_of(size_t index, const Stage& stage, const Bindings& bindings) {
   return {index, std::move(sizes)};
 }
 
+// A register that is memory of someone else's, and takes none of the budget.
+BlockPool::Lease borrowed(std::byte* memory) {
+  return {new Allocator::Memory(memory, {nullptr, 0}), [](Allocator::Memory* owner) {
+            std::ignore = std::unique_ptr<Allocator::Memory>(owner)->release();
+          }};
+}
+
 }  // namespace
 
 std::vector<Tensor> Executor::run(const Feed& feed, const RunOptions& run_options,
@@ -42,6 +49,7 @@ void Executor::prepare(const Feed& feed) {
   drain();
   if (!variant_->staged.is_staged()) return runner_of_whole(feed)->warm_up(stream_);
   start_stages(feed);
+  if (has_inputs_on_host_) return;
   if (const auto first = runner_of_stage(0)) first->warm_up(stream_);
 }
 
@@ -52,7 +60,7 @@ double Executor::time(const Feed& feed) {
     start_stages(feed);
     copy_to_registers(feed);
     stream_.wait();
-    arena_.last_run = {variant_, nullptr, start_};
+    arena_.last_run = {variant_, nullptr, start_, has_inputs_on_host_};
   } else {
     arena_.last_run = {variant_, runner_of_whole(feed)};
     arena_.last_run->whole->use_outside({});
@@ -65,7 +73,8 @@ double Executor::repeat(const Feed& feed, std::vector<Profile>* stages) {
   variant_ = last.variant;
   if (stages) stages->assign(variant_->staged.stages.size(), {});
   if (last.whole) {
-    const PortTensors inputs = feed.empty() ? PortTensors() : inputs_of(feed, false);
+    const PortTensors inputs =
+        feed.empty() ? PortTensors() : inputs_of(feed, last.whole->plan(), false);
     double milliseconds = 0;
     stream_.complete([&] {
       milliseconds = last.whole->repeat(stream_, inputs.tensors, arena_.parking.memory.get(),
@@ -74,10 +83,12 @@ double Executor::repeat(const Feed& feed, std::vector<Profile>* stages) {
     return milliseconds;
   }
 
+  start_ = last.start;
+  if (last.has_inputs_on_host) stream_.complete([&] { copy_to_registers(feed); });
   // The host takes part, so this is its clock.
   using Clock = std::chrono::steady_clock;
   const Clock::time_point started = Clock::now();
-  state_ = start_ = last.start;
+  state_ = start_;
   step_through_stages(stages);
   stream_.wait();
   return std::chrono::duration<double, std::milli>(Clock::now() - started).count();
@@ -97,13 +108,25 @@ Argument Executor::argument_for(const Port& input, const Feed& feed) {
   return {DType::U64, random_key_tensor_->shape(), &*random_key_tensor_};
 }
 
-PortTensors Executor::inputs_of(const Feed& feed, bool in_place) {
+Tensor Executor::readable(const Tensor& input, size_t port) {
+  if (engine_.backend().can_read(input)) return input;
+  PinnedBuffer& pinned = arena_.pinned_inputs[port];
+  drain();
+  pinned.reserve(engine_.backend(), round_up(input.bytes(), kAlignment));
+  stream_.copy_and_wait(pinned.memory.get(), input.data(), input.bytes());
+  return {input.dtype(), input.shape(), pinned.memory};
+}
+
+PortTensors Executor::inputs_of(const Feed& feed, const RunPlan& plan, bool in_place) {
   PortTensors inputs;
   for (const Port& port : variant_->ports().inputs) {
     const Argument fed = argument_for(port, feed);
     inputs.tensors.push_back(*fed.tensor);
     if (in_place) inputs.are_usable_in_place.push_back(fed.is_on_device);
   }
+  for (const Copy& source : plan.on_host)
+    if (source.array == Copy::Array::Input)
+      inputs.tensors[source.port] = readable(inputs.tensors[source.port], source.port);
   return inputs;
 }
 
@@ -138,10 +161,10 @@ std::vector<Tensor> Executor::run_whole(const Feed& feed, const RunOptions& run_
   const std::shared_ptr<PlanRunner> runner = runner_of_whole(feed);
   const Program& program = variant_->schedule().program;
   const bool in_place = run_options.needs_gpu(feed) && !keeps_inputs;
-  const PortTensors inputs = inputs_of(feed, in_place);
   std::byte* const parking = arena_.parking.memory.get();
   if (run_options.is_enqueued && engine_.backend().is_discrete() && !runner->plan().is_tiled() &&
       !variant_->has_counted_outputs) {
+    const PortTensors inputs = inputs_of(feed, runner->plan(), in_place);
     PortTensors outputs = outputs_of(run_options, runner->plan().bindings, in_place);
     if (!runner->is_warm()) {
       drain();
@@ -157,6 +180,7 @@ std::vector<Tensor> Executor::run_whole(const Feed& feed, const RunOptions& run_
 
   if (run_options.is_enqueued) engine_.backend().await_callers_stream(run_options.stream);
   drain();
+  const PortTensors inputs = inputs_of(feed, runner->plan(), in_place);
   std::vector<Tensor> results;
   if (program.counts) {
     results = CountReadback(program, *runner, engine_.backend(), stream_, arena_.readback)
@@ -168,6 +192,11 @@ std::vector<Tensor> Executor::run_whole(const Feed& feed, const RunOptions& run_
   }
   if (runner->has_inputs()) arena_.last_run = {variant_, runner};
   return results;
+}
+
+bool Executor::stays_on_host(const Argument& input) const {
+  return element_count(input.shape) * size_of(input.dtype) >
+         largest_copied_input(engine_.budget().limit());
 }
 
 // Gives each input its register, and sees that the weights are there.
@@ -184,16 +213,24 @@ void Executor::start_stages(const Feed& feed) {
   const Graph& graph = variant_->ports();
   for (const Port& input : graph.inputs) {
     const Argument fed = argument_for(input, feed);
-    start_.registers[input.value] = take_block(element_count(fed.shape) * size_of(fed.dtype),
-                                               graph[input.value].origins.front());
+    if (stays_on_host(fed))
+      has_inputs_on_host_ = true;
+    else
+      start_.registers[input.value] = take_block(element_count(fed.shape) * size_of(fed.dtype),
+                                                 graph[input.value].origins.front());
   }
   state_ = start_;
 }
 
 void Executor::copy_to_registers(const Feed& feed) {
-  for (const Port& input : variant_->ports().inputs) {
-    const Tensor& tensor = *argument_for(input, feed).tensor;
-    stream_.copy({start_.registers.at(input.value)->get(), tensor.data(), tensor.bytes()});
+  const std::vector<Port>& inputs = variant_->ports().inputs;
+  for (size_t port = 0; port < inputs.size(); ++port) {
+    const Argument fed = argument_for(inputs[port], feed);
+    Lease& block = start_.registers[inputs[port].value];
+    if (stays_on_host(fed))
+      state_.registers[inputs[port].value] = block = borrowed(readable(*fed.tensor, port).data());
+    else
+      stream_.copy({block->get(), fed.tensor->data(), fed.tensor->bytes()});
   }
 }
 
@@ -211,7 +248,7 @@ std::vector<Tensor> Executor::run_stages(const Feed& feed, const RunOptions& run
       stream_.copy({outputs[i].data(), state_.registers.at(graph.outputs[i].value)->get(),
                     outputs[i].bytes()});
   });
-  arena_.last_run = {variant_, nullptr, std::move(start_)};
+  arena_.last_run = {variant_, nullptr, std::move(start_), has_inputs_on_host_};
   return outputs;
 }
 

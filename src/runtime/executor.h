@@ -43,7 +43,9 @@ class Executor {
 
   void begin(const Feed& feed);
   Argument argument_for(const Port& input, const Feed& feed);
-  PortTensors inputs_of(const Feed& feed, bool in_place);
+  // The input, or a copy of it on the host that kernels can read.
+  Tensor readable(const Tensor& input, size_t port);
+  PortTensors inputs_of(const Feed& feed, const RunPlan& plan, bool in_place);
   PortTensors outputs_of(const RunOptions& run_options, const Bindings& bindings,
                          bool in_place) const;
   // Before anything that waits for the device, or frees what a queued kernel may use.
@@ -52,6 +54,7 @@ class Executor {
   std::shared_ptr<PlanRunner> runner_of_whole(const Feed& feed);
   std::vector<Tensor> run_whole(const Feed& feed, const RunOptions& run_options, bool keeps_inputs);
 
+  bool stays_on_host(const Argument& input) const;
   void start_stages(const Feed& feed);
   void copy_to_registers(const Feed& feed);
   std::vector<Tensor> run_stages(const Feed& feed, const RunOptions& run_options);
@@ -76,6 +79,7 @@ class Executor {
   std::shared_ptr<Variant> variant_;
   RunState start_;  // With the inputs, which are kept for repeats.
   RunState state_;
+  bool has_inputs_on_host_ = false;
 };
 
 }  // namespace keel::core

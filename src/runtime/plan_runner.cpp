@@ -76,7 +76,7 @@ void PlanRunner::warm_up(Stream& stream) {
   if (!in_place_.empty()) use_outside({});
   for (PreparedTile& prepared : tiles_) {
     check_cancelled();
-    runner_of(prepared, stream, nullptr).warm_up(stream);
+    if (!prepared.tile->plan.reads_on_host()) runner_of(prepared, stream, nullptr).warm_up(stream);
   }
   is_warm_ = true;
 }
@@ -110,10 +110,16 @@ double PlanRunner::repeat(Stream& stream, std::span<const Tensor> inputs, std::b
 
 double PlanRunner::run_tiles(Stream& stream, TileCopier copier, Profile* profile) {
   stream.wait();
+  for (const Copy& source : plan_->on_host) {
+    std::byte* const address = copier.host_address(source);
+    if (std::exchange(addresses_.on_host[source.buffer], address) != address)
+      for (PreparedTile& prepared : tiles_) prepared.has_moved = true;
+  }
   double milliseconds = 0;
   for (size_t i = 0; i < tiles_.size(); ++i) {
     check_cancelled();
     const Tile& tile = *tiles_[i].tile;
+    milliseconds += copier.finish();  // A load may take the place of what is being stored.
     copier.load(tile, false);
     milliseconds += copier.finish();
     Runner& runner = runner_of(tiles_[i], stream, profile);

@@ -45,7 +45,7 @@ class PlanRunner {
 
   // The memory of the buffers that are not in the arena, as a stage's registers are not.
   void use_outside(std::map<BufferId, std::byte*> outside);
-  // Prepares the kernels without any inputs.
+  // Prepares the kernels without any inputs, but for tiles that read on the host.
   void warm_up(Stream& stream);
   // Queues a whole run. A tiled one has ended when this returns.
   void run(Stream& stream, const PortTensors& inputs, const PortTensors& outputs,

@@ -1,4 +1,4 @@
-// Makes the copies of a tiled run, on the stream's second queue.
+// Makes the copies of a tiled run, on the stream's queues for copies.
 #pragma once
 
 #include <span>
@@ -14,6 +14,7 @@ class TileCopier {
              std::span<const Tensor> outputs)
       : stream_(stream), arena_(arena), parking_(parking), inputs_(inputs), outputs_(outputs) {}
 
+  std::byte* host_address(const Copy& copy) const;
   // Begins those of a tile's loads or stores that overlap a neighbour's kernels, or the others.
   void load(const Tile& tile, bool overlapped);
   void store(const Tile& tile, bool overlapped);

@@ -7,12 +7,16 @@
 
 namespace keel::core::test {
 
-void OnBackend::SetUp() {
+std::unique_ptr<Backend> OnBackend::open() {
   Options options;
   options.set("device", GetParam().device);
   options.set("precision", GetParam().precision);
+  return open_backend(options);
+}
+
+void OnBackend::SetUp() {
   try {
-    backend_ = open_backend(options);
+    backend_ = open();
   } catch (const Error& error) {
     if (error.code() != Code::DeviceUnavailable || os::environment("KEEL_DEVICE") == "cuda") throw;
     GTEST_SKIP() << error.what();

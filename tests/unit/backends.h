@@ -18,6 +18,8 @@ class OnBackend : public testing::TestWithParam<Setting> {
  protected:
   void SetUp() override;
   Backend& backend() const { return *backend_; }
+  // Another of the same kind, for an engine to own.
+  static std::unique_ptr<Backend> open();
   static double tolerance() { return GetParam().tolerance; }
 
  private:

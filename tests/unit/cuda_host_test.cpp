@@ -178,8 +178,8 @@ TEST(CudaHost, ThePaceFollowsTheCard) {
     return make_cuda_backend(0, precision, &fake.table)->rates();
   };
   EXPECT_NEAR(rates(Precision::Fp32).operations, 4e13, 4e11);
-  EXPECT_NEAR(rates(Precision::Fp16).operations, 3e14, 3e12);
-  EXPECT_NEAR(rates(Precision::Fp16).bytes, 2e12, 2e10);
+  EXPECT_NEAR(rates(Precision::Fp16).operations, 5.35e14, 5e12);
+  EXPECT_NEAR(rates(Precision::Fp16).bytes, 2.68e12, 2e10);
   fake.architecture = 86;
   EXPECT_LT(rates(Precision::Fp16).operations, 1e14);
 }

@@ -74,6 +74,8 @@ void describe_pointer(unsigned count, CUpointer_attribute* asked, void** answers
       if (asked[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
         *static_cast<unsigned*>(answers[i]) =
             fake->pinned.contains(start) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+      if (asked[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
+        *static_cast<CUdeviceptr*>(answers[i]) = address;
       if (asked[i] == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)
         *static_cast<void**>(answers[i]) = start;
       if (asked[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE)

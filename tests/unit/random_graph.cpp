@@ -99,7 +99,23 @@ class RandomGraph {
   // One whose result depends on elements far away.
   Value far_step(Value x) {
     const int64_t count = x.size(1).constant();
-    switch (random_() % 4) {
+    const size_t axis = 2 + random_() % 2;
+    const Dim size = x.shape()[axis];
+    switch (random_() % 8) {
+      case 4: {
+        const Dim shift = floor_div(size, one_of({2, 9}));
+        return concat({slice(x, axis, shift, size - shift), slice(x, axis, 0, shift)}, axis);
+      }
+      case 5:
+      case 6: {
+        const int64_t reach = one_of({1, 3});
+        const Shape padded{x.size(0), count, x.size(2) + 2 * reach, x.size(3) + 2 * reach};
+        const Value wrapped = view(x, padded, [&](Index at) {
+          for (const size_t side : {2, 3}) at[side] = mod(at[side] - reach, x.shape()[side]);
+          return at;
+        });
+        return conv(m_, wrapped, channels(), {.size = 3});
+      }
       case 0: {
         const Value grid = transpose(conv(m_, x, 2, window(3)), {0, 2, 3, 1});
         const GridSample warp({Filter::Kind::Linear}, GridSample::Outside::Border, true);

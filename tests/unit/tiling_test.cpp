@@ -8,9 +8,11 @@
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
 #include "backend/reference/reference_backend.h"
+#include "base/checked.h"
 #include "graph/control.h"
 #include "graph/elementwise.h"
 #include "graph/movement.h"
+#include "graph/primitives/gather.h"
 #include "graph/primitives/grid_sample.h"
 #include "graph/primitives/row.h"
 #include "plan/tiling/assembly.h"
@@ -37,24 +39,31 @@ bool same_bits(const std::vector<Tensor>& a, const std::vector<Tensor>& b) {
 tiling::Tiling random_tiling(const tiling::Dataflow& flow, std::mt19937& random) {
   const int64_t size = flow.buffers[random() % flow.buffers.size()].bytes;
   tiling::Tiling choice{{random() % 3 == 0 ? 0 : size, random() % 2 == 0}};
+  if (random() % 3 != 0) choice.policy.largest_sampled_kept = 0;
   for (size_t begin = flow.first_step; begin < flow.producers.size();) {
     const size_t end = std::min<size_t>(begin + 1 + random() % 8, flow.producers.size());
-    choice.sweeps.push_back({{begin, end}, 1 + static_cast<int64_t>(random() % 5)});
+    const tiling::Cut cut{1 + static_cast<int64_t>(random() % 7), random() % 2 == 0,
+                          random() % 2 == 0};
+    choice.sweeps.push_back({{begin, end}, cut});
     begin = end;
   }
   return choice;
 }
 
-// A host's stream makes each copy as early as it may be made. This makes it as late.
+// A host's stream makes each copy as early as it may be made. This makes it as late, and
+// loads before stores.
 class LateStream final : public Stream {
  public:
   explicit LateStream(Stream& inner) : inner_(inner) {}
   void copy(const Transfer& transfer) override { inner_.copy(transfer); }
   double time(const std::function<void()>& work) override { return inner_.time(work); }
 
-  void begin_copy(const Transfer& transfer) override { begun_.push_back(transfer); }
+  void begin_copy(const Transfer& transfer, Direction direction) override {
+    begun_.emplace(direction, transfer);
+  }
   void end_copies() override {
-    for (const Transfer& transfer : std::exchange(begun_, {})) inner_.begin_copy(transfer);
+    for (const auto& [direction, transfer] : std::exchange(begun_, {}))
+      inner_.begin_copy(transfer, direction);
     inner_.end_copies();
   }
   std::unique_ptr<Runner> prepare(const std::vector<Launch>& launches, std::byte* word) override {
@@ -63,7 +72,7 @@ class LateStream final : public Stream {
 
  private:
   Stream& inner_;
-  std::vector<Transfer> begun_;
+  std::multimap<Direction, Transfer> begun_;
 };
 
 // In memory that is poisoned beforehand. Empty if the example computes nothing.
@@ -73,7 +82,7 @@ std::vector<Tensor> run_random_tiling(const Example& example, Backend& backend, 
   std::mt19937 random(seed);
   RunPlan plan = assemble(flow, find_localities(flow), random_tiling(flow, random));
   if (plan.sweeps.empty()) return {};
-  tiling::overlap_copies(plan, schedule, plan.arena_bytes * (1 + seed % 3));
+  tiling::overlap_copies(plan);
   tiling::add_nests(plan, schedule, backend);
 
   Allocator allocator(backend, std::make_shared<Budget>());
@@ -88,12 +97,18 @@ std::vector<Tensor> run_random_tiling(const Example& example, Backend& backend, 
     const Tensor& output = outputs.emplace_back(type.dtype, plan.bindings(type.shape));
     std::fill_n(output.data(), output.bytes(), kPoison);
   }
+  std::vector<Tensor> inputs;
+  for (const Tensor& input : example.inputs) {
+    inputs.emplace_back(input.dtype(), input.shape(),
+                        backend.allocate_pinned(round_up(input.bytes(), kAlignment)));
+    std::copy_n(input.data(), input.bytes(), inputs.back().data());
+  }
   LateStream late(*stream);
   PinnedBuffer parking;
   parking.reserve(backend, plan.parked_bytes);
   PlanRunner runner({std::shared_ptr<void>(), &schedule},
                     std::make_shared<RunPlan>(std::move(plan)), {weights.addresses, arena.get()});
-  runner.run(seed % 2 == 0 || backend.is_discrete() ? *stream : late, {example.inputs}, {outputs},
+  runner.run(seed % 2 == 0 || backend.is_discrete() ? *stream : late, {inputs}, {outputs},
              parking.memory.get());
   stream->wait();
   return outputs;
@@ -221,6 +236,58 @@ const std::vector<Case> kLargeCases{
        const Value x = two_layers(m, m.input({1, 3, 400, 24}));
        return {two_layers(m, concat({slice(x, 2, 4, 396), slice(x, 2, 0, 4)}, 2))};
      }},
+    {"wrapped_padding",
+     [](Maker& m) -> Values {
+       Value x = m.dynamic({1, 8, 400, 24}, {2, 3});
+       for (int layer = 0; layer < 4; ++layer) {
+         const Value padded = view(x, {1, 8, x.size(2) + 2, x.size(3) + 2}, [&](Index at) {
+           for (const size_t side : {2, 3}) at[side] = mod(at[side] - 1, x.shape()[side]);
+           return at;
+         });
+         x = conv(m, padded, 8, {.size = 3});
+       }
+       return {x};
+     }},
+    {"shifted_windows",
+     [](Maker& m) -> Values {
+       Value x = m.input({1, 400, 24, 8});
+       const auto rolled = [](Value y, int64_t by) {
+         for (const size_t side : {1, 2}) {
+           const Dim size = y.shape()[side];
+           y = concat(
+               {slice(y, side, mod(by, size), mod(-by, size)), slice(y, side, 0, mod(by, size))},
+               side);
+         }
+         return y;
+       };
+       for (const int64_t shift : {2, 1, 2}) {
+         const Value cells = swap_axes(reshape(rolled(x, shift), {100, 4, 6, 4, 8}), 1, 2);
+         const Value mixed = attention(m, reshape(cells, {600, 16, 8}), 1);
+         x = x +
+             rolled(reshape(swap_axes(reshape(mixed, {100, 6, 4, 4, 8}), 1, 2), x.shape()), -shift);
+       }
+       return {x};
+     }},
+    {"channel_attention",
+     [](Maker& m) -> Values {
+       const Value x = m.dynamic({1, 3, 100, 96}, {2, 3});
+       const auto heads = [&] {
+         return reshape(conv(m, x, 16, window(3)), {1, 2, 8, x.size(2) * x.size(3)});
+       };
+       const Value q = softmax(heads(), 3);
+       const Value k = swap_axes(heads(), 2, 3);
+       const Value mixed = matmul(softmax(matmul(q, k), 3), heads());
+       return {conv(m, reshape(mixed, {1, 16, x.size(2), x.size(3)}), 3, window(3))};
+     }},
+    {"low_and_wide",
+     [](Maker& m) -> Values { return {two_layers(m, two_layers(m, m.input({1, 3, 6, 2000})))}; }},
+    {"gather",
+     [](Maker& m) -> Values {
+       const Value table = m.input({4000, 16});
+       const Value rows = m.input({100}, DType::I64);
+       return {m.builder.add(Gather({100, 16}, {{true, 1}, {false, 1}}),
+                             {table, insert_axis(rows, 1)})};
+     }},
     {"batch", [](Maker& m) -> Values { return {two_layers(m, m.dynamic({64, 3, 8, 8}, {0}))}; }},
     {"attention", [](Maker& m) -> Values {
        const Value x = m.input({1, 400, 8});
@@ -271,6 +338,36 @@ TEST(Tiling, AStageBeforeAPauseIsTiled) {
     EXPECT_EQ(difference(tiled.run(feed_of(example)), expected, 2e-5), "");
 }
 
+TEST_P(OnBackend, AWarpReadsFramesThatDoNotFitTheBudget) {
+  const auto warped = [](Maker& m) -> Values {
+    const Value frame = m.input({1, 4, 600, 64});
+    const GridSample warp({Filter::Kind::Linear}, GridSample::Outside::Zeros, true);
+    return {m.builder.add(warp, {frame, m.input({1, 600, 64, 2})})};
+  };
+  const Example example(warped);
+  Session session(engine_for(example, open(), example.inputs[0].bytes() / 2));
+  const std::vector<Tensor> expected = run_guarded(example, backend());
+  for (int run = 0; run < 2; ++run) {
+    const Example elsewhere(warped);
+    EXPECT_EQ(difference(session.run(feed_of(elsewhere)), expected, tolerance()), "");
+    EXPECT_GT(session.time(), 0);
+  }
+}
+
+TEST_P(OnBackend, AModelThatPausesReadsAnInputThatDoesNotFitTheBudget) {
+  Example example([](Maker& m) -> Values {
+    const Value small = resize(m.input({1, 3, 640, 320}), Filter::Kind::Linear, 1, 16);
+    return {slice(small, 2, 0, measure(m.input({}, DType::I64), Dim(40)).front())};
+  });
+  const std::vector<Tensor> expected = Session(engine_for(example, open())).run(feed_of(example));
+  Session session(engine_for(example, open(), example.inputs[0].bytes() / 8));
+  session.prepare(feed_of(example));
+  EXPECT_EQ(difference(session.run(feed_of(example)), expected, tolerance()), "");
+  EXPECT_GT(session.time(), 0);
+  example.inputs.clear();
+  error_of(Code::InvalidInput, [&] { session.time(); });
+}
+
 TEST(Tiling, ARepeatNeedsTheInputsAndAllocatesNothing) {
   Example example(kLargeCases.front().outputs);
   Session session(engine_for(example, open_cpu(), *forecast_of(example, open_cpu).arena_bytes / 4));
@@ -284,14 +381,16 @@ TEST(Tiling, ARepeatNeedsTheInputsAndAllocatesNothing) {
   error_of(Code::InvalidInput, [&] { session.time(); });
 }
 
-TEST(Tiling, BandsWithRoomAreCopiedBesideTheirNeighbours) {
+TEST(Tiling, DoubleBufferedBandsAreCopiedBesideTheirNeighbours) {
   const auto backend = open_cpu();
   const Example example(
       [](Maker& m) -> Values { return {two_layers(m, m.input({1, 3, 400, 24}))}; });
   const Schedule schedule(optimise(example.graph, *backend), *backend);
-  RunPlan plan = plan_within(schedule, example.bindings(), *backend, Ports::Inside, 256 << 10);
-  tiling::overlap_copies(plan, schedule, 512 << 10);
-  EXPECT_LE(plan.arena_bytes, 512 << 10);
+  tiling::Dataflow flow(schedule, example.bindings(), *backend, Ports::Inside);
+  const tiling::Cut cut{.tiles = 8, .is_double_buffered = true};
+  RunPlan plan = assemble(flow, find_localities(flow),
+                          {{}, {{{flow.first_step, flow.producers.size()}, cut}}});
+  tiling::overlap_copies(plan);
   const std::vector<Tile>& tiles = plan.sweeps.front().tiles;
   ASSERT_GT(tiles.size(), 2);
   EXPECT_FALSE(tiles.front().loads.at(0).is_overlapped);

@@ -94,7 +94,8 @@ TEST_F(Transfers, APitchThatTheDriverRefusesIsCopiedByRows) {
     fake.counts.clear();
     std::vector<uint8_t> to(6);
     stream->begin_copy({reinterpret_cast<std::byte*>(to.data()),
-                        reinterpret_cast<std::byte*>(from.data()), 2, 3, 2, 4});
+                        reinterpret_cast<std::byte*>(from.data()), 2, 3, 2, 4},
+                       Direction::ToDevice);
     stream->end_copies();
     EXPECT_EQ(to, (std::vector<uint8_t>{0, 1, 4, 5, 8, 9}));
     EXPECT_EQ(fake.counts["cuMemcpyAsync"], largest_pitch == 4 ? 0 : 3);

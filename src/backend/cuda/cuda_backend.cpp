@@ -69,6 +69,11 @@ bool is_dense_half_layer(const Step& step) {
          (conv ? conv->groups == 1 && conv->windows.size() <= 2 : step.inputs[1].type.rank() == 2);
 }
 
+// A second, each way: what 16 lanes reach of PCIe 5 from Hopper on, of 4 from Ampere on, and of 3.
+double pcie_bytes(const Card& card) {
+  return card.architecture >= 90 ? 4.8e10 : card.architecture >= 80 ? 2.4e10 : 1.2e10;
+}
+
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const Driver& driver, int ordinal, Precision precision)
@@ -96,15 +101,16 @@ class CudaBackend final : public Backend {
     return static_cast<int64_t>(free - std::min(kMargin, free / 2));
   }
 
-  // The shares of the peak rates that real layers reach were found on an H100.
+  // The shares of the peak rates that large layers reach were found on an H100.
   DeviceRates rates() const override {
-    return {.operations = precision_ == Precision::Fp32
-                              ? 0.6 * card().fp32_flops
-                              : std::max(0.28 * card().tensor_flops, 0.6 * card().fp32_flops),
-            .bytes = 0.6 * card().memory_bytes,
-            .copied_bytes = card().shares_host_memory ? 0.3 * card().memory_bytes : 2e10,
-            .launch_seconds = 3e-6,
-            .copy_seconds = 2e-5};
+    return {
+        .operations = precision_ == Precision::Fp32
+                          ? 0.6 * card().fp32_flops
+                          : std::max(0.5 * card().tensor_flops, 0.6 * card().fp32_flops),
+        .bytes = 0.8 * card().memory_bytes,
+        .copied_bytes = card().shares_host_memory ? 0.3 * card().memory_bytes : pcie_bytes(card()),
+        .launch_seconds = 3e-6,
+        .copy_seconds = 2e-5};
   }
 
   DType matrix_type(DType dtype) const override {
@@ -215,6 +221,11 @@ class CudaBackend final : public Backend {
 
   std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override {
     return cuda::allocate_pinned(state_.device, bytes);
+  }
+  // Kernels read whole 16-byte words.
+  bool can_read(const Tensor& tensor) const override {
+    return reinterpret_cast<uintptr_t>(tensor.data()) % kAlignment == 0 &&
+           tensor.bytes() % 16 == 0 && is_mapped(state_.device, tensor.data(), tensor.bytes());
   }
   std::shared_ptr<std::byte> allocate_for_caller(int64_t bytes) override {
     return cuda::allocate_for_caller(state_.device, bytes);

@@ -75,7 +75,8 @@ void CudaStream::wait() {
 void CudaStream::abandon() noexcept {
   device_.try_in_context([&] {
     if (std::exchange(is_busy_, false)) device_.driver.cuStreamSynchronize(queue_.stream());
-    if (std::exchange(has_copies_, false)) device_.driver.cuStreamSynchronize(copies_.get());
+    for (auto& [stream, is_busy] : copies_)
+      if (std::exchange(is_busy, false)) device_.driver.cuStreamSynchronize(stream.get());
   });
   faults_.truncate(enqueued_faults_);
 }
@@ -88,18 +89,21 @@ double CudaStream::time(const std::function<void()>& work) {
   return milliseconds;
 }
 
-void CudaStream::begin_copy(const Transfer& transfer) {
+void CudaStream::begin_copy(const Transfer& transfer, Direction direction) {
   const Device::Current current(device_);
-  if (!copies_) copies_ = make_stream(device_);
-  has_copies_ = true;
-  enqueue_copy(device_, transfer, copies_.get());
+  auto& [stream, is_busy] = copies_[static_cast<size_t>(direction)];
+  if (!stream) stream = make_stream(device_);
+  is_busy = true;
+  enqueue_copy(device_, transfer, stream.get());
 }
 
 void CudaStream::end_copies() {
-  if (!has_copies_) return;
-  const Device::Current current(device_);
-  KEEL_CU(device_.driver, cuStreamSynchronize, copies_.get());
-  has_copies_ = false;
+  for (auto& [stream, is_busy] : copies_) {
+    if (!is_busy) continue;
+    const Device::Current current(device_);
+    KEEL_CU(device_.driver, cuStreamSynchronize, stream.get());
+    is_busy = false;
+  }
 }
 
 std::shared_ptr<Fence> CudaStream::enqueue_on(void* callers, const Fence* after,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <mutex>
 
@@ -29,7 +30,7 @@ class CudaStream final : public Stream {
   void wait() override;
   void abandon() noexcept override;
   double time(const std::function<void()>& work) override;
-  void begin_copy(const Transfer& transfer) override;
+  void begin_copy(const Transfer& transfer, Direction direction) override;
   void end_copies() override;
   std::shared_ptr<Fence> enqueue_on(void* callers, const Fence* after,
                                     const std::function<void()>& work) override;
@@ -48,8 +49,11 @@ class CudaStream final : public Stream {
   const Device& device_;
   Queue queue_;
   bool is_busy_ = false;
-  Owned<CUstream> copies_;  // Made for the first tiled run.
-  bool has_copies_ = false;
+  struct CopyQueue {
+    Owned<CUstream> stream;  // Made for the first tiled run.
+    bool is_busy = false;
+  };
+  std::array<CopyQueue, 2> copies_;  // By Direction.
   FaultLog faults_;
 
   std::optional<CUstream> callers_;

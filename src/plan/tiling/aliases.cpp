@@ -18,6 +18,13 @@ std::optional<Affine> through(const View& view, const Affine& source, const Bind
 
 }  // namespace
 
+ValueId stored_under(const Program& program, ValueId value) {
+  const Node& node = program.graph[value];
+  if (program.placements[value].has_kernel || node.as<Concat>() || node.inputs.empty())
+    return value;
+  return stored_under(program, node.inputs[0]);
+}
+
 std::optional<Affine> locate(const Program& program, const Bindings& bindings, ValueId value,
                              ValueId root, const Affine& of_root) {
   const Placement& place = program.placements[value];

@@ -11,5 +11,7 @@ namespace keel::core::tiling {
 // cannot say. The addresses may hold symbols beyond those that `bindings` has.
 std::optional<Affine> locate(const Program& program, const Bindings& bindings, ValueId value,
                              ValueId root, const Affine& of_root);
+// The value, or the one that it is an alias of, that has the axes of its buffer.
+ValueId stored_under(const Program& program, ValueId value);
 
 }  // namespace keel::core::tiling

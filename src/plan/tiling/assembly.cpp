@@ -1,6 +1,7 @@
 #include "plan/tiling/assembly.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "base/checked.h"
@@ -29,11 +30,11 @@ class Assembler {
   Assembler(Dataflow& flow, const std::vector<Locality>& localities, const Tiling& choice)
       : flow_(flow), localities_(localities), residency_(flow, localities, choice.policy) {
     for (const Tiling::SweepTiles& chosen : choice.sweeps)
-      if (bands_of(chosen).has_results()) chosen_.push_back(chosen);
+      if (!bands_of(chosen).results().empty()) chosen_.push_back(chosen);
     // Outputs that stay on the device are read after the last sweep, so it reaches to the end.
     for (; !chosen_.empty(); chosen_.pop_back()) {
       chosen_.back().producers.end = flow.producers.size();
-      if (bands_of(chosen_.back()).has_results()) break;
+      if (!bands_of(chosen_.back()).results().empty()) break;
     }
   }
 
@@ -47,6 +48,7 @@ class Assembler {
       const Sweep& sweep = plan.sweeps.emplace_back(sweep_for(static_cast<int64_t>(i)));
       plan.arena_bytes = std::max(plan.arena_bytes, sweep.fullest().plan.arena_bytes);
     }
+    for (const BufferId buffer : sampled_on_host_) plan.on_host.push_back(source_of(buffer));
     for (BufferId id = 0; flow_.ports == Ports::Inside && id < flow_.buffers.size(); ++id)
       for (const size_t port : flow_.buffers[id].outputs)
         if (residency_.stays_to_end(id))
@@ -86,27 +88,61 @@ class Assembler {
   Sweep sweep_for(int64_t time) {
     const Tiling::SweepTiles& chosen = chosen_[time];
     const Bands bands = bands_of(chosen);
-    const Extents grid = bands.grid_for(chosen.tiles);
+    const Extents grid = bands.grid_for(chosen.cut);
     std::vector<TileFootprint> windows;
     for_each_point(whole(grid),
-                   [&](const Point& at) { windows.push_back(bands.windows(grid, at)); });
+                   [&](const Point& at) { windows.push_back(bands.footprint(grid, at)); });
     TileSteps written(flow_, windows);
 
     Sweep sweep{std::make_unique<std::vector<Step>>(std::move(written.steps))};
     for (const auto& [buffer, block] : kept_)
       if (block.life.contains(time)) sweep.kept.push_back(buffer);
+    std::map<BufferId, std::array<Block, 2>> doubled;
+    if (chosen.cut.is_double_buffered) doubled = place_twice(windows, bands, sweep.kept);
     for (size_t i = 0; i < windows.size(); ++i) {
       Tile& tile = sweep.tiles.emplace_back();
       tile.plan.bindings = std::move(written.bindings[i]);
       tile.plan.buffers.resize(flow_.buffers.size());
-      for (const Read& computed : windows[i].computed)
-        tile.plan.steps.push_back({&(*sweep.steps)[written.index.at(computed.producer)]});
+      for (const size_t step : written.runs[i]) tile.plan.steps.push_back({&(*sweep.steps)[step]});
       for (const BufferId buffer : sweep.kept) keep(tile, buffer);
       place_windows(tile, windows[i]);
       send(tile, windows[i], chosen.producers);
-      complete(tile.plan, flow_.schedule, flow_.backend);
+      sampled_on_host_.merge(windows[i].sampled_on_host);
+      std::vector<Block> for_neighbours;
+      for (const auto& [buffer, places] : doubled) {
+        if (windows[i].resident.contains(buffer)) tile.plan.buffers[buffer] = places[i % 2];
+        for_neighbours.push_back(places[1 - i % 2]);
+      }
+      complete(tile.plan, flow_.schedule, flow_.backend, std::move(for_neighbours));
     }
     return sweep;
+  }
+
+  int64_t bytes_of(BufferId buffer, const Box& box) const {
+    int64_t bytes = flow_.buffers[buffer].element_bytes;
+    for (const Interval& range : box) bytes *= range.size();
+    return round_up(bytes, kAlignment);
+  }
+
+  // Two places for each buffer whose bands are copied, which the tiles take in turn.
+  std::map<BufferId, std::array<Block, 2>> place_twice(const std::vector<TileFootprint>& tiles,
+                                                       const Bands& bands,
+                                                       const std::vector<BufferId>& kept) const {
+    constexpr Interval kAlways{0, std::numeric_limits<int64_t>::max()};
+    std::map<BufferId, std::array<Block, 2>> doubled;
+    for (const TileFootprint& tile : tiles)
+      for (const auto& [buffer, resident] : tile.resident)
+        if (resident.is_loaded || bands.is_copied_out(buffer))
+          for (Block& block : doubled[buffer])
+            block = {.bytes = std::max(block.bytes, bytes_of(buffer, resident.box)),
+                     .life = kAlways};
+    std::map<BufferId, Block> taken;
+    std::vector<Block*> blocks;
+    for (const BufferId buffer : kept) blocks.push_back(&(taken[buffer] = kept_.at(buffer)));
+    for (auto& [buffer, places] : doubled)
+      for (Block& block : places) blocks.push_back(&block);
+    place(std::move(blocks), Plan::kReserved.end());
+    return doubled;
   }
 
   // A kept buffer passes from tile to tile once there is anything in it.
@@ -126,13 +162,9 @@ class Assembler {
 
   void place_windows(Tile& tile, const TileFootprint& windows) const {
     for (const auto& [buffer, resident] : windows.resident) {
-      const FlowBuffer& info = flow_.buffers[buffer];
-      int64_t bytes = info.element_bytes;
-      for (const Interval& range : resident.box) bytes *= range.size();
-      tile.plan.buffers[buffer].bytes = round_up(bytes, kAlignment);
+      tile.plan.buffers[buffer].bytes = bytes_of(buffer, resident.box);
       if (!resident.is_loaded) continue;
-      const Copy from = info.input ? Copy{Array::Input, *info.input, buffer} : parking(buffer);
-      append(tile.loads, copies_of(flow_, from, resident.box, resident.box));
+      append(tile.loads, copies_of(flow_, source_of(buffer), resident.box, resident.box));
       tile.plan.inputs.push_back(buffer);
     }
   }
@@ -155,6 +187,11 @@ class Assembler {
     return {.array = Array::Parking, .buffer = buffer, .on_host = {parked_.at(buffer).offset}};
   }
 
+  Copy source_of(BufferId buffer) const {
+    const std::optional<size_t> input = flow_.buffers[buffer].input;
+    return input ? Copy{Array::Input, *input, buffer} : parking(buffer);
+  }
+
   Dataflow& flow_;
   const std::vector<Locality>& localities_;
   Residency residency_;
@@ -162,6 +199,7 @@ class Assembler {
   std::map<BufferId, Block> kept_;
   std::map<BufferId, Block> parked_;
   std::set<BufferId> filled_;
+  std::set<BufferId> sampled_on_host_;
 };
 
 }  // namespace

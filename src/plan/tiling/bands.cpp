@@ -1,42 +1,39 @@
 #include "plan/tiling/bands.h"
 
 #include <algorithm>
-#include <numeric>
+#include <cmath>
 
 #include "base/checked.h"
+#include "plan/tiling/cyclic.h"
 
 namespace keel::core::tiling {
-namespace {
 
-// The share of its traffic that misses the cache, when a step works among this many bytes.
-double miss_rate(const DeviceRates& rates, double bytes) {
-  return rates.cache_bytes > 0 ? std::clamp(bytes / rates.cache_bytes - 1, 0.0, 1.0) : 0;
+Bands::Bands(Dataflow& its_flow, const std::vector<Locality>& localities,
+             const Residency& its_residency, Span its_sweep)
+    : flow(its_flow), residency(its_residency), sweep(its_sweep), localities_(localities) {
+  for (size_t producer = residency.first_result(sweep); producer < sweep.end; ++producer) {
+    if (!residency.is_result(producer, sweep)) continue;
+    results_.push_back(producer);
+    const BufferId buffer = flow.producers[producer].buffer;
+    Extents grid;
+    for (const size_t axis : localities[buffer].axes)
+      grid.push_back(flow.buffers[buffer].tileable.shape[axis]);
+    if (element_count(grid) > element_count(finest_grid_)) finest_grid_ = std::move(grid);
+  }
 }
 
-}  // namespace
-
-Bands::Bands(Dataflow& flow, const std::vector<Locality>& localities, const Residency& residency,
-             Span sweep)
-    : flow_(flow), localities_(localities), residency_(residency), sweep_(sweep) {
-  for (size_t producer = flow.first_step; producer < sweep.end; ++producer)
-    if (residency.is_result(producer, sweep)) results_.push_back(producer);
-}
-
-Extents Bands::grid_for(int64_t tiles) const {
-  // The result that can be cut most finely sets the grid.
-  const auto pieces = [&](size_t producer) {
-    double count = 1;
-    const BufferId buffer = flow_.producers[producer].buffer;
-    for (const size_t axis : localities_[buffer].axes)
-      count *= static_cast<double>(flow_.buffers[buffer].tileable.shape[axis]);
-    return count;
-  };
-  const BufferId lead = flow_.producers[*std::ranges::max_element(results_, {}, pieces)].buffer;
+Extents Bands::grid_for(const Cut& cut) const {
   Extents grid;
-  for (const size_t axis : localities_[lead].axes) {
-    if (tiles == 1) break;
-    grid.push_back(std::min(tiles, flow_.buffers[lead].tileable.shape[axis]));
-    tiles = ceil_div(tiles, grid.back());
+  for (int64_t tiles = cut.tiles; tiles > 1 && grid.size() < finest_grid_.size();
+       tiles = ceil_div(tiles, grid.back())) {
+    const int64_t size = finest_grid_[grid.size()];
+    int64_t count = tiles;
+    if (cut.is_square && grid.size() + 2 == finest_grid_.size()) {
+      const double aspect = static_cast<double>(size) / static_cast<double>(finest_grid_.back());
+      count = std::clamp<int64_t>(std::llround(std::sqrt(static_cast<double>(tiles) * aspect)), 1,
+                                  tiles);
+    }
+    grid.push_back(std::min(count, size));
   }
   return grid;
 }
@@ -45,7 +42,7 @@ Extents Bands::grid_for(int64_t tiles) const {
 // all tiles have the same steps.
 Box Bands::band_of(BufferId buffer, const Extents& grid, const Point& tile) const {
   const Axes& axes = localities_[buffer].axes;
-  Box band = whole(flow_.buffers[buffer].tileable.shape);
+  Box band = whole(flow.buffers[buffer].tileable.shape);
   for (size_t level = 0; level < std::min(grid.size(), axes.size()); ++level) {
     const int64_t size = band[axes[level]].end;
     const auto edge = [&](int64_t i) {
@@ -58,102 +55,61 @@ Box Bands::band_of(BufferId buffer, const Extents& grid, const Point& tile) cons
 }
 
 bool Bands::is_copied_out(BufferId buffer) const {
-  return residency_.parks(buffer, sweep_) || residency_.delivers(buffer, sweep_);
+  return residency.parks(buffer, sweep) || residency.delivers(buffer, sweep);
 }
 
-TileFootprint Bands::windows(const Extents& grid, const Point& tile) const {
-  struct Demand {
-    Box box;
-    size_t last_reader = 0;
+bool Bands::is_on_host(const Read& read) const {
+  return read.is_sampled && residency.is_sampled_on_host(flow.producers[read.producer].buffer) &&
+         residency.is_ready(read.producer, sweep);
+}
+
+std::vector<Use> Bands::uses(const Extents& grid, const Point& tile) const {
+  std::vector<Use> pending;  // Ascending. There are seldom more than a few.
+  const auto demand = [&](size_t producer, Window* window, size_t reader) {
+    const auto place = std::ranges::lower_bound(pending, producer, {}, &Use::producer);
+    if (place != pending.end() && place->producer == producer)
+      place->window = flow.hull(producer, place->window, window);
+    else
+      pending.insert(place, {producer, window, reader, residency.is_ready(producer, sweep)});
   };
-  const DeviceRates rates = flow_.backend.rates();
-  TileFootprint result;
-  std::vector<std::optional<Demand>> pending(sweep_.end);  // By producer.
   for (const size_t producer : results_) {
-    const BufferId buffer = flow_.producers[producer].buffer;
-    const Box& band = result.results[buffer] = band_of(buffer, grid, tile);
-    pending[producer] = {flow_.in_producer(producer, band), sweep_.end - 1};
+    const Box band = band_of(flow.producers[producer].buffer, grid, tile);
+    demand(producer, flow.window(producer, flow.in_producer(producer, band)), sweep.end - 1);
   }
-  for (size_t position = sweep_.end; position-- > 0;) {
-    std::optional<Demand>& demand = pending[position];
-    if (!demand) continue;
-    const Producer& producer = flow_.producers[position];
-    const bool is_ready = residency_.is_ready(position, sweep_);
-    const TileableShape& tileable =
-        is_ready ? flow_.buffers[producer.buffer].tileable : producer.tileable;
-    Box window = tileable.window_for(std::move(demand->box));
-    if (const FlowBuffer& info = flow_.buffers[producer.buffer];
-        residency_.is_kept(producer.buffer, sweep_)) {
-      result.missed_bytes +=
-          info.bytes_of(window) * miss_rate(rates, 2 * static_cast<double>(info.bytes));
-    } else {
-      Box box = flow_.in_buffer(position, window);
-      const auto [found, is_new] =
-          result.resident.try_emplace(producer.buffer, Box(), Span(), is_ready);
-      TileFootprint::Resident& resident = found->second;
-      if (is_new)
-        resident.box = std::move(box);
-      else
-        include(resident.box, box);
-      resident.use = is_ready ? Span{0, sweep_.end}
-                              : Span{position, std::max(resident.use.end, demand->last_reader + 1)};
+  std::vector<Use> all;
+  while (!pending.empty()) {
+    Use& use = all.emplace_back(pending.back());
+    pending.pop_back();
+    if (use.is_ready) continue;
+    use.window = flow.computed(use.producer, use.window);
+    for (const Read& read : flow.reads(use.producer, use.window))
+      if (!is_on_host(read))
+        demand(read.producer, read.window, use.producer);
+      else if (read.nearby && flow.backend.is_discrete())  // It reads the host's memory slowly.
+        demand(read.producer, read.nearby, use.producer);
+  }
+  return all;
+}
+
+TileFootprint Bands::footprint(const Extents& grid, const Point& tile) const {
+  TileFootprint result;
+  for (const size_t producer : results_) {
+    const BufferId buffer = flow.producers[producer].buffer;
+    result.results[buffer] = band_of(buffer, grid, tile);
+  }
+  for (const Use& use : uses(grid, tile)) {
+    if (const BufferId buffer = flow.producers[use.producer].buffer;
+        !residency.is_kept(buffer, sweep)) {
+      const Box box = flow.in_buffer(use.producer, use.window->box);
+      Box& resident = result.resident.try_emplace(buffer, box, use.is_ready).first->second.box;
+      include_cyclically(resident, box, flow.buffers[buffer].tileable.shape);
     }
-    if (is_ready) continue;
-    for (const auto& [source, box] : flow_.reads(position, window))
-      if (pending[source])
-        include(pending[source]->box, box);
-      else
-        pending[source] = {box, position};
-    result.computed.push_back({position, std::move(window)});
+    if (use.is_ready) continue;
+    result.computed[use.producer] = use.window->box;
+    for (const Read& read : flow.reads(use.producer, use.window))
+      if (is_on_host(read)) result.sampled_on_host.insert(flow.producers[read.producer].buffer);
   }
-  std::ranges::reverse(result.computed);
   return result;
-}
-
-Estimate Bands::estimate(const TileFootprint& tile) const {
-  const DeviceRates rates = flow_.backend.rates();
-  const auto copying = [&](double bytes) {
-    return rates.copy_seconds + bytes / rates.copied_bytes;
-  };
-  Estimate total{0, rates.copy_seconds + tile.missed_bytes / rates.uncached_bytes,
-                 tile.computed.size()};
-  std::vector<double> resident(sweep_.end + 1);
-  for (const auto& [buffer, window] : tile.resident) {
-    const double bytes = flow_.buffers[buffer].bytes_of(window.box);
-    resident[window.use.begin] += bytes + kAlignment;
-    resident[window.use.end] -= bytes + kAlignment;
-    if (window.is_loaded) total.seconds += copying(bytes);
-  }
-  std::partial_sum(resident.begin(), resident.end(), resident.begin());
-  for (const auto& [position, window] : tile.computed) {
-    const Producer& producer = flow_.producers[position];
-    const double share = producer.tileable.share_of(window);
-    const auto& [seconds, launch_seconds, missing_seconds] = producer.cost;
-    total.seconds +=
-        launch_seconds + share * (seconds + miss_rate(rates, resident[position]) * missing_seconds);
-    total.bytes = std::max(
-        total.bytes, resident[position] + share * static_cast<double>(producer.workspace_bytes));
-  }
-  for (const auto& [buffer, band] : tile.results)
-    if (is_copied_out(buffer)) total.seconds += copying(flow_.buffers[buffer].bytes_of(band));
-  return total;
-}
-
-Estimate Bands::estimate(const Extents& grid) const {
-  // Tiles differ where tensors are joined, padded or rolled along the cut: at the ends most of all.
-  const int64_t tiles = element_count(grid);
-  Estimate total;
-  for (const auto& [halves, count] :
-       {std::pair<int64_t, int64_t>{0, 1}, {2, std::min<int64_t>(tiles - 1, 1)}, {1, tiles - 2}}) {
-    if (count <= 0) break;
-    Point tile;
-    for (const int64_t pieces : grid) tile.push_back((pieces - 1) * halves / 2);
-    const Estimate own = estimate(windows(grid, tile));
-    total.bytes = std::max(total.bytes, own.bytes);
-    total.steps = std::max(total.steps, own.steps);
-    total.seconds += own.seconds * static_cast<double>(count);
-  }
-  return total;
 }
 
 }  // namespace keel::core::tiling

@@ -1,9 +1,12 @@
 #include "plan/tiling/copies.h"
 
-namespace keel::core::tiling {
+#include "plan/tiling/cyclic.h"
 
-std::vector<Copy> copies_of(const Dataflow& flow, const Copy& pattern, const Box& resident,
-                            const Box& box) {
+namespace keel::core::tiling {
+namespace {
+
+void add_copies(std::vector<Copy>& all, const Dataflow& flow, const Copy& pattern,
+                const Box& resident, const Box& box) {
   struct Loop {
     int64_t count = 1;
     int64_t host_pitch = 0;
@@ -37,7 +40,6 @@ std::vector<Copy> copies_of(const Dataflow& flow, const Copy& pattern, const Box
 
   Box outer;
   for (size_t i = 2; i < loops.size(); ++i) outer.push_back({0, loops[i].count});
-  std::vector<Copy> all;
   for_each_point(outer, [&](const Point& at) {
     Copy& copy = all.emplace_back(first);
     for (size_t i = 0; i < at.size(); ++i) {
@@ -45,6 +47,16 @@ std::vector<Copy> copies_of(const Dataflow& flow, const Copy& pattern, const Box
       copy.on_device.offset += at[i] * loops[i + 2].device_pitch;
     }
   });
+}
+
+}  // namespace
+
+std::vector<Copy> copies_of(const Dataflow& flow, const Copy& pattern, const Box& resident,
+                            const Box& box) {
+  const Extents& shape = flow.buffers[pattern.buffer].tileable.shape;
+  std::vector<Copy> all;
+  for (const Box& piece : pieces_of(box, shape))
+    add_copies(all, flow, pattern, moved_around(resident, piece, shape), piece);
   return all;
 }
 

@@ -6,32 +6,34 @@ namespace keel::core::tiling {
 namespace {
 
 // How many steps back a probe is followed.
-constexpr int kHorizon = 24;
+constexpr int kHorizon = 16;
 // Shares of a tensor. A window above the first saves next to nothing. A footprint above the second,
 // for one element of a result, means that the tensor is read at arbitrary positions.
 constexpr double kNearlyAll = 0.75;
 constexpr double kMuch = 0.25;
 
-Box thin_window(const TileableShape& tileable, const Axes& axes) {
-  Box box = whole(tileable.shape);
-  for (const size_t axis : axes)
-    box[axis] = {tileable.shape[axis] / 2, tileable.shape[axis] / 2 + 1};
-  return tileable.window_for(std::move(box));
+Window* thin_window(Dataflow& flow, size_t producer, const Axes& axes) {
+  const Extents& shape = flow.producers[producer].tileable.shape;
+  Box box = whole(shape);
+  for (const size_t axis : axes) box[axis] = {shape[axis] / 2, shape[axis] / 2 + 1};
+  return flow.computed(producer, flow.window(producer, std::move(box)));
 }
 
 // The bytes of the tensors that need not be whole if the producer is cut along the axis.
 double bytes_made_tileable(Dataflow& flow, size_t last, size_t axis) {
-  std::map<size_t, Box> pending{{last, thin_window(flow.producers[last].tileable, {axis})}};
+  std::map<size_t, Window*> pending{{last, thin_window(flow, last, {axis})}};
   double bytes = 0;
   for (int visited = 0; visited < kHorizon && !pending.empty(); ++visited) {
-    auto latest = pending.extract(std::prev(pending.end()));
-    const Producer& producer = flow.producers[latest.key()];
-    const Box window = producer.tileable.window_for(std::move(latest.mapped()));
-    if (producer.tileable.share_of(window) > kNearlyAll) continue;
-    bytes += flow.buffers[producer.buffer].bytes_of(whole(producer.tileable.shape));
-    if (!producer.step) continue;
-    for (const auto& [source, box] : flow.reads(latest.key(), window))
-      include(pending.try_emplace(source, box).first->second, box);
+    const auto [position, needed] = *pending.rbegin();
+    pending.erase(position);
+    Window* const window = flow.computed(position, needed);
+    if (window->share > kNearlyAll) continue;
+    bytes += flow.producers[position].bytes;
+    if (!flow.producers[position].step) continue;
+    for (const Read& read : flow.reads(position, window)) {
+      Window*& known = pending.try_emplace(read.producer, read.window).first->second;
+      known = flow.hull(read.producer, known, read.window);
+    }
   }
   return bytes;
 }
@@ -57,10 +59,16 @@ std::vector<Locality> find_localities(Dataflow& flow) {
     if (element_count(producer.tileable.shape) == 0) continue;
     check_cancelled();
     const Axes& axes = all[producer.buffer].axes = local_axes(flow, position);
-    for (const auto& [source, box] : flow.reads(position, thin_window(producer.tileable, axes))) {
-      const TileableShape& tileable = flow.producers[source].tileable;
-      if (tileable.share_of(tileable.window_for(box)) >= kMuch)
-        all[flow.producers[source].buffer].is_read_anywhere = true;
+    for (const Read& read : flow.reads(position, thin_window(flow, position, axes))) {
+      const Producer& source = flow.producers[read.producer];
+      const Window& needed = *flow.computed(read.producer, read.window);
+      Locality& locality = all[source.buffer];
+      if (!locality.axes.empty() &&
+          needed.box[locality.axes[0]].size() == source.tileable.shape[locality.axes[0]])
+        locality.is_read_across = true;
+      if (needed.share < kMuch) continue;
+      locality.is_read_anywhere = true;
+      if (!read.is_sampled) locality.is_only_sampled = false;
     }
   }
   return all;

@@ -14,6 +14,9 @@ struct Locality {
   Axes axes;
   // Some step reads much of it for any window of its own, as a warp reads its source.
   bool is_read_anywhere = false;
+  bool is_only_sampled = true;  // Any step that does so is a sampler.
+  // Some step reads across its bands, as a sum of its lines does, and so wants a sweep of its own.
+  bool is_read_across = false;
 };
 
 // By BufferId.

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "plan/tiling/bands.h"
+#include "plan/tiling/cut_search.h"
 
 namespace keel::core::tiling {
 
@@ -13,7 +13,7 @@ namespace keel::core::tiling {
 struct Tiling {
   struct SweepTiles {
     Span producers;
-    int64_t tiles = 1;
+    Cut cut;
   };
 
   Policy policy;
@@ -24,8 +24,8 @@ struct Tiling {
 
 class Search {
  public:
-  // It tries about `cuts` places at which to end a sweep.
-  Search(Dataflow& flow, const std::vector<Locality>& localities, size_t cuts);
+  // It tries about `ends` places at which to end a sweep.
+  Search(Dataflow& flow, const std::vector<Locality>& localities, size_t ends);
 
   // The fastest tiling that is estimated to fit, unless it is too slow to be of use.
   std::optional<Tiling> within(double bytes);
@@ -34,31 +34,24 @@ class Search {
   std::optional<Tiling> for_cache(double bytes);
 
  private:
-  struct Option {
-    int64_t tiles = 1;
-    Estimate estimate;
-  };
-
   // What is known under one policy. None of it depends on the budget.
   struct Table {
     Residency residency;
-    std::map<std::tuple<size_t, size_t, int64_t>, Option> options;
+    std::vector<size_t> ends;  // Where a sweep may start or end.
+    double input_seconds = 0;  // To copy the inputs that are kept.
+    std::map<std::pair<size_t, size_t>, CutSearch::Estimates> estimates;  // By sweep.
   };
 
   std::vector<Policy> policies_for(double bytes) const;
   std::optional<Tiling> within(double bytes, const Policy& policy, double most_seconds);
-  // The fewest tiles that fit `bytes`. If no count does, the most tiles that need at most
-  // `launches` kernel launches.
-  Option fewest_tiles(Table& table, Span sweep, double bytes, double launches);
-  // As `fewest_tiles`, or more tiles if fitting the cache makes that faster.
-  Option fastest_tiles(Table& table, Span sweep, double bytes, double launches);
+  CutSearch cuts_of(Table& table, Span sweep);
   Table& table_of(const Policy& policy);
 
   Dataflow& flow_;
   const std::vector<Locality>& localities_;
-  std::vector<size_t> cuts_;
+  std::vector<size_t> ends_;
+  std::vector<double> seconds_before_;  // Of an untiled run's kernels, by producer.
   double untiled_seconds_ = 0;
-  double port_seconds_ = 0;
   std::map<Policy, Table> tables_;
 };
 

@@ -3,12 +3,16 @@
 #include <algorithm>
 
 #include "plan/tiling/aliases.h"
+#include "plan/tiling/cyclic.h"
 
 namespace keel::core::tiling {
 namespace {
 
 // By tile, of those that have one.
 using Boxes = std::map<size_t, Box>;
+
+// By tile, what a step reads or writes of each value.
+using Touched = std::map<size_t, std::map<ValueId, Box>>;
 
 struct SymbolicBox {
   Index origin;
@@ -20,48 +24,98 @@ class Writer {
   Writer(const Dataflow& flow, const std::vector<TileFootprint>& tiles,
          std::vector<Bindings>& bindings)
       : flow_(flow), program_(flow.schedule.program), bindings_(bindings) {
-    std::map<BufferId, Boxes> resident;
-    for (size_t tile = 0; tile < tiles.size(); ++tile)
-      for (const auto& [buffer, window] : tiles[tile].resident) resident[buffer][tile] = window.box;
-    for (const auto& [buffer, boxes] : resident) {
-      const ValueId root = flow.buffers[buffer].root;
-      const auto [origin, extent] = window_of(root, boxes);
-      const Shape strides = Layout{program_.placements[root].order, {}}.strides(extent);
-      roots_[buffer] = {-dot(origin, strides), strides};
+    for (size_t tile = 0; tile < tiles.size(); ++tile) {
+      for (const auto& [buffer, window] : tiles[tile].resident)
+        resident_[buffer][tile] = window.box;
+      sampled_on_host_.insert(tiles[tile].sampled_on_host.begin(),
+                              tiles[tile].sampled_on_host.end());
     }
+    for (const auto& [buffer, boxes] : resident_) roots_[buffer] = root_in(buffer, boxes);
   }
 
-  Step step_for(size_t producer, const Boxes& windows) {
-    Step step = *flow_.producers[producer].step;
+  Step step_for(const Producer& producer, const Boxes& windows) {
+    const Step& whole = *producer.step;
+    const auto read_with = [&](Sampling sampling) {
+      Touched read;
+      for (const auto& [tile, window] : windows)
+        read[tile] = flow_.footprints.of(whole, window, sampling);
+      return read;
+    };
+    Touched written;
+    for (const auto& [tile, window] : windows) written[tile][whole.value] = window;
+    Step step = whole;
     step.nest = {};
-    step.output = access(step.value, windows);
-    std::vector<Boxes> read(step.inputs.size());
-    for (const auto& [tile, window] : windows) {
-      const std::map<ValueId, Box> needed = flow_.footprints(producer, window);
-      for (size_t i = 0; i < read.size(); ++i) {
-        const auto found = needed.find(step.input_values[i]);
-        read[i][tile] = found == needed.end() ? Box(step.inputs[i].type.rank()) : found->second;
+    step.output = access(step.value, written);
+    const Touched read = read_with(Sampling::Anywhere);
+    for (size_t i = 0; i < whole.inputs.size(); ++i) {
+      const ValueId value = whole.input_values[i];
+      if (whole.inputs[i].is_weight) continue;
+      if (!sampled_on_host_.contains(whole.inputs[i].buffer) ||
+          std::ranges::count(producer.sampled, value) == 0) {
+        step.inputs[i] = access(value, read);
+        continue;
       }
+      step.inputs[i].is_on_host = true;
+      if (!flow_.backend.is_discrete() || !roots_.contains(whole.inputs[i].buffer)) continue;
+      step.inputs.push_back(access(value, read_with(Sampling::Nearby)));
+      step.input_values.push_back(value);
     }
-    for (size_t i = 0; i < read.size(); ++i)
-      if (!step.inputs[i].is_weight) step.inputs[i] = access(step.input_values[i], read[i]);
     return step;
   }
 
  private:
-  Access access(ValueId value, const Boxes& boxes) {
+  Affine root_in(BufferId buffer, const Boxes& boxes) {
+    const ValueId root = flow_.buffers[buffer].root;
+    const auto [origin, extent] = window_of(root, boxes);
+    const Shape strides = Layout{program_.placements[root].order, {}}.strides(extent);
+    return {-dot(origin, strides), strides};
+  }
+
+  // Where the buffer's root lies for an access to `value`. The indices at the end of an axis lie
+  // before the others in a window that wraps.
+  Affine root_for(BufferId buffer, ValueId value, const Touched& touched) {
+    if (std::ranges::none_of(resident_.at(buffer),
+                             [](const auto& each) { return wraps(each.second); }))
+      return roots_.at(buffer);
+    Boxes boxes = resident_.at(buffer);
+    for (const auto& [tile, all] : touched)
+      if (const auto found = all.find(stored_under(program_, value)); found != all.end())
+        boxes.at(tile) =
+            moved_around(boxes.at(tile), found->second, flow_.buffers[buffer].tileable.shape);
+    return root_in(buffer, boxes);
+  }
+
+  Access access(ValueId value, const Touched& touched) {
     Access result = flow_.schedule.access(value);
-    if (const auto root = roots_.find(result.buffer); root != roots_.end()) {
+    const auto resident = resident_.find(result.buffer);
+    if (resident != resident_.end()) {
       const std::optional<Affine> place =
-          locate(program_, flow_.bindings, value, flow_.buffers[result.buffer].root, root->second);
+          locate(program_, flow_.bindings, value, flow_.buffers[result.buffer].root,
+                 root_for(result.buffer, value, touched));
       ensure(place.has_value(), "a buffer is only cut where its aliases stay strided");
       result.offset = place->offset;
       result.strides = place->strides;
+    }
+    const Extents& shape = flow_.footprints.shape_of(value);
+    Boxes boxes;
+    std::set<size_t> wrapped;
+    for (const auto& [tile, all] : touched) {
+      const auto found = all.find(value);
+      Box& box = boxes[tile] = found == all.end() ? Box(shape.size()) : found->second;
+      for (size_t axis = 0; axis < box.size(); ++axis) {
+        if (!wraps(box[axis])) continue;
+        // If the buffer's window does not wrap too, it has the whole axis.
+        if (resident != resident_.end() && wraps(resident->second.at(tile)[axis]))
+          wrapped.insert(axis);
+        else
+          box[axis] = {0, shape[axis]};
+      }
     }
     auto [origin, extent] = window_of(value, boxes);
     result.offset = result.address(origin);
     result.origin = std::move(origin);
     result.extent = std::move(extent);
+    result.wrapped.assign(wrapped.begin(), wrapped.end());
     return result;
   }
 
@@ -96,21 +150,25 @@ class Writer {
   const Dataflow& flow_;
   const Program& program_;
   std::vector<Bindings>& bindings_;
-  std::map<BufferId, Affine> roots_;  // Of the buffers that hold a window.
+  std::map<BufferId, Boxes> resident_;  // Of the buffers that hold a window, as is the next.
+  std::map<BufferId, Affine> roots_;
+  std::set<BufferId> sampled_on_host_;
   std::map<std::vector<int64_t>, Dim> symbols_;
 };
 
 }  // namespace
 
 TileSteps::TileSteps(const Dataflow& flow, const std::vector<TileFootprint>& tiles)
-    : bindings(tiles.size(), flow.bindings) {
-  std::map<size_t, Boxes> computed;
+    : runs(tiles.size()), bindings(tiles.size(), flow.bindings) {
+  std::map<std::pair<size_t, size_t>, Boxes> computed;  // By producer and piece.
   for (size_t tile = 0; tile < tiles.size(); ++tile)
-    for (const auto& [producer, window] : tiles[tile].computed) computed[producer][tile] = window;
+    for (const auto& [producer, window] : tiles[tile].computed)
+      for (size_t i = 0; Box & piece : pieces_of(window, flow.producers[producer].tileable.shape))
+        computed[{producer, i++}][tile] = std::move(piece);
   Writer writer(flow, tiles, bindings);
-  for (const auto& [producer, windows] : computed) {
-    index[producer] = steps.size();
-    steps.push_back(writer.step_for(producer, windows));
+  for (const auto& [key, windows] : computed) {
+    for (const auto& [tile, window] : windows) runs[tile].push_back(steps.size());
+    steps.push_back(writer.step_for(flow.producers[key.first], windows));
   }
 }
 

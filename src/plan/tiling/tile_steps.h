@@ -11,9 +11,11 @@ namespace keel::core::tiling {
 struct TileSteps {
   TileSteps(const Dataflow& flow, const std::vector<TileFootprint>& tiles);
 
-  std::vector<Step> steps;         // Without their loop nests.
-  std::map<size_t, size_t> index;  // Of each producer's step.
-  std::vector<Bindings> bindings;  // By tile.
+  // Without their loop nests. A producer whose window wraps has a step for each piece.
+  std::vector<Step> steps;
+  // Both are by tile.
+  std::vector<std::vector<size_t>> runs;  // Which of the steps.
+  std::vector<Bindings> bindings;
 };
 
 }  // namespace keel::core::tiling

@@ -14,16 +14,16 @@ constexpr int kMostAttempts = 8;
 constexpr double kCloseEnough = 1.02;
 
 // Tiles that are only for speed must be found quickly.
-constexpr size_t kCutsForBudget = 40;
-constexpr size_t kCutsForCache = 12;
+constexpr size_t kEndsForBudget = 40;
+constexpr size_t kEndsForCache = 12;
 
 class Tiler {
  public:
   Tiler(const Schedule& schedule, const Bindings& bindings, const Backend& backend, Ports ports,
-        size_t cuts)
+        size_t ends)
       : flow_(schedule, bindings, backend, ports),
         localities_(find_localities(flow_)),
-        search_(flow_, localities_, cuts) {}
+        search_(flow_, localities_, ends) {}
 
   std::optional<RunPlan> for_cache(int64_t bytes) {
     const std::optional<Tiling> choice = search_.for_cache(static_cast<double>(bytes));
@@ -85,21 +85,21 @@ RunPlan plan_tiled(const Schedule& schedule, RunPlan untiled, const Backend& bac
   const double cache = backend.rates().cache_bytes;
   const bool outgrows_cache = cache > 0 && static_cast<double>(untiled.arena_bytes) > 2 * cache;
   if (untiled.is_idle() || schedule.program.counts || (fits && !outgrows_cache)) return untiled;
-  const auto tiler = [&](size_t cuts) {
-    return tiling::Tiler(schedule, untiled.bindings, backend, ports, cuts);
+  const auto tiler = [&](size_t ends) {
+    return tiling::Tiler(schedule, untiled.bindings, backend, ports, ends);
   };
   // This one does not depend on the budget, so a budget that it fits changes nothing.
   std::optional<RunPlan> plan;
-  if (outgrows_cache) plan = tiler(tiling::kCutsForCache).for_cache(untiled.arena_bytes);
+  if (outgrows_cache) plan = tiler(tiling::kEndsForCache).for_cache(untiled.arena_bytes);
   if (!fits && (!plan || plan->arena_bytes > bytes)) {
-    auto other = tiler(tiling::kCutsForBudget).within_or_smallest(bytes, untiled.arena_bytes);
+    auto other = tiler(tiling::kEndsForBudget).within_or_smallest(bytes, untiled.arena_bytes);
     if (other && (!plan || other->arena_bytes < plan->arena_bytes)) plan = std::move(other);
   }
   os::release_free_heap();
   if (!plan || plan->sweeps.empty()) return untiled;
   plan->untiled_bytes = untiled.arena_bytes;
   if (plan->arena_bytes > bytes) return *std::move(plan);
-  if (backend.is_discrete()) tiling::overlap_copies(*plan, schedule, bytes);
+  if (backend.is_discrete()) tiling::overlap_copies(*plan);
   tiling::add_nests(*plan, schedule, backend);
   return *std::move(plan);
 }

@@ -90,6 +90,20 @@ void check_callers_memory(const Device& device, const std::byte* memory, int64_t
     fail(Code::InvalidInput, "it has {} bytes, but its allocation ends after {}", bytes, left);
 }
 
+bool is_mapped(const Device& device, const std::byte* memory, int64_t bytes) {
+  const Device::Current current(device);
+  return std::ranges::all_of(std::array{memory, memory + bytes - 1}, [&](const std::byte* end) {
+    // For an address that CUDA does not know, both stay 0.
+    unsigned type = 0;
+    CUdeviceptr on_device = 0;
+    std::array asked{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
+    std::array<void*, asked.size()> answers{&type, &on_device};
+    device.driver.cuPointerGetAttributes(asked.size(), asked.data(), answers.data(),
+                                         address_of(end));
+    return type != 0 && on_device == address_of(end);
+  });
+}
+
 bool is_being_captured(const Device& device, CUstream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const CUresult result = device.driver.cuStreamIsCapturing(stream, &status);

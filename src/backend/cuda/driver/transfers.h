@@ -19,6 +19,8 @@ void await_callers_stream(const Device& device, CUstream stream);
 // Throws `invalid_input` for a stream that cannot be used. The device's context must be current.
 bool is_being_captured(const Device& device, CUstream stream);
 
+// Whether kernels reach these bytes at the same address: on the device, or pinned on the host.
+bool is_mapped(const Device& device, const std::byte* memory, int64_t bytes);
 // Copies between two of the caller's buffers, after the work on the default stream. At least one is
 // on a GPU, and such a buffer's address and size are checked.
 void copy_callers(const Driver& driver, std::byte* to, bool is_to_gpu, const std::byte* from,
