@@ -3,7 +3,8 @@
 Sizes are in MiB. On the CPU, in FP32, "Process" is the resident peak of `keel run`, which also
 holds the program and the caller's inputs and outputs; a budget covers neither. On a GPU, in FP16,
 "Driver" is the most that nvidia-smi finds in use beyond the bare context, so the card must be
-otherwise idle. Needs torch and onnx to export RIFE.
+otherwise idle. Times include the transfers, from and to pinned memory. Exporting the workloads
+needs what requirements/bench.txt lists.
 """
 
 import argparse
@@ -35,17 +36,26 @@ class Case:
     brightest: float = 1
 
 
+UHD = (1, 3, 2160, 3840)
 CPU_CASES = {
-    "rife-1080p": Case("rife-1080p", [(1, 3, 1088, 1920)] * 2, 200),
-    "rife-4k": Case("rife-1080p", [(1, 3, 2176, 3840)] * 2, 600),
+    "rife-4k": Case("rife-1080p", [(1, 3, 2176, 3840)] * 2, 192),
+    "rife-8k": Case("rife-1080p", [(1, 3, 4320, 7680)] * 2, 384),
     "yunet": Case("yunet", [(1, 3, 1088, 1920)], 32, brightest=255),
     "ppocr-det": Case("ppocr-det", [(1, 3, 1088, 1920)], 96),
     "espcn-x3": Case("espcn-x3", [(1, 1, 224, 224)], 8),
 }
 GPU_CASES = {
-    "rife-8k": Case("rife-1080p", [(1, 3, 4320, 7680)] * 2, 1536),
-    "rife-7": Case("rife-7", [(1, 7, 3100, 6531)], 1536),
-    "rife-far": Case("rife-far", [(1, 3, 4320, 7680)] * 2, 1536),
+    "rife-8k": Case("rife-1080p", [(1, 3, 4320, 7680)] * 2, 512),
+    "rife-8k-roomy": Case("rife-1080p", [(1, 3, 4320, 7680)] * 2, 1536),
+    "rife-far": Case("rife-far", [(1, 3, 4320, 7680)] * 2, 512),
+    "rife-7": Case("rife-7", [(1, 7, 3100, 6531)], 512),
+    "esrgan": Case("esrgan-any-size", [(1, 3, 1080, 1920)], 1024),
+    "swin2sr": Case("swin2sr-1024", [(1, 3, 1024, 1024)], 1024),
+    "latent-decoder": Case("latent-decoder-2048", [(1, 4, 256, 256)], 2048),
+    "style-transfer": Case("style-transfer", [UHD], 160),
+    "u-net": Case("u-net", [UHD], 192),
+    "shifted-windows": Case("shifted-windows", [UHD], 512),
+    "channel-attention": Case("channel-attention", [UHD], 512),
 }
 
 # Cells by heading, and whether the case passed.
@@ -102,9 +112,9 @@ def compare_on_gpu(keel: Path, model: Path, inputs: Sequence[Path], budget: int)
             driver = max(driver, keel_cli.gpu_bytes_in_use() - context)
     tiled = running.result()
     decibels = psnr(*([np.load(run["outputs"][0]["file"])] for run in (tiled, whole)))
-    whole_ms, tiled_ms, pinned_ms = (
-        report("bench", "--seconds=0.5", *flags)["median_ms"]
-        for flags in ([], [limit], [limit, "--transfers"])
+    whole_ms, tiled_ms = (
+        report("bench", "--seconds=0.5", "--transfers", *flags)["median_ms"]
+        for flags in ([], [limit])
     )
     cells = {
         "Untiled": mebibytes(whole["peak_bytes"]),
@@ -112,7 +122,6 @@ def compare_on_gpu(keel: Path, model: Path, inputs: Sequence[Path], budget: int)
         "Driver": mebibytes(driver),
         "Untiled, ms": f"{whole_ms:.1f}",
         "Time": f"{tiled_ms / whole_ms:.2f}",
-        "With transfers, ms": f"{pinned_ms:.1f}",
         "PSNR, dB": f"{decibels:.1f}",
     }
     return cells, decibels >= 60 and tiled["peak_bytes"] <= budget and driver <= budget + LIBRARIES

@@ -74,6 +74,10 @@ def form(name: str, outputs: Sequence[str] = ("output",), **channels: int) -> Wo
     return Workload(network(f"forms.{name}"), inputs, open_sides=open_sides, outputs=outputs)
 
 
+def any_size(make: Maker) -> Workload:
+    return Workload(make, {"image": (1, 3, 64, 96)}, open_sides={"image": ""})
+
+
 RESNET50 = network("core.resnet50")
 CORE = {
     "resnet50-b1": images(RESNET50, 1, 224),
@@ -144,7 +148,16 @@ FORMS = {
         "LightGlueEndToEnd", ["kpts0", "kpts1", "matches0", "mscores0"], image0=1, image1=1
     ),
 }
-NAMED = CORE | WIDE | BATCHES | FORMS
+LARGE_PICTURES = {
+    "style-transfer": any_size(network("restoration.StyleTransfer")),
+    "u-net": any_size(network("restoration.UNet")),
+    "shifted-windows": any_size(network("restoration.ShiftedWindows")),
+    "channel-attention": any_size(network("restoration.ChannelAttention")),
+    "esrgan-any-size": any_size(WIDE["esrgan"].make),
+    "latent-decoder-2048": replace(WIDE["latent-decoder"], inputs={"input0": (1, 4, 256, 256)}),
+    "swin2sr-1024": replace(WIDE["swin2sr"], inputs={"input0": (1, 3, 1024, 1024)}),
+}
+NAMED = CORE | WIDE | BATCHES | FORMS | LARGE_PICTURES
 TIMM = re.compile(r"timm:([\w.]+):([1-9]\d*):([1-9]\d*)")
 
 
