@@ -15,18 +15,18 @@ namespace {
 constexpr int kFarthestFlattening = 12;  // In nodes.
 constexpr int64_t kFewestPixels = 16384;
 constexpr int64_t kMostChannels = 1024;
-constexpr int64_t kUsualLine = 256;
+constexpr int64_t kUsualLine = 64;  // Where the width is open.
 
-// One product for each line, and then their sum.
+// One product for each line, and then their sum. Those products are not rounded to 16 bits.
 Value sum_by_lines(Value a, Value b, const Shape& sizes) {
   const size_t rank = a.rank();
   const Shape lines{product(std::span(sizes).first(sizes.size() - 1)), sizes.back()};
-  const Value each =
-      a.builder().add(MatMul(), {swap_axes(unflatten(a, rank - 1, lines), rank - 2, rank - 1),
-                                 unflatten(b, rank - 2, lines)});
-  const Value total =
-      a.builder().add(Reduce(Op::Add, {rank - 2}), {cast(each, compute_type(each.dtype()))});
-  return cast(pick(total, rank - 2, 0), each.dtype());
+  const auto apart = [&](Value x, size_t axis) {
+    return cast(unflatten(x, axis, lines), compute_type(x.dtype()));
+  };
+  const Value each = a.builder().add(
+      MatMul(), {swap_axes(apart(a, rank - 1), rank - 2, rank - 1), apart(b, rank - 2)});
+  return cast(pick(a.builder().add(Reduce(Op::Add, {rank - 2}), {each}), rank - 2, 0), a.dtype());
 }
 
 }  // namespace

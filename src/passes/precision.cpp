@@ -91,14 +91,19 @@ std::vector<bool> find_moved_positions(const Graph& graph) {
   return is_moved;
 }
 
-// A product that is only a float32 output can store it as that, with no kernel to convert it.
-std::vector<bool> find_last_products(const Graph& graph) {
+// Products that are stored as float32: one that is only such an output, as it then needs no kernel
+// to convert it, and one that is only the terms of a sum, as they may be large and cancel.
+std::vector<bool> find_wide_products(const Graph& graph) {
   const std::vector<int> uses = graph.use_counts();
-  std::vector<bool> is_last(graph.nodes.size());
-  for (const Port& output : graph.outputs)
-    is_last[output.value] = graph[output.value].as<MatMul>() && uses[output.value] == 1 &&
-                            graph.type_of(output).dtype == DType::F32;
-  return is_last;
+  std::vector<bool> is_wide(graph.nodes.size());
+  const auto widen = [&](ValueId value) {
+    is_wide[value] =
+        graph[value].as<MatMul>() && uses[value] == 1 && graph[value].type.dtype == DType::F32;
+  };
+  for (const Port& output : graph.outputs) widen(output.value);
+  for (const Node& node : graph.nodes)
+    if (const auto* sum = node.as<Reduce>(); sum && sum->combine == Op::Add) widen(node.inputs[0]);
+  return is_wide;
 }
 
 class Chooser {
@@ -108,14 +113,14 @@ class Chooser {
         target_(target),
         exact_(find_coordinates(graph, graph.outputs)),
         is_flow_(find_flows(graph)),
-        is_last_(find_last_products(graph)),
+        is_wide_(find_wide_products(graph)),
         reduced_(target.matrix_type(DType::F32)) {}
 
   Value operator()(Rewrite& rewrite, const Node& node, Values inputs) {
     Builder& builder = rewrite.builder();
     if (std::optional<MatrixNode> matrix = MatrixNode::of(node, inputs))
       return layer(*std::move(matrix), node, is_flow_[rewrite.current()],
-                   is_last_[rewrite.current()]);
+                   is_wide_[rewrite.current()]);
     if (node.as<Attention>()) {
       const DType dtype = target_.matrix_type(node.type.dtype);
       if (inputs.size() > 3 && dtype == DType::F16) inputs[3] = saturated(inputs[3]);
@@ -137,10 +142,10 @@ class Chooser {
   }
 
  private:
-  Value layer(MatrixNode matrix, const Node& node, bool makes_flow, bool is_last) {
+  Value layer(MatrixNode matrix, const Node& node, bool makes_flow, bool is_wide) {
     const DType given = graph_[node.inputs[0]].type.dtype;
     DType dtype = is_eight_bit(given) ? given : target_.matrix_type(given);
-    const bool widens = (makes_flow || is_last) && is_half(dtype) && target_.has_free_epilogues();
+    const bool widens = (makes_flow || is_wide) && is_half(dtype) && target_.has_free_epilogues();
     if (widens && !matrix.result) matrix.result = DType::F32;
     Values narrowed{matrix.x, matrix.weights};
     if (!matrix.result) narrowed.insert(narrowed.end(), {matrix.bias, matrix.residual});
@@ -162,7 +167,7 @@ class Chooser {
     if (!matrix.result) {
       if (matrix.bias) matrix.bias = converted(matrix.bias, dtype);
       if (matrix.residual) matrix.residual = converted(matrix.residual, dtype);
-    } else if (matrix.result == DType::F32 && !makes_flow && !is_last && dtype != DType::F32) {
+    } else if (matrix.result == DType::F32 && !makes_flow && !is_wide && dtype != DType::F32) {
       matrix.result = reduced_;
     }
     return matrix.build();
@@ -181,7 +186,7 @@ class Chooser {
   const Target& target_;
   std::vector<bool> exact_;
   std::vector<bool> is_flow_;
-  std::vector<bool> is_last_;
+  std::vector<bool> is_wide_;
   DType reduced_;
   std::map<std::pair<ValueId, DType>, Value> casts_;
   std::map<std::pair<ValueId, DType>, Value> rounded_;
