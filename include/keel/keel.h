@@ -163,9 +163,9 @@ KEEL_API keel_status* keel_session_run(keel_session* session, const char* const*
                                        const keel_tensor* const* inputs, size_t input_count,
                                        keel_tensor** outputs, size_t output_count);
 /* Repeats the last run with inputs and outputs staying on the device, timed by its clock. It reads
- * the inputs again, untimed, if the run was tiled or enqueued, if it used device tensors, or if
- * it borrowed them and another session has run since. It then gives KEEL_INVALID_INPUT if they have
- * been freed. */
+ * the inputs again, untimed, if the run was tiled or enqueued, if it used device tensors or left an
+ * input on the host, or if it borrowed them and another session has run since. It then gives
+ * KEEL_INVALID_INPUT if they have been freed. */
 KEEL_API keel_status* keel_session_time(keel_session* session, double* milliseconds);
 /* Repeats the last run kernel by kernel, and reports the time of each. */
 KEEL_API keel_status* keel_session_profile(keel_session* session, char** report);
@@ -304,6 +304,19 @@ KEEL_API keel_status* keel_model_select_outputs(const keel_model* model, const c
 /* Of the graph, weights and saved options as they were read, wherever from. It is not
  * cryptographic, and may differ in another release. */
 KEEL_API keel_status* keel_model_hash(const keel_model* model, uint64_t* hash);
+
+/* Receives some rows of output number `output`, which has this type and shape. A row is one index
+ * of its first axis that is longer than 1. `data` is only valid during the call. It returns false
+ * to end the run with KEEL_CANCELLED, and may not use an engine of the run's budget. */
+typedef bool (*keel_row_sink)(void* context, size_t output, keel_dtype dtype, const int64_t* shape,
+                              size_t rank, int64_t first_row, int64_t rows, const void* data);
+/* As keel_session_run, but hands each output's rows to `sink`, in order. A tiled run does that as
+ * its tiles complete them, and then holds only a few bands of an output such as [height, width, 3].
+ * It holds most of one whose rows are channels, and all of any if the engine is isolated or the
+ * model pauses. An output may not be larger than the host's free memory. */
+KEEL_API keel_status* keel_session_run_by_rows(keel_session* session, const char* const* names,
+                                               const keel_tensor* const* inputs, size_t input_count,
+                                               keel_row_sink sink, void* context);
 
 #ifdef __cplusplus
 }

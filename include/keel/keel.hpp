@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -341,6 +342,38 @@ class Session {
                                void* cuda_stream = nullptr,
                                const std::vector<bool>& on_device = {}) {
     return start(keel_session_run_placed, inputs, given, names, cuda_stream, on_device);
+  }
+
+  // Some rows of an output. They are borrowed, and only valid during the call.
+  struct Rows {
+    std::size_t output = 0;
+    Shape shape;  // Of the whole output.
+    int64_t first = 0;
+    int64_t count = 0;
+    const void* data = nullptr;
+  };
+  // Calls `sink(const Rows&)` as rows are completed: see keel_session_run_by_rows.
+  template <class Sink>
+  void run_by_rows(const std::vector<Tensor>& inputs, const Sink& sink, const std::vector<std::string>& names = {}) {
+    struct Context {
+      const Sink& sink;
+      std::exception_ptr failure;
+    } context{sink, {}};
+    const auto relay = [](void* opaque, std::size_t output, keel_dtype, const int64_t* shape,
+                          std::size_t rank, int64_t first, int64_t count, const void* data) {
+      auto& own = *static_cast<Context*>(opaque);
+      try {
+        own.sink(Rows{output, {shape, shape + rank}, first, count, data});
+      } catch (...) {
+        own.failure = std::current_exception();
+      }
+      return !own.failure;
+    };
+    const detail::Feed feed(inputs, names);
+    keel_status* const status = keel_session_run_by_rows(handle_.get(), feed.names(), feed.tensors.data(), inputs.size(), relay, &context);
+    if (!context.failure) return detail::check(status);
+    keel_status_free(status);
+    std::rethrow_exception(context.failure);
   }
 
   // As run_into, but it only queues the run on the stream: see keel_session_enqueue.

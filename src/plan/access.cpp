@@ -42,6 +42,7 @@ Expr Access::load(size_t slot, const Index& at, const Expr& valid) const {
 }
 
 Access Access::narrowed(const Box& box) const {
+  ensure(wrapped.empty() && !is_on_host, "a tile's access is not narrowed further");
   if (panels) return *this;
   Access part{is_weight, buffer, type, {}, {}, strides};
   for (const Interval& range : box) {

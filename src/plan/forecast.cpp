@@ -111,7 +111,7 @@ std::optional<int64_t> bound_of(const Stage& stage, const SymbolRanges& ranges,
 
 // The most that the registers can take.
 struct Registers {
-  Registers(const StagedProgram& staged, const SymbolRanges& ranges, int64_t largest_input)
+  Registers(const StagedProgram& staged, const SymbolRanges& ranges, bool has_inputs)
       : live(staged.stages.size()) {
     const size_t last_stage = staged.stages.size() - 1;
     const auto add = [&](const Dim& elements, DType dtype, size_t first, size_t last) {
@@ -122,11 +122,9 @@ struct Registers {
       for (size_t stage = first; stage <= last; ++stage) live[stage] += bytes;
     };
     const Graph& outline = staged.outline;
-    for (const Port& input : outline.inputs) {
-      const auto& [dtype, shape] = outline.type_of(input);
-      if (ranges.most(product(shape)).value_or(0) * size_of(dtype) <= largest_input)
-        add(product(shape), dtype, 0, last_stage);
-    }
+    for (const Port& input : outline.inputs)
+      if (has_inputs)
+        add(product(outline.type_of(input).shape), outline.type_of(input).dtype, 0, last_stage);
 
     const std::set<ValueId> handed_on = find_handed_on(staged);
     for (size_t i = 0; i <= last_stage; ++i) {
@@ -194,7 +192,7 @@ Forecast forecast(const StagedProgram& staged, const FirstStage& start, const Ba
                   .is_exact = false,
                   .pauses = staged.stages.size() - 1,
                   .outputs = outputs_of(staged.outline, ranges)};
-  const Registers registers(staged, ranges, start.largest_input);
+  const Registers registers(staged, ranges, !start.plan.leaves_inputs_on_host);
   const int64_t room = bytes - staged.weight_bytes;
   bool is_bounded = registers.are_bounded && !has_loop(staged);
   int64_t arena = 0;
@@ -222,24 +220,28 @@ Forecast forecast(const StagedProgram& staged, const FirstStage& start, const Ba
   return result;
 }
 
-int64_t largest_copied_input(std::optional<int64_t> budget) {
-  return budget ? *budget / 2 : std::numeric_limits<int64_t>::max();
-}
-
 FirstStage plan_first_stage(const StagedProgram& staged, const Bindings& bindings,
-                            const Backend& backend, int64_t bytes, int64_t largest_input) {
-  const int64_t held =
-      checked_add(staged.weight_bytes,
-                  Registers(staged, {staged.outline, bindings}, largest_input).live.front());
-  RunPlan first = plan_of(staged.stages.front(), bindings, backend, bytes - held);
-  const int64_t needed = checked_add(held, first.is_idle() ? 0 : first.arena_bytes);
-  return {std::move(first), needed, largest_input};
+                            const Backend& backend, int64_t bytes) {
+  const auto held_with = [&](bool inputs) {
+    return checked_add(staged.weight_bytes,
+                       Registers(staged, {staged.outline, bindings}, inputs).live.front());
+  };
+  const auto start_with = [&](bool inputs) -> FirstStage {
+    const int64_t held = held_with(inputs);
+    RunPlan first = plan_of(staged.stages.front(), bindings, backend, bytes - held);
+    first.leaves_inputs_on_host = !inputs;
+    const int64_t needed = checked_add(held, first.is_idle() ? 0 : first.arena_bytes);
+    return {std::move(first), needed};
+  };
+  if (held_with(true) <= bytes)
+    if (FirstStage start = start_with(true); start.bytes <= bytes) return start;
+  return start_with(false);
 }
 
 std::optional<int64_t> enough_for(const StagedProgram& staged, const Bindings& bindings,
                                   const Backend& backend) {
   const SymbolRanges ranges(staged.outline, bindings);
-  const Registers registers(staged, ranges, largest_copied_input(std::nullopt));
+  const Registers registers(staged, ranges, /*has_inputs=*/true);
   if (!registers.are_bounded || has_loop(staged)) return std::nullopt;
   // Stages of known sizes come last, and are tiled no further than the others make it worthwhile.
   int64_t enough = 0;

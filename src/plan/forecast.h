@@ -36,17 +36,15 @@ struct Forecast {
 
 // Of a program of one stage.
 Forecast forecast(const StagedProgram& staged, const RunPlan& plan);
-// What every run of a program of several stages needs: its weights, its inputs and its first stage.
+// What every run of a program of several stages needs: its weights, its first stage, and its inputs
+// unless they do not fit.
 struct FirstStage {
   RunPlan plan;  // Of that stage.
   int64_t bytes = 0;
-  int64_t largest_input = 0;  // In bytes, of those that are copied to registers.
 };
-// Kernels read a larger input of such a program where it lies in the host's memory.
-int64_t largest_copied_input(std::optional<int64_t> budget);
 // These take the symbols that the inputs give, and tile where a run would exceed `bytes`.
 FirstStage plan_first_stage(const StagedProgram& staged, const Bindings& bindings,
-                            const Backend& backend, int64_t bytes, int64_t largest_input);
+                            const Backend& backend, int64_t bytes);
 Forecast forecast(const StagedProgram& staged, const FirstStage& start, const Backend& backend,
                   int64_t bytes);
 // A budget that is enough whatever the data are, if the model gives a bound.

@@ -48,6 +48,8 @@ struct RunPlan {
   std::vector<Sweep> sweeps;
   // Where the buffers start that kernels read in the host's memory. These copies are never made.
   std::vector<Copy> on_host;
+  // Of the first of several stages: the run's kernels read all its inputs in the host's memory.
+  bool leaves_inputs_on_host = false;
   int64_t arena_bytes = 0;
   int64_t parked_bytes = 0;   // Of the host's memory.
   int64_t untiled_bytes = 0;  // What the arena would be.

@@ -43,6 +43,13 @@ std::shared_ptr<std::byte> allocate_zeroed(int64_t bytes) {
   return {data, [block](std::byte*) { std::free(block); }};
 }
 
+void discard(std::byte* memory, int64_t bytes) {
+  void* first = memory;
+  auto room = static_cast<size_t>(bytes);
+  if (std::align(kHugePage, kHugePage, first, room))
+    discard_pages(first, room / kHugePage * kHugePage);
+}
+
 Bytes allocate_divisible(int64_t bytes) {
   const std::shared_ptr<std::byte> block = allocate_zeroed(bytes);
   Pieces pieces{huge_page_of(block.get()), {}};

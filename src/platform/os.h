@@ -23,6 +23,8 @@ void unmap_pages(void* pages, int64_t bytes);
 int64_t free_memory(const std::string& root = "");
 // With overcommit a larger request may succeed, and the process is then killed for using it.
 bool could_be_backed(int64_t bytes);
+// Hands back the large pages among some bytes of `allocate_zeroed`'s, which may then hold anything.
+void discard(std::byte* memory, int64_t bytes);
 // Hands back the pages of the heap that nothing uses, which would otherwise stay resident.
 void release_free_heap();
 

@@ -5,6 +5,7 @@
 #include "runtime/handles.h"
 #include "runtime/isolation/isolated_engine.h"
 #include "runtime/reports.h"
+#include "runtime/row_delivery.h"
 
 using namespace keel::core;
 
@@ -407,6 +408,20 @@ keel_status* keel_session_run(keel_session* session, const char* const* names,
   return guarded_work([&] {
     const ModelSummary& summary = summary_for(session, outputs, output_count);
     run(*session, feed_of(summary, names, inputs, input_count), {}, outputs);
+  });
+}
+
+keel_status* keel_session_run_by_rows(keel_session* session, const char* const* names,
+                                      const keel_tensor* const* inputs, size_t input_count,
+                                      keel_row_sink sink, void* context) {
+  return guarded_work([&] {
+    const ModelSummary& summary = *required(session, "session").summary;
+    RowDelivery delivery(&required(sink, "sink"), context, summary.outputs.size());
+    const std::vector<Tensor> outputs =
+        session->service->run(feed_of(summary, names, inputs, input_count),
+                              {.outputs = std::vector<Argument>(summary.outputs.size()),
+                               .progress = std::bind_front(&RowDelivery::advance, &delivery)});
+    for (size_t i = 0; i < outputs.size(); ++i) delivery.advance(i, outputs[i], outputs[i].bytes());
   });
 }
 

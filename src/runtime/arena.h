@@ -29,7 +29,7 @@ struct Arena {
     std::shared_ptr<Variant> variant;
     std::shared_ptr<PlanRunner> whole;  // If it has one stage,
     RunState start;                     // and otherwise.
-    bool has_inputs_on_host = false;    // Then some registers of `start` were only borrowed.
+    bool has_inputs_on_host = false;    // Then the registers of `start` were only borrowed.
   };
 
   explicit Arena(Allocator& allocator) : blocks(allocator) {}

@@ -143,8 +143,7 @@ Forecast Engine::forecast(const Variant& variant, const Feed& feed) {
 FirstStage Engine::admit(const Variant& variant, const Bindings& bindings) const {
   check_capacity(variant.schedule(), bindings);
   const int64_t most = limit(0);
-  FirstStage start = plan_first_stage(variant.staged, bindings, *backend_, most,
-                                      largest_copied_input(budget().limit()));
+  FirstStage start = plan_first_stage(variant.staged, bindings, *backend_, most);
   if (start.bytes > most) refuse({start.bytes, start.plan.peak()}, variant, bindings);
   return start;
 }

@@ -84,7 +84,8 @@ double Executor::repeat(const Feed& feed, std::vector<Profile>* stages) {
   }
 
   start_ = last.start;
-  if (last.has_inputs_on_host) stream_.complete([&] { copy_to_registers(feed); });
+  has_inputs_on_host_ = last.has_inputs_on_host;
+  if (has_inputs_on_host_) stream_.complete([&] { copy_to_registers(feed); });
   // The host takes part, so this is its clock.
   using Clock = std::chrono::steady_clock;
   const Clock::time_point started = Clock::now();
@@ -109,7 +110,7 @@ Argument Executor::argument_for(const Port& input, const Feed& feed) {
 }
 
 Tensor Executor::readable(const Tensor& input, size_t port) {
-  if (engine_.backend().can_read(input)) return input;
+  if (input.bytes() == 0 || engine_.backend().can_read(input)) return input;
   PinnedBuffer& pinned = arena_.pinned_inputs[port];
   drain();
   pinned.reserve(engine_.backend(), round_up(input.bytes(), kAlignment));
@@ -133,7 +134,7 @@ PortTensors Executor::inputs_of(const Feed& feed, const RunPlan& plan, bool in_p
 PortTensors Executor::outputs_of(const RunOptions& run_options, const Bindings& bindings,
                                  bool in_place) const {
   const Graph& graph = variant_->ports();
-  PortTensors outputs;
+  PortTensors outputs{.progress = run_options.progress};
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     outputs.tensors.push_back(run_options.tensor_for(i, graph.type_of(graph.outputs[i]).dtype,
                                                      output_shape(graph, i, bindings),
@@ -194,18 +195,16 @@ std::vector<Tensor> Executor::run_whole(const Feed& feed, const RunOptions& run_
   return results;
 }
 
-bool Executor::stays_on_host(const Argument& input) const {
-  return element_count(input.shape) * size_of(input.dtype) >
-         largest_copied_input(engine_.budget().limit());
-}
-
 // Gives each input its register, and sees that the weights are there.
 void Executor::start_stages(const Feed& feed) {
   const StagedProgram& staged = variant_->staged;
   state_.bindings = start_.bindings = variant_->bind(feed);
-  if (const PlanKey key = key_of(0, staged.stages.front(), start_.bindings);
-      !variant_->find_plan(key)) {
+  const PlanKey key = key_of(0, staged.stages.front(), start_.bindings);
+  if (const auto known = variant_->find_plan(key)) {
+    has_inputs_on_host_ = known->leaves_inputs_on_host;
+  } else {
     FirstStage start = engine_.admit(*variant_, start_.bindings);
+    has_inputs_on_host_ = start.plan.leaves_inputs_on_host;
     if (!is_last_attempt_) variant_->keep_plan(key, std::move(start.plan));
   }
   arena_.blocks.begin_run();
@@ -213,9 +212,7 @@ void Executor::start_stages(const Feed& feed) {
   const Graph& graph = variant_->ports();
   for (const Port& input : graph.inputs) {
     const Argument fed = argument_for(input, feed);
-    if (stays_on_host(fed))
-      has_inputs_on_host_ = true;
-    else
+    if (!has_inputs_on_host_)
       start_.registers[input.value] = take_block(element_count(fed.shape) * size_of(fed.dtype),
                                                  graph[input.value].origins.front());
   }
@@ -227,7 +224,7 @@ void Executor::copy_to_registers(const Feed& feed) {
   for (size_t port = 0; port < inputs.size(); ++port) {
     const Argument fed = argument_for(inputs[port], feed);
     Lease& block = start_.registers[inputs[port].value];
-    if (stays_on_host(fed))
+    if (has_inputs_on_host_)
       state_.registers[inputs[port].value] = block = borrowed(readable(*fed.tensor, port).data());
     else
       stream_.copy({block->get(), fed.tensor->data(), fed.tensor->bytes()});
@@ -393,6 +390,7 @@ std::shared_ptr<const RunPlan> Executor::plan_of(const PlanKey& key) {
     is_last_attempt_ = true;  // No other would find more room.
     throw_shortage(plan.arena_bytes, plan.peak());
   }
+  plan.leaves_inputs_on_host = has_inputs_on_host_;
   return variant_->keep_plan(key, std::move(plan));
 }
 

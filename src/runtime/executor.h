@@ -54,7 +54,6 @@ class Executor {
   std::shared_ptr<PlanRunner> runner_of_whole(const Feed& feed);
   std::vector<Tensor> run_whole(const Feed& feed, const RunOptions& run_options, bool keeps_inputs);
 
-  bool stays_on_host(const Argument& input) const;
   void start_stages(const Feed& feed);
   void copy_to_registers(const Feed& feed);
   std::vector<Tensor> run_stages(const Feed& feed, const RunOptions& run_options);

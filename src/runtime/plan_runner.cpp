@@ -45,9 +45,9 @@ void PlanRunner::use_outside(std::map<BufferId, std::byte*> outside) {
 void PlanRunner::use_in_place(const PortTensors& inputs, const PortTensors& outputs) {
   std::map<BufferId, std::byte*> outside;
   for (const Copy* copy : in_place_) {
-    const auto& [tensors, are_usable] = copy->array == Copy::Array::Input ? inputs : outputs;
-    if (are_usable.empty() || !are_usable[copy->port]) continue;
-    std::byte* const data = tensors[copy->port].data();
+    const PortTensors& ports = copy->array == Copy::Array::Input ? inputs : outputs;
+    if (ports.are_usable_in_place.empty() || !ports.are_usable_in_place[copy->port]) continue;
+    std::byte* const data = ports.tensors[copy->port].data();
     if (reinterpret_cast<uintptr_t>(data) % kAlignment == 0) outside.emplace(copy->buffer, data);
   }
   use_outside(std::move(outside));
@@ -84,7 +84,7 @@ void PlanRunner::warm_up(Stream& stream) {
 void PlanRunner::run(Stream& stream, const PortTensors& inputs, const PortTensors& outputs,
                      std::byte* parking, Profile* profile) {
   if (plan_->is_tiled()) {
-    run_tiles(stream, {stream, addresses_.arena, parking, inputs.tensors, outputs.tensors},
+    run_tiles(stream, {stream, addresses_.arena, parking, inputs.tensors, outputs.tensors}, outputs,
               profile);
     return;
   }
@@ -105,10 +105,24 @@ void PlanRunner::run(Stream& stream, const PortTensors& inputs, const PortTensor
 
 double PlanRunner::repeat(Stream& stream, std::span<const Tensor> inputs, std::byte* parking,
                           Profile* profile) {
-  return run_tiles(stream, {stream, addresses_.arena, parking, inputs, {}}, profile);
+  return run_tiles(stream, {stream, addresses_.arena, parking, inputs, {}}, {}, profile);
 }
 
-double PlanRunner::run_tiles(Stream& stream, TileCopier copier, Profile* profile) {
+void PlanRunner::report_progress(size_t next, const PortTensors& outputs) const {
+  if (tiles_[next - 1].tile->stores.empty()) return;
+  for (size_t port = 0; port < outputs.tensors.size(); ++port) {
+    int64_t complete = outputs.tensors[port].bytes();
+    for (size_t i = next - 1; i < tiles_.size(); ++i)
+      for (const Copy& store : tiles_[i].tile->stores)
+        if (store.array == Copy::Array::Output && store.port == port &&
+            (i >= next || store.is_overlapped))
+          complete = std::min(complete, store.on_host.offset);
+    outputs.progress(port, outputs.tensors[port], complete);
+  }
+}
+
+double PlanRunner::run_tiles(Stream& stream, TileCopier copier, const PortTensors& outputs,
+                             Profile* profile) {
   stream.wait();
   for (const Copy& source : plan_->on_host) {
     std::byte* const address = copier.host_address(source);
@@ -120,6 +134,7 @@ double PlanRunner::run_tiles(Stream& stream, TileCopier copier, Profile* profile
     check_cancelled();
     const Tile& tile = *tiles_[i].tile;
     milliseconds += copier.finish();  // A load may take the place of what is being stored.
+    if (outputs.progress && i > 0) report_progress(i, outputs);
     copier.load(tile, false);
     milliseconds += copier.finish();
     Runner& runner = runner_of(tiles_[i], stream, profile);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "plan/tiling/cost.h"
+#include "runtime/run_options.h"
 #include "runtime/tile_copier.h"
 
 namespace keel::core {
@@ -24,6 +25,7 @@ using Profile = std::map<ValueId, ProfileEntry>;
 struct PortTensors {
   std::vector<Tensor> tensors;  // An output whose tensor has no memory is left in the arena.
   std::vector<bool> are_usable_in_place;  // Those on the device may be. Empty if none is.
+  Progress progress;                      // Of outputs.
 };
 
 class PlanRunner {
@@ -64,7 +66,9 @@ class PlanRunner {
 
   void use_in_place(const PortTensors& inputs, const PortTensors& outputs);
   Runner& runner_of(PreparedTile& prepared, Stream& stream, Profile* profile);
-  double run_tiles(Stream& stream, TileCopier copier, Profile* profile);
+  double run_tiles(Stream& stream, TileCopier copier, const PortTensors& outputs, Profile* profile);
+  // Once all copies have ended that began before tile `next`.
+  void report_progress(size_t next, const PortTensors& outputs) const;
 
   std::shared_ptr<const Schedule> schedule_;
   std::shared_ptr<const RunPlan> plan_;

@@ -1,6 +1,7 @@
 // Where a run's results go, and what it must wait for.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "plan/backend.h"
@@ -8,12 +9,16 @@
 
 namespace keel::core {
 
+// Is told how many of an output's first bytes a tiled run has completed.
+using Progress = std::function<void(size_t output, const Tensor& tensor, int64_t bytes)>;
+
 struct RunOptions {
   // The caller's tensors, in the model's order. One that is missing or null is made, on the host
   // unless its entry says otherwise.
   std::vector<Argument> outputs;
   void* stream = nullptr;    // The caller's CUDA stream.
   bool is_enqueued = false;  // Then the call may return before the run has ended.
+  Progress progress;
 
   bool is_on_device(size_t output) const {
     return output < outputs.size() && outputs[output].is_on_device;

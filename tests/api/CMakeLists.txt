@@ -1,6 +1,7 @@
 # These use Keel as any other program would, through include/keel.
 
-add_executable(keel_api_tests cancellation_test.cpp saving_test.cpp stack_test.cpp transfer_test.cpp)
+add_executable(keel_api_tests cancellation_test.cpp rows_test.cpp saving_test.cpp stack_test.cpp
+                              transfer_test.cpp)
 if(NOT WIN32) # It sends signals. tests/windows has the like.
   target_sources(keel_api_tests PRIVATE isolation_test.cpp)
 endif()

@@ -323,6 +323,18 @@ TEST(Tiling, ASplitRowGivesWhatThePrimitiveDoes) {
   EXPECT_EQ(difference(run_reference(example), expected, 1e-6), "");
 }
 
+TEST_P(OnBackend, TheLinesOfASumOverPixelsMayOverflowAHalf) {
+  const Example example([](Maker& m) -> Values {
+    const Value image = m.input({1, 2, 64, 256}, DType::F16);
+    for (int64_t i = 0; i < m.inputs[0].count(); ++i)
+      m.inputs[0].set(i, Scalar::of_real(i < 3 * 32 * 256 ? 20 : -20));
+    const Value pixels = reshape(image, {1, 2, 64 * 256});
+    return {matmul(slice(pixels, 1, 0, 1), swap_axes(slice(pixels, 1, 1, 1), 1, 2))};
+  });
+  EXPECT_EQ(run_guarded(example, backend())[0].real(0), 0);
+  EXPECT_EQ(run_reference(example)[0].real(0), 0);
+}
+
 TEST(Tiling, AStageBeforeAPauseIsTiled) {
   const Example example([](Maker& m) -> Values {
     const Value x = conv(m, two_layers(m, m.input({1, 1, 400, 24})), 1, window(3));
@@ -364,6 +376,10 @@ TEST_P(OnBackend, AModelThatPausesReadsAnInputThatDoesNotFitTheBudget) {
   session.prepare(feed_of(example));
   EXPECT_EQ(difference(session.run(feed_of(example)), expected, tolerance()), "");
   EXPECT_GT(session.time(), 0);
+  // No larger budget is refused, though some have room for the input and for nothing else.
+  for (const int64_t more : {0, 1 << 10, 1 << 13, 1 << 18})
+    Session(engine_for(example, open(), BlockPool::rounded(example.inputs[0].bytes()) + more))
+        .run(feed_of(example));
   example.inputs.clear();
   error_of(Code::InvalidInput, [&] { session.time(); });
 }

@@ -92,16 +92,16 @@ void check_callers_memory(const Device& device, const std::byte* memory, int64_t
 
 bool is_mapped(const Device& device, const std::byte* memory, int64_t bytes) {
   const Device::Current current(device);
-  return std::ranges::all_of(std::array{memory, memory + bytes - 1}, [&](const std::byte* end) {
-    // For an address that CUDA does not know, both stay 0.
-    unsigned type = 0;
-    CUdeviceptr on_device = 0;
-    std::array asked{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
-    std::array<void*, asked.size()> answers{&type, &on_device};
-    device.driver.cuPointerGetAttributes(asked.size(), asked.data(), answers.data(),
-                                         address_of(end));
-    return type != 0 && on_device == address_of(end);
-  });
+  // For an address that CUDA does not know, they all stay 0.
+  CUdeviceptr on_device = 0;
+  CUdeviceptr start = 0;
+  size_t size = 0;
+  std::array asked{CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                   CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+  std::array<void*, asked.size()> answers{&on_device, &start, &size};
+  device.driver.cuPointerGetAttributes(asked.size(), asked.data(), answers.data(),
+                                       address_of(memory));
+  return on_device == address_of(memory) && on_device + bytes <= start + size;
 }
 
 bool is_being_captured(const Device& device, CUstream stream) {
