@@ -9,6 +9,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -225,6 +226,10 @@ class KEEL_API Upscaler : public Pipeline {
   explicit Upscaler(const std::string& model, const Settings& settings = {});
   Upscaler(const std::string& model, const Settings& settings, const Budget& budget);
   Tensor operator()(const Tensor& image);
+  // Gives the result's rows in order, each time with its height, so that it is never held whole if
+  // the run is tiled. They are only valid during that call.
+  using RowSink = std::function<void(const Tensor& rows, int64_t height)>;
+  void operator()(const Tensor& image, const RowSink& sink);
 };
 
 }  // namespace keel::vision

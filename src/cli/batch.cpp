@@ -6,6 +6,7 @@
 #include "cli/progress.h"
 #include "cli/terminal.h"
 #include "platform/os.h"
+#include "vision/image/picture_writer.h"
 #include "vision/text.h"
 
 namespace keel::cli {
@@ -81,8 +82,9 @@ class Batch {
           if (!picture) return std::nullopt;
           if (!job.output.empty() && vision::extension_of(job.output) != ".npy")
             require_writable(picture->pixels, job.output, purpose_);
-          return Worked{*picture,
-                        work_on({job, position, image_for_work(picture->pixels), {}, 0, {}})};
+          return Worked{
+              *picture,
+              work_on({job, position, image_for_work(picture->pixels), {}, 0, {}, picture})};
         }));
   }
 
@@ -162,9 +164,23 @@ bool run_work(const std::vector<Job>& jobs, const Arguments& arguments,
 }
 
 bool transform_jobs(const std::vector<Job>& jobs, const Arguments& arguments,
-                    const std::function<Tensor(const Item&)>& transform) {
+                    const Transform& transform) {
+  // Writing by rows saves memory, but whole results are encoded side by side.
+  const auto goes_by_rows = [&](const Item& item) {
+    constexpr int64_t kLargeBytes = 1 << 20;
+    return !item.job.output.empty() && !item.picture->profile.is_for_grey() &&
+           std::ssize(item.picture->pixels.data<uint8_t>()) >= kLargeBytes &&
+           (jobs.size() == 1 || arguments.options.contains("memory"));
+  };
   const auto work = [&](const Item& item) -> Answer {
-    return [&]() -> Finish { return [result = transform(item)](const Tensor&) { return result; }; };
+    return [&]() -> Finish {
+      if (!item.picture || !goes_by_rows(item))
+        return [result = transform(item, nullptr).value()](const Tensor&) { return result; };
+      vision::PictureWriter writer(item.job.output, *item.picture);
+      transform(item, std::bind_front(&vision::PictureWriter::write, &writer));
+      warn_of_losses(item.job.output, writer.finish());
+      return nullptr;
+    };
   };
   return Batch(jobs, arguments, nullptr, work, Purpose::Result).run();
 }

@@ -15,7 +15,8 @@ struct Item {
   vision::Image image;
   std::optional<int64_t> frame;  // Of a video, as is the next.
   double seconds = 0;
-  std::optional<int64_t> dropped;  // How many frames of a live source have been, so far.
+  std::optional<int64_t> dropped;          // How many frames of a live source have been, so far.
+  std::optional<vision::Picture> picture;  // Unless it is a frame.
 };
 
 // An item passes through these three steps, from the last to the first.
@@ -50,8 +51,11 @@ bool run_jobs(const std::vector<Job>& jobs, const Arguments& arguments, Pipeline
 
 // `transform` runs on the command's own thread. It is given the original, with its depth and alpha,
 // and returns what is to be written. It is given each field of an interlaced frame, and `frame`
-// counts those.
+// counts those. Where a large picture's result is written row by row, it is given a sink for that,
+// and returns nothing.
+using Transform =
+    std::function<std::optional<Tensor>(const Item&, const vision::Upscaler::RowSink&)>;
 bool transform_jobs(const std::vector<Job>& jobs, const Arguments& arguments,
-                    const std::function<Tensor(const Item&)>& transform);
+                    const Transform& transform);
 
 }  // namespace keel::cli

@@ -166,15 +166,27 @@ bool upscale_command(const Arguments& arguments) {
   const std::vector<Job> jobs = jobs_of(arguments);
   vision::Upscaler upscale(arguments.model, arguments.options);
   Answers answers(upscale, arguments);
-  return transform_jobs(jobs, arguments, [&](const Item& item) {
-    Tensor result = upscale(item.image.samples);
-    const Shape shape = result.shape();
-    if (item.frame.value_or(0) == 0)
-      answers.print(
-          item, format(R"("width":{},"height":{},{})", shape[1], shape[0], answers.peak_field()),
-          [&] { return Table{{"size", format("{}x{}", shape[1], shape[0])}, answers.peak_row()}; });
-    return result;
-  });
+  return transform_jobs(
+      jobs, arguments, [&](const Item& item, const vision::Upscaler::RowSink& sink) {
+        std::optional<Tensor> result;
+        Shape shape;
+        if (sink) {
+          upscale(item.image.samples, [&](const Tensor& rows, int64_t height) {
+            shape = {height, rows.shape()[1]};
+            sink(rows, height);
+          });
+        } else {
+          shape = result.emplace(upscale(item.image.samples)).shape();
+        }
+        if (item.frame.value_or(0) == 0)
+          answers.print(
+              item,
+              format(R"("width":{},"height":{},{})", shape[1], shape[0], answers.peak_field()),
+              [&] {
+                return Table{{"size", format("{}x{}", shape[1], shape[0])}, answers.peak_row()};
+              });
+        return result;
+      });
 }
 
 }  // namespace keel::cli

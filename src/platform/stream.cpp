@@ -14,6 +14,16 @@ File open_file(const std::string& path) {
   return file;
 }
 
+File open_to_write(const std::string& path) {
+  File file = open_stream(path, Access::Write);
+  if (!file) last_failure("write", path);
+  return file;
+}
+
+void flush(std::FILE* file, const std::string& path) {
+  if (std::fflush(file) != 0 || std::ferror(file) != 0) last_failure("write", path);
+}
+
 std::string read_part(const std::string& path, size_t offset, size_t bytes) {
   const File file = open_file(path);
   std::string part(bytes, '\0');

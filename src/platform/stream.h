@@ -17,6 +17,10 @@ using File = std::unique_ptr<std::FILE, CloseFile>;
 
 // To read. Only a regular file, as a pipe might never end.
 File open_file(const std::string& path);
+// To write a file that exists, from its start.
+File open_to_write(const std::string& path);
+// Throws if anything that was written to the file at `path` has not reached the system.
+void flush(std::FILE* file, const std::string& path);
 // To read the bytes, which must outlive it.
 File open_memory(std::span<char> bytes);
 

@@ -105,3 +105,19 @@ def test_espcn_does_the_brightness_within_a_budget(keel, tmp_path, shared):
     np.testing.assert_allclose((result @ weights)[unclipped], brightness[unclipped], atol=0.6)
     with Image.open(photo) as image:
         assert np.abs(result - image.resize((1353, 900), Image.Resampling.BICUBIC)).mean() < 3
+
+
+@pytest.mark.parametrize(("mode", "name"), [("RGB", "a.png"), ("RGBA", "a.png"), ("RGB", "a.jpg")])
+def test_a_large_result_is_the_same_when_it_is_written_by_rows(keel, tmp_path, mode, name):
+    model = doubler(tmp_path / "fixed.onnx", 16, 16)
+    photo = scene(700, 520).convert(mode)
+    if mode == "RGBA":
+        photo.putalpha(Image.linear_gradient("L").resize(photo.size))
+    (tmp_path / "photos").mkdir()
+    for each in (name, f"other-{name}"):
+        photo.save(tmp_path / "photos" / each)
+    keel.text("upscale", model, "photos", "-o", "whole")
+    keel.text("upscale", model, f"photos/{name}", "-o", name, "--memory", "2MiB")
+    by_rows, whole = (np.int16(Image.open(tmp_path / each)) for each in (name, f"whole/{name}"))
+    assert by_rows.shape == (1040, 1400, len(mode))
+    assert np.abs(by_rows - whole).mean() < 1e-3

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdio>
+#include <memory>
 #include <string>
 
 #include "vision/image/metadata.h"
@@ -18,9 +19,20 @@ struct Decoded {
 
 Decoded decode_jpeg(std::FILE* file);
 Decoded decode_png(std::FILE* file);
-// With a profile for grey, these two write grey. The first takes only 8-bit RGB, and only ICC.
-std::string encode_jpeg(const Tensor& image, const ColourProfile& profile);
-std::string encode_png(const Tensor& image, const ColourProfile& profile, bool compresses = true);
+
+// Takes an image's rows in order, and ends the file with the last.
+class PictureEncoder {
+ public:
+  virtual ~PictureEncoder() = default;
+  virtual void write(const Tensor& rows) = 0;
+};
+
+// Of an image of that height, whose rows are like `first`. With a profile for grey, these two write
+// grey. JPEG has only 8-bit RGB, and only ICC.
+std::unique_ptr<PictureEncoder> start_jpeg(std::FILE* file, const Tensor& first, int64_t height,
+                                           const ColourProfile& profile);
+std::unique_ptr<PictureEncoder> start_png(std::FILE* file, const Tensor& first, int64_t height,
+                                          const ColourProfile& profile, bool compresses = true);
 // With its length and checksum.
 std::string png_chunk(std::string_view name, std::string_view data);
 

@@ -93,6 +93,43 @@ void limit_scans(j_common_ptr codec) {
     ERREXIT(codec, JERR_BAD_PROG_SCRIPT);
 }
 
+class JpegEncoder final : public PictureEncoder {
+ public:
+  JpegEncoder(std::FILE* file, Size size, const ColourProfile& profile) {
+    guard_.run([&] {
+      jpeg_create_compress(&codec_);
+      jpeg_stdio_dest(&codec_, file);
+      codec_.image_height = static_cast<JDIMENSION>(size.height);
+      codec_.image_width = static_cast<JDIMENSION>(size.width);
+      codec_.input_components = 3;
+      codec_.in_color_space = JCS_RGB;
+      jpeg_set_defaults(&codec_);
+      if (profile.is_for_grey()) jpeg_set_colorspace(&codec_, JCS_GRAYSCALE);
+      jpeg_set_quality(&codec_, kQuality, TRUE);
+      jpeg_start_compress(&codec_, TRUE);
+      if (!profile.icc.empty())
+        jpeg_write_icc_profile(&codec_, reinterpret_cast<const JOCTET*>(profile.icc.data()),
+                               static_cast<unsigned>(profile.icc.size()));
+    });
+  }
+
+  void write(const Tensor& rows) override {
+    const Tensor plain = converted(rows, KEEL_UINT8, 3);
+    const Size size = size_of_pixels(plain);
+    guard_.run([&] {
+      for (int64_t y = 0; y < size.height; ++y) {
+        JSAMPROW row = &plain.data<uint8_t>()[y * size.width * 3];
+        jpeg_write_scanlines(&codec_, &row, 1);
+      }
+      if (codec_.next_scanline == codec_.image_height) jpeg_finish_compress(&codec_);
+    });
+  }
+
+ private:
+  Guard guard_;
+  Owned<jpeg_compress_struct> codec_{guard_};
+};
+
 }  // namespace
 
 Decoded decode_jpeg(std::FILE* file) {
@@ -143,34 +180,9 @@ Decoded decode_jpeg(std::FILE* file) {
   return decoded;
 }
 
-std::string encode_jpeg(const Tensor& image, const ColourProfile& profile) {
-  const Shape shape = image.shape();
-  uint8_t* const pixels = image.data<uint8_t>().data();
-  // The stream always knows its buffer, which libjpeg's own does not tell after a failure.
-  os::MemoryStream stream;
-  Guard guard;
-  Owned<jpeg_compress_struct> codec(guard);
-  guard.run([&] {
-    jpeg_create_compress(&codec);
-    jpeg_stdio_dest(&codec, stream.get());
-    codec.image_height = static_cast<JDIMENSION>(shape[0]);
-    codec.image_width = static_cast<JDIMENSION>(shape[1]);
-    codec.input_components = 3;
-    codec.in_color_space = JCS_RGB;
-    jpeg_set_defaults(&codec);
-    if (profile.is_for_grey()) jpeg_set_colorspace(&codec, JCS_GRAYSCALE);
-    jpeg_set_quality(&codec, kQuality, TRUE);
-    jpeg_start_compress(&codec, TRUE);
-    if (!profile.icc.empty())
-      jpeg_write_icc_profile(&codec, reinterpret_cast<const JOCTET*>(profile.icc.data()),
-                             static_cast<unsigned>(profile.icc.size()));
-    while (codec.next_scanline < codec.image_height) {
-      JSAMPROW row = pixels + codec.next_scanline * shape[1] * shape[2];
-      jpeg_write_scanlines(&codec, &row, 1);
-    }
-    jpeg_finish_compress(&codec);
-  });
-  return stream.bytes();
+std::unique_ptr<PictureEncoder> start_jpeg(std::FILE* file, const Tensor& first, int64_t height,
+                                           const ColourProfile& profile) {
+  return std::make_unique<JpegEncoder>(file, Size{size_of_pixels(first).width, height}, profile);
 }
 
 }  // namespace keel::vision

@@ -2,7 +2,7 @@
 
 #include "vision/files.h"
 #include "vision/image/foreign.h"
-#include "vision/mark.h"
+#include "vision/image/picture_writer.h"
 #include "vision/platform_call.h"
 #include "vision/text.h"
 
@@ -66,27 +66,10 @@ void require_image_name(const std::string& path) {
 }
 
 Losses write_picture(const Picture& picture, const std::string& path) {
-  size_of_pixels(picture.pixels);
-  require_image_name(path);
-  const bool is_jpeg = has_jpeg_name(path);
-  Losses losses = picture.losses;
-  ColourProfile profile = picture.profile;
-  const bool stays_grey = profile.is_for_grey() && is_grey(picture.pixels);
-  if (!stays_grey && (is_jpeg || !profile.icc.empty())) {
-    const std::optional<std::string> icc = profile.as_rgb_icc();
-    if (!icc) losses.emplace_back("its colour profile, which cannot describe these RGB pixels");
-    profile.icc = icc.value_or("");
-  }
-  if (is_jpeg && is_deep(picture.pixels)) losses.emplace_back("its 16 bits, as JPEG has 8");
-  if (is_jpeg && has_transparency(picture.pixels))
-    losses.emplace_back("its transparency, as JPEG has none");
-
-  PendingFile pending(path);
-  pending.write(is_jpeg ? encode_jpeg(converted(picture.pixels, KEEL_UINT8, 3), profile)
-                        : encode_png(picture.pixels, profile));
-  add_mark(pending);
-  pending.publish();
-  return losses;
+  const Size size = size_of_pixels(picture.pixels);
+  PictureWriter writer(path, picture);
+  writer.write(picture.pixels, size.height);
+  return writer.finish();
 }
 
 Tensor read_image(const std::string& path) {

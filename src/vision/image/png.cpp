@@ -126,6 +126,59 @@ Metadata read_metadata(const Codec& reader) {
   return metadata;
 }
 
+class PngEncoder final : public PictureEncoder {
+ public:
+  PngEncoder(std::FILE* file, const Tensor& first, int64_t height, const ColourProfile& profile,
+             bool compresses)
+      : rows_left_(height), is_grey_(profile.is_for_grey()) {
+    const int64_t width = size_of_pixels(first).width;
+    const int colours = (is_grey_ ? 0 : PNG_COLOR_MASK_COLOR) |
+                        (channels_of(first) == 4 ? PNG_COLOR_MASK_ALPHA : 0);
+    std::string chunks;
+    if (!profile.icc.empty())
+      chunks = png_chunk("iCCP", std::string("ICC profile\0\0"sv) + deflated(profile.icc));
+    for (const auto& [name, data] : profile.chunks) chunks += png_chunk(name, data);
+    png_structp png = writer_.png;
+    writer_.run([&] {
+      png_init_io(png, file);
+      png_set_IHDR(png, writer_.info, static_cast<png_uint_32>(width),
+                   static_cast<png_uint_32>(height), is_deep(first) ? 16 : 8, colours,
+                   PNG_INTERLACE_NONE, PNG_COMPRESSION_TYPE_BASE, PNG_FILTER_TYPE_BASE);
+      if (!compresses) {
+        png_set_filter(png, PNG_FILTER_TYPE_BASE, PNG_FILTER_NONE);
+        png_set_compression_level(png, Z_NO_COMPRESSION);
+      }
+      png_write_info(png, writer_.info);
+      std::fwrite(chunks.data(), 1, chunks.size(), file);
+      png_set_swap(png);
+    });
+  }
+
+  void write(const Tensor& rows) override {
+    const Size size = size_of_pixels(rows);
+    const int64_t channels = channels_of(rows);
+    const int64_t sample_bytes = is_deep(rows) ? 2 : 1;
+    const int64_t row_bytes = size.width * channels * sample_bytes;
+    std::vector<uint8_t> grey(is_grey_ ? row_bytes : 0);
+    rows_left_ -= size.height;
+    writer_.run([&] {
+      for (int64_t y = 0; y < size.height; ++y) {
+        const uint8_t* row = &rows.data<uint8_t>()[y * row_bytes];
+        // Blue is the grey, and is followed by any alpha.
+        for (int64_t x = 0, kept = (channels - 2) * sample_bytes; is_grey_ && x < size.width; ++x)
+          std::copy_n(row + (x * channels + 2) * sample_bytes, kept, &grey[x * kept]);
+        png_write_row(writer_.png, is_grey_ ? grey.data() : row);
+      }
+      if (rows_left_ == 0) png_write_end(writer_.png, nullptr);
+    });
+  }
+
+ private:
+  Codec writer_{Codec::Direction::Write};
+  int64_t rows_left_;
+  bool is_grey_;
+};
+
 }  // namespace
 
 Decoded decode_png(std::FILE* file) {
@@ -169,44 +222,9 @@ std::string png_chunk(std::string_view name, std::string_view data) {
   return big_endian(data.size(), 4) + body + big_endian(crc32_z(0, bytes_of(body), body.size()), 4);
 }
 
-std::string encode_png(const Tensor& image, const ColourProfile& profile, bool compresses) {
-  const Size size = size_of_pixels(image);
-  const int64_t channels = channels_of(image);
-  const int64_t sample_bytes = is_deep(image) ? 2 : 1;
-  const int64_t row_bytes = size.width * channels * sample_bytes;
-  std::string chunks;
-  if (!profile.icc.empty())
-    chunks = png_chunk("iCCP", std::string("ICC profile\0\0"sv) + deflated(profile.icc));
-  for (const auto& [name, data] : profile.chunks) chunks += png_chunk(name, data);
-
-  const bool is_grey = profile.is_for_grey();
-  std::vector<uint8_t> grey(is_grey ? row_bytes : 0);
-  os::MemoryStream stream;
-  Codec writer(Codec::Direction::Write);
-  png_structp png = writer.png;
-  writer.run([&] {
-    png_init_io(png, stream.get());
-    png_set_IHDR(png, writer.info, static_cast<png_uint_32>(size.width),
-                 static_cast<png_uint_32>(size.height), is_deep(image) ? 16 : 8,
-                 (is_grey ? 0 : PNG_COLOR_MASK_COLOR) | (channels == 4 ? PNG_COLOR_MASK_ALPHA : 0),
-                 PNG_INTERLACE_NONE, PNG_COMPRESSION_TYPE_BASE, PNG_FILTER_TYPE_BASE);
-    if (!compresses) {
-      png_set_filter(png, PNG_FILTER_TYPE_BASE, PNG_FILTER_NONE);
-      png_set_compression_level(png, Z_NO_COMPRESSION);
-    }
-    png_write_info(png, writer.info);
-    std::fwrite(chunks.data(), 1, chunks.size(), stream.get());
-    png_set_swap(png);
-    for (int64_t y = 0; y < size.height; ++y) {
-      const uint8_t* row = &image.data<uint8_t>()[y * row_bytes];
-      // Blue is the grey, and is followed by any alpha.
-      for (int64_t x = 0, kept = (channels - 2) * sample_bytes; is_grey && x < size.width; ++x)
-        std::copy_n(row + (x * channels + 2) * sample_bytes, kept, &grey[x * kept]);
-      png_write_row(png, is_grey ? grey.data() : row);
-    }
-    png_write_end(png, nullptr);
-  });
-  return stream.bytes();
+std::unique_ptr<PictureEncoder> start_png(std::FILE* file, const Tensor& first, int64_t height,
+                                          const ColourProfile& profile, bool compresses) {
+  return std::make_unique<PngEncoder>(file, first, height, profile, compresses);
 }
 
 }  // namespace keel::vision

@@ -76,12 +76,21 @@ Tensor Runner::buffer(keel_dtype dtype, const Shape& shape) const {
   return has_engine_ ? engine_->pinned_zeros(dtype, shape) : Tensor::zeros(dtype, shape);
 }
 
+void Runner::calibrate_if_needed(const Tensors& inputs) {
+  if (has_engine_) return;
+  options_.add_sample(inputs);
+  build();
+}
+
 Tensors Runner::run(const Tensors& inputs) {
-  if (!has_engine_) {
-    options_.add_sample(inputs);
-    build();
-  }
+  calibrate_if_needed(inputs);
   return Lease(*this)->run(inputs);
+}
+
+void Runner::run_by_rows(const Tensors& inputs,
+                         const std::function<void(const Session::Rows&)>& sink) {
+  calibrate_if_needed(inputs);
+  Lease(*this)->run_by_rows(inputs, sink);
 }
 
 std::string Runner::statistics() { return has_engine_ ? Lease(*this)->statistics() : "{}"; }

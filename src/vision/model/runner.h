@@ -27,10 +27,11 @@ class Runner {
   // `calibration`, or else on the first run.
   void start(const Model& model, Choices& choices, const Feeder& feeder);
 
-  // These four may be called from several threads, and runs then overlap within the one budget.
+  // These may be called from several threads, and runs then overlap within the one budget.
   // Memory that the device copies quickly, for reuse.
   Tensor buffer(keel_dtype dtype, const Shape& shape) const;
   Tensors run(const Tensors& inputs);
+  void run_by_rows(const Tensors& inputs, const std::function<void(const Session::Rows&)>& sink);
   std::string statistics();
   int concurrency() const;
 
@@ -38,6 +39,7 @@ class Runner {
   class Lease;
 
   void build();
+  void calibrate_if_needed(const Tensors& inputs);
 
   std::optional<Budget> budget_;  // If it is shared.
   std::optional<Model> model_;    // Until there is an engine.

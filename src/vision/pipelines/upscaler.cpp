@@ -15,10 +15,13 @@ Value enlarged(const Value& pixels, int64_t scale) {
             {{"mode", "cubic"}, {"cubic_coeff_a", -0.5F}, {"exclude_outside", int64_t{1}}});
 }
 
-// The model never sees alpha, which is only resized.
-Tensor with_alpha_of(const Tensor& image, const Tensor& colours) {
+// The model never sees alpha, which is only resized. `colours` are rows of a result of that height.
+Tensor with_alpha_of(const Tensor& image, const Tensor& colours, int64_t first_row,
+                     int64_t height) {
+  if (channels_of(image) == 3) return colours;
   const Size from = size_of_pixels(image);
-  const Size to = size_of_pixels(colours);
+  const Size part = size_of_pixels(colours);
+  const Size to{part.width, height};
   const Taps rows({from.height, to.height, 0, to.height}, Filter::Linear);
   const Taps columns({from.width, to.width, 0, to.width}, Filter::Linear);
   const auto [ys, xs] = std::pair(rows.indices.data<int32_t>(), columns.indices.data<int32_t>());
@@ -26,10 +29,10 @@ Tensor with_alpha_of(const Tensor& image, const Tensor& colours) {
   Tensor result = converted(colours, colours.dtype(), 4);
   with_samples(image, [&]<typename T>(std::span<T> samples) {
     const std::span<T> made = result.data<T>();
-    for (int64_t y = 0; y < to.height; ++y)
+    for (int64_t y = 0; y < part.height; ++y)
       for (int64_t x = 0; x < to.width; ++x) {
         float opacity = 0;
-        for (const int64_t i : {y, to.height + y})
+        for (const int64_t i : {first_row + y, to.height + first_row + y})
           for (const int64_t j : {x, to.width + x})
             opacity += down[i] * across[j] *
                        static_cast<float>(samples[(ys[i] * from.width + xs[j]) * 4 + 3]);
@@ -81,8 +84,26 @@ Upscaler::Upscaler(const std::string& model, const Settings& settings, const Bud
 Tensor Upscaler::operator()(const Tensor& image) {
   auto& own = static_cast<UpscalerState&>(state());
   own.prepare_for(image);
-  Tensor colours = own.runner.run({converted(image, image.dtype(), 3)}).front();
-  return channels_of(image) == 3 ? colours : with_alpha_of(image, colours);
+  const Tensor colours = own.runner.run({converted(image, image.dtype(), 3)}).front();
+  return with_alpha_of(image, colours, 0, size_of_pixels(colours).height);
+}
+
+void Upscaler::operator()(const Tensor& image, const RowSink& sink) {
+  auto& own = static_cast<UpscalerState&>(state());
+  if (size_of_pixels(image).height == 1) {  // The engine might take its pixels for the rows.
+    const Tensor result = (*this)(image);
+    return sink(result, size_of_pixels(result).height);
+  }
+  own.prepare_for(image);
+  own.runner.run_by_rows({converted(image, image.dtype(), 3)}, [&](const Session::Rows& rows) {
+    const int64_t height = rows.shape[0];
+    const int64_t width = rows.shape[1];
+    const std::span bytes(static_cast<std::byte*>(const_cast<void*>(rows.data)),
+                          rows.count * width * (is_deep(image) ? 6 : 3));
+    sink(with_alpha_of(image, Tensor::borrow(image.dtype(), {rows.count, width, 3}, bytes),
+                       rows.first, height),
+         height);
+  });
 }
 
 }  // namespace keel::vision

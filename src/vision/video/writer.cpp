@@ -27,6 +27,12 @@ bool stays_grey(const Tensor& image) {
          !std::equal(bytes.begin() + pixel_bytes(image), bytes.end(), bytes.begin());
 }
 
+std::string uncompressed_png(const Tensor& image, const std::string& icc) {
+  os::MemoryStream stream;
+  start_png(stream.get(), image, size_of_pixels(image).height, {icc, {}}, false)->write(image);
+  return stream.bytes();
+}
+
 }  // namespace
 
 VideoWriter::VideoWriter(VideoStream source, const std::string& path, Options options)
@@ -195,8 +201,7 @@ void VideoWriter::send(const Frame& frame) {
   if (transport_ == Transport::Samples)
     raw = frame.are_samples_new ? frame.samples.value()
                                 : yuv.value().from_rgb(frame.pixels, frame.samples);
-  const std::string png =
-      transport_ == Transport::Png ? encode_png(raw, {source_.icc, {}}, false) : "";
+  const std::string png = transport_ == Transport::Png ? uncompressed_png(raw, source_.icc) : "";
   const std::string_view bytes =
       png.empty() ? std::string_view(raw.data<char>().data(), raw.data<char>().size()) : png;
   if (!process_->write(matroska_frame_header(frame.seconds - first_seconds_, bytes.size())) ||
