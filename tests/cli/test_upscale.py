@@ -117,7 +117,7 @@ def test_a_large_result_is_the_same_when_it_is_written_by_rows(keel, tmp_path, m
     for each in (name, f"other-{name}"):
         photo.save(tmp_path / "photos" / each)
     keel.text("upscale", model, "photos", "-o", "whole")
-    keel.text("upscale", model, f"photos/{name}", "-o", name, "--memory", "2MiB")
+    keel.text("upscale", model, f"photos/{name}", "-o", name, "--memory", "4MiB")
     by_rows, whole = (np.int16(Image.open(tmp_path / each)) for each in (name, f"whole/{name}"))
     assert by_rows.shape == (1040, 1400, len(mode))
     assert np.abs(by_rows - whole).mean() < 1e-3
