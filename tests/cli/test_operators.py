@@ -64,6 +64,9 @@ def windows():
     for order in (0, 1):
         window = {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 1, 1], "ceil_mode": 1}
         yield case("MaxPool", x.round(), outputs=2, storage_order=order, **window)
+    overhanging = {"kernel_shape": [40000, 40000], "strides": [40000, 40000], "ceil_mode": 1}
+    yield case("AveragePool", x, **overhanging)
+    yield case("MaxPool", x, pads=[3, 0, 0, 2], **overhanging)
     yield case("LRN", x, size=3, alpha=0.5)
     yield case("GlobalLpPool", x, p=3)
     offsets, mask = floats(2, 24, 4, 5), floats(2, 12, 4, 5)

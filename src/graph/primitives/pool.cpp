@@ -1,6 +1,20 @@
 #include "graph/primitives/pool.h"
 
 namespace keel::core {
+namespace {
+
+// Without those that lie beyond the input at every position. Some models average a whole map with
+// a window of thousands of taps a side.
+Shape taps_in_reach(const Windows& windows, const Shape& input) {
+  constexpr int64_t kFewTaps = 16;  // So many stay a number, whatever the input's size.
+  Shape counts = tap_counts(windows);
+  for (size_t i = 0; i < windows.size(); ++i)
+    if (const Window& window = windows[i]; window.ceil && window.size > kFewTaps)
+      counts[i] = clamp(ceil_div(input[i + 2] + window.before, window.dilation), 1, window.size);
+  return counts;
+}
+
+}  // namespace
 
 TensorType Pool::infer(Inference& given) const {
   const TensorType& x = given.in[0];
@@ -33,7 +47,7 @@ Expr Pool::element(Scope& scope, const Index& at) const {
   const TensorType& x = scope.input(0);
   const DType type = compute_type(x.dtype);
   const Op combine = kind == Kind::Max ? Op::Max : Op::Add;
-  const Expr total = scope.fold(combine, tap_counts(windows), [&](const Index& tap) {
+  const Expr total = scope.fold(combine, taps_in_reach(windows, x.shape), [&](const Index& tap) {
     const auto [from, inside] = locate(windows, at, tap, x.shape);
     return select(inside, scope.read_where(inside, 0, from),
                   constant(identity_of(combine, type), type));
