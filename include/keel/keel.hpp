@@ -354,7 +354,8 @@ class Session {
   };
   // Calls `sink(const Rows&)` as rows are completed: see keel_session_run_by_rows.
   template <class Sink>
-  void run_by_rows(const std::vector<Tensor>& inputs, const Sink& sink, const std::vector<std::string>& names = {}) {
+  void run_by_rows(const std::vector<Tensor>& inputs, const Sink& sink,
+                   const std::vector<std::string>& names = {}) {
     struct Context {
       const Sink& sink;
       std::exception_ptr failure;
@@ -370,7 +371,8 @@ class Session {
       return !own.failure;
     };
     const detail::Feed feed(inputs, names);
-    keel_status* const status = keel_session_run_by_rows(handle_.get(), feed.names(), feed.tensors.data(), inputs.size(), relay, &context);
+    keel_status* const status = keel_session_run_by_rows(
+        handle_.get(), feed.names(), feed.tensors.data(), inputs.size(), relay, &context);
     if (!context.failure) return detail::check(status);
     keel_status_free(status);
     std::rethrow_exception(context.failure);
