@@ -138,6 +138,7 @@ class Assembler {
                      .life = kAlways};
     std::map<BufferId, Block> taken;
     std::vector<Block*> blocks;
+    blocks.reserve(kept.size() + 2 * doubled.size());
     for (const BufferId buffer : kept) blocks.push_back(&(taken[buffer] = kept_.at(buffer)));
     for (auto& [buffer, places] : doubled)
       for (Block& block : places) blocks.push_back(&block);

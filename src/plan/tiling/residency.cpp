@@ -65,6 +65,7 @@ Residency::Residency(const Dataflow& flow, const std::vector<Locality>& localiti
   if (policy.capacity < Policy().capacity) {
     const std::vector<size_t> ends = forced_ends(flow, localities);
     std::vector<bool> is_brief;
+    is_brief.reserve(entries_.size());
     for (const Entry& entry : entries_)
       is_brief.push_back(std::ranges::upper_bound(ends, entry.last) -
                              std::ranges::upper_bound(ends, entry.first) <

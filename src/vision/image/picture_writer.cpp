@@ -6,7 +6,7 @@
 namespace keel::vision {
 namespace {
 
-const std::string& checked_name(const std::string& path) {
+std::string checked_name(const std::string& path) {
   require_image_name(path);
   return path;
 }
