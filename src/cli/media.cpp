@@ -101,9 +101,13 @@ class FrameQueue {
   void start() {
     auto reading = reader_.start([this] { return video_.next(); });
     working_.push_back(
-        runners_.start([this, number = started_++, reading = std::move(reading)]() mutable {
+        runners_.start([this, number = started_++,
+                        reading = std::move(reading)]() mutable -> std::optional<Worked> {
           const std::optional<vision::Frame> frame = reading.get();
-          return frame ? std::optional(Worked{*frame, work_.each(*frame, number)}) : std::nullopt;
+          if (!frame) return std::nullopt;
+          // GCC 12 destroys an aggregate's members too late if a later one's initialiser throws.
+          FrameAnswer answer = work_.each(*frame, number);
+          return Worked{*frame, std::move(answer)};
         }));
   }
 
