@@ -82,9 +82,9 @@ class Batch {
           if (!picture) return std::nullopt;
           if (!job.output.empty() && vision::extension_of(job.output) != ".npy")
             require_writable(picture->pixels, job.output, purpose_);
-          return Worked{
-              *picture,
-              work_on({job, position, image_for_work(picture->pixels), {}, 0, {}, picture})};
+          Answer answer =
+              work_on({job, position, image_for_work(picture->pixels), {}, 0, {}, picture});
+          return Worked{*picture, std::move(answer)};
         }));
   }
 

@@ -1,5 +1,6 @@
 """Every form in which Python's pipelines take images, and videos."""
 
+import shutil
 import threading
 
 import numpy as np
@@ -12,6 +13,7 @@ from keel import vision
 from pictures import mirror, saved, scene
 
 SETTINGS = {"scores": "probabilities", "resize": "stretch", "mean": 0, "std": 1, "top": 10}
+needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs FFmpeg")
 
 
 @pytest.fixture
@@ -39,7 +41,7 @@ def test_each_form_of_one_image_gives_one_answer(classify, tmp_path):
         Image.fromarray(flat * np.uint16(257)),
         saved(grey, tmp_path / "a.png"),
         (tmp_path / "a.png").read_bytes(),
-        bytearray(saved(grey, tmp_path / "a.tif").read_bytes()),
+        bytearray((tmp_path / "a.png").read_bytes()),
     ]
     assert classify(forms) == [classify(rgb)] * len(forms)
     for bad in (b"", b"no picture", [rgb, None], np.zeros((4, 4, 5), np.uint8), flat / 255):
@@ -79,6 +81,13 @@ def test_threads_that_share_a_pipeline_keep_to_its_budget(tmp_path, device):
     assert classify.statistics()["peak_bytes"] <= budget
 
 
+@needs_ffmpeg
+def test_bytes_may_be_of_a_format_that_ffmpeg_reads(classify, tmp_path):
+    image = scene(40, 30)
+    assert classify(saved(image, tmp_path / "a.tif").read_bytes()) == classify(image)
+
+
+@needs_ffmpeg
 def test_a_video_gives_each_frame_with_its_answer(classify, tmp_path):
     clip = tmp_path / "clip.mkv"
     clip.write_bytes(loopback.encoded(20, (160, 16), "-pix_fmt", "yuv420p", "-f", "matroska"))
@@ -94,6 +103,7 @@ def test_a_video_gives_each_frame_with_its_answer(classify, tmp_path):
     assert len(list(vision.frames(str(clip)))) == 20
 
 
+@needs_ffmpeg
 def test_a_live_source_gives_its_newest_frame(classify):
     camera = loopback.Camera("rtsp", 300, (160, 48))
     with camera.running():
