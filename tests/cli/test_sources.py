@@ -152,6 +152,12 @@ def test_no_error_shows_a_password(keel, tmp_path, command):
     assert PASSWORD not in message
 
 
+@pytest.mark.parametrize("secret", ["open sesame", 'open" sesame'])
+def test_a_mistyped_address_keeps_its_password(keel, tmp_path, secret):
+    message = keel.error("io", "detect", boxer(tmp_path), f"rtps://user:{secret}@nowhere/?pwd=a b")
+    assert '"rtps://user:***@nowhere/?pwd=***"' in message
+
+
 def test_an_address_is_not_split_as_a_named_input(keel, tmp_path):
     address = f"http://127.0.0.1/a.jpg?pwd={PASSWORD}"
     assert "a.jpg?pwd=***" in keel.error("io", "run", mirror(tmp_path), "-i", address, "-o", "out")

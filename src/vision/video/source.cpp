@@ -216,7 +216,13 @@ std::string Source::censored(std::string complaints) const {
 std::string without_secrets(std::string_view text) {
   std::string result;
   for (size_t at = 0; (at = text.find(kAfterScheme)) != kNone;) {
-    const size_t end = std::min(text.find_first_of("\" \n", at), text.size());
+    // A password may have blanks and quotes, so neither ends an address before its last '@'.
+    const std::string_view line =
+        text.substr(0, std::min(text.find('\n', at), text.find(kAfterScheme, at + 1)));
+    const size_t host = line.find('@', at) == kNone ? at : line.rfind('@');
+    const size_t before = text.find_last_of("\" \n", at);
+    const bool is_quoted = before != kNone && text[before] == '"';
+    const size_t end = std::min(text.find_first_of(is_quoted ? "\"\n" : "\" \n", host), text.size());
     result.append(text.substr(0, at)).append(shown(text.substr(at, end - at)));
     text.remove_prefix(end);
   }
