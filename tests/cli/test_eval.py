@@ -283,6 +283,20 @@ def test_yolo_labels_are_found_and_measured(keel, yolo_set, task, line, key, fol
 
 
 @pytest.mark.parametrize(
+    "line",
+    [
+        "1 .5 .5 .5 .5 .3 .3 2 .4 .4 1",
+        "1 .5 .5 .5 .5 .3 .3 .7 .7 0 0",
+        "1 .5 .5 .5 .5 .3 .3 .7 .3 .7 .7 .3 .7",
+        "1 .25 .25 .75 .25 .75 .75 .25 .75",
+        "1 .75 .75 .5 .75 .25 .75 .25 .25 .75 .25",
+    ],
+)
+def test_a_plain_detector_tells_poses_from_polygons(keel, yolo_set, line):
+    assert keel.json("eval", yolo_set("detect", line), "set")["AP"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
     "line", ["dog .5 .5 .5 .5", "1 64 48 64 48", "1 .5 .5 .5", "2 .5 .5 .5 .5", "1 .5 .5 .5 .5 .9"]
 )
 def test_a_yolo_label_that_cannot_count_is_named(keel, yolo_set, line):

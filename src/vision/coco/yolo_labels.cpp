@@ -8,6 +8,7 @@
 #include "platform/os.h"
 #include "vision/files.h"
 #include "vision/image/mask.h"
+#include "vision/pipelines/suppression.h"
 #include "vision/text.h"
 
 namespace keel::vision::coco {
@@ -36,6 +37,49 @@ std::vector<double> numbers_on(const std::string& line, const std::string& place
   return numbers;
 }
 
+struct Line {
+  size_t image;
+  std::vector<double> numbers;
+  std::string place;
+};
+
+// Of a line that is read as a box and then points of `each` numbers: the IoU of that box and the
+// one around the points that are labelled.
+float fit_of_points(const std::vector<double>& numbers, size_t each) {
+  Corners box;
+  Corners around{INFINITY, INFINITY, -INFINITY, -INFINITY};
+  for (const size_t axis : {0, 1}) {
+    box[axis] = static_cast<float>(numbers[1 + axis] - numbers[3 + axis] / 2);
+    box[2 + axis] = static_cast<float>(numbers[1 + axis] + numbers[3 + axis] / 2);
+    for (size_t i = kBoxNumbers; i < numbers.size(); i += each) {
+      if (numbers[i] <= 0 && numbers[i + 1] <= 0) continue;
+      around[axis] = std::min(around[axis], static_cast<float>(numbers[i + axis]));
+      around[2 + axis] = std::max(around[2 + axis], static_cast<float>(numbers[i + axis]));
+    }
+  }
+  return intersection_over_union(box, around);
+}
+
+// How many keypoints the lines have, or 0. A pose's line can be as long as a polygon's. But all
+// poses are equally long, and their points have visibilities or else fill their box. A polygon's
+// cannot fill a box whose centre is one of its corners.
+size_t keypoints_on(const std::vector<Line>& lines) {
+  constexpr double kLeastMeanFit = 0.4;
+  const size_t length = lines.front().numbers.size();
+  if (length <= kBoxNumbers ||
+      std::ranges::any_of(lines, [&](const Line& line) { return line.numbers.size() != length; }))
+    return 0;
+  const size_t rest = length - kBoxNumbers;
+  bool has_visibilities = rest % 3 == 0;
+  double fit = 0;
+  for (const auto& [image, numbers, place] : lines) {
+    for (size_t i = kBoxNumbers + 2; i < length; i += 3)
+      has_visibilities = has_visibilities && numbers[i] == std::floor(numbers[i]);
+    if (rest % 2 == 0) fit += fit_of_points(numbers, 2) / static_cast<double>(lines.size());
+  }
+  return has_visibilities ? rest / 3 : fit > kLeastMeanFit ? rest / 2 : 0;
+}
+
 }  // namespace
 
 std::optional<std::string> YoloLabels::find(const std::string& images) {
@@ -55,6 +99,7 @@ YoloLabels::YoloLabels(const std::string& folder, const std::vector<std::string>
     : keypoints_(keypoints) {
   std::set<std::string> paths;
   std::set<std::string> folders;
+  std::vector<Line> lines;
   for (size_t image = 0; image < names.size(); ++image) {
     const std::string& name = names[image];
     const std::string path =
@@ -65,8 +110,8 @@ YoloLabels::YoloLabels(const std::string& folder, const std::vector<std::string>
     size_t number = 0;
     for (const std::string& line : lines_of(read_file(path, size_t{1} << 26), path)) {
       const std::string place = format("line {} of \"{}\"", ++number, path);
-      if (const std::vector<double> numbers = numbers_on(line, place); !numbers.empty())
-        labels_.emplace_back(parse(numbers, place)).object.image = image;
+      if (std::vector<double> numbers = numbers_on(line, place); !numbers.empty())
+        lines.push_back({image, std::move(numbers), place});
     }
   }
   for (const std::string& place : folders)
@@ -74,7 +119,10 @@ YoloLabels::YoloLabels(const std::string& folder, const std::vector<std::string>
       if (const std::string path = os::joined_path(place, entry.name);
           is_label_file(entry) && !paths.contains(os::comparable_path(path)))
         fail(KEEL_INVALID_INPUT, "\"{}\" labels no image; add the image, or remove the file", path);
-  if (labels_.empty()) fail(KEEL_INVALID_INPUT, "\"{}\" has no labels for these images", folder);
+  if (lines.empty()) fail(KEEL_INVALID_INPUT, "\"{}\" has no labels for these images", folder);
+  if (keypoints_ == 0) keypoints_ = keypoints_on(lines);
+  for (const auto& [image, numbers, place] : lines)
+    labels_.emplace_back(parse(numbers, place)).object.image = image;
 }
 
 YoloLabels::Label YoloLabels::parse(const std::vector<double>& numbers, const std::string& place) {

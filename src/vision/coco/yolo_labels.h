@@ -13,7 +13,7 @@ class YoloLabels {
   static std::optional<std::string> find(const std::string& images);
 
   // `names` are the images' paths within their folder. One that has no file shows no object.
-  // `keypoints` is how many an object has, if that is known.
+  // `keypoints` is how many an object has, or 0 if the labels are to say.
   YoloLabels(const std::string& folder, const std::vector<std::string>& names, size_t keypoints);
 
   // Throws unless all classes' numbers are below `count`.
