@@ -1,5 +1,6 @@
 #include "cli/answers.h"
 
+#include <charconv>
 #include <cmath>
 
 #include "cli/json_report.h"
@@ -8,15 +9,20 @@ namespace keel::cli {
 
 std::string quoted(std::string_view text) { return Json(valid_utf8(text)).dump(-1, ' ', true); }
 
-std::string json_number(float value, int decimals) {
-  return std::isfinite(value) ? vision::format("{:.{}f}", value, decimals) : "null";
+std::string json_number(float value, std::optional<int> decimals) {
+  if (!std::isfinite(value)) return "null";
+  if (!decimals) return vision::format("{}", value);
+  // fmt takes several times as long over a fixed number of decimals.
+  char text[64];
+  return {text,
+          std::to_chars(text, std::end(text), value, std::chars_format::fixed, *decimals).ptr};
 }
 
-std::string json_list(std::span<const float> values, const char* pattern) {
+std::string json_list(std::span<const float> values, std::optional<int> decimals) {
   std::string text = "[";
   for (const float value : values) {
     if (text.size() > 1) text += ',';
-    text += std::isfinite(value) ? vision::format(pattern, value) : "null";
+    text += json_number(value, decimals);
   }
   return text + "]";
 }
@@ -46,27 +52,35 @@ void Answers::introduce() {
   print_table(std::move(table));
 }
 
-void Answers::print(const std::string& fields, const std::function<Table()>& table) {
+void Answers::print(const std::string& text) {
   introduce();
-  if (is_json_) return cli::print("{" + fields + "," + common_fields_ + "}\n");
-  cli::print("\n");
-  print_table(table());
+  cli::print(is_json_ ? "{" + text + "," + common_fields_ + "}\n" : "\n" + text);
+}
+
+void Answers::print(const std::string& fields, const std::function<Table()>& table) {
+  print(is_json_ ? fields : table_text(table()));
 }
 
 void Answers::print(const Item& item, const std::string& fields,
                     const std::function<Table()>& table) {
-  std::string lead = R"("image":)" + cli::quoted(item.job.input);
-  if (item.frame) lead += vision::format(R"(,"frame":{},"time":{:.6f})", *item.frame, item.seconds);
-  if (item.dropped) lead += vision::format(R"(,"dropped":{})", *item.dropped);
-  if (!item.job.output.empty()) lead += R"(,"output":)" + cli::quoted(item.job.output);
-  print(lead + "," + fields, [&] {
+  print(text_of(item, fields, table));
+}
+
+std::string Answers::text_of(const Item& item, const std::string& fields,
+                             const std::function<Table()>& table) const {
+  if (!is_json_) {
     Table rows = table();
     std::string title = item.job.input;
     if (item.frame) title += vision::format(", frame {} at {:.3f} s", *item.frame, item.seconds);
     if (!item.job.output.empty()) title += " -> " + item.job.output;
     rows.insert(rows.begin(), {title});
-    return rows;
-  });
+    return table_text(std::move(rows));
+  }
+  std::string lead = R"("image":)" + cli::quoted(item.job.input);
+  if (item.frame) lead += vision::format(R"(,"frame":{},"time":{:.6f})", *item.frame, item.seconds);
+  if (item.dropped) lead += vision::format(R"(,"dropped":{})", *item.dropped);
+  if (!item.job.output.empty()) lead += R"(,"output":)" + cli::quoted(item.job.output);
+  return lead + "," + fields;
 }
 
 std::string Answers::peak_field() const {

@@ -10,9 +10,9 @@ namespace keel::cli {
 // A JSON string.
 std::string quoted(std::string_view text);
 
-// These give null for what is not finite. `pattern` is the format of each number.
-std::string json_number(float value, int decimals);
-std::string json_list(std::span<const float> values, const char* pattern = "{:.2f}");
+// These give null for what is not finite. With no `decimals`, a number has as many as it needs.
+std::string json_number(float value, std::optional<int> decimals);
+std::string json_list(std::span<const float> values, std::optional<int> decimals = 2);
 
 // A field that lists an object for each of `all`, with the fields that `describe` gives and a
 // score.
@@ -46,6 +46,10 @@ class Answers {
   // the first table.
   void print(const std::string& fields, const std::function<Table()>& table);
   void print(const Item& item, const std::string& fields, const std::function<Table()>& table);
+  // The same in two steps, of which any thread may take the first. It is the slower.
+  std::string text_of(const Item& item, const std::string& fields,
+                      const std::function<Table()>& table) const;
+  void print(const std::string& text);
   // As fields, and as a row: the most memory that has been held.
   std::string peak_field() const;
   std::vector<std::string> peak_row() const;

@@ -30,19 +30,22 @@ bool embed_command(const Arguments& arguments) {
 
   std::vector<float> matrix;
   int64_t rows = 0;
-  const bool all_done = run_jobs(jobs, reading, embed, [&](const Item& item, const Tensor& found) {
-    const std::span<const float> embedding = found.data<float>();
-    std::string fields = R"("embedding":)" + json_list(embedding, "{}");
-    std::string summary = summary_of(embedding);
-    if (has_matrix) {
-      if (matrix.size() != rows * embedding.size())
-        vision::fail(KEEL_INVALID_INPUT, "its embedding is not as long as the earlier ones");
-      matrix.insert(matrix.end(), embedding.begin(), embedding.end());
-      fields += vision::format(R"(,"row":{})", rows);
-      summary = vision::format("  row {},{}", rows++, summary.substr(1));
-    }
-    answers.print(item, fields, [&] { return Table{{summary}}; });
-    return nullptr;
+  const bool all_done = run_work(jobs, reading, embed, [&](const Item& item) -> Answer {
+    const Tensor found = embed(item.image);
+    std::string numbers = R"("embedding":)" + json_list(found.data<float>(), std::nullopt);
+    return [&, found, fields = std::move(numbers)]() mutable {
+      const std::span<const float> embedding = found.data<float>();
+      std::string summary = summary_of(embedding);
+      if (has_matrix) {
+        if (matrix.size() != rows * embedding.size())
+          vision::fail(KEEL_INVALID_INPUT, "its embedding is not as long as the earlier ones");
+        matrix.insert(matrix.end(), embedding.begin(), embedding.end());
+        fields += vision::format(R"(,"row":{})", rows);
+        summary = vision::format("  row {},{}", rows++, summary.substr(1));
+      }
+      answers.print(item, fields, [&] { return Table{{summary}}; });
+      return nullptr;
+    };
   });
   if (rows > 0)
     write_tensor(arguments.output, Tensor::borrow(KEEL_FLOAT32, {rows, std::ssize(matrix) / rows},

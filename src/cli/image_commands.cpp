@@ -108,14 +108,22 @@ bool detect_command(const Arguments& arguments) {
   if (arguments.tracks) tracks.emplace(settings);
   vision::Detector detect(arguments.model, settings);
   Answers answers(detect, arguments);
+  const auto describe = [&](const Item& item, const std::vector<vision::Instance>& found) {
+    return answers.text_of(item, list_field("detections", found, instance_fields), [&] {
+      Table table;
+      for (const vision::Instance& each : found) table.push_back(instance_row(each));
+      return table.empty() ? Table{{"  nothing found"}} : table;
+    });
+  };
   return run_work(jobs, arguments, detect, [&](const Item& item) -> Answer {
-    return [&, found = detect.instances(item.image)]() mutable -> Finish {
-      if (tracks) found = tracks->follow(item, std::move(found));
-      answers.print(item, list_field("detections", found, instance_fields), [&] {
-        Table table;
-        for (const vision::Instance& each : found) table.push_back(instance_row(each));
-        return table.empty() ? Table{{"  nothing found"}} : table;
-      });
+    std::vector<vision::Instance> instances = detect.instances(item.image);
+    std::string text = tracks ? "" : describe(item, instances);
+    return [&, found = std::move(instances), text = std::move(text)]() mutable -> Finish {
+      if (tracks) {
+        found = tracks->follow(item, std::move(found));
+        text = describe(item, found);
+      }
+      answers.print(text);
       if (item.job.output.empty()) return nullptr;
       style.palette.add(found);
       return [found = std::move(found), style](const Tensor& image) {

@@ -109,7 +109,7 @@ void print(std::string_view text) {
                 "cannot write to standard output: " + std::generic_category().message(errno));
 }
 
-void print_table(Table table) {
+std::string table_text(Table table) {
   std::vector<size_t> widths;
   for (auto& row : table) {
     widths.resize(std::max(widths.size(), row.size()));
@@ -125,8 +125,10 @@ void print_table(Table table) {
     }
     text += '\n';
   }
-  print(text);
+  return text;
 }
+
+void print_table(Table table) { print(table_text(std::move(table))); }
 
 void print_warning(std::string_view message) {
   show_status("");

@@ -19,10 +19,11 @@ std::string printable(std::string_view text);
 std::string short_size(int64_t bytes);
 // "[1, 3, 224, 224]", with "?" for a dynamic dimension.
 std::string shape_text(const Shape& shape);
+// Untrusted cells in aligned columns.
+std::string table_text(Table table);
 
 // Writes trusted text to standard output at once; throws if that fails.
 void print(std::string_view text);
-// Writes untrusted cells in aligned columns.
 void print_table(Table table);
 // Replaces the line of status on standard error, if that is a terminal. Other output clears it.
 void show_status(std::string_view text);
