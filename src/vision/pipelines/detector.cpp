@@ -42,15 +42,26 @@ constexpr Member kRows[] = {&Proposals::boxes,       &Proposals::scores,    &Pro
                             &Proposals::corners,     &Proposals::keypoints, &Proposals::bitmaps,
                             &Proposals::coefficients};
 
+// It is NaN if any is.
+Value best_of(const Value& scores) {
+  return op("ReduceMax", {scores}, {{"axes", Shape{1}}, {"keepdims", int64_t{0}}});
+}
+
 // Only the boxes that have a score above the threshold leave the device. So does one with a NaN.
 void keep_passing(Proposals& all, const Value& threshold) {
-  Value best = all.scores;
-  if (!all.classes.graph)
-    best = op("ReduceMax", {best}, {{"axes", Shape{1}}, {"keepdims", int64_t{0}}});
+  const Value best = all.classes.graph ? all.scores : best_of(all.scores);
   const Value rows =
       reshape(op("NonZero", {op("Not", {op("LessOrEqual", {best, threshold})})}), {-1});
   for (const Member member : kRows)
     if ((all.*member).graph) all.*member = gather(all.*member, rows);
+}
+
+// Few enough numbers are then left to be copied from a GPU before their count is known.
+void keep_best_class(Proposals& all) {
+  const int64_t drops_axis = 0;
+  all.classes = cast(op("ArgMax", {all.scores}, {{"axis", int64_t{1}}, {"keepdims", drops_axis}}),
+                     KEEL_FLOAT32);
+  all.scores = best_of(all.scores);
 }
 
 // The outputs of one run.
@@ -153,8 +164,9 @@ struct DetectorState : Pipeline::State {
   void add_outputs(Graph& graph, HeadContext& context) {
     const Value least = graph.input("threshold", KEEL_FLOAT32, {});
     Proposals found = head->decode(context);
-    lists_classes = found.classes.graph != nullptr;
     if (head->has(Head::kOverlaps) || found.bitmaps.graph) keep_passing(found, least);
+    if (head->has(Head::kBestClassOnly)) keep_best_class(found);
+    lists_classes = found.classes.graph != nullptr;
     for (const Member member : kRows)
       if ((found.*member).graph) members.push_back(member);
     if (found.prototypes.graph) members.push_back(&Proposals::prototypes);
@@ -216,9 +228,7 @@ struct DetectorState : Pipeline::State {
       if (std::ranges::any_of(own, [](float score) { return std::isnan(score); }))
         fail(KEEL_UNSUPPORTED, "the model gives a score that is not a number");
       if (!std::isfinite(box[0] + box[1] + box[2] + box[3])) continue;
-      const bool is_exclusive = head->has(Head::kBestClassOnly);
-      const size_t first = is_exclusive ? std::ranges::max_element(own) - own.begin() : 0;
-      for (size_t i = first; i < (is_exclusive ? first + 1 : each); ++i)
+      for (size_t i = 0; i < each; ++i)
         if (own[i] > least)
           found.candidates.push_back(
               {own[i], row, lists_classes ? class_of(classes[row]) : static_cast<int64_t>(i)});
