@@ -65,7 +65,10 @@ void CudaStream::wait() {
   if (has_enqueued_ || is_busy_) {
     const Device::Current current(device_);
     if (has_enqueued_) KEEL_CU(device_.driver, cuEventSynchronize, enqueued_->get());
-    if (is_busy_) queue_.wait();
+    if (is_busy_) {
+      const std::unique_lock may_spin(state_.spinning, std::try_to_lock);
+      may_spin ? queue_.wait() : queue_.sleep();
+    }
     has_enqueued_ = is_busy_ = false;
   }
   enqueued_faults_ = 0;

@@ -97,7 +97,7 @@ std::string Runner::statistics() { return has_engine_ ? Lease(*this)->statistics
 
 // One run of a small model leaves most of a GPU idle, as do its copies. One run has all of a CPU.
 int Runner::concurrency() const {
-  constexpr int kOnGpu = 4;
+  constexpr int kOnGpu = 8;
   return concurrency_.value_or(has_engine_ && engine_->device().starts_with("cuda") ? kOnGpu : 1);
 }
 

@@ -10,7 +10,7 @@ Owned<CUstream> make_stream(const Device& device) {
   return own(device, stream, device.driver.cuStreamDestroy);
 }
 
-Owned<CUevent> make_event(const Device& device, CUevent_flags flags) {
+Owned<CUevent> make_event(const Device& device, unsigned flags) {
   CUevent event = nullptr;
   KEEL_CU(device.driver, cuEventCreate, &event, flags);
   return own(device, event, device.driver.cuEventDestroy);
@@ -20,9 +20,15 @@ Queue::Queue(const Device& device)
     : device_(device),
       stream_(make_stream(device)),
       start_(make_event(device, CU_EVENT_DEFAULT)),
-      stop_(make_event(device, CU_EVENT_DEFAULT)) {}
+      stop_(make_event(device, CU_EVENT_DEFAULT)),
+      alarm_(make_event(device, CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) {}
 
 void Queue::wait() const { KEEL_CU(device_.driver, cuStreamSynchronize, stream()); }
+
+void Queue::sleep() const {
+  KEEL_CU(device_.driver, cuEventRecord, alarm_.get(), stream());
+  KEEL_CU(device_.driver, cuEventSynchronize, alarm_.get());
+}
 
 double Queue::time(const Enqueue& work) const {
   const Driver& driver = device_.driver;

@@ -6,14 +6,17 @@
 namespace keel::core::cuda {
 
 Owned<CUstream> make_stream(const Device& device);
-Owned<CUevent> make_event(const Device& device, CUevent_flags flags);
+Owned<CUevent> make_event(const Device& device, unsigned flags);
 
 class Queue {
  public:
   explicit Queue(const Device& device);
 
   CUstream stream() const { return stream_.get(); }
+  // It returns soonest, as the driver usually spins.
   void wait() const;
+  // It leaves the core to other threads.
+  void sleep() const;
   // Launches and waits, and returns the milliseconds.
   double time(const Enqueue& work) const;
   // The milliseconds that `work` takes inside a graph. It runs many times, so it must not change
@@ -25,6 +28,7 @@ class Queue {
   Owned<CUstream> stream_;
   Owned<CUevent> start_;
   Owned<CUevent> stop_;
+  Owned<CUevent> alarm_;
 };
 
 }  // namespace keel::core::cuda
