@@ -23,6 +23,8 @@ constexpr int64_t kPrimitives = 2 * kNodes;
 constexpr int64_t kKernels = 20'000;
 // Of subgraphs and function calls within each other. It bounds the importer's recursion.
 constexpr int kNesting = 64;
+// Of models that call others, within each other.
+constexpr int kCallDepth = 2;
 // The samples behind one element of a Resize, each of which is written out in its kernel.
 constexpr int kResizeTaps = 1024;
 

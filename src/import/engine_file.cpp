@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstring>
 #include <deque>
+#include <functional>
 
 #include "base/error.h"
 #include "base/limits.h"
@@ -73,9 +74,10 @@ using Contents = std::map<std::string, std::string_view>;
 
 std::string callee_prefix(size_t callee) { return format("callee/{}/", callee); }
 
-// Null if no model has that prefix.
+// With its callees, unless it is as deep as they may be. Null if no model has that prefix.
 std::shared_ptr<ModelSource> take_model(Contents& sections, const std::string& prefix,
-                                        const os::Bytes& file, const std::string& path) {
+                                        const os::Bytes& file, const std::string& path,
+                                        int depth = 0) {
   auto source = std::make_shared<ModelSource>(path);
   source->is_sealed = true;
   source->weights_path.reset();
@@ -101,6 +103,12 @@ std::shared_ptr<ModelSource> take_model(Contents& sections, const std::string& p
   const std::string attached = prefix + kAttachment;
   for (const std::string& name : names_under(attached))
     source->attachments.add(name, std::string(sections.extract(attached + name).mapped()));
+  while (depth < limits::kCallDepth) {
+    auto callee =
+        take_model(sections, prefix + callee_prefix(source->callees.size()), file, path, depth + 1);
+    if (!callee) break;
+    source->callees.push_back(std::move(callee));
+  }
   return source;
 }
 
@@ -112,6 +120,8 @@ void add_model(Contents& sections, const std::string& prefix, const ModelSource&
     sections.emplace(format("{}{}{}", prefix, kSideFile, location), source.files.at(file).text());
   for (const auto& [name, content] : source.attachments.all())
     sections.emplace(format("{}{}{}", prefix, kAttachment, name), content);
+  for (size_t i = 0; i < source.callees.size(); ++i)
+    add_model(sections, prefix + callee_prefix(i), *source.callees[i]);
 }
 
 bool is_engine(const std::string& path) {
@@ -145,9 +155,6 @@ EngineFile parse_engine(const os::Bytes& file, const std::string& path) {
   }
   EngineFile engine{take_model(sections, "", file, path)};
   reader.require(engine.source != nullptr, "it has no model");
-  auto& callees = engine.source->callees;
-  while (auto callee = take_model(sections, callee_prefix(callees.size()), file, path))
-    callees.push_back(std::move(callee));
   engine.sections = {sections.begin(), sections.end()};
   return engine;
 }
@@ -155,8 +162,6 @@ EngineFile parse_engine(const os::Bytes& file, const std::string& path) {
 void write_engine(const EngineFile& engine, const std::string& path) {
   Contents sections(engine.sections.begin(), engine.sections.end());
   add_model(sections, "", *engine.source);
-  for (size_t i = 0; i < engine.source->callees.size(); ++i)
-    add_model(sections, callee_prefix(i), *engine.source->callees[i]);
   if (sections.size() > kMostSections)
     fail(Code::Unsupported, "the engine needs {} sections; the limit is {}", sections.size(),
          kMostSections);
@@ -178,15 +183,15 @@ uint64_t hash_of(const EngineFile& engine) {
     for (const std::string_view part : {name, content})
       hash = XXH3_64bits_withSeed(part.data(), part.size(), hash);
   };
-  const auto add_files = [&](const ModelSource& source) {
+  const std::function<void(const ModelSource&)> add_files = [&](const ModelSource& source) {
     add("graph", source.files.at(source.path).text());
     if (source.weights_path) add("weights", source.files.at(*source.weights_path).text());
     for (const auto& [location, path] : source.side_paths)
       add(location, source.files.at(path).text());
+    for (const auto& callee : source.callees) add_files(*callee);
   };
   for (const auto& [name, content] : engine.sections) add(name, content);
   add_files(*engine.source);
-  for (const auto& callee : engine.source->callees) add_files(*callee);
   return hash;
 }
 

@@ -98,4 +98,10 @@ std::string ModelSource::find_side_file(const std::string& location) const {
   return *real;
 }
 
+int ModelSource::call_depth() const {
+  int depth = 0;
+  for (const auto& callee : callees) depth = std::max(depth, callee->call_depth() + 1);
+  return depth;
+}
+
 }  // namespace keel::core

@@ -40,8 +40,10 @@ struct ModelSource {
   std::set<std::string> paths_read;               // Of those files that are from the disk.
   bool is_sealed = false;                         // What is not here is then missing.
   Attachments attachments;
-  // The models that its `ai.keel.Call` nodes name by position. They have none of their own.
+  // The models that its `ai.keel.Call` nodes name by position.
   std::vector<std::shared_ptr<ModelSource>> callees;
+  // 0 if it calls no model.
+  int call_depth() const;
 
  private:
   const os::Bytes& read(const std::string& file, int64_t most_bytes);

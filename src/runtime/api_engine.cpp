@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/byte_size.h"
+#include "base/limits.h"
 #include "import/onnx/output_selection.h"
 #include "runtime/handles.h"
 #include "runtime/isolation/isolated_engine.h"
@@ -234,8 +235,8 @@ keel_status* keel_model_parse(const void* onnx, size_t bytes, const keel_model* 
     EngineFile file{ModelSource::in_memory(bytes_at(onnx, bytes, "onnx"))};
     for (size_t i = 0; i < callee_count; ++i) {
       const EngineFile& callee = required((&required(callees, "callees"))[i], "callees").file;
-      if (!callee.source->callees.empty())
-        fail(Code::Unsupported, "a model that calls others cannot be called");
+      if (callee.source->call_depth() == limits::kCallDepth)
+        fail(Code::Unsupported, "models may call others at most {} deep", limits::kCallDepth);
       file.source->callees.push_back(callee.source);
       file.sections.insert(callee.sections.begin(), callee.sections.end());
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "graph/batching.h"
 #include "graph/control.h"
 #include "graph/primitives/source.h"
 #include "graph/size_folding.h"
@@ -53,6 +54,13 @@ void check_argument(const Declaration& input, Value given, bool resizes) {
           given.shape()[axis], size,
           {"the model's input must have {} along axis {}, but has shape {}", Dim(size),
            Dim(static_cast<int64_t>(axis)), given.shape()});
+}
+
+// It stands for any one example of a batch, and nothing is known of its elements.
+Value one_example(const Declaration& input, Value stacked, int64_t batch) {
+  Shape shape = unstacked_shape(stacked, batch);
+  if (input.shape && input.shape->empty() && shape == Shape{1}) shape.clear();
+  return stacked.builder().add_variable({stacked.dtype(), shape});
 }
 
 [[noreturn]] void refuse(const std::vector<std::string>& unsupported) {
@@ -115,15 +123,26 @@ class ModelWalk final : public Walk {
     return called;
   }
 
-  Called call(int64_t callee, const Values& inputs, bool resizes) override {
+  Called call(int64_t callee, const Values& inputs, bool resizes, int64_t batch) override {
     if (callee < 0 || callee >= std::ssize(model_.callees))
       fail(Code::InvalidModel, "it calls model {}, but {} are given", callee,
            model_.callees.size());
     const ModelFile& model = *model_.callees[callee];
     const std::vector<Declaration>& declared = model.summary().inputs;
     expect_count("inputs", inputs.size(), declared.size());
-    for (size_t i = 0; i < inputs.size(); ++i) check_argument(declared[i], inputs[i], resizes);
-    return model.call(lowering_, inputs, resizes);
+    Values arguments = inputs;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (batch > 1) arguments[i] = one_example(declared[i], inputs[i], batch);
+      check_argument(declared[i], arguments[i], resizes);
+    }
+    const auto before = std::pair(builder_.graph().pauses.size(), lowering_.draws);
+    Called called = model.call(lowering_, arguments, resizes);
+    if (batch == 1) return called;
+    if (before != std::pair(builder_.graph().pauses.size(), lowering_.draws))
+      fail(Code::Unsupported,
+           "a model cannot be batched if it draws random numbers, or if the data decide its sizes "
+           "or branches, as with NMS");
+    return {batched(called.outputs, arguments, inputs, batch), {}};
   }
 
   Lowering& lowering() override { return lowering_; }

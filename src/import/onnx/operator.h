@@ -43,8 +43,9 @@ class Walk {
   // Builds what only counts in a run with that option, which then stands for each such Choice.
   virtual Items assuming(const Choice& choice, size_t option,
                          const std::function<Items()>& build) = 0;
-  // As ModelFile::call, of one of the model's callees.
-  virtual Called call(int64_t callee, const Values& inputs, bool resizes) = 0;
+  // As ModelFile::call, of one of the model's callees. With a `batch` over 1, the inputs and
+  // outputs are stacked, and no nodes are given.
+  virtual Called call(int64_t callee, const Values& inputs, bool resizes, int64_t batch) = 0;
   // These two may end the walk, to ask for the inputs that decide the answer. Elements that larger
   // inputs decide are measured during the run.
   virtual std::vector<Expr> elements(Value value) = 0;
@@ -98,7 +99,9 @@ class Call {
   Items run(const Body& body, const Items& arguments = {}) const {
     return walk_.run(body, arguments);
   }
-  Called call(int64_t callee, bool resizes) const { return walk_.call(callee, inputs(), resizes); }
+  Called call(int64_t callee, bool resizes, int64_t batch) const {
+    return walk_.call(callee, inputs(), resizes, batch);
+  }
   // Lowers another operator with this node's outputs and attributes, but for the `changed` ones.
   using Changes = std::vector<std::pair<std::string, Attribute>>;
   Results as(std::string_view op, const Values& inputs, const Changes& changed = {},

@@ -188,7 +188,11 @@ Results scan_operator(const Call& call) {
 }
 
 Results call_operator(const Call& call) {
-  Called called = call.call(call.integer("model", 0), call.flag("resize"));
+  constexpr int64_t kLargestBatch = 256;
+  const int64_t batch = call.integer("batch", 1);
+  if (batch < 1 || batch > kLargestBatch)
+    fail(Code::InvalidModel, "its batch is {}; expected 1 to {}", batch, kLargestBatch);
+  Called called = call.call(call.integer("model", 0), call.flag("resize"), batch);
   for (const int64_t node : call.integers("nodes")) {
     if (node < 0 || node >= std::ssize(called.nodes) || !called.nodes[node])
       fail(Code::InvalidModel, "the model that it calls has no node {} with a result", node);
