@@ -53,10 +53,11 @@ find_path(KEEL_STB_TRUETYPE_H_DIR stb_truetype.h PATHS /usr/include PATH_SUFFIXE
 keel_header_library(stb HEADERS stb_truetype.h)
 keel_header_library(xxhash HEADERS xxhash.h)
 keel_header_library(cuda_headers HEADERS cuda.h nvrtc.h ROOTS ${keel_cuda_roots} ${keel_wheels})
-option(KEEL_VENDOR_LIBRARIES "Support cuBLASLt and cuDNN, if their headers are found" ON)
+option(KEEL_VENDOR_LIBRARIES "Support cuBLASLt, cuDNN and nvJPEG, if their headers are found" ON)
 # Their headers need the rest of the toolkit that cuda.h is from. Only cuDNN 9 has cudnn_graph.h.
 if(KEEL_VENDOR_LIBRARIES AND EXISTS ${KEEL_CUDA_H_DIR}/crt/host_config.h)
   keel_header_library(cublas OPTIONAL HEADERS cublasLt.h ROOTS ${keel_cuda_roots})
+  keel_header_library(nvjpeg OPTIONAL HEADERS nvjpeg.h ROOTS ${keel_cuda_roots})
   keel_header_library(cudnn OPTIONAL HEADERS cudnn.h cudnn_graph.h cudnn_frontend.h
                       ROOTS ${keel_cuda_roots} ${keel_wheels})
 endif()
@@ -81,7 +82,8 @@ endforeach()
 
 # The last places to load CUDA's libraries from at run time. Building needs none of them.
 set(KEEL_CUDA_LIBRARY_DIRS "")
-foreach(library libnvrtc.so.13 libnvrtc.so.12 libcublasLt.so.13 libcudart.so.13 libcudnn.so.9)
+foreach(library libnvrtc.so.13 libnvrtc.so.12 libcublasLt.so.13 libcudart.so.13 libcudnn.so.9
+                libnvjpeg.so.13)
   unset(keel_library)
   find_library(keel_library ${library} HINTS ${keel_cuda_roots} PATH_SUFFIXES lib64 lib NO_CACHE)
   if(keel_library)

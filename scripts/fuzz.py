@@ -14,11 +14,18 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build-fuzz"
-SUFFIXES = {"onnx": [".onnx"], "darknet": [".cfg"], "npy": [".npy", ".pb"], "engine": [".keel"]}
+SUFFIXES = {
+    "onnx": [".onnx"],
+    "darknet": [".cfg"],
+    "npy": [".npy", ".pb"],
+    "engine": [".keel"],
+    "jpeg": [".jpg"],
+}
 SEEDING_TESTS = [
     "darknet",
     "data_dependence",
     "engines",
+    "images",
     "import",
     "operators",
     "run",

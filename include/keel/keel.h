@@ -35,6 +35,7 @@ typedef struct keel_engine keel_engine;
 typedef struct keel_session keel_session;
 typedef struct keel_cancellation keel_cancellation;
 typedef struct keel_budget keel_budget;
+typedef struct keel_jpeg_decoder keel_jpeg_decoder;
 
 typedef enum keel_code {
   KEEL_OK = 0,
@@ -317,6 +318,16 @@ typedef bool (*keel_row_sink)(void* context, size_t output, keel_dtype dtype, co
 KEEL_API keel_status* keel_session_run_by_rows(keel_session* session, const char* const* names,
                                                const keel_tensor* const* inputs, size_t input_count,
                                                keel_row_sink sink, void* context);
+
+/* The JPEG decoder that GPU number `gpu` has in hardware, through nvJPEG. Without either it is
+ * KEEL_DEVICE_UNAVAILABLE. Its memory is outside any budget. */
+KEEL_API keel_status* keel_jpeg_decoder_create(int gpu, keel_jpeg_decoder** decoder);
+/* Gives uint8 [height, width, 3] on the host: RGB as the file stores it, not turned upright. For a
+ * file that is damaged, progressive, over 2^25 pixels or of an unusual form, it succeeds and gives
+ * NULL. Any thread may call it, and about 24 at once keep the decoder busy. */
+KEEL_API keel_status* keel_jpeg_decoder_decode(keel_jpeg_decoder* decoder, const void* file,
+                                               size_t bytes, keel_tensor** pixels);
+KEEL_API void keel_jpeg_decoder_free(keel_jpeg_decoder* decoder);
 
 #ifdef __cplusplus
 }

@@ -45,6 +45,7 @@ struct Free {
   void operator()(keel_engine* engine) const { keel_engine_free(engine); }
   void operator()(keel_session* session) const { keel_session_free(session); }
   void operator()(keel_budget* budget) const { keel_budget_free(budget); }
+  void operator()(keel_jpeg_decoder* decoder) const { keel_jpeg_decoder_free(decoder); }
   void operator()(keel_cancellation* cancellation) const { keel_cancellation_free(cancellation); }
 };
 
@@ -117,6 +118,7 @@ class Tensor {
 
  private:
   friend class Engine;
+  friend class JpegDecoder;
   friend class Session;
   friend struct detail::Feed;
   explicit Tensor(detail::Owned<keel_tensor> handle) : handle_(std::move(handle)) {}
@@ -442,6 +444,22 @@ class Session {
 };
 
 // Stops the calls of the threads that obey it, once it is requested or its time has passed.
+class JpegDecoder {
+ public:
+  explicit JpegDecoder(int gpu)
+      : handle_(detail::take<keel_jpeg_decoder>(keel_jpeg_decoder_create, gpu)) {}
+
+  // Null for a file that it does not take.
+  std::optional<Tensor> decode(std::string_view file) const {
+    auto pixels = detail::take<keel_tensor>(keel_jpeg_decoder_decode, handle_.get(), file.data(),
+                                            file.size());
+    return pixels ? std::optional(Tensor(std::move(pixels))) : std::nullopt;
+  }
+
+ private:
+  std::shared_ptr<keel_jpeg_decoder> handle_;
+};
+
 class Cancellation {
  public:
   // While it lives, its thread obeys the cancellation in place of that of any enclosing Scope.

@@ -15,11 +15,6 @@ keel_tensor& give_tensor(NamedTensor made, keel_tensor** tensor) {
   return *(result = new keel_tensor{std::move(made)});
 }
 
-int checked_gpu(int gpu) {
-  if (gpu < 0) fail(Code::InvalidInput, "{} is not the number of a GPU", gpu);
-  return gpu;
-}
-
 keel_tensor& give_borrowed(keel_dtype dtype, const int64_t* shape, size_t rank, void* data,
                            size_t bytes, keel_tensor** tensor) {
   auto* first = static_cast<std::byte*>(data);
@@ -39,6 +34,11 @@ const keel_tensor& keel::core::on_host(const keel_tensor* tensor) {
   if (required(tensor, "tensor").is_on_device)
     fail(Code::InvalidInput, "the tensor is in GPU memory, and must be copied to the host first");
   return *tensor;
+}
+
+int keel::core::checked_gpu(int gpu) {
+  if (gpu < 0) fail(Code::InvalidInput, "{} is not the number of a GPU", gpu);
+  return gpu;
 }
 
 DType keel::core::checked_dtype(keel_dtype number) {

@@ -55,8 +55,10 @@ T& required(T* pointer, const char* argument) {
   return *pointer;
 }
 
-// These throw `invalid_input`: for GPU memory, an unknown type, a negative size or too many axes.
+// These throw `invalid_input`: for GPU memory, a negative GPU, an unknown type, a negative size or
+// too many axes.
 const keel_tensor& on_host(const keel_tensor* tensor);
+int checked_gpu(int gpu);
 DType checked_dtype(keel_dtype number);
 Extents checked_shape(const int64_t* shape, size_t rank);
 

@@ -1,5 +1,5 @@
 add_custom_target(fuzzers)
-foreach(reader onnx darknet npy engine)
+foreach(reader onnx darknet npy engine jpeg)
   add_executable(fuzz_${reader} ${reader}_fuzzer.cpp)
   target_include_directories(fuzz_${reader} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(fuzz_${reader} PRIVATE keel_base keel_platform keel_graph keel_import keel_internal

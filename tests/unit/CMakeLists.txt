@@ -4,7 +4,8 @@ if(WIN32) # These are about signals, permissions and control groups. tests/windo
 endif()
 add_executable(keel_tests ${sources})
 target_link_libraries(keel_tests PRIVATE keel_static keel_internal keel_test_support
-                                         keel::cuda_headers keel::highway GTest::gtest)
+                                         keel::cuda_headers keel::highway keel::codec_headers
+                                         keel::static_codecs GTest::gtest)
 keel_unity_build(keel_tests)
 add_test(NAME unit COMMAND keel_tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES COST 2000

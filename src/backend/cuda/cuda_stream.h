@@ -16,8 +16,8 @@ struct BackendState {
   Device device;
   std::mutex selector_mutex;  // Held to select, bind or capture kernels, but not to launch a graph.
   KernelSelector selector;
-  // Held by a stream that spins while it waits. Any other then sleeps: the GPU has work for the time
-  // that it takes to wake, and the cores are needed to prepare more.
+  // Held by a stream that spins while it waits. Any other then sleeps: the GPU has work for the
+  // time that it takes to wake, and the cores are needed to prepare more.
   std::mutex spinning;
 };
 
