@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/gpu_decoding.h"
 #include "cli/outputs.h"
 #include "cli/progress.h"
 #include "cli/terminal.h"
@@ -20,12 +21,12 @@ bool is_fatal(const Error& error) {
 }
 
 // Null if it is a video.
-std::optional<vision::Picture> picture_of(const Job& job) {
+std::optional<vision::Picture> picture_of(const Job& job, const std::optional<JpegDecoder>& gpu) {
   if (job.source) return job.may_be_video ? std::nullopt : std::optional(job.source->picture());
-  if (!job.may_be_video) return vision::read_picture(job.input);
+  if (!job.may_be_video) return vision::read_picture(job.input, gpu);
   const vision::Contents contents = vision::contents_of(job.input);
   if (contents.is_video) return std::nullopt;
-  return vision::read_first_frame(job.input, contents);
+  return vision::read_first_frame(job.input, contents, gpu);
 }
 
 class Batch {
@@ -37,7 +38,11 @@ class Batch {
         arguments_(arguments),
         pipeline_(pipeline),
         work_(std::move(work)),
-        purpose_(purpose) {}
+        purpose_(purpose),
+        gpu_decoder_(pipeline ? gpu_decoder_for(jobs, arguments, *pipeline) : std::nullopt) {
+    constexpr size_t kWaitingForGpu = 24;
+    if (gpu_decoder_) coders_.allow(coders_.most_threads() + kWaitingForGpu);
+  }
 
   bool run() {
     Progress progress(std::ssize(jobs_), "files");
@@ -75,7 +80,7 @@ class Batch {
 
   void start(size_t position) {
     const Job& job = jobs_[position];
-    auto reading = coders_.start([&job] { return picture_of(job); });
+    auto reading = coders_.start([this, &job] { return picture_of(job, gpu_decoder_); });
     working_.push_back(runners_.start(
         [this, &job, position, reading = std::move(reading)]() mutable -> std::optional<Worked> {
           const std::optional<vision::Picture> picture = reading.get();
@@ -94,7 +99,9 @@ class Batch {
     const Job& job = jobs_[position];
     const vision::Picture& old = worked->picture;
     // A transform's results may be many times larger.
-    const auto most = static_cast<int64_t>(coders_.most_threads()) * (pipeline_ ? 4 : 1);
+    const auto most =
+        static_cast<int64_t>(pipeline_ ? 3 * (coders_.most_threads() + runners_.most_threads())
+                                       : coders_.most_threads());
     window_ = std::clamp<int64_t>(kBytesInFlight / std::ssize(old.pixels.data<uint8_t>()), 1, most);
     if (const Finish finish = worked->answer(); finish && !job.output.empty())
       writing_.push_back(coders_.start([&job, finish, old] {
@@ -145,6 +152,7 @@ class Batch {
   const vision::Pipeline* pipeline_;
   Work work_;
   Purpose purpose_;
+  std::optional<JpegDecoder> gpu_decoder_;
   // How many pictures are read ahead, and written behind. The first input may calibrate the
   // pipeline, so none may overtake it.
   size_t window_ = 0;

@@ -49,6 +49,7 @@ struct Arguments {
   std::string background;
   bool tracks = false;
   std::string codec;
+  std::string decoder;
   bool tolerates_damage = false;
   std::optional<bool> is_live;
   double reconnect_seconds = 30;

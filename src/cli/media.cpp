@@ -92,7 +92,10 @@ class FrameQueue {
   // Null at the end.
   std::optional<Worked> next() {
     // A live frame is taken only when a runner is free for it, as it would grow stale in a queue.
-    const size_t window = runners_.most_threads() * (video_.stream().is_live ? 1 : 3);
+    // Frames that share a slow device delay each other too.
+    constexpr size_t kMostLive = 4;
+    const size_t runners = runners_.most_threads();
+    const size_t window = video_.stream().is_live ? std::min(runners, kMostLive) : 3 * runners;
     while (working_.size() < window) start();
     return take_first(working_);
   }

@@ -103,9 +103,15 @@ class Command {
     add_amount(self, "--reconnect", arguments_.reconnect_seconds,
                "For how many seconds to try to get a live source back (default: 30)");
   }
-  void concurrency() {
+  void throughput() {
     setting("concurrency", "N",
-            "How many images to run at once (default: 4 on a GPU, otherwise 1)");
+            "How many images are worked on at once (default: 1 on the CPU, and 4 or 12 on a GPU; "
+            "more with --batch)");
+    setting("batch", "N", "How many images go through the model in one run (default: 1)");
+    self.add_option("--decoder", arguments_.decoder,
+                    "What decodes JPEG files (default: the GPU, if it can and there are many)")
+        ->check(CLI::IsMember({"cpu", "gpu"}).description(""))
+        ->type_name("cpu|gpu");
   }
 
   CLI::App& self;
@@ -146,7 +152,7 @@ void add_pipeline_commands(CLI::App& app, Arguments& arguments, int& status) {
   classify.classes();
   classify.font();
   classify.video();
-  classify.concurrency();
+  classify.throughput();
   classify.self.callback([&] { status = status_of(classify_command(arguments)); });
 
   Command detect(app, arguments, "detect",
@@ -159,7 +165,7 @@ void add_pipeline_commands(CLI::App& app, Arguments& arguments, int& status) {
                        "Give each object a number that it keeps from frame to frame");
   detect.font();
   detect.video();
-  detect.concurrency();
+  detect.throughput();
   detect.self.callback([&] { status = status_of(detect_command(arguments)); });
 
   Command segment(app, arguments, "segment", "Give each pixel a class, or cut out the foreground",
@@ -179,7 +185,7 @@ void add_pipeline_commands(CLI::App& app, Arguments& arguments, int& status) {
   segment.classes();
   segment.font();
   segment.video();
-  segment.concurrency();
+  segment.throughput();
   segment.self.callback([&] { status = status_of(segment_command(arguments)); });
 
   Command depth(app, arguments, "depth", "Estimate each pixel's depth",
@@ -189,7 +195,7 @@ void add_pipeline_commands(CLI::App& app, Arguments& arguments, int& status) {
   depth.forms({"colours", "grey", "array"}, "colours (default), grey (16 bits) or array (.npy)");
   depth.geometry();
   depth.video();
-  depth.concurrency();
+  depth.throughput();
   depth.self.callback([&] { status = status_of(depth_command(arguments)); });
 
   Command embed(app, arguments, "embed", "Give each image a vector of features",
@@ -202,7 +208,7 @@ void add_pipeline_commands(CLI::App& app, Arguments& arguments, int& status) {
   embed.geometry();
   embed.video();
   embed.self.remove_option(embed.self.get_option("--codec"));
-  embed.concurrency();
+  embed.throughput();
   embed.self.callback([&] { status = status_of(embed_command(arguments)); });
 
   Command match(app, arguments, "match", "Match keypoints between two images",
@@ -261,7 +267,7 @@ void add_pipeline_commands(CLI::App& app, Arguments& arguments, int& status) {
       ->type_name("PATH");
   eval.output("Also write the detections, as COCO's results");
   eval.detection("0.001");
-  eval.concurrency();
+  eval.throughput();
   eval.self.callback([&] { status = status_of(eval_command(arguments)); });
 }
 

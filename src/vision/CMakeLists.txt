@@ -7,7 +7,7 @@ file(GLOB cold model/*.cpp pipelines/*.cpp video/*.cpp coco/dataset.cpp image/fo
      files.cpp mark.cpp text.cpp)
 list(FILTER cold EXCLUDE REGEX
      "canvas|field|intake|resampling|classifier|detector|suppression|upscaler|interpolator|cuts|yuv")
-list(FILTER cold EXCLUDE REGEX "assignment|image_maps|instance_masks|tracker")
+list(FILTER cold EXCLUDE REGEX "assignment|batch_runner|image_maps|instance_masks|tracker")
 keel_compile_cold(-Og ${cold})
 keel_unity_build(keel_vision_objects)
 include(drawing/embed_font.cmake)

@@ -17,7 +17,8 @@ struct Decoded {
   Metadata metadata;
 };
 
-Decoded decode_jpeg(std::FILE* file);
+// If its `pixels` have been decoded elsewhere, only the rest is read.
+Decoded decode_jpeg(std::FILE* file, const std::optional<Tensor>& pixels);
 Decoded decode_png(std::FILE* file);
 
 // Takes an image's rows in order, and ends the file with the last.

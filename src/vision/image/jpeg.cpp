@@ -132,7 +132,7 @@ class JpegEncoder final : public PictureEncoder {
 
 }  // namespace
 
-Decoded decode_jpeg(std::FILE* file) {
+Decoded decode_jpeg(std::FILE* file, const std::optional<Tensor>& pixels) {
   using namespace std::string_view_literals;
   constexpr auto kXmpPrefix = "http://ns.adobe.com/xap/1.0/\0"sv;
   Guard guard;
@@ -149,7 +149,8 @@ Decoded decode_jpeg(std::FILE* file) {
   });
   const int64_t width = codec.image_width;
   require_pixels({width, codec.image_height});
-  Decoded decoded{{Tensor::zeros(KEEL_UINT8, {codec.image_height, width, 3}), {}, {}}, {}};
+  Decoded decoded{
+      {pixels ? *pixels : Tensor::zeros(KEEL_UINT8, {codec.image_height, width, 3}), {}, {}}, {}};
   auto& [exif, xmp] = decoded.metadata;
   for (jpeg_saved_marker_ptr marker = codec.marker_list; marker; marker = marker->next) {
     const std::string_view data(reinterpret_cast<char*>(marker->data), marker->data_length);
@@ -161,17 +162,18 @@ Decoded decode_jpeg(std::FILE* file) {
   guard.run([&] { jpeg_read_icc_profile(&codec, &icc, &icc_bytes); });
   const std::unique_ptr<JOCTET, void (*)(void*)> owned_icc(icc, std::free);
   decoded.picture.profile.icc.assign(icc, icc + icc_bytes);
+  if (pixels) return decoded;
 
   const bool has_inks = codec.num_components == 4;
   codec.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
   std::vector<uint8_t> inks(has_inks ? width * 4 : 0);
   const Inks press(has_inks ? decoded.picture.profile.icc : "");
   if (press.follows_profile()) decoded.picture.profile = srgb();
-  uint8_t* const pixels = decoded.picture.pixels.data<uint8_t>().data();
+  uint8_t* const first = decoded.picture.pixels.data<uint8_t>().data();
   guard.run([&] {
     jpeg_start_decompress(&codec);
     while (codec.output_scanline < codec.output_height) {
-      uint8_t* const row = pixels + codec.output_scanline * width * 3;
+      uint8_t* const row = first + codec.output_scanline * width * 3;
       JSAMPROW target = has_inks ? inks.data() : row;
       jpeg_read_scanlines(&codec, &target, 1);
       press.to_rgb(inks, row);

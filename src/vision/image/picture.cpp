@@ -11,14 +11,14 @@ namespace {
 
 // `path` gives a file with the same bytes, for FFmpeg.
 Picture decode(std::FILE* file, const Contents& contents, const std::string& name,
-               const std::function<std::string()>& path) {
+               const std::function<std::string()>& path,
+               const std::optional<Tensor>& pixels = std::nullopt) {
   try {
     if (contents.format == Contents::Format::Other)
       fail(KEEL_INVALID_INPUT, "it is not a JPEG, PNG, WebP, TIFF, BMP, AVIF or HEIC image");
-    auto [picture, metadata] =
-        contents.is_native()
-            ? (contents.format == Contents::Format::Jpeg ? decode_jpeg : decode_png)(file)
-            : decode_foreign(path(), contents.format);
+    auto [picture, metadata] = contents.format == Contents::Format::Jpeg ? decode_jpeg(file, pixels)
+                               : contents.is_native()                    ? decode_png(file)
+                                                      : decode_foreign(path(), contents.format);
     picture.pixels = metadata.upright(picture.pixels);
     if (picture.profile == ColourProfile() && metadata.names_adobe_rgb())
       picture.profile = adobe_rgb();
@@ -37,14 +37,20 @@ void require_one_frame(const Contents& contents, const std::string& name) {
 
 }  // namespace
 
-Picture read_first_frame(const std::string& path, const Contents& contents) {
-  return decode(open_file(path).get(), contents, path, [&] { return path; });
+Picture read_first_frame(const std::string& path, const Contents& contents,
+                         const std::optional<JpegDecoder>& gpu) {
+  constexpr size_t kMostBytesForGpu = 64 << 20;
+  std::optional<Tensor> pixels;
+  if (gpu && contents.format == Contents::Format::Jpeg)
+    if (const size_t bytes = file_size(path); bytes <= kMostBytesForGpu)
+      pixels = gpu->decode(read_part(path, 0, bytes));
+  return decode(open_file(path).get(), contents, path, [&] { return path; }, pixels);
 }
 
-Picture read_picture(const std::string& path) {
+Picture read_picture(const std::string& path, const std::optional<JpegDecoder>& gpu) {
   const Contents contents = contents_of(path);
   require_one_frame(contents, path);
-  return read_first_frame(path, contents);
+  return read_first_frame(path, contents, gpu);
 }
 
 Picture decode_picture(std::span<char> bytes, const std::string& name) {

@@ -29,6 +29,7 @@ void write_attribute(Writer& node, const Attribute& given) {
 }  // namespace
 
 Value Graph::input(const std::string& name, keel_dtype dtype, const Shape& shape) {
+  inputs_.emplace_back(name, dtype, shape);
   std::string axes;
   for (const int64_t size : shape) {
     std::string axis;
@@ -92,6 +93,20 @@ Values Graph::call(const Model& model, const Values& inputs, bool resizes, const
   return node(kCall, inputs,
               {{"model", std::ssize(callees_) - 1}, {"resize", int64_t{resizes}}, {"nodes", nodes}},
               model.output_names().size() + nodes.size());
+}
+
+Values Graph::stack(const Values& results, int64_t count) {
+  if (count == 1) return results;
+  for (const Value& result : results) output(result);
+  callees_ = {finish()};
+  bytes_.clear();
+  Values stacked;
+  for (auto [name, dtype, shape] : std::exchange(inputs_, {})) {
+    if (shape.empty()) shape = {1};
+    shape.front() *= count;
+    stacked.push_back(input(name, dtype, shape));
+  }
+  return node(kCall, stacked, {{"batch", count}}, results.size());
 }
 
 Model Graph::finish() const {

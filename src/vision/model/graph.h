@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -47,12 +48,18 @@ class Graph {
   Values call(const Model& model, const Values& inputs, bool resizes = false,
               const Shape& nodes = {});
 
+  // Makes all that has been written the graph of one image in a batch of `count`. The inputs, and
+  // the `results` that it gives back, then have their images end to end along the first axis, a
+  // scalar's as a vector. No other value stays valid.
+  Values stack(const Values& results, int64_t count);
+
   Model finish() const;
 
  private:
   Value constant(keel_dtype dtype, const Shape& shape, std::string_view bytes);
 
   std::string bytes_;
+  std::vector<std::tuple<std::string, keel_dtype, Shape>> inputs_;
   std::vector<Model> callees_;
   int64_t names_ = 0;
 };

@@ -12,7 +12,10 @@ namespace keel::vision {
 int64_t canvas_side(int64_t side) {
   constexpr int64_t kLeast = 512;
   const auto power = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max(side, kLeast)));
-  return power > kLeast && side <= power / 4 * 3 ? power / 4 * 3 : power;
+  // Five eighths give the common 640 and 1280.
+  for (const int64_t eighths : {5, 6})
+    if (power > kLeast && side <= power / 8 * eighths) return power / 8 * eighths;
+  return power;
 }
 
 Tensor InputCanvas::samples_of(const Tensor& columns) const {
@@ -59,9 +62,13 @@ InputCanvas InputCanvases::with(const Image& image, const Runner& runner) {
   const auto [width, height] = size_of_image(image);
   require_pixels({canvas_side(width) / 2, canvas_side(height) / 2});
   const Size chroma = image.yuv ? chroma_size_of(*image.yuv) : Size();
+  Shape shape{canvas_side(height), canvas_side(width) * 3};
+  // Only equal canvases share a batch, so upright photos get the same as the others.
+  if (const int64_t side = std::max(shape[0], shape[1] / 3);
+      runner.batch() > 1 && side <= kLargestSquare)
+    shape = {side, side * 3};
   // A video has one size, so its canvas need be no larger.
-  const Shape shape = image.yuv ? Shape{height, width + 2 * chroma.width}
-                                : Shape{canvas_side(height), canvas_side(width) * 3};
+  if (image.yuv) shape = {height, width + 2 * chroma.width};
   InputCanvas canvas{lines_for(shape, runner), image.yuv};
   const uint8_t* const from = image.samples.data<uint8_t>().data();
   uint8_t* const lines = canvas.lines.data<uint8_t>().data();

@@ -35,6 +35,7 @@ class InputCanvases {
 
  private:
   static constexpr int64_t kMostSizes = 6;
+  static constexpr int64_t kLargestSquare = 2048;
   using OfThread = core::LruCache<Shape, Tensor>;
 
   Tensor lines_for(const Shape& shape, const Runner& runner);

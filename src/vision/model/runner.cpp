@@ -1,6 +1,7 @@
 #include "vision/model/runner.h"
 
 #include "platform/fork.h"
+#include "vision/model/field.h"
 #include "vision/text.h"
 
 namespace keel::vision {
@@ -29,6 +30,11 @@ class Runner::Lease {
   std::list<Session> own_;
 };
 
+int64_t Runner::choose_batch(Choices& choices) {
+  choices.default_to({{"batch", "1"}});
+  return batch_ = choices.whole_number("batch", 1, kMostBatch);
+}
+
 void Runner::stop() {
   has_engine_ = false;
   idle_.clear();
@@ -54,8 +60,9 @@ void Runner::start(const Model& model, Choices& choices, const Feeder& feeder) {
     const std::vector<std::string> paths = images_in(*folder);
     if (paths.empty()) fail(KEEL_INVALID_INPUT, "\"{}\" has no images to calibrate on", *folder);
     for (size_t i = 0; i < paths.size(); i += (paths.size() - 1) / kMostSamples + 1)
-      options_.add_sample(
-          feeder(read_image(paths[i]), read_image(paths[std::min(i + 1, paths.size() - 1)])));
+      options_.add_sample(repeated(
+          feeder(read_image(paths[i]), read_image(paths[std::min(i + 1, paths.size() - 1)])),
+          batch_));
   }
   try {
     build();
@@ -73,7 +80,9 @@ void Runner::build() {
 }
 
 Tensor Runner::buffer(keel_dtype dtype, const Shape& shape) const {
-  return has_engine_ ? engine_->pinned_zeros(dtype, shape) : Tensor::zeros(dtype, shape);
+  // A batch has buffers of its own.
+  return has_engine_ && batch_ == 1 ? engine_->pinned_zeros(dtype, shape)
+                                    : Tensor::zeros(dtype, shape);
 }
 
 void Runner::calibrate_if_needed(const Tensors& inputs) {
@@ -84,7 +93,19 @@ void Runner::calibrate_if_needed(const Tensors& inputs) {
 
 Tensors Runner::run(const Tensors& inputs) {
   calibrate_if_needed(inputs);
-  return Lease(*this)->run(inputs);
+  constexpr double kSmallBytes = 256 << 20;
+  Lease session(*this);
+  Tensors outputs = session->run(inputs);
+  if (!has_run_.exchange(true))
+    is_small_ = Field::parse(session->statistics(), "")["peak_bytes"].number() < kSmallBytes;
+  return outputs;
+}
+
+Share Runner::run_image(const Tensors& inputs) {
+  if (batch_ == 1) return {run(inputs)};
+  if (!has_engine_) calibrate_if_needed(repeated(inputs, batch_));
+  return batches_.get(*engine_, batch_, [this](const Tensors& batch) { return run(batch); })
+      .run(inputs);
 }
 
 void Runner::run_by_rows(const Tensors& inputs,
@@ -97,8 +118,12 @@ std::string Runner::statistics() { return has_engine_ ? Lease(*this)->statistics
 
 // One run of a small model leaves most of a GPU idle, as do its copies. One run has all of a CPU.
 int Runner::concurrency() const {
-  constexpr int kOnGpu = 8;
-  return concurrency_.value_or(has_engine_ && engine_->device().starts_with("cuda") ? kOnGpu : 1);
+  const int on_gpu = is_small_ ? 12 : 4;
+  const bool is_on_gpu = has_engine_ && engine_->device().starts_with("cuda");
+  if (batch_ == 1) return concurrency_.value_or(is_on_gpu ? on_gpu : 1);
+  // Beside those in flight, one batch is being prepared and one is being answered.
+  return concurrency_.value_or(((is_on_gpu ? BatchRunner::kLanes : 0) + 2) *
+                               static_cast<int>(batch_));
 }
 
 }  // namespace keel::vision

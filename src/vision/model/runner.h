@@ -6,13 +6,14 @@
 #include <list>
 #include <mutex>
 
+#include "platform/fork.h"
+#include "vision/model/batch_runner.h"
 #include "vision/model/choices.h"
 
 namespace keel::vision {
 
-using Tensors = std::vector<Tensor>;
-
-constexpr int kMostConcurrency = 32;
+constexpr int kMostBatch = 32;
+constexpr int kMostConcurrency = 256;
 
 class Runner {
  public:
@@ -21,6 +22,9 @@ class Runner {
 
   explicit Runner(std::optional<Budget> budget) : budget_(std::move(budget)) {}
 
+  // For a pipeline that can stack its graph: reads the setting `batch`, which that must follow.
+  int64_t choose_batch(Choices& choices);
+  int64_t batch() const { return batch_; }
   // Frees the engine, so that `start` may be called again.
   void stop();
   // Reads the engine's options. An 8-bit precision is calibrated on the images of the folder
@@ -31,6 +35,8 @@ class Runner {
   // Memory that the device copies quickly, for reuse.
   Tensor buffer(keel_dtype dtype, const Shape& shape) const;
   Tensors run(const Tensors& inputs);
+  // Of one image, which may share its run with those of other threads.
+  Share run_image(const Tensors& inputs);
   void run_by_rows(const Tensors& inputs, const std::function<void(const Session::Rows&)>& sink);
   std::string statistics();
   int concurrency() const;
@@ -45,8 +51,12 @@ class Runner {
   std::optional<Model> model_;    // Until there is an engine.
   Options options_;
   std::optional<Engine> engine_;
+  int64_t batch_ = 1;
+  core::os::PerProcess<BatchRunner> batches_;
   std::optional<int> concurrency_;  // If it is set.
   std::atomic<bool> has_engine_ = false;
+  std::atomic<bool> has_run_ = false;
+  std::atomic<bool> is_small_ = false;  // By the memory of its first run.
   std::mutex mutex_;
   std::list<Session> idle_;  // The last used first.
 };

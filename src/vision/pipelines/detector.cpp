@@ -37,23 +37,28 @@ Value side_input(const Network& network, const Port& port, const Intake::Input& 
 
 using Point = std::array<float, 2>;
 using Member = Value Proposals::*;
-// Those that have a row for each box.
-constexpr Member kRows[] = {&Proposals::boxes,       &Proposals::scores,    &Proposals::classes,
-                            &Proposals::corners,     &Proposals::keypoints, &Proposals::bitmaps,
-                            &Proposals::coefficients};
+
+std::vector<Member> members_in(const Proposals& found) {
+  std::vector<Member> members;
+  for (const Member member : {&Proposals::boxes, &Proposals::scores, &Proposals::classes,
+                              &Proposals::corners, &Proposals::keypoints, &Proposals::bitmaps,
+                              &Proposals::coefficients, &Proposals::prototypes})
+    if ((found.*member).graph) members.push_back(member);
+  return members;
+}
+
+// Whether it has a row for each box.
+bool has_rows(Member member) { return member != &Proposals::prototypes; }
 
 // It is NaN if any is.
 Value best_of(const Value& scores) {
   return op("ReduceMax", {scores}, {{"axes", Shape{1}}, {"keepdims", int64_t{0}}});
 }
 
-// Only the boxes that have a score above the threshold leave the device. So does one with a NaN.
-void keep_passing(Proposals& all, const Value& threshold) {
-  const Value best = all.classes.graph ? all.scores : best_of(all.scores);
-  const Value rows =
-      reshape(op("NonZero", {op("Not", {op("LessOrEqual", {best, threshold})})}), {-1});
-  for (const Member member : kRows)
-    if ((all.*member).graph) all.*member = gather(all.*member, rows);
+// Whether each box has a score above the threshold, or a NaN.
+Value passing(const Proposals& all, const Value& threshold) {
+  return op("Not",
+            {op("LessOrEqual", {all.classes.graph ? all.scores : best_of(all.scores), threshold})});
 }
 
 // Few enough numbers are then left to be copied from a GPU before their count is known.
@@ -160,22 +165,50 @@ struct DetectorState : Pipeline::State {
     is_checked = !network.is_darknet;
   }
 
-  // What the head gives, from the boxes, scores and classes on, and then each doubt.
+  // What the head gives, from the boxes, scores and classes on, and then each doubt. Only boxes
+  // that pass leave the device, if they are many or large. A batch then ends with each one's image.
   void add_outputs(Graph& graph, HeadContext& context) {
     const Value least = graph.input("threshold", KEEL_FLOAT32, {});
     Proposals found = head->decode(context);
-    if (head->has(Head::kOverlaps) || found.bitmaps.graph) keep_passing(found, least);
+    is_filtered = head->has(Head::kOverlaps) || found.bitmaps.graph;
+    Values results;
+    for (const Member member : members_in(found)) results.push_back(found.*member);
+    Values signs;
+    if (choices.is_assumed("head"))
+      for (const auto& [holds, reason] : context.doubts) {
+        signs.push_back(reshape(cast(holds, KEEL_INT32), {1}));
+        doubts.push_back(reason);
+      }
+    if (!signs.empty()) results.push_back(concat(signs, 0));
+    if (is_filtered) results.push_back(passing(found, least));
+
+    const int64_t batch = runner.choose_batch(choices);
+    results = graph.stack(results, batch);
+    auto next = results.begin();
+    const Value rows = is_filtered ? reshape(op("NonZero", {results.back()}), {-1}) : Value();
+    for (const Member member : members_in(found))
+      found.*member = is_filtered && has_rows(member) ? gather(*next++, rows) : *next++;
     if (head->has(Head::kBestClassOnly)) keep_best_class(found);
-    lists_classes = found.classes.graph != nullptr;
-    for (const Member member : kRows)
-      if ((found.*member).graph) members.push_back(member);
-    if (found.prototypes.graph) members.push_back(&Proposals::prototypes);
+    members = members_in(found);
     for (const Member member : members) graph.output(found.*member);
-    if (!choices.is_assumed("head")) return;
-    for (const auto& [holds, reason] : context.doubts) {
-      graph.output(cast(holds, KEEL_INT32));
-      doubts.push_back(reason);
-    }
+    if (!signs.empty()) graph.output(*next);
+    if (is_filtered && batch > 1)
+      graph.output(rows * graph.integers({batch}) / sizes_of(results.back(), 0, 1));
+  }
+
+  // One image's outputs.
+  Tensors run(const Tensors& inputs) {
+    const Share share = runner.run_image(inputs);
+    const bool names_images = is_filtered && share.images > 1;
+    const auto images = names_images ? share.outputs.back().data<int64_t>() : std::span<int64_t>();
+    const auto [first, end] = std::ranges::equal_range(images, share.image);
+    Tensors outputs;
+    for (size_t i = 0; i < share.outputs.size() - (names_images ? 1 : 0); ++i)
+      outputs.push_back(
+          names_images && i < members.size() && has_rows(members[i])
+              ? Share::rows_of(share.outputs[i], first - images.begin(), end - images.begin())
+              : share.own(i));
+    return outputs;
   }
 
   bool gives(Member member) const { return std::ranges::count(members, member) > 0; }
@@ -205,6 +238,7 @@ struct DetectorState : Pipeline::State {
   }
 
   Findings findings_in(const Tensors& outputs, float least) const {
+    const bool lists_classes = gives(&Proposals::classes);
     const std::span<const float> corners = outputs[0].data<float>();
     const std::span<const float> scores = outputs[1].data<float>();
     const std::span<const float> classes =
@@ -213,8 +247,8 @@ struct DetectorState : Pipeline::State {
     const size_t each = lists_classes ? 1 : outputs[1].shape().back();
     if (scores.size() != count * each || (lists_classes && classes.size() != count))
       contradict(format("its {} boxes do not each have a score and a class", count));
-    for (const Member member : kRows)
-      if (gives(member) && output_of(member, outputs).shape()[0] != static_cast<int64_t>(count))
+    for (const Member member : members)
+      if (has_rows(member) && output_of(member, outputs).shape()[0] != static_cast<int64_t>(count))
         contradict(format("its {} boxes do not each have a mask or keypoints", count));
     for (const Member member : members)
       if (count > 0 && output_of(member, outputs).data<std::byte>().empty())
@@ -245,8 +279,7 @@ struct DetectorState : Pipeline::State {
 
   // From an image that shows nothing, so that no image of the user's decides for the others.
   void guess_units(Size size) {
-    const Findings found =
-        findings_in(runner.run(feed(grey_image(size), -INFINITY).first), -INFINITY);
+    const Findings found = findings_in(run(feed(grey_image(size), -INFINITY).first), -INFINITY);
     is_in_pixels = are_in_pixels(found).value_or(is_in_pixels);
     choices.assume("units", is_in_pixels ? "pixels" : "shares");
     awaits_units = false;
@@ -254,13 +287,12 @@ struct DetectorState : Pipeline::State {
 
   void check(const Tensors& outputs, const Findings& found) const {
     constexpr float kLargestScore = 1.01F;  // Quantisation may round a little past 1.
-    const std::span signs = std::span(outputs).last(doubts.size());
     for (size_t i = 0; i < doubts.size(); ++i)
-      if (signs[i].data<int32_t>()[0] != 0) contradict(doubts[i]);
+      if (outputs.back().data<int32_t>()[i] != 0) contradict(doubts[i]);
     for (const Candidate& candidate : found.candidates) {
       if (candidate.score > kLargestScore)
         contradict(format("it gives a score of {}", candidate.score));
-      if (lists_classes) labels->require_class(candidate.category);
+      if (gives(&Proposals::classes)) labels->require_class(candidate.category);
     }
     if (!choices.is_settled("units") && are_in_pixels(found) == !is_in_pixels)
       fail(KEEL_UNSUPPORTED, "the model's boxes are read as {}, but do not look so; give --units",
@@ -308,7 +340,7 @@ struct DetectorState : Pipeline::State {
   std::vector<Instance> detect(const Image& image, bool wants_masks) {
     const Size size = size_of_image(image);
     const auto [inputs, framing] = feed(image, threshold);
-    const Tensors outputs = runner.run(inputs);
+    const Tensors outputs = run(inputs);
     Findings found = findings_in(outputs, threshold);
     if (awaits_units) guess_units(size);
     if (is_checked) check(outputs, found);
@@ -342,7 +374,7 @@ struct DetectorState : Pipeline::State {
   std::vector<const char*> doubts;
   Suppression suppress;
   float threshold = 0;
-  bool lists_classes = false;
+  bool is_filtered = false;
   bool is_in_pixels = true;
   bool awaits_units = false;  // Until the first run, on which an 8-bit precision may calibrate.
   bool is_checked = true;     // A Darknet model's form is beyond doubt.

@@ -26,7 +26,8 @@ void OneImage::start(const Network& network, const Layout& layout,
     return input.pixels.graph->call(network.model, {layout.to_model(input.pixels)});
   };
   Graph graph;
-  graph.output(decode(call(intake_->add_to(graph, "image"))));
+  const Value result = decode(call(intake_->add_to(graph, "image")));
+  graph.output(graph.stack({result}, runner.choose_batch(choices)).front());
   try {
     runner.start(graph.finish(), choices,
                  [&](const Tensor& image, const Tensor&) { return feed(image); });

@@ -21,7 +21,7 @@ class OneImage : public Pipeline::State {
   // A constructor ends with this. `decode` makes the graph's output from the model's.
   void start(const Network& network, const Layout& layout,
              const std::function<Value(const Values&)>& decode);
-  Tensor run(const Image& image) { return runner.run(feed(image)).front(); }
+  Tensor run(const Image& image) { return runner.run_image(feed(image)).own(0); }
 
  private:
   // Appends the inputs that `decode` has declared.

@@ -222,7 +222,8 @@ std::string without_secrets(std::string_view text) {
     const size_t host = line.find('@', at) == kNone ? at : line.rfind('@');
     const size_t before = text.find_last_of("\" \n", at);
     const bool is_quoted = before != kNone && text[before] == '"';
-    const size_t end = std::min(text.find_first_of(is_quoted ? "\"\n" : "\" \n", host), text.size());
+    const size_t end =
+        std::min(text.find_first_of(is_quoted ? "\"\n" : "\" \n", host), text.size());
     result.append(text.substr(0, at)).append(shown(text.substr(at, end - at)));
     text.remove_prefix(end);
   }
