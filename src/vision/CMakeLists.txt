@@ -9,6 +9,8 @@ list(FILTER cold EXCLUDE REGEX
      "canvas|field|intake|resampling|classifier|detector|suppression|upscaler|interpolator|cuts|yuv")
 list(FILTER cold EXCLUDE REGEX "assignment|batch_runner|image_maps|instance_masks|tracker")
 keel_compile_cold(-Og ${cold})
+# Every pixel of a mask passes through its loops, which GCC's -O2 does not vectorise.
+set_source_files_properties(pipelines/instance_masks.cpp PROPERTIES COMPILE_OPTIONS ${keel_gnu}-O3)
 keel_unity_build(keel_vision_objects)
 include(drawing/embed_font.cmake)
 

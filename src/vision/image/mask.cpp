@@ -113,9 +113,11 @@ void Runs::add(int64_t begin, int64_t end) {
 
 Mask Runs::mask() const {
   std::vector<int64_t> lengths;
+  lengths.reserve(2 * runs_.size() + 1);
   int64_t position = 0;
   for (const auto& [begin, end] : runs_) {
-    lengths.insert(lengths.end(), {begin - position, end - begin});
+    lengths.push_back(begin - position);
+    lengths.push_back(end - begin);
     position = end;
   }
   if (const int64_t rest = size_.width * size_.height - position; rest > 0) lengths.push_back(rest);
@@ -173,7 +175,10 @@ Tensor Mask::pixels() const {
 
 std::string json_of(const Mask& mask) {
   std::string json = format(R"({{"size":[{},{}],"counts":")", mask.height, mask.width);
-  for (const char letter : mask.counts) json.append(letter == '\\' ? 2 : 1, letter);
+  for (const char letter : mask.counts) {
+    if (letter == '\\') json += letter;
+    json += letter;
+  }
   return json + "\"}";
 }
 

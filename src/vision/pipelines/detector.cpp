@@ -347,6 +347,7 @@ struct DetectorState : Pipeline::State {
 
     const Point scale{static_cast<float>(is_in_pixels ? 1 : framing.columns.target),
                       static_cast<float>(is_in_pixels ? 1 : framing.rows.target)};
+    const Mask empty = Runs(size).mask();
     std::vector<Instance> instances;
     for (const Candidate& candidate : choose(std::move(found), outputs, framing, scale)) {
       Instance instance = instance_of(candidate, outputs, framing, scale, size);
@@ -358,7 +359,7 @@ struct DetectorState : Pipeline::State {
         instance.mask =
             mask_of_prototypes(output_of(&Proposals::prototypes, outputs),
                                row_of(&Proposals::coefficients, outputs, candidate.box), place);
-      if (!drops_empty_masks || !instance.mask || Runs(*instance.mask).area() > 0)
+      if (!drops_empty_masks || !instance.mask || instance.mask->counts != empty.counts)
         instances.push_back(std::move(instance));
     }
     return instances;

@@ -55,9 +55,9 @@ struct Interpolation {
   struct Tap {
     static constexpr size_t kCells = 3;
 
-    float of(const float* values) const {
-      return values[cell] * weights[0] + values[cell + 1] * weights[1] +
-             values[cell + 2] * weights[2];
+    // Of cells that are `step` apart.
+    float of(const float* first, int64_t step) const {
+      return first[0] * weights[0] + first[step] * weights[1] + first[2 * step] * weights[2];
     }
 
     int64_t cell;  // Counted from `first_cell`.
@@ -71,21 +71,28 @@ struct Interpolation {
   std::vector<Tap> taps;
 };
 
-// `values` are those of the cells within reach, row by row.
+// `values` are those of the cells within reach, row by row. Runs go down the columns, and so does
+// the second pass, whose loop is then one of vectors.
 Mask where_positive(const std::vector<float>& values, const Interpolation& rows,
                     const Interpolation& columns, Size image) {
+  const int64_t height = std::ssize(rows.taps);
   Runs runs(image);
-  std::vector<float> column(rows.reach);
+  if (height == 0) return runs.mask();
+  std::vector<float> tall(columns.reach * height);  // Each column of cells, at each row of pixels.
+  for (int64_t x = 0; x < columns.reach; ++x)
+    for (int64_t y = 0; y < height; ++y)
+      tall[x * height + y] =
+          rows.taps[y].of(&values[rows.taps[y].cell * columns.reach + x], columns.reach);
+
+  std::string is_inside(height, '\0');
   int64_t top = columns.first_pixel * image.height + rows.first_pixel;
-  for (const Interpolation::Tap& across : columns.taps) {
-    for (size_t y = 0; y < column.size(); ++y) column[y] = across.of(&values[y * columns.reach]);
-    const auto is_inside = [&](const Interpolation::Tap& down) {
-      return down.of(column.data()) > 0;
-    };
-    for (auto end = rows.taps.begin(); end != rows.taps.end();) {
-      const auto begin = std::find_if(end, rows.taps.end(), is_inside);
-      end = std::find_if_not(begin, rows.taps.end(), is_inside);
-      runs.add(top + (begin - rows.taps.begin()), top + (end - rows.taps.begin()));
+  for (const Interpolation::Tap across : columns.taps) {
+    const float* const from = &tall[across.cell * height];
+    char* const to = is_inside.data();
+    for (int64_t y = 0; y < height; ++y) to[y] = across.of(from + y, height) > 0 ? 1 : 0;
+    for (size_t begin = 0, end = 0; (begin = is_inside.find('\1', end)) != is_inside.npos;) {
+      end = std::min(is_inside.find('\0', begin), is_inside.size());
+      runs.add(top + static_cast<int64_t>(begin), top + static_cast<int64_t>(end));
     }
     top += image.height;
   }
@@ -126,10 +133,11 @@ std::pair<Overlay, Overlay> over_box(const Shape& shape, const Corners& box) {
 template <typename T>
 void add_cells(const T* grid, int64_t width, float weight, const Interpolation& rows,
                const Interpolation& columns, std::vector<float>& sums) {
+  const int64_t count = columns.cells_read;
   for (int64_t y = 0; y < rows.cells_read; ++y) {
     const T* from = grid + (rows.first_cell + y) * width + columns.first_cell;
     float* to = sums.data() + y * columns.reach;
-    for (int64_t x = 0; x < columns.cells_read; ++x) to[x] += weight * static_cast<float>(from[x]);
+    for (int64_t x = 0; x < count; ++x) to[x] += weight * static_cast<float>(from[x]);
   }
 }
 
