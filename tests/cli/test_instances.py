@@ -146,6 +146,10 @@ def test_tracks_are_assigned_together(keel, tmp_path):
     assert tracks_of(keel, tmp_path, frames) == [[1, 2], [1, 2]]
 
 
+def test_objects_that_fit_alike_keep_their_tracks_in_order(keel, tmp_path):
+    assert tracks_of(keel, tmp_path, [[(20, 9, 0.9)] * 3] * 8) == [[1, 2, 3]] * 8
+
+
 def test_a_folder_keeps_its_tracks_past_a_subfolder(keel, tmp_path):
     first, second = (20, 9, 0.9), (120, 9, 0.8)
     frames = [[first, second], [second], [second]]

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 #include <queue>
+#include <tuple>
 #include <utility>
 
 namespace keel::vision {
@@ -24,7 +25,12 @@ std::vector<Pairing> best_assignment(const std::vector<Pairing>& pairings) {
   std::map<size_t, size_t> column_of;
   for (const auto& [added, own_options] : rows) {
     using Step = std::pair<double, const Pairing*>;  // The gain of a path, and its last pairing.
-    std::priority_queue<Step> open;
+    // Ties go by number, and never by address, so that a result repeats.
+    const auto is_worse = [](const Step& a, const Step& b) {
+      return std::tie(a.first, b.second->column, b.second->row) <
+             std::tie(b.first, a.second->column, a.second->row);
+    };
+    std::priority_queue<Step, std::vector<Step>, decltype(is_worse)> open;
     std::map<size_t, Step> reached;
     const auto extend = [&](const std::vector<Pairing>& options, double gain) {
       for (const Pairing& option : options)
