@@ -8,7 +8,6 @@
 #include "platform/os.h"
 #include "vision/files.h"
 #include "vision/image/mask.h"
-#include "vision/pipelines/suppression.h"
 #include "vision/text.h"
 
 namespace keel::vision::coco {
@@ -43,41 +42,50 @@ struct Line {
   std::string place;
 };
 
-// Of a line that is read as a box and then points of `each` numbers: the IoU of that box and the
-// one around the points that are labelled.
-float fit_of_points(const std::vector<double>& numbers, size_t each) {
-  Corners box;
-  Corners around{INFINITY, INFINITY, -INFINITY, -INFINITY};
+// Whether a line reads as a box and then points of two numbers, and not as a polygon. A pose's
+// points lie in its box. So may a small polygon's, but its first two pairs are corners like the
+// others: the second lies in that box too, and the first is not amid the rest.
+bool has_points_in_box(const std::vector<double>& numbers) {
+  constexpr double kReach = 0.6;  // From the centre, in sides. A point may be just outside.
+  constexpr double kMiddle = 0.3;
+  bool is_amid_points = true;
+  bool is_size_inside = true;
   for (const size_t axis : {0, 1}) {
-    box[axis] = static_cast<float>(numbers[1 + axis] - numbers[3 + axis] / 2);
-    box[2 + axis] = static_cast<float>(numbers[1 + axis] + numbers[3 + axis] / 2);
-    for (size_t i = kBoxNumbers; i < numbers.size(); i += each) {
-      if (numbers[i] <= 0 && numbers[i + 1] <= 0) continue;
-      around[axis] = std::min(around[axis], static_cast<float>(numbers[i + axis]));
-      around[2 + axis] = std::max(around[2 + axis], static_cast<float>(numbers[i + axis]));
+    const double centre = numbers[1 + axis];
+    const auto is_inside = [&](double at) {
+      return std::abs(at - centre) <= kReach * numbers[3 + axis];
+    };
+    double least = INFINITY;
+    double most = -least;
+    for (size_t i = kBoxNumbers; i < numbers.size(); i += 2) {
+      if (numbers[i] <= 0 && numbers[i + 1] <= 0) continue;  // It is not labelled.
+      if (!is_inside(numbers[i + axis])) return false;
+      least = std::min(least, numbers[i + axis]);
+      most = std::max(most, numbers[i + axis]);
     }
+    is_amid_points =
+        is_amid_points && std::abs(centre - (least + most) / 2) <= kMiddle * (most - least);
+    is_size_inside = is_size_inside && is_inside(numbers[3 + axis]);
   }
-  return intersection_over_union(box, around);
+  return is_amid_points || !is_size_inside;
 }
 
-// How many keypoints the lines have, or 0. A pose's line can be as long as a polygon's. But all
-// poses are equally long, and their points have visibilities or else fill their box. A polygon's
-// cannot fill a box whose centre is one of its corners.
+// How many keypoints the lines have, or 0. A pose's line can be as long as a polygon's, but all
+// poses are equally long.
 size_t keypoints_on(const std::vector<Line>& lines) {
-  constexpr double kLeastMeanFit = 0.4;
   const size_t length = lines.front().numbers.size();
   if (length <= kBoxNumbers ||
       std::ranges::any_of(lines, [&](const Line& line) { return line.numbers.size() != length; }))
     return 0;
   const size_t rest = length - kBoxNumbers;
   bool has_visibilities = rest % 3 == 0;
-  double fit = 0;
+  size_t poses = 0;
   for (const auto& [image, numbers, place] : lines) {
     for (size_t i = kBoxNumbers + 2; i < length; i += 3)
       has_visibilities = has_visibilities && numbers[i] == std::floor(numbers[i]);
-    if (rest % 2 == 0) fit += fit_of_points(numbers, 2) / static_cast<double>(lines.size());
+    if (rest % 2 == 0 && has_points_in_box(numbers)) ++poses;
   }
-  return has_visibilities ? rest / 3 : fit > kLeastMeanFit ? rest / 2 : 0;
+  return has_visibilities ? rest / 3 : 2 * poses > lines.size() ? rest / 2 : 0;
 }
 
 }  // namespace
