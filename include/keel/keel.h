@@ -323,8 +323,9 @@ KEEL_API keel_status* keel_session_run_by_rows(keel_session* session, const char
  * KEEL_DEVICE_UNAVAILABLE. Its memory is outside any budget. */
 KEEL_API keel_status* keel_jpeg_decoder_create(int gpu, keel_jpeg_decoder** decoder);
 /* Gives uint8 [height, width, 3] on the host: RGB as the file stores it, not turned upright. For a
- * file that is damaged, progressive, over 2^25 pixels or of an unusual form, it succeeds and gives
- * NULL. Any thread may call it, and about 24 at once keep the decoder busy. */
+ * file that is damaged, progressive, over 2^25 pixels or of an unusual form, or for which memory is
+ * short, it succeeds and gives NULL. Any thread may call it, and about 24 at once keep the decoder
+ * busy. */
 KEEL_API keel_status* keel_jpeg_decoder_decode(keel_jpeg_decoder* decoder, const void* file,
                                                size_t bytes, keel_tensor** pixels);
 KEEL_API void keel_jpeg_decoder_free(keel_jpeg_decoder* decoder);

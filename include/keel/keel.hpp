@@ -443,7 +443,6 @@ class Session {
   std::size_t output_count_;
 };
 
-// Stops the calls of the threads that obey it, once it is requested or its time has passed.
 class JpegDecoder {
  public:
   explicit JpegDecoder(int gpu)
@@ -460,6 +459,7 @@ class JpegDecoder {
   std::shared_ptr<keel_jpeg_decoder> handle_;
 };
 
+// Stops the calls of the threads that obey it, once it is requested or its time has passed.
 class Cancellation {
  public:
   // While it lives, its thread obeys the cancellation in place of that of any enclosing Scope.

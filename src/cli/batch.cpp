@@ -1,6 +1,7 @@
 #include "cli/batch.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "cli/gpu_decoding.h"
 #include "cli/outputs.h"
@@ -8,6 +9,7 @@
 #include "cli/terminal.h"
 #include "platform/os.h"
 #include "vision/image/picture_writer.h"
+#include "vision/model/choices.h"
 #include "vision/text.h"
 
 namespace keel::cli {
@@ -41,15 +43,18 @@ class Batch {
         purpose_(purpose),
         gpu_decoder_(pipeline ? gpu_decoder_for(jobs, arguments, *pipeline) : std::nullopt) {
     constexpr size_t kWaitingForGpu = 24;
+    if (arguments.options.contains("batch"))
+      least_window_ = vision::Choices(arguments.options).whole_number("batch", 1, INT32_MAX);
     if (gpu_decoder_) coders_.allow(coders_.most_threads() + kWaitingForGpu);
   }
 
   bool run() {
     Progress progress(std::ssize(jobs_), "files");
     for (size_t position = 0; position < jobs_.size(); ++position) {
-      while (position + working_.size() < jobs_.size() && working_.size() <= window_)
+      while (position + working_.size() < jobs_.size() && has_room())
         start(position + working_.size());
       attempt(jobs_[position].input, [&] { complete(position, take_first(working_)); });
+      file_bytes_.pop_front();
       while (writing_.size() > window_) finish_writing();
       progress.advance();
     }
@@ -58,6 +63,8 @@ class Batch {
   }
 
  private:
+  static constexpr size_t kBytesInFlight = 256 << 20;
+
   struct Worked {
     vision::Picture picture;
     Answer answer;
@@ -78,8 +85,17 @@ class Batch {
     };
   }
 
+  // The window goes by the last picture. Where larger ones follow, their files' sizes show it.
+  bool has_room() const {
+    constexpr size_t kUsualCompression = 8;
+    const size_t bytes = std::accumulate(file_bytes_.begin(), file_bytes_.end(), int64_t{0});
+    return working_.size() <= window_ &&
+           (working_.size() <= least_window_ || bytes <= kBytesInFlight / kUsualCompression);
+  }
+
   void start(size_t position) {
     const Job& job = jobs_[position];
+    file_bytes_.push_back(core::os::status_of(job.input).value_or(core::os::FileStatus()).bytes);
     auto reading = coders_.start([this, &job] { return picture_of(job, gpu_decoder_); });
     working_.push_back(runners_.start(
         [this, &job, position, reading = std::move(reading)]() mutable -> std::optional<Worked> {
@@ -94,15 +110,14 @@ class Batch {
   }
 
   void complete(size_t position, const std::optional<Worked>& worked) {
-    constexpr int64_t kBytesInFlight = 256 << 20;
     if (!worked) return process_video(position);
     const Job& job = jobs_[position];
     const vision::Picture& old = worked->picture;
     // A transform's results may be many times larger.
-    const auto most =
-        static_cast<int64_t>(pipeline_ ? 3 * (coders_.most_threads() + runners_.most_threads())
-                                       : coders_.most_threads());
-    window_ = std::clamp<int64_t>(kBytesInFlight / std::ssize(old.pixels.data<uint8_t>()), 1, most);
+    const size_t most =
+        pipeline_ ? 3 * (coders_.most_threads() + runners_.most_threads()) : coders_.most_threads();
+    window_ =
+        std::max(least_window_, std::min(kBytesInFlight / old.pixels.data<uint8_t>().size(), most));
     if (const Finish finish = worked->answer(); finish && !job.output.empty())
       writing_.push_back(coders_.start([&job, finish, old] {
         return Written{job.output, vision::write_picture(
@@ -156,8 +171,10 @@ class Batch {
   // How many pictures are read ahead, and written behind. The first input may calibrate the
   // pipeline, so none may overtake it.
   size_t window_ = 0;
+  size_t least_window_ = 1;  // Once the first is done. It fills a batch.
   bool all_done_ = true;
   std::deque<std::future<std::optional<Worked>>> working_;
+  std::deque<int64_t> file_bytes_;  // Of each of those.
   std::deque<std::future<Written>> writing_;
   // A runner may be waiting for a picture, so the coders must end first.
   Workers runners_{1};

@@ -43,7 +43,8 @@ std::optional<JpegDecoder> gpu_decoder_for(const std::vector<Job>& jobs, const A
   try {
     return JpegDecoder(device.starts_with("cuda:") ? std::atoi(&device[device.find(':') + 1]) : 0);
   } catch (const Error& error) {
-    if (is_asked || error.code() != KEEL_DEVICE_UNAVAILABLE) throw;
+    if (is_asked || (error.code() != KEEL_DEVICE_UNAVAILABLE && error.code() != KEEL_OUT_OF_MEMORY))
+      throw;
     return std::nullopt;
   }
 }

@@ -80,8 +80,8 @@ class FrameQueue {
     FrameAnswer answer;
   };
 
-  FrameQueue(vision::Video& video, const VideoWork& work, Workers& runners)
-      : video_(video), work_(work), runners_(runners) {}
+  FrameQueue(vision::Video& video, const VideoWork& work, Workers& runners, size_t most_live)
+      : video_(video), work_(work), runners_(runners), most_live_(most_live) {}
   FrameQueue(const FrameQueue&) = delete;
   FrameQueue& operator=(const FrameQueue&) = delete;
   ~FrameQueue() {
@@ -92,10 +92,8 @@ class FrameQueue {
   // Null at the end.
   std::optional<Worked> next() {
     // A live frame is taken only when a runner is free for it, as it would grow stale in a queue.
-    // Frames that share a slow device delay each other too.
-    constexpr size_t kMostLive = 4;
     const size_t runners = runners_.most_threads();
-    const size_t window = video_.stream().is_live ? std::min(runners, kMostLive) : 3 * runners;
+    const size_t window = video_.stream().is_live ? std::min(runners, most_live_) : 3 * runners;
     while (working_.size() < window) start();
     return take_first(working_);
   }
@@ -117,6 +115,7 @@ class FrameQueue {
   vision::Video& video_;
   const VideoWork& work_;
   Workers& runners_;
+  size_t most_live_;
   int64_t started_ = 0;
   std::deque<std::future<std::optional<Worked>>> working_;
   Workers reader_{1};
@@ -138,12 +137,16 @@ struct Tally {
   int64_t dropped = 0;
 };
 
-void answer_frames(vision::Video& video, const VideoWork& work, Workers& runners,
-                   Recording* recording) {
+void answer_frames(vision::Video& video, const Arguments& arguments, const VideoWork& work,
+                   Workers& runners, Recording* recording) {
   const vision::VideoStream& stream = video.stream();
   Tally tally(stream.path);
   Progress progress(stream.frame_count * stream.fields(), stream.first_field ? "fields" : "frames");
-  FrameQueue queue(video, work, runners);
+  // Live frames that share a slow device delay each other, so by default few do.
+  constexpr size_t kUsualLive = 4;
+  const bool is_chosen =
+      arguments.options.contains("concurrency") || arguments.options.contains("batch");
+  FrameQueue queue(video, work, runners, is_chosen ? SIZE_MAX : kUsualLive);
   while (const std::optional<FrameQueue::Worked> worked = queue.next()) {
     const Frames made = worked->answer();
     if (recording) recording->add(made);
@@ -194,7 +197,7 @@ int64_t run_video(vision::Video& video, const std::string& output, const Argumen
               work.takes_planes);
   std::exception_ptr failure;
   try {
-    answer_frames(video, work, runners, recording ? &*recording : nullptr);
+    answer_frames(video, arguments, work, runners, recording ? &*recording : nullptr);
   } catch (const Error& error) {
     if (video.stream().is_file) throw;
     if (!video.stream().is_live || error.code() != KEEL_CANCELLED)

@@ -107,7 +107,8 @@ class Command {
     setting("concurrency", "N",
             "How many images are worked on at once (default: 1 on the CPU, and 4 or 12 on a GPU; "
             "more with --batch)");
-    setting("batch", "N", "How many images go through the model in one run (default: 1)");
+    setting("batch", "N",
+            "How many images go through the model in one run, for speed on a GPU (default: 1)");
     self.add_option("--decoder", arguments_.decoder,
                     "What decodes JPEG files (default: the GPU, if it can and there are many)")
         ->check(CLI::IsMember({"cpu", "gpu"}).description(""))

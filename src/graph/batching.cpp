@@ -44,7 +44,10 @@ class Stacker {
  public:
   Stacker(Builder& builder, int64_t count) : builder_(builder), count_(count) {}
 
-  void set(Value original, Value stacked) { stacked_[original.id()] = stacked; }
+  // The sizes of `all` may be written differently, but must be equal.
+  void set(Value original, Value all) {
+    stacked_[original.id()] = view(all, stacked_shape(original.shape()), std::identity());
+  }
 
   // Gives a node its stacked form, if it differs from one example to another.
   void visit(Value value) {
@@ -214,11 +217,7 @@ Values batched(const Values& results, const Values& arguments, const Values& sta
   const std::vector<OriginPtr> origins = builder.origins();
   const ValueId end = builder.graph().nodes.size();
   Stacker stacker(builder, count);
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    Shape shape = arguments[i].rank() > 0 ? arguments[i].shape() : Shape{1};
-    shape.front() = shape.front() * count;
-    stacker.set(arguments[i], view(stacked[i], shape, std::identity()));
-  }
+  for (size_t i = 0; i < arguments.size(); ++i) stacker.set(arguments[i], stacked[i]);
   for (ValueId value = 0; value < end; ++value) stacker.visit({&builder, value});
   builder.set_origins(origins);
   Values all;

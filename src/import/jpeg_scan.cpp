@@ -58,7 +58,10 @@ class HuffmanTable {
         codes_.push_back({code, skip_of(length, byte_at(symbols, codes_.size()), is_ac)});
       }
     }
-    is_valid = code < 1U << kLongestCode;
+    // A DC symbol is a number of bits, for which it has four.
+    const auto is_size = [](char symbol) { return (symbol & 0xf0) == 0; };
+    is_valid = code < 1U << kLongestCode &&
+               (is_ac || std::ranges::all_of(symbols.substr(0, codes_.size()), is_size));
     uint32_t start = 0;
     for (const auto& [end, skip] : codes_)
       for (; start < short_codes_.size() && start << (kLongestCode - kLookahead) < end; ++start)

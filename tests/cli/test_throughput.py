@@ -171,6 +171,11 @@ def test_a_model_whose_sizes_the_data_decide_is_not_batched(keel, tmp_path):
     assert "cannot be batched" in keel.error("unsupported", "embed", model, photo, "--batch", 2)
 
 
+def test_a_batch_of_large_pictures_is_refused(keel, tmp_path, sampler):
+    photo = saved(Image.new("RGB", (3000, 2000)), tmp_path / "a.jpg")
+    assert "smaller --batch" in keel.error("invalid_input", *sampler, photo, "--batch", 32)
+
+
 def test_the_gpus_decoder_is_never_asked_for_in_vain(keel, tmp_path, sampler, device):
     words = *sampler, saved(scene(8, 8), tmp_path / "a.jpg"), "--decoder", "gpu"
     assert "--memory" in keel.error("usage", *words, "--memory", "1GiB")

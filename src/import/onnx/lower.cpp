@@ -141,7 +141,7 @@ class ModelWalk final : public Walk {
     if (before != std::pair(builder_.graph().pauses.size(), lowering_.draws))
       fail(Code::Unsupported,
            "a model cannot be batched if it draws random numbers, or if the data decide its sizes "
-           "or branches, as with NMS");
+           "or branches, as with NMS; use a batch of 1");
     return {batched(called.outputs, arguments, inputs, batch), {}};
   }
 

@@ -2,14 +2,10 @@
 
 #include <cstring>
 
+#include "vision/text.h"
+
 namespace keel::vision {
 namespace {
-
-Shape stacked(Shape shape, int64_t count) {
-  if (shape.empty()) return {count};
-  shape.front() *= count;
-  return shape;
-}
 
 void put(const Tensor& input, int64_t image, const Tensor& batch) {
   const std::span<const std::byte> bytes = input.data<std::byte>();
@@ -34,6 +30,12 @@ Tensor Share::own(size_t output) const {
   return rows_of(outputs[output], image * rows, (image + 1) * rows);
 }
 
+Shape stacked(Shape shape, int64_t count) {
+  if (shape.empty()) return {count};
+  shape.front() *= count;
+  return shape;
+}
+
 Tensors repeated(const Tensors& inputs, int64_t count) {
   if (count == 1) return inputs;
   Tensors batch;
@@ -54,7 +56,14 @@ BatchRunner::BatchRunner(const Engine& engine, int64_t batch_size,
 
 Share BatchRunner::run(const Tensors& inputs) {
   Job job{inputs};
-  for (const Tensor& input : inputs) job.shapes.push_back(input.shape());
+  for (const Tensor& input : inputs) {
+    job.shapes.push_back(input.shape());
+    job.batch_bytes += batch_size_ * std::ssize(input.data<std::byte>());
+  }
+  if (job.batch_bytes > kMostBytes)
+    fail(KEEL_INVALID_INPUT,
+         "a batch of {} such images takes {} MiB, and the limit is {}; give a smaller --batch",
+         batch_size_, job.batch_bytes >> 20, kMostBytes >> 20);
   batcher_.run(job);
   return job.share;
 }
@@ -66,7 +75,7 @@ void BatchRunner::run_jobs(std::span<Job* const> jobs, Lane& lane) {
     Tensors made;
     for (const Tensor& input : first.inputs)
       made.push_back(engine_.pinned_zeros(input.dtype(), stacked(input.shape(), batch_size_)));
-    batch = &lane.inputs.insert(first.shapes, std::move(made));
+    batch = &lane.inputs.insert(first.shapes, std::move(made), first.batch_bytes);
   }
   for (int64_t image = 0; image < batch_size_; ++image)
     for (size_t i = 0; i < batch->size(); ++i)

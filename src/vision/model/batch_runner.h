@@ -21,6 +21,8 @@ struct Share {
   int64_t images = 1;
 };
 
+// Of a tensor that has `count` of that shape end to end.
+Shape stacked(Shape shape, int64_t count);
 // Each input `count` times over, as the graph of a batch takes it.
 Tensors repeated(const Tensors& inputs, int64_t count);
 
@@ -33,21 +35,24 @@ class BatchRunner {
               std::function<Tensors(const Tensors&)> run_batch);
 
   // Only inputs of the same shapes are joined. A short batch is filled up, so the same kernels
-  // compute an image whatever comes with it.
+  // compute an image whatever comes with it. Throws `invalid_input` if a batch would be too large.
   Share run(const Tensors& inputs);
 
  private:
-  static constexpr int64_t kMostShapes = 4;
+  // Of a batch's inputs, which are page-locked, and of those that a lane keeps for other shapes.
+  static constexpr int64_t kMostBytes = 512 << 20;
+  static constexpr int64_t kKeptBytes = 128 << 20;
 
   struct Job {
     bool can_join(const Job& other) const { return shapes == other.shapes; }
 
     const Tensors& inputs;
     std::vector<Shape> shapes;
+    int64_t batch_bytes = 0;
     Share share;
   };
   struct Lane {
-    core::LruCache<std::vector<Shape>, Tensors> inputs{kMostShapes};
+    core::LruCache<std::vector<Shape>, Tensors> inputs{kKeptBytes};
   };
 
   void run_jobs(std::span<Job* const> jobs, Lane& lane);

@@ -3,6 +3,8 @@
 
 #include <protozero/pbf_writer.hpp>
 
+#include "vision/model/batch_runner.h"
+
 namespace keel::vision {
 namespace {
 
@@ -100,13 +102,10 @@ Values Graph::stack(const Values& results, int64_t count) {
   for (const Value& result : results) output(result);
   callees_ = {finish()};
   bytes_.clear();
-  Values stacked;
-  for (auto [name, dtype, shape] : std::exchange(inputs_, {})) {
-    if (shape.empty()) shape = {1};
-    shape.front() *= count;
-    stacked.push_back(input(name, dtype, shape));
-  }
-  return node(kCall, stacked, {{"batch", count}}, results.size());
+  Values inputs;
+  for (const auto& [name, dtype, shape] : std::exchange(inputs_, {}))
+    inputs.push_back(input(name, dtype, stacked(shape, count)));
+  return node(kCall, inputs, {{"batch", count}}, results.size());
 }
 
 Model Graph::finish() const {
