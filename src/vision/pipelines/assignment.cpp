@@ -25,12 +25,13 @@ std::vector<Pairing> best_assignment(const std::vector<Pairing>& pairings) {
   std::map<size_t, size_t> column_of;
   for (const auto& [added, own_options] : rows) {
     using Step = std::pair<double, const Pairing*>;  // The gain of a path, and its last pairing.
-    // Ties go by number, and never by address, so that a result repeats.
-    const auto is_worse = [](const Step& a, const Step& b) {
-      return std::tie(a.first, b.second->column, b.second->row) <
-             std::tie(b.first, a.second->column, a.second->row);
+    // A tie goes to a free column and then by number, never by address, so that a result repeats.
+    const auto rank = [&](const Step& step) {
+      const Pairing& last = *step.second;
+      return std::tuple(-step.first, owners[last.column] != nullptr, last.column, last.row);
     };
-    std::priority_queue<Step, std::vector<Step>, decltype(is_worse)> open;
+    const auto is_worse = [&](const Step& a, const Step& b) { return rank(a) > rank(b); };
+    std::priority_queue<Step, std::vector<Step>, decltype(is_worse)> open(is_worse);
     std::map<size_t, Step> reached;
     const auto extend = [&](const std::vector<Pairing>& options, double gain) {
       for (const Pairing& option : options)
