@@ -8,9 +8,10 @@
 namespace keel::cli {
 namespace {
 
-// Starting the decoder takes about as long as 16 cores do over this much.
+// The decoder takes over a second to start and to end, which it makes up over this much.
 bool are_many_jpegs(const std::vector<Job>& jobs) {
-  int64_t bytes_left = 64 << 20;
+  constexpr int64_t kBytesPerCore = 64 << 20;
+  int64_t bytes_left = kBytesPerCore * core::os::available_cores();
   return std::ranges::any_of(jobs, [&](const Job& job) {
     const auto status =
         vision::has_jpeg_name(job.input) ? core::os::status_of(job.input) : std::nullopt;
