@@ -69,7 +69,8 @@ class KEEL_API Pipeline {
   Settings assumed() const;
   // As Session::statistics. It is "{}" while an 8-bit precision awaits its first image.
   std::string statistics() const;
-  // How many calls at once keep its device busy: the setting `concurrency`, or else a default.
+  // How many calls at once keep its device busy: the setting `concurrency`, or else a default,
+  // which may grow in a long job.
   int concurrency() const;
 
  protected:

@@ -11,11 +11,10 @@ namespace keel::vision {
 
 int64_t canvas_side(int64_t side) {
   constexpr int64_t kLeast = 512;
-  const auto power = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max(side, kLeast)));
-  // Five eighths give the common 640 and 1280.
-  for (const int64_t eighths : {5, 6})
-    if (power > kLeast && side <= power / 8 * eighths) return power / 8 * eighths;
-  return power;
+  constexpr int64_t kCommonest = 640;  // In data sets.
+  if (side <= kCommonest) return side <= kLeast ? kLeast : kCommonest;
+  const auto power = static_cast<int64_t>(std::bit_ceil<uint64_t>(side));
+  return side <= power / 4 * 3 ? power / 4 * 3 : power;
 }
 
 Tensor InputCanvas::samples_of(const Tensor& columns) const {
@@ -47,6 +46,24 @@ Tensor InputCanvas::conversion() const {
   return table;
 }
 
+Size InputCanvases::size_for(Size picture, const Runner& runner) {
+  constexpr int64_t kLargestForBatch = 2048;
+  constexpr int64_t kLeastSquare = 1024;
+  constexpr int64_t kLargestSquare = 4096;
+  Size size{canvas_side(picture.width), canvas_side(picture.height)};
+  const int64_t side = std::max(size.width, size.height);
+  // Only equal canvases share a batch, so upright photos get the same as the others.
+  if (runner.batch() > 1 && side <= kLargestForBatch) size = {side, side};
+  if (!runner.prefers_few_shapes() || side > kLargestSquare) return size;
+
+  const core::os::ForkScope whole(core::os::Forks::Forbidden);
+  const std::scoped_lock lock(mutex_);
+  if (std::ranges::count(close_fits_, size) > 0) return size;
+  if (close_fits_.size() < kFewShapes) return close_fits_.emplace_back(size);
+  const auto square = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max(side, kLeastSquare)));
+  return {square, square};
+}
+
 Tensor InputCanvases::lines_for(const Shape& shape, const Runner& runner) {
   const core::os::ForkScope whole(core::os::Forks::Forbidden);
   std::unique_lock lock(mutex_);
@@ -62,13 +79,12 @@ InputCanvas InputCanvases::with(const Image& image, const Runner& runner) {
   const auto [width, height] = size_of_image(image);
   require_pixels({canvas_side(width) / 2, canvas_side(height) / 2});
   const Size chroma = image.yuv ? chroma_size_of(*image.yuv) : Size();
-  Shape shape{canvas_side(height), canvas_side(width) * 3};
-  // Only equal canvases share a batch, so upright photos get the same as the others.
-  if (const int64_t side = std::max(shape[0], shape[1] / 3);
-      runner.batch() > 1 && side <= kLargestSquare)
-    shape = {side, side * 3};
   // A video has one size, so its canvas need be no larger.
-  if (image.yuv) shape = {height, width + 2 * chroma.width};
+  Shape shape{height, width + 2 * chroma.width};
+  if (!image.yuv) {
+    const Size size = size_for({width, height}, runner);
+    shape = {size.height, size.width * 3};
+  }
   InputCanvas canvas{lines_for(shape, runner), image.yuv};
   const uint8_t* const from = image.samples.data<uint8_t>().data();
   uint8_t* const lines = canvas.lines.data<uint8_t>().data();

@@ -34,13 +34,16 @@ class InputCanvases {
   InputCanvas with(const Image& image, const Runner& runner);
 
  private:
-  static constexpr int64_t kMostSizes = 6;
-  static constexpr int64_t kLargestSquare = 2048;
+  static constexpr int64_t kMostSizes = 8;
   using OfThread = core::LruCache<Shape, Tensor>;
 
+  // Where few shapes are preferred, only the first few fit closely. Others get one of three
+  // squares.
+  Size size_for(Size picture, const Runner& runner);
   Tensor lines_for(const Shape& shape, const Runner& runner);
 
   std::mutex mutex_;
+  std::vector<Size> close_fits_;
   core::LruCache<std::thread::id, std::shared_ptr<OfThread>> threads_{kMostConcurrency};
 };
 

@@ -17,6 +17,7 @@ class Runner::Lease {
   Lease& operator=(const Lease&) = delete;
   ~Lease() { move_first(own_, runner_.idle_); }
 
+  Session& operator*() { return own_.front(); }
   Session* operator->() { return &own_.front(); }
 
  private:
@@ -51,6 +52,7 @@ void Runner::start(const Model& model, Choices& choices, const Feeder& feeder) {
   if (budget_ && choices.is_given("memory"))
     throw BadSetting("a pipeline that shares a budget takes no `memory` setting");
   if (budget_) options_.share(*budget_);
+  has_limit_ = budget_ || choices.find("memory");
   if (choices.find("concurrency"))
     concurrency_ = static_cast<int>(choices.whole_number("concurrency", 1, kMostConcurrency));
   const bool needs_samples = is_among(choices.find("precision").value_or(""), {"int8", "fp8"});
@@ -76,6 +78,7 @@ void Runner::build() {
   engine_.emplace(*model_, options_);
   model_.reset();
   options_ = Options();
+  is_on_gpu_ = engine_->device().starts_with("cuda");
   has_engine_ = true;
 }
 
@@ -93,12 +96,28 @@ void Runner::calibrate_if_needed(const Tensors& inputs) {
 
 Tensors Runner::run(const Tensors& inputs) {
   calibrate_if_needed(inputs);
-  constexpr double kSmallBytes = 256 << 20;
   Lease session(*this);
   Tensors outputs = session->run(inputs);
-  if (!has_run_.exchange(true))
-    is_small_ = Field::parse(session->statistics(), "")["peak_bytes"].number() < kSmallBytes;
+  if (is_on_gpu_) note_run(inputs, *session);
   return outputs;
+}
+
+// A further run in flight takes memory and time to prepare, which a long job makes up for if its
+// model is small and its shapes are few.
+void Runner::note_run(const Tensors& inputs, const Session& session) {
+  constexpr int64_t kEarlyRuns = 512;
+  constexpr double kSmallBytes = 1 << 30;
+  const int64_t number = ++runs_;
+  if (number > kEarlyRuns) return;
+  std::vector<Shape> shapes;
+  for (const Tensor& input : inputs) shapes.push_back(input.shape());
+  const bool is_last_and_small =
+      number == kEarlyRuns &&
+      Field::parse(session.statistics(), "")["peak_bytes"].number() < kSmallBytes;
+  const core::os::ForkScope whole(core::os::Forks::Forbidden);
+  const std::scoped_lock lock(mutex_);
+  early_shapes_.insert(std::move(shapes));
+  if (is_last_and_small) is_worth_more_runs_ = early_shapes_.size() <= kFewShapes;
 }
 
 Share Runner::run_image(const Tensors& inputs) {
@@ -118,11 +137,10 @@ std::string Runner::statistics() { return has_engine_ ? Lease(*this)->statistics
 
 // One run of a small model leaves most of a GPU idle, as do its copies. One run has all of a CPU.
 int Runner::concurrency() const {
-  const int on_gpu = is_small_ ? 12 : 4;
-  const bool is_on_gpu = has_engine_ && engine_->device().starts_with("cuda");
-  if (batch_ == 1) return concurrency_.value_or(is_on_gpu ? on_gpu : 1);
+  const int on_gpu = is_worth_more_runs_ ? 12 : 4;
+  if (batch_ == 1) return concurrency_.value_or(is_on_gpu_ ? on_gpu : 1);
   // Beside those in flight, one batch is being prepared and one is being answered.
-  return concurrency_.value_or(((is_on_gpu ? BatchRunner::kLanes : 0) + 2) *
+  return concurrency_.value_or(((is_on_gpu_ ? BatchRunner::kLanes : 0) + 2) *
                                static_cast<int>(batch_));
 }
 

@@ -14,6 +14,7 @@ namespace keel::vision {
 
 constexpr int kMostBatch = 32;
 constexpr int kMostConcurrency = 256;
+constexpr size_t kFewShapes = 4;
 
 class Runner {
  public:
@@ -40,11 +41,15 @@ class Runner {
   void run_by_rows(const Tensors& inputs, const std::function<void(const Session::Rows&)>& sink);
   std::string statistics();
   int concurrency() const;
+  // On a GPU, each run in flight takes tens of milliseconds over each shape that is new to it.
+  // Unless memory is limited, padding is then cheaper.
+  bool prefers_few_shapes() const { return is_on_gpu_ && !has_limit_; }
 
  private:
   class Lease;
 
   void build();
+  void note_run(const Tensors& inputs, const Session& session);
   void calibrate_if_needed(const Tensors& inputs);
 
   std::optional<Budget> budget_;  // If it is shared.
@@ -55,9 +60,12 @@ class Runner {
   core::os::PerProcess<BatchRunner> batches_;
   std::optional<int> concurrency_;  // If it is set.
   std::atomic<bool> has_engine_ = false;
-  std::atomic<bool> has_run_ = false;
-  std::atomic<bool> is_small_ = false;  // By the memory of its first run.
-  std::mutex mutex_;
+  std::atomic<bool> is_on_gpu_ = false;
+  bool has_limit_ = false;
+  std::atomic<int64_t> runs_ = 0;
+  std::atomic<bool> is_worth_more_runs_ = false;  // In flight.
+  std::mutex mutex_;                              // For the rest.
+  std::set<std::vector<Shape>> early_shapes_;
   std::list<Session> idle_;  // The last used first.
 };
 
