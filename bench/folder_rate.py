@@ -40,7 +40,7 @@ def decode(path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     rates.add_arguments(parser)
-    parser.add_argument("--count", type=int, default=10_000, help="default: %(default)s")
+    parser.add_argument("--count", type=int, default=20_000, help="default: %(default)s")
     options, flags = parser.parse_known_args()
 
     with tempfile.TemporaryDirectory() as name, multiprocessing.Pool() as pool:

@@ -1,42 +1,17 @@
 #include "cli/terminal.h"
 
 #include <algorithm>
-#include <bit>
 #include <cerrno>
 #include <cstdio>
 #include <mutex>
 #include <system_error>
 
 #include "platform/console.h"
+#include "vision/text.h"
 #include "vision/video/source.h"
 
 namespace keel::cli {
 namespace {
-
-constexpr std::string_view kReplacement = "\xef\xbf\xbd";
-
-bool continues_character(char byte) { return (byte & 0xc0) == 0x80; }
-
-struct Character {
-  std::string_view bytes;  // kReplacement for a byte that starts no valid sequence.
-  char32_t code;
-};
-
-Character pop_character(std::string_view& text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  const size_t ones = std::countl_one(lead);
-  const std::string_view bytes = text.substr(0, std::max<size_t>(ones, 1));
-  char32_t code = lead & (0x7fU >> ones);
-  for (const char byte : bytes.substr(1)) code = code << 6 | (byte & 0x3f);
-
-  constexpr char32_t kShortest[] = {0x80, 0x800, 0x10000};
-  const bool valid = ones == 0 || (ones >= 2 && ones <= 4 && bytes.size() == ones &&
-                                   std::ranges::all_of(bytes.substr(1), continues_character) &&
-                                   code >= kShortest[ones - 2] && code <= 0x10ffff &&
-                                   (code < 0xd800 || code > 0xdfff));
-  text.remove_prefix(valid ? bytes.size() : 1);
-  return valid ? Character{bytes, code} : Character{kReplacement, 0xfffd};
-}
 
 // C0 and C1 controls, and the characters that break or reorder a line.
 bool is_control(char32_t code) {
@@ -45,21 +20,21 @@ bool is_control(char32_t code) {
 }
 
 size_t width_of(const std::string& cell) {
-  return cell.size() - std::ranges::count_if(cell, continues_character);
+  return cell.size() - std::ranges::count_if(cell, vision::continues_character);
 }
 
 }  // namespace
 
 std::string valid_utf8(std::string_view text) {
   std::string result;
-  while (!text.empty()) result += pop_character(text).bytes;
+  while (!text.empty()) result += vision::pop_character(text).bytes;
   return result;
 }
 
 std::string printable(std::string_view text) {
   std::string result;
   while (!text.empty()) {
-    const auto [bytes, code] = pop_character(text);
+    const auto [bytes, code] = vision::pop_character(text);
     if (is_control(code)) {
       char escape[16];
       std::snprintf(escape, sizeof escape, "\\u%04x", static_cast<unsigned>(code));

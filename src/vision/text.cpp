@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <nlohmann/json.hpp>
 
 namespace keel::vision {
@@ -47,6 +48,23 @@ bool mentions(const std::string& text, std::initializer_list<std::string_view> p
   const std::string lower = lower_case(text);
   return std::ranges::any_of(
       parts, [&](std::string_view part) { return lower.find(part) != std::string::npos; });
+}
+
+Character pop_character(std::string_view& text) {
+  constexpr std::string_view kReplacement = "\xef\xbf\xbd";
+  const auto lead = static_cast<unsigned char>(text.front());
+  const size_t ones = std::countl_one(lead);
+  const std::string_view bytes = text.substr(0, std::max<size_t>(ones, 1));
+  char32_t code = lead & (0x7fU >> ones);
+  for (const char byte : bytes.substr(1)) code = code << 6 | (byte & 0x3f);
+
+  constexpr char32_t kShortest[] = {0x80, 0x800, 0x10000};
+  const bool valid = ones == 0 || (ones >= 2 && ones <= 4 && bytes.size() == ones &&
+                                   std::ranges::all_of(bytes.substr(1), continues_character) &&
+                                   code >= kShortest[ones - 2] && code <= 0x10ffff &&
+                                   (code < 0xd800 || code > 0xdfff));
+  text.remove_prefix(valid ? bytes.size() : 1);
+  return valid ? Character{bytes, code} : Character{kReplacement, 0xfffd};
 }
 
 void require_utf8(const std::string& text, const std::string& path) {

@@ -31,6 +31,14 @@ std::string joined(const std::vector<std::string>& parts, std::string_view separ
 bool is_among(std::string_view word, std::initializer_list<std::string_view> words);
 // Whether any of `parts` is in the text, in either case.
 bool mentions(const std::string& text, std::initializer_list<std::string_view> parts);
+
+struct Character {
+  std::string_view bytes;  // Those of U+FFFD for a byte that starts no valid sequence.
+  char32_t code;
+};
+inline bool continues_character(char byte) { return (byte & 0xc0) == 0x80; }
+// From the start of UTF-8 text, which is not empty.
+Character pop_character(std::string_view& text);
 // Throws `invalid_input` if the text of that file is in another encoding.
 void require_utf8(const std::string& text, const std::string& path);
 // Of a text file in UTF-8, each trimmed, and without the empty ones at its end.

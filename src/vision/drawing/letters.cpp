@@ -1,8 +1,9 @@
 #include "vision/drawing/letters.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
+
+#include "vision/text.h"
 
 namespace keel::vision {
 namespace {
@@ -36,15 +37,7 @@ const Joining* joining_of(char32_t letter) {
 
 std::u32string decoded(std::string_view text) {
   std::u32string letters;
-  for (const char each : text) {
-    const auto byte = static_cast<uint8_t>(each);
-    const int ones = std::countl_one(byte);
-    const char32_t bits = byte & 0x7fU >> ones;
-    if (ones == 1 && !letters.empty())
-      letters.back() = (letters.back() << 6 | bits) & 0x1fffff;
-    else
-      letters += bits;
-  }
+  while (!text.empty()) letters += pop_character(text).code;
   return letters;
 }
 

@@ -6,6 +6,7 @@
 #include "vision/model/intake.h"
 #include "vision/model/labels.h"
 #include "vision/model/ultralytics.h"
+#include "vision/pipelines/detector_outputs.h"
 #include "vision/pipelines/fitting_sizes.h"
 #include "vision/pipelines/head_choice.h"
 #include "vision/pipelines/instance_masks.h"
@@ -36,38 +37,6 @@ Value side_input(const Network& network, const Port& port, const Intake::Input& 
 }
 
 using Point = std::array<float, 2>;
-using Member = Value Proposals::*;
-
-std::vector<Member> members_in(const Proposals& found) {
-  std::vector<Member> members;
-  for (const Member member : {&Proposals::boxes, &Proposals::scores, &Proposals::classes,
-                              &Proposals::corners, &Proposals::keypoints, &Proposals::bitmaps,
-                              &Proposals::coefficients, &Proposals::prototypes})
-    if ((found.*member).graph) members.push_back(member);
-  return members;
-}
-
-// Whether it has a row for each box.
-bool has_rows(Member member) { return member != &Proposals::prototypes; }
-
-// It is NaN if any is.
-Value best_of(const Value& scores) {
-  return op("ReduceMax", {scores}, {{"axes", Shape{1}}, {"keepdims", int64_t{0}}});
-}
-
-// Whether each box has a score above the threshold, or a NaN.
-Value passing(const Proposals& all, const Value& threshold) {
-  return op("Not",
-            {op("LessOrEqual", {all.classes.graph ? all.scores : best_of(all.scores), threshold})});
-}
-
-// Few enough numbers are then left to be copied from a GPU before their count is known.
-void keep_best_class(Proposals& all) {
-  const int64_t drops_axis = 0;
-  all.classes = cast(op("ArgMax", {all.scores}, {{"axis", int64_t{1}}, {"keepdims", drops_axis}}),
-                     KEEL_FLOAT32);
-  all.scores = best_of(all.scores);
-}
 
 // The outputs of one run.
 struct Findings {
@@ -124,7 +93,10 @@ struct DetectorState : Pipeline::State {
 
     Graph graph;
     HeadContext context{network, call(intake->add_to(graph, "image")), intake->size()};
-    add_outputs(graph, context);
+    const Value least = graph.input("threshold", KEEL_FLOAT32, {});
+    const Proposals found = head->decode(context);
+    if (!choices.is_assumed("head")) context.doubts.clear();
+    parts = DetectorOutputs(*head, found, context.doubts, least, runner.choose_batch(choices));
     if (context.classes == 0 || context.classes == 80 || context.classes == 91)
       labels->guess_coco(choices);
     labels->fit(context.classes, head->has(Head::kCountsFromOne));
@@ -165,63 +137,7 @@ struct DetectorState : Pipeline::State {
     is_checked = !network.is_darknet;
   }
 
-  // What the head gives, from the boxes, scores and classes on, and then each doubt. Only boxes
-  // that pass leave the device, if they are many or large. A batch then ends with each one's image.
-  void add_outputs(Graph& graph, HeadContext& context) {
-    const Value least = graph.input("threshold", KEEL_FLOAT32, {});
-    Proposals found = head->decode(context);
-    is_filtered = head->has(Head::kOverlaps) || found.bitmaps.graph;
-    Values results;
-    for (const Member member : members_in(found)) results.push_back(found.*member);
-    Values signs;
-    if (choices.is_assumed("head"))
-      for (const auto& [holds, reason] : context.doubts) {
-        signs.push_back(reshape(cast(holds, KEEL_INT32), {1}));
-        doubts.push_back(reason);
-      }
-    if (!signs.empty()) results.push_back(concat(signs, 0));
-    if (is_filtered) results.push_back(passing(found, least));
-
-    const int64_t batch = runner.choose_batch(choices);
-    results = graph.stack(results, batch);
-    auto next = results.begin();
-    const Value rows = is_filtered ? reshape(op("NonZero", {results.back()}), {-1}) : Value();
-    for (const Member member : members_in(found))
-      found.*member = is_filtered && has_rows(member) ? gather(*next++, rows) : *next++;
-    if (head->has(Head::kBestClassOnly)) keep_best_class(found);
-    members = members_in(found);
-    for (const Member member : members) graph.output(found.*member);
-    if (!signs.empty()) graph.output(*next);
-    if (is_filtered && batch > 1)
-      graph.output(rows * graph.integers({batch}) / sizes_of(results.back(), 0, 1));
-  }
-
-  // One image's outputs.
-  Tensors run(const Tensors& inputs) {
-    const Share share = runner.run_image(inputs);
-    const bool names_images = is_filtered && share.images > 1;
-    const auto images = names_images ? share.outputs.back().data<int64_t>() : std::span<int64_t>();
-    const auto [first, end] = std::ranges::equal_range(images, share.image);
-    Tensors outputs;
-    for (size_t i = 0; i < share.outputs.size() - (names_images ? 1 : 0); ++i)
-      outputs.push_back(
-          names_images && i < members.size() && has_rows(members[i])
-              ? Share::rows_of(share.outputs[i], first - images.begin(), end - images.begin())
-              : share.own(i));
-    return outputs;
-  }
-
-  bool gives(Member member) const { return std::ranges::count(members, member) > 0; }
-  const Tensor& output_of(Member member, const Tensors& outputs) const {
-    return outputs[std::ranges::find(members, member) - members.begin()];
-  }
-  // Empty if the head does not give it.
-  std::span<const float> row_of(Member member, const Tensors& outputs, size_t row) const {
-    if (!gives(member)) return {};
-    const std::span<const float> all = output_of(member, outputs).data<float>();
-    const size_t width = all.size() / outputs[0].shape()[0];
-    return all.subspan(row * width, width);
-  }
+  Tensors run(const Tensors& inputs) { return parts.of_image(runner.run_image(inputs)); }
 
   std::pair<Tensors, Framing> feed(const Image& image, float least) {
     Tensors inputs;
@@ -238,21 +154,14 @@ struct DetectorState : Pipeline::State {
   }
 
   Findings findings_in(const Tensors& outputs, float least) const {
-    const bool lists_classes = gives(&Proposals::classes);
+    if (const std::string misfit = parts.misfit_in(outputs); !misfit.empty()) contradict(misfit);
+    const bool lists_classes = parts.gives(&Proposals::classes);
     const std::span<const float> corners = outputs[0].data<float>();
     const std::span<const float> scores = outputs[1].data<float>();
     const std::span<const float> classes =
         lists_classes ? outputs[2].data<float>() : std::span<float>();
     const size_t count = corners.size() / 4;
     const size_t each = lists_classes ? 1 : outputs[1].shape().back();
-    if (scores.size() != count * each || (lists_classes && classes.size() != count))
-      contradict(format("its {} boxes do not each have a score and a class", count));
-    for (const Member member : members)
-      if (has_rows(member) && output_of(member, outputs).shape()[0] != static_cast<int64_t>(count))
-        contradict(format("its {} boxes do not each have a mask or keypoints", count));
-    for (const Member member : members)
-      if (count > 0 && output_of(member, outputs).data<std::byte>().empty())
-        contradict("its masks are of no size");
 
     Findings found{std::vector<Corners>(count), {}};
     for (uint32_t row = 0; row < count; ++row) {
@@ -287,12 +196,11 @@ struct DetectorState : Pipeline::State {
 
   void check(const Tensors& outputs, const Findings& found) const {
     constexpr float kLargestScore = 1.01F;  // Quantisation may round a little past 1.
-    for (size_t i = 0; i < doubts.size(); ++i)
-      if (outputs.back().data<int32_t>()[i] != 0) contradict(doubts[i]);
+    if (const std::string doubt = parts.doubt_in(outputs); !doubt.empty()) contradict(doubt);
     for (const Candidate& candidate : found.candidates) {
       if (candidate.score > kLargestScore)
         contradict(format("it gives a score of {}", candidate.score));
-      if (gives(&Proposals::classes)) labels->require_class(candidate.category);
+      if (parts.gives(&Proposals::classes)) labels->require_class(candidate.category);
     }
     if (!choices.is_settled("units") && are_in_pixels(found) == !is_in_pixels)
       fail(KEEL_UNSUPPORTED, "the model's boxes are read as {}, but do not look so; give --units",
@@ -305,12 +213,12 @@ struct DetectorState : Pipeline::State {
     std::erase_if(found.candidates, [&](const Candidate& candidate) {
       return !chosen.empty() && !chosen.contains(candidate.category);
     });
-    if (!gives(&Proposals::corners))
+    if (!parts.gives(&Proposals::corners))
       return suppress(std::move(found.candidates), found.boxes,
                       {static_cast<float>(framing.columns.resized) / scale[0],
                        static_cast<float>(framing.rows.resized) / scale[1]});
     return suppress(std::move(found.candidates),
-                    output_of(&Proposals::corners, outputs).data<Quadrilateral>());
+                    parts.output_of(&Proposals::corners, outputs).data<Quadrilateral>());
   }
 
   Instance instance_of(const Candidate& candidate, const Tensors& outputs, const Framing& framing,
@@ -318,16 +226,17 @@ struct DetectorState : Pipeline::State {
     const auto point = [&](std::span<const float> numbers, size_t at) {
       return Point{framing.x_of(numbers[at] * scale[0]), framing.y_of(numbers[at + 1] * scale[1])};
     };
-    const std::span<const float> box = row_of(&Proposals::boxes, outputs, candidate.box);
+    const std::span<const float> box = parts.row_of(&Proposals::boxes, outputs, candidate.box);
     const auto [from, to] = std::pair(point(box, 0), point(box, 2));
     Instance instance{{candidate.category,
                        (*labels)[candidate.category],
                        candidate.score,
                        {from[0], from[1], to[0], to[1]}}};
-    if (const auto corners = row_of(&Proposals::corners, outputs, candidate.box); !corners.empty())
+    if (const auto corners = parts.row_of(&Proposals::corners, outputs, candidate.box);
+        !corners.empty())
       instance.corners = {point(corners, 0), point(corners, 2), point(corners, 4),
                           point(corners, 6)};
-    const auto points = row_of(&Proposals::keypoints, outputs, candidate.box);
+    const auto points = parts.row_of(&Proposals::keypoints, outputs, candidate.box);
     for (size_t at = 0; at < points.size(); at += 3) {
       const auto [x, y] = point(points, at);
       instance.keypoints.push_back({std::clamp(x, 0.0F, static_cast<float>(image.width)),
@@ -352,13 +261,13 @@ struct DetectorState : Pipeline::State {
     for (const Candidate& candidate : choose(std::move(found), outputs, framing, scale)) {
       Instance instance = instance_of(candidate, outputs, framing, scale, size);
       const MaskPlace place{instance.box, framing, size};
-      if (wants_masks && gives(&Proposals::bitmaps))
+      if (wants_masks && parts.gives(&Proposals::bitmaps))
         instance.mask =
-            mask_of_bitmap(output_of(&Proposals::bitmaps, outputs), candidate.box, place);
-      if (wants_masks && gives(&Proposals::prototypes))
-        instance.mask =
-            mask_of_prototypes(output_of(&Proposals::prototypes, outputs),
-                               row_of(&Proposals::coefficients, outputs, candidate.box), place);
+            mask_of_bitmap(parts.output_of(&Proposals::bitmaps, outputs), candidate.box, place);
+      if (wants_masks && parts.gives(&Proposals::prototypes))
+        instance.mask = mask_of_prototypes(
+            parts.output_of(&Proposals::prototypes, outputs),
+            parts.row_of(&Proposals::coefficients, outputs, candidate.box), place);
       if (!drops_empty_masks || !instance.mask || instance.mask->counts != empty.counts)
         instances.push_back(std::move(instance));
     }
@@ -366,16 +275,14 @@ struct DetectorState : Pipeline::State {
   }
 
   std::optional<Labels> labels;
-  std::set<int64_t> chosen;     // The classes to keep, unless all are.
-  std::vector<Member> members;  // Those that the graph gives, in order.
+  std::set<int64_t> chosen;  // The classes to keep, unless all are.
+  DetectorOutputs parts;
   int64_t keypoints = 0;
   bool drops_empty_masks = false;  // Their objects, as Ultralytics' predictor does.
   std::optional<Intake> intake;
   const Head* head = nullptr;
-  std::vector<const char*> doubts;
   Suppression suppress;
   float threshold = 0;
-  bool is_filtered = false;
   bool is_in_pixels = true;
   bool awaits_units = false;  // Until the first run, on which an 8-bit precision may calibrate.
   bool is_checked = true;     // A Darknet model's form is beyond doubt.
@@ -407,7 +314,7 @@ std::vector<Instance> Detector::instances(const Image& image) {
 
 bool Detector::gives_masks() const {
   const auto& own = static_cast<DetectorState&>(state());
-  return own.gives(&Proposals::bitmaps) || own.gives(&Proposals::prototypes);
+  return own.parts.gives(&Proposals::bitmaps) || own.parts.gives(&Proposals::prototypes);
 }
 
 int64_t Detector::keypoint_count() const { return static_cast<DetectorState&>(state()).keypoints; }
