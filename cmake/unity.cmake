@@ -26,8 +26,8 @@ endfunction()
 
 # For code that no tensor passes through. A file with options of its own is left out of a unity
 # build, so there it keeps its target's.
-function(keel_compile_cold level)
+function(keel_compile_cold)
   if(NOT KEEL_UNITY)
-    set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS ${keel_gnu}${level})
+    set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS ${keel_gnu}-Og)
   endif()
 endfunction()

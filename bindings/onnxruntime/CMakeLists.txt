@@ -5,7 +5,6 @@ target_include_directories(keel_inference PUBLIC ${PROJECT_SOURCE_DIR}/bindings
                                                  ${PROJECT_SOURCE_DIR}/include
                                                  ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(keel_inference PRIVATE keel::json keel::protozero)
-keel_compile_cold(-O0 description.cpp providers.cpp)
 if(SKBUILD)
   return()
 endif()
@@ -14,7 +13,7 @@ add_library(keel_ort_entries OBJECT current_gpu.cpp devices.cpp environment.cpp 
                                     models.cpp options.cpp other_tables.cpp runs.cpp table.cpp
                                     values.cpp work_queue.cpp)
 target_link_libraries(keel_ort_entries PUBLIC keel_inference PRIVATE keel::json)
-keel_compile_cold(-Og current_gpu.cpp devices.cpp environment.cpp memory.cpp models.cpp options.cpp
+keel_compile_cold(current_gpu.cpp devices.cpp environment.cpp memory.cpp models.cpp options.cpp
                   other_tables.cpp)
 keel_unity_build(keel_inference keel_ort_entries)
 

@@ -8,7 +8,7 @@ file(GLOB cold model/*.cpp pipelines/*.cpp video/*.cpp coco/dataset.cpp image/fo
 list(FILTER cold EXCLUDE REGEX
      "canvas|field|intake|resampling|classifier|detector|suppression|upscaler|interpolator|cuts|yuv")
 list(FILTER cold EXCLUDE REGEX "assignment|batch_runner|image_maps|instance_masks|tracker")
-keel_compile_cold(-Og ${cold})
+keel_compile_cold(${cold})
 # Every pixel of a mask passes through its loops, which GCC's -O2 does not vectorise.
 set_source_files_properties(pipelines/instance_masks.cpp PROPERTIES COMPILE_OPTIONS ${keel_gnu}-O3)
 keel_unity_build(keel_vision_objects)
